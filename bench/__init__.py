@@ -1,0 +1,1 @@
+"""Speed and memory of fastcrf beside its peers: ``python -m bench --help``."""

@@ -1,0 +1,95 @@
+"""The container of a saved model: a ZIP of one JSON document and raw arrays. See docs/format.md."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcrf._limits import MAX_NESTING
+
+FORMAT_VERSION = 1
+_DOCUMENT = "model.json"
+_DTYPES = {"u8": "u1", "i32": "<i4", "f64": "<f8"}  # by the suffix of a member's name
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Arrays) -> None:
+    """Replace the file in one step, so that a failure leaves an earlier one intact."""
+    text = json.dumps({"format": "fastcrf", "version": FORMAT_VERSION, **document}, allow_nan=False)
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
+    draft = target.with_name(f".fastcrf-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+                for name, array in arrays.items():
+                    flat = np.ascontiguousarray(array, _DTYPES[name.rpartition(".")[2]]).reshape(-1)
+                    archive.writestr(zipfile.ZipInfo(name), flat.view(np.uint8).data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(file: Any) -> tuple[dict[str, Any], Arrays]:
+    """The document and flat arrays of an open file. They are no larger than the file."""
+    size = os.fstat(file.fileno()).st_size
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
+        if not stored or sum(member.compress_size for member in members) > size:
+            raise ValueError("its members are compressed or overlap")
+        document = json.loads(archive.read(_DOCUMENT))
+        if document["format"] != "fastcrf":
+            raise ValueError("it is of another format")
+        if document["version"] != FORMAT_VERSION:
+            raise ValueError(f"it has format version {document['version']}; upgrade fastcrf")
+        return document, {
+            name: np.frombuffer(archive.read(name), _DTYPES[name.rpartition(".")[2]])
+            for name in archive.namelist()
+            if name != _DOCUMENT
+        }
+
+
+def to_json(value: Any) -> Any:
+    """A label or an option, with the types that JSON lacks spelled out."""
+    if isinstance(value, np.generic | np.ndarray):
+        return to_json(value.tolist())
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, tuple):
+        return {"tuple": [to_json(part) for part in value]}
+    if isinstance(value, list | set | frozenset | range):
+        return [to_json(part) for part in value]
+    return value
+
+
+def from_json(value: Any, depth: int = 0) -> Any:
+    if depth > 2 * MAX_NESTING + 2:
+        raise ValueError("a value nests too deep")
+    if isinstance(value, list):
+        return [from_json(part, depth + 1) for part in value]
+    if isinstance(value, dict):
+        is_bytes = "bytes" in value
+        return (
+            bytes.fromhex(value["bytes"])
+            if is_bytes
+            else tuple(from_json(value["tuple"], depth + 1))
+        )
+    return value

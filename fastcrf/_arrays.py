@@ -1,0 +1,67 @@
+"""Turn what callers pass into the clean arrays that the kernels trust."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastcrf._types import Floats, Ints
+
+
+def as_array(value: ArrayLike, name: str, kinds: str, meaning: str) -> NDArray[Any]:
+    """An array whose dtype is of one of NumPy's `kinds`; an empty one may be of any."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill them first")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of {meaning}: {error}") from None
+    if array.size and array.dtype.kind not in kinds:
+        raise ValueError(f"{name} must hold {meaning}, not {array.dtype}")
+    return array
+
+
+def as_floats(value: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Floats:
+    """A contiguous native array, which is `value` itself if that is one already."""
+    array = as_array(value, name, "biuf", "real numbers")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    with np.errstate(over="ignore"):  # the caller's range check names the place
+        return array.astype(dtype, order="C")
+
+
+def as_indices(value: ArrayLike, name: str, stop: int) -> Ints:
+    """A private vector of integers in range(stop)."""
+    array = as_array(value, name, "iu", "integers")
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
+    indices = array.astype(np.int64)
+    if len(wrong := np.flatnonzero((indices < 0) | (indices >= stop))):
+        raise ValueError(f"{name}[{wrong[0]}] is {array[wrong[0]]}, outside 0 to {stop - 1}")
+    return indices
+
+
+def as_weights(value: ArrayLike, name: str, largest: float) -> Floats:
+    """A private vector of one non-negative weight per sequence."""
+    weights = as_floats(value, name).copy()
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must hold one number per sequence, not shape {weights.shape}")
+    if len(wrong := np.flatnonzero(~((weights >= 0) & (weights <= largest)))):
+        raise ValueError(f"{name}[{wrong[0]}] is {weights[wrong[0]]}, outside 0 to {largest:g}")
+    return weights
+
+
+def generator(random_state: Any) -> "np.random.Generator":
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be a non-negative integer, a generator or None, not {random_state!r}"
+        ) from None
+
+
+def offsets_of(lengths: ArrayLike) -> Ints:
+    """0, and then where each of these lengths ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

@@ -1,0 +1,172 @@
+"""What every estimator shares: scikit-learn's conventions, pickling, saving and loading."""
+
+from __future__ import annotations
+
+import abc
+import inspect
+import numbers
+import os
+import zipfile
+from typing import Any, ClassVar, Self
+
+from fastcrf import _archive
+from fastcrf._archive import Arrays
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit reached `max_iter` before it reached `tol`."""
+
+
+class NotFittedError(ValueError, AttributeError):
+    """An estimator was used before `fit`."""
+
+
+class Estimator(abc.ABC):
+    """Constructors only store their options; `fit` checks them and sets `_fitted`."""
+
+    _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
+    _kind: ClassVar[str]
+    _fitted: Any = None
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            cls._kind, cls._kinds[kind] = kind, cls
+
+    @abc.abstractmethod
+    def _dump(self) -> tuple[dict[str, Any], Arrays]:
+        """The fitted state, in a form that depends on no build."""
+
+    @abc.abstractmethod
+    def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
+        """Check and take on what `_dump` gave."""
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        parameters = inspect.signature(cls).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the options.
+
+        Parameters
+        ----------
+        deep : bool
+            Ignored; scikit-learn passes it.
+
+        Returns
+        -------
+        dict
+        """
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options, which take effect at the next `fit`.
+
+        Parameters
+        ----------
+        **params
+            Any of the constructor's.
+
+        Returns
+        -------
+        self
+        """
+        if unknown := params.keys() - self._defaults().keys():
+            known = ", ".join(self._defaults())
+            raise ValueError(
+                f"{type(self).__name__} has no option {min(unknown)!r}; it has {known}"
+            )
+        vars(self).update(params)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, for `fastcrf.load`. The file holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Replaced in one step; if saving fails, an earlier file there is intact.
+        """
+        document, arrays = self._dump()
+        params = {name: getattr(self, name) for name in self._kinds[self._kind]._defaults()}
+        if not isinstance(params["random_state"], numbers.Integral):
+            params["random_state"] = None  # a generator has no saved form
+        options = {name: _archive.to_json(value) for name, value in params.items()}
+        _archive.write(path, {"kind": self._kind, "options": options, **document}, arrays)
+
+    def __repr__(self) -> str:
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        changed = [
+            f"{name}={shown[name]}"
+            for name, default in self._defaults().items()
+            if shown[name] != repr(default)
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_fitted": None if self._fitted is None else self._dump()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _fitted=None)
+        if state["_fitted"] is not None:
+            self._restore(*state["_fitted"])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        # Not a "classifier": scikit-learn would try to stratify folds by whole sequences.
+        return Tags(None, TargetTags(required=True), input_tags=InputTags(two_d_array=False))
+
+    def _require_fit(self) -> Any:
+        if self._fitted is None:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self._fitted
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that `save` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    estimator
+        A fitted model of the class that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or is not a fastcrf model.
+    """
+    with open(path, "rb") as file:
+        try:
+            document, arrays = _archive.read(file)
+            options = {
+                name: _archive.from_json(value) for name, value in document["options"].items()
+            }
+            estimator = Estimator._kinds[document["kind"]](**options)
+            estimator._restore(document, arrays)
+        except _DAMAGE as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{os.fspath(path)} is not a usable fastcrf model: {cause}") from error
+    return estimator
+
+
+# What zipfile, json and the checks raise when the bytes are not what they expect.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)

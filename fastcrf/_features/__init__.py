@@ -1,0 +1,1 @@
+"""Items and matrices become one integer-coded corpus, once."""

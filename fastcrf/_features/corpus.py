@@ -1,0 +1,50 @@
+"""The integer-coded form of a list of sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcrf._arrays import offsets_of
+from fastcrf._types import Floats, Ints
+
+
+@dataclass(slots=True)
+class Corpus:
+    """Stacked positions, each a sparse row of attributes and a dense row of columns."""
+
+    offsets: Ints  # sequence i is the positions from offsets[i] to offsets[i + 1]
+    starts: Ints  # position j has the entries from starts[j] to starts[j + 1]
+    attributes: Ints  # of each entry; -1 is skipped
+    values: Floats | None  # of each entry; None if all are 1
+    dense: Floats | None  # (positions, columns)
+
+    @property
+    def n_positions(self) -> int:
+        return len(self.starts) - 1
+
+    @staticmethod
+    def join(pieces: Sequence[Corpus]) -> Corpus:
+        """Stack pieces; an earlier one may lack the last dense columns."""
+        if len(pieces) == 1:
+            return pieces[0]
+        values = dense = None
+        if any(piece.values is not None for piece in pieces):
+            values = np.concatenate(
+                [np.ones(len(p.attributes)) if p.values is None else p.values for p in pieces]
+            )
+        rows = offsets_of([piece.n_positions for piece in pieces])
+        if widths := [piece.dense.shape[1] for piece in pieces if piece.dense is not None]:
+            dense = np.zeros((rows[-1], max(widths)))
+            for piece, row in zip(pieces, rows, strict=False):
+                if piece.dense is not None:
+                    dense[row : row + piece.n_positions, : piece.dense.shape[1]] = piece.dense
+        return Corpus(
+            offsets_of(np.concatenate([np.diff(piece.offsets) for piece in pieces])),
+            offsets_of(np.concatenate([np.diff(piece.starts) for piece in pieces])),
+            np.concatenate([piece.attributes for piece in pieces]),
+            values,
+            dense,
+        )

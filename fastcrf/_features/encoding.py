@@ -1,0 +1,204 @@
+"""Read sequences once, in pieces of bounded size, into corpora."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from fastcrf._arrays import offsets_of
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.items import BadItem, Items
+from fastcrf._features.names import Vocabulary
+from fastcrf._features.schema import Schema
+from fastcrf._limits import MAX_INDEX, MAX_VALUE
+from fastcrf._types import Floats
+
+# A piece is full at about a millisecond of work, while it still fits the cache.
+PIECE_ENTRIES = 1 << 16
+PIECE_POSITIONS = 1 << 13
+
+_WRAP_IT = "X is a list of sequences: pass [x] for a single one"
+
+
+def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    """Each sequence with its number, as a list of items or a matrix."""
+    if type(X) is not list and (_is_matrix(X) or not is_ordered(X)):
+        raise ValueError(f"X is one {type(X).__name__}, but {_WRAP_IT}")
+    for number, x in enumerate(X):
+        if type(x) is list or _is_matrix(x):
+            yield number, x
+        elif hasattr(x, "columns"):
+            raise ValueError(
+                f'sequence {number} is a data frame; pass its to_numpy() or to_dict("records")'
+            )
+        elif is_ordered(x):
+            yield number, list(x)
+        else:
+            raise ValueError(
+                f"sequence {number} is {x!r:.40}, not a list of items or a 2-D array. {_WRAP_IT}, "
+                'and [{"word": word} for word in words] for bare words'
+            )
+
+
+def is_ordered(value: object) -> bool:
+    """Whether iterating gives its elements in order, rather than characters or keys."""
+    unordered = isinstance(value, str | bytes | Mapping | Set) or hasattr(value, "columns")
+    return isinstance(value, Iterable) and not unordered and getattr(value, "ndim", 1) > 0
+
+
+def _is_matrix(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.ndim == 2 and x.dtype.kind not in "OSU"
+    return hasattr(x, "tocsr") and x.ndim == 2
+
+
+class Piece:
+    """Some sequences as read. `encode` finishes them, mostly without the GIL."""
+
+    def __init__(self, schema: Schema, learns: bool, positions: int = PIECE_POSITIONS) -> None:
+        self.schema, self.learns, self.room = schema, learns, min(positions, PIECE_POSITIONS)
+        self.is_full = False
+        self.numbers: list[int] = []
+        self.offsets = [0]
+        self.items = Items(_ArrayKeys(schema, learns))
+        self.matrices: list[Any] = []
+        self.matrix_entries = 0
+
+    def add(self, number: int, x: Any) -> None:
+        schema = self.schema
+        if type(x) is not list:
+            self._add_matrix(number, x)
+            length = x.shape[0]
+        elif length := len(x):
+            if schema.n_columns is not None:
+                raise ValueError(
+                    f"sequence {number} is a list of items, but the others are matrices"
+                )
+            if schema.vocabulary is None:
+                schema.vocabulary = Vocabulary()
+            length = self.items.read(x, number)
+        self.numbers.append(number)
+        self.offsets.append(self.offsets[-1] + length)
+        entries = self.items.names.count + self.matrix_entries // 4
+        self.is_full = entries >= PIECE_ENTRIES or self.offsets[-1] + len(self.numbers) >= self.room
+
+    def _add_matrix(self, number: int, x: Any) -> None:
+        schema = self.schema
+        if schema.vocabulary is not None:
+            raise ValueError(f"sequence {number} is a matrix, but the others are lists of items")
+        if x.dtype.kind not in "biuf" or np.ma.is_masked(x):
+            raise ValueError(f"sequence {number} must hold real numbers, none of them masked")
+        if schema.n_columns is None:
+            if x.shape[1] > MAX_INDEX:
+                raise ValueError(f"sequence {number} has more than {MAX_INDEX:,} columns")
+            schema.n_columns, schema.columns_are_dense = x.shape[1], isinstance(x, np.ndarray)
+        if x.shape[1] != schema.n_columns:
+            raise ValueError(f"sequence {number} has {x.shape[1]} columns, not {schema.n_columns}")
+        # Copies, since a generator may fill the same array again.
+        if schema.columns_are_dense:
+            self.matrices.append(np.array(x if isinstance(x, np.ndarray) else x.toarray()))
+            self.matrix_entries += x.shape[0] * x.shape[1]
+        else:
+            self.matrices.append(_sparse_rows(number, x))
+            self.matrix_entries += len(self.matrices[-1][1])
+
+    def encode(self) -> Corpus:
+        offsets, schema = np.array(self.offsets), self.schema
+        if self.matrices and not schema.columns_are_dense:
+            return self._encode_sparse()
+        if self.matrices:
+            dense = np.empty((self.offsets[-1], schema.size))
+            self._check_dense(np.concatenate(self.matrices, out=dense), range(schema.size))
+            return Corpus(offsets, np.zeros(len(dense) + 1, np.int64), _NO_ENTRIES, None, dense)
+        vocabulary = schema.vocabulary
+        attributes = (
+            _NO_ENTRIES if vocabulary is None else vocabulary.number(self.items.names, self.learns)
+        )
+        embeddings = self._embeddings() if schema.arrays else None
+        return Corpus(offsets, self.items.starts(), attributes, self.items.values(), embeddings)
+
+    def _encode_sparse(self) -> Corpus:
+        sizes, columns, data = zip(*self.matrices, strict=True)
+        starts, values = offsets_of(np.concatenate(sizes)), np.concatenate(data, dtype=np.float64)
+        attributes = np.concatenate(columns, dtype=np.int64)
+        valid = (attributes >= 0) & (attributes < self.schema.size) & (abs(values) <= MAX_VALUE)
+        if not valid.all():
+            e = valid.argmin()
+            row = int(np.searchsorted(starts, e, "right")) - 1
+            raise self._bad_value(row, f"column {attributes[e]} of {self.schema.size}", values[e])
+        attributes[values == 0] = -1
+        kept = None if (values == 1).all() else values
+        return Corpus(np.array(self.offsets), starts, attributes.astype(np.int32), kept, None)
+
+    def _embeddings(self) -> Floats:
+        widths = self.schema.arrays.copy()  # the reading thread may be adding keys
+        first = dict(zip(widths, offsets_of(list(widths.values())).tolist(), strict=False))
+        dense = np.zeros((self.offsets[-1], sum(widths.values())))
+        for key, row, array in self.items.arrays:
+            dense[row, first[key] : first[key] + len(array)] += array
+        keys = (key.decode(errors="replace") for key, width in widths.items() for _ in range(width))
+        self._check_dense(dense, keys)
+        return dense
+
+    def _check_dense(self, dense: Floats, keys: Iterable[int | str]) -> None:
+        if not -MAX_VALUE <= dense.min(initial=0) <= dense.max(initial=0) <= MAX_VALUE:
+            row, column = np.argwhere(~(abs(dense) <= MAX_VALUE))[0]
+            key = list(keys)[column]
+            what = f"key {key!r}" if isinstance(key, str) else f"column {key}"
+            raise self._bad_value(row, what, dense[row, column])
+
+    def _bad_value(self, row: int, what: str, value: float) -> ValueError:
+        s = np.searchsorted(self.offsets, row, "right") - 1
+        return ValueError(
+            f"sequence {self.numbers[s]}, position {row - self.offsets[s]}: the value of {what} "
+            f"is {value}; it must be finite and within ±{MAX_VALUE:g}"
+        )
+
+
+_NO_ENTRIES = np.zeros(0, np.int32)
+
+
+class _ArrayKeys:
+    """Says which arrays in dicts are held as dense columns: all that training has met."""
+
+    def __init__(self, schema: Schema, learns: bool) -> None:
+        self.widths, self.learns = schema.arrays, learns
+
+    def __call__(self, key: bytes, width: int) -> bool:
+        known = self.widths.setdefault(key, width) if self.learns else self.widths.get(key)
+        if known is not None and known != width:
+            name = key.decode(errors="replace")
+            raise BadItem(f"the array of key {name!r} has {width} entries, not {known}")
+        return known is not None
+
+
+def _sparse_rows(number: int, x: Any) -> tuple[Any, Any, Any]:
+    """The size of each row, and the column and value of each entry."""
+    if isinstance(x, np.ndarray):
+        present = np.asarray(x) != 0
+        return present.sum(axis=1), np.nonzero(present)[1], np.asarray(x)[present]
+    x = x.tocsr()
+    sizes, total = x.indptr[1:] - x.indptr[:-1], x.indptr[-1]
+    whole = len(sizes) == x.shape[0] and total <= min(len(x.indices), len(x.data))
+    if not whole or x.indptr[0] or sizes.min(initial=0) < 0:
+        raise ValueError(f"sequence {number} is a sparse matrix with a damaged indptr")
+    return sizes, x.indices[:total].copy(), x.data[:total].copy()
+
+
+def read_pieces(
+    sequences: Iterable[tuple[int, Any]],
+    schema: Schema,
+    learns: bool,
+    positions: int = PIECE_POSITIONS,
+) -> Iterator[Piece]:
+    """Read numbered sequences. If the schema `learns`, it gains the attributes met."""
+    piece = Piece(schema, learns, positions)
+    for number, x in sequences:
+        piece.add(number, x)
+        if piece.is_full:
+            yield piece
+            piece = Piece(schema, learns, positions)
+    if piece.numbers:
+        yield piece

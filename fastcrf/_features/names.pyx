@@ -1,0 +1,174 @@
+"""Attribute names as UTF-8 records end to end, and a hash table that numbers them.
+
+Nothing here is a Python string, so names can be looked up without the GIL.
+"""
+
+cimport cython
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcpy
+
+import numpy as np
+
+cdef extern from "prefetch.h" nogil:
+    void prefetch(const void* address)
+
+cdef enum:
+    WAVE = 64         # names looked up together, so that their cache misses overlap
+    OFFSET_BITS = 40  # a slot is part of the name's hash above the offset of its record, plus 1
+
+cdef uint64_t OFFSET_MASK = (<uint64_t>1 << OFFSET_BITS) - 1
+# Numbers go by first appearance, so the seed changes no result; it defeats chosen collisions.
+cdef uint64_t SEED = hash("fastcrf") & 0xFFFFFFFFFFFFFFFF
+
+
+cdef class Names:
+    """A list of byte strings."""
+
+    def __dealloc__(self):
+        free(self.words)
+
+    cdef int reserve(self, Py_ssize_t n_words) except -1 nogil:
+        cdef Py_ssize_t room = 2 * (self.used + n_words) + 512
+        cdef void* moved = realloc(self.words, room * sizeof(uint64_t))
+        if moved == NULL:
+            with gil:
+                raise MemoryError("no room for the attribute names")
+        self.words, self.room = <uint64_t*>moved, room
+        return 0
+
+    cdef int add(self, const char* prefix, Py_ssize_t prefix_size, const char* text,
+                 Py_ssize_t size) except -1:
+        cdef Py_ssize_t n_words = words_for(prefix_size + size)
+        if self.used + n_words > self.room:
+            self.reserve(n_words)
+        cdef uint64_t* record = self.words + self.used
+        record[n_words - 1] = 0
+        (<Name*>record)[0] = Name(<uint32_t>(prefix_size + size), <int32_t>self.count)
+        if prefix_size:
+            memcpy(record + 1, prefix, prefix_size)
+        memcpy(<char*>(record + 1) + prefix_size, text, size)
+        self.used += n_words
+        self.count += 1
+        return 0
+
+    @staticmethod
+    def of(texts):
+        cdef Names names = Names()
+        cdef bytes text
+        for text in texts:
+            names.add(NULL, 0, text, len(text))
+        return names
+
+    def to_list(self):
+        cdef Py_ssize_t size, at = 0
+        texts = []
+        while at < self.used:
+            size = (<Name*>(self.words + at)).size
+            texts.append((<char*>(self.words + at + 1))[:size])
+            at += words_for(size)
+        return texts
+
+
+cdef inline uint64_t hash_of(const uint64_t* record) noexcept nogil:
+    cdef Py_ssize_t i, size = (<Name*>record).size
+    cdef uint64_t state = SEED + size
+    for i in range(1, words_for(size)):
+        state = (state ^ record[i]) * 0x9E3779B97F4A7C15ULL
+        state ^= state >> 32
+    state *= 0xD6E8FEB86659FD93ULL
+    return state ^ state >> 32
+
+
+cdef inline bint same(const uint64_t* one, const uint64_t* other) noexcept nogil:
+    cdef Py_ssize_t i, size = (<Name*>one).size
+    cdef uint64_t difference = 0
+    if size != (<Name*>other).size:
+        return False
+    for i in range(1, words_for(size)):
+        difference |= one[i] ^ other[i]
+    return difference == 0
+
+
+@cython.final
+cdef class Vocabulary:
+    """Distinct names, numbered by first appearance. Many threads may look up; one may add."""
+
+    cdef readonly Names names
+    cdef uint64_t[::1] slots  # open addressing, at most half full
+
+    def __init__(self, texts=()):
+        self.names, self.slots = Names(), np.zeros(1024, np.uint64)
+        self.number(Names.of(texts), True)
+
+    def __len__(self):
+        return self.names.count
+
+    def number(self, Names names, bint adds):
+        """The number of each name; an unknown one is added, or else gets -1."""
+        numbers = np.empty(names.count, np.int32)
+        cdef int32_t[::1] out = numbers
+        cdef Py_ssize_t done = 0
+        cdef const uint64_t* record = names.words
+        while done < names.count:
+            if adds and 2 * (self.names.count + WAVE) > self.slots.shape[0]:
+                self.grow()
+            with nogil:
+                while done < names.count and not (
+                        adds and 2 * (self.names.count + WAVE) > self.slots.shape[0]):
+                    record = self.number_wave(record, min(WAVE, names.count - done), &out[done],
+                                              adds)
+                    done += WAVE
+        return numbers
+
+    cdef grow(self):
+        cdef Py_ssize_t at = 0, size = 4 * self.slots.shape[0]
+        cdef uint64_t code
+        if size > <Py_ssize_t>1 << 32:
+            raise MemoryError("more than 2**29 distinct attributes")
+        self.slots = np.zeros(size, np.uint64)
+        with nogil:
+            while at < self.names.used:
+                code = hash_of(self.names.words + at)
+                self.find(self.names.words + at, code)[0] = code & ~OFFSET_MASK | at + 1
+                at += words_for((<Name*>(self.names.words + at)).size)
+
+    cdef inline uint64_t* find(self, const uint64_t* record, uint64_t code) noexcept nogil:
+        """The slot that holds this name, or the empty one where it belongs."""
+        cdef size_t mask = self.slots.shape[0] - 1, i = code & mask
+        cdef uint64_t* slots = &self.slots[0]
+        while slots[i] and not ((slots[i] ^ code) >> OFFSET_BITS == 0
+                                and same(record, self.names.words + (slots[i] & OFFSET_MASK) - 1)):
+            i = (i + 1) & mask
+        return slots + i
+
+    cdef const uint64_t* number_wave(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
+                                     bint adds) except NULL nogil:
+        cdef const uint64_t* records[WAVE]
+        cdef uint64_t codes[WAVE]
+        cdef uint64_t* slot
+        cdef size_t mask = self.slots.shape[0] - 1
+        cdef Py_ssize_t i
+        for i in range(n):
+            records[i], codes[i] = record, hash_of(record)
+            prefetch(&self.slots[codes[i] & mask])
+            record += words_for((<Name*>record).size)
+        for i in range(n):
+            prefetch(<void*>(<size_t>self.names.words
+                             + (self.slots[codes[i] & mask] & OFFSET_MASK) * sizeof(uint64_t)))
+        for i in range(n):
+            slot = self.find(records[i], codes[i])
+            if not slot[0] and adds:
+                slot[0] = codes[i] & ~OFFSET_MASK | self.keep(records[i]) + 1
+            out[i] = (<Name*>(self.names.words + (slot[0] & OFFSET_MASK) - 1)).number if slot[0] else -1
+        return record
+
+    cdef Py_ssize_t keep(self, const uint64_t* record) except -1 nogil:
+        """Copy a record in under the next number, and return its offset."""
+        cdef Py_ssize_t at = self.names.used, n_words = words_for((<Name*>record).size)
+        if at + n_words > self.names.room:
+            self.names.reserve(n_words)
+        memcpy(self.names.words + at, record, n_words * sizeof(uint64_t))
+        (<Name*>(self.names.words + at)).number = <int32_t>self.names.count
+        self.names.used += n_words
+        self.names.count += 1
+        return at

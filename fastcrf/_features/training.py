@@ -1,0 +1,137 @@
+"""From labelled sequences to a training set: the corpus, and which weights the model has."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.encoding import Piece, read_pieces
+from fastcrf._features.labels import Labelled
+from fastcrf._features.layout import SMALLER_MODEL, Layout, empty_bits, to_bits
+from fastcrf._features.schema import Schema
+from fastcrf._kernels import patterns
+from fastcrf._kernels.design import Design
+from fastcrf._limits import require_memory
+from fastcrf._threads import Team
+from fastcrf._types import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The options that decide which weights exist; `CRF` documents them."""
+
+    all_states: bool
+    all_transitions: bool
+    boundaries: bool
+    min_count: int
+    edge_features: list[Any]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """All that a solver sees."""
+
+    layout: Layout
+    design: Design
+    offsets: Ints
+    gold: Ints
+    sample_weights: Floats
+    counts: Ints  # per attribute, how often it occurs
+    squares: Floats  # per attribute, the mean square of its values
+
+    @functools.cached_property
+    def mean_square_norm(self) -> float:
+        """‖x_j‖² at a typical position, counting its transition."""
+        return 1 + float((self.counts * self.squares).sum()) / len(self.gold)
+
+    @property
+    def is_moderate(self) -> bool:
+        """Whether float32 has the range for these values and weights."""
+        heaviest, lightest = self.sample_weights.max(), self.sample_weights.min()
+        return bool(self.squares.max(initial=1) < 1e12 and heaviest < 1e6 and lightest > 1e-6)
+
+
+def read_training_set(
+    X: Iterable[Any], y: Iterable[Any], weights: Floats | None, structure: Structure, team: Team
+) -> tuple[Schema, list[Any], TrainingSet]:
+    schema, labelled = Schema(), Labelled(X, y, weights)
+    pieces = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, learns=True)))
+    classes = labelled.classes()
+    if not classes:
+        raise ValueError("there is no data to fit: no sequence has an item and a positive weight")
+    corpus, gold, k = Corpus.join(pieces), labelled.gold(classes), len(classes)
+    del pieces
+
+    dense = schema.dense_attributes()
+    seen, counts, squares = _survey(corpus, gold, dense, empty_bits(schema.size, k))
+    kept = counts >= structure.min_count
+    if structure.all_states:
+        seen[:] = to_bits(np.ones(k, bool))
+    seen[~kept] = 0
+    edges = (
+        schema.matching(structure.edge_features, "edge_features")
+        if structure.edge_features
+        else dense[:0]
+    )
+    edges = edges[kept[edges]]
+    kept[dense] = True
+    if schema.vocabulary is not None and not kept.all():
+        renumbered = schema.restrict(kept)
+        corpus.attributes = renumbered[corpus.attributes]
+        dense, edges = renumbered[dense], renumbered[edges]
+        seen, counts, squares = seen[kept], counts[kept], squares[kept]
+
+    layout = Layout(k, seen, counts, dense, edges, _head(corpus, gold, k, dense, edges, structure))
+    weights = np.ones(len(corpus.offsets) - 1) if weights is None else weights[weights > 0]
+    design = layout.design(corpus, team)
+    return (
+        schema,
+        classes,
+        TrainingSet(layout, design, corpus.offsets, gold, weights, counts, squares),
+    )
+
+
+def _survey(corpus: Corpus, gold: Ints, dense: Ints, seen: Ints) -> tuple[Ints, Ints, Floats]:
+    """Each attribute's labels, count and mean square."""
+    counts = np.zeros(len(seen), np.int64)
+    patterns.mark(seen, counts, corpus.starts, corpus.attributes, gold)
+    if corpus.values is None:
+        squares = counts.astype(np.float64)
+    else:
+        squares = np.bincount(corpus.attributes + 1, corpus.values**2, len(seen) + 1)[1:]
+    if corpus.dense is not None:
+        columns = seen[dense], counts[dense], squares[dense]
+        patterns.mark_dense(*columns, corpus.dense, gold)
+        seen[dense], counts[dense], squares[dense] = columns
+    return seen, counts, squares / np.maximum(counts, 1)
+
+
+def _head(
+    corpus: Corpus, gold: Ints, k: int, dense: Ints, edges: Ints, structure: Structure
+) -> Ints:
+    """The pattern of the transition tables, their start rows and the end row."""
+    n_tables = 1 + len(edges)
+    size = n_tables * (k + 1) * k
+    require_memory(64 * size, f"training {size:,} transition weights", SMALLER_MODEL)
+    tables: Bools = np.full((n_tables, k + 1, k), structure.all_transitions)  # row k is the start
+    if not structure.all_transitions:
+        previous = np.roll(gold, 1)
+        previous[corpus.offsets[:-1][np.diff(corpus.offsets) > 0]] = k
+        tables[0, previous, gold] = tables[0, k] = True
+        (entries,) = np.nonzero(np.isin(corpus.attributes, edges))
+        rows, attributes = (
+            np.searchsorted(corpus.starts, entries, "right") - 1,
+            corpus.attributes[entries],
+        )
+        if corpus.dense is not None:
+            is_edge = np.isin(dense, edges)
+            dense_rows, columns = np.nonzero(corpus.dense[:, is_edge])
+            rows, attributes = np.r_[rows, dense_rows], np.r_[attributes, dense[is_edge][columns]]
+        tables[1 + np.searchsorted(edges, attributes), previous[rows], gold[rows]] = True
+    boundaries = np.vstack([tables[:, k], np.ones(k, bool)]) & structure.boundaries
+    return np.concatenate([to_bits(tables[:, :k]), to_bits(boundaries)])

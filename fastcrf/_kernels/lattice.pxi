@@ -1,0 +1,277 @@
+# Forward-backward on exponentiated scores: k exponentials a position, and no logarithm.
+# With F = exp(T − max T), and start and end added to the first and last scores,
+#     e_j = exp(scores_j − max scores_j) / c_{j-1}
+#     α_j = (α_{j-1} F) ⊙ e_j        c_j = Σ α_j      log Z = Σ_j log c_j + the maxima
+#     r_j = e_j ⊙ β_j                β_{j-1} = F r_j      β_m = 1 / c_m
+#     p(s_j) = α_j ⊙ β_j             q_j(a, b) = α_{j-1}(a) F(a, b) r_j(b)
+#
+# A healthy c_j does not show that this is safe, since a label that underflowed may win later.
+# It is safe if every label that scores_j allows also has (α_{j-1} F)(b) ≥ trusted() c_{j-1}:
+# then whatever underflowed is negligible to each way of going on, and r is bounded. A sequence
+# that fails either test goes to `LogLattice`.
+#
+# The sequences of a block step together, so that one pass over F serves them all.
+
+cpdef enum:
+    BLOCK_SEQUENCES = 16
+
+cdef enum:
+    BLOCK_ROWS = 384
+    PAIR_ROWS = 128      # rows in one product αᵀr: its factors stay in cache
+    REBALANCE_EVERY = 32  # steps; rounding lets Σ α_j β_j drift
+
+
+cdef Py_ssize_t block_end(const int64_t* offsets, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """Where the block that starts at sequence `first` ends: under BLOCK_ROWS plus one sequence."""
+    cdef Py_ssize_t s = first
+    stop = min(stop, first + BLOCK_SEQUENCES)
+    while s < stop and offsets[s] - offsets[first] < BLOCK_ROWS:
+        s += 1
+    return s
+
+
+@cython.final
+cdef class Lattice(Scratch):
+    cdef Transitions transitions
+    cdef LogLattice exact
+    cdef Py_ssize_t k, width
+    cdef real* alpha
+    cdef real* emit   # e after `forward`, r after `backward`
+    cdef real* ahead  # per running sequence, α_{j-1} F or β_j
+    cdef real* q
+
+    # The block, longest sequence first, so that those still running are always the first few.
+    cdef Py_ssize_t count, rows
+    cdef Sequence sequences[BLOCK_SEQUENCES]
+    cdef Py_ssize_t number[BLOCK_SEQUENCES]  # its place in the caller's order
+    cdef Py_ssize_t first[BLOCK_SEQUENCES]   # its first row
+    cdef real total[BLOCK_SEQUENCES]         # its latest c_j
+    cdef bint safe[BLOCK_SEQUENCES]
+
+    def __init__(self, Transitions transitions, Py_ssize_t longest):
+        self.transitions, self.k, self.width = transitions, transitions.k, transitions.width
+        self.exact = LogLattice(transitions, longest)
+        self.alpha = <real*>self.take((longest + BLOCK_ROWS) * self.width, sizeof(real))
+        self.emit = <real*>self.take((longest + BLOCK_ROWS) * self.width, sizeof(real))
+        self.ahead = <real*>self.take(BLOCK_SEQUENCES * self.width, sizeof(real))
+        self.q = <real*>self.take(self.k * self.width, sizeof(real))
+
+    cdef void load(self, const real* scores, Py_ssize_t stride, const int64_t* offsets,
+                   const int64_t* edges, Py_ssize_t count) noexcept nogil:
+        """Take a block whose first row is at `scores`. Empty sequences are left out."""
+        cdef Py_ssize_t s, i, m, row
+        self.count, self.rows = 0, offsets[count] - offsets[0]
+        for s in range(count):
+            row, m = offsets[s] - offsets[0], offsets[s + 1] - offsets[s]
+            if m == 0:
+                continue
+            i = self.count
+            while i and self.sequences[i - 1].m < m:
+                self.sequences[i] = self.sequences[i - 1]
+                self.number[i], self.first[i] = self.number[i - 1], self.first[i - 1]
+                i -= 1
+            self.sequences[i] = Sequence(scores + row * stride, stride, m, edges[s])
+            self.number[i], self.first[i] = s, row
+            self.count += 1
+
+    cdef double exponentiate_scores(self, Py_ssize_t i, bint ended) noexcept nogil:
+        """Fill sequence i's rows of `emit`, and return the sum of their maxima."""
+        cdef Sequence x = self.sequences[i]
+        cdef Py_ssize_t j, done = 0, k = self.k, width = self.width
+        cdef real* rows = self.emit + self.first[i] * width
+        cdef double removed = 0
+        for j in range(x.m):
+            pad(rows + j * width, x.scores + j * x.stride, k, -INFINITY)
+            removed += level(rows + j * width, width)
+            if j == 0:
+                add_scaled(rows, 1, self.transitions.start, width)
+                removed += level(rows, width)
+            if j == x.m - 1 and ended:
+                add_scaled(rows + j * width, 1, self.transitions.end, width)
+                removed += level(rows + j * width, width)
+            if j == x.m - 1 or j - done == PAIR_ROWS:  # many rows at once keep the pipeline full
+                exponentiate(rows + done * width, rows + done * width, 0, (j + 1 - done) * width)
+                done = j + 1
+        return removed
+
+    cdef bint starves(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        """Whether a label allowed at j gets too little from the position before."""
+        cdef Py_ssize_t b
+        cdef const real* scores = self.sequences[i].scores + j * self.sequences[i].stride
+        for b in range(self.k):
+            if self.ahead[i * self.width + b] < trusted() * self.total[i] and scores[b] > -INFINITY:
+                return True
+        return False
+
+    cdef inline void advance(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        """e_j, α_j and c_j of sequence i, from α_{j-1} F."""
+        cdef Py_ssize_t at = (self.first[i] + j) * self.width
+        cdef const vec* ahead = <vec*>(self.ahead + i * self.width)
+        cdef vec* emit = <vec*>(self.emit + at)
+        cdef vec* alpha = <vec*>(self.alpha + at)
+        cdef vec inverse = splat(1 / self.total[i]), least = ahead[0], total = splat(0), e, a
+        cdef size_t v
+        for v in range(vectors(self.width)):
+            least = smaller(least, ahead[v])
+            e = mul(emit[v], inverse)
+            a = mul(ahead[v], e)
+            emit[v], alpha[v], total = e, a, add(total, a)
+        if any_below(least, splat(trusted() * self.total[i])) and self.safe[i]:
+            self.safe[i] = not self.starves(i, j)
+        self.total[i] = sum_lanes(total)
+
+    cdef void forward(self, double* log_z, bint ended) noexcept nogil:
+        """Fill `alpha`, and log Z of each sequence that is not empty."""
+        cdef Py_ssize_t i, j, at, running = self.count, width = self.width
+        cdef const Py_ssize_t* first = self.first
+        cdef double logs[BLOCK_SEQUENCES]
+        cdef double mass[BLOCK_SEQUENCES]  # Π c_j, moved into `logs` before it leaves the range
+        for i in range(self.count):
+            at = self.first[i] * width
+            logs[i] = self.exponentiate_scores(i, ended)
+            pad(self.alpha + at, self.emit + at, self.k, 0)
+            mass[i] = self.total[i] = row_sum(self.alpha + at, width)
+            self.safe[i] = logs[i] > -INFINITY
+        for j in range(1, self.sequences[0].m if self.count else 0):
+            while self.sequences[running - 1].m <= j:
+                running -= 1
+            if self.transitions.shared:
+                multiply(self.ahead, strided(self.alpha + (j - 1) * width, width, 1, first),
+                         self.transitions.factors, running, self.k, width, False)
+            for i in range(running):
+                if not self.transitions.shared:
+                    self.transitions.prepare(self.sequences[i].edge + j - 1)
+                    self.transitions.push(self.ahead + i * width,
+                                          self.alpha + (self.first[i] + j - 1) * width)
+                self.advance(i, j)
+                if not self.total[i] >= trusted():
+                    self.safe[i], self.total[i] = False, 1
+                logs[i] += self.transitions.top
+                mass[i] *= self.total[i]
+                if not 1e-150 < mass[i] < 1e150:
+                    logs[i], mass[i] = logs[i] + log(mass[i]), 1
+        for i in range(self.count):
+            if self.safe[i]:
+                log_z[self.number[i]] = logs[i] + log(mass[i])
+            else:  # zeros take no part in the block's products
+                clear(self.alpha + self.first[i] * width, self.sequences[i].m * width)
+                clear(self.emit + self.first[i] * width, self.sequences[i].m * width)
+                self.total[i] = 1
+                log_z[self.number[i]] = self.exact.forward(self.sequences[i])
+                if not ended:
+                    log_z[self.number[i]] = self.exact.levels[self.sequences[i].m - 1]
+
+    cdef void filter(self, real* out, Py_ssize_t stride) noexcept nogil:
+        """After `forward` without end scores: write each α_j, normalised."""
+        cdef Py_ssize_t i, j, width = self.width
+        cdef real* row
+        for i in range(self.count):
+            if not self.safe[i]:
+                self.exact.forward(self.sequences[i])
+            for j in range(self.sequences[i].m):
+                if self.safe[i]:
+                    row = self.alpha + (self.first[i] + j) * width
+                    scale(row, 1 / row_sum(row, width), width)
+                else:
+                    row = self.exact.alpha + j * width
+                    softmax(row, 1, width)
+                unpad(out + (self.first[i] + j) * stride, row, self.k)
+
+    cdef inline void retreat(self, Py_ssize_t i, Py_ssize_t j, real weight, real* out,
+                             Py_ssize_t stride) noexcept nogil:
+        """r_j and the marginals of sequence i, from β_j."""
+        cdef Py_ssize_t row = self.first[i] + j, width = self.width
+        cdef real* beta = self.ahead + i * width
+        cdef const vec* alpha = <vec*>(self.alpha + row * width)
+        cdef vec* emit = <vec*>(self.emit + row * width)
+        cdef size_t v, last = vectors(width) - 1
+        cdef real total
+        if j == self.sequences[i].m - 1:
+            fill(beta, weight / self.total[i], width)
+        elif j % REBALANCE_EVERY == REBALANCE_EVERY - 1:
+            total = dot(<real*>alpha, beta, width)
+            scale(beta, weight / total if total > 0 else 0, width)
+        for v in range(last + 1):
+            emit[v] = mul(emit[v], (<vec*>beta)[v])
+        if out:
+            out += row * stride
+            for v in range(last):
+                store(out + v * LANES, mul(alpha[v], (<vec*>beta)[v]))
+            store_first(out + last * LANES, min(stride - <Py_ssize_t>last * LANES, LANES),
+                        mul(alpha[last], (<vec*>beta)[last]))
+
+    cdef void backward(self, const double* weights, double* log_z, real* out, Py_ssize_t stride,
+                       PairSink sink) noexcept nogil:
+        """After `forward`: marginals to `out` and pairs to `sink`, times each sequence's weight.
+
+        Any of the three may be absent. `stride` is k or the padded width.
+        """
+        cdef Py_ssize_t i, j, running = 0, width = self.width
+        cdef bint per_edge = sink is not None and (sink.per_edge or not self.transitions.shared)
+        cdef const Py_ssize_t* first = self.first
+        cdef real weight[BLOCK_SEQUENCES]
+        for i in range(self.count):
+            weight[i] = weights[self.number[i]] if weights else 1
+        for j in reversed(range(self.sequences[0].m if self.count else 0)):
+            while running < self.count and self.sequences[running].m > j:
+                running += 1
+            for i in range(running):
+                self.retreat(i, j, weight[i], out, stride)
+            if j == 0:
+                break
+            if self.transitions.shared:
+                multiply(self.ahead, strided(self.emit + j * width, width, 1, first),
+                         self.transitions.transposed, running, self.k, width, False)
+            if per_edge or not self.transitions.shared:
+                for i in range(running):
+                    self.cross_edge(i, j, sink)
+        if sink is not None and not per_edge:
+            self.sum_pairs(sink)
+        for i in range(self.count):
+            if not self.safe[i] and not self.backward_in_logs(i, weight[i], out, stride, sink):
+                log_z[self.number[i]] = -INFINITY
+
+    cdef void cross_edge(self, Py_ssize_t i, Py_ssize_t j, PairSink sink) noexcept nogil:
+        """What needs the edge's own table: β_{j-1} unless tables are shared, and q_j."""
+        cdef Py_ssize_t a, width = self.width, edge = self.sequences[i].edge + j - 1
+        cdef const real* alpha = self.alpha + (self.first[i] + j - 1) * width
+        cdef const real* r = self.emit + (self.first[i] + j) * width
+        if not self.transitions.shared:
+            self.transitions.prepare(edge)
+            self.transitions.pull(self.ahead + i * width, r)
+        if sink is not None and self.safe[i]:
+            for a in range(self.k):
+                product(self.q + a * width, r, self.transitions.factors + a * width, alpha[a],
+                        width)
+            sink.take(edge, self.q)
+
+    cdef void sum_pairs(self, PairSink sink) noexcept nogil:
+        """Σ_j q_j = F ⊙ Σ_j α_{j-1}ᵀ r_j, over the whole block."""
+        cdef Py_ssize_t i, row = 1, width = self.width
+        for i in range(self.count):  # no edge leads into a first position
+            clear(self.emit + self.first[i] * width, width)
+        while row < self.rows:
+            multiply(self.q, strided(self.alpha + (row - 1) * width, 1, width, NULL),
+                     self.emit + row * width, self.k, min(self.rows - row, PAIR_ROWS), width, False)
+            product(self.q, self.q, self.transitions.factors, 1, self.k * width)
+            sink.take(-1, self.q)
+            row += PAIR_ROWS
+
+    cdef bint backward_in_logs(self, Py_ssize_t i, real weight, real* out, Py_ssize_t stride,
+                               PairSink sink) noexcept nogil:
+        """`backward` for one unsafe sequence; returns whether it has a path."""
+        cdef Sequence x = self.sequences[i]
+        cdef Py_ssize_t j
+        if self.exact.forward(x) == -INFINITY:
+            return False
+        self.exact.backward(x)
+        for j in range(x.m):
+            if self.exact.marginal(j, weight) == -INFINITY:
+                return False
+            if out:
+                unpad(out + (self.first[i] + j) * stride, self.exact.row, stride)
+            if j and sink is not None:
+                if self.exact.pair(x, j, weight) == -INFINITY:
+                    return False
+                sink.take(x.edge + j - 1, self.exact.q)
+        return True

@@ -1,0 +1,176 @@
+# Solvers that step after each batch, a short run of sequences. Each step is
+#     w ← w − γ rate Δ,    Δ = Σ_j x_j d_j = the counts under p minus those under μ.
+#
+#                 p                     μ                          γ
+#   dual ascent   the marginals         the batch's dual variable  H / (H + damping rate ‖Δ‖²)
+#   gradient      the marginals         the gold labels            the same
+#   perceptron    the best labelling    the gold labels            1
+#
+# H = Σ d² / ((p + μ) / 2) stands for the curvature of the entropy along d, so that γ is a Newton
+# step on the dual. Dual ascent then moves μ by γ d, which keeps w = rate (observed − counts(μ)).
+#
+# Weights below the `frequent` marks step `gain` times as far: see `Replicas`.
+
+from fastcrf._kernels.batches cimport Batches
+
+
+cpdef enum Rule:
+    DUAL_ASCENT
+    GRADIENT
+    PERCEPTRON
+
+
+@cython.final
+cdef class Online(Learner):
+    cdef Rule rule
+    cdef Batches batches
+    cdef Viterbi viterbi
+    cdef int64_t* path
+    cdef real* marginals   # μ: a padded row per position
+    cdef real* pair_duals  # per batch and table, its pair counts under μ minus the gold ones
+    cdef real* residuals
+    cdef real* change      # Δ of the tables and dense rows, laid out like the weights
+    cdef PairSink sink
+    cdef real* row
+    cdef real gain
+
+    def __init__(self, Batches batches, Rule rule, weights, gold, sample_weights,
+                 marginals, pair_duals):
+        Learner.__init__(self, batches.design, weights, gold, sample_weights)
+        self.rule, self.batches, self.gain = rule, batches, batches.gain
+        self.marginals = <real*>self.hold(marginals, sizeof(real))
+        self.pair_duals = <real*>self.hold(pair_duals, sizeof(real))
+        self.residuals = <real*>self.take(batches.longest * self.width, sizeof(real))
+        self.change = <real*>self.zeros(self.dense_at + self.n_dense * self.width, sizeof(real))
+        self.row = <real*>self.zeros(self.width, sizeof(real))
+        self.sink = self.sink_into(self.change)
+        self.viterbi = Viterbi(self.transitions, self.design.longest)
+        self.path = <int64_t*>self.take(self.design.longest, sizeof(int64_t))
+
+    def visit(self, const int64_t[::1] order, real rate, real threshold, real damping):
+        """Step on these batches. Returns ΣH and ΣγH; the perceptron's H counts wrong labels."""
+        cdef Py_ssize_t i
+        cdef double distance, gamma, distances = 0, progress = 0
+        self.threshold = threshold
+        with nogil:
+            mode = flush_subnormals()
+            for i in range(order.shape[0]):
+                distance = self.compare(order[i])
+                gamma = 1 if distance > 0 else 0
+                if gamma and self.rule != PERCEPTRON:
+                    gamma = distance / (distance + damping * rate * self.norm(order[i]))
+                self.step(order[i], gamma, rate)
+                distances += distance
+                progress += gamma * distance
+            restore_subnormals(mode)
+        return distances, progress
+
+    cdef double compare(self, Py_ssize_t batch) noexcept nogil:
+        """Fill `residuals` and `change`, and return H."""
+        cdef const int64_t* offsets = self.design.offsets
+        cdef Py_ssize_t first = self.batches.bounds[batch], stop = self.batches.bounds[batch + 1]
+        cdef Py_ssize_t i, j, end, s = first, low = offsets[first], size = self.k * self.width
+        cdef double distance = 0
+        self.refresh()
+        if self.rule != PERCEPTRON:
+            self.transitions.exponentiate()
+        while s < stop:
+            if self.rule == PERCEPTRON:
+                end = s + 1
+                distance += self.guess(s, self.residuals + (offsets[s] - low) * self.width)
+            else:
+                end = block_end(offsets, s, stop)
+                self.infer(s, end, self.residuals + (offsets[s] - low) * self.width, self.sink)
+            s = end
+        self.subtract_gold_pairs(self.change, first, stop)
+        if self.rule == DUAL_ASCENT:
+            distance = subtract(self.residuals, self.marginals + low * self.width,
+                                (offsets[stop] - low) * self.width)
+            for i in range(self.batches.tables.starts[batch], self.batches.tables.starts[batch + 1]):
+                add_scaled(self.change + self.batches.tables.targets[i] * size, -1,
+                           self.pair_duals + i * size, size)
+        elif self.rule == GRADIENT:
+            for s in range(first, stop):
+                for j in range(offsets[s], offsets[s + 1]):
+                    self.row[self.gold[j]] = self.sample_weights[s]
+                    distance += subtract(self.residuals + (j - low) * self.width, self.row,
+                                         self.width)
+                    self.row[self.gold[j]] = 0
+        self.add_dense(self.change, self.residuals, low, offsets[stop], False)
+        return distance
+
+    cdef double guess(self, Py_ssize_t s, real* residuals) noexcept nogil:
+        """Count the best labelling of one sequence, and return how many labels are wrong."""
+        cdef Py_ssize_t j, low = self.design.offsets[s], m = self.design.offsets[s + 1] - low
+        cdef real weight = self.sample_weights[s]
+        cdef double wrong = 0
+        self.score(s, s + 1)
+        self.viterbi.decode(self.sequence(s), self.path)
+        clear(residuals, m * self.width)
+        for j in range(m):
+            residuals[j * self.width + self.path[j]] += weight
+            residuals[j * self.width + self.gold[low + j]] -= weight
+            wrong += self.path[j] != self.gold[low + j]
+            if j:
+                self.add_edge(self.change, low + j, self.path[j - 1], self.path[j], weight)
+        return wrong * weight
+
+    cdef double norm(self, Py_ssize_t batch) noexcept nogil:
+        """About ‖Δ‖², with gains: exact for tables and dense rows, and as `Batches` says else."""
+        cdef Py_ssize_t i, j, width = self.width, size = self.k * width
+        cdef Py_ssize_t low = self.design.offsets[self.batches.bounds[batch]]
+        cdef Py_ssize_t high = self.design.offsets[self.batches.bounds[batch + 1]]
+        cdef Entries repeats = self.batches.repeats, tables = self.batches.tables
+        cdef const real* numbers = self.change + self.dense_at
+        cdef double repeated = dot(numbers, numbers, self.n_dense * width)
+        cdef vec total = splat(0), load_here, d
+        cdef size_t v
+        for i in range(tables.starts[batch], tables.starts[batch + 1]):
+            numbers = self.change + tables.targets[i] * size
+            repeated += dot(numbers, numbers, size)
+        for i in range(self.batches.groups[batch], self.batches.groups[batch + 1]):
+            gather(self.row, self.residuals, entries_at(repeats, i), 0, width)
+            repeated += dot(self.row, self.row, width)
+        clear(self.row, width)
+        for j in range(low, high):
+            load_here = splat(self.batches.loads[j])
+            for v in range(vectors(width)):
+                d = (<vec*>(self.residuals + (j - low) * width))[v]
+                total = mul_add(mul(d, load_here), d, total)
+        return self.gain * repeated + sum_lanes(total)
+
+    cdef void step(self, Py_ssize_t batch, real gamma, real rate) noexcept nogil:
+        cdef Py_ssize_t i, table, k = self.k, size = k * self.width
+        cdef Py_ssize_t low = self.design.offsets[self.batches.bounds[batch]]
+        cdef Py_ssize_t high = self.design.offsets[self.batches.bounds[batch + 1]]
+        cdef real move = -gamma * rate
+        if self.rule == DUAL_ASCENT:
+            add_scaled(self.marginals + low * self.width, gamma, self.residuals,
+                       (high - low) * self.width)
+        for i in range(self.batches.tables.starts[batch], self.batches.tables.starts[batch + 1]):
+            table = self.batches.tables.targets[i]
+            if self.rule == DUAL_ASCENT:
+                add_scaled(self.pair_duals + i * size, gamma, self.change + table * size, size)
+            self.apply_change(table * k, k, move * self.gain)
+        self.apply_change(self.design.places.dense_row, self.n_dense, move * self.gain)
+        if gamma:
+            self.add_sparse(self.weights, self.residuals, low, high,
+                            stepping(move, move * self.gain, self.batches.frequent_rows),
+                            stepping(move, move * self.gain, self.batches.frequent_pairs), False)
+
+    cdef inline void apply_change(self, Py_ssize_t row, Py_ssize_t n, real move) noexcept nogil:
+        cdef Py_ssize_t at = row * self.width
+        self.mask(self.change, row, row + n)
+        add_scaled(self.weights + at, move, self.change + at, n * self.width)
+        clear(self.change + at, n * self.width)
+
+
+cdef double subtract(real* p, const real* mu, Py_ssize_t n) noexcept nogil:
+    """Replace p by d = p − μ, and return H."""
+    cdef vec d, size, total = splat(0)
+    cdef size_t v
+    for v in range(vectors(n)):
+        d = sub((<vec*>p)[v], (<vec*>mu)[v])
+        size = larger(add((<vec*>p)[v], (<vec*>mu)[v]), splat(1e-30))
+        (<vec*>p)[v], total = d, mul_add(d, divide(d, size), total)
+    return 2 * sum_lanes(total)

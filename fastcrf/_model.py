@@ -1,0 +1,152 @@
+"""A fitted linear chain model: its weights, and inference on new input."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fastcrf._chain import Chain, Decoding
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.encoding import Piece, read_pieces
+from fastcrf._features.labels import find_labels
+from fastcrf._features.layout import Layout
+from fastcrf._features.schema import Schema
+from fastcrf._limits import require_memory
+from fastcrf._threads import LONGEST_CALL, Team, position_work
+from fastcrf._types import Floats, Ints
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Tagger
+
+Result = TypeVar("Result")
+Sequences = Iterable[tuple[int, Any]]  # as `numbered` yields them
+
+_PIECES_PER_THREAD = 4  # held at once
+_TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
+
+
+@dataclass(frozen=True)
+class LinearChain:
+    schema: Schema
+    classes: list[Any]
+    layout: Layout
+    weights: Floats
+
+    def over_pieces(
+        self,
+        task: Callable[[Corpus], Result],
+        sequences: Sequences,
+        n_jobs: int | None,
+        holds_tables: bool = False,
+    ) -> Iterator[Result]:
+        """Encode the sequences in bounded pieces, and yield the task's result for each."""
+        per_edge = holds_tables and self.layout.n_tables > 1
+        budget = _TABLE_ENTRIES if per_edge else LONGEST_CALL
+        pieces = read_pieces(sequences, self.schema, False, budget // position_work(self.layout.k))
+        if (first := next(pieces, None)) is None:
+            return
+        if not first.is_full:  # all of a small input, which should not wait for threads
+            yield task(first.encode())
+            return
+        with Team(n_jobs) as team:
+            corpora = team.pipeline(Piece.encode, itertools.chain([first], pieces))
+            while some := list(itertools.islice(corpora, _PIECES_PER_THREAD * team.size)):
+                yield from team.map(task, some)
+
+    def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Tagger:
+        return self.layout.engine.Tagger(self.layout.design(corpus, None, boundaries), self.weights)
+
+    def decode(self, corpus: Corpus) -> Ints:
+        path = np.empty(corpus.n_positions, np.int64)
+        self._tagger(corpus).decode(path)
+        return path
+
+    def labels(self, corpus: Corpus) -> list[list[Any]]:
+        return self._tagger(corpus).labels(self.classes)
+
+    def marginals(self, corpus: Corpus) -> Floats:
+        rows = np.empty((corpus.n_positions, self.layout.k))
+        self._tagger(corpus).marginals(rows)
+        return rows
+
+    def chain(self, corpus: Corpus, n_jobs: int | None) -> Chain:
+        layout, k, lengths = self.layout, self.layout.k, np.diff(corpus.offsets)
+        scores, tables = np.empty((corpus.n_positions, k)), None
+        if layout.n_tables > 1:
+            n_edges = corpus.n_positions - np.count_nonzero(lengths)
+            require_memory(
+                8 * n_edges * k * k, "a table per edge", "pass fewer or shorter sequences"
+            )
+            tables = np.empty((n_edges, k, k))
+        self._tagger(corpus, boundaries=False).potentials(scores, tables)
+        transitions = layout.tables(self.weights)[0] if tables is None else tables
+        start, end = layout.starts(self.weights)[0], layout.end(self.weights)
+        return Chain(scores, transitions, start, end, lengths, n_jobs)
+
+    def nbest(self, corpus: Corpus, n: int) -> list[list[Decoding]]:
+        """Each sequence's best labellings, scored by their log probabilities."""
+        chain, label_of = self.chain(corpus, 1), self.classes.__getitem__
+        return [
+            [
+                Decoding(list(map(label_of, path.tolist())), min(score - log_z, 0.0))
+                for path, score in best
+            ]
+            for best, log_z in zip(chain.nbest(n), chain.log_partition().tolist(), strict=True)
+        ]
+
+    def transfer(self, schema: Schema, classes: list[Any], layout: Layout) -> Floats:
+        """Our weights, wherever another model has the same attribute and labels."""
+        weights = layout.zeros()
+        attribute_of, label_of = schema.find(self.schema), find_labels(self.classes, classes)
+        attributes, labels, values = self.layout.state_weights(self.weights)
+        layout.places.write(
+            weights, layout.width, attribute_of[attributes], label_of[labels], values
+        )
+
+        table_of = {attribute: 1 + i for i, attribute in enumerate(layout.edges.tolist())}
+        tables = np.array(
+            [0, *(table_of.get(a, -1) for a in attribute_of[self.layout.edges].tolist())]
+        )
+        old_tables, old = np.flatnonzero(tables >= 0), np.flatnonzero(label_of >= 0)
+        new_tables, new = tables[old_tables], label_of[old]
+        ours = self.layout.tables(self.weights), self.layout.starts(self.weights)
+        layout.tables(weights)[np.ix_(new_tables, new, new)] = ours[0][np.ix_(old_tables, old, old)]
+        layout.starts(weights)[np.ix_(new_tables, new)] = ours[1][np.ix_(old_tables, old)]
+        layout.end(weights)[new] = self.layout.end(self.weights)[old]
+        layout.clear_others(weights)
+        return weights
+
+    @staticmethod
+    def from_weights(
+        schema: Schema,
+        classes: list[Any],
+        states: tuple[Ints, Ints, Floats],
+        edges: Ints,
+        head: Floats,
+    ) -> LinearChain:
+        """Lay out just these state weights, and the rows of tables, starts and end in `head`."""
+        layout = Layout.holding(
+            len(classes), schema.size, *states[:2], schema.dense_attributes(), edges
+        )
+        weights = layout.zeros()
+        layout.places.write(weights, layout.width, *states)
+        layout.rows(weights)[: layout.head_rows] = head
+        return LinearChain(schema, classes, layout, weights)
+
+    def head(self) -> Floats:
+        return self.layout.rows(self.weights)[: self.layout.head_rows]
+
+    def compacted(self) -> LinearChain:
+        """Without the weights that are 0, as a saved model is, so that both round alike."""
+        layout = self.layout
+        if (
+            np.count_nonzero(self.weights[layout.head_rows * layout.width :])
+            == layout.n_state_weights
+        ):
+            return self
+        states = layout.state_weights(self.weights)
+        return self.from_weights(self.schema, self.classes, states, layout.edges, self.head())

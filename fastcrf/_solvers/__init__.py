@@ -1,0 +1,1 @@
+"""Solvers: they see an objective and its counts, never a string or a file."""

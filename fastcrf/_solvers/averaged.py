@@ -1,0 +1,73 @@
+"""Averaged stochastic gradient descent and the averaged perceptron: rough models in a few passes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from fastcrf._solvers.objective import Problem, Value
+from fastcrf._solvers.progress import Progress, extrapolate
+from fastcrf._solvers.replicas import Pooling, Replicas, Rule
+from fastcrf._types import Floats
+
+
+def _replicas(
+    problem: Problem, rule: Rule, start: Floats | None, rng: np.random.Generator
+) -> Replicas:
+    replicas = Replicas(problem, rule, 32 if problem.data.is_moderate else 64, rng)
+    if start is not None:
+        replicas.assign(start)
+    return replicas
+
+
+def _average(replicas: Replicas) -> Floats:
+    layout = replicas.problem.data.layout
+    return layout.copy(replicas.average, layout.zeros())
+
+
+def _unit_rate(problem: Problem) -> float:
+    """The rate at which a residual of 1 moves a typical position's score by 1."""
+    return 1 / (problem.data.mean_square_norm * float(problem.data.sample_weights.mean()))
+
+
+def descend(
+    problem: Problem, start: Floats | None, progress: Progress, rng: np.random.Generator
+) -> Floats:
+    """SGD. The kernel shortens any step that would overshoot, so the rate needs no search."""
+    replicas = _replicas(problem, "GRADIENT", start, rng)
+    value, values = Value(problem, replicas.average), []
+
+    def pooling(passes: int, rate: float, done: float, step: float) -> Pooling:
+        # The penalties act at the merges, and late merges weigh more in the average.
+        blend = 1 - (1 - step / (passes + done)) ** 3
+        return Pooling(blend, problem.c1 * rate * step, 1 / (1 + 2 * problem.c2 * rate * step))
+
+    for passes in itertools.count():
+        rate = 1 / (math.sqrt(1 + passes) / (4 * _unit_rate(problem)) + 2 * problem.c2 * passes)
+        replicas.sweep(rate, 0, 1, functools.partial(pooling, passes, rate))
+        values.append(value())
+        distance = problem.relative(extrapolate(values, 5), values[-1])
+        if not progress.record("sgd", values[-1], distance, lambda: _average(replicas)):
+            break
+    return _average(replicas)
+
+
+def correct(
+    problem: Problem, start: Floats | None, progress: Progress, rng: np.random.Generator
+) -> Floats:
+    """The perceptron, which ignores the penalties and ends at a pass without a mistake."""
+    replicas = _replicas(problem, "PERCEPTRON", start, rng)
+
+    def pooling(passes: int, done: float, step: float) -> Pooling:
+        return Pooling(step / (passes + done))
+
+    for passes in itertools.count():
+        # The rate changes no decision; this one keeps the scores usable as logs of probabilities.
+        mistakes, _ = replicas.sweep(_unit_rate(problem), 0, 0, functools.partial(pooling, passes))
+        distance = math.inf if mistakes else 0
+        if not progress.record("perceptron", None, distance, lambda: _average(replicas)):
+            break
+    return _average(replicas)

@@ -1,0 +1,157 @@
+"""Stochastic dual coordinate ascent with a moving proximal centre.
+
+Each pass works on the objective plus (m − 1) c2 ‖w − centre‖², and then moves the centre to the
+pass's average weights. The extra term vanishes at the minimum. Until then it stiffens the L2 term
+m times, which lets the duals take longer steps; docs/solver.md has the derivation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcrf._solvers.objective import Objective, Problem, Value
+from fastcrf._solvers.progress import Progress
+from fastcrf._solvers.replicas import Pooling, Replicas
+from fastcrf._types import Floats
+
+SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
+DAMPING = 1.1  # H overstates the curvature where neighbouring labels change together
+USUAL_RATIO = 0.1  # of the average's distance from the minimum to the gap; only says when to look
+LEAST_RATIO = 0.04
+
+
+def coupling(problem: Problem) -> float:
+    """A guess at s in γ = 1 / (1 + s / m): how hard the scores answer a change in the duals."""
+    data = problem.data
+    return data.mean_square_norm * float(data.sample_weights.mean()) / (8 * problem.c2)
+
+
+def stiffening(coupling: float) -> float:
+    """The m at which the duals' pace, γ = m / (m + s), equals the centre's, 1 / m."""
+    return (1 + math.sqrt(1 + 4 * coupling)) / 2
+
+
+class Pass(NamedTuple):
+    gap: float  # an estimate of the duality gap, averaged over the pass
+    step: float  # the mean γ
+    gain: float  # about how much the dual rose
+
+
+class Safeguard:
+    """Shortens the steps when the gap does not fall as steps of their length promise."""
+
+    def __init__(self) -> None:
+        self.damping, self._gap, self._promised = DAMPING, math.inf, 1.0
+
+    def observe(self, last: Pass) -> None:
+        self._promised *= (1 - last.step) ** 2
+        if last.gap < self._gap / 2:
+            self._gap, self._promised = last.gap, 1.0
+        elif self._promised < 0.02:
+            self.damping *= 1.5
+            self._gap, self._promised = last.gap, 1.0
+
+
+class DualAscent:
+    """`centre` holds the result of the last pass."""
+
+    def __init__(
+        self, problem: Problem, bits: int, rng: np.random.Generator, start: Floats | None
+    ) -> None:
+        self.problem, self.replicas = problem, Replicas(problem, "DUAL_ASCENT", bits, rng)
+        self.centre = self.replicas.zeros()
+        self.coupling = coupling(problem)
+        if start is not None:
+            self._start_from(start)
+
+    def _start_from(self, start: Floats) -> None:
+        """Set the duals to the marginals of these weights, and the weights to match the duals."""
+        problem, m = self.problem, stiffening(self.coupling)
+        self.replicas.assign(start)
+        self.replicas.sweep(0, 0, 0, lambda done, step: Pooling(0))  # at rate 0, γ is 1
+        gradient = np.empty_like(start)
+        Objective(problem, start)(gradient, np.empty_like(start))
+        self.replicas.assign(start - gradient / (2 * problem.c2 * m))
+        problem.data.layout.copy(start, self.centre)
+
+    def iterate(self) -> Iterator[Pass]:
+        problem, replicas, safeguard = self.problem, self.replicas, Safeguard()
+        while True:
+            m = stiffening(self.coupling)
+            rate = 1 / (2 * problem.c2 * m)
+            distance, progress = replicas.sweep(
+                rate, problem.c1 * rate, safeguard.damping, lambda done, step: Pooling(step / done)
+            )
+            step = progress / distance if distance else 1.0
+            seen = m * (1 / max(step, 1e-12) - 1) * DAMPING / safeguard.damping
+            self.coupling = math.sqrt(self.coupling * max(seen, 1e-3))
+            moved = problem.over_weights(
+                replicas.engine.recentre,
+                *(replicas.copies, replicas.weights, replicas.average, self.centre),
+                *(problem.c1 * rate, m, stiffening(self.coupling)),
+                size=replicas.size,
+            )
+            last = Pass(distance / 2 + problem.c2 * (m - 1) ** 2 * moved, step, progress / 2)
+            safeguard.observe(last)
+            yield last
+
+    def weights(self) -> Floats:
+        layout = self.problem.data.layout
+        return layout.copy(self.centre, layout.zeros())
+
+
+class Distance:
+    """Estimates how far the centre is from the minimum, measuring the objective only a few times.
+
+    The distance falls in step with the gap but is far smaller, since averaging removes the noise of
+    single steps. Two measurements give the ratio: the objective's fall over the gap's.
+    """
+
+    def __init__(self, problem: Problem, centre: Floats, tol: float) -> None:
+        self._problem, self._value, self._tol = problem, Value(problem, centre), tol
+        self._ratio = USUAL_RATIO
+        self._measured: list[tuple[float, float]] = []  # gap and objective
+        self._rise = 0.0  # of the dual, which tells the objective's size before it is measured
+
+    def after(self, last: Pass) -> tuple[float | None, float]:
+        """The objective, if it was worth measuring, and the relative distance."""
+        self._rise += last.gain
+        size = self._measured[-1][1] if self._measured else self._rise
+        gap = self._problem.relative(last.gap, size)
+        if self._ratio * gap > self._tol * (1 if self._measured else 30):
+            return None, self._ratio * gap
+        objective = self._value()
+        earlier = [pair for pair in self._measured if pair[0] >= 3 * last.gap > 0]
+        self._measured.append((last.gap, objective))
+        gap = self._problem.relative(last.gap, objective)
+        if not earlier:
+            return objective, gap
+        ratio = (earlier[-1][1] - objective) / (earlier[-1][0] - last.gap)
+        self._ratio = max(ratio, LEAST_RATIO) if ratio > 0 else 1.0
+        return objective, self._ratio * gap
+
+
+def ascend(
+    problem: Problem,
+    start: Floats | None,
+    progress: Progress,
+    rng: np.random.Generator,
+    slowest: float = math.inf,
+) -> Floats:
+    """Make passes until `progress` says to stop, or halving the gap takes `slowest` passes."""
+    moderate = problem.data.is_moderate and 1e-9 < problem.c2 < 1e9
+    bits = 32 if moderate and progress.tol >= SINGLE_PRECISION_TOL else 64
+    solver = DualAscent(problem, bits, rng, start)
+    estimate = Distance(problem, solver.centre, progress.tol)
+    halved_gap, halved_at = math.inf, 0
+    for number, last in enumerate(solver.iterate()):
+        if last.gap <= halved_gap / 2:
+            halved_gap, halved_at = last.gap, number
+        going_on = progress.record("sdca", *estimate.after(last), solver.weights)
+        if not going_on or number - halved_at >= slowest or last.step * slowest < 0.5:
+            break
+    return solver.weights()

@@ -1,0 +1,160 @@
+"""Preconditioned L-BFGS, which becomes OWL-QN where there is an L1 term."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcrf._kernels import descent
+from fastcrf._solvers.objective import Evaluation, Objective, Problem, stacked_zeros
+from fastcrf._solvers.progress import Progress, extrapolate
+from fastcrf._types import Floats
+
+MEMORY = 6
+REFRESH_EVERY = 5  # iterations between estimates of the Hessian's diagonal
+SUFFICIENT_DECREASE = 1e-4
+MAX_TRIALS = 40
+
+
+def minimise(problem: Problem, weights: Floats, progress: Progress) -> Evaluation:
+    """Move the weights in place until `progress` says to stop, and return their evaluation."""
+    values: list[float] = []
+    for point in Lbfgs(problem, weights).iterate():
+        values.append(point.value)
+        proven = math.inf if point.gap is None else point.gap
+        distance = problem.relative(min(proven, extrapolate(values, 5)), point.value)
+        if len(values) > 1 and not progress.record("lbfgs", point.value, distance, lambda: weights):
+            return point
+    progress.converged = True  # as far as float64 can tell
+    return point
+
+
+class Correction(NamedTuple):
+    s: Floats  # a step
+    y: Floats  # the gradient's change over it
+    curvature: float  # s · y
+
+
+class Lbfgs:
+    """Moves `weights` in place.
+
+    The first guess at the inverse Hessian is a diagonal: the inverse square root of the true one,
+    times whatever undoes the scale of each attribute's values. The plain inverse would overshoot,
+    since attributes that occur together each correct the same error.
+    """
+
+    def __init__(self, problem: Problem, weights: Floats) -> None:
+        problem.require_vectors(7 + MEMORY + 2 * problem.n_threads)
+        self.problem, self.weights = problem, weights
+        self.objective = Objective(problem, weights)
+        self.origin, self.direction = np.empty_like(weights), np.empty_like(weights)
+        self.gradient, self.last_gradient = np.empty_like(weights), np.empty_like(weights)
+        self.slope = np.empty_like(weights) if problem.c1 else self.gradient
+        self.last_slope = np.empty_like(weights) if problem.c1 else self.last_gradient
+        self.curvature = stacked_zeros(problem.n_threads, len(weights))
+        squares = np.maximum(problem.data.squares * problem.data.sample_weights.mean(), 1e-30)
+        self.squares = problem.data.layout.per_weight(np.minimum(squares, 1e38).astype(np.float32))
+        self.scales = np.empty(len(weights), np.float32)
+        self.history: deque[Correction] = deque()
+        self.size = 1.0  # of the diagonal
+
+    def iterate(self) -> Iterator[Evaluation]:
+        """Yield the start, then each iterate, until no step lowers the objective."""
+        point = self._evaluate(refresh=True)
+        yield point
+        iteration = 0
+        while point.steepness > 0:
+            iteration += 1
+            self._find_direction()
+            lower = self._search(point, refresh=iteration % REFRESH_EVERY == 0)
+            if lower is not None:
+                self._remember()
+                yield (point := lower)
+            elif self.history:
+                self.history.clear()
+            else:
+                return
+
+    def _evaluate(self, refresh: bool) -> Evaluation:
+        point = self.objective(self.gradient, self.slope, self.curvature if refresh else None)
+        if refresh:
+            ridge = 2 * self.problem.c2
+            self.problem.over_weights(
+                descent.precondition, self.curvature, self.squares, ridge, self.scales
+            )
+        return point
+
+    def _find_direction(self) -> None:
+        """The two-loop recursion: direction = H slope. Each update also takes the next product."""
+        q, over_weights, history = self.direction, self.problem.over_weights, self.history
+        np.copyto(q, self.slope)
+        if not history:
+            q *= self.scales
+            q /= math.sqrt(np.einsum("i,i", q, self.slope)) or 1  # one unit in the diagonal's norm
+            return
+        alphas, factor, term = [], 0.0, history[-1].y
+        for s, y, curvature in reversed(history):
+            alphas.append(over_weights(descent.add_then_dot, q, factor, term, s) / curvature)
+            factor, term = -alphas[-1], y
+        product = over_weights(descent.add_then_scale, q, factor, term, self.scales, self.size)
+        for i, (s, _, curvature) in enumerate(history):
+            following = history[min(i + 1, len(history) - 1)].y
+            factor = alphas.pop() - product / curvature
+            product = over_weights(descent.add_then_dot, q, factor, s, following)
+
+    def _swap(self) -> None:
+        self.gradient, self.last_gradient = self.last_gradient, self.gradient
+        self.slope, self.last_slope = self.last_slope, self.slope
+
+    def _search(self, start: Evaluation, refresh: bool) -> Evaluation | None:
+        """Backtrack along the direction to a sufficient decrease; stay put if there is none."""
+        np.copyto(self.origin, self.weights)
+        self._swap()
+        length = 1.0
+        for _ in range(MAX_TRIALS):
+            expected = self.problem.over_weights(
+                descent.move,
+                self.weights,
+                self.origin,
+                self.direction,
+                length,
+                self.last_slope,
+                self.problem.c1 > 0,
+            )
+            if abs(expected) <= 1e-15 * start.value:  # below the objective's own rounding
+                break
+            shrink = 0.5
+            if expected < 0:
+                point = self._evaluate(refresh)
+                change = point.value - start.value
+                if change <= SUFFICIENT_DECREASE * expected:
+                    return point
+                # Go to the minimum of the parabola through both points, within reason.
+                shrink = max(0.1, min(expected / (2 * (expected - change)), 0.5))
+            length *= shrink
+        np.copyto(self.weights, self.origin)
+        self._swap()
+        return None
+
+    def _remember(self) -> None:
+        if len(self.history) == MEMORY:
+            s, y, _ = self.history.popleft()
+        else:
+            s, y = np.empty_like(self.scales), np.empty_like(self.scales)
+        curvature, steepness = self.problem.over_weights(
+            descent.remember,
+            s,
+            y,
+            self.weights,
+            self.origin,
+            self.gradient,
+            self.last_gradient,
+            self.scales,
+        )
+        if 0 < curvature < math.inf and 0 < steepness < math.inf:
+            self.history.append(Correction(s, y, curvature))
+            self.size = curvature / steepness

@@ -1,0 +1,61 @@
+"""Run the solver that the user named, or choose the quickest."""
+
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+
+from fastcrf._solvers import averaged, dual, lbfgs
+from fastcrf._solvers.objective import Evaluation, Problem, Value, evaluate
+from fastcrf._solvers.progress import Progress
+from fastcrf._solvers.replicas import batch_bounds
+from fastcrf._types import Floats
+
+ONLINE = {"sdca": dual.ascend, "sgd": averaged.descend, "perceptron": averaged.correct}
+ALGORITHMS = ("auto", "lbfgs", *ONLINE)
+
+# L-BFGS halves its distance from the minimum in about this many iterations, once past its start.
+LBFGS_HALVING = 8
+# Dual ascent wins by stepping many times a pass.
+FEWEST_STEPS = 32
+
+
+def solve(
+    problem: Problem,
+    algorithm: str,
+    start: Floats | None,
+    progress: Progress,
+    rng: np.random.Generator,
+) -> tuple[Floats, Evaluation]:
+    """The fitted weights and their exact evaluation. `start` may be overwritten."""
+    point = None
+    if algorithm in ONLINE:
+        weights = ONLINE[algorithm](problem, start, progress, rng)
+    else:
+        if algorithm == "auto" and start is None and suits_dual_ascent(problem):
+            with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
+                start = dual.ascend(problem, None, progress, rng, LBFGS_HALVING)
+            if start is not None and not progress.finished and not _beats_zero(problem, start):
+                start = None
+        weights = problem.data.layout.zeros() if start is None else start
+        if not progress.finished:
+            point = lbfgs.minimise(problem, weights, progress)
+    if progress.best is not None:
+        weights[:], point = progress.best, None
+    return weights, point or evaluate(problem, weights)
+
+
+def suits_dual_ascent(problem: Problem) -> bool:
+    """Whether its passes, which each cut the gap by about 2 / m, promise to beat L-BFGS."""
+    return (
+        problem.c2 > 0
+        and dual.stiffening(dual.coupling(problem)) <= 2 * LBFGS_HALVING
+        and len(batch_bounds(problem, dual=True)) > FEWEST_STEPS
+    )
+
+
+def _beats_zero(problem: Problem, weights: Floats) -> bool:
+    data = problem.data
+    uniform = (data.sample_weights * np.diff(data.offsets)).sum() * np.log(data.layout.k)
+    return bool(Value(problem, weights)() < uniform)

@@ -1,0 +1,69 @@
+"""Compile the kernels: the engine once per instruction set and precision, the rest once."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("fastcrf/_kernels")
+GENERATED = Path("build/cython")
+MSVC = sysconfig.get_platform().startswith("win")
+CHECKED = os.environ.get("FASTCRF_CHECKED") == "1"
+
+INSTRUCTION_SETS = {"baseline": []}
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+    INSTRUCTION_SETS["avx2"] = ["/arch:AVX2"] if MSVC else ["-mavx2", "-mfma"]
+    INSTRUCTION_SETS["avx512"] = ["/arch:AVX512"] if MSVC else ["-mavx512f", "-mavx2", "-mfma"]
+
+# Only the fused multiply-adds that the source names may happen, or a sequence
+# would round differently alone and in a batch.
+FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+if CHECKED:
+    FLAGS += ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+def extension(name, source, flags=()):
+    return Extension(
+        name,
+        [str(source)],
+        include_dirs=[str(KERNELS)],
+        depends=[str(header) for header in KERNELS.glob("*.h")],
+        extra_compile_args=[*FLAGS, *flags],
+        extra_link_args=["-fsanitize=address,undefined"] if CHECKED else [],
+    )
+
+
+def engine(instruction_set, bits):
+    stub = GENERATED / f"{instruction_set}_{bits}.pyx"
+    if not stub.exists():
+        stub.write_text('include "engine.pxi"\n')
+    flags = [*INSTRUCTION_SETS[instruction_set], f"-DREAL_BITS={bits}"]
+    return extension(f"fastcrf._kernels.{stub.stem}", stub, flags)
+
+
+GENERATED.mkdir(parents=True, exist_ok=True)
+extensions = [
+    *(engine(name, bits) for name in INSTRUCTION_SETS for bits in (64, 32)),
+    *(extension(".".join(p.with_suffix("").parts), p) for p in Path("fastcrf").rglob("*.pyx")),
+    extension("fastcrf._kernels.views", GENERATED / "views.c"),
+]
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir=str(GENERATED),
+        include_path=[".", str(KERNELS)],
+        shared_utility_qualified_name="fastcrf._kernels.views",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": CHECKED,
+            "wraparound": False,
+            "initializedcheck": False,
+            "cdivision": True,
+            "auto_pickle": False,
+            "binding": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
