@@ -404,7 +404,7 @@ class Chain:
     def _run(self, task: Callable[[Chains], Result], repeats: int = 1) -> list[Result]:
         """Apply `task` to ranges of sequences, which do not depend on the number of threads."""
         work = repeats * len(self._scores) * _threads.position_work(self._k)
-        parts = min(work // _threads.WORTH_A_THREAD, len(self._scores) // 1024, 16)
+        parts = min(work // _threads.WORTH_A_THREAD, len(self._scores) // 2048, 16)
         ranges = _threads.split(self._offsets, max(parts, work // _threads.LONGEST_CALL))
         chains = functools.partial(
             _kernels.engine_for(self._bits, self._k).Chains,

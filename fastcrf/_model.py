@@ -117,7 +117,7 @@ class LinearChain:
         layout.tables(weights)[np.ix_(new_tables, new, new)] = ours[0][np.ix_(old_tables, old, old)]
         layout.starts(weights)[np.ix_(new_tables, new)] = ours[1][np.ix_(old_tables, old)]
         layout.end(weights)[new] = self.layout.end(self.weights)[old]
-        layout.clear_others(weights)
+        weights *= layout.is_weight()
         return weights
 
     @staticmethod

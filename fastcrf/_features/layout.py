@@ -59,7 +59,7 @@ class Layout:
         sparse = n_labels > 0
         sparse[dense] = False
         order = order[sparse[order]]
-        has_row = n_labels[order] >= min(k, 2 + k // 12)
+        has_row = n_labels[order] >= min(k, 2 + k // 8)
         self.row_attributes = np.concatenate([dense, order[has_row]])
         self.pair_attributes = order[~has_row]
         self.pair_counts = n_labels[self.pair_attributes]
@@ -141,12 +141,10 @@ class Layout:
         self.rows(target)[:], self.pairs(target)[:] = self.rows(source), self.pairs(source)
         return target
 
-    def clear_others(self, weights: Floats) -> None:
-        """Zero what is no weight in the head rows."""
-        flags = np.unpackbits(
-            self.bits[: self.head_rows].astype("<u2").view(np.uint8), 1, self.k, "little"
-        )
-        self.rows(weights)[: self.head_rows] *= flags
+    def is_weight(self) -> Ints:
+        """1 for each entry of the vector that is a weight, and 0 for gaps and padding."""
+        rows = np.unpackbits(self.bits.astype("<u2").view(np.uint8), 1, self.width, "little")
+        return np.concatenate([rows.reshape(-1), np.ones(self.n_pairs, np.uint8)])
 
     def per_weight(self, per_attribute: Floats) -> Floats:
         """Give each weight its attribute's number, and 1 to those that have no attribute."""

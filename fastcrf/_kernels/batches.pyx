@@ -108,7 +108,7 @@ cdef class Batches(Scratch):
             for e in range(pairs.starts[j], pairs.starts[j + 1]):
                 pair = pairs.targets[e]
                 square = pairs.values[e] * pairs.values[e] if pairs.values else 1
-                square *= (self.design.labels[e] == gold[j]) * tally[pair]
+                square *= (self.design.cells[e].label == gold[j]) * tally[pair]
                 load += square * (self.gain if pair < self.frequent_pairs else 1)
             self.loads[j] += <float>(0.75 * load)
         for e in range(pairs.starts[low], pairs.starts[high]):

@@ -4,13 +4,14 @@ All work on the range from `low` to `high`. The history is float32: it only shap
 """
 
 from libc.math cimport fabs, sqrt
+from libc.stdint cimport uint8_t
 
 cdef enum:
     STRANDS = 8  # independent sums, which the compiler keeps in vector registers
 
 
-def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const double[::1] w,
-             double c1, double c2, double[::1] gradient, double[::1] slope):
+def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const uint8_t[::1] is_weight,
+             const double[::1] w, double c1, double c2, double[::1] gradient, double[::1] slope):
     """Sum and clear the threads' `parts`, add the L2 term, and find the smallest subgradient.
 
     Returns c1‖w‖₁ + c2‖w‖² and ‖slope‖². `slope` may be `gradient` if c1 = 0.
@@ -23,6 +24,7 @@ def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const double
             for part in range(parts.shape[0]):
                 g += parts[part, i]
                 parts[part, i] = 0
+            g *= is_weight[i]
             gradient[i] = g
             if c1:
                 g += c1 if w[i] > 0 else -c1 if w[i] < 0 else -max(min(g, c1), -c1)
@@ -107,7 +109,7 @@ def remember(Py_ssize_t low, Py_ssize_t high, float[::1] s, float[::1] y, const 
     with nogil:
         for i in range(low, high):
             s[i] = <float>(w[i] - origin[i])
-            y[i] = <float>(gradient[i] - before[i]) if s[i] else 0
+            y[i] = <float>((gradient[i] - before[i]) * (s[i] != 0))
             curvature += <double>s[i] * y[i]
             steepness += <double>y[i] * y[i] * scales[i]
     return curvature, steepness

@@ -3,6 +3,15 @@ from libc.stdint cimport int32_t, int64_t, uint16_t
 from fastcrf._kernels.scratch cimport Scratch
 
 
+cdef enum:
+    LOOK_AHEAD = 32  # entries; lists of targets have this many more, for prefetching
+
+
+ctypedef struct Cell:  # the score that a pair adds to
+    uint16_t label
+    uint16_t position  # modulo 2¹⁶
+
+
 ctypedef struct Place:  # where an attribute's weights are
     int32_t first       # its row, or its first pair
     int32_t pairs       # how many pairs; -1 if it has a row
@@ -30,6 +39,6 @@ cdef class Design(Scratch):
     cdef const int64_t* offsets
     cdef const double* dense
     cdef Entries attributes, rows, pairs, edges
-    cdef uint16_t* labels  # of each pair entry
+    cdef Cell* cells  # of each pair entry
     cdef bint boundaries
     cdef void walk(self, Py_ssize_t first, Py_ssize_t stop, bint writes) noexcept nogil

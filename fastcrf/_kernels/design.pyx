@@ -5,11 +5,12 @@ attribute goes where. The rows are, in order: k for each transition table (the p
 per edge attribute), a start row for each table, the end row, one per dense column, and the rest.
 """
 
+from libc.string cimport memset
+
+
 cdef extern from "prefetch.h" nogil:
     void prefetch(const void* address)
 
-cdef enum:
-    LOOK_AHEAD = 24
 
 
 cdef class Places(Scratch):
@@ -89,7 +90,7 @@ cdef class Design(Scratch):
             self.walk(first, stop, False)
             for j in range(self.offsets[first] + 1, self.offsets[stop] + 1):
                 total += self.rows.starts[j] + self.pairs.starts[j] + self.edges.starts[j]
-        return total * (14 if self.attributes.values else 6)
+        return total * (16 if self.attributes.values else 8)
 
     def allocate(self):
         cdef Entries* kinds[3]
@@ -100,10 +101,11 @@ cdef class Design(Scratch):
             entries = kinds[kind]
             for j in range(n):
                 entries.starts[j + 1] += entries.starts[j]
-            entries.targets = <int32_t*>self.take(entries.starts[n], sizeof(int32_t))
+            entries.targets = <int32_t*>self.take(entries.starts[n] + LOOK_AHEAD, sizeof(int32_t))
+            memset(entries.targets + entries.starts[n], 0, LOOK_AHEAD * sizeof(int32_t))
             if self.attributes.values or (self.places.tables and self.places.n_dense):
                 entries.values = <double*>self.take(entries.starts[n], sizeof(double))
-        self.labels = <uint16_t*>self.take(self.pairs.starts[n], sizeof(uint16_t))
+        self.cells = <Cell*>self.take(self.pairs.starts[n], sizeof(Cell))
 
     def fill(self, Py_ssize_t first, Py_ssize_t stop):
         with nogil:
@@ -115,7 +117,7 @@ cdef class Design(Scratch):
         cdef const Place* places = self.places.of
         cdef const int32_t* tables = self.places.tables
         cdef const uint16_t* pair_labels = self.places.pair_labels
-        cdef uint16_t* labels = self.labels
+        cdef Cell* cells = self.cells
         cdef Py_ssize_t s, j, e, pair, attribute, table, n_dense = self.places.n_dense
         cdef Py_ssize_t n_entries = source.starts[self.n_positions]
         cdef int64_t row_at = 0, pair_at = 0, edge_at = 0
@@ -141,7 +143,7 @@ cdef class Design(Scratch):
                     if place.pairs < 0:
                         row_at = put(rows, row_at, place.first, value, True)
                     for pair in range(place.first, place.first + place.pairs):
-                        labels[pair_at] = pair_labels[pair]
+                        cells[pair_at] = Cell(pair_labels[pair], <uint16_t>j)
                         pair_at = put(pairs, pair_at, pair, value, True)
                 for e in range(source.starts[j] - n_dense, source.starts[j + 1] if tables else 0):
                     if not tables:

@@ -81,7 +81,10 @@ cdef class Gradient(Learner):
         self.sink = self.sink_into(self.gradient)
 
     def add(self, Py_ssize_t first, Py_ssize_t stop, real[::1] curvature=None):
-        """Add these sequences' gradient, and curvature if asked, and return their loss."""
+        """Add these sequences' gradient, and curvature if asked, and return their loss.
+
+        Rows get a gradient for every label; `penalise` drops those that are no weights.
+        """
         cdef real* diagonal = NULL if curvature is None else &curvature[0]
         cdef double loss = 0
         cdef Py_ssize_t end
@@ -93,7 +96,6 @@ cdef class Gradient(Learner):
                 end = block_end(self.design.offsets, first, stop)
                 loss += self.add_block(first, end, diagonal)
                 first = end
-            self.mask(self.gradient, 0, self.design.places.dense_row + self.n_dense)
             restore_subnormals(mode)
         return loss
 
@@ -117,8 +119,8 @@ cdef class Gradient(Learner):
 
     cdef inline void spread(self, real* out, Py_ssize_t low, Py_ssize_t high,
                             bint square) noexcept nogil:
-        cdef stepping whole = stepping(1, 1, 0)
-        self.add_sparse(out, self.residuals, low, high, whole, whole, square)
+        cdef stepping whole = steps(1, 1, 0)
+        self.add_sparse(out, self.residuals, low, high, pattern(NULL, 0), whole, whole, square)
         self.add_dense(out, self.residuals, low, high, square)
 
     cdef void to_variances(self, Py_ssize_t s) noexcept nogil:
@@ -140,7 +142,7 @@ cdef class Gradient(Learner):
         cdef real square
         for j in range(self.design.offsets[s] + 1, self.design.offsets[s + 1]):
             variances = self.residuals + (j - self.first_row) * width
-            tables = entries_at(self.design.edges, j)
+            tables = entries_at(self.design.edges, j, 0)
             for e in range(-1, tables.n):
                 table = tables.rows[e] if e >= 0 else 0
                 square = value_of(tables, e) * value_of(tables, e) if e >= 0 else 1

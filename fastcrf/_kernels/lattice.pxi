@@ -16,7 +16,7 @@ cpdef enum:
     BLOCK_SEQUENCES = 16
 
 cdef enum:
-    BLOCK_ROWS = 384
+    BLOCK_ROWS = 192
     PAIR_ROWS = 128      # rows in one product αᵀr: its factors stay in cache
     REBALANCE_EVERY = 32  # steps; rounding lets Σ α_j β_j drift
 
@@ -28,6 +28,19 @@ cdef Py_ssize_t block_end(const int64_t* offsets, Py_ssize_t first, Py_ssize_t s
     while s < stop and offsets[s] - offsets[first] < BLOCK_ROWS:
         s += 1
     return s
+
+
+ctypedef struct Product:  # factor · exp(logs)
+    double factor
+    double logs
+
+
+cdef inline void times(Product* product, double factor, double logs) noexcept nogil:
+    product.factor *= factor
+    product.logs += logs
+    if not 1e-150 < product.factor < 1e150:
+        product.logs += log(product.factor)
+        product.factor = 1
 
 
 @cython.final
@@ -46,6 +59,8 @@ cdef class Lattice(Scratch):
     cdef Py_ssize_t number[BLOCK_SEQUENCES]  # its place in the caller's order
     cdef Py_ssize_t first[BLOCK_SEQUENCES]   # its first row
     cdef real total[BLOCK_SEQUENCES]         # its latest c_j
+    cdef Product mass[BLOCK_SEQUENCES]       # Π c_j, with the maxima of T put back
+    cdef double removed[BLOCK_SEQUENCES]     # the maxima of its scores
     cdef bint safe[BLOCK_SEQUENCES]
 
     def __init__(self, Transitions transitions, Py_ssize_t longest):
@@ -74,13 +89,14 @@ cdef class Lattice(Scratch):
             self.number[i], self.first[i] = s, row
             self.count += 1
 
-    cdef double exponentiate_scores(self, Py_ssize_t i, bint ended) noexcept nogil:
-        """Fill sequence i's rows of `emit`, and return the sum of their maxima."""
+    cdef void exponentiate_scores(self, Py_ssize_t i, Py_ssize_t low, Py_ssize_t high,
+                                  bint ended) noexcept nogil:
+        """Fill these positions of sequence i in `emit`, and add their maxima to `removed`."""
         cdef Sequence x = self.sequences[i]
-        cdef Py_ssize_t j, done = 0, k = self.k, width = self.width
+        cdef Py_ssize_t j, k = self.k, width = self.width
         cdef real* rows = self.emit + self.first[i] * width
-        cdef double removed = 0
-        for j in range(x.m):
+        cdef double removed = self.removed[i]
+        for j in range(low, high):
             pad(rows + j * width, x.scores + j * x.stride, k, -INFINITY)
             removed += level(rows + j * width, width)
             if j == 0:
@@ -89,10 +105,10 @@ cdef class Lattice(Scratch):
             if j == x.m - 1 and ended:
                 add_scaled(rows + j * width, 1, self.transitions.end, width)
                 removed += level(rows + j * width, width)
-            if j == x.m - 1 or j - done == PAIR_ROWS:  # many rows at once keep the pipeline full
-                exponentiate(rows + done * width, rows + done * width, 0, (j + 1 - done) * width)
-                done = j + 1
-        return removed
+            if j == high - 1 or j - low == PAIR_ROWS:  # many rows at once keep the pipeline full
+                exponentiate(rows + low * width, rows + low * width, 0, (j + 1 - low) * width)
+                low = j + 1
+        self.removed[i] = removed
 
     cdef bint starves(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
         """Whether a label allowed at j gets too little from the position before."""
@@ -119,40 +135,75 @@ cdef class Lattice(Scratch):
         if any_below(least, splat(trusted() * self.total[i])) and self.safe[i]:
             self.safe[i] = not self.starves(i, j)
         self.total[i] = sum_lanes(total)
+        if not self.total[i] >= trusted():
+            self.safe[i], self.total[i] = False, 1
+        times(&self.mass[i], self.total[i], self.transitions.top)
+
+    cdef inline bint is_narrow(self) noexcept nogil:
+        """Whether the block is one long sequence whose rows are single vectors.
+
+        Nothing then hides the latency of a step, so the middle positions get loops of their own
+        that keep it in registers. They do the same arithmetic in the same order.
+        """
+        return (self.count == 1 and self.width == LANES and self.transitions.shared
+                and self.sequences[0].m > 2)
+
+    cdef Py_ssize_t advance_narrow(self) noexcept nogil:
+        """Go from position 1 up to the last, or to one that needs care, and return which."""
+        cdef Sequence x = self.sequences[0]
+        cdef Py_ssize_t j = 1, k = self.k
+        cdef const real* factors = self.transitions.factors
+        cdef vec* emit = <vec*>self.emit
+        cdef vec* alpha = <vec*>self.alpha
+        cdef vec scores, ahead, e, a
+        cdef Product mass = self.mass[0]
+        cdef double removed = self.removed[0], table_top = self.transitions.top
+        cdef real top, next_total, total = self.total[0]
+        while j < x.m - 1:
+            scores = load_first(x.scores + j * x.stride, k, splat(-INFINITY))
+            top = max_lanes(scores)
+            e = mul(exponential(sub(scores, splat(top))), splat(1 / total))
+            ahead = multiply_narrow(<real*>(alpha + j - 1), factors, k)
+            a = mul(ahead, e)
+            next_total = sum_lanes(a)
+            if any_below(ahead, splat(trusted() * total)) or not next_total >= trusted():
+                break
+            emit[j], alpha[j], total = e, a, next_total
+            removed += top
+            times(&mass, total, table_top)
+            j += 1
+        self.mass[0], self.removed[0], self.total[0] = mass, removed, total
+        return j
 
     cdef void forward(self, double* log_z, bint ended) noexcept nogil:
         """Fill `alpha`, and log Z of each sequence that is not empty."""
-        cdef Py_ssize_t i, j, at, running = self.count, width = self.width
+        cdef Py_ssize_t i, j, at, resume = 1, running = self.count, width = self.width
         cdef const Py_ssize_t* first = self.first
-        cdef double logs[BLOCK_SEQUENCES]
-        cdef double mass[BLOCK_SEQUENCES]  # Π c_j, moved into `logs` before it leaves the range
         for i in range(self.count):
-            at = self.first[i] * width
-            logs[i] = self.exponentiate_scores(i, ended)
+            at, self.removed[i] = first[i] * width, 0
+            self.exponentiate_scores(i, 0, 1, ended)
             pad(self.alpha + at, self.emit + at, self.k, 0)
-            mass[i] = self.total[i] = row_sum(self.alpha + at, width)
-            self.safe[i] = logs[i] > -INFINITY
-        for j in range(1, self.sequences[0].m if self.count else 0):
+            self.total[i] = row_sum(self.alpha + at, width)
+            self.mass[i] = Product(self.total[i], 0)
+            if self.is_narrow():
+                resume = self.advance_narrow()
+            self.exponentiate_scores(i, resume, self.sequences[i].m, ended)
+            self.safe[i] = self.removed[i] > -INFINITY
+        for j in range(resume, self.sequences[0].m if self.count else 0):
             while self.sequences[running - 1].m <= j:
                 running -= 1
             if self.transitions.shared:
                 multiply(self.ahead, strided(self.alpha + (j - 1) * width, width, 1, first),
-                         self.transitions.factors, running, self.k, width, False)
+                         self.transitions.onward, running, False)
             for i in range(running):
                 if not self.transitions.shared:
                     self.transitions.prepare(self.sequences[i].edge + j - 1)
                     self.transitions.push(self.ahead + i * width,
                                           self.alpha + (self.first[i] + j - 1) * width)
                 self.advance(i, j)
-                if not self.total[i] >= trusted():
-                    self.safe[i], self.total[i] = False, 1
-                logs[i] += self.transitions.top
-                mass[i] *= self.total[i]
-                if not 1e-150 < mass[i] < 1e150:
-                    logs[i], mass[i] = logs[i] + log(mass[i]), 1
         for i in range(self.count):
             if self.safe[i]:
-                log_z[self.number[i]] = logs[i] + log(mass[i])
+                log_z[self.number[i]] = self.removed[i] + self.mass[i].logs + log(self.mass[i].factor)
             else:  # zeros take no part in the block's products
                 clear(self.alpha + self.first[i] * width, self.sequences[i].m * width)
                 clear(self.emit + self.first[i] * width, self.sequences[i].m * width)
@@ -200,6 +251,22 @@ cdef class Lattice(Scratch):
             store_first(out + last * LANES, min(stride - <Py_ssize_t>last * LANES, LANES),
                         mul(alpha[last], (<vec*>beta)[last]))
 
+    cdef Py_ssize_t retreat_narrow(self, Py_ssize_t j, real* out, Py_ssize_t stride) noexcept nogil:
+        """Go back from j until the next position is the first or due for rebalancing."""
+        cdef const real* transposed = self.transitions.transposed.first
+        cdef const vec* alpha = <vec*>self.alpha
+        cdef vec* emit = <vec*>self.emit
+        cdef vec beta = load(self.ahead)
+        cdef Py_ssize_t k = self.k
+        while j > 1 and j % REBALANCE_EVERY:
+            j -= 1
+            emit[j] = mul(emit[j], beta)
+            if out:
+                store_first(out + j * stride, stride, mul(alpha[j], beta))
+            beta = multiply_narrow(<real*>(emit + j), transposed, k)
+        store(self.ahead, beta)
+        return j
+
     cdef void backward(self, const double* weights, double* log_z, real* out, Py_ssize_t stride,
                        PairSink sink) noexcept nogil:
         """After `forward`: marginals to `out` and pairs to `sink`, times each sequence's weight.
@@ -212,7 +279,9 @@ cdef class Lattice(Scratch):
         cdef real weight[BLOCK_SEQUENCES]
         for i in range(self.count):
             weight[i] = weights[self.number[i]] if weights else 1
-        for j in reversed(range(self.sequences[0].m if self.count else 0)):
+        j = self.sequences[0].m if self.count else 0
+        while j:
+            j -= 1
             while running < self.count and self.sequences[running].m > j:
                 running += 1
             for i in range(running):
@@ -221,10 +290,12 @@ cdef class Lattice(Scratch):
                 break
             if self.transitions.shared:
                 multiply(self.ahead, strided(self.emit + j * width, width, 1, first),
-                         self.transitions.transposed, running, self.k, width, False)
+                         self.transitions.transposed, running, False)
             if per_edge or not self.transitions.shared:
                 for i in range(running):
                     self.cross_edge(i, j, sink)
+            elif self.is_narrow():
+                j = self.retreat_narrow(j, out, stride)
         if sink is not None and not per_edge:
             self.sum_pairs(sink)
         for i in range(self.count):
@@ -252,7 +323,8 @@ cdef class Lattice(Scratch):
             clear(self.emit + self.first[i] * width, width)
         while row < self.rows:
             multiply(self.q, strided(self.alpha + (row - 1) * width, 1, width, NULL),
-                     self.emit + row * width, self.k, min(self.rows - row, PAIR_ROWS), width, False)
+                     matrix(self.emit + row * width, min(self.rows - row, PAIR_ROWS), width, False),
+                     self.k, False)
             product(self.q, self.q, self.transitions.factors, 1, self.k * width)
             sink.take(-1, self.q)
             row += PAIR_ROWS

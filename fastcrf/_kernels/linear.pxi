@@ -2,13 +2,17 @@
 #     scores_j(b) = Σ_f x_jf w(f, b)        T_j = Σ_t x_jt w(table t), where x_j0 = 1
 # Every weight is read through shrink(·, threshold), which is how the online solvers apply L1.
 
-from fastcrf._kernels.design cimport Design, Entries
+from fastcrf._kernels.design cimport LOOK_AHEAD, Cell, Design, Entries
 
 
-cdef inline selection entries_at(Entries entries, Py_ssize_t j) noexcept nogil:
+cdef enum:
+    CELL_SPAN = 1 << 16  # positions that a `Cell` can tell apart
+
+
+cdef inline selection entries_at(Entries entries, Py_ssize_t j, Py_ssize_t ahead) noexcept nogil:
     cdef Py_ssize_t e = entries.starts[j]
     cdef const double* values = entries.values + e if entries.values else NULL
-    return selection(entries.targets + e, values, entries.starts[j + 1] - e)
+    return selection(entries.targets + e, values, entries.starts[j + 1] - e, ahead)
 
 
 cdef inline real value_of(selection chosen, Py_ssize_t e) noexcept nogil:
@@ -24,13 +28,11 @@ cdef class WeightedTransitions(Transitions):
     cdef real threshold
 
     cdef void read_plain(self) noexcept nogil:
-        cdef Py_ssize_t a
-        cdef int32_t row
-        for a in range(self.k):
-            row = <int32_t>a
-            gather(self.logs + a * self.width, self.weights, selection(&row, NULL, 1),
-                   self.threshold, self.width)
-        self.read(self.logs, self.width)
+        cdef Py_ssize_t size = self.k * self.width
+        if self.threshold:
+            clear(self.logs, size)
+            add_shrunk(self.logs, 1, self.weights, self.threshold, size)
+        self.read(self.logs if self.threshold else self.weights, self.width)
 
     cdef inline double entry(self, Py_ssize_t edge, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """One number of an edge's table, without the threshold."""
@@ -39,13 +41,13 @@ cdef class WeightedTransitions(Transitions):
         cdef selection tables
         cdef Py_ssize_t e
         if not self.shared:
-            tables = entries_at(self.edges, edge + 1)
+            tables = entries_at(self.edges, edge + 1, 0)
             for e in range(tables.n):
                 total += value_of(tables, e) * cell[tables.rows[e] * self.k * self.width]
         return total
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
-        cdef selection tables = entries_at(self.edges, edge + 1)
+        cdef selection tables = entries_at(self.edges, edge + 1, 0)
         cdef Py_ssize_t e, size = self.k * self.width
         self.read_plain()
         for e in range(tables.n):
@@ -60,7 +62,7 @@ cdef class WeightedSink(PairSink):
     cdef Entries edges
 
     cdef void take(self, Py_ssize_t edge, const real* q) noexcept nogil:
-        cdef selection tables = entries_at(self.edges, edge + 1)
+        cdef selection tables = entries_at(self.edges, edge + 1, 0)
         cdef Py_ssize_t e, size = self.k * self.width
         add_scaled(self.out, 1, q, size)
         for e in range(tables.n):
@@ -122,32 +124,43 @@ cdef class Linear(Scratch):
     @cython.final
     cdef void score(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
         """Fill `scores` for the block of sequences from `first` to `stop`."""
-        cdef Py_ssize_t j, e, n, width = self.width
+        cdef Py_ssize_t j, n, width = self.width
         cdef Py_ssize_t low = self.design.offsets[first], high = self.design.offsets[stop]
-        cdef Entries rows = self.design.rows, pairs = self.design.pairs
-        cdef const uint16_t* labels = self.design.labels
+        cdef Entries rows = self.design.rows
         cdef const real* weights = self.weights
-        cdef const real* pair_weights = weights + self.pairs_at
-        cdef real weight, threshold = self.threshold
-        cdef real* out
+        cdef real* scores = self.scores
+        cdef real threshold = self.threshold
         self.first_row = low
         for j in range(low, high):
-            for e in range(pairs.starts[j], pairs.starts[j + 1]):
-                prefetch(pair_weights + pairs.targets[e])
-            gather(self.scores + (j - low) * width, weights, entries_at(rows, j), threshold, width)
-        for j in range(low, high):
-            out = self.scores + (j - low) * width
-            for e in range(pairs.starts[j], pairs.starts[j + 1]):
-                weight = pair_weights[pairs.targets[e]]
-                if threshold:
-                    weight -= max(min(weight, threshold), -threshold)
-                out[labels[e]] += weight * <real>pairs.values[e] if pairs.values else weight
+            gather(scores + (j - low) * width, weights, entries_at(rows, j, LOOK_AHEAD), threshold,
+                   width)
+        j = low
+        while j < high:
+            self.score_pairs(scores + (j - low) * width, j, min(j + CELL_SPAN, high))
+            j += CELL_SPAN
         while self.n_dense and low < high:
             n = min(high - low, PAIR_ROWS)
             multiply(self.scores + (low - self.first_row) * width,
                      strided(self.dense_from(low, n, False), self.n_dense, 1, NULL),
-                     self.dense_weights, n, self.n_dense, width, True)
+                     matrix(self.dense_weights, self.n_dense, width, False), n, True)
             low += n
+
+    @cython.final
+    cdef void score_pairs(self, real* out, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+        # One loop over all entries: a loop per position would end unpredictably.
+        cdef Entries pairs = self.design.pairs
+        cdef const Cell* cells = self.design.cells
+        cdef const real* weights = self.weights + self.pairs_at
+        cdef real weight, threshold = self.threshold
+        cdef Py_ssize_t e, width = self.width
+        for e in range(pairs.starts[low], pairs.starts[high]):
+            prefetch(weights + pairs.targets[e + LOOK_AHEAD])
+            weight = weights[pairs.targets[e]]
+            if threshold:
+                weight -= max(min(weight, threshold), -threshold)
+            if pairs.values:
+                weight *= <real>pairs.values[e]
+            out[<uint16_t>(cells[e].position - low) * width + cells[e].label] += weight
 
     @cython.final
     cdef inline Sequence sequence(self, Py_ssize_t s) noexcept nogil:
@@ -163,23 +176,27 @@ cdef class Linear(Scratch):
                      self.design.offsets + first, stop - first)
 
     @cython.final
-    cdef void add_sparse(self, real* out, const real* residuals, Py_ssize_t low, Py_ssize_t high,
-                         stepping row_step, stepping pair_step, bint square) noexcept nogil:
+    cdef inline void add_sparse(self, real* out, const real* residuals, Py_ssize_t low,
+                                Py_ssize_t high, pattern kept, stepping row_step,
+                                stepping pair_step, bint square) noexcept nogil:
         """out(f, b) += step Σ_j x_jf residuals_j(b), over the rows and pairs of these positions."""
         cdef Py_ssize_t j, e, width = self.width
         cdef Entries rows = self.design.rows, pairs = self.design.pairs
-        cdef const uint16_t* labels = self.design.labels
-        cdef real* pair_out = out + self.pairs_at
-        cdef pattern weighted = self.pattern
+        cdef const Cell* cells = self.design.cells
         cdef real size
         for j in range(low, high):
-            scatter(out, weighted, entries_at(rows, j), residuals, row_step, square, width)
-            for e in range(pairs.starts[j], pairs.starts[j + 1]):
+            scatter(out, kept, entries_at(rows, j, LOOK_AHEAD), residuals + (j - low) * width,
+                    &row_step, square, width)
+        out += self.pairs_at
+        while low < high:
+            for e in range(pairs.starts[low], pairs.starts[min(low + CELL_SPAN, high)]):
+                prefetch(out + pairs.targets[e + LOOK_AHEAD])
                 size = step_at(&pair_step, pairs.targets[e])
                 if pairs.values:
                     size *= <real>(pairs.values[e] * pairs.values[e] if square else pairs.values[e])
-                pair_out[pairs.targets[e]] += size * residuals[labels[e]]
-            residuals += width
+                j = <uint16_t>(cells[e].position - low)
+                out[pairs.targets[e]] += size * residuals[j * width + cells[e].label]
+            low, residuals = low + CELL_SPAN, residuals + CELL_SPAN * width
 
     @cython.final
     cdef void add_dense(self, real* out, const real* residuals, Py_ssize_t low, Py_ssize_t high,
@@ -190,7 +207,7 @@ cdef class Linear(Scratch):
             n = min(high - low, PAIR_ROWS)
             multiply(out + self.dense_at,
                      strided(self.dense_from(low, n, square), 1, self.n_dense, NULL),
-                     residuals, self.n_dense, n, self.width, True)
+                     matrix(residuals, n, self.width, False), self.n_dense, True)
             low, residuals = low + n, residuals + n * self.width
 
     @cython.final
@@ -202,7 +219,7 @@ cdef class Linear(Scratch):
         out += a * self.width + b
         out[0] += amount
         if not self.transitions.shared:
-            tables = entries_at(self.design.edges, j)
+            tables = entries_at(self.design.edges, j, 0)
             for e in range(tables.n):
                 out[tables.rows[e] * self.k * self.width] += amount * value_of(tables, e)
 

@@ -86,6 +86,7 @@ cdef class Online(Learner):
         if self.rule == DUAL_ASCENT:
             distance = subtract(self.residuals, self.marginals + low * self.width,
                                 (offsets[stop] - low) * self.width)
+            distance *= independence(self.residuals, offsets[stop] - low, self.width)
             for i in range(self.batches.tables.starts[batch], self.batches.tables.starts[batch + 1]):
                 add_scaled(self.change + self.batches.tables.targets[i] * size, -1,
                            self.pair_duals + i * size, size)
@@ -129,8 +130,11 @@ cdef class Online(Learner):
             numbers = self.change + tables.targets[i] * size
             repeated += dot(numbers, numbers, size)
         for i in range(self.batches.groups[batch], self.batches.groups[batch + 1]):
-            gather(self.row, self.residuals, entries_at(repeats, i), 0, width)
-            repeated += dot(self.row, self.row, width)
+            gather(self.row, self.residuals, entries_at(repeats, i, 0), 0, width)
+            for v in range(vectors(width)):
+                d = (<vec*>self.row)[v]
+                total = mul_add(d, d, total)
+        total = mul(total, splat(self.gain))
         clear(self.row, width)
         for j in range(low, high):
             load_here = splat(self.batches.loads[j])
@@ -154,9 +158,9 @@ cdef class Online(Learner):
             self.apply_change(table * k, k, move * self.gain)
         self.apply_change(self.design.places.dense_row, self.n_dense, move * self.gain)
         if gamma:
-            self.add_sparse(self.weights, self.residuals, low, high,
-                            stepping(move, move * self.gain, self.batches.frequent_rows),
-                            stepping(move, move * self.gain, self.batches.frequent_pairs), False)
+            self.add_sparse(self.weights, self.residuals, low, high, self.pattern,
+                            steps(move, move * self.gain, self.batches.frequent_rows),
+                            steps(move, move * self.gain, self.batches.frequent_pairs), False)
 
     cdef inline void apply_change(self, Py_ssize_t row, Py_ssize_t n, real move) noexcept nogil:
         cdef Py_ssize_t at = row * self.width
@@ -174,3 +178,15 @@ cdef double subtract(real* p, const real* mu, Py_ssize_t n) noexcept nogil:
         size = larger(add((<vec*>p)[v], (<vec*>mu)[v]), splat(1e-30))
         (<vec*>p)[v], total = d, mul_add(d, divide(d, size), total)
     return 2 * sum_lanes(total)
+
+
+cdef double independence(const real* d, Py_ssize_t m, Py_ssize_t width) noexcept nogil:
+    """1 − r², with r the correlation of neighbouring residuals.
+
+    A run of labels that change together is one choice, which H would count once per position.
+    """
+    cdef double squares = dot(d, d, m * width)
+    if not squares > 0:
+        return 1
+    cdef double r = dot(d, d + width, (m - 1) * width) / squares
+    return max(1 - r * r, 1.0 / m)

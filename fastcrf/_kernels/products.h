@@ -1,6 +1,7 @@
 /* Products of vectors and tables that keep a tile of the result in registers.
  * Table rows are `width` long, a multiple of LANES. */
 #pragma once
+#include "prefetch.h"
 #include "vector.h"
 
 /* Cover the columns with tiles of up to three vectors: TILE(column, vectors). The count is a
@@ -22,40 +23,73 @@ typedef struct {
     const ptrdiff_t *picks;
 } strided;
 
-INLINE void multiply_tile(real *out, strided x, ptrdiff_t i, const real *table, ptrdiff_t depth,
-                          ptrdiff_t width, int accumulate, int rows, int vectors) {
-    const real *left[4];
-    vec sum[4][3];
-    out += i * width;
-    EACH_ROW left[r] = x.first + (x.picks ? x.picks[i + r] : i + r) * x.row;
-    EACH_ROW EACH_VECTOR sum[r][v] = accumulate ? load(out + r * width + v * LANES) : splat(0);
-    for (ptrdiff_t d = 0; d < depth; d++, table += width) {
-        vec right[3];
-        EACH_VECTOR right[v] = load(table + v * LANES);
-        EACH_ROW {
-            vec factor = splat(left[r][d * x.step]);
-            EACH_VECTOR sum[r][v] = mul_add(factor, right[v], sum[r][v]);
+/* The right factor: `depth` rows. If `packed`, each tile's columns lie together, row after row,
+ * so that a table too large for the first cache is at least read in order. */
+typedef struct {
+    const real *first;
+    ptrdiff_t depth, width;
+    int packed;
+} matrix;
+
+/* Pack table[d, b] = source[d * row + b * step] for d, b < k, filling out rows with `filler`. */
+static void pack(real *out, const real *source, ptrdiff_t row, ptrdiff_t step, ptrdiff_t k,
+                 ptrdiff_t width, real filler) {
+    for (ptrdiff_t column = 0; column < width; column += 3 * LANES) {
+        ptrdiff_t span = width - column < 3 * LANES ? width - column : 3 * LANES;
+        ptrdiff_t filled = k - column < span ? k - column : span;
+        for (ptrdiff_t d = 0; d < k; d++, out += span) {
+            const real *from = source + d * row + column * step;
+            store(out + span - LANES, splat(filler));
+            if (step == 1) memcpy(out, from, filled * sizeof(real));
+            else for (ptrdiff_t b = 0; b < filled; b++) out[b] = from[b * step];
         }
     }
-    EACH_ROW EACH_VECTOR store(out + r * width + v * LANES, sum[r][v]);
 }
 
-INLINE void multiply_panel(real *out, strided x, const real *table, ptrdiff_t n, ptrdiff_t depth,
-                           ptrdiff_t width, int accumulate, int vectors) {
+INLINE void multiply_tile(real *out, strided x, matrix m, int accumulate, ptrdiff_t i,
+                          ptrdiff_t column, int rows, int vectors) {
+    const real *left[8], *right = m.first + column * (m.packed ? m.depth : 1);
+    const ptrdiff_t stride = m.packed ? vectors * LANES : m.width;
+    vec sum[8][3];
+    out += i * m.width + column;
+    EACH_ROW left[r] = x.first + (x.picks ? x.picks[i + r] : i + r) * x.row;
+    EACH_ROW EACH_VECTOR sum[r][v] = accumulate ? load(out + r * m.width + v * LANES) : splat(0);
+    for (ptrdiff_t d = 0; d < m.depth; d++, right += stride) {
+        vec terms[3];
+        EACH_VECTOR terms[v] = load(right + v * LANES);
+        EACH_ROW {
+            vec factor = splat(left[r][d * x.step]);
+            EACH_VECTOR sum[r][v] = mul_add(factor, terms[v], sum[r][v]);
+        }
+    }
+    EACH_ROW EACH_VECTOR store(out + r * m.width + v * LANES, sum[r][v]);
+}
+
+INLINE void multiply_panel(real *out, strided x, matrix m, ptrdiff_t n, int accumulate,
+                           ptrdiff_t column, int vectors) {
+#define ROWS(count) multiply_tile(out, x, m, accumulate, i, column, count, vectors)
     ptrdiff_t i = 0;
-    for (; i + 4 <= n; i += 4) multiply_tile(out, x, i, table, depth, width, accumulate, 4, vectors);
-    if (n - i == 1) multiply_tile(out, x, i, table, depth, width, accumulate, 1, vectors);
-    if (n - i == 2) multiply_tile(out, x, i, table, depth, width, accumulate, 2, vectors);
-    if (n - i == 3) multiply_tile(out, x, i, table, depth, width, accumulate, 3, vectors);
+    for (; VECTOR_BITS == 512 && i + 8 <= n; i += 8) ROWS(8); /* it has registers to spare */
+    for (; i + 4 <= n; i += 4) ROWS(4);
+    if (n - i == 1) ROWS(1);
+    if (n - i == 2) ROWS(2);
+    if (n - i == 3) ROWS(3);
+#undef ROWS
 }
 
-/* out[i, b] (+)= sum_d x[i, d] table[d, b] for i < n. Terms add in the order of d whatever n is,
- * so that a row's result does not depend on its company. */
-static void multiply(real *out, strided x, const real *table, ptrdiff_t n, ptrdiff_t depth,
-                     ptrdiff_t width, int accumulate) {
-#define TILE(c, vectors) multiply_panel(out + c, x, table + c, n, depth, width, accumulate, vectors)
-    EACH_TILE(width, TILE);
+/* out[i, b] (+)= sum_d x[i, d] m[d, b] for i < n. Terms add in the order of d whatever n is, so
+ * that a row's result does not depend on its company. */
+static void multiply(real *out, strided x, matrix m, ptrdiff_t n, int accumulate) {
+#define TILE(column, vectors) multiply_panel(out, x, m, n, accumulate, column, vectors)
+    EACH_TILE(m.width, TILE);
 #undef TILE
+}
+
+/* The same for one row and a table one vector wide, left in a register. */
+INLINE vec multiply_narrow(const real *x, const real *table, ptrdiff_t depth) {
+    vec sum = mul(splat(x[0]), load(table));
+    for (ptrdiff_t d = 1; d < depth; d++) sum = mul_add(splat(x[d]), load(table + d * LANES), sum);
+    return sum;
 }
 
 INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, const real *table,
@@ -89,11 +123,12 @@ INLINE void max_plus(real *out, uint16_t *back, const real *x, const real *table
 #undef TILE
 }
 
-/* Some rows of a table, each with a value; no `values` means that all are 1. */
+/* Some rows of a table, each with a value; no `values` means that all are 1. Row numbers may
+ * be read `ahead` entries further on, to fetch those rows before they are needed. */
 typedef struct {
     const int32_t *rows;
     const double *values;
-    ptrdiff_t n;
+    ptrdiff_t n, ahead;
 } selection;
 
 INLINE void gather_tile(real *out, const real *table, selection s, real threshold, ptrdiff_t width,
@@ -103,6 +138,7 @@ INLINE void gather_tile(real *out, const real *table, selection s, real threshol
     for (ptrdiff_t e = 0; e < s.n; e++) {
         const real *row = table + s.rows[e] * width;
         vec value = splat(s.values ? (real)s.values[e] : 1);
+        EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + v * LANES);
         EACH_VECTOR {
             vec weight = load(row + v * LANES);
             sum[v] = mul_add(value, threshold ? shrink(weight, splat(threshold)) : weight, sum[v]);
@@ -128,34 +164,38 @@ INLINE unsigned pattern_at(pattern p, ptrdiff_t row, size_t column) {
     return p.bits[row * p.words + column / 16] >> (LANES == 16 ? 0 : column % 16);
 }
 
-/* A step that is `frequent_size` for indices below `frequent`, and `size` for the rest. */
+/* A step that is sizes[1] for indices below `frequent`, and sizes[0] for the rest. */
 typedef struct {
-    real size, frequent_size;
+    real sizes[2];
     ptrdiff_t frequent;
 } stepping;
 
-INLINE real step_at(const stepping *step, ptrdiff_t index) {
-    const real sizes[2] = {step->size, step->frequent_size}; /* a branch here is unpredictable */
-    return sizes[index < step->frequent];
+INLINE stepping steps(real size, real frequent_size, ptrdiff_t frequent) {
+    return (stepping){{size, frequent_size}, frequent};
 }
 
-INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, stepping step,
+INLINE real step_at(const stepping *step, ptrdiff_t index) {
+    return step->sizes[index < step->frequent]; /* a branch here is unpredictable */
+}
+
+INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, const stepping *step,
                          int square, ptrdiff_t width, ptrdiff_t column, int vectors) {
     vec term[3];
     EACH_VECTOR term[v] = load(x + column + v * LANES);
     for (ptrdiff_t e = 0; e < s.n; e++) {
         ptrdiff_t index = s.rows[e];
-        real *row = table + index * width + column, size = step_at(&step, index);
+        real *row = table + index * width + column, size = step_at(step, index);
         if (s.values) size *= (real)(square ? s.values[e] * s.values[e] : s.values[e]);
+        EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + column + v * LANES);
         EACH_VECTOR {
-            vec kept = keep(term[v], pattern_at(p, index, column + v * LANES));
+            vec kept = p.bits ? keep(term[v], pattern_at(p, index, column + v * LANES)) : term[v];
             store(row + v * LANES, mul_add(splat(size), kept, load(row + v * LANES)));
         }
     }
 }
 
-/* table[rows[e]] += step values[e] x within the pattern; with `square`, values[e]^2. */
-INLINE void scatter(real *table, pattern p, selection s, const real *x, stepping step, int square,
+/* table[rows[e]] += step values[e] x within the pattern, if any; with `square`, values[e]^2. */
+INLINE void scatter(real *table, pattern p, selection s, const real *x, const stepping *step, int square,
                     ptrdiff_t width) {
 #define TILE(c, vectors) scatter_tile(table, p, s, x, step, square, width, c, vectors)
     EACH_TILE(width, TILE);

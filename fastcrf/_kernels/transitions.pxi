@@ -9,7 +9,8 @@ cdef class Transitions(Scratch):
     cdef real* end
     cdef real* logs        # [previous, next], padded with -inf
     cdef real* factors     # exp(logs - top), padded with 1, so padding never looks underflowed
-    cdef real* transposed  # factors[next, previous], if shared
+    cdef matrix onward     # the factors, packed if shared
+    cdef matrix transposed  # if shared
     cdef real top
 
     def __init__(self, Py_ssize_t k, bint shared):
@@ -18,7 +19,11 @@ cdef class Transitions(Scratch):
         self.end = <real*>self.zeros(self.width, sizeof(real))
         self.logs = <real*>self.take(k * self.width, sizeof(real))
         self.factors = <real*>self.take(k * self.width, sizeof(real))
-        self.transposed = <real*>self.take(k * self.width, sizeof(real))
+        self.onward = matrix(self.factors, k, self.width, False)
+        if shared:
+            self.onward = matrix(<real*>self.take(k * self.width, sizeof(real)), k, self.width, True)
+            self.transposed = self.onward
+            self.transposed.first = <real*>self.take(k * self.width, sizeof(real))
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
         """Make `logs` describe this edge."""
@@ -31,9 +36,8 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef void exponentiate(self) noexcept nogil:
-        cdef Py_ssize_t a, b, k = self.k, width = self.width
+        cdef Py_ssize_t a, k = self.k, width = self.width
         cdef real* factors = self.factors
-        cdef real* row
         self.top = row_max(self.logs, k * width)
         if self.top == -INFINITY:
             self.top = 0
@@ -41,11 +45,8 @@ cdef class Transitions(Scratch):
         for a in range(k):
             pad(factors + a * width, factors + a * width, k, 1)
         if self.shared:
-            for b in range(k):
-                row = self.transposed + b * width
-                store(row + width - LANES, splat(0))
-                for a in range(k):
-                    row[a] = factors[a * width + b]
+            pack(<real*>self.onward.first, factors, width, 1, k, width, 1)
+            pack(<real*>self.transposed.first, factors, 1, width, k, width, 0)
 
     @cython.final
     cdef inline void prepare(self, Py_ssize_t edge) noexcept nogil:
@@ -57,14 +58,14 @@ cdef class Transitions(Scratch):
     @cython.final
     cdef inline void push(self, real* out, const real* row) noexcept nogil:
         """out(b) = Σ_a row(a) factors(a, b)"""
-        multiply(out, strided(row, 0, 1, NULL), self.factors, 1, self.k, self.width, False)
+        multiply(out, strided(row, 0, 1, NULL), self.onward, 1, False)
 
     @cython.final
     cdef inline void pull(self, real* out, const real* row) noexcept nogil:
         """out(a) = Σ_b factors(a, b) row(b)"""
         cdef Py_ssize_t a
         if self.shared:
-            multiply(out, strided(row, 0, 1, NULL), self.transposed, 1, self.k, self.width, False)
+            multiply(out, strided(row, 0, 1, NULL), self.transposed, 1, False)
         else:
             store(out + self.width - LANES, splat(0))
             for a in range(self.k):

@@ -47,26 +47,33 @@ cdef extern from "products.h" nogil:
         Py_ssize_t row
         Py_ssize_t step
         const Py_ssize_t* picks
+    ctypedef struct matrix:
+        const real* first
+        Py_ssize_t depth
+        Py_ssize_t width
+        bint packed
     ctypedef struct selection:
         const int32_t* rows
         const double* values
         Py_ssize_t n
+        Py_ssize_t ahead
     ctypedef struct pattern:
         const uint16_t* bits
         Py_ssize_t words
     ctypedef struct stepping:
-        real size
-        real frequent_size
-        Py_ssize_t frequent
+        pass
 
-    void multiply(real* out, strided x, const real* table, Py_ssize_t n, Py_ssize_t depth,
-                  Py_ssize_t width, bint accumulate)
+    void pack(real* out, const real* source, Py_ssize_t row, Py_ssize_t step, Py_ssize_t k,
+              Py_ssize_t width, real filler)
+    void multiply(real* out, strided x, matrix m, Py_ssize_t n, bint accumulate)
+    vec multiply_narrow(const real* x, const real* table, Py_ssize_t depth)
     void max_plus(real* out, uint16_t* back, const real* x, const real* table,
                   const real* scores, Py_ssize_t k, Py_ssize_t width)
     void gather(real* out, const real* table, selection s, real threshold, Py_ssize_t width)
-    void scatter(real* table, pattern p, selection s, const real* x, stepping step, bint square,
-                 Py_ssize_t width)
+    void scatter(real* table, pattern p, selection s, const real* x, const stepping* step,
+                 bint square, Py_ssize_t width)
     unsigned pattern_at(pattern p, Py_ssize_t row, size_t column)
+    stepping steps(real size, real frequent_size, Py_ssize_t frequent)
     real step_at(const stepping* step, Py_ssize_t index)
 
 

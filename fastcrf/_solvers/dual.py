@@ -19,9 +19,10 @@ from fastcrf._solvers.replicas import Pooling, Replicas
 from fastcrf._types import Floats
 
 SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
-DAMPING = 1.1  # H overstates the curvature where neighbouring labels change together
-USUAL_RATIO = 0.1  # of the average's distance from the minimum to the gap; only says when to look
+DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
+USUAL_RATIO = 0.12  # of the average's distance from the minimum to the gap; only says when to look
 LEAST_RATIO = 0.04
+MARGIN = 1.25  # the ratio drifts between measurements
 
 
 def coupling(problem: Problem) -> float:
@@ -122,16 +123,16 @@ class Distance:
         self._rise += last.gain
         size = self._measured[-1][1] if self._measured else self._rise
         gap = self._problem.relative(last.gap, size)
-        if self._ratio * gap > self._tol * (1 if self._measured else 30):
+        if self._ratio * gap > self._tol * (1 if self._measured else 8):
             return None, self._ratio * gap
         objective = self._value()
-        earlier = [pair for pair in self._measured if pair[0] >= 3 * last.gap > 0]
+        earlier = [pair for pair in self._measured if pair[0] >= 2 * last.gap > 0]
         self._measured.append((last.gap, objective))
         gap = self._problem.relative(last.gap, objective)
         if not earlier:
             return objective, gap
         ratio = (earlier[-1][1] - objective) / (earlier[-1][0] - last.gap)
-        self._ratio = max(ratio, LEAST_RATIO) if ratio > 0 else 1.0
+        self._ratio = max(MARGIN * ratio, LEAST_RATIO) if ratio > 0 else 1.0
         return objective, self._ratio * gap
 
 
@@ -142,16 +143,20 @@ def ascend(
     rng: np.random.Generator,
     slowest: float = math.inf,
 ) -> Floats:
-    """Make passes until `progress` says to stop, or halving the gap takes `slowest` passes."""
+    """Make passes until `progress` says to stop, or halving the gap takes `slowest` passes.
+
+    In the second case, passes that got nowhere give back zeros, which are the better start.
+    """
     moderate = problem.data.is_moderate and 1e-9 < problem.c2 < 1e9
     bits = 32 if moderate and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(problem, bits, rng, start)
     estimate = Distance(problem, solver.centre, progress.tol)
-    halved_gap, halved_at = math.inf, 0
+    halved_gap, halved_at, halvings = math.inf, 0, -1
     for number, last in enumerate(solver.iterate()):
-        if last.gap <= halved_gap / 2:
-            halved_gap, halved_at = last.gap, number
-        going_on = progress.record("sdca", *estimate.after(last), solver.weights)
-        if not going_on or number - halved_at >= slowest or last.step * slowest < 0.5:
+        if not progress.record("sdca", *estimate.after(last), solver.weights):
             break
+        if last.gap <= halved_gap / 2:
+            halved_gap, halved_at, halvings = last.gap, number, halvings + 1
+        elif number - halved_at >= slowest:
+            return solver.weights() if halvings >= 2 else problem.data.layout.zeros()
     return solver.weights()

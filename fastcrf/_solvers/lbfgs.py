@@ -14,8 +14,8 @@ from fastcrf._solvers.objective import Evaluation, Objective, Problem, stacked_z
 from fastcrf._solvers.progress import Progress, extrapolate
 from fastcrf._types import Floats
 
-MEMORY = 6
-REFRESH_EVERY = 5  # iterations between estimates of the Hessian's diagonal
+LEAST_MEMORY, MOST_MEMORY = 6, 50
+REFRESH_EVERY = 10  # iterations between estimates of the Hessian's diagonal
 SUFFICIENT_DECREASE = 1e-4
 MAX_TRIALS = 40
 
@@ -26,7 +26,7 @@ def minimise(problem: Problem, weights: Floats, progress: Progress) -> Evaluatio
     for point in Lbfgs(problem, weights).iterate():
         values.append(point.value)
         proven = math.inf if point.gap is None else point.gap
-        distance = problem.relative(min(proven, extrapolate(values, 5)), point.value)
+        distance = problem.relative(min(proven, extrapolate(values, 7)), point.value)
         if len(values) > 1 and not progress.record("lbfgs", point.value, distance, lambda: weights):
             return point
     progress.converged = True  # as far as float64 can tell
@@ -48,7 +48,10 @@ class Lbfgs:
     """
 
     def __init__(self, problem: Problem, weights: Floats) -> None:
-        problem.require_vectors(7 + MEMORY + 2 * problem.n_threads)
+        # Remember as many steps as cost little beside a pass; few weights then get nearly BFGS.
+        affordable = max(problem.work, 10**7) // (200 * len(weights))
+        self.memory = max(LEAST_MEMORY, min(affordable, MOST_MEMORY))
+        problem.require_vectors(7 + self.memory + 2 * problem.n_threads)
         self.problem, self.weights = problem, weights
         self.objective = Objective(problem, weights)
         self.origin, self.direction = np.empty_like(weights), np.empty_like(weights)
@@ -141,7 +144,7 @@ class Lbfgs:
         return None
 
     def _remember(self) -> None:
-        if len(self.history) == MEMORY:
+        if len(self.history) == self.memory:
             s, y, _ = self.history.popleft()
         else:
             s, y = np.empty_like(self.scales), np.empty_like(self.scales)

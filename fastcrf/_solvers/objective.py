@@ -95,6 +95,7 @@ class Objective:
         data, n_threads = problem.data, problem.n_threads
         problem.require_vectors(2 + n_threads)
         self.problem, self.weights = problem, weights
+        self._is_weight = data.layout.is_weight()
         self._parts = stacked_zeros(n_threads, len(weights))
         self._kernels = [
             data.layout.engine.Gradient(data.design, weights, data.gold, data.sample_weights, part)
@@ -116,7 +117,14 @@ class Objective:
 
         loss = problem.over_sequences(add)
         penalty, steepness = problem.over_weights(
-            descent.penalise, self._parts, self.weights, problem.c1, problem.c2, gradient, slope
+            descent.penalise,
+            self._parts,
+            self._is_weight,
+            self.weights,
+            problem.c1,
+            problem.c2,
+            gradient,
+            slope,
         )
         # The objective is 2·c2-strongly convex, so it is at most ‖slope‖² / 4·c2 above its minimum.
         gap = steepness / (4 * problem.c2) if problem.c2 else None

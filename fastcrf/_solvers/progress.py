@@ -16,8 +16,8 @@ PATIENCE = 5
 def extrapolate(values: Sequence[float], least_window: int) -> float:
     """Estimate how much further a falling series will fall.
 
-    Two windows give a geometric rate. The answer is doubled because real rates slow down, and is
-    never less than half of what the last window gained.
+    Two windows give a geometric rate. The answer is tripled because real rates slow down, and is
+    always more than the last window gained.
     """
     window = max(least_window, len(values) // 6)
     if len(values) <= 2 * window:
@@ -25,7 +25,7 @@ def extrapolate(values: Sequence[float], least_window: int) -> float:
     earlier, later = values[-1 - 2 * window] - values[-1 - window], values[-1 - window] - values[-1]
     if not 0 <= later < earlier:
         return math.inf
-    return later * max(2 * later / (earlier - later), 0.5)
+    return later * max(3 * later / (earlier - later), 1.5)
 
 
 class Progress:

@@ -7,7 +7,7 @@ import contextlib
 import numpy as np
 
 from fastcrf._solvers import averaged, dual, lbfgs
-from fastcrf._solvers.objective import Evaluation, Problem, Value, evaluate
+from fastcrf._solvers.objective import Evaluation, Problem, evaluate
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.replicas import batch_bounds
 from fastcrf._types import Floats
@@ -36,8 +36,6 @@ def solve(
         if algorithm == "auto" and start is None and suits_dual_ascent(problem):
             with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
                 start = dual.ascend(problem, None, progress, rng, LBFGS_HALVING)
-            if start is not None and not progress.finished and not _beats_zero(problem, start):
-                start = None
         weights = problem.data.layout.zeros() if start is None else start
         if not progress.finished:
             point = lbfgs.minimise(problem, weights, progress)
@@ -53,9 +51,3 @@ def suits_dual_ascent(problem: Problem) -> bool:
         and dual.stiffening(dual.coupling(problem)) <= 2 * LBFGS_HALVING
         and len(batch_bounds(problem, dual=True)) > FEWEST_STEPS
     )
-
-
-def _beats_zero(problem: Problem, weights: Floats) -> bool:
-    data = problem.data
-    uniform = (data.sample_weights * np.diff(data.offsets)).sum() * np.log(data.layout.k)
-    return bool(Value(problem, weights)() < uniform)
