@@ -1,4 +1,4 @@
-"""`Chain` against hmmlearn, dynamax, NumPy and plain Python. Our times include building the chain."""
+"""`Chain` against hmmlearn, dynamax, NumPy and plain Python. Building the chain is timed too."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

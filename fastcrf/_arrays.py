@@ -58,7 +58,7 @@ def generator(random_state: Any) -> "np.random.Generator":
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise ValueError(
-            f"random_state must be a non-negative integer, a generator or None, not {random_state!r}"
+            f"random_state must be an integer ≥ 0, a generator or None, not {random_state!r}"
         ) from None
 
 

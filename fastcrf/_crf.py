@@ -18,7 +18,7 @@ from fastcrf._arrays import as_weights, generator
 from fastcrf._chain import Chain, Decoding
 from fastcrf._estimator import ConvergenceWarning, Estimator
 from fastcrf._features.corpus import Corpus
-from fastcrf._features.encoding import Piece, numbered
+from fastcrf._features.encoding import Piece, encode_alone, numbered
 from fastcrf._features.labels import Labelled
 from fastcrf._features.training import Structure, read_training_set
 from fastcrf._limits import MAX_SAMPLE_WEIGHT, flag, non_negative, whole_number
@@ -208,6 +208,8 @@ class CRF(Estimator, kind="CRF"):
         list of lists of labels
         """
         model, labellings = self._model, []
+        if alone := encode_alone(X, model.schema):
+            return model.labels(alone)
         for some in model.over_pieces(model.labels, numbered(X), self.n_jobs):
             labellings += some
         return labellings
@@ -312,12 +314,12 @@ class CRF(Estimator, kind="CRF"):
     @property
     def transitions_(self) -> Floats:
         """The (previous, next) weights."""
-        return self._model.layout.tables(self._model.weights)[0].copy()
+        return self._model.layout.tables(self._model.weights)[0, :].copy()
 
     @property
     def start_(self) -> Floats:
         """The weight of each label in first place; 0 without `boundaries`."""
-        return self._model.layout.starts(self._model.weights)[0].copy()
+        return self._model.layout.starts(self._model.weights)[0, :].copy()
 
     @property
     def end_(self) -> Floats:
@@ -365,7 +367,8 @@ class CRF(Estimator, kind="CRF"):
 
     @property
     def _model(self) -> LinearChain:
-        return self._fit.model
+        model: LinearChain = self._require_fit().model
+        return model
 
     def _structure(self) -> Structure:
         keys = () if self.edge_features is None else self.edge_features

@@ -77,7 +77,7 @@ class LinearChain:
         layout, k, lengths = self.layout, self.layout.k, np.diff(corpus.offsets)
         scores, tables = np.empty((corpus.n_positions, k)), None
         if layout.n_tables > 1:
-            n_edges = corpus.n_positions - np.count_nonzero(lengths)
+            n_edges = corpus.n_positions - int(np.count_nonzero(lengths))
             require_memory(
                 8 * n_edges * k * k, "a table per edge", "pass fewer or shorter sequences"
             )

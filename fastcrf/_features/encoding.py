@@ -187,6 +187,18 @@ def _sparse_rows(number: int, x: Any) -> tuple[Any, Any, Any]:
     return sizes, x.indices[:total].copy(), x.data[:total].copy()
 
 
+def encode_alone(X: Any, schema: Schema) -> Corpus | None:
+    """A shortcut for tagging one list of items, where pieces would take as long as the work."""
+    if type(X) is not list or len(X) != 1 or type(X[0]) is not list:
+        return None
+    if schema.vocabulary is None or schema.arrays:
+        return None
+    items = Items(None)
+    offsets = np.array((0, items.read(X[0], 0)))
+    attributes = schema.vocabulary.number(items.names, False)
+    return Corpus(offsets, items.starts(), attributes, items.values(), None)
+
+
 def read_pieces(
     sequences: Iterable[tuple[int, Any]],
     schema: Schema,

@@ -2,12 +2,14 @@
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_GET_SIZE, PyByteArray_Resize
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from fastcrf._features.names cimport Names
+from fastcrf._features.names cimport Names, append
 
 import numbers
 from collections.abc import Mapping, Set
@@ -15,6 +17,15 @@ from collections.abc import Mapping, Set
 import numpy as np
 
 from fastcrf._limits import MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
+
+cdef extern from "Python.h":
+    bint is_exactly_str "PyUnicode_CheckExact"(PyObject* text)
+    bint is_plain_ascii "PyUnicode_IS_COMPACT_ASCII"(PyObject* text)
+    const char* ascii_of "(const char*)PyUnicode_DATA"(PyObject* text)
+    Py_ssize_t length_of "PyUnicode_GET_LENGTH"(PyObject* text)
+
+cdef extern from "prefetch.h":
+    void prefetch(const void* address)
 
 cdef double LARGEST = MAX_VALUE
 cdef Py_ssize_t LONGEST = MAX_NAME_BYTES, DEEPEST = MAX_NESTING
@@ -28,6 +39,18 @@ cdef inline char* room_in(bytearray buffer, Py_ssize_t at, Py_ssize_t size) exce
     if at + size >= PyByteArray_GET_SIZE(buffer):
         PyByteArray_Resize(buffer, 2 * (at + size) + 256)
     return PyByteArray_AS_STRING(buffer) + at
+
+
+cdef inline void prefetch_items(list sequence, Py_ssize_t j) noexcept:
+    """Fetch the strings of item j and the item after it: reading mostly waits for memory."""
+    cdef Py_ssize_t i
+    if j + 1 < len(sequence):
+        prefetch(PyList_GET_ITEM(sequence, j + 1))
+    if j < len(sequence) and type(sequence[j]) is list:
+        item = <list>sequence[j]
+        for i in range(len(item)):
+            prefetch(PyList_GET_ITEM(item, i))
+            prefetch(<char*>PyList_GET_ITEM(item, i) + 56)  # where the characters are
 
 
 @cython.final
@@ -53,10 +76,11 @@ cdef class Items:
     def values(self):
         return None if self.numbers is None else np.frombuffer(self.numbers, float, self.names.count)
 
-    def read(self, sequence, Py_ssize_t number):
+    def read(self, list sequence, Py_ssize_t number):
         """Add the items of a sequence, which errors call by `number`, and return how many."""
         cdef Py_ssize_t first = self.count
         for item in sequence:
+            prefetch_items(sequence, self.count - first + 1)
             try:
                 if type(item) is list:
                     self.add_list(<list>item, 0)
@@ -86,7 +110,15 @@ cdef class Items:
                 f"an item is a dict or a list of strings, not {type(item).__name__}; "
                 "X is a list of sequences, each a list of items or a 2-D array")
 
-    cdef inline const char* text_of(self, text, Py_ssize_t* size, Py_ssize_t at) except NULL:
+    cdef inline const char* text_of(self, PyObject* text, Py_ssize_t* size,
+                                    Py_ssize_t at) except NULL:
+        """A name's UTF-8. The reference is borrowed: counting it would write to every string."""
+        if is_exactly_str(text) and is_plain_ascii(text) and at + length_of(text) <= LONGEST:
+            size[0] = length_of(text)
+            return ascii_of(text)
+        return self.other_text_of(<object>text, size, at)
+
+    cdef const char* other_text_of(self, text, Py_ssize_t* size, Py_ssize_t at) except NULL:
         cdef const char* utf8
         if isinstance(text, str):
             try:
@@ -118,13 +150,13 @@ cdef class Items:
     cdef str key_note(self, Py_ssize_t at):
         return f"under key {self.key(at)!r}, " if at else ""
 
-    cdef inline int add_text(self, text, Py_ssize_t at) except -1:
+    cdef inline int add_text(self, PyObject* text, Py_ssize_t at) except -1:
         """The attribute prefix[:at] + text, with value 1."""
         cdef Py_ssize_t size
         cdef const char* utf8 = self.text_of(text, &size, at)
         if self.numbers is not None:
             (<double*>room_in(self.numbers, 8 * self.names.count, 8))[0] = 1
-        return self.names.add(PyByteArray_AS_STRING(self.prefix), at, utf8, size)
+        return append(self.names, PyByteArray_AS_STRING(self.prefix), at, utf8, size)
 
     cdef inline int add_number(self, double value, Py_ssize_t at) except -1:
         """The attribute prefix[:at], less its colon. A value of 0 is no attribute."""
@@ -137,17 +169,19 @@ cdef class Items:
             self.numbers = bytearray(np.ones(self.names.count).data)
         if self.numbers is not None:
             (<double*>room_in(self.numbers, 8 * self.names.count, 8))[0] = value
-        return self.names.add(NULL, 0, PyByteArray_AS_STRING(self.prefix), at - 1)
+        return append(self.names, NULL, 0, PyByteArray_AS_STRING(self.prefix), at - 1)
 
     cdef int add_list(self, list texts, Py_ssize_t at) except -1:
-        for text in texts:
-            self.add_text(text, at)
+        cdef Py_ssize_t i = 0
+        while i < len(texts):
+            self.add_text(PyList_GET_ITEM(texts, i), at)
+            i += 1
         return 0
 
     cdef inline Py_ssize_t descend(self, key, Py_ssize_t at) except -1:
         """Put a key and a colon after prefix[:at], and return the new length."""
         cdef Py_ssize_t size
-        cdef const char* utf8 = self.text_of(key, &size, at)
+        cdef const char* utf8 = self.text_of(<PyObject*>key, &size, at)
         cdef char* out = room_in(self.prefix, at, size + 1)
         memcpy(out, utf8, size)
         out[size] = c":"
@@ -160,7 +194,7 @@ cdef class Items:
         for key, value in item.items():
             below = self.descend(key, at)
             if isinstance(value, (str, bytes)):
-                self.add_text(value, below)
+                self.add_text(<PyObject*>value, below)
             elif value is True or value is False:
                 self.add_number(value is True, below)
             elif isinstance(value, float):
@@ -172,7 +206,7 @@ cdef class Items:
     cdef add_other(self, value, Py_ssize_t at, Py_ssize_t depth):
         if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "biuf":
             key = bytes(self.prefix[:at - 1])
-            if self.takes_array(key, len(value)):
+            if self.takes_array is not None and self.takes_array(key, len(value)):
                 self.arrays.append((key, self.count, np.array(value, float)))
             else:
                 for column, number in enumerate(value.tolist()):

@@ -94,7 +94,7 @@ class Labelled:
 
     def gold(self, classes: list[Any]) -> Ints:
         """Each position's label as an index into `classes`, or -1."""
-        return find_labels(self._codes, classes)[np.asarray(self._coded)]
+        return find_labels(self._codes, classes).take(np.asarray(self._coded))
 
 
 def find_labels(labels: Iterable[Any], classes: list[Any]) -> Ints:

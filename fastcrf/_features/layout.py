@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastcrf._arrays import offsets_of
@@ -134,7 +132,7 @@ class Layout:
         return self.rows(weights)[self.n_tables * self.k : self.head_rows - 1]
 
     def end(self, weights: Floats) -> Floats:
-        return self.rows(weights)[self.head_rows - 1]
+        return self.rows(weights)[self.head_rows - 1, :]
 
     def copy(self, source: Floats, target: Floats) -> Floats:
         """Copy between vectors for builds of different widths, and return the target."""
@@ -159,18 +157,11 @@ class Layout:
         """The attribute, label and value of each state weight that is not 0."""
         rows, pairs = self.rows(weights)[self.head_rows :], self.pairs(weights)
         in_rows, in_pairs = rows != 0, pairs != 0
-        labels = np.broadcast_to(np.arange(self.k, dtype=np.int32), rows.shape)
-        pieces: list[tuple[Any, Any, Any]] = [
-            (np.repeat(self.row_attributes, in_rows.sum(axis=1)), labels[in_rows], rows[in_rows]),
-            (
-                np.repeat(self.pair_attributes, self.pair_counts)[in_pairs],
-                self.pair_labels[in_pairs],
-                pairs[in_pairs],
-            ),
-        ]
-        attributes, labels, values = zip(*pieces, strict=True)
+        row_labels = np.broadcast_to(np.arange(self.k, dtype=np.int32), rows.shape)[in_rows]
+        row_attributes = np.repeat(self.row_attributes.astype(np.int32), in_rows.sum(axis=1))
+        pair_attributes = np.repeat(self.pair_attributes.astype(np.int32), self.pair_counts)
         return (
-            np.concatenate(attributes, dtype=np.int32),
-            np.concatenate(labels, dtype=np.int32),
-            np.concatenate(values),
+            np.concatenate([row_attributes, pair_attributes[in_pairs]]),
+            np.concatenate([row_labels, self.pair_labels[in_pairs]]),
+            np.concatenate([rows[in_rows], pairs[in_pairs]]),
         )

@@ -1,4 +1,5 @@
 from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 
 ctypedef struct Name:  # the head of a record; its bytes follow, padded with zeros to whole words
@@ -16,5 +17,20 @@ cdef class Names:
     cdef Py_ssize_t used, room
     cdef readonly Py_ssize_t count
     cdef int reserve(self, Py_ssize_t n_words) except -1 nogil
-    cdef int add(self, const char* prefix, Py_ssize_t prefix_size, const char* text,
-                 Py_ssize_t size) except -1
+
+
+cdef inline int append(Names names, const char* prefix, Py_ssize_t prefix_size, const char* text,
+                       Py_ssize_t size) except -1:
+    """Add the name prefix + text."""
+    cdef Py_ssize_t n_words = words_for(prefix_size + size)
+    if names.used + n_words > names.room:
+        names.reserve(n_words)
+    cdef uint64_t* record = names.words + names.used
+    record[n_words - 1] = 0
+    (<Name*>record)[0] = Name(<uint32_t>(prefix_size + size), <int32_t>names.count)
+    if prefix_size:
+        memcpy(record + 1, prefix, prefix_size)
+    memcpy(<char*>(record + 1) + prefix_size, text, size)
+    names.used += n_words
+    names.count += 1
+    return 0

@@ -36,27 +36,12 @@ cdef class Names:
         self.words, self.room = <uint64_t*>moved, room
         return 0
 
-    cdef int add(self, const char* prefix, Py_ssize_t prefix_size, const char* text,
-                 Py_ssize_t size) except -1:
-        cdef Py_ssize_t n_words = words_for(prefix_size + size)
-        if self.used + n_words > self.room:
-            self.reserve(n_words)
-        cdef uint64_t* record = self.words + self.used
-        record[n_words - 1] = 0
-        (<Name*>record)[0] = Name(<uint32_t>(prefix_size + size), <int32_t>self.count)
-        if prefix_size:
-            memcpy(record + 1, prefix, prefix_size)
-        memcpy(<char*>(record + 1) + prefix_size, text, size)
-        self.used += n_words
-        self.count += 1
-        return 0
-
     @staticmethod
     def of(texts):
         cdef Names names = Names()
         cdef bytes text
         for text in texts:
-            names.add(NULL, 0, text, len(text))
+            append(names, NULL, 0, text, len(text))
         return names
 
     def to_list(self):

@@ -100,10 +100,9 @@ def _survey(corpus: Corpus, gold: Ints, dense: Ints, seen: Ints) -> tuple[Ints, 
     """Each attribute's labels, count and mean square."""
     counts = np.zeros(len(seen), np.int64)
     patterns.mark(seen, counts, corpus.starts, corpus.attributes, gold)
-    if corpus.values is None:
-        squares = counts.astype(np.float64)
-    else:
-        squares = np.bincount(corpus.attributes + 1, corpus.values**2, len(seen) + 1)[1:]
+    squares = counts.astype(np.float64)
+    if corpus.values is not None:
+        squares[:] = np.bincount(corpus.attributes + 1, corpus.values**2, len(seen) + 1)[1:]
     if corpus.dense is not None:
         columns = seen[dense], counts[dense], squares[dense]
         patterns.mark_dense(*columns, corpus.dense, gold)

@@ -241,7 +241,7 @@ cdef class Lattice(Scratch):
             fill(beta, weight / self.total[i], width)
         elif j % REBALANCE_EVERY == REBALANCE_EVERY - 1:
             total = dot(<real*>alpha, beta, width)
-            scale(beta, weight / total if total > 0 else 0, width)
+            scale(beta, weight / total if total else 0, width)
         for v in range(last + 1):
             emit[v] = mul(emit[v], (<vec*>beta)[v])
         if out:

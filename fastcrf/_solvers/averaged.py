@@ -1,4 +1,4 @@
-"""Averaged stochastic gradient descent and the averaged perceptron: rough models in a few passes."""
+"""Stochastic gradient descent and the perceptron, averaged: rough models in a few passes."""
 
 from __future__ import annotations
 

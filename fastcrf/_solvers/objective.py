@@ -48,7 +48,7 @@ class Problem:
         return None if results[0] is None else np.sum(results, axis=0).tolist()
 
     def over_sequences(self, task: Callable[[int, int, int], float]) -> float:
-        """Add up task(thread, first, stop) over the data. Each thread's share is always the same."""
+        """Add up task(thread, first, stop) over the data. A thread always has the same share."""
 
         def add_share(thread: int) -> float:
             share = self._ranges[thread :: self.n_threads]

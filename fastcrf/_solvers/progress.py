@@ -32,7 +32,7 @@ class Progress:
     """Solvers report each iteration here, and stop when told.
 
     `validate` gives the held-out loss and accuracy of some weights. With it, `best` holds the
-    weights of the lowest loss. Accuracy is only recorded: it can stand still while the model learns.
+    weights of the lowest loss. Accuracy is only recorded: it can be flat while the model learns.
     """
 
     def __init__(

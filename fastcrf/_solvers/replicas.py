@@ -141,9 +141,17 @@ class Replicas:
 
         def merge_part(part: int) -> None:
             for low, high, share, (blend, threshold, decay) in merges:
+                low, high = even_ranges(low, high, parts)[part]
                 self.engine.merge(
-                    *even_ranges(low, high, parts)[part],
-                    *(self.copies, self.weights, self.average, share, threshold, decay, blend),
+                    low,
+                    high,
+                    self.copies,
+                    self.weights,
+                    self.average,
+                    share,
+                    threshold,
+                    decay,
+                    blend,
                 )
 
         self.problem.team.map(merge_part, range(parts))

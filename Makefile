@@ -1,0 +1,39 @@
+# Each target makes or reuses its own virtual environment.
+PYTHON ?= python3
+COMPILED := pyproject.toml setup.py $(wildcard $(addprefix fastcrf/*/*., h pxd pxi pyx))
+
+.PHONY: demo test lint bench test-checked clean
+.PRECIOUS: .venv-%/ready
+
+demo: .venv-demo/ready
+	.venv-demo/bin/fastcrf demo
+
+test: .venv-test/ready
+	.venv-test/bin/pytest
+
+lint: .venv-lint/ready
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	PATH="$$PWD/.venv-lint/bin:$$PATH" cython-lint $(filter %.pxd %.pxi %.pyx, $(COMPILED))
+	.venv-lint/bin/mypy
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m bench $(ARGS)
+
+.venv-%/ready: $(COMPILED)
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --editable ".$(if $(filter demo,$*),,[$*])"
+	touch $@
+
+# The suite under bounds checks and GCC's sanitizers, on a copy of the source.
+test-checked: .venv-test/ready
+	rm -rf build/checked && mkdir -p build/checked
+	cp -r README.md pyproject.toml setup.py bench docs fastcrf tests build/checked
+	find build/checked -name '*.so' -delete
+	.venv-test/bin/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
+	cd build/checked && FASTCRF_CHECKED=1 ../../.venv-test/bin/python setup.py -q build_ext --inplace
+	cd build/checked && LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc ../../.venv-test/bin/python -m pytest -s
+
+clean:
+	rm -rf build .venv-* *.egg-info fastcrf/*/*.so

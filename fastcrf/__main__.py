@@ -1,0 +1,3 @@
+from fastcrf._cli import main
+
+main()

@@ -1,0 +1,16 @@
+from collections.abc import Callable
+from typing import Any
+
+from fastcrf._features.names import Names
+from fastcrf._types import Floats, Ints
+
+class BadItem(Exception): ...
+
+class Items:
+    names: Names
+    count: int
+    arrays: list[tuple[bytes, int, Floats]]
+    def __init__(self, takes_array: Callable[[bytes, int], bool] | None) -> None: ...
+    def starts(self) -> Ints: ...
+    def values(self) -> Floats | None: ...
+    def read(self, sequence: list[Any], number: int) -> int: ...

@@ -1,0 +1,33 @@
+from fastcrf._features.corpus import Corpus
+from fastcrf._types import Floats, Ints
+
+class Places:
+    k: int
+    n_rows: int
+    n_pairs: int
+    n_tables: int
+    n_dense: int
+    def __init__(
+        self,
+        k: int,
+        places: Ints,
+        pair_labels: Ints,
+        bits: Ints,
+        tables: Ints,
+        dense_tables: Ints,
+        n_tables: int,
+    ) -> None: ...
+    def write(
+        self, weights: Floats, width: int, attributes: Ints, labels: Ints, values: Floats
+    ) -> None: ...
+
+class Design:
+    places: Places
+    n_sequences: int
+    n_positions: int
+    longest: int
+    def __init__(self, places: Places, corpus: Corpus, boundaries: bool) -> None: ...
+    def build(self) -> None: ...
+    def count(self, first: int, stop: int) -> int: ...
+    def allocate(self) -> None: ...
+    def fill(self, first: int, stop: int) -> None: ...

@@ -1,0 +1,111 @@
+# What every build of engine.pxi offers. The builds are named <instruction set>_<bits>.
+import enum
+from typing import Any
+
+from fastcrf._kernels.batches import Batches
+from fastcrf._kernels.design import Design
+from fastcrf._types import Floats, Ints
+
+class Chains:
+    def __init__(
+        self,
+        scores: Floats,
+        tables: Floats,
+        start: Floats,
+        end: Floats,
+        offsets: Ints,
+        edges: Ints,
+        first: int,
+        stop: int,
+    ) -> None: ...
+    def viterbi(self, totals: Floats, paths: Ints) -> None: ...
+    def nbest(self, found: Ints, n: int, totals: Floats, paths: Ints) -> None: ...
+    def score(self, totals: Floats, path: Ints) -> None: ...
+    def messages(self, log_z: Floats, out: Floats, forward: bool, levelled: bool) -> None: ...
+    def entropy(self, entropies: Floats) -> None: ...
+    def sample(self, log_z: Floats, uniforms: Floats, paths: Ints) -> None: ...
+    def log_partition(self, log_z: Floats) -> None: ...
+    def filter(self, log_z: Floats, out: Floats) -> None: ...
+    def marginals(self, log_z: Floats, out: Floats) -> None: ...
+    def pairwise_marginals(self, log_z: Floats, out: Floats) -> None: ...
+    def expected_transitions(self, log_z: Floats, weights: Floats, out: Floats) -> None: ...
+
+class Tagger:
+    def __init__(self, design: Design, weights: Floats) -> None: ...
+    def decode(self, paths: Ints) -> None: ...
+    def labels(self, classes: list[Any]) -> list[list[Any]]: ...
+    def marginals(self, rows: Floats) -> None: ...
+    def potentials(self, rows: Floats, tables: Floats | None) -> None: ...
+
+class Learner:
+    def __init__(
+        self, design: Design, weights: Floats, gold: Ints, sample_weights: Floats
+    ) -> None: ...
+    def loss(self, first: int, stop: int) -> float: ...
+
+class Gradient(Learner):
+    def __init__(
+        self, design: Design, weights: Floats, gold: Ints, sample_weights: Floats, gradient: Floats
+    ) -> None: ...
+    def add(self, first: int, stop: int, curvature: Floats | None = None) -> float: ...
+
+class Rule(enum.IntEnum):
+    DUAL_ASCENT = 0
+    GRADIENT = 1
+    PERCEPTRON = 2
+
+class Online(Learner):
+    def __init__(
+        self,
+        batches: Batches,
+        rule: Rule,
+        weights: Floats,
+        gold: Ints,
+        sample_weights: Floats,
+        marginals: Floats | None,
+        pair_duals: Floats | None,
+    ) -> None: ...
+    def visit(
+        self, order: Ints, rate: float, threshold: float, damping: float
+    ) -> tuple[float, float]: ...
+
+_Chains = Chains
+_Tagger = Tagger
+_Learner = Learner
+_Gradient = Gradient
+_Online = Online
+_Rule = Rule
+
+class Engine:
+    Chains: type[_Chains]
+    Tagger: type[_Tagger]
+    Learner: type[_Learner]
+    Gradient: type[_Gradient]
+    Online: type[_Online]
+    Rule: type[_Rule]
+    def padded(self, k: int) -> int: ...
+    def all_below(self, numbers: Floats, limit: float) -> bool: ...
+    def merge(
+        self,
+        low: int,
+        high: int,
+        replicas: Floats,
+        base: Floats,
+        average: Floats,
+        share: float,
+        threshold: float,
+        decay: float,
+        blend: float,
+    ) -> None: ...
+    def recentre(
+        self,
+        low: int,
+        high: int,
+        replicas: Floats,
+        base: Floats,
+        average: Floats,
+        centre: Floats,
+        threshold: float,
+        stiffening: float,
+        next_stiffening: float,
+    ) -> float: ...

@@ -1,0 +1,87 @@
+"""Options, and scikit-learn's tools."""
+
+import numpy as np
+import pytest
+from oracles import toy_corpus
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from fastcrf import CRF
+
+X, Y = toy_corpus()
+
+
+def test_clone_and_repr():
+    crf = CRF(c1=0.5, edge_features=["shape"]).fit(X, Y)
+    copy = clone(crf)
+    assert repr(copy) == "CRF(c1=0.5, edge_features=['shape'])"
+    assert copy.get_params() == crf.get_params()
+    assert not hasattr(copy, "classes_")
+
+
+def test_pipeline_in_a_grid_search():
+    def features(sentences):
+        return [[{"word": word} for word in words] for words in sentences]
+
+    sentences = [[item["word"][:2] for item in x] for x in X]
+    pipeline = make_pipeline(FunctionTransformer(features), CRF())
+    search = GridSearchCV(pipeline, {"crf__c1": [1e4, 0.1]}, cv=3).fit(sentences, Y)
+    assert search.best_params_ == {"crf__c1": 0.1}
+    assert search.predict(sentences) == CRF(c1=0.1).fit(features(sentences), Y).predict(
+        features(sentences)
+    )
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda c: c.predict(X), lambda c: c.chain(X), lambda c: c.save("unwritten"), lambda c: c.gap_],
+)
+def test_use_before_fit(use):
+    with pytest.raises(ValueError, match="not fitted"):
+        use(CRF())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algorithm": "newton"},
+        {"algorithm": "sdca", "c2": 0},
+        {"c1": -1},
+        {"c2": np.nan},
+        {"tol": "small"},
+        {"max_iter": 0},
+        {"min_count": 1.5},
+        {"boundaries": "no"},
+        {"edge_features": "shape"},
+        {"edge_features": ["shap"]},
+        {"edge_features": [0]},
+        {"random_state": -1},
+        {"n_jobs": 0},
+        {"colour": 1},
+    ],
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        CRF().set_params(**options).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sample_weight": [1] * 59}, "than sample_weight"),
+        ({"sample_weight": [1] * 61}, "sample_weight has 61"),
+        ({"sample_weight": [1, -1] * 30}, r"sample_weight\[1\] is -1"),
+        ({"sample_weight": [0] * 60}, "no data"),
+        ({"validation": X}, "validation must be a pair"),
+        ({"validation": (X, Y[1:])}, "in validation"),
+        ({"validation": ([[{}]], [["new"]])}, "validation has no position"),
+    ],
+)
+def test_a_failed_fit_is_named_and_leaves_the_last_model(arguments, message):
+    crf = CRF().fit(X[:9], Y[:9])
+    before = crf.predict(X)
+    with pytest.raises(ValueError, match=message):
+        crf.fit(X, Y, **arguments)
+    assert crf.predict(X) == before

@@ -1,0 +1,157 @@
+"""Saving, loading and pickling."""
+
+import errno
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import all_weights, toy_corpus
+from scipy import sparse
+
+import fastcrf
+from bench.synthetic import dense_sequences
+from fastcrf import CRF, _kernels
+
+FIXTURES = Path(__file__).parent / "models"
+ODD_LABELS = ["B-qué", "名", 3, ("N", ("sg", 1)), b"\xff", 2.5, False, 10**30]
+ODD_ITEMS = [
+    {name: 1, "v": np.ones(2) * i}
+    for i, name in enumerate(["a\nb", ":", "", "名", b"\xff", "\0", "x", "y"])
+]
+DENSE = dense_sequences(20, 5, 3, 3)
+KINDS = {
+    "items": (CRF(c1=0.2, edge_features=("shape",), random_state=np.int64(3)), *toy_corpus(k=19)),
+    "odd": (CRF(c2=0.01), [ODD_ITEMS], [ODD_LABELS]),
+    "dense": (CRF(edge_features=[1]), *DENSE),
+    "sparse": (CRF(algorithm="perceptron"), [sparse.csr_array(x) for x in DENSE[0]], DENSE[1]),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    CRF(edge_features=["x"]).fit([ODD_ITEMS], [ODD_LABELS]).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("route", ["file", "pickle"])
+def test_a_model_comes_back_whole(kind, route, tmp_path):
+    crf, X, y = KINDS[kind]
+    crf.fit(X, y).save(tmp_path / "model")
+    copy = fastcrf.load(tmp_path / "model") if route == "file" else pickle.loads(pickle.dumps(crf))
+    assert copy.get_params() == crf.get_params()
+    for name in "classes_", "attributes_", "objective_", "gap_", "converged_", "history_":
+        assert repr(getattr(copy, name)) == repr(getattr(crf, name))
+    assert_array_equal(all_weights(copy), all_weights(crf))
+    assert_array_equal(np.concatenate(copy.predict_proba(X)), np.concatenate(crf.predict_proba(X)))
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_odd_labels_are_predicted():
+    assert repr(CRF(c2=0.01).fit([ODD_ITEMS], [ODD_LABELS]).predict([ODD_ITEMS])) == repr(
+        [ODD_LABELS]
+    )
+
+
+def test_a_pickle_opens_on_another_build(monkeypatch):
+    X, y = toy_corpus(k=5)
+    crf = CRF().fit(X, y)
+    monkeypatch.setattr(_kernels, "active", "baseline")
+    assert_allclose(
+        pickle.loads(pickle.dumps(crf)).chain(X).marginals(), np.concatenate(crf.predict_proba(X))
+    )
+
+
+@pytest.mark.usefixtures("every_build")
+@pytest.mark.parametrize(
+    ("name", "x", "last_row"),
+    [
+        (
+            "crf-items-v1",
+            [{"word": "a", "v": np.ones(2)}, {"word": "b", "size": 0.5}],
+            [0.3595372391, 0.3322916306, 0.3081711304],
+        ),
+        ("crf-matrix-v1", np.eye(3), [0.3202272536, 0.6797727464]),
+    ],
+)
+def test_models_of_every_released_format_open(name, x, last_row):
+    assert_allclose(
+        fastcrf.load(FIXTURES / f"{name}.fastcrf").predict_proba([x])[0][-1], last_row, atol=1e-9
+    )
+
+
+def test_saving_into_a_missing_folder(saved):
+    with pytest.raises(FileNotFoundError, match=r"missing.model"):
+        fastcrf.load(saved).save(saved.parent / "missing" / "model")
+
+
+def test_a_full_disk_leaves_the_earlier_file(saved, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        CRF().fit(*toy_corpus()).save(saved)
+    assert saved.read_bytes() == before
+    assert os.listdir(saved.parent) == ["model"]
+
+
+def test_truncated_and_foreign_files_are_refused(saved):
+    whole = saved.read_bytes()
+    for content in [*(whole[:size] for size in range(0, len(whole), 97)), pickle.dumps(CRF())]:
+        saved.write_bytes(content)
+        with pytest.raises(ValueError, match="model is not a usable fastcrf model"):
+            fastcrf.load(saved)
+
+
+def test_a_flipped_byte_is_refused_or_harmless(saved):
+    whole, weights, refused = saved.read_bytes(), all_weights(fastcrf.load(saved)), 0
+    for at in [*range(0, len(whole), 23), *range(len(whole) - 600, len(whole))]:
+        saved.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            assert_array_equal(all_weights(fastcrf.load(saved)), weights)
+        except ValueError:
+            refused += 1
+    assert refused > len(whole) // 30
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "version 2; upgrade"),
+        ({"kind": "os.system"}, "lacks 'os.system'"),
+        ({"classes": [1, 1]}, "labels"),
+        ({"classes": [[1]]}, "not a usable"),
+        ({"embeddings": [["76", 10**12]]}, "incomplete"),
+        ({"embeddings": [["77", 2]]}, "incomplete"),
+        ({"columns": 10**15}, "too many columns"),
+        ({"fit": {}}, "not a usable"),
+        ({"state_labels.i32": lambda a: a + 8}, "state_labels"),
+        ({"state_attributes.i32": lambda a: a - 1}, "state_attributes"),
+        ({"state_attributes.i32": lambda a: a[1:]}, "disagree"),
+        ({"edge_attributes.i32": lambda a: a + 99}, "edge_attributes"),
+        ({"name_sizes.i32": lambda a: a + 1}, "incomplete"),
+        ({"chain_weights.f64": lambda a: a * np.nan}, "finite"),
+    ],
+)
+def test_a_well_formed_file_with_wrong_contents_is_refused(saved, changes, message):
+    with zipfile.ZipFile(saved) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    ((key, change),) = changes.items()
+    if key in members:
+        members[key] = change(
+            np.frombuffer(members[key], "<i4" if "i32" in key else "<f8")
+        ).tobytes()
+    else:
+        members["model.json"] = json.dumps(json.loads(members["model.json"]) | changes)
+    with zipfile.ZipFile(saved, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    with pytest.raises(ValueError, match=message):
+        fastcrf.load(saved)
