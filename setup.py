@@ -43,27 +43,29 @@ def engine(instruction_set, bits):
     return extension(f"fastcrf._kernels.{stub.stem}", stub, flags)
 
 
-GENERATED.mkdir(parents=True, exist_ok=True)
-extensions = [
-    *(engine(name, bits) for name in INSTRUCTION_SETS for bits in (64, 32)),
-    *(extension(".".join(p.with_suffix("").parts), p) for p in Path("fastcrf").rglob("*.pyx")),
-    extension("fastcrf._kernels.views", GENERATED / "views.c"),
-]
-setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir=str(GENERATED),
-        include_path=[".", str(KERNELS)],
-        shared_utility_qualified_name="fastcrf._kernels.views",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": CHECKED,
-            "wraparound": False,
-            "initializedcheck": False,
-            "cdivision": True,
-            "auto_pickle": False,
-            "binding": False,
-        },
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    GENERATED.mkdir(parents=True, exist_ok=True)
+    extensions = [
+        *(engine(name, bits) for name in INSTRUCTION_SETS for bits in (64, 32)),
+        *(extension(".".join(p.with_suffix("").parts), p) for p in Path("fastcrf").rglob("*.pyx")),
+        extension("fastcrf._kernels.views", GENERATED / "views.c"),
+    ]
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            nthreads=os.cpu_count(),
+            build_dir=str(GENERATED),
+            include_path=[".", str(KERNELS)],
+            shared_utility_qualified_name="fastcrf._kernels.views",
+            compiler_directives={
+                "language_level": 3,
+                "boundscheck": CHECKED,
+                "wraparound": False,
+                "initializedcheck": False,
+                "cdivision": True,
+                "auto_pickle": False,
+                "binding": False,
+            },
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

@@ -74,7 +74,8 @@ cdef class Items:
         return np.frombuffer(self.ends, np.int64, self.count + 1)
 
     def values(self):
-        return None if self.numbers is None else np.frombuffer(self.numbers, float, self.names.count)
+        if self.numbers is not None:
+            return np.frombuffer(self.numbers, float, self.names.count)
 
     def read(self, list sequence, Py_ssize_t number):
         """Add the items of a sequence, which errors call by `number`, and return how many."""

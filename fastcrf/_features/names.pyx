@@ -117,12 +117,15 @@ cdef class Vocabulary:
                 self.find(self.names.words + at, code)[0] = code & ~OFFSET_MASK | at + 1
                 at += words_for((<Name*>(self.names.words + at)).size)
 
+    cdef inline const uint64_t* record_in(self, uint64_t slot) noexcept nogil:
+        return self.names.words + (slot & OFFSET_MASK) - 1
+
     cdef inline uint64_t* find(self, const uint64_t* record, uint64_t code) noexcept nogil:
         """The slot that holds this name, or the empty one where it belongs."""
         cdef size_t mask = self.slots.shape[0] - 1, i = code & mask
         cdef uint64_t* slots = &self.slots[0]
         while slots[i] and not ((slots[i] ^ code) >> OFFSET_BITS == 0
-                                and same(record, self.names.words + (slots[i] & OFFSET_MASK) - 1)):
+                                and same(record, self.record_in(slots[i]))):
             i = (i + 1) & mask
         return slots + i
 
@@ -138,13 +141,13 @@ cdef class Vocabulary:
             prefetch(&self.slots[codes[i] & mask])
             record += words_for((<Name*>record).size)
         for i in range(n):
-            prefetch(<void*>(<size_t>self.names.words
-                             + (self.slots[codes[i] & mask] & OFFSET_MASK) * sizeof(uint64_t)))
+            if self.slots[codes[i] & mask]:
+                prefetch(self.record_in(self.slots[codes[i] & mask]))
         for i in range(n):
             slot = self.find(records[i], codes[i])
             if not slot[0] and adds:
                 slot[0] = codes[i] & ~OFFSET_MASK | self.keep(records[i]) + 1
-            out[i] = (<Name*>(self.names.words + (slot[0] & OFFSET_MASK) - 1)).number if slot[0] else -1
+            out[i] = (<Name*>self.record_in(slot[0])).number if slot[0] else -1
         return record
 
     cdef Py_ssize_t keep(self, const uint64_t* record) except -1 nogil:

@@ -15,4 +15,5 @@ cdef class Batches(Scratch):
     cdef float* loads           # per position
     cdef void list_tables(self, int32_t* seen_in) noexcept nogil
     cdef void group_rows(self, Py_ssize_t batch, int32_t* tally, int64_t* cursor) noexcept nogil
-    cdef void weigh_pairs(self, Py_ssize_t batch, const int32_t* gold, int32_t* tally) noexcept nogil
+    cdef void weigh_pairs(self, Py_ssize_t batch, const int32_t* gold,
+                          int32_t* tally) noexcept nogil

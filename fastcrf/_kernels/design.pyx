@@ -12,7 +12,6 @@ cdef extern from "prefetch.h" nogil:
     void prefetch(const void* address)
 
 
-
 cdef class Places(Scratch):
     def __init__(self, k, places, pair_labels, bits, tables, dense_tables, n_tables):
         self.k, self.n_tables, self.n_dense = k, n_tables, len(dense_tables)

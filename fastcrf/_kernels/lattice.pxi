@@ -203,7 +203,8 @@ cdef class Lattice(Scratch):
                 self.advance(i, j)
         for i in range(self.count):
             if self.safe[i]:
-                log_z[self.number[i]] = self.removed[i] + self.mass[i].logs + log(self.mass[i].factor)
+                log_z[self.number[i]] = (self.removed[i] + self.mass[i].logs
+                                         + log(self.mass[i].factor))
             else:  # zeros take no part in the block's products
                 clear(self.alpha + self.first[i] * width, self.sequences[i].m * width)
                 clear(self.emit + self.first[i] * width, self.sequences[i].m * width)

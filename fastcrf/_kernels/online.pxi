@@ -70,6 +70,7 @@ cdef class Online(Learner):
         cdef const int64_t* offsets = self.design.offsets
         cdef Py_ssize_t first = self.batches.bounds[batch], stop = self.batches.bounds[batch + 1]
         cdef Py_ssize_t i, j, end, s = first, low = offsets[first], size = self.k * self.width
+        cdef Entries tables = self.batches.tables
         cdef double distance = 0
         self.refresh()
         if self.rule != PERCEPTRON:
@@ -87,9 +88,9 @@ cdef class Online(Learner):
             distance = subtract(self.residuals, self.marginals + low * self.width,
                                 (offsets[stop] - low) * self.width)
             distance *= independence(self.residuals, offsets[stop] - low, self.width)
-            for i in range(self.batches.tables.starts[batch], self.batches.tables.starts[batch + 1]):
-                add_scaled(self.change + self.batches.tables.targets[i] * size, -1,
-                           self.pair_duals + i * size, size)
+            for i in range(tables.starts[batch], tables.starts[batch + 1]):
+                add_scaled(self.change + tables.targets[i] * size, -1, self.pair_duals + i * size,
+                           size)
         elif self.rule == GRADIENT:
             for s in range(first, stop):
                 for j in range(offsets[s], offsets[s + 1]):

@@ -21,8 +21,9 @@ cdef class Transitions(Scratch):
         self.factors = <real*>self.take(k * self.width, sizeof(real))
         self.onward = matrix(self.factors, k, self.width, False)
         if shared:
-            self.onward = matrix(<real*>self.take(k * self.width, sizeof(real)), k, self.width, True)
+            self.onward.packed = True
             self.transposed = self.onward
+            self.onward.first = <real*>self.take(k * self.width, sizeof(real))
             self.transposed.first = <real*>self.take(k * self.width, sizeof(real))
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
