@@ -20,6 +20,8 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
 # Only the fused multiply-adds that the source names may happen, or a sequence
 # would round differently alone and in a batch.
 FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+if not MSVC:  # GCC takes a test of `is not None` for a read beyond None
+    FLAGS.append("-Wno-array-bounds")
 if CHECKED:
     FLAGS += ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
@@ -37,8 +39,9 @@ def extension(name, source, flags=()):
 
 def engine(instruction_set, bits):
     stub = GENERATED / f"{instruction_set}_{bits}.pyx"
-    if not stub.exists():
-        stub.write_text('include "engine.pxi"\n')
+    text = 'include "engine.pxi"\n' + ('include "markov.pxi"\n' if bits == 64 else "")
+    if not stub.exists() or stub.read_text() != text:  # an untouched stub spares a rebuild
+        stub.write_text(text)
     flags = [*INSTRUCTION_SETS[instruction_set], f"-DREAL_BITS={bits}"]
     return extension(f"fastcrf._kernels.{stub.stem}", stub, flags)
 

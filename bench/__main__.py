@@ -10,7 +10,7 @@ from bench import charts
 from bench.measure import Curve, Result, Row, table
 from fastcrf import show_config
 
-SUITES = ("chains", "crf", "memory")
+SUITES = ("chains", "crf", "hmm", "memory")
 
 
 def main() -> None:

@@ -1,21 +1,29 @@
-"""Fast, exact linear-chain conditional random fields."""
+"""Fast, exact hidden Markov models and linear-chain conditional random fields."""
 
 from fastcrf._chain import Chain, Decoding, InfeasibleError
 from fastcrf._config import show_config
 from fastcrf._crf import CRF
 from fastcrf._estimator import ConvergenceWarning, load
+from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
+from fastcrf._hmm.estimator import HMM
 from fastcrf._version import __version__
 
 __all__ = [
     "CRF",
+    "GMMHMM",
+    "HMM",
+    "CategoricalHMM",
     "Chain",
     "ConvergenceWarning",
     "Decoding",
+    "GaussianHMM",
     "InfeasibleError",
+    "PoissonHMM",
     "__version__",
     "load",
     "show_config",
 ]
 
-for _public in (CRF, Chain, ConvergenceWarning, Decoding, InfeasibleError):
-    _public.__module__ = __name__  # so that pickles and tracebacks name no private module
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type):
+        _public.__module__ = __name__  # so that pickles and tracebacks name no private module

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import secrets
 import shutil
 import zipfile
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,12 @@ from fastcrf._limits import MAX_NESTING
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
 _DTYPES = {"u8": "u1", "i32": "<i4", "f64": "<f8"}  # by the suffix of a member's name
+_SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
+    "bytes": bytes.fromhex,
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+}
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -69,13 +77,17 @@ def read(file: Any) -> tuple[dict[str, Any], Arrays]:
 
 def to_json(value: Any) -> Any:
     """A label or an option, with the types that JSON lacks spelled out."""
-    if isinstance(value, np.generic | np.ndarray):
-        return to_json(value.tolist())
+    if hasattr(value, "__array__"):
+        return to_json(np.asarray(value).tolist())
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
     if isinstance(value, tuple):
         return {"tuple": [to_json(part) for part in value]}
-    if isinstance(value, list | set | frozenset | range):
+    if isinstance(value, Mapping):
+        return {"dict": [to_json(list(pair)) for pair in value.items()]}
+    if isinstance(value, Collection) and not isinstance(value, str):
         return [to_json(part) for part in value]
     return value
 
@@ -86,10 +98,6 @@ def from_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list):
         return [from_json(part, depth + 1) for part in value]
     if isinstance(value, dict):
-        is_bytes = "bytes" in value
-        return (
-            bytes.fromhex(value["bytes"])
-            if is_bytes
-            else tuple(from_json(value["tuple"], depth + 1))
-        )
+        ((kind, content),) = value.items()
+        return _SPELLED_OUT[kind](from_json(content, depth + 1))
     return value

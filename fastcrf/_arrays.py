@@ -51,6 +51,12 @@ def as_weights(value: ArrayLike, name: str, largest: float) -> Floats:
     return weights
 
 
+def read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def generator(random_state: Any) -> "np.random.Generator":
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)

@@ -14,7 +14,7 @@ from fastcrf._archive import Arrays
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit reached `max_iter` before it reached `tol`."""
+    """A fit reached `max_iter` before it reached `tol`, or ended on a degenerate model."""
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -26,6 +26,7 @@ class Estimator(abc.ABC):
 
     _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
     _kind: ClassVar[str]
+    _needs_y: ClassVar[bool] = True
     _fitted: Any = None
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
@@ -89,7 +90,7 @@ class Estimator(abc.ABC):
         """
         document, arrays = self._dump()
         params = {name: getattr(self, name) for name in self._kinds[self._kind]._defaults()}
-        if not isinstance(params["random_state"], numbers.Integral):
+        if not isinstance(params.get("random_state", 0), numbers.Integral):
             params["random_state"] = None  # a generator has no saved form
         options = {name: _archive.to_json(value) for name, value in params.items()}
         _archive.write(path, {"kind": self._kind, "options": options, **document}, arrays)
@@ -118,7 +119,7 @@ class Estimator(abc.ABC):
         from sklearn.utils import InputTags, Tags, TargetTags
 
         # Not a "classifier": scikit-learn would try to stratify folds by whole sequences.
-        return Tags(None, TargetTags(required=True), input_tags=InputTags(two_d_array=False))
+        return Tags(None, TargetTags(self._needs_y), input_tags=InputTags(two_d_array=False))
 
     def _require_fit(self) -> Any:
         if self._fitted is None:
@@ -150,7 +151,9 @@ def load(path: str | os.PathLike[str]) -> Any:
             options = {
                 name: _archive.from_json(value) for name, value in document["options"].items()
             }
-            estimator = Estimator._kinds[document["kind"]](**options)
+            if (kind := document["kind"]) not in Estimator._kinds:
+                raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
+            estimator = Estimator._kinds[kind](**options)
             estimator._restore(document, arrays)
         except _DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error

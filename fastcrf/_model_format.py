@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcrf._archive import Arrays, from_json, to_json
 from fastcrf._arrays import as_indices, offsets_of
-from fastcrf._features.labels import plain_label
+from fastcrf._features.labels import distinct_labels
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
 from fastcrf._limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
@@ -39,10 +39,8 @@ def dump(model: LinearChain) -> tuple[dict[str, Any], Arrays]:
 
 def restore(document: dict[str, Any], arrays: Arrays) -> LinearChain:
     """The model, after checking all that the kernels will trust."""
-    classes = [plain_label(label) for label in from_json(document["classes"])]
+    classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
     k = len(classes)
-    if not 1 <= len(set(classes)) == k <= MAX_LABELS:
-        raise ValueError("its labels are missing, repeated or too many")
     schema = _restore_schema(document, arrays)
     attributes = as_indices(arrays["state_attributes.i32"], "state_attributes", schema.size)
     labels = as_indices(arrays["state_labels.i32"], "state_labels", k)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,26 @@ def plain_label(label: Any, depth: int = 0) -> Any:
     if isinstance(label, str | bytes | int) or (isinstance(label, float) and math.isfinite(label)):
         return label
     raise TypeError
+
+
+def in_order(labels: Collection[Any]) -> list[Any]:
+    """Sorted where they compare, otherwise as they come."""
+    try:
+        return sorted(labels)
+    except TypeError:
+        return list(labels)
+
+
+def distinct_labels(labels: Any, name: str, most: int) -> list[Any]:
+    """Check a list of labels that a file or an option gave."""
+    try:
+        if not set(map(type, labels)) <= {str, int}:
+            labels = list(map(plain_label, labels))
+        if isinstance(labels, list) and 1 <= len(set(labels)) == len(labels) <= most:
+            return labels
+    except TypeError:
+        pass
+    raise ValueError(f"{name} must be 1 to {most:,} distinct values, none of them missing")
 
 
 class _Codes(dict[Any, int]):
@@ -86,11 +106,7 @@ class Labelled:
             raise ValueError(f"y has more than {MAX_LABELS:,} distinct labels by sequence {number}")
 
     def classes(self) -> list[Any]:
-        """The labels met: sorted where they compare, otherwise by first appearance."""
-        try:
-            return sorted(self._codes)
-        except TypeError:
-            return list(self._codes)
+        return in_order(self._codes)
 
     def gold(self, classes: list[Any]) -> Ints:
         """Each position's label as an index into `classes`, or -1."""

@@ -69,6 +69,47 @@ class Online(Learner):
         self, order: Ints, rate: float, threshold: float, damping: float
     ) -> tuple[float, float]: ...
 
+class Emissions:
+    n_counts: int
+    def restrict(self, set_of: Ints, sets: Floats) -> None: ...
+
+class Expectation:
+    def __init__(
+        self,
+        emissions: Emissions,
+        log_table: Floats,
+        pieces: Ints,
+        room: int,
+        weights: Floats | None,
+        before: Floats,
+        after: Floats,
+    ) -> None: ...
+    def run(
+        self,
+        low: int,
+        high: int,
+        block_rows: int,
+        log_z: Floats,
+        counts: Floats | None,
+        posteriors: Floats | None,
+    ) -> None: ...
+
+class Relay:
+    def __init__(
+        self, emissions: Emissions, log_table: Floats, pieces: Ints, longest: int, forward: bool
+    ) -> None: ...
+    def run(self, low: int, high: int, messages: Floats, gained: Floats) -> None: ...
+
+class Decoder:
+    def __init__(self, emissions: Emissions) -> None: ...
+    def decode(
+        self, log_start: Floats, log_table: Floats, offsets: Ints, totals: Floats, path: Ints
+    ) -> None: ...
+    def scores(self, first: int, out: Floats) -> None: ...
+
+_Expectation = Expectation
+_Relay = Relay
+_Decoder = Decoder
 _Chains = Chains
 _Tagger = Tagger
 _Learner = Learner
@@ -83,6 +124,25 @@ class Engine:
     Gradient: type[_Gradient]
     Online: type[_Online]
     Rule: type[_Rule]
+    # These, and the emissions below, are in the float64 builds only.
+    Expectation: type[_Expectation]
+    Relay: type[_Relay]
+    Decoder: type[_Decoder]
+    def Given(self, logs: Floats) -> Emissions: ...
+    def Symbols(
+        self, codes: Ints, row_of: Ints, table: Floats, logs: Floats | None
+    ) -> Emissions: ...
+    def Poissons(self, values: Floats, constants: Floats, rates: Floats) -> Emissions: ...
+    def Gaussians(
+        self,
+        values: Floats,
+        gaps: bool,
+        full: bool,
+        means: Floats,
+        factors: Floats,
+        constants: Floats,
+    ) -> Emissions: ...
+    def poisson_constants(self, values: Floats, out: Floats) -> None: ...
     def padded(self, k: int) -> int: ...
     def all_below(self, numbers: Floats, limit: float) -> bool: ...
     def merge(

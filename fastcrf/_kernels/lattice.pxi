@@ -6,9 +6,9 @@
 #     p(s_j) = α_j ⊙ β_j             q_j(a, b) = α_{j-1}(a) F(a, b) r_j(b)
 #
 # A healthy c_j does not show that this is safe, since a label that underflowed may win later.
-# It is safe if every label that scores_j allows also has (α_{j-1} F)(b) ≥ trusted() c_{j-1}:
-# then whatever underflowed is negligible to each way of going on, and r is bounded. A sequence
-# that fails either test goes to `LogLattice`.
+# It is safe if every label has (α_{j-1} F)(b) ≥ trusted() c_{j-1}: then whatever underflowed is
+# negligible to each way of going on, and r is bounded. Failing that, `audit` follows the most that
+# can have been lost. A sequence that fails that too goes to `LogLattice`.
 #
 # The sequences of a block step together, so that one pass over F serves them all.
 
@@ -61,6 +61,7 @@ cdef class Lattice(Scratch):
     cdef real total[BLOCK_SEQUENCES]         # its latest c_j
     cdef Product mass[BLOCK_SEQUENCES]       # Π c_j, with the maxima of T put back
     cdef double removed[BLOCK_SEQUENCES]     # the maxima of its scores
+    cdef bint starved[BLOCK_SEQUENCES]       # whether some (α_{j-1} F)(b) was too small to trust
     cdef bint safe[BLOCK_SEQUENCES]
 
     def __init__(self, Transitions transitions, Py_ssize_t longest):
@@ -110,14 +111,15 @@ cdef class Lattice(Scratch):
                 low = j + 1
         self.removed[i] = removed
 
-    cdef bint starves(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-        """Whether a label allowed at j gets too little from the position before."""
-        cdef Py_ssize_t b
-        cdef const real* scores = self.sequences[i].scores + j * self.sequences[i].stride
-        for b in range(self.k):
-            if self.ahead[i * self.width + b] < trusted() * self.total[i] and scores[b] > -INFINITY:
-                return True
-        return False
+    cdef inline void begin(self, Py_ssize_t i) noexcept nogil:
+        """α_1 and c_1 of sequence i."""
+        cdef Py_ssize_t at = self.first[i] * self.width
+        pad(self.alpha + at, self.emit + at, self.k, 0)
+        self.total[i] = row_sum(self.alpha + at, self.width)
+        self.starved[i], self.safe[i] = False, self.total[i] >= trusted()
+        if not self.safe[i]:
+            self.total[i] = 1
+        self.mass[i] = Product(self.total[i], 0)
 
     cdef inline void advance(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
         """e_j, α_j and c_j of sequence i, from α_{j-1} F."""
@@ -132,8 +134,8 @@ cdef class Lattice(Scratch):
             e = mul(emit[v], inverse)
             a = mul(ahead[v], e)
             emit[v], alpha[v], total = e, a, add(total, a)
-        if any_below(least, splat(trusted() * self.total[i])) and self.safe[i]:
-            self.safe[i] = not self.starves(i, j)
+        if any_below(least, splat(trusted() * self.total[i])):
+            self.starved[i] = True
         self.total[i] = sum_lanes(total)
         if not self.total[i] >= trusted():
             self.safe[i], self.total[i] = False, 1
@@ -148,8 +150,8 @@ cdef class Lattice(Scratch):
         return (self.count == 1 and self.width == LANES and self.transitions.shared
                 and self.sequences[0].m > 2)
 
-    cdef Py_ssize_t advance_narrow(self) noexcept nogil:
-        """Go from position 1 up to the last, or to one that needs care, and return which."""
+    cdef inline Py_ssize_t advance_narrow(self, bint exponentiated) noexcept nogil:
+        """Go from position 1 up to the last, or to one that is unsafe, and return which."""
         cdef Sequence x = self.sequences[0]
         cdef Py_ssize_t j = 1, k = self.k
         cdef const real* factors = self.transitions.factors
@@ -158,16 +160,22 @@ cdef class Lattice(Scratch):
         cdef vec scores, ahead, e, a
         cdef Product mass = self.mass[0]
         cdef double removed = self.removed[0], table_top = self.transitions.top
-        cdef real top, next_total, total = self.total[0]
+        cdef real next_total, top = 0, total = self.total[0]
         while j < x.m - 1:
-            scores = load_first(x.scores + j * x.stride, k, splat(-INFINITY))
-            top = max_lanes(scores)
-            e = mul(exponential(sub(scores, splat(top))), splat(1 / total))
+            if exponentiated:
+                e = emit[j]
+            else:
+                scores = load_first(x.scores + j * x.stride, k, splat(-INFINITY))
+                top = max_lanes(scores)
+                e = exponential(sub(scores, splat(top)))
+            e = mul(e, splat(1 / total))
             ahead = multiply_narrow(<real*>(alpha + j - 1), factors, k)
             a = mul(ahead, e)
             next_total = sum_lanes(a)
-            if any_below(ahead, splat(trusted() * total)) or not next_total >= trusted():
+            if not next_total >= trusted():
                 break
+            if any_below(ahead, splat(trusted() * total)):
+                self.starved[0] = True
             emit[j], alpha[j], total = e, a, next_total
             removed += top
             times(&mass, total, table_top)
@@ -175,20 +183,33 @@ cdef class Lattice(Scratch):
         self.mass[0], self.removed[0], self.total[0] = mass, removed, total
         return j
 
-    cdef void forward(self, double* log_z, bint ended) noexcept nogil:
-        """Fill `alpha`, and log Z of each sequence that is not empty."""
-        cdef Py_ssize_t i, j, at, resume = 1, running = self.count, width = self.width
+    cdef bint audit(self, Py_ssize_t i) noexcept nogil:
+        """Whether all that underflow can have taken from sequence i stays below rounding error.
+
+        In units of the smallest normal number, each product loses at most 1, and a loss goes on
+        as α does:  lost_j = (lost_{j-1} F + 1) ⊙ e_j + 1.  This bounds β and r as well.
+        """
+        cdef Py_ssize_t j, at, width = self.width
+        cdef real* ahead = self.ahead + i * width
+        cdef real limit = 1e270 if REAL_BITS == 64 else 1e24
+        cdef vec* lost = <vec*>self.q
+        cdef size_t v
+        fill(self.q, 1, width)
+        for j in range(1, self.sequences[i].m):
+            at = (self.first[i] + j) * width
+            self.transitions.prepare(self.sequences[i].edge + j - 1)
+            self.transitions.push(ahead, self.q)
+            for v in range(vectors(width)):
+                lost[v] = mul_add(add((<vec*>ahead)[v], splat(1)), (<vec*>(self.emit + at))[v],
+                                  splat(1))
+            if not row_sum(self.q, width) < limit * row_sum(self.alpha + at, width):
+                return False
+        return True
+
+    cdef void advance_from(self, Py_ssize_t resume) noexcept nogil:
+        """Fill the rest of `alpha`, and settle which sequences are safe."""
+        cdef Py_ssize_t i, j, running = self.count, width = self.width
         cdef const Py_ssize_t* first = self.first
-        for i in range(self.count):
-            at, self.removed[i] = first[i] * width, 0
-            self.exponentiate_scores(i, 0, 1, ended)
-            pad(self.alpha + at, self.emit + at, self.k, 0)
-            self.total[i] = row_sum(self.alpha + at, width)
-            self.mass[i] = Product(self.total[i], 0)
-            if self.is_narrow():
-                resume = self.advance_narrow()
-            self.exponentiate_scores(i, resume, self.sequences[i].m, ended)
-            self.safe[i] = self.removed[i] > -INFINITY
         for j in range(resume, self.sequences[0].m if self.count else 0):
             while self.sequences[running - 1].m <= j:
                 running -= 1
@@ -202,6 +223,13 @@ cdef class Lattice(Scratch):
                                           self.alpha + (self.first[i] + j - 1) * width)
                 self.advance(i, j)
         for i in range(self.count):
+            if self.safe[i] and self.starved[i]:
+                self.safe[i] = self.audit(i)
+
+    cdef void conclude(self, double* log_z, bint ended) noexcept nogil:
+        """Write log Z of each sequence that is not empty. Only unsafe ones read their scores."""
+        cdef Py_ssize_t i, width = self.width
+        for i in range(self.count):
             if self.safe[i]:
                 log_z[self.number[i]] = (self.removed[i] + self.mass[i].logs
                                          + log(self.mass[i].factor))
@@ -212,6 +240,19 @@ cdef class Lattice(Scratch):
                 log_z[self.number[i]] = self.exact.forward(self.sequences[i])
                 if not ended:
                     log_z[self.number[i]] = self.exact.levels[self.sequences[i].m - 1]
+
+    cdef void forward(self, double* log_z, bint ended) noexcept nogil:
+        """Fill `alpha` from the block's scores, and write log Z."""
+        cdef Py_ssize_t i, resume = 1
+        for i in range(self.count):
+            self.removed[i] = 0
+            self.exponentiate_scores(i, 0, 1, ended)
+            self.begin(i)
+            if self.is_narrow():
+                resume = self.advance_narrow(False)
+            self.exponentiate_scores(i, resume, self.sequences[i].m, ended)
+        self.advance_from(resume)
+        self.conclude(log_z, ended)
 
     cdef void filter(self, real* out, Py_ssize_t stride) noexcept nogil:
         """After `forward` without end scores: write each α_j, normalised."""

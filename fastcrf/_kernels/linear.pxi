@@ -32,7 +32,9 @@ cdef class WeightedTransitions(Transitions):
         if self.threshold:
             clear(self.logs, size)
             add_shrunk(self.logs, 1, self.weights, self.threshold, size)
-        self.read(self.logs if self.threshold else self.weights, self.width)
+            self.read(self.logs, self.width)
+        else:
+            self.read(self.weights, self.width)
 
     cdef inline double entry(self, Py_ssize_t edge, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """One number of an edge's table, without the threshold."""

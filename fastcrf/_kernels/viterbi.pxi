@@ -8,6 +8,7 @@ cdef class Viterbi(Scratch):
     cdef uint16_t* back  # rows of k: each overwrites the padding of the one before
     cdef real* delta     # every row if `keeps_rows`, else two that take turns
     cdef bint keeps_rows
+    cdef double removed  # from every δ so far
 
     def __init__(self, Transitions transitions, Py_ssize_t longest, bint keeps_rows=False):
         cdef Py_ssize_t width = transitions.width
@@ -17,32 +18,43 @@ cdef class Viterbi(Scratch):
 
     cdef double decode(self, Sequence x, int64_t* path) noexcept nogil:
         """Write the best path and return its score."""
-        cdef Py_ssize_t j, b, last = 0, k = self.transitions.k, width = self.transitions.width
+        if x.m == 0:
+            return 0
+        self.extend(x, 0)
+        return self.finish(x.m, path)
+
+    cdef void extend(self, Sequence x, Py_ssize_t done) noexcept nogil:
+        """Take the scores of the next x.m positions, after `done` others."""
+        cdef Py_ssize_t j, k = self.transitions.k, width = self.transitions.width
         cdef Py_ssize_t row_mask = -1 if self.keeps_rows else 1
-        cdef const real* end = self.transitions.end
         cdef const real* table = self.transitions.logs
         cdef bint shared = self.transitions.shared
         cdef uint16_t* back = self.back
         cdef real* rows = self.delta
-        cdef real* delta = rows
         cdef real* previous
-        cdef double removed = 0
-        if x.m == 0:
-            return 0
-        pad(delta, x.scores, k, -INFINITY)
-        add_scaled(delta, 1, self.transitions.start, width)
-        for j in range(1, x.m):
+        if done == 0:
+            self.removed = 0
+            pad(rows, x.scores, k, -INFINITY)
+            add_scaled(rows, 1, self.transitions.start, width)
+        for j in range(max(done, 1), done + x.m):
+            previous = rows + ((j - 1) & row_mask) * width
             if REAL_BITS == 32:  # a growing total would swamp the differences between labels
-                removed += level(delta, width)
+                self.removed += level(previous, width)
             if not shared:
                 self.transitions.select(x.edge + j - 1)
-            previous, delta = delta, rows + (j & row_mask) * width
-            max_plus(delta, back + j * k, previous, table, x.scores + j * x.stride, k, width)
-        for b in range(1, k):
+            max_plus(rows + (j & row_mask) * width, back + j * k, previous, table,
+                     x.scores + (j - done) * x.stride, k, width)
+
+    cdef double finish(self, Py_ssize_t m, int64_t* path) noexcept nogil:
+        """Write the best path through all m positions and return its score."""
+        cdef Py_ssize_t b, last = 0, row = (m - 1) & (-1 if self.keeps_rows else 1)
+        cdef const real* delta = self.delta + row * self.transitions.width
+        cdef const real* end = self.transitions.end
+        for b in range(1, self.transitions.k):
             if delta[b] + end[b] > delta[last] + end[last]:
                 last = b
-        self.trace(path, x.m - 1, last)
-        return removed + (delta[last] + end[last])
+        self.trace(path, m - 1, last)
+        return self.removed + (delta[last] + end[last])
 
     cdef inline void trace(self, int64_t* path, Py_ssize_t j, Py_ssize_t label) noexcept nogil:
         """Write the best path up to `label` at position j."""

@@ -40,13 +40,13 @@ class Progress:
         max_iter: int,
         tol: float,
         verbose: bool,
-        validate: Callable[[Floats], tuple[float, float]] | None,
+        validate: Callable[[Any], tuple[float, float | None]] | None,
     ) -> None:
         self.max_iter, self.tol, self._validate = max_iter, tol, validate
         self.history: list[dict[str, Any]] = []
         self.converged = False
-        self.best: Floats | None = None
-        self._best_loss, self._best_iteration = math.inf, 0
+        self.best: Any = None
+        self.best_loss, self._best_iteration = math.inf, 0
         self._started = time.perf_counter()
         self._bar = None
         if verbose:
@@ -72,26 +72,27 @@ class Progress:
         distance: float,
         weights: Callable[[], Floats],
     ) -> bool:
-        """Note an iteration, whose relative `distance` from the minimum is an estimate.
+        """Note an iteration, whose relative `distance` from the minimum is an estimate."""
+        scores = {"algorithm": algorithm, "objective": objective, "distance": distance}
+        return self.note(scores, distance <= self.tol, weights)
 
-        Returns whether to go on.
-        """
-        iteration = len(self.history) + 1
-        scores = {"objective": objective, "distance": distance if distance < math.inf else None}
-        self.converged = distance <= self.tol
+    def note(self, scores: dict[str, Any], converged: bool, weights: Callable[[], Any]) -> bool:
+        """Add an entry to the history, and return whether to go on."""
+        iteration, self.converged = len(self.history) + 1, converged
         if self._validate is not None:
             current = weights()
             loss, accuracy = self._validate(current)
-            scores |= {"validation_loss": loss, "validation_accuracy": accuracy}
-            if loss < self._best_loss:
-                self.best, self._best_loss, self._best_iteration = current.copy(), loss, iteration
+            scores["validation_loss"] = loss
+            if accuracy is not None:
+                scores["validation_accuracy"] = accuracy
+            if loss < self.best_loss:
+                self.best, self.best_loss, self._best_iteration = current.copy(), loss, iteration
             self.converged |= iteration - self._best_iteration >= max(PATIENCE, iteration // 5)
+        scores = {name: None if value == math.inf else value for name, value in scores.items()}
         seconds = time.perf_counter() - self._started
-        self.history.append(
-            {"iteration": iteration, "algorithm": algorithm, "seconds": seconds, **scores}
-        )
+        self.history.append({"iteration": iteration, "seconds": seconds, **scores})
         if self._bar is not None:
-            known = {name: f"{value:.6g}" for name, value in scores.items() if value is not None}
-            self._bar.set_postfix(known, refresh=False)
+            shown = {name: f"{v:.6g}" for name, v in scores.items() if isinstance(v, float)}
+            self._bar.set_postfix(shown, refresh=False)
             self._bar.update()
         return not self.finished

@@ -1,0 +1,172 @@
+"""Hidden Markov models against hmmlearn's faster setting, and against plain Python.
+
+Both sides start from the same parameters and make the same updates, and their results are checked
+against each other. An iteration's time is a whole fit's, divided by the iterations.
+"""
+
+import functools
+import gzip
+import logging
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import hmmlearn.hmm
+import numpy as np
+
+from bench.corpora import CONLL, read_sentences
+from bench.measure import Figure, Result, Row, added_megabytes, duration, in_new_process, once, race
+from fastcrf import (
+    GMMHMM,
+    HMM,
+    CategoricalHMM,
+    ConvergenceWarning,
+    GaussianHMM,
+    PoissonHMM,
+    _reference,
+)
+
+ITERATIONS = 10
+Workload = tuple[HMM, np.ndarray, Any]  # a start, the stacked observations, their lengths
+
+
+def random_chain(k: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    return {"startprob": rng.dirichlet(np.ones(k)), "transmat": rng.dirichlet(np.ones(k), k)}
+
+
+def symbol_model(k: int, size: int) -> HMM:
+    rng = np.random.default_rng(0)
+    emissions = rng.dirichlet(np.ones(size), k)
+    return CategoricalHMM.from_params(emissionprob=emissions, **random_chain(k, rng))
+
+
+def dna() -> Workload:
+    with gzip.open(Path(os.environ["FASTCRF_DATA"], "dna/c_diphtheriae.fna.gz")) as lines:
+        bases = b"".join(line.strip() for line in lines if not line.startswith(b">"))
+    alphabet, codes = np.unique(np.frombuffer(bases, np.uint8), return_inverse=True)
+    return symbol_model(4, len(alphabet)), codes[:, None], None
+
+
+def words() -> Workload:
+    sentences = [[row[0].lower() for row in rows] for rows in read_sentences(CONLL[0])]
+    alphabet, codes = np.unique(np.concatenate(sentences), return_inverse=True)
+    return symbol_model(44, len(alphabet)), codes[:, None], np.array(list(map(len, sentences)))
+
+
+def gauss(covariance: str = "diag", n_mix: int = 0, count: int = 1000) -> Workload:
+    """`count` sequences of 200 steps in 8 dimensions, from 16 states; the start is blurred truth."""
+    rng, each = np.random.default_rng(0), (16, n_mix) if n_mix else (16,)
+    params = random_chain(16, rng) | {"means": 2 * rng.normal(size=(*each, 8))}
+    unit = np.eye(8) if covariance == "full" else np.ones(8)
+    params["covars"] = np.broadcast_to(unit, each + unit.shape)
+    if n_mix:
+        params["weights"] = rng.dirichlet(np.full(n_mix, 5), 16)
+    make = functools.partial(
+        (GMMHMM if n_mix else GaussianHMM).from_params, covariance_type=covariance
+    )
+    X = make(**params).sample(200 * count, rng)[0]
+    params["means"] = params["means"] + rng.normal(size=(*each, 8)) / 2
+    return make(**params | random_chain(16, rng)), X, np.full(count, 200)
+
+
+def peer_of(start: Any, implementation: str = "scaling", **options: Any) -> Any:
+    options |= {
+        name: getattr(start, name) for name in ("covariance_type", "n_mix") if hasattr(start, name)
+    }
+    if isinstance(start, GaussianHMM):
+        options["covars_prior"] = 0
+    peer = getattr(hmmlearn.hmm, type(start).__name__)
+    peer = peer(start.n_components, init_params="", implementation=implementation, **options)
+    for name, value in start.init.items():
+        setattr(peer, f"{name}_", np.ascontiguousarray(value))
+    return peer
+
+
+def iteration(name: str, workload: Workload, target: float) -> Row:
+    hmm, X, lengths = workload
+    hmm.set_params(max_iter=ITERATIONS, tol=-math.inf)
+    fitted = []
+    times = race(
+        lambda: fitted.append(peer_of(hmm, n_iter=ITERATIONS, tol=-math.inf).fit(X, lengths)),
+        *(lambda n=n: hmm.set_params(n_jobs=n).fit(X, lengths=lengths) for n in (1, None)),
+        rounds=3,
+    )
+    if not isinstance(hmm, GMMHMM):  # hmmlearn's mixtures do not take the exact step
+        np.testing.assert_allclose(hmm.transmat_, fitted[-1].transmat_, atol=1e-8)
+    return Row(f"EM iteration on `{name}`", "hmmlearn", *(t / ITERATIONS for t in times), target)
+
+
+def decoding(name: str, workload: Workload, target: float) -> Row:
+    (hmm, X, lengths), peer = workload, peer_of(workload[0])
+    path = peer.predict(X, lengths)
+    np.testing.assert_allclose(
+        hmm.score(X, hmm.predict(X, lengths), lengths), hmm.score(X, path, lengths)
+    )
+    ours = [lambda n=n: hmm.set_params(n_jobs=n).predict(X, lengths) for n in (1, None)]
+    return Row(
+        f"`predict` on `{name}`", "hmmlearn", *race(lambda: peer.predict(X, lengths), *ours), target
+    )
+
+
+def earthquakes() -> Iterator[Row]:
+    X = np.loadtxt(Path(os.environ["FASTCRF_DATA"], "series/earthquakes.txt"), int)[:, None]
+    start = {
+        "startprob": np.full(3, 1 / 3),
+        "transmat": 0.1 + 0.7 * np.eye(3),
+        "lambdas": [10, 20, 30],
+    }
+    hmm = PoissonHMM.from_params(**start, tol=1e-6)
+    peers = [
+        functools.partial(peer_of, hmm, way, n_iter=1000, tol=1e-6) for way in ("scaling", "log")
+    ]
+    *theirs, ours = race(*(lambda p=p: p().fit(X) for p in peers), lambda: hmm.fit(X), rounds=31)
+    note = f"{hmm.n_iter_} iterations, −log L {-hmm.score(X):.4f}"
+    yield Row("whole fit on `earthquakes`", "hmmlearn", min(theirs), ours, ours, 5, note)
+
+
+def against_python() -> Row:
+    """Only the marginals and pairs of the reference are timed, on one sentence in a hundred."""
+    hmm, X, lengths = words()
+    chain, ends = hmm.chain(X, lengths), np.cumsum(lengths)
+    some = [scores.tolist() for scores in np.split(chain._scores, ends[:-1])[::100]]
+    start, table = np.log(hmm.startprob_).tolist(), np.log(hmm.transmat_).tolist()
+    seconds, _ = once(
+        lambda: [
+            _reference.pairwise_marginals(s, [table] * (len(s) - 1), start, [0.0] * 44)
+            for s in some
+        ]
+    )
+    hmm.set_params(max_iter=ITERATIONS, tol=-math.inf)
+    ours = race(
+        *(lambda n=n: hmm.set_params(n_jobs=n).fit(X, lengths=lengths) for n in (1, None)), rounds=3
+    )
+    estimate = seconds * len(X) / sum(map(len, some))
+    return Row(
+        "EM iteration on `words`", "Python, estimated,", estimate, *(t / ITERATIONS for t in ours)
+    )
+
+
+def _huge() -> tuple[float, float, float]:
+    X = np.random.default_rng(0).integers(4, size=50_000_000)
+    hmm = CategoricalHMM(8, max_iter=2)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fit, (seconds, _) = added_megabytes(lambda: once(lambda: hmm.fit(X)))
+    return fit, seconds, added_megabytes(lambda: hmm.score(X))[0]
+
+
+def run() -> Iterator[Result]:
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for make, targets in [(dna, (10, 3)), (words, (25, 8)), (gauss, (10, 8))]:
+            yield iteration(make.__name__, make(), targets[0])
+            yield decoding(make.__name__, make(), targets[1])
+        yield iteration("gauss-full", gauss("full"), 5)
+        yield iteration("gauss-mixed", gauss("diag", 3, count=250), 5)
+        yield from earthquakes()
+        yield against_python()
+    fit, seconds, score = in_new_process(_huge)
+    measured = f"`fit` {fit:.0f} MB ({duration(seconds)} for two updates), `score` {score:.0f} MB"
+    yield Figure("50 million symbols, 8 states: memory beyond the input", measured, "300 MB")

@@ -1,0 +1,1 @@
+"""Hidden Markov models: their input, emission families and Baum-Welch."""

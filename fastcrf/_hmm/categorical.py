@@ -1,0 +1,161 @@
+"""Emissions that are symbols from an alphabet."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._features.labels import distinct_labels, in_order
+from fastcrf._hmm.family import (
+    Dirichlet,
+    Family,
+    Learner,
+    Params,
+    distribution,
+    draw_from_rows,
+    free_shares,
+    logs,
+)
+from fastcrf._hmm.sequences import Sequences, label_array
+from fastcrf._hmm.starts import Hints
+from fastcrf._hmm.symbols import Coded, read_symbols
+from fastcrf._limits import MAX_INDEX, require_memory
+from fastcrf._types import Floats, Ints
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Emissions, Engine
+
+Tables = tuple[Floats, Floats | None]  # [symbol, state], and their logs
+
+
+@dataclass(frozen=True)
+class Categorical(Family):
+    symbols: list[Any]
+
+    def __post_init__(self) -> None:
+        distinct_labels(self.symbols, "symbols", MAX_INDEX)
+
+    @staticmethod
+    def of(symbols: Any) -> Categorical:
+        """From an alphabet that the caller gave."""
+        coded = read_symbols(Sequences.read(symbols, None, name="symbols"))
+        return Categorical([coded.meanings[code] for code in coded.codes.tolist()])
+
+    @staticmethod
+    def covering(seen: Collection[Any], width: int | None) -> Categorical:
+        """The symbols seen; but integers stand for the columns of given emissions, if they can."""
+        if width is not None and all(symbol in range(width) for symbol in _as_integers(seen)):
+            return Categorical(list(range(width)))
+        if width not in (None, len(seen)):
+            raise ValueError(
+                f"emissionprob has {width} columns, but X has {len(seen)} distinct symbols that "
+                f"are not all integers from 0 to {width - 1}; name the columns with symbols="
+            )
+        return Categorical(in_order(seen))
+
+    @functools.cached_property
+    def index(self) -> dict[Any, int]:
+        return {symbol: i for i, symbol in enumerate(self.symbols)}
+
+    @functools.cached_property
+    def _kinds(self) -> set[str]:
+        return _kinds_of(self.symbols)
+
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        return np.asfortranarray(distribution(value, name, (k, len(self.symbols))))
+
+    def adapt(self, data: Coded, X: Sequences) -> Coded:
+        rows = map(self.index.get, data.meanings, itertools.repeat(-1))
+        row_of = np.fromiter(rows, np.int32, len(data.meanings))
+        if row_of.max() < 0:  # all unseen may be chance, but not if they are of another type
+            seen = list(data.used().values())
+            if seen and self._kinds.isdisjoint(_kinds_of(seen)):
+                raise ValueError(
+                    f"{X.name} holds symbols such as {seen[0]!r:.40}, but the model's are "
+                    f"such as {self.symbols[0]!r:.40}"
+                )
+        return data.placed(row_of)
+
+    def prepare(self, params: Params, predicting: bool) -> Tables:
+        table = np.ascontiguousarray(params["emissionprob"].T)
+        if not predicting:
+            return table, None
+        never = ~table.any(axis=1, keepdims=True)
+        table = np.where(never, 1.0, table) if never.any() else table  # as good as missing
+        return table, logs(table)
+
+    def kernels(self, engine: Engine, tables: Tables, data: Coded) -> Callable[[], Emissions]:
+        assert data.row_of is not None
+        return functools.partial(engine.Symbols, data.codes, data.row_of, *tables)
+
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
+        return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]
+
+    def n_free(self, name: str, value: Floats) -> int:
+        return free_shares(value)
+
+    def widened(self, emissionprob: Floats, seen: Iterable[Any]) -> tuple[Categorical, Floats]:
+        """An alphabet that holds the symbols seen too, with room for those that had none."""
+        family = Categorical(in_order(dict.fromkeys([*self.symbols, *seen])))
+        table = np.zeros((len(emissionprob), len(family.symbols)))
+        table[:, [family.index[symbol] for symbol in self.symbols]] = emissionprob
+        needed = np.array([family.index[symbol] for symbol in seen], np.int64)
+        table[:, needed[~table.any(axis=0)[needed]]] = 1 / len(family.symbols)
+        return family, table / table.sum(axis=1, keepdims=True)
+
+
+def _kinds_of(symbols: Iterable[Any]) -> set[str]:
+    kinds = set(map(type, symbols))
+    return {
+        next((base.__name__ for base in (str, bytes, tuple) if issubclass(kind, base)), "number")
+        for kind in kinds
+    }
+
+
+def _as_integers(symbols: Iterable[Any]) -> Iterable[int]:
+    """Each symbol as an integer, or -1."""
+    return (int(s) if isinstance(s, int | float) and s == int(s) else -1 for s in symbols)
+
+
+class CategoricalLearner(Learner):
+    def __init__(self, family: Categorical, data: Coded, k: int, prior: ArrayLike) -> None:
+        assert data.row_of is not None
+        if len(strays := np.flatnonzero((data.row_of < 0) & data.is_used)):
+            raise ValueError(
+                f"X holds {data.meanings[strays[0]]!r:.40}, which is not in the alphabet; "
+                "add it to symbols, or pass None in its place"
+            )
+        self._shape, self._data = (k, len(family.symbols)), data
+        self._prior = Dirichlet(prior, "emissionprob_prior", self._shape)
+        require_memory(
+            48 * k * len(family.symbols),
+            f"a fit of {k:,} states and {len(family.symbols):,} symbols",
+            "use fewer states, or merge rare symbols",
+        )
+
+    def start(self, given: Params, hints: Hints) -> Params:
+        """Each symbol's frequency times noise, and on top of that the counts that hints give."""
+        (k, size), data = self._shape, self._data
+        assert data.row_of is not None
+        known = data.row_of >= 0
+        frequencies = np.bincount(data.row_of[known], data.frequencies[known], size) + 1e-3
+        table = frequencies[:, None] * hints.rng.gamma(1 if hints.wild else 4, size=(size, k))
+        symbols = data.row_of[data.codes[hints.rows]].astype(np.int64)
+        counts = np.bincount((symbols * k + hints.states)[symbols >= 0], minlength=size * k)
+        counts = counts.reshape(size, k)
+        table *= (1 + counts.sum(axis=0) / 10) / table.sum(axis=0)
+        table += counts
+        return {"emissionprob": (table / table.sum(axis=0)).T}
+
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        table = np.ascontiguousarray(counts).T
+        return {"emissionprob": self._prior.mode(table, old["emissionprob"], least, False)}
+
+    def log_prior(self, params: Params) -> float:
+        return self._prior.log_density(params["emissionprob"])

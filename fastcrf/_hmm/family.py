@@ -1,0 +1,200 @@
+"""What an emission family provides, and the pieces that families share."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._arrays import as_floats
+from fastcrf._hmm.numbers import Numbers
+from fastcrf._hmm.sequences import Sequences
+from fastcrf._hmm.states import Allowed
+from fastcrf._limits import MAX_VALUE, whole_number
+from fastcrf._types import Floats, Ints
+
+if TYPE_CHECKING:
+    from fastcrf._hmm.starts import Hints
+    from fastcrf._kernels.engine import Emissions, Engine
+
+Params = dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Input as the kernels take it. `data` is a family's `Numbers` or `Coded`."""
+
+    data: Any
+    offsets: Ints
+    allowed: Allowed | None = None
+    weights: Floats | None = None  # per sequence
+
+
+@dataclass(frozen=True)
+class Family(abc.ABC):
+    """The shape of a model's emissions: all that using it needs, beside its parameters."""
+
+    counts_in_kernel: ClassVar[bool] = True  # else `Learner.update` gets the posteriors
+
+    @abc.abstractmethod
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        """A private, valid copy of one parameter, in its proper shape."""
+
+    @abc.abstractmethod
+    def adapt(self, data: Any, X: Sequences) -> Any:
+        """Check that the data suits this model, and put it in the model's terms."""
+
+    @abc.abstractmethod
+    def prepare(self, params: Params, predicting: bool) -> Any:
+        """The parameters as `kernels` takes them."""
+
+    @abc.abstractmethod
+    def kernels(self, engine: Engine, tables: Any, data: Any) -> Callable[[], Emissions]:
+        """What makes a kernel for each thread."""
+
+    @abc.abstractmethod
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
+        """An observation for each state."""
+
+    def n_free(self, name: str, value: Floats) -> int:
+        return value.size
+
+    def work(self) -> int:
+        """Multiply-adds for each position and state."""
+        return 1
+
+
+@dataclass(frozen=True)
+class NumericFamily(Family):
+    d: int
+    columns: list[str] | None
+
+    def __post_init__(self) -> None:
+        whole_number(self.d, "the number of columns", int(self.counts_in_kernel))
+
+    def adapt(self, data: Numbers, X: Sequences) -> Numbers:
+        if not len(data.values):
+            return Numbers(np.zeros((0, self.d)), False, None)
+        if data.columns and self.columns and data.columns != self.columns:
+            raise ValueError(
+                f"{X.name} has columns {data.columns}, but the model has {self.columns}, "
+                "in that order"
+            )
+        if data.values.shape[1] != self.d:
+            raise ValueError(
+                f"{X.name} has {data.values.shape[1]} column(s), but the model has {self.d}"
+                + ("; a list of lists is several sequences, so pass rows as an array" * X.nested)
+            )
+        return data
+
+    def work(self) -> int:
+        return 8 * self.d
+
+
+class Learner(abc.ABC):
+    """A family's part in one fit: its priors, its starts and its M-step."""
+
+    @abc.abstractmethod
+    def start(self, given: Params, hints: Hints) -> Params:
+        """Starting values; those in `given` will replace their namesakes."""
+
+    @abc.abstractmethod
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        """The M-step for the `free` parameters. A state with less mass than `least` stays as is."""
+
+    def admit(self, params: Params, free: Collection[str]) -> Params:
+        """The nearest start that the M-step could have given."""
+        return params
+
+    def log_prior(self, params: Params) -> float:
+        return 0.0
+
+    def complaint(self, params: Params, free: Collection[str]) -> str | None:
+        """What is degenerate about a finished fit."""
+        return None
+
+
+def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
+    """A private array of this shape, whose trailing axes of length 1 may have been left out."""
+    array = as_floats(value, name).copy()
+    if array.shape + (1,) * (len(shape) - array.ndim) != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if array.size and not low <= array.min() <= array.max() <= high:
+        place = np.argwhere(~((array >= low) & (array <= high)))[0].tolist()
+        raise ValueError(
+            f"{name}{place or ''} is {array[tuple(place)]}, outside {low:g} to {high:g}"
+        )
+    return array.reshape(shape)
+
+
+def prior(
+    value: ArrayLike, name: str, shape: tuple[int, ...], low: float = 0, high: float = MAX_VALUE
+) -> Floats:
+    """A prior that broadcasts to this shape. It stays as small as it came."""
+    own = as_floats(value, name).shape
+    if own + (1,) * (len(shape) - len(own)) == shape:
+        own = shape
+    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1])):  # noqa: B905
+        raise ValueError(f"{name} must be a number or broadcast to shape {shape}, not {own}")
+    return shaped(value, name, own, low, high)
+
+
+def distribution(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
+    """Rows of probabilities. Those that are a little off, as from printing, are normalised."""
+    array = shaped(value, name, shape, 0, 1 + 1e-9)
+    totals = array.sum(axis=-1, keepdims=True)
+    errors = abs(totals - 1)
+    if errors.max() > 1e-3:
+        row = f"[{errors.argmax()}]" if array.ndim > 1 else ""
+        raise ValueError(f"{name}{row} sums to {totals.flat[errors.argmax()]:g}, not 1")
+    return array / totals if errors.max() > 1e-10 else array
+
+
+def free_shares(value: Floats) -> int:
+    """The free parameters in rows that sum to 1 and keep their zeros."""
+    return int(np.count_nonzero(value)) - value.size // value.shape[-1]
+
+
+def logs(probabilities: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+class Dirichlet:
+    """A prior on rows of probabilities: the density is Π p^(concentration − 1)."""
+
+    def __init__(self, value: ArrayLike, name: str, shape: tuple[int, ...]) -> None:
+        extra = prior(value, name, shape) - 1
+        self._extra = extra if extra.any() else None
+
+    def mode(self, counts: Floats, old: Floats, least: float, keep_zeros: bool = True) -> Floats:
+        """The most probable rows, written over `counts`. A row with no mass stays as in `old`."""
+        if self._extra is not None:
+            counts += self._extra
+            np.maximum(counts, 0, out=counts)
+            if keep_zeros:
+                counts[old == 0] = 0
+        totals = counts.sum(axis=-1, keepdims=True)
+        if totals.min() <= least:
+            np.copyto(counts, old, where=totals <= least)
+            totals[totals <= least] = 1
+        counts /= totals
+        return counts
+
+    def log_density(self, value: Floats) -> float:
+        if self._extra is None:
+            return 0.0
+        return float((self._extra * np.log(np.where(value > 0, value, 1))).sum())
+
+
+def draw_from_rows(table: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
+    """For each entry of `rows`, a column drawn with the probabilities in that row of the table."""
+    drawn, order = np.empty(len(rows), np.int64), np.argsort(rows, kind="stable")
+    ends = np.cumsum(np.bincount(rows, minlength=len(table)))
+    for shares, where in zip(table, np.split(order, ends[:-1]), strict=True):
+        drawn[where] = rng.choice(len(shares), len(where), p=shares)
+    return drawn

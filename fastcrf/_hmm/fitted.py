@@ -1,0 +1,84 @@
+"""What a fit leaves: seen as attributes, and saved as docs/format.md says."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastcrf._archive import Arrays, from_json, to_json
+from fastcrf._arrays import read_only
+from fastcrf._features.labels import distinct_labels
+from fastcrf._hmm.family import Family
+from fastcrf._hmm.model import HiddenChain, check_parameter
+from fastcrf._limits import MAX_LABELS, whole_number
+from fastcrf._types import Floats
+
+
+@dataclass(frozen=True)
+class Fit:
+    """It is set in one step, so an interrupted fit changes nothing."""
+
+    model: HiddenChain
+    n_parameters: int
+    converged: bool
+    history: list[dict[str, Any]]
+
+
+class Parameter:
+    """A fitted array. It is read-only, but may be replaced by another valid one."""
+
+    def __init__(self, doc: str, name: str = "") -> None:
+        self.__doc__, self._name = doc, name
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._name = attribute.removesuffix("_")
+
+    def __get__(self, hmm: Any, owner: type | None = None) -> Floats:
+        if hmm is None:
+            return self  # type: ignore[return-value]
+        return read_only(hmm._model.params[self._name])
+
+    def __set__(self, hmm: Any, value: ArrayLike) -> None:
+        if hmm._fitted is None:
+            raise AttributeError(
+                f"{self._name}_ can be set only once there is a model; make one with "
+                f"{type(hmm).__name__}.from_params(...), or pass starting values as init="
+            )
+        model: HiddenChain = hmm._model
+        changed = {self._name: check_parameter(model.family, self._name, value, model.k)}
+        hmm._fitted = replace(hmm._fitted, model=replace(model, params=model.params | changed))
+
+
+def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
+    model = fit.model
+    fields = [f.name for f in dataclasses.fields(model.family) if f.metadata.get("saved", True)]
+    document = {
+        "classes": to_json(model.classes),
+        "emissions": {name: to_json(getattr(model.family, name)) for name in fields},
+        "shapes": {name: value.shape for name, value in model.params.items()},
+        "fit": {name: getattr(fit, name) for name in ("n_parameters", "converged", "history")},
+    }
+    return document, {f"{name}.f64": value for name, value in model.params.items()}
+
+
+def restore(
+    document: dict[str, Any],
+    arrays: Arrays,
+    family_of: Callable[..., Family],
+    names: tuple[str, ...],
+) -> Fit:
+    classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
+    family = family_of(**{name: from_json(value) for name, value in document["emissions"].items()})
+    params = {
+        name: check_parameter(
+            family, name, arrays[f"{name}.f64"].reshape(document["shapes"][name]), len(classes)
+        )
+        for name in names
+    }
+    fit = Fit(HiddenChain(family, classes, params), **document["fit"])
+    whole_number(fit.n_parameters, "n_parameters", 0)
+    return fit

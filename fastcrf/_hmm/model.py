@@ -1,0 +1,159 @@
+"""A hidden Markov model with its parameters set, and inference on observations."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf import _kernels, _threads
+from fastcrf._chain import Chain
+from fastcrf._hmm.family import Family, Observed, Params, distribution, free_shares, logs
+from fastcrf._hmm.passes import Passes, emissions_of, work_of
+from fastcrf._hmm.sequences import label_array
+from fastcrf._limits import require_memory
+from fastcrf._threads import Team
+from fastcrf._types import Floats, Ints
+
+CHAIN_NAMES = ("startprob", "transmat")
+
+
+def check_parameter(family: Family, name: str, value: ArrayLike, k: int) -> Floats:
+    if name in CHAIN_NAMES:
+        return distribution(value, name, (k,) if name == "startprob" else (k, k))
+    return family.check(name, value, k)
+
+
+def count_free(family: Family, name: str, value: Floats) -> int:
+    return free_shares(value) if name in CHAIN_NAMES else family.n_free(name, value)
+
+
+@dataclass(frozen=True)
+class HiddenChain:
+    family: Family
+    classes: list[Any]
+    params: Params
+    predicting: bool = True  # False takes the parameters literally, as a fit does
+
+    @property
+    def k(self) -> int:
+        return len(self.classes)
+
+    @functools.cached_property
+    def tables(self) -> Any:
+        return self.family.prepare(self.params, self.predicting)
+
+    @functools.cached_property
+    def log_chain(self) -> tuple[Floats, Floats]:
+        return logs(self.params["startprob"]), logs(self.params["transmat"])
+
+    @functools.cached_property
+    def _labels(self) -> NDArray[Any] | None:
+        numbered = all(type(label) is int and label == i for i, label in enumerate(self.classes))
+        return None if numbered else label_array(self.classes)
+
+    def named(self, path: Ints) -> NDArray[Any]:
+        return path if self._labels is None else self._labels[path]
+
+    def team(self, observed: Observed, n_jobs: int | None) -> Team:
+        return Team(n_jobs, int(observed.offsets[-1]) * work_of(self.family, self.k))
+
+    def log_likelihoods(self, observed: Observed, n_jobs: int | None) -> Floats:
+        with self.team(observed, n_jobs) as team:
+            return Passes(self.family, observed, self.k, team).run(self.params, self.tables)[0]
+
+    def posteriors(self, observed: Observed, n_jobs: int | None) -> Floats:
+        out = self._rows(int(observed.offsets[-1]))
+        with self.team(observed, n_jobs) as team:
+            passes = Passes(self.family, observed, self.k, team)
+            self.require_paths(passes.run(self.params, self.tables, False, out)[0], observed)
+        return out
+
+    def decode(self, observed: Observed, n_jobs: int | None) -> Ints:
+        offsets, decoder = observed.offsets, self._decoders(observed)
+        path, totals = np.empty(offsets[-1], np.int64), np.empty(len(offsets) - 1)
+
+        def run(bounds: tuple[int, int]) -> None:
+            low, high = bounds
+            decoder().decode(*self.log_chain, offsets[low : high + 1], totals[low:high], path)
+
+        with self.team(observed, n_jobs) as team:
+            team.map(run, _threads.split(offsets, self._n_calls(len(path), team)))
+        self.require_paths(totals, observed)
+        return path
+
+    def scores(self, observed: Observed, low: int, high: int, n_jobs: int | None = 1) -> Floats:
+        """The log densities of these positions."""
+        out, decoder = self._rows(high - low), self._decoders(observed)
+        with self.team(observed, n_jobs) as team:
+            ranges = _threads.even_ranges(0, len(out), self._n_calls(len(out), team))
+            team.map(lambda r: decoder().scores(low + r[0], out[r[0] : r[1]]), ranges)
+        return out
+
+    def chain(self, observed: Observed, single: bool, n_jobs: int | None) -> Chain:
+        scores, (start, table) = (
+            self.scores(observed, 0, observed.offsets[-1], n_jobs),
+            self.log_chain,
+        )
+        return Chain(
+            scores, table, start, None, None if single else np.diff(observed.offsets), n_jobs
+        )
+
+    def require_paths(self, totals: Floats, observed: Observed) -> None:
+        """Raise `InfeasibleError` for the first sequence whose total is -inf."""
+        if totals.min(initial=0) == -np.inf:
+            s, (start, table) = int(totals.argmin()), self.log_chain
+            scores = self.scores(observed, *observed.offsets[s : s + 2])
+            raise Chain(scores, table, start, lengths=[0] * s + [len(scores)])._infeasible(s)
+
+    def following(self, observed: Observed, n_jobs: int | None) -> Floats:
+        """For each sequence, the probability of each state at the position after its last."""
+        rows, filled = (
+            np.tile(self.params["startprob"], (len(observed.offsets) - 1, 1)),
+            np.diff(observed.offsets) > 0,
+        )
+        last = self.chain(observed, False, n_jobs).filter()[observed.offsets[1:][filled] - 1]
+        rows[filled] = last @ self.params["transmat"]
+        return rows
+
+    def forecast(self, following: Floats, steps: int) -> Floats:
+        """From rows of p(the next state), p(each of the next states): (rows, steps, k)."""
+        require_memory(8 * following.size * steps, f"forecast({steps})", "ask for fewer steps")
+        out = np.empty((steps, *following.shape))
+        for step in range(steps):
+            out[step] = following = following / following.sum(axis=1, keepdims=True)
+            following = following @ self.params["transmat"]
+        return out.swapaxes(0, 1)
+
+    def stationary_distribution(self) -> Floats:
+        """The limit of π ((I + A) / 2)^t, by squaring: no subtraction, and no trouble with cycles."""
+        power = (np.eye(self.k) + self.params["transmat"]) / 2
+        for _ in range(1100):  # 2^1100 steps outlast the smallest probability
+            power, last = power @ power, power
+            power /= power.sum(axis=1, keepdims=True)
+            if (abs(power - last) <= 1e-13 * last).all():
+                break
+        return self.params["startprob"] @ power
+
+    def sample(self, n: int, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
+        require_memory(40 * n * (self.k + 8), f"sample({n})", "draw fewer at a time")
+        start, table = self.log_chain
+        states = Chain(np.zeros((n, self.k)), table, start).sample(1, rng)[0]
+        return self.family.sample(self.params, states, rng), self.named(states)
+
+    def _decoders(self, observed: Observed) -> Callable[[], Any]:
+        make = emissions_of(self.family, self.tables, observed, self.k)
+        return lambda: _kernels.engine_for(64, self.k).Decoder(make())
+
+    def _n_calls(self, rows: int, team: Team) -> int:
+        least = 1 if team.size == 1 else 8 * team.size  # threads seldom keep the same pace
+        return max(least, rows * work_of(self.family, self.k) // _threads.LONGEST_CALL)
+
+    def _rows(self, n: int) -> Floats:
+        what = f"a table of {n:,} positions and {self.k} states"
+        require_memory(8 * int(n) * self.k, what, "pass fewer positions at a time")
+        return np.empty((n, self.k))

@@ -1,0 +1,92 @@
+"""Emissions that are counts: independent Poisson variables, one per column."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf import _kernels
+from fastcrf._hmm.family import Learner, NumericFamily, Params, prior, shaped
+from fastcrf._hmm.numbers import Numbers, read_numbers, refuse
+from fastcrf._hmm.sequences import Sequences
+from fastcrf._hmm.starts import Clusters, Hints, group_means
+from fastcrf._limits import MAX_COUNT
+from fastcrf._types import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Emissions, Engine
+
+LEAST_RATE = 1e-12  # a rate learned as 0 would make every later count impossible
+
+
+@dataclass(frozen=True)
+class Counts(Numbers):
+    def take(self, rows: Bools) -> Counts:
+        return Counts(self.values[rows], self.gaps, self.columns)
+
+    @functools.cached_property
+    def constants(self) -> Floats:
+        out = np.empty(len(self.values))
+        _kernels.engine_for(64, 1).poisson_constants(self.values, out)
+        return out
+
+
+def read_counts(X: Sequences) -> Counts:
+    data = read_numbers(X)
+    values = data.values
+    wrong = (values < 0) | (values > MAX_COUNT) | (np.floor(values) < values)
+    refuse(X, values, wrong, f"a whole number from 0 to {MAX_COUNT:g}")
+    return Counts(values, data.gaps, data.columns)
+
+
+class Poisson(NumericFamily):
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        return shaped(value, name, (k, self.d), 0, MAX_COUNT)
+
+    def adapt(self, data: Numbers, X: Sequences) -> Counts:
+        data = super().adapt(data, X)
+        return Counts(data.values, data.gaps, data.columns)
+
+    def prepare(self, params: Params, predicting: bool) -> Floats:
+        return np.ascontiguousarray(params["lambdas"].T)
+
+    def kernels(self, engine: Engine, tables: Floats, data: Counts) -> Callable[[], Emissions]:
+        return functools.partial(engine.Poissons, data.values, data.constants, tables)
+
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Ints:
+        return rng.poisson(params["lambdas"][states])
+
+
+class PoissonLearner(Learner):
+    """The prior is a gamma density, λ^events exp(−exposure λ)."""
+
+    def __init__(self, data: Counts, k: int, events: ArrayLike, exposure: ArrayLike) -> None:
+        self._data, self._d = data, data.values.shape[1]
+        self._events = prior(events, "lambdas_prior", (k, self._d))
+        self._exposure = prior(exposure, "lambdas_weight", (k, self._d))
+        self._flat = not (self._events.any() or self._exposure.any())
+
+    def start(self, given: Params, hints: Hints) -> Params:
+        # The square root of a Poisson variable has about the same variance at any rate.
+        data = self._data
+        clusters = Clusters.find(Numbers(np.sqrt(data.values), data.gaps, data.columns), hints)
+        means, counts = group_means(data.values[clusters.rows], clusters.groups, hints.k)
+        return {"lambdas": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
+
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        exposure, events = counts[: self._d].T + self._exposure, counts[self._d :].T + self._events
+        rates = np.divide(events, exposure, out=old["lambdas"].copy(), where=exposure > least)
+        return {"lambdas": rates.clip(np.minimum(old["lambdas"], LEAST_RATE), MAX_COUNT)}
+
+    def log_prior(self, params: Params) -> float:
+        if self._flat:
+            return 0.0
+        rates = params["lambdas"]
+        return float(
+            (self._events * np.log(np.where(rates, rates, 1)) - self._exposure * rates).sum()
+        )

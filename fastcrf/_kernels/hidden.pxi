@@ -1,0 +1,171 @@
+# The entry points for hidden Markov models. Scores are made a block at a time, and never held
+# for all positions. The counts of an E-step are padded rows: Σ γ at first positions, then the k
+# rows of Σ_j q_j, then the emissions' own.
+
+cdef enum:
+    SCORED_AT_ONCE = 256
+
+
+@cython.final
+cdef class Expectation(Scratch):
+    """Forward-backward over pieces, given the messages `before` and `after` each cut.
+
+    Row 0 of `before` is log π, and row 0 of `after` is not read.
+    """
+
+    cdef Emissions emissions
+    cdef Lattice lattice
+    cdef PairSink sink
+    cdef const Piece* pieces
+    cdef const double* weights  # per sequence, or NULL
+    cdef const real* before
+    cdef const real* after
+    cdef Py_ssize_t k, width, room
+    cdef real* scores           # filled only for a piece that must go to logs
+    cdef real* posteriors
+    cdef real* row
+
+    # The block.
+    cdef const Piece* block
+    cdef Py_ssize_t count
+    cdef int64_t offsets[BLOCK_SEQUENCES + 1]
+
+    def __init__(self, Emissions emissions, log_table, pieces, Py_ssize_t room, weights, before,
+                 after):
+        self.emissions, self.k, self.width = emissions, emissions.k, emissions.width
+        self.lattice, self.room = Lattice(shared_table(log_table), room), room
+        self.sink = PairSink(self.k, per_edge=False)
+        self.pieces = <Piece*>self.hold(pieces, sizeof(int64_t))
+        self.weights = <double*>self.hold(weights, sizeof(double))
+        self.before = <real*>self.hold(before, sizeof(real))
+        self.after = <real*>self.hold(after, sizeof(real))
+        self.scores = <real*>self.take(room * self.width, sizeof(real))
+        self.posteriors = <real*>self.take(room * self.width, sizeof(real))
+        self.row = <real*>self.take(self.width, sizeof(real))
+
+    def run(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double[::1] log_z,
+            counts, posteriors):
+        """Write each piece's log Z. Add to `counts` and fill `posteriors`, if they are given."""
+        cdef real* totals = <real*>self.hold(counts, sizeof(real))
+        cdef real* out = <real*>self.hold(posteriors, sizeof(real))
+        with nogil:
+            mode = flush_subnormals()
+            while low < high:
+                self.take_block(low, high, block_rows)
+                self.forward(&log_z[low])
+                if totals or out:
+                    self.backward(&log_z[low], totals, out)
+                low += self.count
+            restore_subnormals(mode)
+
+    cdef void take_block(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t rows) noexcept nogil:
+        """One piece, and as many more as fit in `rows`."""
+        cdef Py_ssize_t n = 1
+        self.block = self.pieces + low
+        self.offsets[0], self.offsets[1] = 0, self.block[0].size
+        while n < min(high - low, BLOCK_SEQUENCES) and self.offsets[n] + self.block[n].size <= rows:
+            self.offsets[n + 1] = self.offsets[n] + self.block[n].size
+            n += 1
+        self.count = n
+        self.lattice.load(self.scores, self.width, self.offsets, self.offsets, n)
+
+    cdef void join(self, real* row, const real* message, bint in_logs) noexcept nogil:
+        pad(self.row, message, self.k, -INFINITY)
+        if in_logs:
+            add_scaled(row, 1, self.row, self.width)
+        else:
+            exponentiate(self.row, self.row, 0, self.width)
+            product(row, row, self.row, 1, self.width)
+
+    cdef void join_messages(self, real* rows, Piece piece, bint in_logs) noexcept nogil:
+        self.join(rows, self.before + piece.entry * self.k, in_logs)
+        if piece.exit:
+            self.join(rows + (piece.size - 1) * self.width, self.after + piece.exit * self.k,
+                      in_logs)
+
+    cdef void forward(self, double* log_z) noexcept nogil:
+        cdef Py_ssize_t i
+        cdef Piece piece
+        cdef real* rows
+        for i in range(self.count):
+            piece = self.block[self.lattice.number[i]]
+            rows = self.lattice.emit + self.lattice.first[i] * self.width
+            self.lattice.removed[i] = self.emissions.likelihoods(rows, piece.first, piece.size)
+            self.join_messages(rows, piece, False)
+            self.lattice.begin(i)
+        self.lattice.advance_from(self.lattice.advance_narrow(True) if self.lattice.is_narrow()
+                                  else 1)
+        for i in range(self.count):
+            if not self.lattice.safe[i]:
+                piece = self.block[self.lattice.number[i]]
+                rows = self.scores + self.lattice.first[i] * self.width
+                self.emissions.scores(rows, piece.first, piece.size)
+                self.join_messages(rows, piece, True)
+        self.lattice.conclude(log_z, True)
+
+    cdef void backward(self, double* log_z, real* counts, real* out) noexcept nogil:
+        cdef Py_ssize_t i, j, shared, k = self.k, width = self.width
+        cdef double weights[BLOCK_SEQUENCES]
+        cdef Piece piece
+        cdef const real* rows
+        for i in range(self.count):
+            weights[i] = self.weights[self.block[i].sequence] if self.weights else 1
+        if counts:
+            self.sink.out = counts + width
+            self.lattice.backward(weights, log_z, self.posteriors, width, self.sink)
+        else:
+            self.lattice.backward(weights, log_z, self.posteriors, width, None)
+        for i in range(self.count):
+            piece, rows = self.block[i], self.posteriors + self.offsets[i] * width
+            if log_z[i] == -INFINITY:
+                continue
+            shared = piece.entry > 0  # a cut's position belongs to the piece before it
+            if counts:
+                if not shared:
+                    add_scaled(counts, 1, rows, width)
+                self.emissions.count(counts + (1 + k) * width, rows + shared * width,
+                                     piece.first + shared, piece.size - shared)
+            for j in range(shared, piece.size if out else 0):
+                unpad(out + (piece.first + j) * k, rows + j * width, k)
+
+
+@cython.final
+cdef class Decoder(Scratch):
+    """Viterbi over whole sequences, and their scores for a `Chain`."""
+
+    cdef Emissions emissions
+    cdef real* rows
+
+    def __init__(self, Emissions emissions):
+        self.emissions = emissions
+        self.rows = <real*>self.take(SCORED_AT_ONCE * emissions.width, sizeof(real))
+
+    def decode(self, const real[::1] log_start, const real[:, ::1] log_table,
+               const int64_t[::1] offsets, double[::1] totals, int64_t[::1] path):
+        cdef Py_ssize_t s, m, done, longest = 0, k = self.emissions.k, n = offsets.shape[0] - 1
+        cdef Transitions transitions = Transitions(k, shared=True)
+        cdef Sequence x = Sequence(self.rows, transitions.width, 0, 0)
+        transitions.read(&log_table[0, 0], k)
+        pad(transitions.start, &log_start[0], k, 0)
+        for s in range(n):
+            longest = max(longest, offsets[s + 1] - offsets[s])
+        cdef Viterbi viterbi = Viterbi(transitions, longest)
+        with nogil:
+            for s in range(n):
+                m, done = offsets[s + 1] - offsets[s], 0
+                while done < m:
+                    x.m = min(m - done, SCORED_AT_ONCE)
+                    self.emissions.scores(self.rows, offsets[s] + done, x.m)
+                    viterbi.extend(x, done)
+                    done += x.m
+                totals[s] = viterbi.finish(m, &path[offsets[s]]) if m else 0
+
+    def scores(self, Py_ssize_t first, real[:, ::1] out):
+        cdef Py_ssize_t j, n, done = 0, width = self.emissions.width
+        with nogil:
+            while done < out.shape[0]:
+                n = min(out.shape[0] - done, SCORED_AT_ONCE)
+                self.emissions.scores(self.rows, first + done, n)
+                for j in range(n):
+                    unpad(&out[done + j, 0], self.rows + j * width, self.emissions.k)
+                done += n

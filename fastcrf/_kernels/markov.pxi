@@ -1,0 +1,6 @@
+# What hidden Markov models add to the engine. It is built in float64 only.
+
+include "emissions.pxi"
+include "gaussians.pxi"
+include "relay.pxi"
+include "hidden.pxi"

@@ -1,0 +1,116 @@
+# A long sequence is cut into pieces that share their end positions. Given the message from each
+# side, a piece is a short sequence of its own: pieces run in lockstep and on any thread, and the
+# whole lattice never exists. A relay carries one of the two messages from cut to cut,
+#     m ← (m ⊙ e_j) F        with F = A going forward, and Aᵀ going back,
+# and keeps it, in logs, only there. Each entry of m must stay exact however small it is, so a
+# piece in which one falls below trusted() is done again in logs.
+
+ctypedef struct Piece:
+    int64_t first     # its first position, among all
+    int64_t size
+    int64_t entry     # the cut at its first position, or 0 if it starts a sequence
+    int64_t exit      # the cut at its last position, or 0 if it ends one
+    int64_t sequence
+
+cdef enum:
+    RESCALE_EVERY = 16  # steps; it lengthens the chain of dependent instructions
+
+
+cdef Transitions shared_table(const real[:, ::1] logs):
+    cdef Transitions transitions = Transitions(logs.shape[0], shared=True)
+    transitions.read(&logs[0, 0], logs.shape[0])
+    transitions.exponentiate()
+    return transitions
+
+
+@cython.final
+cdef class Relay(Scratch):
+    cdef Emissions emissions
+    cdef Transitions transitions
+    cdef LogLattice exact
+    cdef const Piece* pieces
+    cdef bint forward
+    cdef Py_ssize_t k, width
+    cdef real* rows
+    cdef real* message
+    cdef real* joint
+
+    def __init__(self, Emissions emissions, log_table, pieces, Py_ssize_t longest, bint forward):
+        self.emissions, self.transitions = emissions, shared_table(log_table)
+        self.exact, self.forward = LogLattice(self.transitions, 0), forward
+        self.pieces = <Piece*>self.hold(pieces, sizeof(int64_t))
+        self.k, self.width = emissions.k, emissions.width
+        self.rows = <real*>self.take(longest * self.width, sizeof(real))
+        self.message = <real*>self.take(self.width, sizeof(real))
+        self.joint = <real*>self.take(self.width, sizeof(real))
+
+    def run(self, Py_ssize_t low, Py_ssize_t high, real[:, ::1] messages, double[::1] gained):
+        """Carry the message over these pieces; `gained` takes what levelling took out at a cut."""
+        cdef Py_ssize_t i, source, target
+        cdef Piece piece
+        with nogil:
+            mode = flush_subnormals()
+            for i in range(high - low):
+                piece = self.pieces[low + i if self.forward else high - 1 - i]
+                source, target = piece.entry, piece.exit
+                if not self.forward:
+                    source, target = target, source
+                if target:
+                    gained[target] = self.carry(&messages[source, 0], piece)
+                    unpad(&messages[target, 0], self.message, self.k)
+            restore_subnormals(mode)
+
+    cdef double carry(self, const real* source, Piece piece) noexcept nogil:
+        """Take in every position of the piece but the cut that the message is going to."""
+        cdef Py_ssize_t j, b, k = self.k, width = self.width, n = piece.size - 1
+        cdef Py_ssize_t first = piece.first + (0 if self.forward else 1)
+        cdef Py_ssize_t step = width if self.forward else -width
+        cdef const real* rows = self.rows + (0 if self.forward else (n - 1) * width)
+        cdef Product mass = Product(1, self.emissions.likelihoods(self.rows, first, n))
+        pad(self.message, source, k, -INFINITY)
+        exponentiate(self.message, self.message, 0, width)
+        if self.carry_scaled(rows, step, n, &mass):
+            for b in range(k):
+                self.message[b] = log(self.message[b])
+            mass.logs += log(mass.factor) + n * self.transitions.top
+        else:
+            self.emissions.scores(self.rows, first, n)
+            pad(self.message, source, k, -INFINITY)
+            mass.logs = 0
+            for j in range(n):
+                pad(self.joint, rows + j * step, k, -INFINITY)
+                mass.logs += level(self.joint, width)
+                add_scaled(self.joint, 1, self.message, width)
+                mass.logs += level(self.joint, width)
+                self.exact.step(self.message, self.joint, 0, True)
+        pad(self.message, self.message, k, -INFINITY)
+        return mass.logs + level(self.message, width)
+
+    cdef bint carry_scaled(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
+                           Product* mass) noexcept nogil:
+        """Returns whether the message can be trusted."""
+        cdef Py_ssize_t j, k = self.k, width = self.width
+        cdef const real* factors = self.transitions.factors
+        cdef vec* message = <vec*>self.message
+        cdef vec* joint = <vec*>self.joint
+        cdef vec m = message[0], least = splat(1)
+        cdef size_t v
+        cdef real total
+        for j in range(n):
+            if width == LANES:
+                joint[0] = mul(m, load(rows + j * step))
+                m = message[0] = multiply_narrow(<real*>joint, factors, k)
+                least = smaller(least, m)
+            else:
+                product(<real*>joint, <real*>message, rows + j * step, 1, width)
+                self.transitions.push(<real*>message, <real*>joint)
+                for v in range(vectors(width)):
+                    least = smaller(least, message[v])
+            if j % RESCALE_EVERY == RESCALE_EVERY - 1:
+                if any_below(least, splat(trusted())):
+                    return False
+                total = row_sum(<real*>message, width)
+                scale(<real*>message, 1 / total, width)
+                times(mass, total, 0)
+                m = message[0]
+        return not any_below(least, splat(trusted()))

@@ -1,0 +1,256 @@
+"""The forms of input and output, bad input, saving, and families written in Python."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hmm_oracles import KINDS, assert_same_params, draw, params_of, quiet_fit, random_model
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import poisson
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastcrf
+from fastcrf import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
+
+LETTERS = random_model("symbols", symbols="ACGTé")
+PLANE = random_model("full")
+(ROWS,) = draw(PLANE, [8])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ACéGTN",
+        ("A", "C", "é", "G", "T", np.nan),
+        iter(["A", "C", "é", "G", "T", pd.NA]),
+        np.array(list("ACéGT?"))[:, None],
+        np.ma.masked_equal(list("ACéGTx"), "x"),
+        pd.Series([*"ACéGT", None], dtype="category"),
+        pd.DataFrame({"base": [*"ACéGT", None]}, dtype="string"),
+    ],
+)
+def test_forms_of_symbols(text):
+    assert LETTERS.score(text) == LETTERS.score([*"ACéGT", None])
+
+
+@pytest.mark.parametrize(
+    "symbols",
+    [
+        np.array([-128, 127, 5], np.int8),
+        np.array([2**64 - 1, 2**64 - 3, 2**64 - 9], np.uint64),
+        np.array([7, 10**12, -3], ">i8"),
+        np.arange(1000, 1400),
+        b"xyz",
+        [True, False],
+        [("N", 1), b"\0", "a\0", 2.5, 10**30],
+        pd.Series([4, 9, 7], dtype="Int64"),
+    ],
+)
+def test_symbols_and_labels_come_back_as_they_went_in(symbols, tmp_path):
+    plain = symbols.tolist() if hasattr(symbols, "tolist") else list(symbols)
+    CategoricalHMM().fit(symbols, plain).save(tmp_path / "hmm")
+    hmm = fastcrf.load(tmp_path / "hmm")
+    assert set(map(repr, hmm.symbols_)) == set(map(repr, hmm.classes_)) == set(map(repr, plain))
+    assert repr(hmm.predict(plain)) == repr(plain)
+    assert set(hmm.sample(5, 0)[0].tolist()) <= set(plain)
+
+
+def test_gaps_in_the_alphabet_and_unseen_symbols_are_missing():
+    X = np.array([0, 0, 0, 5, 5, 5, 0, 0, 2, 5, 5] * 5)
+    for options, symbols in ({}, [0, 2, 5]), ({"symbols": range(7)}, list(range(7))):
+        hmm = CategoricalHMM(2, **options).fit(X)
+        assert hmm.symbols_ == symbols
+        assert hmm.score([0, 1, 5]) == hmm.score([0, 99, 5]) == hmm.score([0, None, 5]) > -np.inf
+
+
+def test_forms_of_numbers():
+    clean = ROWS.copy()
+    clean[2, 1] = np.nan
+    objects = np.where(np.isnan(clean), pd.NA, clean)
+    for X in (
+        np.asfortranarray(clean).astype(">f8"),
+        np.ma.masked_invalid(np.nan_to_num(clean, nan=np.inf)),
+        objects,
+        [np.where(np.isnan(clean), None, clean).tolist()],
+        [[], pd.DataFrame(objects)],
+        pd.DataFrame(clean).astype("Float64"),
+    ):
+        assert PLANE.score(X) == PLANE.score(clean)
+
+
+def test_results_take_the_form_of_the_input():
+    path, frame = PLANE.predict(ROWS), pd.DataFrame(ROWS, list("abcdefgh"), ["u", "v"])
+    pd.testing.assert_series_equal(PLANE.predict(frame), pd.Series(path, frame.index))
+    assert PLANE.filter(frame, lengths=[3, 5]).index.equals(frame.index)
+    assert PLANE.predict_nbest(frame, 1, [3, 5])[1][0].path.index.equals(frame.index[3:])
+    listed, array, series = PLANE.predict([ROWS.tolist(), ROWS, frame])
+    assert (type(listed), type(array), type(series)) == (list, np.ndarray, pd.Series)
+    assert listed == path.tolist()
+    assert [rows.shape for rows in PLANE.predict_proba([ROWS, [], ROWS[:1]])] == [
+        (8, 3),
+        (0, 3),
+        (1, 3),
+    ]
+    assert (PLANE.predict([]), PLANE.score([]), LETTERS.predict([[], []])) == ([], 0, [[], []])
+
+
+def test_columns_are_checked_by_name():
+    frame = pd.DataFrame(draw(PLANE, [80])[0], columns=["u", "v"])
+    hmm = pickle.loads(pickle.dumps(GaussianHMM(2).fit(frame)))
+    assert_allclose(hmm.stream().update(frame.iloc[0]), hmm.filter(frame).iloc[0])
+    swapped = frame[["v", "u"]]
+    for call in (
+        lambda: hmm.predict(swapped),
+        lambda: hmm.fit([frame, swapped]),
+        lambda: hmm.stream().update(swapped.iloc[0]),
+        lambda: hmm.set_params(warm_start=True).fit(swapped),
+    ):
+        with pytest.raises(ValueError, match=r"\['v', 'u'\]"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: GaussianHMM(2).fit(ROWS, [3, 5]), "lengths="),
+        (lambda: PLANE.score(ROWS, [3, 5]), "lengths="),
+        (lambda: PLANE.score(ROWS, lengths=[3, 4]), "lengths sum to 7"),
+        (lambda: PLANE.score([ROWS], lengths=[8]), "leave out lengths"),
+        (lambda: PLANE.score(ROWS.tolist()), "list of lists is several"),
+        (lambda: PLANE.score(ROWS[None]), "as a list"),
+        (lambda: PLANE.score([ROWS, 3]), r"X\[1\] is 3"),
+        (lambda: PLANE.score([ROWS, ROWS[:, :1]]), "equally many"),
+        (lambda: PLANE.score([ROWS, [[0, np.inf]]]), "sequence 1, position 0, column 1: inf"),
+        (lambda: PLANE.score([[[0, 10**400]]]), "position 0, column 1"),
+        (lambda: PLANE.score([[[0, 1], [2, "3"]]]), "position 1, column 1: '3' must be a real"),
+        (lambda: PLANE.score(ROWS + 0j), "real number"),
+        (lambda: PLANE.score({"a": 1}), "must be a list"),
+        (lambda: PLANE.predict(ROWS, algorithm="map"), "posterior"),
+        (lambda: PLANE.predict(ROWS, allowed=[0] * 7 + [3]), "position 7: 3 is not among"),
+        (lambda: PLANE.predict(ROWS, allowed=[set()] * 8), "position 0"),
+        (lambda: PoissonHMM(2).fit([1, 2.5]), "position 1, column 0: 2.5 must be a whole"),
+        (lambda: PoissonHMM(2).fit([[1], [-1]]), "sequence 1"),
+        (lambda: LETTERS.score([0, 1]), "such as 'A'"),
+        (lambda: LETTERS.score(["A", {}]), "position 1: {}"),
+        (lambda: LETTERS.score(np.zeros((3, 2), int)), r"\(positions, 1\)"),
+        (lambda: clone(LETTERS).fit("ACN"), "'N', which is not in the alphabet"),
+        (lambda: random_model("symbols").fit("AC"), "symbols="),
+        (lambda: CategoricalHMM(2, symbols="AA").fit("A"), "distinct"),
+        (lambda: CategoricalHMM(3).fit("ab", "XY"), "2 distinct labels for 3 states"),
+        (lambda: CategoricalHMM().fit([[1], [2]], [[0], [0, 1]]), "sequence 1 has 1 positions"),
+        (lambda: CategoricalHMM().fit("ab"), "n_components"),
+        (lambda: CategoricalHMM(2).fit([None]), "no data"),
+        (lambda: GaussianHMM(2).fit([[], []]), "no data"),
+        (lambda: GaussianHMM(2).fit(ROWS, sample_weight=[0]), "no data"),
+        (lambda: GaussianHMM(2).fit(ROWS, sample_weight=np.ones(8)), "8 entries for 1 seq"),
+        (lambda: GaussianHMM(2).fit(ROWS * [1, np.nan]), "column 1 of X has no value"),
+        (lambda: GaussianHMM(2).predict(ROWS), "not fitted"),
+        (lambda: GaussianHMM(2, covariance_type="ful").fit(ROWS), "covariance_type"),
+        (lambda: GaussianHMM(2, init={"means_": 0}).fit(ROWS), "init names 'means_'"),
+        (lambda: GaussianHMM(2, fixed=["means"]).fit(ROWS), "init must give"),
+        (lambda: GaussianHMM(2, init={"means": [0, 1]}).fit(ROWS), r"shape \(2, 2\)"),
+        (lambda: GaussianHMM(2, means_weight=-1).fit(ROWS), "means_weight is -1"),
+        (lambda: GaussianHMM(2, transmat_prior=[1, 2, 3]).fit(ROWS), "transmat_prior must"),
+        (lambda: GaussianHMM(2, tol=np.nan).fit(ROWS), "tol"),
+        (lambda: GaussianHMM(2).fit(ROWS, validation=ROWS), "tuple"),
+        (lambda: GMMHMM(2, n_mix=0).fit(ROWS), "n_mix"),
+        (lambda: random_model("counts", transmat=np.ones((3, 3))), r"transmat\[0\] sums to 3"),
+        (lambda: random_model("counts", startprob=[np.nan, 1, 0]), r"startprob\[0\] is nan"),
+        (lambda: PoissonHMM.from_params(startprob=[1], transmat=[[1]]), "needs lambdas"),
+        (lambda: setattr(PLANE, "covars_", np.ones((3, 2, 2))), r"\[0\] is not positive definite"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_model_too_large_is_refused_at_once():
+    with pytest.raises(MemoryError, match="diag"):
+        GaussianHMM(2, covariance_type="full").fit(np.zeros((2, 300_000)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_parameters_are_read_set_saved_and_pickled(kind, tmp_path):
+    hmm = random_model(kind, max_iter=2, tol=-np.inf, transmat_prior=np.full((3, 3), 2))
+    X = draw(hmm, [50, 40])
+    before = params_of(quiet_fit(hmm, X))
+    for name, value in before.items():
+        setattr(hmm, f"{name}_", value)
+        with pytest.raises(ValueError, match="read-only"):
+            value[...] = 0
+    hmm.save(tmp_path / "hmm")
+    for copy in hmm, fastcrf.load(tmp_path / "hmm"), pickle.loads(pickle.dumps(hmm)):
+        assert_same_params(copy, before, 0)
+        assert (copy.history_, copy.score(X)) == (hmm.history_, hmm.score(X))
+        assert_same_params(quiet_fit(clone(copy), X), before, 0)
+
+
+class Plain(HMM):
+    """`PoissonHMM` again, through the public hooks."""
+
+    def log_density(self, X, lambdas):
+        return poisson.logpmf(X[:, None], lambdas).sum(axis=2)
+
+    def estimate(self, X, posteriors):
+        return {"lambdas": posteriors.T @ X / posteriors.sum(axis=0)[:, None]}
+
+    def draw(self, states, rng, lambdas):
+        return rng.poisson(lambdas[states])
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "score"),
+    [
+        ("categorical", ["a", ("b", 1), None], 0.0),
+        ("poisson", [[[1, 9], [4, None]]], 0.0),
+        ("gaussian", [[[0.5, 1], [2, None]]], 0.0),
+        ("gmm", [[[0.5, 1], [2, None]]], 0.0),
+        ("custom", [[[1, 9], [4, 4]]], 0.0),
+    ],
+)
+def test_released_files_open(name, x, score):
+    hmm = fastcrf.load(Path(__file__).parent / "models" / f"hmm-{name}-v1.fastcrf")
+    assert_allclose(hmm.score(x), score, 1e-12)
+    assert hmm.n_iter_ == 2
+
+
+def test_a_family_in_python_is_the_built_in_one(tmp_path):
+    builtin = random_model("counts", max_iter=5)
+    X = draw(builtin, [90, 60])
+    X[0][::7] = np.nan
+    plain = Plain.from_params(**builtin.init, max_iter=5)
+    assert_array_equal(plain.sample(9, 0)[0], builtin.sample(9, 0)[0])
+    assert_allclose(plain.stream().update([3, 4]), builtin.stream().update([3, 4]))
+    y = [None, [0, {1, 2}, None] * 20]
+    for hmm in plain, builtin:
+        quiet_fit(hmm, X, y, sample_weight=[1, 2])
+    plain.save(tmp_path / "plain")
+    assert_same_params(fastcrf.load(tmp_path / "plain"), builtin)
+    assert_allclose(Plain(2).fit(X).bic(X), PoissonHMM(2).fit(X).bic(X), 1e-6)
+
+
+def test_mistakes_in_a_family_are_named():
+    class Broken(Plain):
+        def log_density(self, X, lambdas):
+            return np.full((len(X), 2), np.nan)
+
+    with pytest.raises(ValueError, match=r"log_density\(X\)\[0, 0\] is nan"):
+        Broken(2).fit(ROWS)
+    with pytest.raises(TypeError, match="must define log_density"):
+        HMM(2).fit(ROWS)
+    with pytest.raises(TypeError, match="direct subclass"):
+        type("Ignored", (PoissonHMM,), {"estimate": Plain.estimate})
+
+
+def test_scikit_learn():
+    X = draw(random_model("diag", 2, seed=3), [150] * 6)
+    search = GridSearchCV(GaussianHMM(), {"n_components": [1, 2]}, cv=KFold(2)).fit(X)
+    assert search.best_params_ == {"n_components": 2}
+    pipeline = make_pipeline(StandardScaler(), GaussianHMM(2)).fit(X[0])
+    assert_array_equal(pipeline.predict(X[0]), GaussianHMM(2).fit(X[0]).predict(X[0]))
