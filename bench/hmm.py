@@ -122,7 +122,9 @@ def earthquakes() -> Iterator[Row]:
     peers = [
         functools.partial(peer_of, hmm, way, n_iter=1000, tol=1e-6) for way in ("scaling", "log")
     ]
-    *theirs, ours = race(*(lambda p=p: p().fit(X) for p in peers), lambda: hmm.fit(X), rounds=31)
+    fits = [*(lambda peer=peer: peer().fit(X) for peer in peers), lambda: hmm.fit(X)]
+    # In runs of 50, since the collection before each timing empties the caches.
+    *theirs, ours = (t / 50 for t in race(*(lambda f=f: [f() for _ in range(50)] for f in fits)))
     note = f"{hmm.n_iter_} iterations, −log L {-hmm.score(X):.4f}"
     yield Row("whole fit on `earthquakes`", "hmmlearn", min(theirs), ours, ours, 5, note)
 

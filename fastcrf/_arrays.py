@@ -70,4 +70,7 @@ def generator(random_state: Any) -> "np.random.Generator":
 
 def offsets_of(lengths: ArrayLike) -> Ints:
     """0, and then where each of these lengths ends."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    sizes = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, out=offsets[1:])
+    return offsets

@@ -20,11 +20,11 @@ from fastcrf._hmm.family import (
     distribution,
     draw_from_rows,
     free_shares,
-    logs,
 )
 from fastcrf._hmm.sequences import Sequences, label_array
 from fastcrf._hmm.starts import Hints
 from fastcrf._hmm.symbols import Coded, read_symbols
+from fastcrf._kernels.estimates import logs
 from fastcrf._limits import MAX_INDEX, require_memory
 from fastcrf._types import Floats, Ints
 
@@ -154,8 +154,10 @@ class CategoricalLearner(Learner):
         return {"emissionprob": (table / table.sum(axis=0)).T}
 
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
-        table = np.ascontiguousarray(counts).T
-        return {"emissionprob": self._prior.mode(table, old["emissionprob"], least, False)}
+        return {"emissionprob": self._prior.transposed_mode(counts, old["emissionprob"], least)}
+
+    def profiles(self, params: Params) -> Floats:
+        return params["emissionprob"]
 
     def log_prior(self, params: Params) -> float:
         return self._prior.log_density(params["emissionprob"])

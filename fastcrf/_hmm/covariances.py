@@ -44,13 +44,17 @@ def checked(matrices: Floats, name: str) -> Floats:
     return (matrices + matrices.swapaxes(-1, -2)) / 2
 
 
+def exceed(matrices: Floats, floor: Floats) -> bool:
+    return _is_definite(matrices - np.diag(floor)) and _is_sound(matrices)
+
+
 def floored(matrices: Floats, floor: Floats) -> Floats:
     """The likeliest covariances, for these scatters, that are at least diag(floor).
 
     In units of the floor, that raises each eigenvalue to 1.
     """
     d = len(floor)
-    if _is_definite(matrices - np.diag(floor)) and _is_sound(matrices):
+    if exceed(matrices, floor):
         return matrices
     units = outer(np.sqrt(floor), np.sqrt(floor))
     result = matrices.copy()
@@ -65,10 +69,6 @@ def floored(matrices: Floats, floor: Floats) -> Floats:
             matrix[~np.eye(d, dtype=bool)] *= max(1 - share, 0)
             share *= 10
     return result
-
-
-def touch_floor(matrices: Floats, floor: Floats) -> bool:
-    return not _is_definite(matrices - 1.001 * np.diag(floor))
 
 
 def whitening(matrices: Floats) -> Floats:

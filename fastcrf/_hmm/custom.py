@@ -102,3 +102,11 @@ class CustomLearner(Learner):
         posteriors[:, posteriors.sum(axis=0) <= least] = least / len(posteriors)  # never 0 / 0
         new = self._estimate(self._data.values, posteriors)
         return {name: value for name, value in new.items() if name in free}
+
+    def profiles(self, params: Params) -> Floats:
+        k = len(params["startprob"])
+        own = [
+            params[name].reshape(k, -1) for name in self._names if params[name].shape[:1] == (k,)
+        ]
+        rows = np.hstack([np.zeros((k, 0)), *own])
+        return 1e3 * rows / np.maximum(abs(rows).max(axis=0), 1e-300)  # alike to nine digits

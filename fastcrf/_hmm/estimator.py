@@ -171,7 +171,7 @@ class HMM(Estimator):
         self
         """
         max_iter = whole_number(self.max_iter, "max_iter", 1)
-        n_init, rng = whole_number(self.n_init, "n_init", 1), generator(self.random_state)
+        n_init = whole_number(self.n_init, "n_init", 1)
         warm = self._fitted.model if flag(self.warm_start, "warm_start") and self._fitted else None
         given, sequences = self._given(), Sequences.read(X, lengths, self._nests)
         labelling = None if y is None else Labelling(y, sequences, "y")
@@ -206,7 +206,7 @@ class HMM(Estimator):
         )
         with model.team(observed, self.n_jobs) as team:
             em = BaumWelch(Passes(family, observed, k, team), classes, learner, priors, free)
-            run = em.best_of(n_init, given, drawn, rng, progress)
+            run = em.best_of(n_init, given, drawn, self.random_state, progress)
         model, complaints = HiddenChain(family, classes, run.params), em.complaints(run)
         self._fitted = Fit(model, self._count_free(model, given), run.converged, run.history)
         if not run.converged:
@@ -581,10 +581,11 @@ class HMM(Estimator):
         return list(range(k))
 
     def _count_free(self, model: HiddenChain, given: Params) -> int:
+        fixed = self._fixed()
         return sum(
-            count_free(model.family, name, given.get(name, np.broadcast_to(1.0, value.shape)))
+            count_free(model.family, name, given[name] if name in given else np.ones_like(value))
             for name, value in model.params.items()
-            if name not in self._fixed()
+            if name not in fixed
         )
 
     def _validator(self, pair: Any, model: HiddenChain) -> Callable[[Params], tuple[float, None]]:

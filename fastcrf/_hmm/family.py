@@ -14,6 +14,7 @@ from fastcrf._arrays import as_floats
 from fastcrf._hmm.numbers import Numbers
 from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.states import Allowed
+from fastcrf._kernels.estimates import dirichlet_mode
 from fastcrf._limits import MAX_VALUE, whole_number
 from fastcrf._types import Floats, Ints
 
@@ -106,6 +107,10 @@ class Learner(abc.ABC):
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
         """The M-step for the `free` parameters. A state with less mass than `least` stays as is."""
 
+    @abc.abstractmethod
+    def profiles(self, params: Params) -> Floats:
+        """A row for each state, free of units, such that states with equal rows emit alike."""
+
     def admit(self, params: Params, free: Collection[str]) -> Params:
         """The nearest start that the M-step could have given."""
         return params
@@ -135,6 +140,8 @@ def prior(
     value: ArrayLike, name: str, shape: tuple[int, ...], low: float = 0, high: float = MAX_VALUE
 ) -> Floats:
     """A prior that broadcasts to this shape. It stays as small as it came."""
+    if isinstance(value, float) and low <= value <= high:
+        return np.array(value)
     own = as_floats(value, name).shape
     if own + (1,) * (len(shape) - len(own)) == shape:
         own = shape
@@ -159,31 +166,22 @@ def free_shares(value: Floats) -> int:
     return int(np.count_nonzero(value)) - value.size // value.shape[-1]
 
 
-def logs(probabilities: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
-
-
 class Dirichlet:
     """A prior on rows of probabilities: the density is Π p^(concentration − 1)."""
 
     def __init__(self, value: ArrayLike, name: str, shape: tuple[int, ...]) -> None:
         extra = prior(value, name, shape) - 1
-        self._extra = extra if extra.any() else None
+        flat = not np.count_nonzero(extra)
+        self._extra = None if flat else np.atleast_2d(np.broadcast_to(extra, shape))
 
-    def mode(self, counts: Floats, old: Floats, least: float, keep_zeros: bool = True) -> Floats:
-        """The most probable rows, written over `counts`. A row with no mass stays as in `old`."""
-        if self._extra is not None:
-            counts += self._extra
-            np.maximum(counts, 0, out=counts)
-            if keep_zeros:
-                counts[old == 0] = 0
-        totals = counts.sum(axis=-1, keepdims=True)
-        if totals.min() <= least:
-            np.copyto(counts, old, where=totals <= least)
-            totals[totals <= least] = 1
-        counts /= totals
-        return counts
+    def mode(self, counts: Floats, old: Floats, least: float) -> Floats:
+        """The most probable rows. Zeros stay, and so does a row with no mass."""
+        return dirichlet_mode(counts, old, self._extra, least, True, False)
+
+    def transposed_mode(self, counts: Floats, old: Floats, least: float) -> Floats:
+        """The same from transposed counts, but the prior may fill in a zero."""
+        extra = None if self._extra is None else self._extra.T
+        return dirichlet_mode(counts, old.T, extra, least, False, True).T
 
     def log_density(self, value: Floats) -> float:
         if self._extra is None:

@@ -22,10 +22,10 @@ from fastcrf._hmm.family import (
     distribution,
     draw_from_rows,
     free_shares,
-    logs,
     shaped,
 )
 from fastcrf._hmm.numbers import Numbers
+from fastcrf._kernels.estimates import logs
 from fastcrf._limits import MAX_OBSERVATION, MAX_VARIANCE, whole_number
 from fastcrf._types import Floats, Ints
 

@@ -6,6 +6,7 @@ The log prior, with C each covariance and μ each mean, is
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection
 from typing import Any
@@ -38,17 +39,31 @@ class GaussianLearner(Learner):
         self._scatter, self._nu = _covariance_prior(family, k, options)
         self._flat = not (self._pull.any() or self._scatter.any() or self._nu.any())
         self._shares = Dirichlet(options.get("weights_prior", 1), "weights_prior", each)
-        self._own_floor = options["min_covar"] is not None
-        if self._own_floor:
-            floor = prior(options["min_covar"], "min_covar", (d,), 0, MAX_VARIANCE)
-        else:
-            floor = RELATIVE_FLOOR * data.location[1] ** 2
-        self._floor = np.maximum(np.broadcast_to(floor, d), 1 / MAX_VARIANCE)
-        if family.covariance_type == "spherical":
-            self._floor = self._floor.max()
+        self._min_covar = options["min_covar"]
+        if self._min_covar is not None:
+            self._min_covar = prior(self._min_covar, "min_covar", (d,), 0, MAX_VARIANCE)
+        self._location = data.location()
+
+    @functools.cached_property
+    def _floor(self) -> Floats:
+        floor = self._min_covar
+        if floor is None:  # from all the data, so that its order cannot matter
+            floor = RELATIVE_FLOOR * self._data.location(len(self._data.values))[1] ** 2
+        floor = np.maximum(np.broadcast_to(floor, self._family.d), 1 / MAX_VARIANCE)
+        return np.array(floor.max()) if self._family.covariance_type == "spherical" else floor
+
+    def _exceed(self, covars: Floats, floor: Floats) -> bool:
+        if self._family.full:
+            return covariances.exceed(covars, floor)
+        return bool((self._family.spread_out(covars) > floor).all())
+
+    def _need_no_floor(self, covars: Floats) -> bool:
+        """Whether they are so far above the default floor that sorting the data can be spared."""
+        rough = np.maximum(1000 * RELATIVE_FLOOR * self._location[1] ** 2, 1 / MAX_VARIANCE)
+        return self._min_covar is None and self._exceed(covars, rough)
 
     def start(self, given: Params, hints: Hints) -> Params:
-        family, (median, spread) = self._family, self._data.location
+        family, (median, spread) = self._family, self._location
         k, n_mix, d, rng = hints.k, family.n_mix or 1, family.d, hints.rng
         centres = given["means"].reshape(k, n_mix, d).mean(axis=1) if "means" in given else None
         if n_mix > 1 and centres is None and not len(hints.rows):
@@ -83,6 +98,8 @@ class GaussianLearner(Learner):
         return params | {"covars": self._floored(params["covars"])} if "covars" in free else params
 
     def _floored(self, covars: Floats) -> Floats:
+        if self._need_no_floor(covars):
+            return covars
         if self._family.full:
             return covariances.floored(covars, self._floor)
         return np.maximum(covars, self._floor)
@@ -117,7 +134,7 @@ class GaussianLearner(Learner):
             np.divide(family.pooled(scatter) + self._scatter, weight, covars, where=weight > least)
             new["covars"] = self._floored(covars)
         if "weights" in free:
-            new["weights"] = self._shares.mode(total[..., 0].copy(), old["weights"], least)
+            new["weights"] = self._shares.mode(total[..., 0], old["weights"], least)
         return new
 
     def log_prior(self, params: Params) -> float:
@@ -136,18 +153,27 @@ class GaussianLearner(Learner):
         terms = self._nu * sizes, self._scatter * precisions, self._pull * whitened**2
         return shares - float(sum(term.sum() for term in terms)) / 2
 
+    def profiles(self, params: Params) -> Floats:
+        family, (median, spread) = self._family, self._location
+        covars = family.spread_out(params["covars"])
+        scales = np.sqrt(covariances.diagonals(covars) if family.full else covars)
+        parts = np.broadcast_arrays((params["means"] - median) / spread, np.log(scales))
+        if family.covariance_type == "full":
+            parts += (covars / outer(scales, scales),)
+        if family.n_mix is not None:
+            parts += (params["weights"],)
+        return np.hstack([part.reshape(self._k, -1) for part in parts])
+
     def complaint(self, params: Params, free: Collection[str]) -> str | None:
-        if self._own_floor or "covars" not in free:
+        covars = params["covars"]
+        if self._min_covar is not None or "covars" not in free or self._need_no_floor(covars):
             return None
-        if self._family.full:
-            collapsed = covariances.touch_floor(params["covars"], self._floor)
-        else:
-            collapsed = bool((params["covars"] <= self._floor).any())
-        cause = (
+        if self._exceed(covars, 1.001 * self._floor):
+            return None
+        return (
             "a variance fell to its floor, as it does on repeated values, collinear columns or too "
             "many states; set min_covar to choose the floor"
         )
-        return cause if collapsed else None
 
 
 def _covariance_prior(family: Gaussian, k: int, options: dict[str, Any]) -> tuple[Floats, Floats]:

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf import _kernels, _threads
 from fastcrf._chain import Chain
-from fastcrf._hmm.family import Family, Observed, Params, distribution, free_shares, logs
+from fastcrf._hmm.family import Family, Observed, Params, distribution, free_shares
 from fastcrf._hmm.passes import Passes, emissions_of, work_of
 from fastcrf._hmm.sequences import label_array
+from fastcrf._kernels.estimates import logs
 from fastcrf._limits import require_memory
 from fastcrf._threads import Team
 from fastcrf._types import Floats, Ints

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import numbers
 from dataclasses import dataclass
@@ -34,19 +33,22 @@ class Numbers:
         """Which positions have any value."""
         return ~np.isnan(self.values).all(axis=1) if self.gaps else np.ones(len(self.values), bool)
 
-    @functools.cached_property
-    def location(self) -> tuple[Floats, Floats]:
+    def location(self, most: int = 4096) -> tuple[Floats, Floats]:
         """Each column's median, and its spread, which for normal data is the standard deviation.
 
         The spread is five times the median step between quantiles, so neither outliers nor the
-        distance between regimes inflates it. A constant column has 1.
+        distance between regimes inflates it. A constant column has 1. Beyond `most` values,
+        it comes from a sample.
         """
         medians, spreads = [], []
         for i, column in enumerate(self.values.T):
-            ordered = np.sort(column[~np.isnan(column)] if self.gaps else column)
-            if not len(ordered):
+            seen = column[~np.isnan(column)] if self.gaps else column
+            if not len(seen):
                 name = repr(self.columns[i]) if self.columns else i
                 raise ValueError(f"column {name} of X has no value; drop it")
+            ordered = np.sort(seen[:: len(seen) // (most + 1) + 1])
+            if ordered[0] == ordered[-1]:  # the sample may have missed what little differs
+                ordered[0], ordered[-1] = seen.min(), seen.max()
             marks = ordered[np.arange(_QUANTILES + 1) * (len(ordered) - 1) // _QUANTILES].tolist()
             steps = sorted(b - a for a, b in itertools.pairwise(marks) if b > a)
             medians.append(marks[_QUANTILES // 2])

@@ -15,6 +15,7 @@ from fastcrf._hmm.family import Learner, NumericFamily, Params, prior, shaped
 from fastcrf._hmm.numbers import Numbers, read_numbers, refuse
 from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.starts import Clusters, Hints, group_means
+from fastcrf._kernels.estimates import poisson_rates
 from fastcrf._limits import MAX_COUNT
 from fastcrf._types import Bools, Floats, Ints
 
@@ -69,7 +70,7 @@ class PoissonLearner(Learner):
         self._data, self._d = data, data.values.shape[1]
         self._events = prior(events, "lambdas_prior", (k, self._d))
         self._exposure = prior(exposure, "lambdas_weight", (k, self._d))
-        self._flat = not (self._events.any() or self._exposure.any())
+        self._flat = not np.count_nonzero(self._events + self._exposure)
 
     def start(self, given: Params, hints: Hints) -> Params:
         # The square root of a Poisson variable has about the same variance at any rate.
@@ -79,9 +80,13 @@ class PoissonLearner(Learner):
         return {"lambdas": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
 
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
-        exposure, events = counts[: self._d].T + self._exposure, counts[self._d :].T + self._events
-        rates = np.divide(events, exposure, out=old["lambdas"].copy(), where=exposure > least)
-        return {"lambdas": rates.clip(np.minimum(old["lambdas"], LEAST_RATE), MAX_COUNT)}
+        if not self._flat:
+            counts[: self._d].T[:] += self._exposure
+            counts[self._d :].T[:] += self._events
+        return {"lambdas": poisson_rates(counts, old["lambdas"], least, LEAST_RATE, MAX_COUNT)}
+
+    def profiles(self, params: Params) -> Floats:
+        return np.sqrt(params["lambdas"])
 
     def log_prior(self, params: Params) -> float:
         if self._flat:

@@ -73,7 +73,7 @@ class Clusters:
             present = np.flatnonzero(data.present())
             more = present[_some(len(present), size, rng)]
             rows, known = np.append(rows, more), np.append(known, np.full(len(more), -1))
-        median, spread = data.location
+        median, spread = data.location()
         points = (data.values[rows] - median) / spread
         if centres is not None:
             groups = _nearest(points, (centres - median) / spread)
@@ -84,7 +84,7 @@ class Clusters:
     @staticmethod
     def find_mixtures(data: Numbers, hints: Hints, n_mix: int) -> Clusters:
         """The clusters of one state need not lie together, but the same things follow them all."""
-        n, (median, spread) = hints.k * n_mix, data.location
+        n, (median, spread) = hints.k * n_mix, data.location()
         fine = Clusters.find(data, replace(hints, k=n))
         following = (data.values.take(fine.rows + 1, axis=0, mode="clip") - median) / spread
         next_groups = _nearest(following, group_means(fine.points, fine.groups, n)[0])

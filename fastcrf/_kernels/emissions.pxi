@@ -78,35 +78,56 @@ cdef class Given(Emissions):
 
 # p(x | b) = table[x, b]        counts[x] = Σ_{j: x_j = x} γ_j
 
+cdef enum:
+    AHEAD = 3  # positions, by which the rows of a large alphabet are fetched early
+
+ctypedef struct Codes:
+    const unsigned char* bytes  # each position's code, in one of these two
+    const int32_t* words
+    const int32_t* row_of       # each code's row of the table, or -1 if it is missing
+
+
+cdef inline Py_ssize_t symbol(Codes codes, Py_ssize_t j) noexcept nogil:
+    return codes.row_of[codes.bytes[j] if codes.bytes else codes.words[j]]
+
+
+cdef inline void prefetch_row(const real* row, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((n + 7) // 8):
+        prefetch(row + 8 * line)
+
+
 @cython.final
 cdef class Symbols(Emissions):
-    cdef const unsigned char* bytes  # the codes, in one of these two
-    cdef const int32_t* words
-    cdef const int32_t* row_of       # each code's row of the table, or -1 if it is missing
+    cdef Codes codes
     cdef const real* table
-    cdef const real* logs            # of the table; if NULL, they are taken as needed
+    cdef const real* logs  # of the table; if NULL, they are taken as needed
 
     def __init__(self, codes, row_of, table, logs):
         super().__init__(table.shape[1], table.shape[0])
         if codes.itemsize == 1:
-            self.bytes = <unsigned char*>self.hold(codes, 1)
+            self.codes.bytes = <unsigned char*>self.hold(codes, 1)
         else:
-            self.words = <int32_t*>self.hold(codes, sizeof(int32_t))
-        self.row_of = <int32_t*>self.hold(row_of, sizeof(int32_t))
+            self.codes.words = <int32_t*>self.hold(codes, sizeof(int32_t))
+        self.codes.row_of = <int32_t*>self.hold(row_of, sizeof(int32_t))
         self.table = <real*>self.hold(table, sizeof(real))
         self.logs = <real*>self.hold(logs, sizeof(real))
-
-    cdef inline Py_ssize_t symbol(self, Py_ssize_t j) noexcept nogil:
-        return self.row_of[self.bytes[j] if self.bytes else self.words[j]]
 
     cdef inline void look_up(self, real* out, const real* table, real certain, real filler,
                              Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t j, x, k = self.k, width = self.width
-        for j in range(n):
-            x = self.symbol(first + j)
+        cdef Codes codes = self.codes
+        for j in range(first, first + n):
+            x = symbol(codes, j)
             if x < 0:
-                fill(out + j * width, certain, width)
-            pad(out + j * width, out + j * width if x < 0 else <real*>table + x * k, k, filler)
+                fill(out, certain, width)
+                pad(out, out, k, filler)
+            elif width == LANES:
+                store(out, load_first(table + x * k, k, splat(filler)))
+            else:
+                prefetch_row(table + symbol(codes, min(j + AHEAD, first + n - 1)) * k, k)
+                pad(out, table + x * k, k, filler)
+            out += width
 
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t i
@@ -125,10 +146,15 @@ cdef class Symbols(Emissions):
     cdef void count(self, real* counts, const real* posteriors, Py_ssize_t first,
                     Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t j, x, width = self.width
-        for j in range(n):
-            x = self.symbol(first + j)
-            if x >= 0:
-                add_scaled(counts + x * width, 1, posteriors + j * width, width)
+        cdef Codes codes = self.codes
+        for j in range(first, first + n):
+            x = symbol(codes, j)
+            if x >= 0 and width == LANES:
+                store(counts + x * LANES, add(load(counts + x * LANES), load(posteriors)))
+            elif x >= 0:
+                prefetch_row(counts + symbol(codes, min(j + AHEAD, first + n - 1)) * width, width)
+                add_scaled(counts + x * width, 1, posteriors, width)
+            posteriors += width
 
 
 # log p(x | b) = Σ_i [x_i log λ_ib − λ_ib − log x_i!], over the columns i that are not NaN

@@ -83,15 +83,11 @@ class Expectation:
         weights: Floats | None,
         before: Floats,
         after: Floats,
+        counting: bool,
     ) -> None: ...
+    count_rows: Floats | None
     def run(
-        self,
-        low: int,
-        high: int,
-        block_rows: int,
-        log_z: Floats,
-        counts: Floats | None,
-        posteriors: Floats | None,
+        self, low: int, high: int, block_rows: int, totals: Floats, posteriors: Floats | None
     ) -> None: ...
 
 class Relay:
@@ -142,6 +138,9 @@ class Engine:
         factors: Floats,
         constants: Floats,
     ) -> Emissions: ...
+    def cut(
+        self, offsets: Ints, longest_whole: int, step: int, pieces: Ints | None
+    ) -> tuple[int, int]: ...
     def poisson_constants(self, values: Floats, out: Floats) -> None: ...
     def padded(self, k: int) -> int: ...
     def all_below(self, numbers: Floats, limit: float) -> bool: ...

@@ -24,14 +24,17 @@ cdef class Expectation(Scratch):
     cdef real* scores           # filled only for a piece that must go to logs
     cdef real* posteriors
     cdef real* row
+    cdef real* counts           # NULL unless counting
+    cdef readonly object count_rows
 
     # The block.
     cdef const Piece* block
     cdef Py_ssize_t count
+    cdef double log_z[BLOCK_SEQUENCES]
     cdef int64_t offsets[BLOCK_SEQUENCES + 1]
 
     def __init__(self, Emissions emissions, log_table, pieces, Py_ssize_t room, weights, before,
-                 after):
+                 after, bint counting):
         self.emissions, self.k, self.width = emissions, emissions.k, emissions.width
         self.lattice, self.room = Lattice(shared_table(log_table), room), room
         self.sink = PairSink(self.k, per_edge=False)
@@ -42,19 +45,31 @@ cdef class Expectation(Scratch):
         self.scores = <real*>self.take(room * self.width, sizeof(real))
         self.posteriors = <real*>self.take(room * self.width, sizeof(real))
         self.row = <real*>self.take(self.width, sizeof(real))
+        if counting:
+            self.make_counts(1 + self.k + emissions.n_counts)
 
-    def run(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double[::1] log_z,
-            counts, posteriors):
-        """Write each piece's log Z. Add to `counts` and fill `posteriors`, if they are given."""
-        cdef real* totals = <real*>self.hold(counts, sizeof(real))
+    cdef make_counts(self, Py_ssize_t rows):
+        memory = np.zeros(rows * self.width + LANES)
+        cdef real* first = <real*>self.hold(memory, sizeof(real))
+        cdef Py_ssize_t skipped = (-<size_t>first) % sizeof(vec) // sizeof(real)
+        self.counts = first + skipped
+        self.count_rows = memory[skipped : skipped + rows * self.width].reshape(rows, self.width)
+
+    def run(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double[::1] totals,
+            posteriors):
+        """Add the log Z of each last piece to its sequence's total, and fill any `posteriors`."""
         cdef real* out = <real*>self.hold(posteriors, sizeof(real))
+        cdef Py_ssize_t i
         with nogil:
             mode = flush_subnormals()
             while low < high:
                 self.take_block(low, high, block_rows)
-                self.forward(&log_z[low])
-                if totals or out:
-                    self.backward(&log_z[low], totals, out)
+                self.forward(self.log_z)
+                if self.counts or out:
+                    self.backward(self.log_z, self.counts, out)
+                for i in range(self.count):
+                    if not self.block[i].exit:
+                        totals[self.block[i].sequence] += self.log_z[i]
                 low += self.count
             restore_subnormals(mode)
 

@@ -92,6 +92,18 @@ INLINE vec multiply_narrow(const real *x, const real *table, ptrdiff_t depth) {
     return sum;
 }
 
+/* The same for a square table and a row in a register, summed as a tree for the least latency. */
+INLINE vec multiply_lanes(vec x, const vec *table) {
+    enum { PAIRS = (LANES + 1) / 2 };
+    vec sum[PAIRS];
+    for (int d = 0; d < PAIRS; d++) sum[d] = mul(lane(x, d), table[d]);
+    for (int d = PAIRS; d < LANES; d++)
+        sum[d - PAIRS] = mul_add(lane(x, d), table[d], sum[d - PAIRS]);
+    for (int half = PAIRS / 2; half; half /= 2)
+        for (int d = 0; d < half; d++) sum[d] = add(sum[d], sum[d + half]);
+    return sum[0];
+}
+
 INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, const real *table,
                           const real *scores, ptrdiff_t k, ptrdiff_t width, ptrdiff_t remaining,
                           int vectors) {

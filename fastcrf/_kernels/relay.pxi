@@ -16,6 +16,24 @@ cdef enum:
     RESCALE_EVERY = 16  # steps; it lengthens the chain of dependent instructions
 
 
+def cut(const int64_t[::1] offsets, Py_ssize_t longest_whole, Py_ssize_t step, pieces):
+    """Fill `pieces` for the sequences that are not empty, or if it is None just count them."""
+    cdef Scratch scratch = Scratch()
+    cdef Piece* out = <Piece*>scratch.hold(pieces, sizeof(int64_t))
+    cdef Py_ssize_t s, first, stop, entry, count = 0, cuts = 0
+    for s in range(offsets.shape[0] - 1):
+        first, stop, entry = offsets[s], offsets[s + 1], 0
+        while stop - first > (step + 1 if entry else longest_whole):
+            cuts += 1
+            if out:
+                out[count] = Piece(first, step + 1, entry, cuts, s)
+            first, entry, count = first + step, cuts, count + 1
+        if out and first < stop:
+            out[count] = Piece(first, stop - first, entry, 0, s)
+        count += first < stop
+    return count, cuts
+
+
 cdef Transitions shared_table(const real[:, ::1] logs):
     cdef Transitions transitions = Transitions(logs.shape[0], shared=True)
     transitions.read(&logs[0, 0], logs.shape[0])
@@ -69,7 +87,8 @@ cdef class Relay(Scratch):
         cdef Product mass = Product(1, self.emissions.likelihoods(self.rows, first, n))
         pad(self.message, source, k, -INFINITY)
         exponentiate(self.message, self.message, 0, width)
-        if self.carry_scaled(rows, step, n, &mass):
+        if (self.carry_narrow(rows, step, n, &mass) if width == LANES
+                else self.carry_scaled(rows, step, n, &mass)):
             for b in range(k):
                 self.message[b] = log(self.message[b])
             mass.logs += log(mass.factor) + n * self.transitions.top
@@ -89,28 +108,40 @@ cdef class Relay(Scratch):
     cdef bint carry_scaled(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
                            Product* mass) noexcept nogil:
         """Returns whether the message can be trusted."""
-        cdef Py_ssize_t j, k = self.k, width = self.width
-        cdef const real* factors = self.transitions.factors
-        cdef vec* message = <vec*>self.message
-        cdef vec* joint = <vec*>self.joint
-        cdef vec m = message[0], least = splat(1)
+        cdef Py_ssize_t j, width = self.width
+        cdef vec least = splat(1)
         cdef size_t v
         cdef real total
         for j in range(n):
-            if width == LANES:
-                joint[0] = mul(m, load(rows + j * step))
-                m = message[0] = multiply_narrow(<real*>joint, factors, k)
-                least = smaller(least, m)
-            else:
-                product(<real*>joint, <real*>message, rows + j * step, 1, width)
-                self.transitions.push(<real*>message, <real*>joint)
-                for v in range(vectors(width)):
-                    least = smaller(least, message[v])
+            product(self.joint, self.message, rows + j * step, 1, width)
+            self.transitions.push(self.message, self.joint)
+            for v in range(vectors(width)):
+                least = smaller(least, (<vec*>self.message)[v])
             if j % RESCALE_EVERY == RESCALE_EVERY - 1:
                 if any_below(least, splat(trusted())):
                     return False
-                total = row_sum(<real*>message, width)
-                scale(<real*>message, 1 / total, width)
+                total = row_sum(self.message, width)
+                scale(self.message, 1 / total, width)
                 times(mass, total, 0)
-                m = message[0]
+        return not any_below(least, splat(trusted()))
+
+    cdef bint carry_narrow(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
+                           Product* mass) noexcept nogil:
+        """The same for rows of one vector, in registers: each step waits for the one before."""
+        cdef vec table[LANES]
+        cdef vec m = load(self.message), least = splat(1)
+        cdef size_t j
+        cdef real total
+        for j in range(<size_t>LANES):
+            table[j] = load(self.transitions.factors + min(j, <size_t>self.k - 1) * LANES)
+        for j in range(<size_t>n):
+            m = multiply_lanes(mul(m, load(rows)), table)
+            least, rows = smaller(least, m), rows + step
+            if j % RESCALE_EVERY == RESCALE_EVERY - 1:
+                if any_below(least, splat(trusted())):
+                    return False
+                total = sum_lanes(m)
+                m = mul(m, splat(1 / total))
+                times(mass, total, 0)
+        store(self.message, m)
         return not any_below(least, splat(trusted()))

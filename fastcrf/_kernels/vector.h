@@ -81,6 +81,7 @@ enum { LANES = VECTOR_BITS / REAL_BITS };
  * load_first, store_first    touch only the first 0 < n <= LANES numbers
  * store_labels(p, x)         whole numbers, as 16-bit integers
  * sum_lanes, max_lanes       reductions
+ * lane(x, i)                 lane i of x, in every lane
  * to_exponent(x)             the low bits of x, moved into the exponent field */
 #if VECTOR_BITS == 512
 INLINE vec mul_add(vec x, vec y, vec z) { return OP(fmadd)(x, y, z); }
@@ -94,6 +95,9 @@ INLINE vec load_first(const real *p, ptrdiff_t n, vec rest) {
 INLINE void store_first(real *p, ptrdiff_t n, vec x) { OP(mask_storeu)(p, (1u << n) - 1, x); }
 INLINE real sum_lanes(vec x) { return OP(reduce_add)(x); }
 INLINE real max_lanes(vec x) { return OP(reduce_max)(x); }
+INLINE vec lane(vec x, int i) {
+    return OP(permutexvar)(BY_PRECISION(_mm512_set1_epi64, _mm512_set1_epi32)(i), x);
+}
 #if REAL_BITS == 64
 INLINE void store_labels(uint16_t *p, vec x) {
     __m512i whole = _mm512_castsi256_si512(_mm512_cvttpd_epi32(x));
@@ -144,6 +148,11 @@ INLINE void store_first(real *p, ptrdiff_t n, vec x) {
     }
 REDUCE(sum_lanes, add)
 REDUCE(max_lanes, larger)
+INLINE vec lane(vec x, int i) {
+    __m256i parts = BY_PRECISION(_mm256_set1_epi64x((2 * i + 1LL) << 32 | 2 * i),
+                                 _mm256_set1_epi32(i));
+    return AS_VEC(_mm256_permutevar8x32_epi32(AS_BITS(x), parts));
+}
 INLINE void store_labels(uint16_t *p, vec x) {
 #if REAL_BITS == 64
     __m128i whole = _mm256_cvttpd_epi32(x);
@@ -198,6 +207,10 @@ INLINE real max_lanes(vec x) {
     real top = a.at[0];
     EACH_LANE top = a.at[i] > top ? a.at[i] : top;
     return top;
+}
+INLINE vec lane(vec x, int i) {
+    lanes a = {x};
+    return splat(a.at[i]);
 }
 INLINE void store_labels(uint16_t *p, vec x) {
     lanes a = {x};

@@ -67,6 +67,7 @@ cdef extern from "products.h" nogil:
               Py_ssize_t width, real filler)
     void multiply(real* out, strided x, matrix m, Py_ssize_t n, bint accumulate)
     vec multiply_narrow(const real* x, const real* table, Py_ssize_t depth)
+    vec multiply_lanes(vec x, const vec* table)
     void max_plus(real* out, uint16_t* back, const real* x, const real* table,
                   const real* scores, Py_ssize_t k, Py_ssize_t width)
     void gather(real* out, const real* table, selection s, real threshold, Py_ssize_t width)

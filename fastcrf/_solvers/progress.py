@@ -28,6 +28,10 @@ def extrapolate(values: Sequence[float], least_window: int) -> float:
     return later * max(3 * later / (earlier - later), 1.5)
 
 
+def _finite(value: float) -> float | None:
+    return value if value < math.inf else None
+
+
 class Progress:
     """Solvers report each iteration here, and stop when told.
 
@@ -73,7 +77,7 @@ class Progress:
         weights: Callable[[], Floats],
     ) -> bool:
         """Note an iteration, whose relative `distance` from the minimum is an estimate."""
-        scores = {"algorithm": algorithm, "objective": objective, "distance": distance}
+        scores = {"algorithm": algorithm, "objective": objective, "distance": _finite(distance)}
         return self.note(scores, distance <= self.tol, weights)
 
     def note(self, scores: dict[str, Any], converged: bool, weights: Callable[[], Any]) -> bool:
@@ -82,13 +86,12 @@ class Progress:
         if self._validate is not None:
             current = weights()
             loss, accuracy = self._validate(current)
-            scores["validation_loss"] = loss
+            scores["validation_loss"] = _finite(loss)
             if accuracy is not None:
                 scores["validation_accuracy"] = accuracy
             if loss < self.best_loss:
                 self.best, self.best_loss, self._best_iteration = current.copy(), loss, iteration
             self.converged |= iteration - self._best_iteration >= max(PATIENCE, iteration // 5)
-        scores = {name: None if value == math.inf else value for name, value in scores.items()}
         seconds = time.perf_counter() - self._started
         self.history.append({"iteration": iteration, "seconds": seconds, **scores})
         if self._bar is not None:
