@@ -138,12 +138,16 @@ def _memory(shape: tuple[int, int, int]) -> float:
     return added_megabytes(Workload(*shape).ours("marginals")[1])[0]
 
 
+def _seconds(*shapes: tuple[int, int, int]) -> list[float]:
+    return race(*(Workload(*shape).ours("marginals")[1] for shape in shapes))
+
+
 def scaling() -> Iterator[Figure]:
     for what, small, large in [
         ("sequences", (10_000, 25, 22), (100_000, 25, 22)),
         ("length", (1, 250_000, 22), (1, 2_500_000, 22)),
     ]:
-        before, after = race(*(Workload(*shape).ours("marginals")[1] for shape in (small, large)))
+        before, after = in_new_process(_seconds, small, large)
         memory = in_new_process(_memory, large) / in_new_process(_memory, small)
         measured = f"{after / before:.1f}× the time, {memory:.1f}× the memory"
         yield Figure(f"`marginals`, ten times the {what}", measured, "12× at most")

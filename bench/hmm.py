@@ -57,7 +57,7 @@ def words() -> Workload:
 
 
 def gauss(covariance: str = "diag", n_mix: int = 0, count: int = 1000) -> Workload:
-    """`count` sequences of 200 steps in 8 dimensions, from 16 states; the start is blurred truth."""
+    """`count` sequences of 200 steps in 8 dimensions, from 16 states, and a start near them."""
     rng, each = np.random.default_rng(0), (16, n_mix) if n_mix else (16,)
     params = random_chain(16, rng) | {"means": 2 * rng.normal(size=(*each, 8))}
     unit = np.eye(8) if covariance == "full" else np.ones(8)

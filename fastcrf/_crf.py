@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, encode_alone, numbered
 from fastcrf._features.labels import Labelled
 from fastcrf._features.training import Structure, read_training_set
+from fastcrf._held_out import Validation
 from fastcrf._limits import MAX_SAMPLE_WEIGHT, flag, non_negative, whole_number
 from fastcrf._model import LinearChain
 from fastcrf._solvers.objective import Problem
@@ -28,7 +30,6 @@ from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.route import ALGORITHMS, solve
 from fastcrf._threads import Team
 from fastcrf._types import Floats
-from fastcrf._validation import Validation
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -52,12 +53,21 @@ class _Fit:
         return self.model.schema.names()
 
     @functools.cached_property
+    def edge_attributes(self) -> list[Any]:
+        names = self.model.schema.names()
+        return [names[a] for a in self.model.layout.edges]
+
+    @functools.cached_property
     def state_weights(self) -> csr_array[np.float64]:
         from scipy.sparse import csr_array
 
         attributes, labels, values = self.model.layout.state_weights(self.model.weights)
         shape = self.model.schema.size, len(self.model.classes)
         return csr_array((np.asarray(values, np.float64), (attributes, labels)), shape)
+
+
+def _sample_weights(value: ArrayLike | None) -> Floats | None:
+    return None if value is None else as_weights(value, "sample_weight", MAX_SAMPLE_WEIGHT)
 
 
 class CRF(Estimator, kind="CRF"):
@@ -81,7 +91,7 @@ class CRF(Estimator, kind="CRF"):
     boundaries : bool
         Learn weights for the first and the last label. False is CRFsuite's model.
     min_count : int
-        Drop attributes that occur less often, under any labels.
+        Drop attributes that occur less often, under any labels and whatever the sample weights.
     edge_features : list, optional
         Keys, or matrix columns, whose attributes also weigh (previous, next) pairs of labels.
         Key "pos" selects the attribute "pos" and all that start with "pos:".
@@ -175,9 +185,7 @@ class CRF(Estimator, kind="CRF"):
             isinstance(validation, tuple | list) and len(validation) == 2
         ):
             raise ValueError("validation must be a pair (X, y)")
-        counts = None
-        if sample_weight is not None:
-            counts = as_weights(sample_weight, "sample_weight", MAX_SAMPLE_WEIGHT)
+        counts = _sample_weights(sample_weight)
 
         with Team(self.n_jobs) as team:
             schema, classes, data = read_training_set(X, y, counts, structure, team)
@@ -188,6 +196,8 @@ class CRF(Estimator, kind="CRF"):
                 weights, point = solve(
                     Problem(data, c1, c2, team), self.algorithm, start, progress, rng
                 )
+        if not math.isfinite(point.value):
+            raise ValueError(f'algorithm={self.algorithm!r} diverged; raise c2, or use "auto"')
         model = LinearChain(*space, weights).compacted()
         self._fitted = _Fit(model, point.value, point.gap, progress.converged, progress.history)
         if not progress.converged and (self.max_iter or self.algorithm not in _ROUGH_PASSES):
@@ -278,23 +288,32 @@ class CRF(Estimator, kind="CRF"):
             Corpus.join(corpora or [Piece(model.schema, False).encode()]), self.n_jobs
         )
 
-    def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
+    def score(
+        self, X: Iterable[Any], y: Iterable[Any], sample_weight: ArrayLike | None = None
+    ) -> float:
         """Compute the share of positions that `predict` labels correctly.
 
         Parameters
         ----------
-        X, y : iterable
+        X, y, sample_weight
             As for `fit`. A label that training did not meet counts as an error.
 
         Returns
         -------
         float
         """
-        model, labelled = self._model, Labelled(X, y)
-        paths = list(model.over_pieces(model.decode, labelled, self.n_jobs))
+        model, counts = self._model, _sample_weights(sample_weight)
+        labelled = Labelled(X, y, counts)
+        pieces = list(
+            model.over_pieces(
+                lambda c: (model.decode(c), np.diff(c.offsets)), labelled, self.n_jobs
+            )
+        )
         if not len(gold := labelled.gold(model.classes)):
             raise ValueError("there is no data to score: no sequence has an item")
-        return float((np.concatenate(paths) == gold).mean())
+        path, lengths = map(np.concatenate, zip(*pieces, strict=True))
+        weights = None if counts is None else np.repeat(counts[counts > 0], lengths)
+        return float(np.average(path == gold, weights=weights))
 
     @property
     def classes_(self) -> list[Any]:
@@ -331,9 +350,7 @@ class CRF(Estimator, kind="CRF"):
         """For each edge attribute, its (previous, next) weights, with the start as a last row."""
         layout, weights = self._model.layout, self._model.weights
         tables = np.concatenate([layout.tables(weights), layout.starts(weights)[:, None]], axis=1)
-        return {
-            self.attributes_[a]: table for a, table in zip(layout.edges, tables[1:], strict=True)
-        }
+        return dict(zip(self._fit.edge_attributes, tables[1:], strict=True))
 
     @property
     def objective_(self) -> float:
@@ -358,7 +375,7 @@ class CRF(Estimator, kind="CRF"):
     @property
     def history_(self) -> list[dict[str, Any]]:
         """A dict for each iteration; docs/crf.md lists the keys."""
-        return self._fit.history
+        return list(map(dict, self._fit.history))
 
     @property
     def _fit(self) -> _Fit:

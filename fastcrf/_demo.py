@@ -3,8 +3,11 @@
 import itertools
 import re
 import time
+from collections.abc import Callable
+from typing import Any
 
 from fastcrf._crf import CRF
+from fastcrf._hmm.builtin import CategoricalHMM
 
 _SENTENCE = re.compile(r"(?<=\. )[A-Z][a-z]*(?:,? [a-z]+){7,40}\.")
 _REACH = 4  # characters to either side of a gap
@@ -25,6 +28,12 @@ def features(text: str) -> list[list[str]]:
     return [[f"{a}{padded[j + a : j + b]}" for a, b in _WINDOWS] for j in range(len(text))]
 
 
+def symbols(text: str) -> list[str]:
+    """Each character with its two neighbours: an HMM emits one thing at each position."""
+    padded = f"^{text.lower()}$"
+    return [padded[j : j + 3] for j in range(len(text))]
+
+
 def labels(sentence: str) -> list[int]:
     """Each character's place in its word, counted up to 3."""
     return [min(place, 3) for word in sentence.split() for place in range(len(word))]
@@ -38,16 +47,20 @@ def words(places: list[int]) -> set[tuple[int, int]]:
 def run() -> None:
     prose = sentences()
     held_out, training = prose[::10], [s for i, s in enumerate(prose) if i % 10]
-    X, y = [features(s.replace(" ", "")) for s in training], [labels(s) for s in training]
-    print(f"Learning where spaces go from {len(X):,} sentences ({sum(map(len, X)):,} characters).")
-    started = time.perf_counter()
-    crf = CRF(c2=0.1).fit(X, y)
-    print(f"Training time:    {time.perf_counter() - started:.2f} s")
-
-    texts = [sentence.replace(" ", "") for sentence in held_out]
-    found = [words(places) for places in crf.predict(map(features, texts))]
-    gold = [words(labels(sentence)) for sentence in held_out]
-    correct = sum(len(a & b) for a, b in zip(found, gold, strict=True))
-    print(f"Held-out word F1: {200 * correct / sum(map(len, found + gold)):.1f}")
-    print(f"Given:            {texts[0]}")
-    print(f"Restored:         {' '.join(texts[0][a:b] for a, b in sorted(found[0]))}")
+    texts, tests = ([s.replace(" ", "") for s in part] for part in (training, held_out))
+    y, gold = list(map(labels, training)), [words(labels(sentence)) for sentence in held_out]
+    print(f"Learning where spaces go from {len(y):,} sentences ({sum(map(len, y)):,} characters).")
+    print("\nModel  Training time  Held-out word F1")
+    models: list[tuple[str, Any, Callable[[str], list[Any]]]] = [
+        ("HMM", CategoricalHMM(), symbols),
+        ("CRF", CRF(c2=0.1), features),
+    ]
+    for name, model, encode in models:
+        X, started = list(map(encode, texts)), time.perf_counter()
+        model.fit(X, y)
+        seconds = time.perf_counter() - started
+        found = [words(places) for places in model.predict(list(map(encode, tests)))]
+        correct = sum(len(a & b) for a, b in zip(found, gold, strict=True))
+        print(f"{name:5}  {seconds:11.2f} s  {200 * correct / sum(map(len, found + gold)):16.1f}")
+    print(f"\nGiven:    {tests[0]}")
+    print(f"Restored: {' '.join(tests[0][a:b] for a, b in sorted(found[0]))}")

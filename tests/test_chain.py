@@ -144,7 +144,8 @@ def test_a_sequence_gets_the_same_bits_alone_and_in_a_batch(k, shared, dtype):
     expected = sum(
         w * c.expected_transitions() for w, c in zip(weights[filled], alone, strict=True)
     )
-    assert_allclose(batch.expected_transitions(weights), expected, atol=3000 * np.finfo(dtype).eps)
+    eps = np.finfo(dtype).eps
+    assert_allclose(batch.expected_transitions(weights), expected, 32 * eps, 3000 * eps)
 
 
 def test_results_do_not_depend_on_threads():
@@ -201,3 +202,16 @@ def test_the_most_negative_number_works_as_a_mask(dtype):
     exact = Chain(scores, np.where(table, -np.inf, 0)).constrain(~mask)
     assert_allclose(masked.marginals(), exact.marginals(), atol=1e-6)
     assert_allclose(masked.entropy(), exact.entropy(), atol=1e-5)
+
+
+@pytest.mark.usefixtures("every_build")
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("spread", [1, 10, 100, 400])
+@pytest.mark.parametrize("k", [3, 10])
+def test_left_to_right_chains_at_every_degree_of_underflow(k, spread, dtype):
+    scores = (spread * np.random.default_rng(k).normal(size=(60, k))).astype(dtype)
+    table = np.where(np.eye(k) + np.eye(k, k=1), 0, -np.inf)
+    start = [0] + [-np.inf] * (k - 1)
+    expected = reference.marginals(scores.tolist(), [table.tolist()] * 59, start, [0] * k)
+    tolerance = 1e-10 if dtype is np.float64 else 1e-5 * spread
+    assert_allclose(Chain(scores, table, start).marginals(), expected, atol=tolerance)

@@ -85,3 +85,18 @@ def test_a_failed_fit_is_named_and_leaves_the_last_model(arguments, message):
     with pytest.raises(ValueError, match=message):
         crf.fit(X, Y, **arguments)
     assert crf.predict(X) == before
+
+
+def test_score_takes_weights():
+    crf = CRF().fit([[["a"]], [["b"]]], [["A"], ["B"]])
+    X, y = [[["a"], ["a"]], [["a"]], [], [["b"]]], [["A", "A"], ["A"], [], ["A"]]
+    assert crf.score(X, y, sample_weight=[1, 0, 1, 6]) == 0.25
+
+
+def test_changing_what_a_model_hands_out_changes_no_other_result(tmp_path):
+    crf = CRF(edge_features={"u": 1}.keys()).fit([[{"w": "x"}, {"u": 1}]], [["A", "B"]])
+    steps = crf.n_iter_
+    crf.attributes_.reverse()
+    crf.history_.clear()
+    assert (list(crf.edge_weights_), crf.n_iter_) == (["u"], steps)
+    crf.save(tmp_path / "model")  # whatever collection the option was

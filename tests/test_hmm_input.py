@@ -207,11 +207,11 @@ class Plain(HMM):
 @pytest.mark.parametrize(
     ("name", "x", "score"),
     [
-        ("categorical", ["a", ("b", 1), None], 0.0),
-        ("poisson", [[[1, 9], [4, None]]], 0.0),
-        ("gaussian", [[[0.5, 1], [2, None]]], 0.0),
-        ("gmm", [[[0.5, 1], [2, None]]], 0.0),
-        ("custom", [[[1, 9], [4, 4]]], 0.0),
+        ("categorical", ["a", ("b", 1), None], -1.7092292115394376),
+        ("poisson", [[[1, 9], [4, None]]], -22.645719539048027),
+        ("gaussian", [[[0.5, 1], [2, None]]], -8.209229194076572),
+        ("gmm", [[[0.5, 1], [2, None]]], -7.796582103244772),
+        ("custom", [[[1, 9], [4, 4]]], -28.556492933279756),
     ],
 )
 def test_released_files_open(name, x, score):

@@ -57,7 +57,8 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
 
 def test_the_demo_restores_spaces():
     shown = python("-m", "fastcrf", "demo").stdout
-    assert float(re.search(r"word F1: (\S+)", shown)[1]) > 90
+    hmm, crf = map(float, re.findall(r"(?:HMM|CRF) .* s +(\S+)", shown))
+    assert 70 < hmm < 90 < crf
     given, restored = re.findall(r"(?:Given|Restored): +(.*)", shown)
     assert given == restored.replace(" ", "") != restored
 

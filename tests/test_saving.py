@@ -125,8 +125,8 @@ def test_a_flipped_byte_is_refused_or_harmless(saved):
     ("changes", "message"),
     [
         ({"version": 2}, "version 2; upgrade"),
-        ({"kind": "os.system"}, "lacks 'os.system'"),
-        ({"classes": [1, 1]}, "labels"),
+        ({"kind": "os.system"}, "kind is 'os.system'"),
+        ({"classes": [1, 1]}, "distinct"),
         ({"classes": [[1]]}, "not a usable"),
         ({"embeddings": [["76", 10**12]]}, "incomplete"),
         ({"embeddings": [["77", 2]]}, "incomplete"),

@@ -216,3 +216,43 @@ def test_the_progress_bar_goes_to_standard_error(capsys):
     out, err = capsys.readouterr()
     assert not out
     assert f"{crf.n_iter_} iterations" in err
+
+
+@pytest.mark.parametrize("shift", [10, 3000, [1e6, 0, 0, 0, 0]])
+@pytest.mark.parametrize(
+    "options", [{}, {"c2": 0}, {"c2": 1e-3, "boundaries": False}, {"c1": 1, "c2": 0.01}]
+)
+def test_features_far_from_zero_reach_the_minimum(shift, options):
+    X, y = dense_sequences(100, 10, 5, 3)
+    crf = CRF(**options).fit(np.add(X, shift), y)
+    tight = CRF(**options, tol=1e-7, max_iter=20_000).fit(np.add(X, shift), y)
+    assert crf.objective_ <= tight.objective_ * (1 + (5e-3 if crf.c1 else 1e-4))  # as documented
+    assert crf.score(np.add(X, shift), y) > 0.75  # chance is a third
+    if not crf.c2:  # the transitions can then absorb the shift
+        assert_allclose(crf.objective_, CRF(c2=0).fit(X, y).objective_, 1e-4)
+
+
+def test_a_large_mean_in_dicts_does_not_fool_validation():
+    X, y = dense_sequences(100, 10, 3, 3)
+    X = [[{"bias": 1, **dict(zip("abc", row + 300, strict=True))} for row in x] for x in X]
+    assert CRF().fit(X[:70], y[:70], validation=(X[70:], y[70:])).score(X[70:], y[70:]) > 0.7
+
+
+def test_a_feature_that_varies_in_its_last_digits_is_pointed_out():
+    X, y = dense_sequences(20, 5, 2, 2)
+    with pytest.warns(UserWarning, match="attribute 1 varies by less"):
+        CRF().fit(np.add(X, [0, 1e9]), y)
+
+
+def test_sgd_does_not_take_slowing_down_for_arriving():
+    X, y = dense_sequences(100, 10, 3, 3)
+    with pytest.warns(ConvergenceWarning):
+        CRF(algorithm="sgd", max_iter=100).fit(np.multiply(X, 1000), y)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_fit_that_diverges_is_refused():
+    crf = CRF(algorithm="sdca", c2=1e-300, max_iter=50)
+    with pytest.raises(ValueError, match="diverged"):
+        crf.fit(*dense_sequences(100, 10, 3, 3))
+    assert not hasattr(crf, "classes_")

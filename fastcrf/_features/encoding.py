@@ -31,7 +31,8 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
             yield number, x
         elif hasattr(x, "columns"):
             raise ValueError(
-                f'sequence {number} is a data frame; pass its to_numpy() or to_dict("records")'
+                f'sequence {number} is a data frame; pass its to_dict("records"), '
+                "or if it holds only numbers its to_numpy(float)"
             )
         elif is_ordered(x):
             yield number, list(x)
@@ -66,6 +67,10 @@ class Piece:
         self.matrices: list[Any] = []
         self.matrix_entries = 0
 
+    @property
+    def _precedent(self) -> str:
+        return "the others are" if self.learns else "the model was fitted on"
+
     def add(self, number: int, x: Any) -> None:
         schema = self.schema
         if type(x) is not list:
@@ -74,7 +79,7 @@ class Piece:
         elif length := len(x):
             if schema.n_columns is not None:
                 raise ValueError(
-                    f"sequence {number} is a list of items, but the others are matrices"
+                    f"sequence {number} is a list of items, but {self._precedent} matrices"
                 )
             if schema.vocabulary is None:
                 schema.vocabulary = Vocabulary()
@@ -87,7 +92,7 @@ class Piece:
     def _add_matrix(self, number: int, x: Any) -> None:
         schema = self.schema
         if schema.vocabulary is not None:
-            raise ValueError(f"sequence {number} is a matrix, but the others are lists of items")
+            raise ValueError(f"sequence {number} is a matrix, but {self._precedent} lists of items")
         if x.dtype.kind not in "biuf" or np.ma.is_masked(x):
             raise ValueError(f"sequence {number} must hold real numbers, none of them masked")
         if schema.n_columns is None:

@@ -131,7 +131,8 @@ cdef class Items:
         else:
             raise BadItem(
                 f"attribute names are strings, but {self.key_note(at)}{text!r:.40} is "
-                f"{type(text).__name__}; pass numbers as dict values, or a sequence as a 2-D array")
+                f"{type(text).__name__}; pass a number as a dict value, an embedding as an "
+                "np.array, or a whole sequence as a 2-D array")
         if at + size[0] > LONGEST:
             raise BadItem(f"an attribute name is longer than {LONGEST:,} bytes")
         return utf8

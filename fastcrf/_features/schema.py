@@ -54,8 +54,10 @@ class Schema:
             elif self.vocabulary is None and isinstance(key, int | np.integer):
                 found = [int(key)] if 0 <= key < self.size and not isinstance(key, bool) else []
             if not found:
-                kind = "column" if self.vocabulary is None else "key"
-                raise ValueError(f"{option} names {key!r}, which is not a {kind} of X")
+                kind = "a column of X"
+                if self.vocabulary is not None:
+                    kind = "a key of X, or is always 0 or False"
+                raise ValueError(f"{option} names {key!r}, which is not {kind}")
             chosen[found] = True
         return np.flatnonzero(chosen)
 

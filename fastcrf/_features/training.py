@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,16 @@ class TrainingSet:
     sample_weights: Floats
     counts: Ints  # per attribute, how often it occurs
     squares: Floats  # per attribute, the mean square of its values
+    sums: Floats  # per attribute, of its values
+
+    @functools.cached_property
+    def off_centre(self) -> tuple[Ints, Floats, Floats]:
+        """The rows, means and variances of the attributes whose mean exceeds their spread."""
+        own, n = self.layout.row_attributes, len(self.gold)
+        means = self.sums[own] / n
+        variances = np.maximum(self.counts[own] * self.squares[own] / n - means**2, 0)
+        (chosen,) = np.nonzero(means**2 > variances + 1e-100)
+        return self.layout.head_rows + chosen, means[chosen], variances[chosen]
 
     @functools.cached_property
     def mean_square_norm(self) -> float:
@@ -68,7 +79,7 @@ def read_training_set(
     del pieces
 
     dense = schema.dense_attributes()
-    seen, counts, squares = _survey(corpus, gold, dense, empty_bits(schema.size, k))
+    seen, counts, squares, sums = _survey(corpus, gold, dense, empty_bits(schema.size, k))
     kept = counts >= structure.min_count
     if structure.all_states:
         seen[:] = to_bits(np.ones(k, bool))
@@ -84,30 +95,59 @@ def read_training_set(
         renumbered = schema.restrict(kept)
         corpus.attributes = renumbered[corpus.attributes]
         dense, edges = renumbered[dense], renumbered[edges]
-        seen, counts, squares = seen[kept], counts[kept], squares[kept]
+        seen, counts, squares, sums = seen[kept], counts[kept], squares[kept], sums[kept]
 
+    _warn_of_faint(corpus, schema, dense, counts, squares, sums)
     layout = Layout(k, seen, counts, dense, edges, _head(corpus, gold, k, dense, edges, structure))
     weights = np.ones(len(corpus.offsets) - 1) if weights is None else weights[weights > 0]
     design = layout.design(corpus, team)
     return (
         schema,
         classes,
-        TrainingSet(layout, design, corpus.offsets, gold, weights, counts, squares),
+        TrainingSet(layout, design, corpus.offsets, gold, weights, counts, squares, sums),
     )
 
 
-def _survey(corpus: Corpus, gold: Ints, dense: Ints, seen: Ints) -> tuple[Ints, Ints, Floats]:
-    """Each attribute's labels, count and mean square."""
+def _survey(
+    corpus: Corpus, gold: Ints, dense: Ints, seen: Ints
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each attribute's labels, count, mean square and sum."""
     counts = np.zeros(len(seen), np.int64)
     patterns.mark(seen, counts, corpus.starts, corpus.attributes, gold)
-    squares = counts.astype(np.float64)
+    squares, sums = counts.astype(np.float64), counts.astype(np.float64)
     if corpus.values is not None:
+        sums[:] = np.bincount(corpus.attributes + 1, corpus.values, len(seen) + 1)[1:]
         squares[:] = np.bincount(corpus.attributes + 1, corpus.values**2, len(seen) + 1)[1:]
     if corpus.dense is not None:
         columns = seen[dense], counts[dense], squares[dense]
         patterns.mark_dense(*columns, corpus.dense, gold)
         seen[dense], counts[dense], squares[dense] = columns
-    return seen, counts, squares / np.maximum(counts, 1)
+        sums[dense] = corpus.dense.sum(axis=0)
+    return seen, counts, squares / np.maximum(counts, 1), sums
+
+
+def _warn_of_faint(
+    corpus: Corpus, schema: Schema, dense: Ints, counts: Ints, squares: Floats, sums: Floats
+) -> None:
+    """No solver can tell an attribute from a constant if it varies in its last digits only."""
+    (everywhere,) = np.nonzero((counts == corpus.n_positions) & (squares != 1))
+    means = sums[everywhere] / corpus.n_positions
+    for attribute in everywhere[squares[everywhere] - means**2 < 1e-13 * means**2][:100].tolist():
+        if corpus.dense is not None and attribute in dense:
+            values = corpus.dense[:, np.flatnonzero(dense == attribute)]
+        else:
+            values = (
+                np.ones(1)
+                if corpus.values is None
+                else corpus.values[corpus.attributes == attribute]
+            )
+        if np.ptp(values) > 1e-12 * abs(values).max():
+            message = (
+                f"attribute {schema.names()[attribute]!r} varies by less than a millionth of its "
+                "mean, and will be taken for a constant; subtract the mean"
+            )
+            warnings.warn(message, stacklevel=4)
+            return
 
 
 def _head(

@@ -97,8 +97,7 @@ class BaumWelch:
         totals, counts = self.passes.run(
             params, family.prepare(params, False), counting, posteriors
         )
-        weighted = totals if observed.weights is None else totals * observed.weights
-        value = likelihood = float(np.add.reduce(weighted))
+        value = likelihood = observed.total(totals)
         if likelihood == -np.inf:
             HiddenChain(family, self.classes, params, False).require_paths(totals, observed)
         value += self.learner.log_prior(params)

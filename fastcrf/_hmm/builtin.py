@@ -27,7 +27,7 @@ _SMOOTHING = 1e-3  # added to each count of a symbol in a state, where there are
 
 
 def _columns(data: Numbers | None, given: Floats | None, axis: int) -> tuple[int, list[str] | None]:
-    """The number and names of the columns: the data's, or else those on this axis of a parameter."""
+    """The number and names of the data's columns, or else of those on a parameter's axis."""
     if data is not None:
         return data.values.shape[1], data.columns
     return (given.shape[axis] if given is not None and given.ndim > axis else 1), None
@@ -223,7 +223,7 @@ warm_start, random_state, verbose, n_jobs
 
     @classmethod
     def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
-        """Make a model that is usable at once, as `HMM.from_params` does; `weights` sets `n_mix`."""
+        """As `HMM.from_params`, with `n_mix` taken from `weights`."""
         more.setdefault("n_mix", (1, *as_floats(more.get("weights", 1), "weights").shape[1:])[-1])
         return super().from_params(startprob=startprob, transmat=transmat, **more)
 

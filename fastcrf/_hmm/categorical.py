@@ -106,7 +106,7 @@ class Categorical(Family):
         table = np.zeros((len(emissionprob), len(family.symbols)))
         table[:, [family.index[symbol] for symbol in self.symbols]] = emissionprob
         needed = np.array([family.index[symbol] for symbol in seen], np.int64)
-        table[:, needed[~table.any(axis=0)[needed]]] = 1 / len(family.symbols)
+        table[:, needed[~table[:, needed].any(axis=0)]] = 1 / len(family.symbols)
         return family, table / table.sum(axis=1, keepdims=True)
 
 

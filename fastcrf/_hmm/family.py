@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._arrays import as_floats
+from fastcrf._arrays import as_floats, as_weights, offsets_of
 from fastcrf._hmm.numbers import Numbers
 from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.states import Allowed
 from fastcrf._kernels.estimates import dirichlet_mode
-from fastcrf._limits import MAX_VALUE, whole_number
+from fastcrf._limits import MAX_SAMPLE_WEIGHT, MAX_VALUE, whole_number
 from fastcrf._types import Floats, Ints
 
 if TYPE_CHECKING:
@@ -33,6 +33,24 @@ class Observed:
     offsets: Ints
     allowed: Allowed | None = None
     weights: Floats | None = None  # per sequence
+
+    def weighted(self, sample_weight: ArrayLike) -> Observed:
+        """A sequence of weight 0 keeps its number but loses its positions, leaving no trace."""
+        weights = as_weights(sample_weight, "sample_weight", MAX_SAMPLE_WEIGHT)
+        lengths = np.diff(self.offsets)
+        if len(weights) != len(lengths):
+            raise ValueError(
+                f"sample_weight has {len(weights)} entries for {len(lengths)} sequences"
+            )
+        if weights.all():
+            return replace(self, weights=weights)
+        kept = np.repeat(weights > 0, lengths)
+        allowed = None if self.allowed is None else self.allowed.take(kept)
+        return Observed(self.data.take(kept), offsets_of(lengths * (weights > 0)), allowed, weights)
+
+    def total(self, per_sequence: Floats) -> float:
+        weights = self.weights
+        return float(np.add.reduce(per_sequence if weights is None else per_sequence * weights))
 
 
 @dataclass(frozen=True)

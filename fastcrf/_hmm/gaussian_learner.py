@@ -86,7 +86,7 @@ class GaussianLearner(Learner):
         shape = *family.components(k), d
         variances = (variances * spread**2).reshape(shape)
         each = variances[..., None] * np.eye(d) if family.full else variances
-        params = {
+        params: Params = {
             "means": (median + means * spread).reshape(shape),
             "covars": family.pooled(each) / family.pooled(np.ones_like(each)),
         }
@@ -112,7 +112,8 @@ class GaussianLearner(Learner):
         if not family.full:
             second, mass = second[..., :d], total - second[..., d:]
             mass[mass < 1e-12 * total] = 0  # all that the subtraction left was rounding
-        new, shift = {}, np.zeros_like(first)
+        new: Params = {}
+        shift = np.zeros_like(first)
         if "means" in free:
             pulled, weight = first + self._pull * (self._centre - old["means"]), mass + self._pull
             np.divide(pulled, weight, out=shift, where=weight > least)
@@ -145,10 +146,10 @@ class GaussianLearner(Learner):
         factors, away = family.whitening(params["covars"]), params["means"] - self._centre
         if family.full:
             sizes = -2 * np.log(covariances.diagonals(factors)).sum(axis=-1)[..., None, None]
-            precisions = factors.swapaxes(-1, -2) @ factors
+            precisions: Floats = factors.swapaxes(-1, -2) @ factors
             whitened = (family.spread_out(factors) @ away[..., None])[..., 0]
         else:
-            sizes, precisions = -2 * np.log(factors), factors**2
+            sizes, precisions = -2 * np.log(factors), factors * factors
             whitened = family.spread_out(factors) * away
         terms = self._nu * sizes, self._scatter * precisions, self._pull * whitened**2
         return shares - float(sum(term.sum() for term in terms)) / 2

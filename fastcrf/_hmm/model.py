@@ -131,7 +131,7 @@ class HiddenChain:
         return out.swapaxes(0, 1)
 
     def stationary_distribution(self) -> Floats:
-        """The limit of π ((I + A) / 2)^t, by squaring: no subtraction, and no trouble with cycles."""
+        """The limit of π ((I + A) / 2)^t, by squaring, which neither cancels nor cycles."""
         power = (np.eye(self.k) + self.params["transmat"]) / 2
         for _ in range(1100):  # 2^1100 steps outlast the smallest probability
             power, last = power @ power, power

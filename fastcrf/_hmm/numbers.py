@@ -31,7 +31,11 @@ class Numbers:
 
     def present(self) -> Bools:
         """Which positions have any value."""
-        return ~np.isnan(self.values).all(axis=1) if self.gaps else np.ones(len(self.values), bool)
+        return (
+            np.logical_or.reduce(self.values == self.values, 1)
+            if self.gaps
+            else np.ones(len(self.values), bool)
+        )
 
     def location(self, most: int = 4096) -> tuple[Floats, Floats]:
         """Each column's median, and its spread, which for normal data is the standard deviation.
@@ -77,7 +81,7 @@ def read_numbers(X: Sequences) -> Numbers:
     if array.dtype.kind not in "biuf":
         array = _from_objects(array, X)
     with np.errstate(over="ignore"):
-        values = np.require(array, np.float64, "CA")
+        values = np.require(array, np.float64, ["C", "A"])
     low, high = values.min(initial=0), values.max(initial=0)
     if not -MAX_OBSERVATION <= low <= high <= MAX_OBSERVATION:  # NaN fails too
         refuse(X, values, abs(values) > MAX_OBSERVATION, f"at most {MAX_OBSERVATION:g} in size")

@@ -87,7 +87,7 @@ class Passes:
             totals += np.bincount(owners, gained[1:], len(totals))
         pieces = self._pieces if both_ways else self._ends
 
-        def expect(calls: list[tuple[int, int]]) -> Floats | None:
+        def expect(calls: list[tuple[int, int]]) -> Any:
             kernel = self._engine.Expectation(
                 make(), table, pieces, self._room, self.observed.weights, before, after, counting
             )

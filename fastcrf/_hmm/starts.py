@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from fastcrf._hmm.family import Observed, Params
 from fastcrf._hmm.numbers import Numbers
 from fastcrf._types import Floats, Ints
 
-_SAMPLE_PER_STATE, _LEAST_SAMPLE = 128, 4096
+_LEAST_SAMPLE = 4096
+_DISTANCES = 1 << 21  # from the sample to the centres, where there are many
+_MOST_CLUSTERS = 256
 _ORDERED_SAMPLE = 1 << 18
 _LLOYD_STEPS = 20
 
@@ -29,7 +32,8 @@ class Hints:
 def hints_for(
     observed: Observed, k: int, given: Params, restart: int, rng: np.random.Generator
 ) -> Hints:
-    rows = states = np.zeros(0, np.int64)
+    rows: Ints = np.zeros(0, np.int64)
+    states = rows
     table, offsets = given.get("transmat"), observed.offsets
     if observed.allowed is not None:
         certain = observed.allowed.certain()
@@ -66,10 +70,11 @@ class Clusters:
     @staticmethod
     def find(data: Numbers, hints: Hints, centres: Floats | None = None) -> Clusters:
         """Group by the hints, by the nearest of `centres` if there are any, or by k-means."""
-        size, rng = max(_LEAST_SAMPLE, _SAMPLE_PER_STATE * hints.k), hints.rng
+        k, rng = hints.k, hints.rng
+        size = max(_LEAST_SAMPLE, min(128 * k, _DISTANCES // k), 4 * k)
         hinted = _some(len(hints.rows), size, rng)
         rows, known = hints.rows[hinted], hints.states[hinted]
-        if len(set(known.tolist())) < hints.k:
+        if len(set(known.tolist())) < k:
             present = np.flatnonzero(data.present())
             more = present[_some(len(present), size, rng)]
             rows, known = np.append(rows, more), np.append(known, np.full(len(more), -1))
@@ -78,13 +83,14 @@ class Clusters:
         if centres is not None:
             groups = _nearest(points, (centres - median) / spread)
         else:
-            groups = k_means(points, hints.k, known, rng, hints.wild)
+            groups = k_means(points, k, known, rng, hints.wild)
         return Clusters(rows, points, np.where(known >= 0, known, groups))
 
     @staticmethod
     def find_mixtures(data: Numbers, hints: Hints, n_mix: int) -> Clusters:
         """The clusters of one state need not lie together, but the same things follow them all."""
-        n, (median, spread) = hints.k * n_mix, data.location()
+        n = max(min(4 * hints.k * n_mix, _MOST_CLUSTERS), 2 * hints.k)  # so few straddle states
+        median, spread = data.location()
         fine = Clusters.find(data, replace(hints, k=n))
         following = (data.values.take(fine.rows + 1, axis=0, mode="clip") - median) / spread
         next_groups = _nearest(following, group_means(fine.points, fine.groups, n)[0])
@@ -94,7 +100,7 @@ class Clusters:
         return replace(fine, groups=states[fine.groups])
 
 
-def group_means(values: Floats, groups: Ints, k: int) -> tuple[Floats, Floats]:
+def group_means(values: Floats, groups: Ints, k: int) -> tuple[Floats, Any]:
     """Each group's mean and count in each column; where it has no value, the mean of all."""
     cells = (groups[:, None] * values.shape[1] + np.arange(values.shape[1])).ravel()
     sums, counts = (
@@ -127,7 +133,8 @@ def _seeds(
     points: Floats, k: int, known: Ints, free: Ints, rng: np.random.Generator, wild: bool
 ) -> tuple[Floats, float]:
     """Greedy k-means++ for the `free` groups, or if `wild` any points. Also returns their cost."""
-    centres, nearest = np.zeros((k, points.shape[1])), np.full(len(points), np.inf)
+    centres: Floats = np.zeros((k, points.shape[1]))
+    nearest = np.full(len(points), np.inf)
     if len(free) < k:
         centres = group_means(points[known >= 0], known[known >= 0], k)[0]
         nearest = _distances(points, np.delete(centres, free, axis=0)).min(axis=1)

@@ -11,7 +11,7 @@ from fastcrf._limits import whole_number
 from fastcrf._types import Floats
 
 if TYPE_CHECKING:
-    from fastcrf._hmm.estimator import HMM
+    from fastcrf._hmm.inference import Inference
 
 
 class Stream:
@@ -23,7 +23,7 @@ class Stream:
         Of all observations so far.
     """
 
-    def __init__(self, hmm: HMM) -> None:
+    def __init__(self, hmm: Inference) -> None:
         self._hmm, self._position = hmm, 0
         self._following = hmm._model.log_chain[0]  # in logs, since a faint state may win later
         self.log_likelihood = 0.0

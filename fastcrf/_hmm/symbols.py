@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -87,16 +88,16 @@ def read_symbols(X: Sequences, sets: bool = False) -> Coded:
     if kinds == {str} and parts and parts[0].isascii():
         return Coded(np.frombuffer(parts[0].encode(), np.uint8), _ASCII)
     if kinds == {np.ndarray} and len(set(map(operator.attrgetter("dtype", "ndim"), parts))) == 1:
-        try:
+        with contextlib.suppress(ValueError):  # a part of the wrong shape is named below
             parts = [parts[0] if len(parts) == 1 else np.concatenate(parts)]
-        except ValueError:
-            pass  # the part of the wrong shape is named below
     if kinds != {list}:
         parts = [_as_vector(part, X.name) for part in parts]
     if len(parts) == 1 and type(parts[0]) is np.ndarray and parts[0].dtype.kind in "iu":
         low, high = int(parts[0].min()), int(parts[0].max())
         if high - low < min(max(256, len(parts[0])), _WIDEST_RANGE):
-            codes = np.empty(len(parts[0]), np.uint8 if high - low < 256 else np.int32)
+            codes: NDArray[Any] = np.empty(
+                len(parts[0]), np.uint8 if high - low < 256 else np.int32
+            )
             wide = np.uint64 if parts[0].dtype.kind == "u" else np.int64
             np.subtract(parts[0], low, codes, casting="unsafe", dtype=wide)
             return Coded(codes, range(low, high + 1))
@@ -132,7 +133,8 @@ def _chunks(parts: list[Any]) -> Iterator[list[Any]]:
 
 
 def _by_dictionary(parts: list[Any], X: Sequences, sets: bool) -> Coded:
-    table, blocks = _Codes(sets), [np.zeros(0, np.uint8)]
+    table = _Codes(sets)
+    blocks: list[Ints] = [np.zeros(0, np.uint8)]
     for number, chunk in enumerate(_chunks(parts)):
         if sets and any(issubclass(kind, Set) for kind in set(map(type, chunk))):
             chunk = [frozenset(value) if isinstance(value, Set) else value for value in chunk]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastcrf._solvers.objective import Problem, Value
+from fastcrf._solvers.objective import Problem, Value, evaluate
 from fastcrf._solvers.progress import Progress, extrapolate
 from fastcrf._solvers.replicas import Pooling, Replicas, Rule
 from fastcrf._types import Floats
@@ -50,6 +50,9 @@ def descend(
         replicas.sweep(rate, 0, 1, functools.partial(pooling, passes, rate))
         values.append(value())
         distance = problem.relative(extrapolate(values, 5), values[-1])
+        if distance <= progress.tol:  # SGD slows down long before the minimum, so ask for proof
+            gap = evaluate(problem, _average(replicas)).gap
+            distance = math.inf if gap is None else problem.relative(gap, values[-1])
         if not progress.record("sgd", values[-1], distance, lambda: _average(replicas)):
             break
     return _average(replicas)

@@ -22,7 +22,7 @@ SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
 DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
 USUAL_RATIO = 0.12  # of the average's distance from the minimum to the gap; only says when to look
 LEAST_RATIO = 0.04
-MARGIN = 1.25  # the ratio drifts between measurements
+MARGIN = 2.0  # the ratio drifts upwards between measurements
 
 
 def coupling(problem: Problem) -> float:

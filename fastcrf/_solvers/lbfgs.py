@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcrf._kernels import descent
+from fastcrf._solvers import centring
 from fastcrf._solvers.objective import Evaluation, Objective, Problem, stacked_zeros
 from fastcrf._solvers.progress import Progress, extrapolate
 from fastcrf._types import Floats
@@ -23,10 +24,12 @@ MAX_TRIALS = 40
 def minimise(problem: Problem, weights: Floats, progress: Progress) -> Evaluation:
     """Move the weights in place until `progress` says to stop, and return their evaluation."""
     values: list[float] = []
-    for point in Lbfgs(problem, weights).iterate():
+    solver = Lbfgs(problem, weights)
+    window = 30 if solver.centring and problem.c1 else 7  # it then has long pauses
+    for point in solver.iterate():
         values.append(point.value)
         proven = math.inf if point.gap is None else point.gap
-        distance = problem.relative(min(proven, extrapolate(values, 7)), point.value)
+        distance = problem.relative(min(proven, extrapolate(values, window)), point.value)
         if len(values) > 1 and not progress.record("lbfgs", point.value, distance, lambda: weights):
             return point
     progress.converged = True  # as far as float64 can tell
@@ -62,6 +65,7 @@ class Lbfgs:
         squares = np.maximum(problem.data.squares * problem.data.sample_weights.mean(), 1e-30)
         self.squares = problem.data.layout.per_weight(np.minimum(squares, 1e38).astype(np.float32))
         self.scales = np.empty(len(weights), np.float32)
+        self.centring = centring.Centring(problem) if centring.is_needed(problem) else None
         self.history: deque[Correction] = deque()
         self.size = 1.0  # of the diagonal
 
@@ -85,6 +89,8 @@ class Lbfgs:
     def _evaluate(self, refresh: bool) -> Evaluation:
         point = self.objective(self.gradient, self.slope, self.curvature if refresh else None)
         if refresh:
+            if self.centring:
+                self.centring.refresh(self.curvature)
             ridge = 2 * self.problem.c2
             self.problem.over_weights(
                 descent.precondition, self.curvature, self.squares, ridge, self.scales
@@ -96,18 +102,29 @@ class Lbfgs:
         q, over_weights, history = self.direction, self.problem.over_weights, self.history
         np.copyto(q, self.slope)
         if not history:
-            q *= self.scales
+            self._precondition(0, np.zeros_like(self.scales), 1)
             q /= math.sqrt(np.einsum("i,i", q, self.slope)) or 1  # one unit in the diagonal's norm
             return
         alphas, factor, term = [], 0.0, history[-1].y
         for s, y, curvature in reversed(history):
             alphas.append(over_weights(descent.add_then_dot, q, factor, term, s) / curvature)
             factor, term = -alphas[-1], y
-        product = over_weights(descent.add_then_scale, q, factor, term, self.scales, self.size)
+        product = self._precondition(factor, term, self.size)
         for i, (s, _, curvature) in enumerate(history):
             following = history[min(i + 1, len(history) - 1)].y
             factor = alphas.pop() - product / curvature
             product = over_weights(descent.add_then_dot, q, factor, s, following)
+
+    def _precondition(self, factor: float, term: Floats, size: float) -> float:
+        """direction ← size H₀ (direction + factor term); returns its product with `term`."""
+        q, over_weights = self.direction, self.problem.over_weights
+        if not self.centring:
+            return float(over_weights(descent.add_then_scale, q, factor, term, self.scales, size))
+        over_weights(descent.add_then_dot, q, factor, term, term)
+        solved, _ = self.centring.solve(q, self.weights)
+        over_weights(descent.add_then_scale, q, 0, term, self.scales, size)
+        self.centring.add(q, size * solved)
+        return float(over_weights(descent.add_then_dot, q, 0, term, term))
 
     def _swap(self) -> None:
         self.gradient, self.last_gradient = self.last_gradient, self.gradient
@@ -128,6 +145,10 @@ class Lbfgs:
                 self.last_slope,
                 self.problem.c1 > 0,
             )
+            if self.centring and self.problem.c1:
+                part = self.centring.part
+                intended = part(self.origin) - length * part(self.direction)
+                expected += self.centring.rebalance(self.weights, intended, self.last_slope)
             if abs(expected) <= 1e-15 * start.value:  # below the objective's own rounding
                 break
             shrink = 0.5
@@ -158,6 +179,8 @@ class Lbfgs:
             self.last_gradient,
             self.scales,
         )
+        if self.centring:
+            steepness += self.centring.solve(y, self.weights)[1]
         if 0 < curvature < math.inf and 0 < steepness < math.inf:
             self.history.append(Correction(s, y, curvature))
             self.size = curvature / steepness

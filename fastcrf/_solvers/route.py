@@ -6,7 +6,7 @@ import contextlib
 
 import numpy as np
 
-from fastcrf._solvers import averaged, dual, lbfgs
+from fastcrf._solvers import averaged, centring, dual, lbfgs
 from fastcrf._solvers.objective import Evaluation, Problem, evaluate
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.replicas import batch_bounds
@@ -49,5 +49,6 @@ def suits_dual_ascent(problem: Problem) -> bool:
     return (
         problem.c2 > 0
         and dual.stiffening(dual.coupling(problem)) <= 2 * LBFGS_HALVING
+        and not centring.is_needed(problem)
         and len(batch_bounds(problem, dual=True)) > FEWEST_STEPS
     )

@@ -1,0 +1,334 @@
+"""What a hidden Markov estimator answers once it has parameters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._arrays import generator
+from fastcrf._chain import Chain, Decoding
+from fastcrf._estimator import Estimator
+from fastcrf._hmm.family import Observed
+from fastcrf._hmm.fitted import Fit, Parameter
+from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.numbers import read_numbers
+from fastcrf._hmm.sequences import Sequences, is_missing, is_pandas, shaped_like
+from fastcrf._hmm.states import Labelling
+from fastcrf._hmm.stream import Stream
+from fastcrf._limits import whole_number
+from fastcrf._types import Floats
+
+
+class Inference(Estimator):
+    n_jobs: int | None
+    _nests: ClassVar[Any] = list | tuple  # what is a sequence of its own, inside a list
+
+    startprob_ = Parameter("The probability of each state at the first position.")
+    transmat_ = Parameter("The probabilities of moving, indexed [previous, next].")
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """Compute log P(X), or with `y` log P(X, y), summed over the sequences.
+
+        Parameters
+        ----------
+        X, y, lengths, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            ``-inf`` if the model cannot produce them.
+        """
+        observed = self._observe(X, lengths, y, "y")[1]
+        if sample_weight is not None:
+            observed = observed.weighted(sample_weight)
+        return observed.total(self._model.log_likelihoods(observed, self.n_jobs))
+
+    def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Compute the log-likelihood of each sequence.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (sequences,)
+        """
+        return self._model.log_likelihoods(self._observe(X, lengths)[1], self.n_jobs)
+
+    def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Compute Akaike's criterion, 2 `n_parameters_` − 2 log P(X). Lower is better.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        return 2 * self.n_parameters_ - 2 * self.score(X, lengths=lengths)
+
+    def bic(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Compute `n_parameters_` log n − 2 log P(X), for n positions that are not missing.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        observed = self._observe(X, lengths)[1]
+        if not (n := np.count_nonzero(observed.data.present())):
+            raise ValueError("there is no data to score: X is empty or missing")
+        likelihood = float(self._model.log_likelihoods(observed, self.n_jobs).sum())
+        return self.n_parameters_ * math.log(n) - 2 * likelihood
+
+    def predict(
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        algorithm: str = "viterbi",
+        allowed: Any = None,
+    ) -> Any:
+        """Decode the states.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        algorithm : {"viterbi", "posterior"}
+            The most probable path, or the most probable state at each position. The second has
+            the fewest errors on average, but may string together a path that is impossible.
+        allowed : optional
+            Like `fit`'s y: at each position a label, a set of them, or None.
+
+        Returns
+        -------
+        array, list or Series
+            A label from `classes_` for each position, in the form of X.
+        """
+        if algorithm not in ("viterbi", "posterior"):
+            raise ValueError(f'algorithm must be "viterbi" or "posterior", not {algorithm!r}')
+        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
+        if algorithm == "viterbi":
+            path = model.decode(observed, self.n_jobs)
+        else:
+            path = model.posteriors(observed, self.n_jobs).argmax(axis=1)
+        return sequences.per_position(model.named(path))
+
+    def predict_proba(
+        self, X: Any, lengths: ArrayLike | None = None, *, allowed: Any = None
+    ) -> Any:
+        """Compute the probability of each state at each position, given the whole sequence.
+
+        Parameters
+        ----------
+        X, lengths, allowed
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (positions, states), or a list of them
+        """
+        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
+        return sequences.per_position(model.posteriors(observed, self.n_jobs), model.classes)
+
+    def predict_nbest(
+        self, X: Any, n: int, lengths: ArrayLike | None = None, *, allowed: Any = None
+    ) -> list[Any]:
+        """Find the `n` most probable paths.
+
+        Parameters
+        ----------
+        X, lengths, allowed
+            As for `predict`.
+        n : int
+            How many to find; a short sequence may have fewer.
+
+        Returns
+        -------
+        list of Decoding, or for several sequences a list of such lists
+            Best first. `score` is log P(path | X).
+        """
+        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
+        chain = model.chain(observed, False, self.n_jobs)
+        found = [
+            [
+                Decoding(shaped_like(part, model.named(path)), min(score - log_z, 0.0))
+                for path, score in best
+            ]
+            for part, best, log_z in zip(
+                sequences.each(), chain.nbest(n), chain.log_partition().tolist(), strict=True
+            )
+        ]
+        return found[0] if sequences.single else found
+
+    def filter(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """Compute the probability of each state at each position, without looking ahead.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (positions, states), or a list of them
+        """
+        model, (sequences, observed) = self._model, self._observe(X, lengths)
+        rows = model.chain(observed, False, self.n_jobs).filter()
+        return sequences.per_position(rows, model.classes)
+
+    def forecast(self, X: Any, steps: int, lengths: ArrayLike | None = None) -> Floats:
+        """Compute the probability of each state at the positions that follow X.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        steps : int
+            How many positions.
+
+        Returns
+        -------
+        ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
+        """
+        model, (sequences, observed) = self._model, self._observe(X, lengths)
+        rows = model.forecast(
+            model.following(observed, self.n_jobs), whole_number(steps, "steps", 0)
+        )
+        return rows[0] if sequences.single else rows
+
+    def stream(self) -> Stream:
+        """Begin filtering live data, under the parameters as they are now.
+
+        Returns
+        -------
+        Stream
+            With ``update(x)``, ``forecast(steps)`` and ``log_likelihood``.
+        """
+        return Stream(self._twin(self._fit))
+
+    def chain(self, X: Any, lengths: ArrayLike | None = None) -> Chain:
+        """Score the sequences, for any kind of inference.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        Chain
+            Of all the sequences, stacked. Its labels index `classes_`, and its log Z is log P(X).
+        """
+        sequences, observed = self._observe(X, lengths)
+        return self._model.chain(observed, sequences.single, self.n_jobs)
+
+    def sample(self, n: int, random_state: Any = None) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Draw a sequence from the model.
+
+        Parameters
+        ----------
+        n : int
+            Its length.
+        random_state : int or numpy.random.Generator, optional
+            The seed or source of the draws; by default, each call differs.
+
+        Returns
+        -------
+        X, states : ndarray
+            Symbols have shape (n,), and numbers (n, columns).
+        """
+        return self._model.sample(whole_number(n, "n", 0), generator(random_state))
+
+    def stationary_distribution(self) -> Floats:
+        """Compute the share of time spent in each state in the long run.
+
+        Returns
+        -------
+        ndarray of shape (states,)
+            Where several distributions are stationary, the one that `startprob_` leads to.
+        """
+        return self._model.stationary_distribution()
+
+    @property
+    def classes_(self) -> list[Any]:
+        """The states' labels, or else their numbers: the order of every array's states."""
+        return list(self._model.classes)
+
+    @property
+    def n_parameters_(self) -> int:
+        """How many parameters are free: not fixed, and not given as a probability of 0."""
+        return self._fit.n_parameters
+
+    @property
+    def converged_(self) -> bool:
+        """Whether `tol` or the validation data, rather than `max_iter`, ended the fit."""
+        return self._fit.converged
+
+    @property
+    def n_iter_(self) -> int:
+        """How many updates the best restart made."""
+        return len(self._fit.history)
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """A dict for each update of the best restart; docs/hmm.md lists the keys."""
+        return list(map(dict, self._fit.history))
+
+    @property
+    def _fit(self) -> Fit:
+        fit: Fit = self._require_fit()
+        return fit
+
+    @property
+    def _model(self) -> HiddenChain:
+        return self._fit.model
+
+    def _twin(self, fit: Fit | None) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _fitted=fit)
+        return twin
+
+    def _observe(
+        self, X: Any, lengths: ArrayLike | None, states: Any = None, name: str = "allowed"
+    ) -> tuple[Sequences, Observed]:
+        model, sequences = self._model, Sequences.read(X, lengths, self._nests)
+        data = model.family.adapt(self._read(sequences), sequences)
+        allowed = (
+            None if states is None else Labelling(states, sequences, name).allowed(model.classes)
+        )
+        return sequences, Observed(data, sequences.offsets, allowed)
+
+    def _read(self, X: Sequences) -> Any:
+        return read_numbers(X)
+
+    def _observe_one(self, x: Any) -> Observed:
+        if is_missing(x):
+            x = np.full(getattr(self._model.family, "d", 1) or 1, np.nan)
+        if is_pandas(x) and x.ndim == 1:
+            x = x.to_frame().T
+        elif not is_pandas(x):
+            x = (x if isinstance(x, np.ndarray) else np.array(x, object)).reshape(1, -1)
+        if len(x) != 1:
+            raise ValueError(f"update takes one observation, not {len(x)}")
+        return self._observe(x, None)[1]
