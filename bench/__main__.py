@@ -10,7 +10,7 @@ from bench import charts
 from bench.measure import Curve, Result, Row, table
 from fastcrf import show_config
 
-SUITES = ("chains", "crf", "hmm", "memory")
+SUITES = ("chains", "crf", "hmm", "maxent", "memory")
 
 
 def main() -> None:
@@ -36,8 +36,10 @@ def main() -> None:
     print(f"\n{table(results)}")
     if arguments.charts and (rows := [r for r in results if isinstance(r, Row)]):
         charts.speedups(rows, arguments.charts / "speedups.png")
-    if arguments.charts and (curves := [r for r in results if isinstance(r, Curve)]):
-        charts.convergence(curves, arguments.charts / "convergence.png")
+    for corpus, name in {"chunk": "convergence", "ewt": "scaling"}.items():
+        curves = [r for r in results if isinstance(r, Curve) and r.corpus == corpus]
+        if arguments.charts and curves:
+            charts.convergence(curves, arguments.charts / f"{name}.png")
 
 
 if __name__ == "__main__":

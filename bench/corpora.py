@@ -123,3 +123,10 @@ def spans(labels: Sequence[str]) -> set[tuple[int, int, str]]:
 def span_f1(gold: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> float:
     pairs = [(spans(a), spans(b)) for a, b in zip(gold, predicted, strict=True)]
     return 200 * sum(len(a & b) for a, b in pairs) / sum(len(a) + len(b) for a, b in pairs)
+
+
+def ppattach(split: str) -> tuple[list[dict[str, str]], list[str]]:
+    """The four words of each prepositional phrase, and whether it attaches to the verb or noun."""
+    rows = [row for rows in read_sentences(f"ppattach/{split}.gz") for row in rows]
+    names = "verb", "noun", "preposition", "object"
+    return [dict(zip(names, row[1:5], strict=True)) for row in rows], [row[5] for row in rows]

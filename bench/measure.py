@@ -40,6 +40,7 @@ class Curve:
     name: str
     seconds: list[float]
     excess: list[float]
+    corpus: str = "chunk"
 
 
 Result = Row | Figure | Curve

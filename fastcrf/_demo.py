@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fastcrf._crf import CRF
 from fastcrf._hmm.builtin import CategoricalHMM
+from fastcrf._linear.crf import CRF, MEMM
+from fastcrf._linear.maxent import MaxEnt
 
 _SENTENCE = re.compile(r"(?<=\. )[A-Z][a-z]*(?:,? [a-z]+){7,40}\.")
 _REACH = 4  # characters to either side of a gap
@@ -44,23 +45,33 @@ def words(places: list[int]) -> set[tuple[int, int]]:
     return set(itertools.pairwise([*starts, len(places)]))
 
 
+def fit_and_tag(
+    model: Any, X: list[Any], y: list[Any], tests: list[Any]
+) -> tuple[float, list[Any]]:
+    """The seconds that the fit took, and the labels of the tests."""
+    alone, started = isinstance(model, MaxEnt), time.perf_counter()  # it takes positions singly
+    model.fit(*(itertools.chain.from_iterable(part) if alone else part for part in (X, y)))
+    seconds = time.perf_counter() - started
+    return seconds, [model.predict(x).tolist() for x in tests] if alone else model.predict(tests)
+
+
 def run() -> None:
     prose = sentences()
     held_out, training = prose[::10], [s for i, s in enumerate(prose) if i % 10]
     texts, tests = ([s.replace(" ", "") for s in part] for part in (training, held_out))
     y, gold = list(map(labels, training)), [words(labels(sentence)) for sentence in held_out]
     print(f"Learning where spaces go from {len(y):,} sentences ({sum(map(len, y)):,} characters).")
-    print("\nModel  Training time  Held-out word F1")
-    models: list[tuple[str, Any, Callable[[str], list[Any]]]] = [
-        ("HMM", CategoricalHMM(), symbols),
-        ("CRF", CRF(c2=0.1), features),
+    print("\nModel   Training time  Held-out word F1")
+    models: list[tuple[Any, Callable[[str], list[Any]]]] = [
+        (CategoricalHMM(), symbols),
+        (MaxEnt(c2=0.1), features),
+        (MEMM(c2=0.1), features),
+        (CRF(c2=0.1), features),
     ]
-    for name, model, encode in models:
-        X, started = list(map(encode, texts)), time.perf_counter()
-        model.fit(X, y)
-        seconds = time.perf_counter() - started
-        found = [words(places) for places in model.predict(list(map(encode, tests)))]
+    for model, encode in models:
+        seconds, guesses = fit_and_tag(model, list(map(encode, texts)), y, list(map(encode, tests)))
+        name, found = type(model).__name__.removeprefix("Categorical"), list(map(words, guesses))
         correct = sum(len(a & b) for a, b in zip(found, gold, strict=True))
-        print(f"{name:5}  {seconds:11.2f} s  {200 * correct / sum(map(len, found + gold)):16.1f}")
+        print(f"{name:6}  {seconds:11.2f} s  {200 * correct / sum(map(len, found + gold)):16.1f}")
     print(f"\nGiven:    {tests[0]}")
     print(f"Restored: {' '.join(tests[0][a:b] for a, b in sorted(found[0]))}")

@@ -15,10 +15,20 @@ MAX_NESTING = 32  # of dicts in an item, and of tuples in a label
 MAX_VALUE = 1e20  # of an attribute; squares and sums of them stay finite
 MAX_OBSERVATION = 1e50  # with MAX_VARIANCE, every Gaussian's log density is a valid score
 MAX_VARIANCE = 1e120  # and its inverse is the least
-MAX_COUNT = 1e12  # a Poisson log density is a small difference of terms this large
+MAX_COUNT = 1e9  # a Poisson log density is a small difference of terms this large
 MAX_SAMPLE_WEIGHT = 1e12
 MAX_WEIGHT = 1e100  # in a file; times any value, it is still a valid score
 MAX_SCORE = {64: 1e290, 32: 1e30}  # by precision; a chain's sum stays finite
+
+
+class BadPlace(ValueError):
+    """Bad input at one position of one sequence."""
+
+    def __init__(self, sequence: int, position: int, cause: str) -> None:
+        super().__init__(sequence, position, cause)
+
+    def __str__(self) -> str:
+        return "sequence {}, position {}: {}".format(*self.args)
 
 
 @functools.cache

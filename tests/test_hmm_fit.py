@@ -297,3 +297,43 @@ def test_collinear_float32_columns(outlier):
         hmm = GaussianHMM(3, covariance_type="full").fit(x)
     hmm.covars_ = hmm.covars_
     assert np.isfinite(hmm.score(x))
+
+
+def test_a_warm_start_revives_learned_zeros_but_not_given_ones():
+    x = np.repeat([0.0, 50, 0, 50], 50) + np.random.default_rng(0).normal(size=200)
+    hmm = GaussianHMM(2, warm_start=True).fit(x)
+    assert_allclose(hmm.fit(x[50:]).score(x[50:]), GaussianHMM(2).fit(x[50:]).score(x[50:]))
+    assert hmm.n_parameters_ == 7
+    hmm.transmat_ = [[1, 0], [0.5, 0.5]]
+    assert (hmm.fit(x[50:150]).transmat_[0, 1], hmm.n_parameters_) == (0, 6)
+    hmm.set_params(fixed=["means"], init={"means": [1, 49]}).means_ = [2, 48]
+    assert hmm.fit(x[50:150]).means_.tolist() == [[2], [48]]
+
+
+def test_a_warm_start_keeps_the_order_of_an_alphabet():
+    hmm = CategoricalHMM(1, symbols="TA", warm_start=True)
+    assert hmm.fit("AAT").fit("ATT").symbols_ == ["T", "A"]
+
+
+def test_a_label_that_only_ends_sequences_gets_a_uniform_row():
+    assert CategoricalHMM().fit("ab", "XY").transmat_.tolist() == [[0, 1], [0.5, 0.5]]
+
+
+def test_silent_nonsense_is_pointed_out():
+    letters = random_model("symbols", symbols="ACGTN")
+    genome = "".join(letters.sample(5000, 0)[0])
+    for call, message in [
+        (lambda: GaussianHMM(2).fit([[v] for v in range(30)]), "no transition"),
+        (lambda: letters.score(genome.lower()), "no symbol"),
+        (lambda: letters.score([genome[:50], genome[50:]]), "one symbol"),
+        (
+            lambda: CategoricalHMM(2, init={"emissionprob": np.full((2, 5), 0.2)}, tol=1).fit(
+                genome
+            ),
+            "alike",
+        ),
+    ]:
+        with pytest.warns(UserWarning, match=message):
+            call()
+    with pytest.raises(ValueError, match="validation data is impossible"):
+        CategoricalHMM(init={"transmat": 1 - np.eye(2)}).fit("abab", validation=("ab", [0, 0]))

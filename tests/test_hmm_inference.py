@@ -83,7 +83,11 @@ def test_cutting_long_sequences_changes_nothing(kind, k, chain, n_jobs, cutting,
 
     def results():
         fitted = quiet_fit(pickle.loads(pickle.dumps(hmm)), X, sample_weight=weights)
-        return hmm.score_sequences(X), np.concatenate(hmm.predict_proba(X)), fitted
+        return (
+            hmm.score_sequences(X),
+            np.vstack([*hmm.predict_proba(X), *hmm.forecast(X, 1)]),
+            fitted,
+        )
 
     whole = results()
     cutting()

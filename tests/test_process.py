@@ -57,8 +57,10 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
 
 def test_the_demo_restores_spaces():
     shown = python("-m", "fastcrf", "demo").stdout
-    hmm, crf = map(float, re.findall(r"(?:HMM|CRF) .* s +(\S+)", shown))
-    assert 70 < hmm < 90 < crf
+    hmm, *others = map(float, re.findall(r"(?:HMM|MaxEnt|MEMM|CRF) .* s +(\S+)", shown))
+    assert len(others) == 3
+    assert 70 < hmm < min(others)
+    assert others[-1] > 90
     given, restored = re.findall(r"(?:Given|Restored): +(.*)", shown)
     assert given == restored.replace(" ", "") != restored
 

@@ -12,7 +12,7 @@ from fastcrf._features.corpus import Corpus
 from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
-from fastcrf._limits import MAX_INDEX, MAX_VALUE
+from fastcrf._limits import MAX_INDEX, MAX_VALUE, BadPlace
 from fastcrf._types import Floats
 
 # A piece is full at about a millisecond of work, while it still fits the cache.
@@ -24,10 +24,10 @@ _WRAP_IT = "X is a list of sequences: pass [x] for a single one"
 
 def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     """Each sequence with its number, as a list of items or a matrix."""
-    if type(X) is not list and (_is_matrix(X) or not is_ordered(X)):
+    if type(X) is not list and (is_matrix(X) or not is_ordered(X)):
         raise ValueError(f"X is one {type(X).__name__}, but {_WRAP_IT}")
     for number, x in enumerate(X):
-        if type(x) is list or _is_matrix(x):
+        if type(x) is list or is_matrix(x):
             yield number, x
         elif hasattr(x, "columns"):
             raise ValueError(
@@ -49,7 +49,7 @@ def is_ordered(value: object) -> bool:
     return isinstance(value, Iterable) and not unordered and getattr(value, "ndim", 1) > 0
 
 
-def _is_matrix(x: Any) -> bool:
+def is_matrix(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return x.ndim == 2 and x.dtype.kind not in "OSU"
     return hasattr(x, "tocsr") and x.ndim == 2
@@ -156,10 +156,8 @@ class Piece:
 
     def _bad_value(self, row: int, what: str, value: float) -> ValueError:
         s = np.searchsorted(self.offsets, row, "right") - 1
-        return ValueError(
-            f"sequence {self.numbers[s]}, position {row - self.offsets[s]}: the value of {what} "
-            f"is {value}; it must be finite and within ±{MAX_VALUE:g}"
-        )
+        cause = f"the value of {what} is {value}; it must be finite and within ±{MAX_VALUE:g}"
+        return BadPlace(self.numbers[s], row - self.offsets[s], cause)
 
 
 _NO_ENTRIES = np.zeros(0, np.int32)

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from fastcrf._limits import MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
+from fastcrf._limits import BadPlace, MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
 
 cdef extern from "Python.h":
     bint is_exactly_str "PyUnicode_CheckExact"(PyObject* text)
@@ -90,8 +90,7 @@ cdef class Items:
                 else:
                     self.add_unusual(item)
             except BadItem as error:
-                place = f"sequence {number}, position {self.count - first}"
-                raise ValueError(f"{place}: {error}") from None
+                raise BadPlace(number, self.count - first, str(error)) from None
             self.count += 1
             (<int64_t*>room_in(self.ends, 8 * self.count, 8))[0] = self.names.count
         return self.count - first

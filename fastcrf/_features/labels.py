@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._features.encoding import is_ordered, numbered
-from fastcrf._limits import MAX_LABELS, MAX_NESTING
+from fastcrf._limits import MAX_LABELS, MAX_NESTING, BadPlace
 from fastcrf._types import Floats, Ints
 
 _ENDED = object()
@@ -98,10 +99,10 @@ class Labelled:
             self._coded.extend(map(self._codes.__getitem__, labels))
         except TypeError:
             position = len(self._coded) - before
-            raise ValueError(
-                f"sequence {number}, position {position}: {labels[position]!r:.40} cannot be a "
-                "label; use a str, bytes, int, bool, finite float or a tuple of these"
-            ) from None
+            cause = (
+                "cannot be a label; use a str, bytes, int, bool, finite float or a tuple of these"
+            )
+            raise BadPlace(number, position, f"{labels[position]!r:.40} {cause}") from None
         if len(self._codes) > MAX_LABELS:
             raise ValueError(f"y has more than {MAX_LABELS:,} distinct labels by sequence {number}")
 
@@ -116,3 +117,11 @@ class Labelled:
 def find_labels(labels: Iterable[Any], classes: list[Any]) -> Ints:
     index = {label: i for i, label in enumerate(classes)}
     return np.array([index.get(label, -1) for label in labels], np.int32)
+
+
+def label_array(labels: list[Any]) -> NDArray[Any]:
+    """A vector from which labels come back as they went in."""
+    kinds = set(map(type, labels))
+    if kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, labels)) < 2**63):
+        return np.array(labels)
+    return np.fromiter(labels, object, len(labels))

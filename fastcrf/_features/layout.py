@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+
 import numpy as np
 
 from fastcrf._arrays import offsets_of
@@ -13,6 +15,17 @@ from fastcrf._threads import Team, split
 from fastcrf._types import Bools, Floats, Ints
 
 SMALLER_MODEL = "raise min_count, leave all_states off, or use fewer edge_features or labels"
+
+
+class Form(enum.Enum):
+    """What a model normalises."""
+
+    SEQUENCE = "CRF"
+    STEP = "MEMM"
+    SAMPLE = "MaxEnt"
+
+    def n_tables(self, n_edges: int) -> int:
+        return 0 if self is Form.SAMPLE else 1 + n_edges
 
 
 def empty_bits(rows: int, k: int) -> Ints:
@@ -48,9 +61,10 @@ class Layout:
     """
 
     def __init__(
-        self, k: int, seen: Ints, counts: Ints, dense: Ints, edges: Ints, head: Ints
+        self, k: int, seen: Ints, counts: Ints, dense: Ints, edges: Ints, head: Ints, form: Form
     ) -> None:
-        self.k, self.edges, self.n_tables = k, edges, 1 + len(edges)
+        self.k, self.edges, self.form, self.n_tables = k, edges, form, form.n_tables(len(edges))
+        self.local = form is not Form.SEQUENCE
         n_labels = np.bitwise_count(seen).sum(axis=1, dtype=np.int32)
         self.n_state_weights = int(n_labels.sum(dtype=np.int64))
         order = np.argsort(~np.minimum(counts, 0xFFFF).astype(np.uint16), kind="stable")
@@ -82,18 +96,18 @@ class Layout:
         tables = np.zeros(len(seen), np.int32)
         tables[edges] = np.arange(1, self.n_tables)
         self.places = Places(
-            k, places, self.pair_labels, self.bits, tables, tables[dense], self.n_tables
+            k, places, self.pair_labels, self.bits, tables, tables[dense], self.n_tables, self.local
         )
 
     @staticmethod
     def holding(
-        k: int, size: int, attributes: Ints, labels: Ints, dense: Ints, edges: Ints
+        k: int, size: int, attributes: Ints, labels: Ints, dense: Ints, edges: Ints, form: Form
     ) -> Layout:
         """A layout for just these state weights of `size` attributes, and for every transition."""
         seen, counts = empty_bits(size, k), np.zeros(size, np.int64)
         patterns.mark(seen, counts, np.arange(len(labels) + 1), attributes, labels)
-        head = to_bits(np.ones(((1 + len(edges)) * (k + 1) + 1, k), bool))
-        return Layout(k, seen, counts, dense, edges, head)
+        head = to_bits(np.ones((form.n_tables(len(edges)) * (k + 1) + 1, k), bool))
+        return Layout(k, seen, counts, dense, edges, head, form)
 
     def most_frequent(self, frequent: Bools) -> tuple[int, int]:
         """How many rows and pairs belong to the head, the dense columns or these attributes."""
@@ -101,8 +115,14 @@ class Layout:
         rows = self.head_rows + fixed + frequent[self.row_attributes[fixed:]].sum()
         return int(rows), int(self.pair_counts[frequent[self.pair_attributes]].sum())
 
-    def design(self, corpus: Corpus, team: Team | None = None, boundaries: bool = True) -> Design:
-        design = Design(self.places, corpus, boundaries)
+    def design(
+        self,
+        corpus: Corpus,
+        team: Team | None = None,
+        boundaries: bool = True,
+        gold: Ints | None = None,
+    ) -> Design:
+        design = Design(self.places, corpus, boundaries, gold)
         if team is None:
             design.build()
             return design
@@ -125,7 +145,7 @@ class Layout:
 
     def tables(self, weights: Floats) -> Floats:
         """A (tables, k, k) view."""
-        return self.rows(weights)[: self.n_tables * self.k].reshape(-1, self.k, self.k)
+        return self.rows(weights)[: self.n_tables * self.k].reshape(self.n_tables, self.k, self.k)
 
     def starts(self, weights: Floats) -> Floats:
         """A (tables, k) view."""

@@ -13,11 +13,11 @@ import numpy as np
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, read_pieces
 from fastcrf._features.labels import Labelled
-from fastcrf._features.layout import SMALLER_MODEL, Layout, empty_bits, to_bits
+from fastcrf._features.layout import SMALLER_MODEL, Form, Layout, empty_bits, to_bits
 from fastcrf._features.schema import Schema
 from fastcrf._kernels import patterns
 from fastcrf._kernels.design import Design
-from fastcrf._limits import require_memory
+from fastcrf._limits import BadPlace, require_memory
 from fastcrf._threads import Team
 from fastcrf._types import Bools, Floats, Ints
 
@@ -31,6 +31,8 @@ class Structure:
     boundaries: bool
     min_count: int
     edge_features: list[Any]
+    form: Form = Form.SEQUENCE
+    non_negative: bool = False  # whether the solver needs that of the values
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class TrainingSet:
     counts: Ints  # per attribute, how often it occurs
     squares: Floats  # per attribute, the mean square of its values
     sums: Floats  # per attribute, of its values
+    n_sequences: int  # as they came
 
     @functools.cached_property
     def off_centre(self) -> tuple[Ints, Floats, Floats]:
@@ -79,6 +82,8 @@ def read_training_set(
     del pieces
 
     dense = schema.dense_attributes()
+    if structure.non_negative:
+        _refuse_negative(corpus, schema, dense, weights)
     seen, counts, squares, sums = _survey(corpus, gold, dense, empty_bits(schema.size, k))
     kept = counts >= structure.min_count
     if structure.all_states:
@@ -98,13 +103,37 @@ def read_training_set(
         seen, counts, squares, sums = seen[kept], counts[kept], squares[kept], sums[kept]
 
     _warn_of_faint(corpus, schema, dense, counts, squares, sums)
-    layout = Layout(k, seen, counts, dense, edges, _head(corpus, gold, k, dense, edges, structure))
-    weights = np.ones(len(corpus.offsets) - 1) if weights is None else weights[weights > 0]
-    design = layout.design(corpus, team)
-    return (
-        schema,
-        classes,
-        TrainingSet(layout, design, corpus.offsets, gold, weights, counts, squares, sums),
+    head = _head(corpus, gold, k, dense, edges, structure)
+    layout, offsets = Layout(k, seen, counts, dense, edges, head, structure.form), corpus.offsets
+    weights = np.ones(len(offsets) - 1) if weights is None else weights[weights > 0]
+    design = layout.design(corpus, team, gold=gold if layout.local else None)
+    if layout.local:  # given the label before it, each position is a problem of its own
+        weights, offsets = np.repeat(weights, np.diff(offsets)), np.arange(len(gold) + 1)
+        design.set_apart(offsets)
+    data = TrainingSet(
+        layout, design, offsets, gold, weights, counts, squares, sums, len(corpus.offsets) - 1
+    )
+    return schema, classes, data
+
+
+def _refuse_negative(corpus: Corpus, schema: Schema, dense: Ints, weights: Floats | None) -> None:
+    if corpus.values is not None and corpus.values.min(initial=0) < 0:
+        entry = (corpus.values < 0).argmax()
+        row, attribute = (
+            np.searchsorted(corpus.starts, entry, "right") - 1,
+            corpus.attributes[entry],
+        )
+    elif corpus.dense is not None and corpus.dense.min(initial=0) < 0:
+        row, column = np.argwhere(corpus.dense < 0)[0]
+        attribute = dense[column]
+    else:
+        return
+    s = np.searchsorted(corpus.offsets, row, "right") - 1
+    raise BadPlace(
+        int(s if weights is None else np.flatnonzero(weights)[s]),
+        int(row - corpus.offsets[s]),
+        f"attribute {schema.names()[attribute]!r} is negative, which iterative scaling cannot "
+        'take; use algorithm="lbfgs"',
     )
 
 
@@ -146,7 +175,7 @@ def _warn_of_faint(
                 f"attribute {schema.names()[attribute]!r} varies by less than a millionth of its "
                 "mean, and will be taken for a constant; subtract the mean"
             )
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
             return
 
 
@@ -154,7 +183,7 @@ def _head(
     corpus: Corpus, gold: Ints, k: int, dense: Ints, edges: Ints, structure: Structure
 ) -> Ints:
     """The pattern of the transition tables, their start rows and the end row."""
-    n_tables = 1 + len(edges)
+    n_tables = structure.form.n_tables(len(edges))
     size = n_tables * (k + 1) * k
     require_memory(64 * size, f"training {size:,} transition weights", SMALLER_MODEL)
     tables: Bools = np.full((n_tables, k + 1, k), structure.all_transitions)  # row k is the start
@@ -172,5 +201,6 @@ def _head(
             dense_rows, columns = np.nonzero(corpus.dense[:, is_edge])
             rows, attributes = np.r_[rows, dense_rows], np.r_[attributes, dense[is_edge][columns]]
         tables[1 + np.searchsorted(edges, attributes), previous[rows], gold[rows]] = True
-    boundaries = np.vstack([tables[:, k], np.ones(k, bool)]) & structure.boundaries
+    has_end = structure.form is Form.SEQUENCE
+    boundaries = np.vstack([tables[:, k], np.full(k, has_end)]) & structure.boundaries
     return np.concatenate([to_bits(tables[:, :k]), to_bits(boundaries)])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._arrays import generator
+from fastcrf._chain import InfeasibleError
 from fastcrf._hmm.family import Dirichlet, Learner, Observed, Params
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain
 from fastcrf._hmm.passes import Passes
@@ -18,6 +19,7 @@ from fastcrf._hmm.starts import chain_start, hints_for
 from fastcrf._solvers.progress import Progress
 from fastcrf._types import Floats
 
+_ALIKE = 1e-3  # between two states' profiles
 _NO_MASS = 1e-10  # of an observation: too little to estimate from
 
 
@@ -83,6 +85,8 @@ class BaumWelch:
             last, (likelihood, value, counts, statistics) = value, self._expect(params, counting)
             scores = {"log_likelihood": likelihood, "log_posterior": value, "gain": value - last}
             going = progress.note(scores, abs(value - last) < progress.tol, params.copy)
+        if progress.best is None and "validation_loss" in progress.history[0]:
+            raise ValueError("the validation data is impossible under every iterate of the model")
         if progress.best is not None:
             params, value = progress.best, -progress.best_loss
         occupancy = used[: 1 + len(self.classes)].sum(axis=0)
@@ -99,7 +103,11 @@ class BaumWelch:
         )
         value = likelihood = observed.total(totals)
         if likelihood == -np.inf:
-            HiddenChain(family, self.classes, params, False).require_paths(totals, observed)
+            try:
+                HiddenChain(family, self.classes, params, False).require_paths(totals, observed)
+            except InfeasibleError as error:
+                causes = "zeros come from init, or from a Dirichlet prior below 1"
+                raise InfeasibleError(f"{error}; {causes}") from None
         value += self.learner.log_prior(params)
         for name, prior in self.priors.items():
             value += prior.log_density(params[name])
@@ -129,7 +137,12 @@ class BaumWelch:
         lightest = 1.0 if weights is None else weights[weights > 0].min()
         if len(idle := np.flatnonzero(run.occupancy < 0.5 * lightest)):
             names = [self.classes[state] for state in idle]
-            found.append(f"the data all but never visits the states {names!r:.200}; use fewer")
+            found.append(f"the data all but never visits the states {names!r:.200}")
+        if "transmat" in self.free and len(self.classes) > 1 and self.passes.longest == 1:
+            found.append(
+                "every sequence has one position, so no transition was seen; a list of lists is "
+                "several sequences, so pass rows as an array"
+            )
         if self._observed.allowed is None and self._learns_emissions:
             found.append(self._twins(run.params))
         return [complaint for complaint in found if complaint]
@@ -138,7 +151,7 @@ class BaumWelch:
         profiles = self.learner.profiles(params)
         keys = (profiles * np.cos(np.arange(profiles.shape[1]))).sum(axis=1)  # twins sort together
         for a, b in itertools.pairwise(keys.argsort().tolist() if profiles.size else ()):
-            if keys[b] - keys[a] < 1e-3 and abs(profiles[a] - profiles[b]).max() < 1e-6:
+            if abs(profiles[a] - profiles[b]).max() < _ALIKE:
                 a, b = sorted([a, b])
                 return (
                     f"states {self.classes[a]!r} and {self.classes[b]!r} emit alike and cannot "

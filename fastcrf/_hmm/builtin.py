@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._arrays import as_floats
+from fastcrf._features.labels import label_array
 from fastcrf._hmm.categorical import Categorical, CategoricalLearner
 from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.family import Family, Learner, Observed, Params
@@ -18,7 +20,7 @@ from fastcrf._hmm.gaussian_learner import GaussianLearner
 from fastcrf._hmm.model import HiddenChain
 from fastcrf._hmm.numbers import Numbers
 from fastcrf._hmm.poisson import Poisson, PoissonLearner, read_counts
-from fastcrf._hmm.sequences import Sequences, label_array
+from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.symbols import Coded, read_symbols
 from fastcrf._limits import whole_number
 from fastcrf._types import Floats
@@ -99,7 +101,9 @@ warm_start, random_state, verbose, n_jobs
         return CategoricalLearner(family, observed.data, k, prior)
 
     def _observe_one(self, x: Any) -> Observed:
-        return self._observe(label_array([x]), None)[1]
+        return self._observe(
+            x.ravel() if isinstance(x, np.ndarray) and x.size == 1 else label_array([x]), None
+        )[1]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

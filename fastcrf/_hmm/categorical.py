@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._features.labels import distinct_labels, in_order
+from fastcrf._features.labels import distinct_labels, in_order, label_array
 from fastcrf._hmm.family import (
     Dirichlet,
     Family,
@@ -19,9 +20,8 @@ from fastcrf._hmm.family import (
     Params,
     distribution,
     draw_from_rows,
-    free_shares,
 )
-from fastcrf._hmm.sequences import Sequences, label_array
+from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.starts import Hints
 from fastcrf._hmm.symbols import Coded, read_symbols
 from fastcrf._kernels.estimates import logs
@@ -31,12 +31,15 @@ from fastcrf._types import Floats, Ints
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Emissions, Engine
 
+_SUSPICIOUS = 25  # positions, or letters in one symbol, of which none is known
+
 Tables = tuple[Floats, Floats | None]  # [symbol, state], and their logs
 
 
 @dataclass(frozen=True)
 class Categorical(Family):
     symbols: list[Any]
+    distributions = ("emissionprob",)
 
     def __post_init__(self) -> None:
         distinct_labels(self.symbols, "symbols", MAX_INDEX)
@@ -64,8 +67,8 @@ class Categorical(Family):
         return {symbol: i for i, symbol in enumerate(self.symbols)}
 
     @functools.cached_property
-    def _kinds(self) -> set[str]:
-        return _kinds_of(self.symbols)
+    def _kinds(self) -> set[type]:
+        return set(map(_kind, self.symbols))
 
     def check(self, name: str, value: ArrayLike, k: int) -> Floats:
         return np.asfortranarray(distribution(value, name, (k, len(self.symbols))))
@@ -75,10 +78,17 @@ class Categorical(Family):
         row_of = np.fromiter(rows, np.int32, len(data.meanings))
         if row_of.max() < 0:  # all unseen may be chance, but not if they are of another type
             seen = list(data.used().values())
-            if seen and self._kinds.isdisjoint(_kinds_of(seen)):
+            if seen and self._kinds.isdisjoint(map(_kind, seen)):
                 raise ValueError(
                     f"{X.name} holds symbols such as {seen[0]!r:.40}, but the model's are "
                     f"such as {self.symbols[0]!r:.40}"
+                )
+            letters = max((len(s) for s in seen if isinstance(s, str)), default=0)
+            if seen and max(len(data.codes), letters) >= _SUSPICIOUS:
+                warnings.warn(
+                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet, so all "
+                    "count as missing; note that a string inside a list is one symbol",
+                    stacklevel=4,
                 )
         return data.placed(row_of)
 
@@ -97,12 +107,10 @@ class Categorical(Family):
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]
 
-    def n_free(self, name: str, value: Floats) -> int:
-        return free_shares(value)
-
     def widened(self, emissionprob: Floats, seen: Iterable[Any]) -> tuple[Categorical, Floats]:
         """An alphabet that holds the symbols seen too, with room for those that had none."""
-        family = Categorical(in_order(dict.fromkeys([*self.symbols, *seen])))
+        union = dict.fromkeys([*self.symbols, *seen])
+        family = self if len(union) == len(self.symbols) else Categorical(in_order(union))
         table = np.zeros((len(emissionprob), len(family.symbols)))
         table[:, [family.index[symbol] for symbol in self.symbols]] = emissionprob
         needed = np.array([family.index[symbol] for symbol in seen], np.int64)
@@ -110,12 +118,8 @@ class Categorical(Family):
         return family, table / table.sum(axis=1, keepdims=True)
 
 
-def _kinds_of(symbols: Iterable[Any]) -> set[str]:
-    kinds = set(map(type, symbols))
-    return {
-        next((base.__name__ for base in (str, bytes, tuple) if issubclass(kind, base)), "number")
-        for kind in kinds
-    }
+def _kind(symbol: Any) -> type:
+    return next((base for base in (str, bytes, tuple) if isinstance(symbol, base)), float)
 
 
 def _as_integers(symbols: Iterable[Any]) -> Iterable[int]:

@@ -109,4 +109,4 @@ class CustomLearner(Learner):
             params[name].reshape(k, -1) for name in self._names if params[name].shape[:1] == (k,)
         ]
         rows = np.hstack([np.zeros((k, 0)), *own])
-        return 1e3 * rows / np.maximum(abs(rows).max(axis=0), 1e-300)  # alike to nine digits
+        return 1e3 * rows / np.maximum(abs(rows).max(axis=0), 1e-300)  # alike to six digits

@@ -20,9 +20,9 @@ from fastcrf._hmm import fitted
 from fastcrf._hmm.baum_welch import BaumWelch
 from fastcrf._hmm.custom import Custom, CustomLearner, parameter_names
 from fastcrf._hmm.family import Dirichlet, Family, Learner, Observed, Params
-from fastcrf._hmm.fitted import Fit, Parameter
+from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.inference import Inference
-from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter, count_free
+from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
 from fastcrf._hmm.passes import Passes
 from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.states import Labelling
@@ -66,7 +66,8 @@ class HMM(Inference):
         Stop when an update gains less than this in log-likelihood, priors included. By default,
         1e-7 for each position.
     warm_start : bool
-        Start from the current parameters.
+        Start from the current parameters, not from `init`. A probability that the last fit drove
+        to 0 may rise again.
     random_state : int, numpy.random.Generator or None
         Draws the starts. One seed and thread count give identical parameters.
     verbose : bool
@@ -130,7 +131,7 @@ class HMM(Inference):
         params = {name: check_parameter(family, name, given[name], k) for name in given}
         hmm.init = {name: value.copy() for name, value in params.items()}
         model = HiddenChain(family, list(range(k)), params)
-        hmm._fitted = Fit(model, hmm._count_free(model, params), False, [])
+        hmm._fitted = Fit(model, zeros_of(model, params), sorted(hmm._fixed()), False, [])
         return hmm
 
     def fit(
@@ -180,7 +181,7 @@ class HMM(Inference):
         family = self._family(observed.data, given)
         if warm is not None:
             family, last = self._resume(warm, family, observed.data)
-            given = last | {name: given[name] for name in fixed if name in given}
+            given = self._fit.revived(last, fixed)
         if lacking := fixed - given.keys():
             raise ValueError(f"fixed names {min(lacking)!r}, so init must give its value")
         given = {name: check_parameter(family, name, value, k) for name, value in given.items()}
@@ -201,7 +202,8 @@ class HMM(Inference):
             em = BaumWelch(Passes(family, observed, k, team), classes, learner, priors, free)
             run = em.best_of(n_init, given, drawn, self.random_state, progress)
         model, complaints = HiddenChain(family, classes, run.params), em.complaints(run)
-        self._fitted = Fit(model, self._count_free(model, given), run.converged, run.history)
+        zeros = zeros_of(model, given) if warm is None else self._fit.zeros
+        self._fitted = Fit(model, zeros, sorted(fixed), run.converged, run.history)
         if not run.converged:
             cause = f"the fit had not converged after max_iter={max_iter} iterations"
             complaints.append(f"{cause}; raise max_iter or tol")
@@ -266,6 +268,8 @@ class HMM(Inference):
             if sizes and sizes[0] != warm.k:
                 raise ValueError(f"warm_start cannot go from {warm.k} states to {sizes[0]}")
             return warm.classes
+        if not sizes and not labels:
+            raise ValueError("pass n_components, the number of states; no y or init tells it")
         if not 1 <= (k := sizes[0] if sizes else len(labels)) <= MAX_LABELS:
             raise ValueError(f"n_components, the number of states, must be 1 to {MAX_LABELS:,}")
         require_memory(200 * k * k, f"a model of {k:,} states", "use fewer")
@@ -278,19 +282,13 @@ class HMM(Inference):
             )
         return list(range(k))
 
-    def _count_free(self, model: HiddenChain, given: Params) -> int:
-        fixed = self._fixed()
-        return sum(
-            count_free(model.family, name, given[name] if name in given else np.ones_like(value))
-            for name, value in model.params.items()
-            if name not in fixed
-        )
-
     def _validator(self, pair: Any, model: HiddenChain) -> Callable[[Params], tuple[float, None]]:
         if not (isinstance(pair, tuple) and len(pair) == 2):
             raise ValueError("validation must be a tuple (X, y), whose y may be None")
         try:
-            observed = self._twin(Fit(model, 0, False, []))._observe(pair[0], None, pair[1], "y")[1]
+            observed = self._twin(Fit(model, {}, [], False, []))._observe(
+                pair[0], None, pair[1], "y"
+            )[1]
         except ValueError as error:
             raise ValueError(f"in validation, {error}") from None
         if not (n := np.count_nonzero(observed.data.present())):

@@ -57,6 +57,7 @@ class Observed:
 class Family(abc.ABC):
     """The shape of a model's emissions: all that using it needs, beside its parameters."""
 
+    distributions: ClassVar[tuple[str, ...]] = ()  # the parameters whose rows sum to 1
     counts_in_kernel: ClassVar[bool] = True  # else `Learner.update` gets the posteriors
 
     @abc.abstractmethod
@@ -177,11 +178,6 @@ def distribution(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
         row = f"[{errors.argmax()}]" if array.ndim > 1 else ""
         raise ValueError(f"{name}{row} sums to {totals.flat[errors.argmax()]:g}, not 1")
     return array / totals if errors.max() > 1e-10 else array
-
-
-def free_shares(value: Floats) -> int:
-    """The free parameters in rows that sum to 1 and keep their zeros."""
-    return int(np.count_nonzero(value)) - value.size // value.shape[-1]
 
 
 class Dirichlet:

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._archive import Arrays, from_json, to_json
-from fastcrf._arrays import read_only
+from fastcrf._arrays import as_indices, read_only
 from fastcrf._features.labels import distinct_labels
-from fastcrf._hmm.family import Family
+from fastcrf._hmm.family import Family, Params
 from fastcrf._hmm.model import HiddenChain, check_parameter
-from fastcrf._limits import MAX_LABELS, whole_number
-from fastcrf._types import Floats
+from fastcrf._limits import MAX_LABELS
+from fastcrf._types import Floats, Ints
+
+_REVIVED = 1e-10
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,35 @@ class Fit:
     """It is set in one step, so an interrupted fit changes nothing."""
 
     model: HiddenChain
-    n_parameters: int
+    zeros: dict[str, Ints]  # of the distributions: the flat places that were given as 0
+    fixed: list[str]
     converged: bool
     history: list[dict[str, Any]]
+
+    @property
+    def n_parameters(self) -> int:
+        model = self.model
+        return sum(
+            value.size - value.size // value.shape[-1] - len(self.zeros.get(name, ()))
+            if name in model.distributions
+            else model.family.n_free(name, value)
+            for name, value in model.params.items()
+            if name not in self.fixed
+        )
+
+    def revived(self, params: Params, fixed: set[str]) -> Params:
+        """A warm start. EM cannot raise a probability from 0, though new data may need it."""
+        params = params.copy()
+        for name in set(self.model.distributions) - fixed - {"emissionprob"}:
+            if params[name].min() < _REVIVED:
+                raised = np.maximum(params[name], _REVIVED)
+                raised.flat[self.zeros.get(name, [])] = 0
+                params[name] = raised / raised.sum(axis=-1, keepdims=True)
+        return params
+
+
+def zeros_of(model: HiddenChain, given: Params) -> dict[str, Ints]:
+    return {name: np.flatnonzero(given[name] == 0) for name in model.distributions if name in given}
 
 
 class Parameter:
@@ -50,7 +79,12 @@ class Parameter:
             )
         model: HiddenChain = hmm._model
         changed = {self._name: check_parameter(model.family, self._name, value, model.k)}
-        hmm._fitted = replace(hmm._fitted, model=replace(model, params=model.params | changed))
+        zeros = hmm._fit.zeros
+        if not np.array_equal(changed[self._name], model.params[self._name]):
+            zeros = zeros | zeros_of(model, changed)
+        hmm._fitted = replace(
+            hmm._fit, model=replace(model, params=model.params | changed), zeros=zeros
+        )
 
 
 def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
@@ -60,7 +94,8 @@ def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
         "classes": to_json(model.classes),
         "emissions": {name: to_json(getattr(model.family, name)) for name in fields},
         "shapes": {name: value.shape for name, value in model.params.items()},
-        "fit": {name: getattr(fit, name) for name in ("n_parameters", "converged", "history")},
+        "fit": {name: getattr(fit, name) for name in ("fixed", "converged", "history")},
+        "zeros": {name: places.tolist() for name, places in fit.zeros.items()},
     }
     return document, {f"{name}.f64": value for name, value in model.params.items()}
 
@@ -79,6 +114,7 @@ def restore(
         )
         for name in names
     }
-    fit = Fit(HiddenChain(family, classes, params), **document["fit"])
-    whole_number(fit.n_parameters, "n_parameters", 0)
-    return fit
+    zeros = {
+        name: as_indices(at, "zeros", params[name].size) for name, at in document["zeros"].items()
+    }
+    return Fit(HiddenChain(family, classes, params), zeros, **document["fit"])

@@ -21,7 +21,6 @@ from fastcrf._hmm.family import (
     Params,
     distribution,
     draw_from_rows,
-    free_shares,
     shaped,
 )
 from fastcrf._hmm.numbers import Numbers
@@ -39,6 +38,7 @@ COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
 class Gaussian(NumericFamily):
     covariance_type: str
     n_mix: int | None  # None for a plain Gaussian
+    distributions = ("weights",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,8 +125,6 @@ class Gaussian(NumericFamily):
         return means.reshape(-1, d)[chosen] + noise
 
     def n_free(self, name: str, value: Floats) -> int:
-        if name == "weights":
-            return free_shares(value)
         symmetric = name == "covars" and self.full
         return value.size // self.d * (self.d + 1) // 2 if symmetric else value.size
 

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf import _kernels, _threads
 from fastcrf._chain import Chain
-from fastcrf._hmm.family import Family, Observed, Params, distribution, free_shares
+from fastcrf._features.labels import label_array
+from fastcrf._hmm.family import Family, Observed, Params, distribution
 from fastcrf._hmm.passes import Passes, emissions_of, work_of
-from fastcrf._hmm.sequences import label_array
 from fastcrf._kernels.estimates import logs
 from fastcrf._limits import require_memory
 from fastcrf._threads import Team
@@ -29,10 +29,6 @@ def check_parameter(family: Family, name: str, value: ArrayLike, k: int) -> Floa
     return family.check(name, value, k)
 
 
-def count_free(family: Family, name: str, value: Floats) -> int:
-    return free_shares(value) if name in CHAIN_NAMES else family.n_free(name, value)
-
-
 @dataclass(frozen=True)
 class HiddenChain:
     family: Family
@@ -43,6 +39,11 @@ class HiddenChain:
     @property
     def k(self) -> int:
         return len(self.classes)
+
+    @property
+    def distributions(self) -> list[str]:
+        """The parameters whose rows sum to 1."""
+        return [name for name in CHAIN_NAMES + self.family.distributions if name in self.params]
 
     @functools.cached_property
     def tables(self) -> Any:
@@ -113,13 +114,12 @@ class HiddenChain:
 
     def following(self, observed: Observed, n_jobs: int | None) -> Floats:
         """For each sequence, the probability of each state at the position after its last."""
-        rows, filled = (
-            np.tile(self.params["startprob"], (len(observed.offsets) - 1, 1)),
-            np.diff(observed.offsets) > 0,
-        )
-        last = self.chain(observed, False, n_jobs).filter()[observed.offsets[1:][filled] - 1]
-        rows[filled] = last @ self.params["transmat"]
-        return rows
+        last = np.zeros((len(observed.offsets) - 1, self.k))
+        with self.team(observed, n_jobs) as team:
+            passes = Passes(self.family, observed, self.k, team)
+            self.require_paths(passes.run(self.params, self.tables, last=last)[0], observed)
+        is_empty = np.diff(observed.offsets)[:, None] == 0
+        return np.where(is_empty, self.params["startprob"], last @ self.params["transmat"])
 
     def forecast(self, following: Floats, steps: int) -> Floats:
         """From rows of p(the next state), p(each of the next states): (rows, steps, k)."""

@@ -57,8 +57,11 @@ class Passes:
         count, self._n_cuts = self._engine.cut(*plan, None)
         self._pieces = self._ends = np.empty((count, 5), np.int64)
         self._engine.cut(*plan, self._pieces)
-        longest, rows = self._pieces[:, SIZE].max(initial=0), observed.offsets[-1] + self._n_cuts
-        self._room = int(min(rows, max(self._block_rows, longest)))
+        self.longest, rows = (
+            self._pieces[:, SIZE].max(initial=0),
+            observed.offsets[-1] + self._n_cuts,
+        )
+        self._room = int(min(rows, max(self._block_rows, self.longest)))
         self._rows_a_call = max(_threads.LONGEST_CALL // work_of(family, k), 1)
         self._shares = self._end_shares = self._share(self._pieces)
         if self._n_cuts:
@@ -74,9 +77,17 @@ class Passes:
         return [self._calls(offsets, *share) for share in _threads.split(offsets, self._team.size)]
 
     def run(
-        self, params: Params, tables: Any, counting: bool = False, posteriors: Floats | None = None
+        self,
+        params: Params,
+        tables: Any,
+        counting: bool = False,
+        posteriors: Floats | None = None,
+        last: Floats | None = None,
     ) -> tuple[Floats, Floats | None]:
-        """Each sequence's log-likelihood and, if `counting`, the rows that hidden.pxi lists."""
+        """Each sequence's log-likelihood and, if `counting`, the rows that hidden.pxi lists.
+
+        It fills `posteriors` for every position, or `last` for each sequence's last.
+        """
         k, both_ways = self._k, counting or posteriors is not None
         make, table = emissions_of(self.family, tables, self.observed, k), logs(params["transmat"])
         before = after = logs(params["startprob"])[None]
@@ -93,7 +104,7 @@ class Passes:
             )
             for low, high in calls:
                 if not self._team.stopping:
-                    kernel.run(low, high, self._block_rows, totals, posteriors)
+                    kernel.run(low, high, self._block_rows, totals, posteriors, last)
             return kernel.count_rows
 
         counts, *others = self._team.map(expect, self._shares if both_ways else self._end_shares)

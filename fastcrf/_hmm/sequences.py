@@ -106,11 +106,3 @@ def shaped_like(part: Any, rows: NDArray[Any], columns: list[Any] | None = None)
             return pandas.Series(rows, part.index)
         return pandas.DataFrame(rows, part.index, columns)
     return rows.tolist() if isinstance(part, list | tuple) and rows.ndim == 1 else rows
-
-
-def label_array(labels: list[Any]) -> NDArray[Any]:
-    """A vector from which labels come back as they went in."""
-    kinds = set(map(type, labels))
-    if kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, labels)) < 2**63):
-        return np.array(labels)
-    return np.fromiter(labels, object, len(labels))

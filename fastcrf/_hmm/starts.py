@@ -53,6 +53,8 @@ def chain_start(observed: Observed, hints: Hints) -> Params:
     k = hints.k
     table = np.eye(k) + hints.rng.dirichlet(np.full(k, 1 if hints.wild else 5), k)
     if observed.allowed is not None:
+        if len(hints.rows) == observed.offsets[-1]:  # a row that no pair counts stays as it starts
+            table = np.ones((k, k))
         follows = (np.diff(hints.rows) == 1) & ~np.isin(hints.rows[1:], observed.offsets)
         pairs = hints.states[:-1][follows] * k + hints.states[1:][follows]
         table += np.bincount(pairs, minlength=k * k).reshape(k, k)

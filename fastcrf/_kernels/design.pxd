@@ -25,6 +25,7 @@ ctypedef struct Entries:  # sparse rows, one per position
 
 cdef class Places(Scratch):
     cdef readonly Py_ssize_t k, n_rows, n_pairs, n_tables, n_dense
+    cdef readonly bint local  # each step is normalised, not the whole sequence
     cdef Py_ssize_t start_row, end_row, dense_row, words
     cdef const Place* of
     cdef const uint16_t* pair_labels
@@ -41,4 +42,6 @@ cdef class Design(Scratch):
     cdef Entries attributes, rows, pairs, edges
     cdef Cell* cells  # of each pair entry
     cdef bint boundaries
+    cdef const int32_t* previous  # the gold labels, if they are given to a local model
+    cdef readonly bint separate   # whether each position then stands alone
     cdef void walk(self, Py_ssize_t first, Py_ssize_t stop, bint writes) noexcept nogil

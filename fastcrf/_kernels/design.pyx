@@ -13,7 +13,8 @@ cdef extern from "prefetch.h" nogil:
 
 
 cdef class Places(Scratch):
-    def __init__(self, k, places, pair_labels, bits, tables, dense_tables, n_tables):
+    def __init__(self, k, places, pair_labels, bits, tables, dense_tables, n_tables, local):
+        self.local = local
         self.k, self.n_tables, self.n_dense = k, n_tables, len(dense_tables)
         self.n_rows, self.words = bits.shape
         self.n_pairs = len(pair_labels)
@@ -57,12 +58,14 @@ cdef class Design(Scratch):
     """For each position: the rows, the pairs and the transition tables that it adds up.
 
     Build it with `count` over all sequences, then `allocate`, then `fill`. Start and end weights
-    become rows of the first and last position if `boundaries` is set.
+    become rows of the first and last position if `boundaries` is set. Given the `gold` labels of a
+    local model, transitions become rows too, so that `set_apart` can make each position a sequence.
     """
 
-    def __init__(self, Places places, corpus, bint boundaries):
+    def __init__(self, Places places, corpus, bint boundaries, gold=None):
         cdef Py_ssize_t s
         self.places, self.boundaries = places, boundaries
+        self.previous = <int32_t*>self.hold(gold, sizeof(int32_t))
         self.n_sequences = len(corpus.offsets) - 1
         self.offsets = <int64_t*>self.hold(corpus.offsets, sizeof(int64_t))
         self.n_positions = self.offsets[self.n_sequences]
@@ -110,6 +113,11 @@ cdef class Design(Scratch):
         with nogil:
             self.walk(first, stop, True)
 
+    def set_apart(self, offsets):
+        """After `fill`, take the offsets 0, 1, 2 and so on."""
+        self.offsets = <int64_t*>self.hold(offsets, sizeof(int64_t))
+        self.n_sequences, self.longest, self.separate = self.n_positions, 1, True
+
     cdef void walk(self, Py_ssize_t first, Py_ssize_t stop, bint writes) noexcept nogil:
         cdef Entries source = self.attributes
         cdef Entries rows = self.rows, pairs = self.pairs, edges = self.edges
@@ -118,7 +126,8 @@ cdef class Design(Scratch):
         cdef const uint16_t* pair_labels = self.places.pair_labels
         cdef Cell* cells = self.cells
         cdef Py_ssize_t s, j, e, pair, attribute, table, n_dense = self.places.n_dense
-        cdef Py_ssize_t n_entries = source.starts[self.n_positions]
+        cdef Py_ssize_t n_entries = source.starts[self.n_positions], k = self.places.k
+        cdef bint boundaries = self.boundaries and self.places.n_tables
         cdef int64_t row_at = 0, pair_at = 0, edge_at = 0
         cdef Place place
         cdef double value
@@ -156,11 +165,15 @@ cdef class Design(Scratch):
                         value = source.values[e] if source.values else 1
                     if table and j == self.offsets[s]:
                         row_at = put(rows, row_at, self.places.start_row + table, value, writes)
+                    elif table and self.previous != NULL:
+                        row_at = put(rows, row_at, table * k + self.previous[j - 1], value, writes)
                     elif table:
                         edge_at = put(edges, edge_at, table, value, writes)
-                if self.boundaries and j == self.offsets[s]:
+                if self.previous != NULL and j > self.offsets[s] and self.places.n_tables > 0:
+                    row_at = put(rows, row_at, self.previous[j - 1], 1, writes)
+                if boundaries and j == self.offsets[s]:
                     row_at = put(rows, row_at, self.places.start_row, 1, writes)
-                if self.boundaries and j == self.offsets[s + 1] - 1:
+                if boundaries and j == self.offsets[s + 1] - 1 and not self.places.local:
                     row_at = put(rows, row_at, self.places.end_row, 1, writes)
                 if not writes:
                     rows.starts[j + 1], pairs.starts[j + 1] = row_at, pair_at

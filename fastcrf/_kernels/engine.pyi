@@ -35,7 +35,9 @@ class Tagger:
     def decode(self, paths: Ints) -> None: ...
     def labels(self, classes: list[Any]) -> list[list[Any]]: ...
     def marginals(self, rows: Floats) -> None: ...
-    def potentials(self, rows: Floats, tables: Floats | None) -> None: ...
+    def potentials(
+        self, rows: Floats, tables: Floats | None, normalisers: Floats | None
+    ) -> None: ...
 
 class Learner:
     def __init__(
@@ -48,6 +50,20 @@ class Gradient(Learner):
         self, design: Design, weights: Floats, gold: Ints, sample_weights: Floats, gradient: Floats
     ) -> None: ...
     def add(self, first: int, stop: int, curvature: Floats | None = None) -> float: ...
+
+class Scaling(Learner):
+    def __init__(
+        self,
+        design: Design,
+        weights: Floats,
+        gold: Ints,
+        sample_weights: Floats,
+        counts: Floats,
+        levels: Ints | None,
+    ) -> None: ...
+    def totals(self, first: int, stop: int, out: Floats) -> float: ...
+    def observe(self, first: int, stop: int) -> float: ...
+    def add(self, first: int, stop: int) -> float: ...
 
 class Rule(enum.IntEnum):
     DUAL_ASCENT = 0
@@ -87,7 +103,13 @@ class Expectation:
     ) -> None: ...
     count_rows: Floats | None
     def run(
-        self, low: int, high: int, block_rows: int, totals: Floats, posteriors: Floats | None
+        self,
+        low: int,
+        high: int,
+        block_rows: int,
+        totals: Floats,
+        posteriors: Floats | None,
+        last: Floats | None,
     ) -> None: ...
 
 class Relay:
@@ -110,6 +132,7 @@ _Chains = Chains
 _Tagger = Tagger
 _Learner = Learner
 _Gradient = Gradient
+_Scaling = Scaling
 _Online = Online
 _Rule = Rule
 
@@ -118,6 +141,7 @@ class Engine:
     Tagger: type[_Tagger]
     Learner: type[_Learner]
     Gradient: type[_Gradient]
+    Scaling: type[_Scaling]
     Online: type[_Online]
     Rule: type[_Rule]
     # These, and the emissions below, are in the float64 builds only.

@@ -23,12 +23,10 @@ cdef class Learner(Linear):
         cdef Py_ssize_t end
         with nogil:
             mode = flush_subnormals()
-            self.refresh()
-            self.transitions.exponentiate()
+            self.prepare()
             while first < stop:
                 end = block_end(self.design.offsets, first, stop)
-                self.load(self.lattice, first, end)
-                self.lattice.forward(self.log_z, True)
+                self.infer(first, end, NULL, None)
                 loss += self.block_loss(first, end)
                 first = end
             restore_subnormals(mode)
@@ -62,10 +60,38 @@ cdef class Learner(Linear):
     @cython.final
     cdef inline void infer(self, Py_ssize_t first, Py_ssize_t stop, real* marginals,
                            PairSink sink) noexcept nogil:
-        """A block's weighted marginals and pairs."""
+        """A block's log Z and, if asked, its weighted marginals and pairs."""
+        if self.design.separate:
+            self.normalise(first, stop, marginals if marginals else self.lattice.emit)
+            return
         self.load(self.lattice, first, stop)
         self.lattice.forward(self.log_z, True)
-        self.lattice.backward(self.sample_weights + first, self.log_z, marginals, self.width, sink)
+        if marginals:
+            self.lattice.backward(self.sample_weights + first, self.log_z, marginals, self.width,
+                                  sink)
+
+    @cython.final
+    cdef void normalise(self, Py_ssize_t first, Py_ssize_t stop, real* out) noexcept nogil:
+        """p_j = softmax(scores_j), where each position stands alone."""
+        cdef Py_ssize_t j, width = self.width
+        cdef real total
+        self.score(first, stop)
+        for j in range(stop - first):
+            pad(out + j * width, self.scores + j * width, self.k, -INFINITY)
+            self.log_z[j] = level(out + j * width, width)
+        exponentiate(out, out, 0, (stop - first) * width)
+        for j in range(stop - first):
+            total = row_sum(out + j * width, width)
+            self.log_z[j] += log(total)
+            scale(out + j * width, self.sample_weights[first + j] / total, width)
+
+    @cython.final
+    cdef inline void spread(self, real* out, const real* rows, Py_ssize_t low, Py_ssize_t high,
+                            bint square) noexcept nogil:
+        """out(f, b) += Σ_j x_jf rows_j(b), or with x_jf²."""
+        cdef stepping whole = steps(1, 1, 0)
+        self.add_sparse(out, rows, low, high, pattern(NULL, 0), whole, whole, square)
+        self.add_dense(out, rows, low, high, square)
 
 
 @cython.final
@@ -90,8 +116,7 @@ cdef class Gradient(Learner):
         cdef Py_ssize_t end
         with nogil:
             mode = flush_subnormals()
-            self.refresh()
-            self.transitions.exponentiate()
+            self.prepare()
             while first < stop:
                 end = block_end(self.design.offsets, first, stop)
                 loss += self.add_block(first, end, diagonal)
@@ -108,20 +133,14 @@ cdef class Gradient(Learner):
                 self.residuals[(j - self.first_row) * self.width + self.gold[j]] -= (
                     self.sample_weights[s])
         self.subtract_gold_pairs(self.gradient, first, stop)
-        self.spread(self.gradient, offsets[first], offsets[stop], False)
+        self.spread(self.gradient, self.residuals, offsets[first], offsets[stop], False)
         if curvature:
             for s in range(first, stop):
                 self.to_variances(s)
-            self.spread(curvature, offsets[first], offsets[stop], True)
+            self.spread(curvature, self.residuals, offsets[first], offsets[stop], True)
             for s in range(first, stop):
                 self.add_table_curvature(curvature, s)
         return self.block_loss(first, stop)
-
-    cdef inline void spread(self, real* out, Py_ssize_t low, Py_ssize_t high,
-                            bint square) noexcept nogil:
-        cdef stepping whole = steps(1, 1, 0)
-        self.add_sparse(out, self.residuals, low, high, pattern(NULL, 0), whole, whole, square)
-        self.add_dense(out, self.residuals, low, high, square)
 
     cdef void to_variances(self, Py_ssize_t s) noexcept nogil:
         """u p (1 − p) = |d| (1 − |d| / u) for a residual d, whether or not the label is gold."""

@@ -56,20 +56,24 @@ cdef class Expectation(Scratch):
         self.count_rows = memory[skipped : skipped + rows * self.width].reshape(rows, self.width)
 
     def run(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double[::1] totals,
-            posteriors):
-        """Add the log Z of each last piece to its sequence's total, and fill any `posteriors`."""
+            posteriors, last):
+        """Add each final piece's log Z to its sequence's total, and fill the arrays given."""
         cdef real* out = <real*>self.hold(posteriors, sizeof(real))
+        cdef real* finals = <real*>self.hold(last, sizeof(real))
         cdef Py_ssize_t i
         with nogil:
             mode = flush_subnormals()
             while low < high:
                 self.take_block(low, high, block_rows)
                 self.forward(self.log_z)
-                if self.counts or out:
+                if self.counts or out or finals:
                     self.backward(self.log_z, self.counts, out)
                 for i in range(self.count):
                     if not self.block[i].exit:
                         totals[self.block[i].sequence] += self.log_z[i]
+                        if finals:
+                            unpad(finals + self.block[i].sequence * self.k,
+                                  self.posteriors + (self.offsets[i + 1] - 1) * self.width, self.k)
                 low += self.count
             restore_subnormals(mode)
 

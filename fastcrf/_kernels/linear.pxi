@@ -62,13 +62,16 @@ cdef class WeightedSink(PairSink):
     """Adds q to the plain table of `out`, and x_jt q to the table of each edge attribute."""
 
     cdef Entries edges
+    cdef const int32_t* levels  # if any, each position adds to the copy `stride` times its level on
+    cdef Py_ssize_t stride
 
     cdef void take(self, Py_ssize_t edge, const real* q) noexcept nogil:
         cdef selection tables = entries_at(self.edges, edge + 1, 0)
         cdef Py_ssize_t e, size = self.k * self.width
-        add_scaled(self.out, 1, q, size)
+        cdef real* out = self.out + (self.levels[edge] * self.stride if self.levels else 0)
+        add_scaled(out, 1, q, size)
         for e in range(tables.n):
-            add_scaled(self.out + tables.rows[e] * size, value_of(tables, e), q, size)
+            add_scaled(out + tables.rows[e] * size, value_of(tables, e), q, size)
 
 
 cdef class Linear(Scratch):
@@ -94,7 +97,7 @@ cdef class Linear(Scratch):
             raise ValueError("the weights are laid out for another build")
         self.pattern = pattern(design.places.bits, design.places.words)
         self.weights = <real*>self.hold(weights, sizeof(real))
-        self.transitions = WeightedTransitions(self.k, design.places.n_tables == 1)
+        self.transitions = WeightedTransitions(self.k, design.places.n_tables <= 1)
         self.transitions.edges, self.transitions.weights = design.edges, self.weights
         self.scores = <real*>self.take((design.longest + BLOCK_ROWS) * self.width, sizeof(real))
         if self.n_dense:
@@ -102,10 +105,22 @@ cdef class Linear(Scratch):
             self.dense_weights = <real*>self.take(self.n_dense * self.width, sizeof(real))
 
     @cython.final
+    cdef inline bint is_chain(self) noexcept nogil:
+        return self.design.places.n_tables and not self.design.separate
+
+    @cython.final
+    cdef void prepare(self) noexcept nogil:
+        """`refresh`, for the rescaled recursions."""
+        self.refresh()
+        if self.is_chain():
+            self.transitions.exponentiate()
+
+    @cython.final
     cdef void refresh(self) noexcept nogil:
         """Take note of changed weights."""
         self.transitions.threshold = self.threshold
-        self.transitions.read_plain()
+        if self.is_chain():
+            self.transitions.read_plain()
         if self.n_dense:
             clear(self.dense_weights, self.n_dense * self.width)
             add_shrunk(self.dense_weights, 1, self.weights + self.dense_at, self.threshold,
@@ -237,12 +252,13 @@ cdef class Linear(Scratch):
                 numbers[v] = keep(numbers[v], pattern_at(self.pattern, row, v * LANES))
 
     @cython.final
-    cdef PairSink sink_into(self, real* out):
+    cdef PairSink sink_into(self, real* out, const int32_t* levels=NULL, Py_ssize_t stride=0):
         cdef PairSink sink
-        if self.transitions.shared:
+        cdef WeightedSink weighted
+        if self.transitions.shared and not levels:
             sink = PairSink(self.k, per_edge=False)
         else:
-            sink = WeightedSink(self.k, per_edge=True)
-            (<WeightedSink>sink).edges = self.design.edges
+            sink = weighted = WeightedSink(self.k, per_edge=True)
+            weighted.edges, weighted.levels, weighted.stride = self.design.edges, levels, stride
         sink.out = out
         return sink

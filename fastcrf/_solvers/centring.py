@@ -32,15 +32,22 @@ class Centring:
         self._squares = means**2 + variances
 
         is_weight = layout.is_weight().astype(np.float64)
-        self._bounded = bool(layout.end(is_weight).all())
-        has_bias = np.full(layout.k, layout.tables(is_weight)[0].all() and not problem.c1)
+        # Which weights add up to a bias: in a local model, only those into a label.
+        self._leaving = 0.0 if layout.local else 0.5
+        self._bounded = bool(layout.starts(is_weight)[:1].all())
+        whole = layout.n_tables > 0 and layout.tables(is_weight)[0].all()
+        has_bias = np.full(layout.k, whole and not problem.c1)
         self._exists = np.vstack([layout.rows(is_weight)[self._rows], has_bias])
         self._levelled = self._exists.all(axis=1, keepdims=True) & (not problem.c1)
-        lacking = 0 if self._bounded else (len(data.offsets) - 1) / len(data.gold)
+        lacking = 0 if self._bounded else data.n_sequences / len(data.gold)
         self._means = np.append(means, max(1 - lacking, 0.5))[:, None]
         variances = np.append(variances, lacking)[:, None]
         self._variances = np.maximum(variances, _LEAST_VARIANCE * self._means**2)
-        self._ridges = 2 * problem.c2 * np.append(np.ones(len(means)), layout.k / 2 + 1)[:, None]
+        self._ridges = (
+            2
+            * problem.c2
+            * np.append(np.ones(len(means)), (1 - self._leaving) * layout.k + 1)[:, None]
+        )
 
     def refresh(self, curvatures: Floats) -> None:
         """Take each thread's diagonal of the Hessian. D and a are scaled as `precondition` does."""
@@ -69,8 +76,10 @@ class Centring:
     def solve(self, vector: Floats, weights: Floats) -> tuple[Floats, float]:
         """(D + a μμᵀ)⁻¹ times these attributes' part of a vector, and its product with that."""
         layout, inverse = self._layout, self._inverse_at(weights)
-        table, ends = layout.tables(vector)[0], layout.starts(vector)[0] + layout.end(vector)
-        bias = (table.sum(axis=0) + table.sum(axis=1) + self._bounded * ends) / 2
+        table = layout.tables(vector)[0] if layout.n_tables else np.zeros((1, 1))
+        into = table.sum(axis=0) + self._bounded * layout.starts(vector)[:1].sum(axis=0)
+        out_of = table.sum(axis=1) + self._bounded * layout.end(vector)
+        bias = (1 - self._leaving) * into + self._leaving * out_of
         part = self._level(np.vstack([self.part(vector), bias]))
         along = self._along((inverse * self._means * part).sum(axis=0), inverse)
         across = part - self._means * along
@@ -90,8 +99,11 @@ class Centring:
         return self._layout.rows(vector)[self._rows]
 
     def add(self, vector: Floats, solved: Floats) -> None:
-        layout, half = self._layout, solved[-1] / 2
+        layout, into, out_of = (
+            self._layout,
+            *np.outer([1 - self._leaving, self._leaving], solved[-1]),
+        )
         layout.rows(vector)[self._rows] += solved[:-1]
-        layout.tables(vector)[0] += half + half[:, None]
-        layout.starts(vector)[0] += self._bounded * half
-        layout.end(vector)[:] += self._bounded * half
+        layout.tables(vector)[:1] += into + out_of[:, None] if layout.n_tables else 0
+        layout.starts(vector)[:1] += self._bounded * into
+        layout.end(vector)[:] += self._bounded * out_of

@@ -31,17 +31,20 @@ class Problem:
     def work(self) -> int:
         """The multiply-adds of one pass over the data."""
         data, k = self.data, self.data.layout.k
-        return len(data.gold) * 3 * position_work(k) + 2 * int(data.counts.sum()) * max(k, 8)
+        step = 100 + 20 * k if data.design.separate else 3 * position_work(k)
+        return len(data.gold) * step + 2 * int(data.counts.sum()) * max(k, 8)
 
     @functools.cached_property
     def n_threads(self) -> int:
         worthwhile = min(self.work // WORTH_A_THREAD, len(self.data.sample_weights))
         return max(1, min(self.team.size, worthwhile))
 
-    def over_weights(self, kernel: Callable[..., Any], *arguments: Any, size: int = 0) -> Any:
+    def over_weights(
+        self, kernel: Callable[..., Any], *arguments: Any, size: int = 0, cost: int = 1
+    ) -> Any:
         """Run kernel(low, high, *arguments) over a weight vector, and add up what it returns."""
         size = size or self.data.layout.size
-        parts = max(1, min(self.team.size, size >> 16), size >> 25)
+        parts = max(1, min(self.team.size * cost, size * cost >> 16), size * cost >> 25)
         if parts == 1:
             return kernel(0, size, *arguments)
         results = self.team.map(lambda part: kernel(*part, *arguments), even_ranges(0, size, parts))

@@ -6,14 +6,15 @@ import contextlib
 
 import numpy as np
 
-from fastcrf._solvers import averaged, centring, dual, lbfgs
+from fastcrf._solvers import averaged, centring, dual, lbfgs, scaling
 from fastcrf._solvers.objective import Evaluation, Problem, evaluate
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.replicas import batch_bounds
 from fastcrf._types import Floats
 
 ONLINE = {"sdca": dual.ascend, "sgd": averaged.descend, "perceptron": averaged.correct}
-ALGORITHMS = ("auto", "lbfgs", *ONLINE)
+SCALING = ("gis", "iis")
+ALGORITHMS = ("auto", "lbfgs", *ONLINE, *SCALING)
 
 # L-BFGS halves its distance from the minimum in about this many iterations, once past its start.
 LBFGS_HALVING = 8
@@ -37,7 +38,9 @@ def solve(
             with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
                 start = dual.ascend(problem, None, progress, rng, LBFGS_HALVING)
         weights = problem.data.layout.zeros() if start is None else start
-        if not progress.finished:
+        if algorithm in SCALING:
+            point = scaling.scale(problem, algorithm == "iis", weights, progress)
+        elif not progress.finished:
             point = lbfgs.minimise(problem, weights, progress)
     if progress.best is not None:
         weights[:], point = progress.best, None

@@ -1,4 +1,4 @@
-"""A fitted linear chain model: its weights, and inference on new input."""
+"""A fitted log-linear model: its weights, and inference on new input."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from fastcrf._chain import Chain, Decoding
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, read_pieces
 from fastcrf._features.labels import find_labels
-from fastcrf._features.layout import Layout
+from fastcrf._features.layout import Form, Layout
 from fastcrf._features.schema import Schema
 from fastcrf._limits import require_memory
+from fastcrf._linear.local_chain import LocalChain
 from fastcrf._threads import LONGEST_CALL, Team, position_work
 from fastcrf._types import Floats, Ints
 
@@ -30,7 +31,7 @@ _TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
 
 
 @dataclass(frozen=True)
-class LinearChain:
+class LinearModel:
     schema: Schema
     classes: list[Any]
     layout: Layout
@@ -46,7 +47,8 @@ class LinearChain:
         """Encode the sequences in bounded pieces, and yield the task's result for each."""
         per_edge = holds_tables and self.layout.n_tables > 1
         budget = _TABLE_ENTRIES if per_edge else LONGEST_CALL
-        pieces = read_pieces(sequences, self.schema, False, budget // position_work(self.layout.k))
+        work = position_work(self.layout.k) if self.layout.n_tables else 400 * self.layout.k
+        pieces = read_pieces(sequences, self.schema, False, budget // work)
         if (first := next(pieces, None)) is None:
             return
         if not first.is_full:  # all of a small input, which should not wait for threads
@@ -60,7 +62,14 @@ class LinearChain:
     def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Tagger:
         return self.layout.engine.Tagger(self.layout.design(corpus, None, boundaries), self.weights)
 
+    def _scores(self, corpus: Corpus) -> Floats:
+        scores = np.empty((corpus.n_positions, self.layout.k))
+        self._tagger(corpus).potentials(scores, None, None)
+        return scores
+
     def decode(self, corpus: Corpus) -> Ints:
+        if self.layout.form is Form.SAMPLE:
+            return self._scores(corpus).argmax(axis=1)
         path = np.empty(corpus.n_positions, np.int64)
         self._tagger(corpus).decode(path)
         return path
@@ -69,6 +78,10 @@ class LinearChain:
         return self._tagger(corpus).labels(self.classes)
 
     def marginals(self, corpus: Corpus) -> Floats:
+        if self.layout.form is Form.SAMPLE:
+            scores = self._scores(corpus)
+            shares = np.exp(scores - scores.max(axis=1, keepdims=True))
+            return shares / shares.sum(axis=1, keepdims=True)
         rows = np.empty((corpus.n_positions, self.layout.k))
         self._tagger(corpus).marginals(rows)
         return rows
@@ -82,8 +95,13 @@ class LinearChain:
                 8 * n_edges * k * k, "a table per edge", "pass fewer or shorter sequences"
             )
             tables = np.empty((n_edges, k, k))
-        self._tagger(corpus, boundaries=False).potentials(scores, tables)
+        normalisers = np.zeros_like(scores) if layout.local else None
+        self._tagger(corpus, boundaries=layout.local).potentials(scores, tables, normalisers)
         transitions = layout.tables(self.weights)[0] if tables is None else tables
+        if normalisers is not None:
+            return LocalChain.of(
+                Chain(scores, transitions, None, None, lengths, n_jobs), normalisers
+            )
         start, end = layout.starts(self.weights)[0], layout.end(self.weights)
         return Chain(scores, transitions, start, end, lengths, n_jobs)
 
@@ -106,6 +124,8 @@ class LinearChain:
         layout.places.write(
             weights, layout.width, attribute_of[attributes], label_of[labels], values
         )
+        if not layout.n_tables:
+            return weights
 
         table_of = {attribute: 1 + i for i, attribute in enumerate(layout.edges.tolist())}
         tables = np.array(
@@ -127,20 +147,21 @@ class LinearChain:
         states: tuple[Ints, Ints, Floats],
         edges: Ints,
         head: Floats,
-    ) -> LinearChain:
+        form: Form,
+    ) -> LinearModel:
         """Lay out just these state weights, and the rows of tables, starts and end in `head`."""
         layout = Layout.holding(
-            len(classes), schema.size, *states[:2], schema.dense_attributes(), edges
+            len(classes), schema.size, *states[:2], schema.dense_attributes(), edges, form
         )
         weights = layout.zeros()
         layout.places.write(weights, layout.width, *states)
         layout.rows(weights)[: layout.head_rows] = head
-        return LinearChain(schema, classes, layout, weights)
+        return LinearModel(schema, classes, layout, weights)
 
     def head(self) -> Floats:
         return self.layout.rows(self.weights)[: self.layout.head_rows]
 
-    def compacted(self) -> LinearChain:
+    def compacted(self) -> LinearModel:
         """Without the weights that are 0, as a saved model is, so that both round alike."""
         layout = self.layout
         if (
@@ -149,4 +170,6 @@ class LinearChain:
         ):
             return self
         states = layout.state_weights(self.weights)
-        return self.from_weights(self.schema, self.classes, states, layout.edges, self.head())
+        return self.from_weights(
+            self.schema, self.classes, states, layout.edges, self.head(), layout.form
+        )

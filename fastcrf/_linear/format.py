@@ -1,4 +1,4 @@
-"""A linear chain model as a document and arrays that depend on no build. See docs/format.md."""
+"""A log-linear model as a document and arrays that depend on no build. See docs/format.md."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import numpy as np
 from fastcrf._archive import Arrays, from_json, to_json
 from fastcrf._arrays import as_indices, offsets_of
 from fastcrf._features.labels import distinct_labels
+from fastcrf._features.layout import Form
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
 from fastcrf._limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
-from fastcrf._model import LinearChain
+from fastcrf._linear.model import LinearModel
 
 
-def dump(model: LinearChain) -> tuple[dict[str, Any], Arrays]:
+def dump(model: LinearModel) -> tuple[dict[str, Any], Arrays]:
     schema = model.schema
     names = [] if schema.vocabulary is None else schema.vocabulary.names.to_list()
     attributes, labels, values = model.layout.state_weights(model.weights)
@@ -37,7 +38,7 @@ def dump(model: LinearChain) -> tuple[dict[str, Any], Arrays]:
     }
 
 
-def restore(document: dict[str, Any], arrays: Arrays) -> LinearChain:
+def restore(document: dict[str, Any], arrays: Arrays, form: Form) -> LinearModel:
     """The model, after checking all that the kernels will trust."""
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
     k = len(classes)
@@ -46,13 +47,14 @@ def restore(document: dict[str, Any], arrays: Arrays) -> LinearChain:
     labels = as_indices(arrays["state_labels.i32"], "state_labels", k)
     edges = as_indices(arrays["edge_attributes.i32"], "edge_attributes", schema.size)
     values = arrays["state_weights.f64"].astype(np.float64)
-    head = arrays["chain_weights.f64"].reshape((1 + len(edges)) * (k + 1) + 1, k)
-    if not len(attributes) == len(labels) == len(values) or (np.diff(edges) <= 0).any():
+    head = arrays["chain_weights.f64"].reshape(form.n_tables(len(edges)) * (k + 1) + 1, k)
+    stray = (np.diff(edges) <= 0).any() or (len(edges) and form is Form.SAMPLE)
+    if stray or not len(attributes) == len(labels) == len(values):
         raise ValueError("its arrays disagree")
     if not all((abs(weights) <= MAX_WEIGHT).all() for weights in (values, head)):
         raise ValueError("a weight is not a finite number of sensible size")
     states = attributes.astype(np.int32), labels.astype(np.int32), values
-    return LinearChain.from_weights(schema, classes, states, edges, head)
+    return LinearModel.from_weights(schema, classes, states, edges, head, form)
 
 
 def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:

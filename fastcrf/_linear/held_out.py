@@ -11,7 +11,7 @@ from fastcrf._features.encoding import Piece, read_pieces
 from fastcrf._features.labels import Labelled
 from fastcrf._features.layout import Layout
 from fastcrf._features.schema import Schema
-from fastcrf._model import LinearChain
+from fastcrf._linear.model import LinearModel
 from fastcrf._threads import Team
 from fastcrf._types import Floats, Ints
 
@@ -22,22 +22,19 @@ class Validation:
     def __init__(
         self, pair: Any, schema: Schema, classes: list[Any], layout: Layout, team: Team
     ) -> None:
-        try:
-            labelled = Labelled(*pair)
-            corpora = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, False)))
-        except ValueError as error:
-            raise ValueError(f"in validation, {error}") from None
+        labelled = Labelled(*pair)
+        corpora = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, False)))
         gold = labelled.gold(classes)
         self._n_positions, self._n_known = len(gold), int((gold >= 0).sum())
         if not self._n_known:
-            raise ValueError("validation has no position whose label occurs in training")
+            raise ValueError("no position has a label that occurs in training")
         ends = np.cumsum([corpus.n_positions for corpus in corpora])
         self._pieces = list(zip(corpora, np.split(gold, ends[:-1]), strict=True))
         self._schema, self._classes, self._layout, self._team = schema, classes, layout, team
 
     def __call__(self, weights: Floats) -> tuple[float, float]:
         """The mean of −log p(s_j = its label | x) where that label is known, and the accuracy."""
-        model = LinearChain(self._schema, self._classes, self._layout, weights)
+        model = LinearModel(self._schema, self._classes, self._layout, weights)
 
         def score(piece: tuple[Corpus, Ints]) -> tuple[float, int]:
             corpus, gold = piece

@@ -1,0 +1,1 @@
+"""The log-linear models: CRF, MEMM and MaxEnt."""

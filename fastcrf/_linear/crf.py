@@ -1,0 +1,88 @@
+"""The linear-chain conditional random field, and its locally normalised sibling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fastcrf._features.layout import Form
+from fastcrf._linear.tagger import SequenceTagger
+from fastcrf._solvers.route import ALGORITHMS
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CRF(SequenceTagger, kind="CRF"):
+    """A linear-chain conditional random field.
+
+    `fit` minimises −Σ_i log p(y_i | x_i) + c1‖w‖₁ + c2‖w‖², the scale that CRFsuite uses.
+
+    Parameters
+    ----------
+    algorithm : {"auto", "lbfgs", "sdca", "sgd", "perceptron", "gis", "iis"}
+        The first three reach the same minimum, and "auto" picks the quickest way. "sdca" needs
+        c2 > 0. "sgd" and "perceptron", both averaged, give a rough model; the perceptron ignores
+        `c1`, `c2` and `tol`. "gis" and "iis", iterative scaling, creep to the minimum; they need
+        c1 = 0 and values that are not negative.
+    c1, c2 : float
+        The L1 and L2 penalties.
+    all_states : bool
+        Give a weight to every (attribute, label), not only to pairs seen together.
+    all_transitions : bool
+        Give a weight to every (previous, next) pair of labels, not only to pairs seen. This goes
+        for the tables of `edge_features` too.
+    boundaries : bool
+        Learn weights for the first and the last label. False is CRFsuite's model.
+    min_count : int
+        Drop attributes that occur less often, under any labels and whatever the sample weights.
+    edge_features : list, optional
+        Keys, or matrix columns, whose attributes also weigh (previous, next) pairs of labels.
+        Key "pos" selects the attribute "pos" and all that start with "pos:".
+    max_iter : int, optional
+        The most iterations, or passes over the data. By default 2000, with a warning if they run
+        out; for "sgd" and "perceptron", 10, without one.
+    tol : float
+        Stop when the objective is estimated to be within this share of its minimum.
+    warm_start : bool
+        Start from the last fit's weights, matched by attribute and label.
+    random_state : int, numpy.random.Generator or None
+        Orders the online solvers' passes. One seed and thread count give identical weights.
+    verbose : bool
+        Show a progress bar on standard error.
+    n_jobs : int, optional
+        Threads; by default, the CPUs that the process may use, capped by ``OMP_NUM_THREADS``.
+
+    Examples
+    --------
+    >>> X = [[{"word": "the"}, {"word": "cat"}], [{"word": "a"}, {"word": "dog"}]]
+    >>> crf = CRF().fit(X, [["DET", "NOUN"], ["DET", "NOUN"]])
+    >>> crf.predict([[{"word": "a"}, {"word": "cat"}]])
+    [['DET', 'NOUN']]
+    """
+
+    algorithm: str = "auto"
+
+    _form = Form.SEQUENCE
+    _algorithms = ALGORITHMS
+
+
+class MEMM(SequenceTagger, kind="MEMM"):
+    """A maximum-entropy Markov model: each label is a MaxEnt choice, given the label before.
+
+    It takes the input of a `CRF`, and has its weights but for those of the last label. Each step is
+    normalised on its own, so it trains faster, but later evidence cannot undo an earlier choice.
+
+    Parameters
+    ----------
+    algorithm : {"lbfgs", "gis", "iis"}
+        The last two need c1 = 0 and values that are not negative.
+    c1, c2, all_states, all_transitions, boundaries, min_count, edge_features, max_iter, tol, \
+warm_start, random_state, verbose, n_jobs
+        As for `CRF`.
+
+    Examples
+    --------
+    >>> X = [[{"word": "the"}, {"word": "cat"}], [{"word": "a"}, {"word": "dog"}]]
+    >>> MEMM().fit(X, [["DET", "NOUN"], ["DET", "NOUN"]]).predict([[{"word": "a"}, {}]])
+    [['DET', 'NOUN']]
+    """
+
+    _form = Form.STEP

@@ -1,0 +1,200 @@
+"""What the CRF, the MEMM and MaxEnt share: options, fitting and fitted attributes."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf._archive import Arrays
+from fastcrf._arrays import as_weights, generator
+from fastcrf._estimator import ConvergenceWarning, Estimator
+from fastcrf._features.layout import Form
+from fastcrf._features.schema import Schema
+from fastcrf._features.training import Structure, TrainingSet
+from fastcrf._limits import MAX_SAMPLE_WEIGHT, flag, non_negative, whole_number
+from fastcrf._linear import format
+from fastcrf._linear.held_out import Validation
+from fastcrf._linear.model import LinearModel
+from fastcrf._solvers.objective import Problem
+from fastcrf._solvers.progress import Progress
+from fastcrf._solvers.route import SCALING, solve
+from fastcrf._threads import Team
+from fastcrf._types import Floats
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_ROUGH_PASSES = {"sgd": 10, "perceptron": 10}
+_MAX_ITER = 2000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that a fit leaves. It is set in one step, so an interrupted fit changes nothing."""
+
+    model: LinearModel
+    objective: float
+    gap: float | None
+    converged: bool
+    history: list[dict[str, Any]]
+
+    @functools.cached_property
+    def attributes(self) -> list[Any]:
+        return self.model.schema.names()
+
+    @functools.cached_property
+    def edge_attributes(self) -> list[Any]:
+        names = self.model.schema.names()
+        return [names[a] for a in self.model.layout.edges]
+
+    @functools.cached_property
+    def state_weights(self) -> csr_array[np.float64]:
+        from scipy.sparse import csr_array
+
+        attributes, labels, values = self.model.layout.state_weights(self.model.weights)
+        shape = self.model.schema.size, len(self.model.classes)
+        return csr_array((np.asarray(values, np.float64), (attributes, labels)), shape)
+
+
+def sample_weights(value: ArrayLike | None) -> Floats | None:
+    return None if value is None else as_weights(value, "sample_weight", MAX_SAMPLE_WEIGHT)
+
+
+def held_out_pair(validation: Any) -> Any:
+    if validation is not None and not (
+        isinstance(validation, tuple | list) and len(validation) == 2
+    ):
+        raise ValueError("validation must be a pair (X, y)")
+    return validation
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LogLinear(Estimator):
+    algorithm: str = "lbfgs"
+    c1: float = 0.0
+    c2: float = 1.0
+    all_states: bool = False
+    min_count: int = 1
+    max_iter: int | None = None
+    tol: float = 1e-4
+    warm_start: bool = False
+    random_state: Any = 0
+    verbose: bool = False
+    n_jobs: int | None = None
+
+    _form: ClassVar[Form]
+    _algorithms: ClassVar[tuple[str, ...]] = ("lbfgs", *SCALING)
+
+    def _train(
+        self,
+        read: Callable[[Structure, Team], tuple[Schema, list[Any], TrainingSet]],
+        validation: Any,
+    ) -> None:
+        c1, c2 = non_negative(self.c1, "c1"), non_negative(self.c2, "c2")
+        tol, max_iter = non_negative(self.tol, "tol"), self._budget()
+        structure = replace(self._structure(), non_negative=self.algorithm in SCALING)
+        warm, rng = flag(self.warm_start, "warm_start"), generator(self.random_state)
+        if self.algorithm == "sdca" and not c2:
+            raise ValueError('algorithm="sdca" needs c2 > 0; use "auto" or "lbfgs"')
+        if self.algorithm in SCALING and c1:
+            raise ValueError(f'algorithm={self.algorithm!r} cannot take c1 > 0; use "lbfgs"')
+
+        with Team(self.n_jobs) as team:
+            schema, classes, data = read(structure, team)
+            space = schema, classes, data.layout
+            start = self._model.transfer(*space) if warm and self._fitted else None
+            try:
+                validate = (
+                    None if validation is None else self._validation(validation, *space, team)
+                )
+            except ValueError as error:
+                raise ValueError(f"in validation, {error}") from None
+            with Progress(max_iter, tol, bool(self.verbose), validate) as progress:
+                weights, point = solve(
+                    Problem(data, c1, c2, team), self.algorithm, start, progress, rng
+                )
+        if not math.isfinite(point.value):
+            raise ValueError(f'algorithm={self.algorithm!r} diverged; raise c2, or use "lbfgs"')
+        model = LinearModel(*space, weights).compacted()
+        self._fitted = Fit(model, point.value, point.gap, progress.converged, progress.history)
+        if not progress.converged and (self.max_iter or self.algorithm not in _ROUGH_PASSES):
+            message = f"the fit had not converged after max_iter={max_iter} iterations"
+            warnings.warn(f"{message}; raise max_iter, tol or c2", ConvergenceWarning, stacklevel=3)
+
+    @property
+    def attributes_(self) -> list[Any]:
+        """The attributes' names, or a matrix's column numbers: the rows of `state_weights_`."""
+        return self._fit.attributes
+
+    @property
+    def state_weights_(self) -> csr_array[np.float64]:
+        """The weights that are not 0, as a sparse (attributes, labels) array."""
+        return self._fit.state_weights
+
+    @property
+    def objective_(self) -> float:
+        """The exact objective of the fitted weights."""
+        return self._fit.objective
+
+    @property
+    def gap_(self) -> float | None:
+        """A proven, often loose, bound on `objective_` minus its minimum; None if c2 = 0."""
+        return self._fit.gap
+
+    @property
+    def converged_(self) -> bool:
+        """Whether `tol` or the validation data, rather than `max_iter`, ended the fit."""
+        return self._fit.converged
+
+    @property
+    def n_iter_(self) -> int:
+        """How many iterations the fit took."""
+        return len(self._fit.history)
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """A dict for each iteration; docs/crf.md lists the keys."""
+        return list(map(dict, self._fit.history))
+
+    @property
+    def _fit(self) -> Fit:
+        fit: Fit = self._require_fit()
+        return fit
+
+    @property
+    def _model(self) -> LinearModel:
+        model: LinearModel = self._require_fit().model
+        return model
+
+    def _validation(self, pair: Any, schema: Schema, *rest: Any) -> Validation:
+        return Validation(pair, schema, *rest)
+
+    def _structure(self) -> Structure:
+        all_states, min_count = (
+            flag(self.all_states, "all_states"),
+            whole_number(self.min_count, "min_count", 0),
+        )
+        return Structure(all_states, True, False, min_count, [], self._form)
+
+    def _budget(self) -> int:
+        if self.algorithm not in self._algorithms:
+            raise ValueError(f"algorithm must be one of {self._algorithms}, not {self.algorithm!r}")
+        if self.max_iter is None:
+            return _ROUGH_PASSES.get(self.algorithm, _MAX_ITER)
+        return whole_number(self.max_iter, "max_iter", 1)
+
+    def _dump(self) -> tuple[dict[str, Any], Arrays]:
+        fit = self._fit
+        document, arrays = format.dump(fit.model)
+        report = {name: getattr(fit, name) for name in ("objective", "gap", "converged", "history")}
+        return {**document, "fit": report}, arrays
+
+    def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
+        self._fitted = Fit(format.restore(document, arrays, self._form), **document["fit"])

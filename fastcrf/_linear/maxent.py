@@ -1,0 +1,165 @@
+"""The conditional maximum-entropy classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.encoding import numbered
+from fastcrf._features.labels import Labelled, label_array
+from fastcrf._features.layout import Form
+from fastcrf._features.schema import Schema
+from fastcrf._features.training import Structure, TrainingSet, read_training_set
+from fastcrf._linear.estimator import LogLinear, held_out_pair, sample_weights
+from fastcrf._linear.samples import Samples
+from fastcrf._threads import Team
+from fastcrf._types import Floats
+
+
+class MaxEnt(LogLinear, kind="MaxEnt"):
+    """A maximum-entropy classifier, p(y | x) ∝ exp(w · f(x, y)): multinomial logistic regression.
+
+    `fit` minimises −Σ_i log p(y_i | x_i) + c1‖w‖₁ + c2‖w‖². There is no intercept; an attribute
+    that every sample has acts as one.
+
+    Parameters
+    ----------
+    algorithm : {"lbfgs", "gis", "iis"}
+        The last two, iterative scaling, need c1 = 0 and values that are not negative.
+    c1, c2, all_states, min_count, max_iter, tol, warm_start, random_state, verbose, n_jobs
+        As for `CRF`.
+
+    Examples
+    --------
+    >>> X = [{"verb": "eat", "with": "fork"}, {"verb": "eat", "with": "cheese"}]
+    >>> MaxEnt().fit(X, ["verb", "noun"]).predict([{"with": "fork"}]).tolist()
+    ['verb']
+    """
+
+    _form = Form.SAMPLE
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: ArrayLike | None = None,
+        validation: tuple[Any, Any] | None = None,
+    ) -> Self:
+        """Learn the weights.
+
+        Parameters
+        ----------
+        X : iterable of items, or matrix
+            A dict or a list of strings for each sample, read once; or a 2-D array or sparse matrix
+            with a row for each.
+        y : iterable
+            A label for each sample.
+        sample_weight : array_like, optional
+            How many times each sample counts. One of weight 0 is left out altogether.
+        validation : (X, y), optional
+            Held-out data. Training stops when its loss no longer falls, and keeps the best weights.
+
+        Returns
+        -------
+        self
+        """
+        samples = Samples(X, _given(y), sample_weights(sample_weight))
+
+        def read(structure: Structure, team: Team) -> tuple[Schema, list[Any], TrainingSet]:
+            with samples.naming():
+                schema, classes, data = read_training_set(
+                    samples.items(), samples.labels(), None, structure, team
+                )
+            if (weights := samples.kept_weights()) is not None:
+                data = replace(data, sample_weights=weights)
+            return schema, classes, data
+
+        self._train(read, held_out_pair(validation))
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Find the most probable label of each sample.
+
+        Parameters
+        ----------
+        X : iterable of items, or matrix
+            As for `fit`. Attributes that training did not meet are skipped.
+
+        Returns
+        -------
+        ndarray of shape (samples,)
+        """
+        return self.classes_[self._apply(self._model.decode, X, np.zeros(0, np.int64))]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Compute the probability of each label for each sample.
+
+        Parameters
+        ----------
+        X : iterable of items, or matrix
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (samples, labels)
+            With columns as in `classes_`.
+        """
+        model = self._model
+        return self._apply(model.marginals, X, np.zeros((0, len(model.classes))))
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the share of samples that `predict` labels correctly.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. A label that training did not meet counts as an error.
+
+        Returns
+        -------
+        float
+        """
+        model = self._model
+        samples = Samples(X, _given(y), sample_weights(sample_weight), model.schema)
+        labelled = Labelled(samples.items(), samples.labels())
+        with samples.naming():
+            found = list(model.over_pieces(model.decode, labelled, self.n_jobs))
+        if not len(gold := labelled.gold(model.classes)):
+            raise ValueError("there is no data to score")
+        return float(np.average(np.concatenate(found) == gold, weights=samples.kept_weights()))
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, sorted where they compare. An array, as scikit-learn's scorers need."""
+        return label_array(self._model.classes)
+
+    def _apply(self, task: Callable[[Corpus], Any], X: Any, none: NDArray[Any]) -> NDArray[Any]:
+        samples = Samples(X, schema=self._model.schema)
+        with samples.naming():
+            pieces = self._model.over_pieces(task, numbered(samples.items()), self.n_jobs)
+            return np.concatenate([none, *pieces])
+
+    def _validation(self, pair: Any, schema: Schema, *rest: Any) -> Any:
+        samples = Samples(pair[0], _given(pair[1]), schema=schema)
+        with samples.naming():
+            return super()._validation((samples.items(), samples.labels()), schema, *rest)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        tags.input_tags.two_d_array = tags.input_tags.sparse = tags.input_tags.dict = True
+        return tags
+
+
+def _given(y: Any) -> Any:
+    if y is None:
+        raise ValueError("y must hold a label for each sample, not None")
+    return y
