@@ -76,7 +76,7 @@ def test_a_bad_option_is_named(options):
         ({"sample_weight": [0] * 60}, "no data"),
         ({"validation": X}, "validation must be a pair"),
         ({"validation": (X, Y[1:])}, "in validation"),
-        ({"validation": ([[{}]], [["new"]])}, "validation has no position"),
+        ({"validation": ([[{}]], [["new"]])}, "in validation, no position"),
     ],
 )
 def test_a_failed_fit_is_named_and_leaves_the_last_model(arguments, message):

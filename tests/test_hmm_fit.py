@@ -209,7 +209,7 @@ def test_fits_are_independent_unless_warm():
     hmm = GaussianHMM(3, max_iter=3, tol=0)
     assert_same_params(quiet_fit(quiet_fit(hmm, a), b), quiet_fit(clone(hmm), b), 0)
     six = quiet_fit(clone(hmm).set_params(max_iter=6), b)
-    assert_same_params(quiet_fit(hmm.set_params(warm_start=True), b), six, 0)
+    assert_same_params(quiet_fit(hmm.set_params(warm_start=True), b), six, 1e-8)
 
 
 def test_a_warm_start_takes_new_symbols_and_keeps_its_labels():

@@ -76,7 +76,8 @@ class Categorical(Family):
     def adapt(self, data: Coded, X: Sequences) -> Coded:
         rows = map(self.index.get, data.meanings, itertools.repeat(-1))
         row_of = np.fromiter(rows, np.int32, len(data.meanings))
-        if row_of.max() < 0:  # all unseen may be chance, but not if they are of another type
+        # All unseen may be chance, but not if they are of another type. The head spares a pass.
+        if (row_of[data.codes[:_SUSPICIOUS]] < 0).all() and (row_of[data.is_used] < 0).all():
             seen = list(data.used().values())
             if seen and self._kinds.isdisjoint(map(_kind, seen)):
                 raise ValueError(

@@ -359,16 +359,26 @@ cdef class Lattice(Scratch):
             sink.take(edge, self.q)
 
     cdef void sum_pairs(self, PairSink sink) noexcept nogil:
-        """Σ_j q_j = F ⊙ Σ_j α_{j-1}ᵀ r_j, over the whole block."""
-        cdef Py_ssize_t i, row = 1, width = self.width
+        """Σ_j q_j = F ⊙ Σ_j α_{j-1}ᵀ r_j, over the whole block or each sequence."""
+        cdef Py_ssize_t i
         for i in range(self.count):  # no edge leads into a first position
-            clear(self.emit + self.first[i] * width, width)
-        while row < self.rows:
+            clear(self.emit + self.first[i] * self.width, self.width)
+            if sink.per_sequence:
+                self.sum_rows(sink, self.first[i], self.first[i] + self.sequences[i].m,
+                              self.sequences[i].edge)
+        if not sink.per_sequence:
+            self.sum_rows(sink, 0, self.rows, -1)
+
+    cdef inline void sum_rows(self, PairSink sink, Py_ssize_t row, Py_ssize_t stop,
+                              Py_ssize_t edge) noexcept nogil:
+        cdef Py_ssize_t width = self.width
+        row += 1
+        while row < stop:
             multiply(self.q, strided(self.alpha + (row - 1) * width, 1, width, NULL),
-                     matrix(self.emit + row * width, min(self.rows - row, PAIR_ROWS), width, False),
+                     matrix(self.emit + row * width, min(stop - row, PAIR_ROWS), width, False),
                      self.k, False)
             product(self.q, self.q, self.transitions.factors, 1, self.k * width)
-            sink.take(-1, self.q)
+            sink.take(edge, self.q)
             row += PAIR_ROWS
 
     cdef bint backward_in_logs(self, Py_ssize_t i, real weight, real* out, Py_ssize_t stride,

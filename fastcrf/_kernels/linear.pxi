@@ -258,7 +258,8 @@ cdef class Linear(Scratch):
         if self.transitions.shared and not levels:
             sink = PairSink(self.k, per_edge=False)
         else:
-            sink = weighted = WeightedSink(self.k, per_edge=True)
+            sink = weighted = WeightedSink(self.k, per_edge=not self.transitions.shared)
+            weighted.per_sequence = True
             weighted.edges, weighted.levels, weighted.stride = self.design.edges, levels, stride
         sink.out = out
         return sink

@@ -21,7 +21,7 @@ cdef class Scaling(Learner):
         self.sink = self.sink_into(self.counts, self.levels, self.stride)
 
     def totals(self, Py_ssize_t first, Py_ssize_t stop, double[:, ::1] out):
-        """With weights of 1: each label's total if positions are separate, else each best path's."""
+        """With weights of 1: each label's total if positions are apart, else each best path's."""
         cdef Viterbi viterbi = Viterbi(self.transitions, self.design.longest)
         cdef int64_t* path = <int64_t*>self.take(self.design.longest, sizeof(int64_t))
         cdef Py_ssize_t s, b

@@ -12,6 +12,7 @@ import numpy as np
 
 cdef enum:
     MOST_STEPS = 1000  # far from the root, each divides the sum by e
+    BLOCK = 256        # weights whose counts are collected together, one level at a time
 
 
 cdef double root(const double* expected, const double* totals, Py_ssize_t n, double ridge,
@@ -53,24 +54,41 @@ def step(Py_ssize_t low, Py_ssize_t high, double[:, :, ::1] counts, const double
 
     Returns ‖w‖² and the squared norm of the gradient.
     """
-    cdef Py_ssize_t i, t, part, n
+    cdef Py_ssize_t i, t, n, first = low
     cdef double[:, ::1] terms = np.empty((2, totals.shape[0]))
-    cdef double count, target, gradient, square = 0, steepness = 0
+    cdef double[:, ::1] block = np.empty((totals.shape[0], BLOCK + 8))  # rows share no cache set
+    cdef double target, gradient, square = 0, steepness = 0
     with nogil:
         for i in range(low, high):
-            if not is_weight[i]:  # its counts are never read
+            if (i - low) % BLOCK == 0:
+                first = i
+                collect(counts, first, min(BLOCK, high - first), block)
+            if not is_weight[i]:
                 continue
             n, target = 0, observed[i] - ridge * w[i]
             gradient = -target
             for t in range(totals.shape[0]):
-                count = 0
-                for part in range(counts.shape[0]):
-                    count += counts[part, t, i]
-                    counts[part, t, i] = 0
-                terms[0, n], terms[1, n] = count, totals[t]
-                n += count > 0
-                gradient += count
+                terms[0, n], terms[1, n] = block[t, i - first], totals[t]
+                n += block[t, i - first] > 0
+                gradient += block[t, i - first]
             moved[i] = w[i] + root(&terms[0, 0], &terms[1, 0], n, ridge, target, gradient)
             square += w[i] * w[i]
             steepness += gradient * gradient
     return square, steepness
+
+
+cdef void collect(double[:, :, ::1] counts, Py_ssize_t first, Py_ssize_t n,
+                  double[:, ::1] out) noexcept nogil:
+    """Move the counts of n weights to out[level], summed over the threads."""
+    cdef Py_ssize_t t, part, i
+    cdef double* sums
+    cdef double* own
+    for t in range(counts.shape[1]):
+        sums = &out[t, 0]
+        for i in range(n):
+            sums[i] = 0
+        for part in range(counts.shape[0]):
+            own = &counts[part, t, first]
+            for i in range(n):
+                sums[i] += own[i]
+                own[i] = 0

@@ -87,6 +87,7 @@ cdef class PairSink:
     """Takes padded tables q(a, b): one per edge, or sums of them unless `per_edge`."""
 
     cdef bint per_edge
+    cdef bint per_sequence  # whether a sum must not span sequences; it comes with their first edge
     cdef real* out
     cdef Py_ssize_t k, width
 

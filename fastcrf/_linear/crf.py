@@ -68,7 +68,7 @@ class MEMM(SequenceTagger, kind="MEMM"):
     """A maximum-entropy Markov model: each label is a MaxEnt choice, given the label before.
 
     It takes the input of a `CRF`, and has its weights but for those of the last label. Each step is
-    normalised on its own, so it trains faster, but later evidence cannot undo an earlier choice.
+    normalised on its own, so later evidence cannot undo an earlier choice.
 
     Parameters
     ----------

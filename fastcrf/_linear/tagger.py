@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +19,6 @@ from fastcrf._features.training import Structure, read_training_set
 from fastcrf._limits import flag, whole_number
 from fastcrf._linear.estimator import LogLinear, held_out_pair, sample_weights
 from fastcrf._types import Floats
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
