@@ -1,12 +1,19 @@
 """Fast, exact hidden Markov models, maximum-entropy models and conditional random fields."""
 
+import importlib
+from types import ModuleType as _Module
+
 from fastcrf._chain import Chain, Decoding, InfeasibleError
 from fastcrf._config import show_config
-from fastcrf._estimator import ConvergenceWarning, load
+from fastcrf._estimator import ConvergenceWarning
+from fastcrf._features.template import Template
 from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._hmm.estimator import HMM
 from fastcrf._linear.crf import CRF, MEMM
+from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.maxent import MaxEnt
+from fastcrf._linear.spans import Span
+from fastcrf._loading import load
 from fastcrf._version import __version__
 
 __all__ = [
@@ -18,10 +25,13 @@ __all__ = [
     "Chain",
     "ConvergenceWarning",
     "Decoding",
+    "Explanation",
     "GaussianHMM",
     "InfeasibleError",
     "MaxEnt",
     "PoissonHMM",
+    "Span",
+    "Template",
     "__version__",
     "load",
     "show_config",
@@ -30,3 +40,10 @@ __all__ = [
 for _public in map(globals().get, __all__):
     if isinstance(_public, type):
         _public.__module__ = __name__  # so that pickles and tracebacks name no private module
+
+
+def __getattr__(name: str) -> _Module:
+    """The public modules load on first use, since some need heavy packages."""
+    if name not in ("io", "metrics", "plot"):
+        raise AttributeError(f"module 'fastcrf' has no attribute {name!r}")
+    return importlib.import_module(f"fastcrf.{name}")

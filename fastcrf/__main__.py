@@ -1,3 +1,3 @@
-from fastcrf._cli import main
+from fastcrf._cli.main import main
 
 main()

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
 import secrets
 import shutil
 import zipfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcrf._features.template import Template
 from fastcrf._limits import MAX_NESTING
 
 FORMAT_VERSION = 1
@@ -25,34 +27,54 @@ _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "tuple": tuple,
     "dict": dict,
+    "template": Template,
 }
 
 Arrays = dict[str, NDArray[Any]]
 
 
-def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Arrays) -> None:
-    """Replace the file in one step, so that a failure leaves an earlier one intact."""
-    text = json.dumps({"format": "fastcrf", "version": FORMAT_VERSION, **document}, allow_nan=False)
+@contextlib.contextmanager
+def _drafting(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, Path]]:
+    """A new file beside the target, and the target. Errors name `path`."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
     draft = target.with_name(f".fastcrf-{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-                for name, array in arrays.items():
-                    flat = np.ascontiguousarray(array, _DTYPES[name.rpartition(".")[2]]).reshape(-1)
-                    archive.writestr(zipfile.ZipInfo(name), flat.view(np.uint8).data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
+            yield file, target
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    with _drafting(path):
+        pass
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Replace a file in one step, so that a failure leaves an earlier one intact."""
+    with _drafting(path) as (file, target):
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        if target.exists():
+            shutil.copymode(target, file.name)
+        os.replace(file.name, target)
+
+
+def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Arrays) -> None:
+    text = json.dumps({"format": "fastcrf", "version": FORMAT_VERSION, **document}, allow_nan=False)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+        for name, array in arrays.items():
+            flat = np.ascontiguousarray(array, _DTYPES[name.rpartition(".")[2]]).reshape(-1)
+            archive.writestr(zipfile.ZipInfo(name), flat.view(np.uint8).data)
 
 
 def read(file: Any) -> tuple[dict[str, Any], Arrays]:
@@ -79,6 +101,8 @@ def to_json(value: Any) -> Any:
     """A label or an option, with the types that JSON lacks spelled out."""
     if hasattr(value, "__array__"):
         return to_json(np.asarray(value).tolist())
+    if isinstance(value, Template):
+        return {"template": value.text}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, float) and not math.isfinite(value):

@@ -457,7 +457,8 @@ class Chain:
         if lacking.any():
             raise self._infeasible(int(lacking.argmax()))
 
-    def _infeasible(self, s: int) -> InfeasibleError:
+    def _infeasible(self, s: int, number: int | None = None) -> InfeasibleError:
+        """The error for sequence s, which the caller may know by another number."""
         first, stop = self._offsets[s : s + 2]
         alone = Chain(self._scores[first:stop], self._tables_between(s, first, stop), self._start)
         dead = np.flatnonzero(alone.forward().max(axis=1) == -np.inf)
@@ -465,4 +466,5 @@ class Chain:
             cause = f"every label at position {dead[0]} is forbidden or cannot be reached"
         else:
             cause = f"no label that can be reached at position {stop - first - 1} may end it"
-        return InfeasibleError(f"sequence {s} has no possible labelling: {cause}")
+        number = s if number is None else number
+        return InfeasibleError(f"sequence {number} has no possible labelling: {cause}")

@@ -6,7 +6,6 @@ import abc
 import inspect
 import numbers
 import os
-import zipfile
 from typing import Any, ClassVar, Self
 
 from fastcrf import _archive
@@ -28,6 +27,7 @@ class Estimator(abc.ABC):
     _kind: ClassVar[str]
     _needs_y: ClassVar[bool] = True
     _fitted: Any = None
+    _reading: dict[str, Any] | None = None  # which columns of a file the command line trained on
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
@@ -93,6 +93,8 @@ class Estimator(abc.ABC):
         if not isinstance(params.get("random_state", 0), numbers.Integral):
             params["random_state"] = None  # a generator has no saved form
         options = {name: _archive.to_json(value) for name, value in params.items()}
+        if self._reading is not None:
+            document["reading"] = self._reading
         _archive.write(path, {"kind": self._kind, "options": options, **document}, arrays)
 
     def __repr__(self) -> str:
@@ -125,51 +127,3 @@ class Estimator(abc.ABC):
         if self._fitted is None:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
         return self._fitted
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open a model that `save` wrote. No code in the file is ever run.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file.
-
-    Returns
-    -------
-    estimator
-        A fitted model of the class that was saved.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, or is not a fastcrf model.
-    """
-    with open(path, "rb") as file:
-        try:
-            document, arrays = _archive.read(file)
-            options = {
-                name: _archive.from_json(value) for name, value in document["options"].items()
-            }
-            if (kind := document["kind"]) not in Estimator._kinds:
-                raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
-            estimator = Estimator._kinds[kind](**options)
-            estimator._restore(document, arrays)
-        except _DAMAGE as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{os.fspath(path)} is not a usable fastcrf model: {cause}") from error
-    return estimator
-
-
-# What zipfile, json and the checks raise when the bytes are not what they expect.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)

@@ -11,6 +11,11 @@ from pathlib import Path
 MAX_LABELS = 32_767  # back-pointers are 16-bit
 MAX_INDEX = 2**31 - 1  # attributes, and rows of weights, are numbered in 32 bits
 MAX_NAME_BYTES = 1 << 20
+MAX_LINE_CHARACTERS = 1 << 22  # in a file
+MAX_TEMPLATE_CHARACTERS = 1 << 20
+MAX_TEMPLATE_LINES = 1000
+MAX_MACROS = 32  # in a line of a template
+MAX_REACH = 1000  # of a macro, in tokens
 MAX_NESTING = 32  # of dicts in an item, and of tuples in a label
 MAX_VALUE = 1e20  # of an attribute; squares and sums of them stay finite
 MAX_OBSERVATION = 1e50  # with MAX_VARIANCE, every Gaussian's log density is a valid score

@@ -127,8 +127,12 @@ def objective_of(crf, X, y, sample_weight=None):
     for i, (items, labels) in enumerate(zip(X, y, strict=True)):
         log_p = case_of(crf, items).chain().log_probability(list(map(crf.classes_.index, labels)))
         loss -= log_p * (1 if sample_weight is None else sample_weight[i])
-    w = all_weights(crf)
-    return loss + crf.c1 * abs(w).sum() + crf.c2 * w @ w
+    return loss + penalty_of(crf)
+
+
+def penalty_of(crf):
+    w = np.nan_to_num(all_weights(crf), neginf=0)
+    return crf.c1 * abs(w).sum() + crf.c2 * w @ w
 
 
 def all_weights(crf):

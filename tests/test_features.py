@@ -225,7 +225,7 @@ def damaged(**parts):
         (X[:-1], Y, "y has more sequences than X, which has 59"),
         ([[{}, {}]], [["x"]], "sequence 0 has 2 items but 1 labels"),
         ([[{}, {}]], ["xy"], r"y\[0\] is 'xy'"),
-        ([[{}, {}]], [["x", None]], "sequence 0, position 1: None cannot be a label"),
+        ([[{}, {}]], [["x", set()]], r"sequence 0, position 1: set\(\) cannot be a label"),
         ([[{}, {}]], [["x", np.nan]], "position 1: nan"),
         ([[{}, {}]], [["x", ["y"]]], "position 1"),
         ([[{}] * 40_000], [range(40_000)], "more than 32,767 distinct labels"),

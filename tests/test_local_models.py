@@ -171,7 +171,7 @@ BAD = [*ITEMS[:1500], {"size": np.nan}]
             "validation, sample 1500",
         ),
         (lambda: MaxEnt().fit(np.array([[1], [np.inf]]), [0, 1]), "sample 1: .*column 0"),
-        (lambda: MaxEnt().fit(ITEMS[:2], ["a", None]), "sample 1: None"),
+        (lambda: MaxEnt().fit(ITEMS[:2], ["a", np.nan]), "sample 1: nan"),
         (lambda: MaxEnt().fit(ITEMS[:1024], LABELS), "y has more samples than X, which has 1024"),
         (lambda: MaxEnt().fit(ITEMS[:9], LABELS), "y has more samples than X, which has 9"),
         (lambda: MaxEnt().fit(ITEMS, LABELS[:9]), "X has more samples than y, which has 9"),

@@ -106,7 +106,7 @@ def test_truncated_and_foreign_files_are_refused(saved):
     whole = saved.read_bytes()
     for content in [*(whole[:size] for size in range(0, len(whole), 97)), pickle.dumps(CRF())]:
         saved.write_bytes(content)
-        with pytest.raises(ValueError, match="model is not a usable fastcrf model"):
+        with pytest.raises(ValueError, match="model is not a usable model"):
             fastcrf.load(saved)
 
 

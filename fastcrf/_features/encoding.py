@@ -12,6 +12,7 @@ from fastcrf._features.corpus import Corpus
 from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
+from fastcrf._features.tokens import Tokens
 from fastcrf._limits import MAX_INDEX, MAX_VALUE, BadPlace
 from fastcrf._types import Floats
 
@@ -23,11 +24,11 @@ _WRAP_IT = "X is a list of sequences: pass [x] for a single one"
 
 
 def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """Each sequence with its number, as a list of items or a matrix."""
+    """Each sequence with its number, as a list, a matrix or a string."""
     if type(X) is not list and (is_matrix(X) or not is_ordered(X)):
         raise ValueError(f"X is one {type(X).__name__}, but {_WRAP_IT}")
     for number, x in enumerate(X):
-        if type(x) is list or is_matrix(x):
+        if type(x) is list or isinstance(x, str) or is_matrix(x):
             yield number, x
         elif hasattr(x, "columns"):
             raise ValueError(
@@ -37,10 +38,18 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
         elif is_ordered(x):
             yield number, list(x)
         else:
-            raise ValueError(
-                f"sequence {number} is {x!r:.40}, not a list of items or a 2-D array. {_WRAP_IT}, "
-                'and [{"word": word} for word in words] for bare words'
-            )
+            raise _no_sequence(number, x)
+
+
+def _no_sequence(number: int, x: Any) -> ValueError:
+    return ValueError(
+        f"sequence {number} is {x!r:.40}, not a list or a 2-D array. {_WRAP_IT}; "
+        'bare words need template="words", and a string of characters template="characters"'
+    )
+
+
+def length_of(x: Any) -> int:
+    return len(x) if isinstance(x, list | str) else x.shape[0]
 
 
 def is_ordered(value: object) -> bool:
@@ -64,6 +73,7 @@ class Piece:
         self.numbers: list[int] = []
         self.offsets = [0]
         self.items = Items(_ArrayKeys(schema, learns))
+        self.tokens = None if schema.template is None else Tokens(schema.template._plan.columns)
         self.matrices: list[Any] = []
         self.matrix_entries = 0
 
@@ -73,7 +83,15 @@ class Piece:
 
     def add(self, number: int, x: Any) -> None:
         schema = self.schema
-        if type(x) is not list:
+        if isinstance(x, str):
+            if schema.template is None or not schema.template._splits_strings:
+                raise _no_sequence(number, x)
+            x = list(x)
+        if self.tokens is not None:
+            if type(x) is not list:
+                raise ValueError(f"sequence {number} is a matrix, but a template takes tokens")
+            length = self.tokens.read(x, number)
+        elif type(x) is not list:
             self._add_matrix(number, x)
             length = x.shape[0]
         elif length := len(x):
@@ -110,7 +128,19 @@ class Piece:
             self.matrix_entries += len(self.matrices[-1][1])
 
     def encode(self) -> Corpus:
+        corpus = self._encode()
+        corpus.numbers = self.numbers
+        return corpus
+
+    def _encode(self) -> Corpus:
         offsets, schema = np.array(self.offsets), self.schema
+        if self.tokens is not None:
+            assert schema.template is not None
+            assert schema.vocabulary is not None
+            plan = schema.template._plan
+            attributes = plan.run(self.tokens, offsets, schema.vocabulary, self.learns)
+            starts = np.arange(offsets[-1] + 1) * len(plan.line_keys)
+            return Corpus(offsets, starts, attributes, None, None)
         if self.matrices and not schema.columns_are_dense:
             return self._encode_sparse()
         if self.matrices:
@@ -194,7 +224,7 @@ def encode_alone(X: Any, schema: Schema) -> Corpus | None:
     """A shortcut for tagging one list of items, where pieces would take as long as the work."""
     if type(X) is not list or len(X) != 1 or type(X[0]) is not list:
         return None
-    if schema.vocabulary is None or schema.arrays:
+    if schema.vocabulary is None or schema.arrays or schema.template:
         return None
     items = Items(None)
     offsets = np.array((0, items.read(X[0], 0)))

@@ -9,7 +9,8 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from fastcrf._features.names cimport Names, append
+from fastcrf._features.names cimport (Names, append, ascii_of, is_exactly_str, is_plain_ascii,
+                                      length_of)
 
 import numbers
 from collections.abc import Mapping, Set
@@ -17,12 +18,6 @@ from collections.abc import Mapping, Set
 import numpy as np
 
 from fastcrf._limits import BadPlace, MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
-
-cdef extern from "Python.h":
-    bint is_exactly_str "PyUnicode_CheckExact"(PyObject* text)
-    bint is_plain_ascii "PyUnicode_IS_COMPACT_ASCII"(PyObject* text)
-    const char* ascii_of "(const char*)PyUnicode_DATA"(PyObject* text)
-    Py_ssize_t length_of "PyUnicode_GET_LENGTH"(PyObject* text)
 
 cdef extern from "prefetch.h":
     void prefetch(const void* address)
@@ -102,7 +97,7 @@ cdef class Items:
             raise BadItem(
                 f"the item is the string {item[:40]!r}. X is a list of sequences, each a list of "
                 "items, and an item is a dict or a list of strings: pass [sentence] for a single "
-                'sentence, and [{"word": word} for word in words] for bare words')
+                'sentence, and template="words" to fit on bare words')
         elif isinstance(item, (list, tuple, Set, np.ndarray)) and getattr(item, "ndim", 1) == 1:
             self.add_list(in_order(item), 0)
         else:

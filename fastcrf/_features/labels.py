@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import array
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcrf._features.encoding import is_ordered, numbered
+from fastcrf._features.corpus import Marks
+from fastcrf._features.encoding import is_ordered, length_of, numbered
 from fastcrf._limits import MAX_LABELS, MAX_NESTING, BadPlace
 from fastcrf._types import Floats, Ints
 
@@ -50,13 +51,90 @@ def distinct_labels(labels: Any, name: str, most: int) -> list[Any]:
 
 
 class _Codes(dict[Any, int]):
-    """Numbers labels by first appearance."""
+    """Numbers labels by first appearance, and sets of them downwards from -1, which is None."""
+
+    def __init__(self) -> None:
+        super().__init__({None: -1})
+        self.labels: list[Any] = []
+        self.sets: list[list[int]] = [[]]
 
     def __missing__(self, label: Any) -> int:
-        return self.setdefault(plain_label(label), len(self))
+        if not isinstance(label, frozenset):
+            self.labels.append(plain_label(label))
+            return self.setdefault(self.labels[-1], len(self.labels) - 1)
+        members = [self[plain_label(member)] for member in sorted(label, key=repr)]
+        if not members:
+            raise TypeError
+        if len(members) == 1:
+            return members[0]
+        self.sets.append(members)
+        return self.setdefault(label, -len(self.sets))
 
 
-class Labelled:
+class LabelReader:
+    """Collects a label, a set of labels or None for each position of some sequences."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._codes, self._coded = name, _Codes(), array.array("i")
+
+    def add(self, number: int, labels: Any, length: int) -> None:
+        if labels is None:
+            labels = [None] * length
+        if type(labels) is not list:
+            if not is_ordered(labels):
+                raise ValueError(
+                    f"{self._name}[{number}] is {labels!r:.40}, not a list of labels; "
+                    "pass [x] and [labels] for a single sequence"
+                )
+            labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        if len(labels) != length:
+            where = "" if self._name == "y" else f" in {self._name}"
+            raise ValueError(
+                f"sequence {number} has {length} items but {len(labels)} labels{where}"
+            )
+        before, code_of = len(self._coded), self._codes.__getitem__
+        try:
+            try:
+                self._coded.extend(map(code_of, labels))
+            except TypeError:  # a set cannot be a key
+                rest = labels[len(self._coded) - before :]
+                self._coded.extend(code_of(frozenset(s) if isinstance(s, Set) else s) for s in rest)
+        except TypeError:
+            position = len(self._coded) - before
+            cause = (
+                "cannot be a label; use a str, bytes, int, bool, finite float or a tuple of these, "
+                "a set of one or more, or None"
+            )
+            raise BadPlace(number, position, f"{labels[position]!r:.40} {cause}") from None
+        if len(self._codes.labels) > MAX_LABELS:
+            raise ValueError(
+                f"{self._name} has more than {MAX_LABELS:,} distinct labels by sequence {number}"
+            )
+
+    def classes(self) -> list[Any]:
+        return in_order(self._codes.labels)
+
+    def marks(self, classes: list[Any]) -> Marks:
+        """In terms of `classes`. Any other label becomes the last set, which is empty."""
+        found, members = find_labels(self._codes.labels, classes), self._codes.sets
+        sets = np.zeros((len(members) + 1, len(classes) + 1), bool)
+        for flags, own in zip(sets, members, strict=False):
+            flags[found[own] if own else slice(None)] = True
+        found[found < 0] = ~len(members)
+        table = np.append(found, np.arange(-len(members), 0, dtype=np.int32))
+        return Marks(table[np.asarray(self._coded)], np.ascontiguousarray(sets[:, :-1]))
+
+    def first_stranger(self, classes: list[Any]) -> tuple[int, Any] | None:
+        """The first row that names a label outside `classes`, and that label."""
+        (strangers,) = np.nonzero(find_labels(self._codes.labels, classes) < 0)
+        if not len(strangers):
+            return None
+        first = int(strangers[0])
+        holders = [~i for i, members in enumerate(self._codes.sets) if first in members]
+        return int(np.isin(self._coded, [first, *holders]).argmax()), self._codes.labels[first]
+
+
+class Labelled(LabelReader):
     """Walks X and y together, once: yields numbered sequences and keeps the labels' codes.
 
     Sequences of weight 0 are passed over, so that they leave no trace in the model.
@@ -65,8 +143,8 @@ class Labelled:
     def __init__(self, X: Iterable[Any], y: Iterable[Any], weights: Floats | None = None) -> None:
         if not is_ordered(y):
             raise ValueError(f"y must hold a list of labels for each sequence, not {y!r:.40}")
+        super().__init__("y")
         self._X, self._y, self._weights = X, iter(y), weights
-        self._codes, self._coded = _Codes(), array.array("i")
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         count, weights = 0, self._weights
@@ -78,40 +156,11 @@ class Labelled:
                 raise ValueError(f"X has more sequences than sample_weight, which has {number}")
             if weights is None or weights[number]:
                 yield number, x
-                self._add(number, labels, len(x) if type(x) is list else x.shape[0])
+                self.add(number, labels, length_of(x))
         if next(self._y, _ENDED) is not _ENDED:
             raise ValueError(f"y has more sequences than X, which has {count}")
         if weights is not None and len(weights) != count:
             raise ValueError(f"sample_weight has {len(weights)} entries for {count} sequences")
-
-    def _add(self, number: int, labels: Any, length: int) -> None:
-        if type(labels) is not list:
-            if not is_ordered(labels):
-                raise ValueError(
-                    f"y[{number}] is {labels!r:.40}, not a list of labels; "
-                    "pass [x] and [labels] for a single sequence"
-                )
-            labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-        if len(labels) != length:
-            raise ValueError(f"sequence {number} has {length} items but {len(labels)} labels")
-        before = len(self._coded)
-        try:
-            self._coded.extend(map(self._codes.__getitem__, labels))
-        except TypeError:
-            position = len(self._coded) - before
-            cause = (
-                "cannot be a label; use a str, bytes, int, bool, finite float or a tuple of these"
-            )
-            raise BadPlace(number, position, f"{labels[position]!r:.40} {cause}") from None
-        if len(self._codes) > MAX_LABELS:
-            raise ValueError(f"y has more than {MAX_LABELS:,} distinct labels by sequence {number}")
-
-    def classes(self) -> list[Any]:
-        return in_order(self._codes)
-
-    def gold(self, classes: list[Any]) -> Ints:
-        """Each position's label as an index into `classes`, or -1."""
-        return find_labels(self._codes, classes).take(np.asarray(self._coded))
 
 
 def find_labels(labels: Iterable[Any], classes: list[Any]) -> Ints:

@@ -58,13 +58,23 @@ class Layout:
         Those in dense columns, and those with a transition table of their own.
     head : bits
         The pattern of the rows that come before the dense ones.
+    forbidden : (k + 1, k + 1), optional
+        The transitions that cannot happen; index k is the start or the end.
     """
 
     def __init__(
-        self, k: int, seen: Ints, counts: Ints, dense: Ints, edges: Ints, head: Ints, form: Form
+        self,
+        k: int,
+        seen: Ints,
+        counts: Ints,
+        dense: Ints,
+        edges: Ints,
+        head: Ints,
+        form: Form,
+        forbidden: Bools | None,
     ) -> None:
         self.k, self.edges, self.form, self.n_tables = k, edges, form, form.n_tables(len(edges))
-        self.local = form is not Form.SEQUENCE
+        self.local, self.forbidden = form is not Form.SEQUENCE, forbidden
         n_labels = np.bitwise_count(seen).sum(axis=1, dtype=np.int32)
         self.n_state_weights = int(n_labels.sum(dtype=np.int64))
         order = np.argsort(~np.minimum(counts, 0xFFFF).astype(np.uint16), kind="stable")
@@ -96,18 +106,35 @@ class Layout:
         tables = np.zeros(len(seen), np.int32)
         tables[edges] = np.arange(1, self.n_tables)
         self.places = Places(
-            k, places, self.pair_labels, self.bits, tables, tables[dense], self.n_tables, self.local
+            k,
+            places,
+            self.pair_labels,
+            self.bits,
+            tables,
+            tables[dense],
+            self.n_tables,
+            self.local,
+            forbidden,
         )
 
     @staticmethod
     def holding(
-        k: int, size: int, attributes: Ints, labels: Ints, dense: Ints, edges: Ints, form: Form
+        k: int,
+        size: int,
+        attributes: Ints,
+        labels: Ints,
+        dense: Ints,
+        edges: Ints,
+        form: Form,
+        forbidden: Bools | None,
     ) -> Layout:
         """A layout for just these state weights of `size` attributes, and for every transition."""
         seen, counts = empty_bits(size, k), np.zeros(size, np.int64)
-        patterns.mark(seen, counts, np.arange(len(labels) + 1), attributes, labels)
+        patterns.mark(
+            seen, counts, np.arange(len(labels) + 1), attributes, labels, empty_bits(1, k)
+        )
         head = to_bits(np.ones((form.n_tables(len(edges)) * (k + 1) + 1, k), bool))
-        return Layout(k, seen, counts, dense, edges, head, form)
+        return Layout(k, seen, counts, dense, edges, head, form, forbidden)
 
     def most_frequent(self, frequent: Bools) -> tuple[int, int]:
         """How many rows and pairs belong to the head, the dense columns or these attributes."""
@@ -153,6 +180,20 @@ class Layout:
 
     def end(self, weights: Floats) -> Floats:
         return self.rows(weights)[self.head_rows - 1, :]
+
+    def barriers(self) -> Floats:
+        """-inf where `forbidden`, and 0 elsewhere."""
+        flags = np.zeros((self.k + 1,) * 2, bool) if self.forbidden is None else self.forbidden
+        return np.where(flags, -np.inf, 0)
+
+    def chain_weights(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Copies of the plain table, the start and the end, with -inf where forbidden."""
+        barriers = self.barriers()
+        return (
+            self.tables(weights)[0] + barriers[:-1, :-1],
+            self.starts(weights)[0] + barriers[-1, :-1],
+            self.end(weights) + barriers[:-1, -1],
+        )
 
     def copy(self, source: Floats, target: Floats) -> Floats:
         """Copy between vectors for builds of different widths, and return the target."""

@@ -1,5 +1,13 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
+
+
+cdef extern from "Python.h":
+    bint is_exactly_str "PyUnicode_CheckExact"(PyObject* text)
+    bint is_plain_ascii "PyUnicode_IS_COMPACT_ASCII"(PyObject* text)
+    const char* ascii_of "(const char*)PyUnicode_DATA"(PyObject* text)
+    Py_ssize_t length_of "PyUnicode_GET_LENGTH"(PyObject* text)
 
 
 ctypedef struct Name:  # the head of a record; its bytes follow, padded with zeros to whole words

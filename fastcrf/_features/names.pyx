@@ -53,6 +53,9 @@ cdef class Names:
             at += words_for(size)
         return texts
 
+    def to_strings(self):
+        return [(<bytes>text).decode("utf-8", "surrogateescape") for text in self.to_list()]
+
 
 cdef inline uint64_t hash_of(const uint64_t* record) noexcept nogil:
     cdef Py_ssize_t i, size = (<Name*>record).size

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastcrf._features.names import Names, Vocabulary
+from fastcrf._features.template import Template
 from fastcrf._types import Bools, Ints
 
 
@@ -23,6 +24,7 @@ class Schema:
     arrays: dict[bytes, int] = field(default_factory=dict)  # the width of each key's embeddings
     n_columns: int | None = None
     columns_are_dense: bool = False
+    template: Template | None = None  # if any, it makes the named attributes from tokens
 
     @property
     def size(self) -> int:
@@ -31,7 +33,7 @@ class Schema:
     def names(self) -> list[str] | list[int]:
         if self.vocabulary is None:
             return list(range(self.size))
-        return [name.decode("utf-8", "surrogateescape") for name in self.vocabulary.names.to_list()]
+        return self.vocabulary.names.to_strings()
 
     def dense_attributes(self) -> Ints:
         """The attribute behind each dense column. Entry i of embedding "key" is named "key:i"."""
@@ -61,12 +63,18 @@ class Schema:
             chosen[found] = True
         return np.flatnonzero(chosen)
 
+    def template_edges(self) -> Ints:
+        """The attributes of the template's B lines, which weigh pairs of labels only."""
+        if self.template is None or self.vocabulary is None or not self.template._is_edge.any():
+            return np.zeros(0, np.int64)
+        return np.flatnonzero([name.startswith(b"B") for name in self.vocabulary.names.to_list()])
+
     def restrict(self, kept: Bools) -> Ints:
-        """Forget the other named attributes; returns each old one's new number, or -1."""
+        """Forget the other named attributes; returns each old one's new number, and -1's."""
         assert self.vocabulary is not None
         names = self.vocabulary.names.to_list()
         self.vocabulary = Vocabulary([names[i] for i in np.flatnonzero(kept).tolist()])
-        return np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)
+        return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
 
     def find(self, other: Schema) -> Ints:
         """Our number for each attribute of another schema, or -1."""

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastcrf._features.corpus import Corpus
+from fastcrf._features import constraints
+from fastcrf._features.corpus import Corpus, Marks
 from fastcrf._features.encoding import Piece, read_pieces
 from fastcrf._features.labels import Labelled
-from fastcrf._features.layout import SMALLER_MODEL, Form, Layout, empty_bits, to_bits
+from fastcrf._features.layout import SMALLER_MODEL, Form, Layout, to_bits
+from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
-from fastcrf._kernels import patterns
+from fastcrf._features.survey import Survey, mark_transitions, refuse_negative
+from fastcrf._features.template import Template
 from fastcrf._kernels.design import Design
-from fastcrf._limits import BadPlace, require_memory
+from fastcrf._limits import require_memory
 from fastcrf._threads import Team
 from fastcrf._types import Bools, Floats, Ints
 
@@ -33,6 +35,8 @@ class Structure:
     edge_features: list[Any]
     form: Form = Form.SEQUENCE
     non_negative: bool = False  # whether the solver needs that of the values
+    template: Template | None = None
+    constraints: Any = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,8 @@ class TrainingSet:
     layout: Layout
     design: Design
     offsets: Ints
-    gold: Ints
+    gold: Ints  # negative where a label is only partly known
+    candidates: Bools | None  # then, the sets of `Marks`
     sample_weights: Floats
     counts: Ints  # per attribute, how often it occurs
     squares: Floats  # per attribute, the mean square of its values
@@ -73,134 +78,96 @@ class TrainingSet:
 def read_training_set(
     X: Iterable[Any], y: Iterable[Any], weights: Floats | None, structure: Structure, team: Team
 ) -> tuple[Schema, list[Any], TrainingSet]:
-    schema, labelled = Schema(), Labelled(X, y, weights)
-    pieces = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, learns=True)))
-    classes = labelled.classes()
-    if not classes:
-        raise ValueError("there is no data to fit: no sequence has an item and a positive weight")
-    corpus, gold, k = Corpus.join(pieces), labelled.gold(classes), len(classes)
-    del pieces
-
+    schema, corpus, labelled = read_corpus(X, y, weights, structure, team)
+    if not (classes := labelled.classes()):
+        raise ValueError("there is no data to fit: no position has a label and a positive weight")
+    marks, k = labelled.marks(classes), len(classes)
+    forbidden = constraints.forbidden_by(structure.constraints, classes)
+    if forbidden is not None:
+        constraints.require_legal(corpus, marks, classes, forbidden, structure.constraints)
     dense = schema.dense_attributes()
     if structure.non_negative:
-        _refuse_negative(corpus, schema, dense, weights)
-    seen, counts, squares, sums = _survey(corpus, gold, dense, empty_bits(schema.size, k))
-    kept = counts >= structure.min_count
+        refuse_negative(corpus, schema, dense)
+    survey, edges, renumbered = select(
+        schema, Survey.of(corpus, marks, dense, schema.size), structure, k
+    )
+    if renumbered is not None:
+        corpus.attributes, dense = renumbered[corpus.attributes], renumbered[dense]
+    survey.warn_of_faint(corpus, schema, dense)
+    tables = empty_tables(k, edges, structure)
+    if not structure.all_transitions:
+        mark_transitions(tables, corpus, marks.codes, dense, edges)
+    head = head_pattern(tables, structure, forbidden)
+    layout = Layout(k, survey.seen, survey.counts, dense, edges, head, structure.form, forbidden)
+    return schema, classes, address(corpus, marks, weights, layout, survey, team)
+
+
+def read_corpus(
+    X: Iterable[Any], y: Iterable[Any], weights: Floats | None, structure: Structure, team: Team
+) -> tuple[Schema, Corpus, Labelled]:
+    template = structure.template
+    schema = Schema(None if template is None else Vocabulary(), template=template)
+    labelled = Labelled(X, y, weights)
+    pieces = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, learns=True)))
+    corpus = Corpus.join(pieces or [Piece(schema, True).encode()])
+    if template and not structure.boundaries:  # no step leads into a first token
+        firsts = corpus.offsets[:-1][np.diff(corpus.offsets) > 0]
+        corpus.attributes[corpus.starts[firsts, None] + np.flatnonzero(template._is_edge)] = -1
+    return schema, corpus, labelled
+
+
+def select(
+    schema: Schema, survey: Survey, structure: Structure, k: int
+) -> tuple[Survey, Ints, Ints | None]:
+    """Settle the state weights and the edge attributes. Named attributes may be renumbered."""
+    kept = survey.counts >= max(structure.min_count, structure.template is not None)
     if structure.all_states:
-        seen[:] = to_bits(np.ones(k, bool))
-    seen[~kept] = 0
-    edges = (
-        schema.matching(structure.edge_features, "edge_features")
-        if structure.edge_features
-        else dense[:0]
-    )
+        survey.seen[:] = to_bits(np.ones(k, bool))
+    edges = schema.template_edges()
+    survey.seen[~kept] = survey.seen[edges] = 0
+    if structure.edge_features:
+        edges = np.union1d(edges, schema.matching(structure.edge_features, "edge_features"))
     edges = edges[kept[edges]]
-    kept[dense] = True
-    if schema.vocabulary is not None and not kept.all():
-        renumbered = schema.restrict(kept)
-        corpus.attributes = renumbered[corpus.attributes]
-        dense, edges = renumbered[dense], renumbered[edges]
-        seen, counts, squares, sums = seen[kept], counts[kept], squares[kept], sums[kept]
-
-    _warn_of_faint(corpus, schema, dense, counts, squares, sums)
-    head = _head(corpus, gold, k, dense, edges, structure)
-    layout, offsets = Layout(k, seen, counts, dense, edges, head, structure.form), corpus.offsets
-    weights = np.ones(len(offsets) - 1) if weights is None else weights[weights > 0]
-    design = layout.design(corpus, team, gold=gold if layout.local else None)
-    if layout.local:  # given the label before it, each position is a problem of its own
-        weights, offsets = np.repeat(weights, np.diff(offsets)), np.arange(len(gold) + 1)
-        design.set_apart(offsets)
-    data = TrainingSet(
-        layout, design, offsets, gold, weights, counts, squares, sums, len(corpus.offsets) - 1
-    )
-    return schema, classes, data
+    kept[schema.dense_attributes()] = True
+    if schema.vocabulary is None or kept.all():
+        return survey, edges, None
+    renumbered = schema.restrict(kept)
+    return survey.take(kept), renumbered[edges], renumbered
 
 
-def _refuse_negative(corpus: Corpus, schema: Schema, dense: Ints, weights: Floats | None) -> None:
-    if corpus.values is not None and corpus.values.min(initial=0) < 0:
-        entry = (corpus.values < 0).argmax()
-        row, attribute = (
-            np.searchsorted(corpus.starts, entry, "right") - 1,
-            corpus.attributes[entry],
-        )
-    elif corpus.dense is not None and corpus.dense.min(initial=0) < 0:
-        row, column = np.argwhere(corpus.dense < 0)[0]
-        attribute = dense[column]
-    else:
-        return
-    s = np.searchsorted(corpus.offsets, row, "right") - 1
-    raise BadPlace(
-        int(s if weights is None else np.flatnonzero(weights)[s]),
-        int(row - corpus.offsets[s]),
-        f"attribute {schema.names()[attribute]!r} is negative, which iterative scaling cannot "
-        'take; use algorithm="lbfgs"',
-    )
-
-
-def _survey(
-    corpus: Corpus, gold: Ints, dense: Ints, seen: Ints
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """Each attribute's labels, count, mean square and sum."""
-    counts = np.zeros(len(seen), np.int64)
-    patterns.mark(seen, counts, corpus.starts, corpus.attributes, gold)
-    squares, sums = counts.astype(np.float64), counts.astype(np.float64)
-    if corpus.values is not None:
-        sums[:] = np.bincount(corpus.attributes + 1, corpus.values, len(seen) + 1)[1:]
-        squares[:] = np.bincount(corpus.attributes + 1, corpus.values**2, len(seen) + 1)[1:]
-    if corpus.dense is not None:
-        columns = seen[dense], counts[dense], squares[dense]
-        patterns.mark_dense(*columns, corpus.dense, gold)
-        seen[dense], counts[dense], squares[dense] = columns
-        sums[dense] = corpus.dense.sum(axis=0)
-    return seen, counts, squares / np.maximum(counts, 1), sums
-
-
-def _warn_of_faint(
-    corpus: Corpus, schema: Schema, dense: Ints, counts: Ints, squares: Floats, sums: Floats
-) -> None:
-    """No solver can tell an attribute from a constant if it varies in its last digits only."""
-    (everywhere,) = np.nonzero((counts == corpus.n_positions) & (squares != 1))
-    means = sums[everywhere] / corpus.n_positions
-    for attribute in everywhere[squares[everywhere] - means**2 < 1e-13 * means**2][:100].tolist():
-        if corpus.dense is not None and attribute in dense:
-            values = corpus.dense[:, np.flatnonzero(dense == attribute)]
-        else:
-            values = (
-                np.ones(1)
-                if corpus.values is None
-                else corpus.values[corpus.attributes == attribute]
-            )
-        if np.ptp(values) > 1e-12 * abs(values).max():
-            message = (
-                f"attribute {schema.names()[attribute]!r} varies by less than a millionth of its "
-                "mean, and will be taken for a constant; subtract the mean"
-            )
-            warnings.warn(message, stacklevel=5)
-            return
-
-
-def _head(
-    corpus: Corpus, gold: Ints, k: int, dense: Ints, edges: Ints, structure: Structure
-) -> Ints:
-    """The pattern of the transition tables, their start rows and the end row."""
+def empty_tables(k: int, edges: Ints, structure: Structure) -> Bools:
+    """Which (table, previous, next) have a weight before any is seen; row k is the start."""
     n_tables = structure.form.n_tables(len(edges))
     size = n_tables * (k + 1) * k
     require_memory(64 * size, f"training {size:,} transition weights", SMALLER_MODEL)
-    tables: Bools = np.full((n_tables, k + 1, k), structure.all_transitions)  # row k is the start
-    if not structure.all_transitions:
-        previous = np.roll(gold, 1)
-        previous[corpus.offsets[:-1][np.diff(corpus.offsets) > 0]] = k
-        tables[0, previous, gold] = tables[0, k] = True
-        (entries,) = np.nonzero(np.isin(corpus.attributes, edges))
-        rows, attributes = (
-            np.searchsorted(corpus.starts, entries, "right") - 1,
-            corpus.attributes[entries],
-        )
-        if corpus.dense is not None:
-            is_edge = np.isin(dense, edges)
-            dense_rows, columns = np.nonzero(corpus.dense[:, is_edge])
-            rows, attributes = np.r_[rows, dense_rows], np.r_[attributes, dense[is_edge][columns]]
-        tables[1 + np.searchsorted(edges, attributes), previous[rows], gold[rows]] = True
-    has_end = structure.form is Form.SEQUENCE
-    boundaries = np.vstack([tables[:, k], np.full(k, has_end)]) & structure.boundaries
+    return np.full((n_tables, k + 1, k), structure.all_transitions)
+
+
+def head_pattern(tables: Bools, structure: Structure, forbidden: Bools | None) -> Ints:
+    """The pattern of the transition tables, their start rows and the end row."""
+    k = tables.shape[2]
+    tables[:1, k] = True
+    if structure.template and structure.template._plain is None:
+        tables[0, :k] = False
+    ends = np.full(k, structure.form is Form.SEQUENCE)
+    if forbidden is not None:
+        tables, ends = tables & ~forbidden[:, :k], ends & ~forbidden[:k, k]
+    boundaries = np.vstack([tables[:, k], ends]) & structure.boundaries
     return np.concatenate([to_bits(tables[:, :k]), to_bits(boundaries)])
+
+
+def address(
+    corpus: Corpus, marks: Marks, weights: Floats | None, layout: Layout, survey: Survey, team: Team
+) -> TrainingSet:
+    offsets, gold, partial = corpus.offsets, marks.codes, marks.is_partial
+    weights = np.ones(len(offsets) - 1) if weights is None else weights[weights > 0]
+    # Given the label before it, each position of a local model is a problem of its own.
+    apart = layout.form is Form.SAMPLE or (layout.local and not partial)
+    if apart and layout.forbidden is not None:
+        corpus.allowed = constraints.steps(corpus, gold, layout.forbidden)
+    design = layout.design(corpus, team, gold=gold if apart else None)
+    if apart:
+        weights, offsets = np.repeat(weights, np.diff(offsets)), np.arange(len(gold) + 1)
+        design.set_apart(offsets)
+    candidates, n_sequences = marks.sets if partial else None, len(corpus.offsets) - 1
+    return TrainingSet(layout, design, offsets, gold, candidates, weights, *survey[1:], n_sequences)

@@ -110,7 +110,11 @@ class HiddenChain:
         if totals.min(initial=0) == -np.inf:
             s, (start, table) = int(totals.argmin()), self.log_chain
             scores = self.scores(observed, *observed.offsets[s : s + 2])
-            raise Chain(scores, table, start, lengths=[0] * s + [len(scores)])._infeasible(s)
+            raise Chain(
+                scores,
+                table,
+                start,
+            )._infeasible(0, s)
 
     def following(self, observed: Observed, n_jobs: int | None) -> Floats:
         """For each sequence, the probability of each state at the position after its last."""

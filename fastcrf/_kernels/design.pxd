@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 from fastcrf._kernels.scratch cimport Scratch
 
@@ -32,6 +32,7 @@ cdef class Places(Scratch):
     cdef const uint16_t* bits
     cdef const int32_t* tables
     cdef const int32_t* dense_tables
+    cdef const uint8_t* forbidden
 
 
 cdef class Design(Scratch):
@@ -42,6 +43,8 @@ cdef class Design(Scratch):
     cdef Entries attributes, rows, pairs, edges
     cdef Cell* cells  # of each pair entry
     cdef bint boundaries
+    cdef const int32_t* codes     # with `sets`, the labels left to each position: see `Marks`
+    cdef const uint8_t* sets
     cdef const int32_t* previous  # the gold labels, if they are given to a local model
     cdef readonly bint separate   # whether each position then stands alone
     cdef void walk(self, Py_ssize_t first, Py_ssize_t stop, bint writes) noexcept nogil

@@ -1,5 +1,5 @@
 from fastcrf._features.corpus import Corpus
-from fastcrf._types import Floats, Ints
+from fastcrf._types import Bools, Floats, Ints
 
 class Places:
     k: int
@@ -17,6 +17,7 @@ class Places:
         dense_tables: Ints,
         n_tables: int,
         local: bool,
+        forbidden: Bools | None,
     ) -> None: ...
     def write(
         self, weights: Floats, width: int, attributes: Ints, labels: Ints, values: Floats

@@ -13,8 +13,9 @@ cdef extern from "prefetch.h" nogil:
 
 
 cdef class Places(Scratch):
-    def __init__(self, k, places, pair_labels, bits, tables, dense_tables, n_tables, local):
-        self.local = local
+    def __init__(self, k, places, pair_labels, bits, tables, dense_tables, n_tables, local,
+                 forbidden):
+        self.local, self.forbidden = local, <uint8_t*>self.hold(forbidden, sizeof(uint8_t))
         self.k, self.n_tables, self.n_dense = k, n_tables, len(dense_tables)
         self.n_rows, self.words = bits.shape
         self.n_pairs = len(pair_labels)
@@ -75,6 +76,9 @@ cdef class Design(Scratch):
         self.attributes.targets = <int32_t*>self.hold(corpus.attributes, sizeof(int32_t))
         self.attributes.values = <double*>self.hold(corpus.values, sizeof(double))
         self.dense = <double*>self.hold(corpus.dense, sizeof(double))
+        if corpus.allowed is not None:
+            self.codes = <int32_t*>self.hold(corpus.allowed.codes, sizeof(int32_t))
+            self.sets = <uint8_t*>self.hold(corpus.allowed.sets, sizeof(uint8_t))
         self.rows.starts = <int64_t*>self.zeros(self.n_positions + 1, sizeof(int64_t))
         self.pairs.starts = <int64_t*>self.zeros(self.n_positions + 1, sizeof(int64_t))
         self.edges.starts = <int64_t*>self.zeros(self.n_positions + 1, sizeof(int64_t))

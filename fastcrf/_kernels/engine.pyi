@@ -4,7 +4,7 @@ from typing import Any
 
 from fastcrf._kernels.batches import Batches
 from fastcrf._kernels.design import Design
-from fastcrf._types import Floats, Ints
+from fastcrf._types import Bools, Floats, Ints
 
 class Chains:
     def __init__(
@@ -31,6 +31,7 @@ class Chains:
     def expected_transitions(self, log_z: Floats, weights: Floats, out: Floats) -> None: ...
 
 class Tagger:
+    impossible: int | None
     def __init__(self, design: Design, weights: Floats) -> None: ...
     def decode(self, paths: Ints) -> None: ...
     def labels(self, classes: list[Any]) -> list[list[Any]]: ...
@@ -50,6 +51,17 @@ class Gradient(Learner):
         self, design: Design, weights: Floats, gold: Ints, sample_weights: Floats, gradient: Floats
     ) -> None: ...
     def add(self, first: int, stop: int, curvature: Floats | None = None) -> float: ...
+
+class Partial(Gradient):
+    def __init__(
+        self,
+        design: Design,
+        weights: Floats,
+        gold: Ints,
+        sample_weights: Floats,
+        gradient: Floats,
+        sets: Bools,
+    ) -> None: ...
 
 class Scaling(Learner):
     def __init__(
@@ -132,6 +144,7 @@ _Chains = Chains
 _Tagger = Tagger
 _Learner = Learner
 _Gradient = Gradient
+_Partial = Partial
 _Scaling = Scaling
 _Online = Online
 _Rule = Rule
@@ -141,6 +154,7 @@ class Engine:
     Tagger: type[_Tagger]
     Learner: type[_Learner]
     Gradient: type[_Gradient]
+    Partial: type[_Partial]
     Scaling: type[_Scaling]
     Online: type[_Online]
     Rule: type[_Rule]

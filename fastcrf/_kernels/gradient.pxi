@@ -3,7 +3,7 @@
 # curvature(f, b) = Σ_i u_i Σ_j x_jf² p_j(b) (1 − p_j(b)), the Hessian's diagonal if positions
 # were independent
 
-cdef class Learner(Linear):
+cdef class Learner(Chained):
     """A linear model with labelled data, and a lattice to compare the two."""
 
     cdef const int32_t* gold
@@ -12,7 +12,7 @@ cdef class Learner(Linear):
     cdef double log_z[BLOCK_SEQUENCES]
 
     def __init__(self, Design design, weights, gold, sample_weights):
-        Linear.__init__(self, design, weights)
+        Chained.__init__(self, design, weights)
         self.gold = <int32_t*>self.hold(gold, sizeof(int32_t))
         self.sample_weights = <double*>self.hold(sample_weights, sizeof(double))
         self.lattice = Lattice(self.transitions, design.longest)
@@ -61,29 +61,34 @@ cdef class Learner(Linear):
     cdef inline void infer(self, Py_ssize_t first, Py_ssize_t stop, real* marginals,
                            PairSink sink) noexcept nogil:
         """A block's log Z and, if asked, its weighted marginals and pairs."""
+        self.chain_scores(first, stop)
+        self.weigh(first, stop, self.sample_weights + first, marginals, sink)
+
+    @cython.final
+    cdef inline void weigh(self, Py_ssize_t first, Py_ssize_t stop, const double* weights,
+                           real* marginals, PairSink sink) noexcept nogil:
+        """`infer`, from the scores as they are."""
         if self.design.separate:
-            self.normalise(first, stop, marginals if marginals else self.lattice.emit)
+            self.normalise(stop - first, weights, marginals if marginals else self.lattice.emit)
             return
         self.load(self.lattice, first, stop)
         self.lattice.forward(self.log_z, True)
         if marginals:
-            self.lattice.backward(self.sample_weights + first, self.log_z, marginals, self.width,
-                                  sink)
+            self.lattice.backward(weights, self.log_z, marginals, self.width, sink)
 
     @cython.final
-    cdef void normalise(self, Py_ssize_t first, Py_ssize_t stop, real* out) noexcept nogil:
+    cdef void normalise(self, Py_ssize_t n, const double* weights, real* out) noexcept nogil:
         """p_j = softmax(scores_j), where each position stands alone."""
         cdef Py_ssize_t j, width = self.width
         cdef real total
-        self.score(first, stop)
-        for j in range(stop - first):
+        for j in range(n):
             pad(out + j * width, self.scores + j * width, self.k, -INFINITY)
             self.log_z[j] = level(out + j * width, width)
-        exponentiate(out, out, 0, (stop - first) * width)
-        for j in range(stop - first):
+        exponentiate(out, out, 0, n * width)
+        for j in range(n):
             total = row_sum(out + j * width, width)
             self.log_z[j] += log(total)
-            scale(out + j * width, self.sample_weights[first + j] / total, width)
+            scale(out + j * width, weights[j] / total, width)
 
     @cython.final
     cdef inline void spread(self, real* out, const real* rows, Py_ssize_t low, Py_ssize_t high,
@@ -94,7 +99,6 @@ cdef class Learner(Linear):
         self.add_dense(out, rows, low, high, square)
 
 
-@cython.final
 cdef class Gradient(Learner):
     cdef real* gradient
     cdef real* residuals
@@ -124,15 +128,21 @@ cdef class Gradient(Learner):
             restore_subnormals(mode)
         return loss
 
-    cdef double add_block(self, Py_ssize_t first, Py_ssize_t stop, real* curvature) noexcept nogil:
+    cdef double compare(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        """Fill `residuals`, add the tables' gradient, and return the block's loss."""
         cdef Py_ssize_t s, j
-        cdef const int64_t* offsets = self.design.offsets
         self.infer(first, stop, self.residuals, self.sink)
         for s in range(first, stop):
-            for j in range(offsets[s], offsets[s + 1]):
+            for j in range(self.design.offsets[s], self.design.offsets[s + 1]):
                 self.residuals[(j - self.first_row) * self.width + self.gold[j]] -= (
                     self.sample_weights[s])
         self.subtract_gold_pairs(self.gradient, first, stop)
+        return self.block_loss(first, stop)
+
+    cdef double add_block(self, Py_ssize_t first, Py_ssize_t stop, real* curvature) noexcept nogil:
+        cdef Py_ssize_t s
+        cdef const int64_t* offsets = self.design.offsets
+        cdef double loss = self.compare(first, stop)
         self.spread(self.gradient, self.residuals, offsets[first], offsets[stop], False)
         if curvature:
             for s in range(first, stop):
@@ -140,7 +150,7 @@ cdef class Gradient(Learner):
             self.spread(curvature, self.residuals, offsets[first], offsets[stop], True)
             for s in range(first, stop):
                 self.add_table_curvature(curvature, s)
-        return self.block_loss(first, stop)
+        return loss
 
     cdef void to_variances(self, Py_ssize_t s) noexcept nogil:
         """u p (1 − p) = |d| (1 − |d| / u) for a residual d, whether or not the label is gold."""
@@ -160,6 +170,8 @@ cdef class Gradient(Learner):
         cdef real* cells
         cdef real square
         for j in range(self.design.offsets[s] + 1, self.design.offsets[s + 1]):
+            if self.gold[j - 1] < 0 or self.gold[j] < 0:
+                continue
             variances = self.residuals + (j - self.first_row) * width
             tables = entries_at(self.design.edges, j, 0)
             for e in range(-1, tables.n):

@@ -26,6 +26,18 @@ cdef class WeightedTransitions(Transitions):
     cdef Entries edges
     cdef const real* weights
     cdef real threshold
+    cdef real* barriers  # 0 or -inf, if any pair is forbidden
+
+    cdef forbid(self, const uint8_t* forbidden):
+        """Take (k + 1, k + 1) flags, in which index k is the start or the end."""
+        cdef Py_ssize_t a, b, k = self.k
+        self.barriers = <real*>self.zeros(k * self.width, sizeof(real))
+        for a in range(k):
+            self.start[a] = -INFINITY if forbidden[k * (k + 1) + a] else 0
+            self.end[a] = -INFINITY if forbidden[a * (k + 1) + k] else 0
+            for b in range(k):
+                if forbidden[a * (k + 1) + b]:
+                    self.barriers[a * self.width + b] = -INFINITY
 
     cdef void read_plain(self) noexcept nogil:
         cdef Py_ssize_t size = self.k * self.width
@@ -35,6 +47,8 @@ cdef class WeightedTransitions(Transitions):
             self.read(self.logs, self.width)
         else:
             self.read(self.weights, self.width)
+        if self.barriers:
+            add_scaled(self.logs, 1, self.barriers, size)
 
     cdef inline double entry(self, Py_ssize_t edge, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """One number of an edge's table, without the threshold."""
@@ -99,6 +113,8 @@ cdef class Linear(Scratch):
         self.weights = <real*>self.hold(weights, sizeof(real))
         self.transitions = WeightedTransitions(self.k, design.places.n_tables <= 1)
         self.transitions.edges, self.transitions.weights = design.edges, self.weights
+        if design.places.forbidden:
+            self.transitions.forbid(design.places.forbidden)
         self.scores = <real*>self.take((design.longest + BLOCK_ROWS) * self.width, sizeof(real))
         if self.n_dense:
             self.dense_rows = <real*>self.take(PAIR_ROWS * self.n_dense, sizeof(real))
@@ -188,7 +204,7 @@ cdef class Linear(Scratch):
 
     @cython.final
     cdef inline void load(self, Lattice lattice, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        self.score(first, stop)
+        """Hand over the block last scored."""
         lattice.load(self.scores, self.width, self.design.offsets + first,
                      self.design.offsets + first, stop - first)
 

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport INFINITY, exp, lgamma, log
-from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy, memset
 
 from fastcrf._kernels.scratch cimport Scratch

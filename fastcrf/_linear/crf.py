@@ -36,6 +36,11 @@ class CRF(SequenceTagger, kind="CRF"):
     edge_features : list, optional
         Keys, or matrix columns, whose attributes also weigh (previous, next) pairs of labels.
         Key "pos" selects the attribute "pos" and all that start with "pos:".
+    template : Template, "words" or "characters", optional
+        Makes the attributes, so that a sequence is just a list of tokens or of column tuples.
+    constraints : {"BIO", "BIOES", "BMES", "BILOU"} or set of pairs, optional
+        The only (previous, next) labels that can occur, in training and after. In a pair, None is
+        the start or the end; if no pair mentions it, any label may be there.
     max_iter : int, optional
         The most iterations, or passes over the data. By default 2000, with a warning if they run
         out; for "sgd" and "perceptron", 10, without one.
@@ -52,9 +57,8 @@ class CRF(SequenceTagger, kind="CRF"):
 
     Examples
     --------
-    >>> X = [[{"word": "the"}, {"word": "cat"}], [{"word": "a"}, {"word": "dog"}]]
-    >>> crf = CRF().fit(X, [["DET", "NOUN"], ["DET", "NOUN"]])
-    >>> crf.predict([[{"word": "a"}, {"word": "cat"}]])
+    >>> X, y = [["the", "cat"], ["a", "dog"]], [["DET", "NOUN"], ["DET", "NOUN"]]
+    >>> CRF(template="words").fit(X, y).predict([["a", "cat"]])
     [['DET', 'NOUN']]
     """
 
@@ -74,8 +78,8 @@ class MEMM(SequenceTagger, kind="MEMM"):
     ----------
     algorithm : {"lbfgs", "gis", "iis"}
         The last two need c1 = 0 and values that are not negative.
-    c1, c2, all_states, all_transitions, boundaries, min_count, edge_features, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs
+    c1, c2, all_states, all_transitions, boundaries, min_count, edge_features, template, \
+constraints, max_iter, tol, warm_start, random_state, verbose, n_jobs
         As for `CRF`.
 
     Examples

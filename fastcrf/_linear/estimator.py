@@ -15,11 +15,13 @@ from numpy.typing import ArrayLike
 from fastcrf._archive import Arrays
 from fastcrf._arrays import as_weights, generator
 from fastcrf._estimator import ConvergenceWarning, Estimator
+from fastcrf._features.encoding import numbered
 from fastcrf._features.layout import Form
 from fastcrf._features.schema import Schema
 from fastcrf._features.training import Structure, TrainingSet
 from fastcrf._limits import MAX_SAMPLE_WEIGHT, flag, non_negative, whole_number
 from fastcrf._linear import format
+from fastcrf._linear.explanation import Explanation, explain
 from fastcrf._linear.held_out import Validation
 from fastcrf._linear.model import LinearModel
 from fastcrf._solvers.objective import Problem
@@ -40,7 +42,7 @@ class Fit:
     """All that a fit leaves. It is set in one step, so an interrupted fit changes nothing."""
 
     model: LinearModel
-    objective: float
+    objective: float | None  # None, with no history, for a model that another tool trained
     gap: float | None
     converged: bool
     history: list[dict[str, Any]]
@@ -128,6 +130,32 @@ class LogLinear(Estimator):
             message = f"the fit had not converged after max_iter={max_iter} iterations"
             warnings.warn(f"{message}; raise max_iter, tol or c2", ConvergenceWarning, stacklevel=3)
 
+    def top_features(self, label: Any, n: int = 10) -> list[tuple[Any, float]]:
+        """List the attributes that speak most strongly for a label.
+
+        Parameters
+        ----------
+        label
+            One of `classes_`.
+        n : int
+            The most to list.
+
+        Returns
+        -------
+        list of (attribute, weight)
+            Those of positive weight, the largest first.
+        """
+        classes, n = self._model.classes, whole_number(n, "n", 0)
+        if label not in classes:
+            raise ValueError(f"{label!r:.40} is not among the labels, {classes!r:.200}")
+        column = self.state_weights_[:, [classes.index(label)]].tocoo()
+        best = np.argsort(-column.data, kind="stable")[: min(n, int((column.data > 0).sum()))]
+        return [(self.attributes_[column.row[i]], float(column.data[i])) for i in best]
+
+    def _explain(self, x: Any) -> list[Explanation]:
+        (corpus,) = self._model.over_pieces(lambda corpus: corpus, numbered([x]), 1)
+        return explain(self._model, corpus, self.attributes_, self.state_weights_)
+
     @property
     def attributes_(self) -> list[Any]:
         """The attributes' names, or a matrix's column numbers: the rows of `state_weights_`."""
@@ -139,13 +167,13 @@ class LogLinear(Estimator):
         return self._fit.state_weights
 
     @property
-    def objective_(self) -> float:
-        """The exact objective of the fitted weights."""
+    def objective_(self) -> float | None:
+        """The exact objective of the fitted weights; None if another tool trained them."""
         return self._fit.objective
 
     @property
     def gap_(self) -> float | None:
-        """A proven, often loose, bound on `objective_` minus its minimum; None if c2 = 0."""
+        """A proven, often loose, bound on `objective_` minus its minimum, where there is one."""
         return self._fit.gap
 
     @property

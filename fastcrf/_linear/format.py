@@ -13,6 +13,7 @@ from fastcrf._features.labels import distinct_labels
 from fastcrf._features.layout import Form
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
+from fastcrf._features.template import Template
 from fastcrf._limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
 from fastcrf._linear.model import LinearModel
 
@@ -26,7 +27,9 @@ def dump(model: LinearModel) -> tuple[dict[str, Any], Arrays]:
         "columns": schema.n_columns,
         "dense": schema.columns_are_dense,
         "embeddings": [[key.hex(), width] for key, width in schema.arrays.items()],
+        "template": schema.template and schema.template.text,
     }
+    forbidden = model.layout.forbidden
     return document, {
         "names.u8": np.frombuffer(b"".join(names), np.uint8),
         "name_sizes.i32": np.fromiter(map(len, names), np.int32, len(names)),
@@ -35,6 +38,7 @@ def dump(model: LinearModel) -> tuple[dict[str, Any], Arrays]:
         "state_weights.f64": values,
         "edge_attributes.i32": model.layout.edges,
         "chain_weights.f64": model.head(),
+        **({} if forbidden is None else {"forbidden.u8": forbidden}),
     }
 
 
@@ -54,7 +58,9 @@ def restore(document: dict[str, Any], arrays: Arrays, form: Form) -> LinearModel
     if not all((abs(weights) <= MAX_WEIGHT).all() for weights in (values, head)):
         raise ValueError("a weight is not a finite number of sensible size")
     states = attributes.astype(np.int32), labels.astype(np.int32), values
-    return LinearModel.from_weights(schema, classes, states, edges, head, form)
+    flags = arrays.get("forbidden.u8")
+    forbidden = None if flags is None else flags.reshape(k + 1, k + 1) != 0
+    return LinearModel.from_weights(schema, classes, states, edges, head, form, forbidden)
 
 
 def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
@@ -70,6 +76,8 @@ def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
     if ends[-1] != len(text) or sum(widths.values()) >= len(ends):
         raise ValueError("its attribute names are incomplete")
     schema = Schema(Vocabulary(text[a:b] for a, b in itertools.pairwise(ends)), widths)
+    if document.get("template") is not None:
+        schema.template, schema.arrays = Template(document["template"]), {}
     schema.dense_attributes()  # which would add any name that is missing
     if schema.size != len(ends) - 1:
         raise ValueError("its attribute names are repeated or incomplete")

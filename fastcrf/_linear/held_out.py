@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._features.corpus import Corpus
+from fastcrf._features.corpus import Corpus, Marks
 from fastcrf._features.encoding import Piece, read_pieces
 from fastcrf._features.labels import Labelled
 from fastcrf._features.layout import Layout
@@ -24,23 +24,24 @@ class Validation:
     ) -> None:
         labelled = Labelled(*pair)
         corpora = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, False)))
-        gold = labelled.gold(classes)
-        self._n_positions, self._n_known = len(gold), int((gold >= 0).sum())
-        if not self._n_known:
+        self._marks = marks = labelled.marks(classes)
+        self._counted = (marks.codes != -1) & (marks.codes != -len(marks.sets))
+        if not self._counted.any():
             raise ValueError("no position has a label that occurs in training")
         ends = np.cumsum([corpus.n_positions for corpus in corpora])
-        self._pieces = list(zip(corpora, np.split(gold, ends[:-1]), strict=True))
+        self._pieces = list(zip(corpora, np.split(marks.codes, ends[:-1]), strict=True))
         self._schema, self._classes, self._layout, self._team = schema, classes, layout, team
 
     def __call__(self, weights: Floats) -> tuple[float, float]:
         """The mean of −log p(s_j = its label | x) where that label is known, and the accuracy."""
         model = LinearModel(self._schema, self._classes, self._layout, weights)
 
-        def score(piece: tuple[Corpus, Ints]) -> tuple[float, int]:
-            corpus, gold = piece
-            (known,) = np.nonzero(gold >= 0)
-            likelihoods = np.maximum(model.marginals(corpus)[known, gold[known]], 1e-300)
-            return -np.log(likelihoods).sum(), (model.decode(corpus) == gold).sum()
+        def score(piece: tuple[Corpus, Ints]) -> tuple[Floats, Ints]:
+            corpus, codes = piece
+            shares = model.marginals(corpus) * Marks(codes, self._marks.sets).flags()
+            return shares.sum(axis=1), model.decode(corpus)
 
-        loss, correct = np.sum(self._team.map(score, self._pieces), axis=0).tolist()
-        return loss / self._n_known, correct / self._n_positions
+        scored = self._team.map(score, self._pieces)
+        likelihoods, path = map(np.concatenate, zip(*scored, strict=True))
+        loss = -np.log(np.maximum(likelihoods[self._counted], 1e-300)).mean()
+        return float(loss), self._marks.accuracy(path)

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._features.corpus import Corpus
-from fastcrf._features.encoding import numbered
+from fastcrf._features.encoding import is_matrix, numbered
 from fastcrf._features.labels import Labelled, label_array
 from fastcrf._features.layout import Form
 from fastcrf._features.schema import Schema
 from fastcrf._features.training import Structure, TrainingSet, read_training_set
 from fastcrf._linear.estimator import LogLinear, held_out_pair, sample_weights
+from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.samples import Samples
 from fastcrf._threads import Team
 from fastcrf._types import Floats
@@ -59,7 +60,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
             A dict or a list of strings for each sample, read once; or a 2-D array or sparse matrix
             with a row for each.
         y : iterable
-            A label for each sample.
+            A label for each sample, or a set of candidates, or None.
         sample_weight : array_like, optional
             How many times each sample counts. One of weight 0 is left out altogether.
         validation : (X, y), optional
@@ -130,9 +131,26 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         labelled = Labelled(samples.items(), samples.labels())
         with samples.naming():
             found = list(model.over_pieces(model.decode, labelled, self.n_jobs))
-        if not len(gold := labelled.gold(model.classes)):
-            raise ValueError("there is no data to score")
-        return float(np.average(np.concatenate(found) == gold, weights=samples.kept_weights()))
+        path = np.concatenate([np.zeros(0, np.int64), *found])
+        return labelled.marks(model.classes).accuracy(path, samples.kept_weights())
+
+    def explain(self, x: Any) -> Explanation:
+        """Show which attributes decided the label of one sample.
+
+        Parameters
+        ----------
+        x : item, or matrix of one row
+
+        Returns
+        -------
+        Explanation
+        """
+        samples = Samples(x if is_matrix(x) else [x], schema=self._model.schema)
+        with samples.naming():
+            found = [one for batch in samples.items() for one in self._explain(batch)]
+        if len(found) != 1:
+            raise ValueError(f"explain takes one sample, not {len(found)}")
+        return found[0]
 
     @property
     def classes_(self) -> NDArray[Any]:

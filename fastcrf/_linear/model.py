@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fastcrf._chain import Chain, Decoding
+from fastcrf._chain import Chain, Decoding, InfeasibleError
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, read_pieces
 from fastcrf._features.labels import find_labels
@@ -18,7 +18,7 @@ from fastcrf._features.schema import Schema
 from fastcrf._limits import require_memory
 from fastcrf._linear.local_chain import LocalChain
 from fastcrf._threads import LONGEST_CALL, Team, position_work
-from fastcrf._types import Floats, Ints
+from fastcrf._types import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Tagger
@@ -54,13 +54,26 @@ class LinearModel:
         if not first.is_full:  # all of a small input, which should not wait for threads
             yield task(first.encode())
             return
+        pieces = itertools.chain([first], pieces)
         with Team(n_jobs) as team:
-            corpora = team.pipeline(Piece.encode, itertools.chain([first], pieces))
+            if self.schema.template is not None:  # tokens are quick to read, and slow to encode
+                while held := list(itertools.islice(pieces, _PIECES_PER_THREAD * team.size)):
+                    yield from team.map(lambda piece: task(piece.encode()), held)
+            corpora = team.pipeline(Piece.encode, pieces)
             while some := list(itertools.islice(corpora, _PIECES_PER_THREAD * team.size)):
                 yield from team.map(task, some)
 
     def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Tagger:
         return self.layout.engine.Tagger(self.layout.design(corpus, None, boundaries), self.weights)
+
+    def _infer(self, corpus: Corpus, task: Callable[[Tagger], Result]) -> Result:
+        result = task(tagger := self._tagger(corpus))
+        if tagger.impossible is not None:
+            raise self._infeasible(corpus, tagger.impossible)
+        return result
+
+    def _infeasible(self, corpus: Corpus, s: int) -> InfeasibleError:
+        return self.chain(corpus, 1)._infeasible(s, corpus.numbers[s])
 
     def _scores(self, corpus: Corpus) -> Floats:
         scores = np.empty((corpus.n_positions, self.layout.k))
@@ -71,11 +84,11 @@ class LinearModel:
         if self.layout.form is Form.SAMPLE:
             return self._scores(corpus).argmax(axis=1)
         path = np.empty(corpus.n_positions, np.int64)
-        self._tagger(corpus).decode(path)
+        self._infer(corpus, lambda tagger: tagger.decode(path))
         return path
 
     def labels(self, corpus: Corpus) -> list[list[Any]]:
-        return self._tagger(corpus).labels(self.classes)
+        return self._infer(corpus, lambda tagger: tagger.labels(self.classes))
 
     def marginals(self, corpus: Corpus) -> Floats:
         if self.layout.form is Form.SAMPLE:
@@ -83,7 +96,7 @@ class LinearModel:
             shares = np.exp(scores - scores.max(axis=1, keepdims=True))
             return shares / shares.sum(axis=1, keepdims=True)
         rows = np.empty((corpus.n_positions, self.layout.k))
-        self._tagger(corpus).marginals(rows)
+        self._infer(corpus, lambda tagger: tagger.marginals(rows))
         return rows
 
     def chain(self, corpus: Corpus, n_jobs: int | None) -> Chain:
@@ -97,23 +110,25 @@ class LinearModel:
             tables = np.empty((n_edges, k, k))
         normalisers = np.zeros_like(scores) if layout.local else None
         self._tagger(corpus, boundaries=layout.local).potentials(scores, tables, normalisers)
-        transitions = layout.tables(self.weights)[0] if tables is None else tables
+        plain, start, end = layout.chain_weights(self.weights)
+        transitions = plain if tables is None else tables
         if normalisers is not None:
             return LocalChain.of(
                 Chain(scores, transitions, None, None, lengths, n_jobs), normalisers
             )
-        start, end = layout.starts(self.weights)[0], layout.end(self.weights)
         return Chain(scores, transitions, start, end, lengths, n_jobs)
 
     def nbest(self, corpus: Corpus, n: int) -> list[list[Decoding]]:
         """Each sequence's best labellings, scored by their log probabilities."""
         chain, label_of = self.chain(corpus, 1), self.classes.__getitem__
+        if ((totals := chain.log_partition()) == -np.inf).any():
+            raise self._infeasible(corpus, int(totals.argmin()))
         return [
             [
                 Decoding(list(map(label_of, path.tolist())), min(score - log_z, 0.0))
                 for path, score in best
             ]
-            for best, log_z in zip(chain.nbest(n), chain.log_partition().tolist(), strict=True)
+            for best, log_z in zip(chain.nbest(n), totals.tolist(), strict=True)
         ]
 
     def transfer(self, schema: Schema, classes: list[Any], layout: Layout) -> Floats:
@@ -148,10 +163,17 @@ class LinearModel:
         edges: Ints,
         head: Floats,
         form: Form,
+        forbidden: Bools | None = None,
     ) -> LinearModel:
         """Lay out just these state weights, and the rows of tables, starts and end in `head`."""
         layout = Layout.holding(
-            len(classes), schema.size, *states[:2], schema.dense_attributes(), edges, form
+            len(classes),
+            schema.size,
+            *states[:2],
+            schema.dense_attributes(),
+            edges,
+            form,
+            forbidden,
         )
         weights = layout.zeros()
         layout.places.write(weights, layout.width, *states)
@@ -171,5 +193,11 @@ class LinearModel:
             return self
         states = layout.state_weights(self.weights)
         return self.from_weights(
-            self.schema, self.classes, states, layout.edges, self.head(), layout.form
+            self.schema,
+            self.classes,
+            states,
+            layout.edges,
+            self.head(),
+            layout.form,
+            layout.forbidden,
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,13 +12,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._chain import Chain, Decoding
+from fastcrf._features.constraints import check_option
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, encode_alone, numbered
 from fastcrf._features.labels import Labelled
+from fastcrf._features.restriction import Restriction
+from fastcrf._features.schemes import Scheme
+from fastcrf._features.template import Template, as_template
 from fastcrf._features.training import Structure, read_training_set
 from fastcrf._limits import flag, whole_number
 from fastcrf._linear.estimator import LogLinear, held_out_pair, sample_weights
+from fastcrf._linear.explanation import Explanation
+from fastcrf._linear.model import Result
+from fastcrf._linear.spans import Span, best_spans
 from fastcrf._types import Floats
+
+Allowed = Iterable[Any] | None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -26,6 +35,8 @@ class SequenceTagger(LogLinear):
     all_transitions: bool = True
     boundaries: bool = True
     edge_features: Collection[str | bytes | int] | None = None
+    template: Template | str | None = None
+    constraints: str | Collection[tuple[Any, Any]] | None = None
 
     def fit(
         self,
@@ -41,9 +52,9 @@ class SequenceTagger(LogLinear):
         ----------
         X : iterable of sequences
             Read once. A sequence is a list of items (dicts or lists of strings), or a 2-D array or
-            sparse matrix with a row per position.
+            sparse matrix with a row per position; with a `template`, a list of tokens.
         y : iterable of lists
-            A label for each position of each sequence.
+            For each position of each sequence a label, a set of candidates, or None if unknown.
         sample_weight : array_like, optional
             How many times each sequence counts. One of weight 0 is left out altogether.
         validation : (X, y), optional
@@ -57,32 +68,34 @@ class SequenceTagger(LogLinear):
         self._train(read, held_out_pair(validation))
         return self
 
-    def predict(self, X: Iterable[Any]) -> list[list[Any]]:
+    def predict(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[list[Any]]:
         """Find the most probable labelling of each sequence.
 
         Parameters
         ----------
         X : iterable of sequences
             As for `fit`. Attributes that training did not meet are skipped.
+        allowed : iterable of lists, optional
+            Like `fit`'s y: the label, or set of labels, that each position is held to, or None.
 
         Returns
         -------
         list of lists of labels
         """
         model, labellings = self._model, []
-        if alone := encode_alone(X, model.schema):
+        if allowed is None and (alone := encode_alone(X, model.schema)):
             return model.labels(alone)
-        for some in model.over_pieces(model.labels, numbered(X), self.n_jobs):
+        for some in self._over(model.labels, X, allowed):
             labellings += some
         return labellings
 
-    def predict_proba(self, X: Iterable[Any]) -> list[Floats]:
+    def predict_proba(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[Floats]:
         """Compute the probability of each label at each position.
 
         Parameters
         ----------
-        X : iterable of sequences
-            As for `fit`.
+        X, allowed
+            As for `predict`.
 
         Returns
         -------
@@ -95,19 +108,17 @@ class SequenceTagger(LogLinear):
             rows = model.marginals(corpus)
             return [rows[first:stop] for first, stop in itertools.pairwise(corpus.offsets.tolist())]
 
-        return [
-            rows
-            for some in model.over_pieces(per_sequence, numbered(X), self.n_jobs)
-            for rows in some
-        ]
+        return [rows for some in self._over(per_sequence, X, allowed) for rows in some]
 
-    def predict_nbest(self, X: Iterable[Any], n: int) -> list[list[Decoding]]:
+    def predict_nbest(
+        self, X: Iterable[Any], n: int, *, allowed: Allowed = None
+    ) -> list[list[Decoding]]:
         """Find the `n` most probable labellings of each sequence.
 
         Parameters
         ----------
-        X : iterable of sequences
-            As for `fit`.
+        X, allowed
+            As for `predict`.
         n : int
             How many to find; a short sequence may have fewer.
 
@@ -117,8 +128,48 @@ class SequenceTagger(LogLinear):
             Best first. `path` is a list of labels, and `score` the log of its probability.
         """
         search = functools.partial(self._model.nbest, n=whole_number(n, "n", 1))
-        pieces = self._model.over_pieces(search, numbered(X), self.n_jobs, holds_tables=True)
+        pieces = self._over(search, X, allowed, holds_tables=True)
         return [best for some in pieces for best in some]
+
+    def predict_spans(
+        self, X: Iterable[Any], scheme: str = "auto", *, allowed: Allowed = None
+    ) -> list[list[Span]]:
+        """Find the spans of each most probable labelling, with their exact probabilities.
+
+        Parameters
+        ----------
+        X, allowed
+            As for `predict`.
+        scheme : {"auto", "BIO", "BIOES", "BMES", "BILOU", "runs"}
+            How labels spell spans; "auto" is whichever tagging scheme they fit. With "runs", each
+            run of one label is a span.
+
+        Returns
+        -------
+        list of lists of Span
+        """
+        model = self._model
+        reading = Scheme.of(model.classes, scheme, 'for runs of plain labels, pass scheme="runs"')
+
+        def find(corpus: Corpus) -> list[list[Span]]:
+            return best_spans(model.chain(corpus, 1), model.decode(corpus), reading)
+
+        return [spans for some in self._over(find, X, allowed, holds_tables=True) for spans in some]
+
+    def explain(self, x: Any) -> list[Explanation]:
+        """Show which attributes decided each label of one prediction.
+
+        Parameters
+        ----------
+        x : sequence
+            One sequence, not a list of them.
+
+        Returns
+        -------
+        list of Explanation
+            One for each position.
+        """
+        return self._explain(x)
 
     def chain(self, X: Iterable[Any]) -> Chain:
         """Score the sequences, for any kind of inference.
@@ -148,7 +199,8 @@ class SequenceTagger(LogLinear):
         Parameters
         ----------
         X, y, sample_weight
-            As for `fit`. A label that training did not meet counts as an error.
+            As for `fit`. A label that training did not meet counts as an error, any
+            candidate of a set as correct, and None not at all.
 
         Returns
         -------
@@ -161,11 +213,9 @@ class SequenceTagger(LogLinear):
                 lambda c: (model.decode(c), np.diff(c.offsets)), labelled, self.n_jobs
             )
         )
-        if not len(gold := labelled.gold(model.classes)):
-            raise ValueError("there is no data to score: no sequence has an item")
-        path, lengths = map(np.concatenate, zip(*pieces, strict=True))
+        path, lengths = map(np.concatenate, zip(*pieces, [np.zeros(0, int)] * 2, strict=True))
         weights = None if counts is None else np.repeat(counts[counts > 0], lengths)
-        return float(np.average(path == gold, weights=weights))
+        return labelled.marks(model.classes).accuracy(path, weights)
 
     @property
     def classes_(self) -> list[Any]:
@@ -174,18 +224,18 @@ class SequenceTagger(LogLinear):
 
     @property
     def transitions_(self) -> Floats:
-        """The (previous, next) weights."""
-        return self._model.layout.tables(self._model.weights)[0, :].copy()
+        """The (previous, next) weights; -inf where `constraints` forbid, here and below."""
+        return self._model.layout.chain_weights(self._model.weights)[0]
 
     @property
     def start_(self) -> Floats:
         """The weight of each label in first place; 0 without `boundaries`."""
-        return self._model.layout.starts(self._model.weights)[0, :].copy()
+        return self._model.layout.chain_weights(self._model.weights)[1]
 
     @property
     def end_(self) -> Floats:
         """The weight of each label in last place; 0 without `boundaries`, and in an MEMM."""
-        return self._model.layout.end(self._model.weights).copy()
+        return self._model.layout.chain_weights(self._model.weights)[2]
 
     @property
     def edge_weights_(self) -> dict[Any, Floats]:
@@ -193,6 +243,19 @@ class SequenceTagger(LogLinear):
         layout, weights = self._model.layout, self._model.weights
         tables = np.concatenate([layout.tables(weights), layout.starts(weights)[:, None]], axis=1)
         return dict(zip(self._fit.edge_attributes, tables[1:], strict=True))
+
+    def _over(
+        self,
+        task: Callable[[Corpus], Result],
+        X: Iterable[Any],
+        allowed: Allowed,
+        holds_tables: bool = False,
+    ) -> Iterator[Result]:
+        model, sequences = self._model, numbered(X)
+        if allowed is not None:
+            held = Restriction(allowed, model.classes)
+            task, sequences = held.before(task), held.counting(sequences)
+        return model.over_pieces(task, sequences, self.n_jobs, holds_tables)
 
     def _structure(self) -> Structure:
         keys = () if self.edge_features is None else self.edge_features
@@ -203,4 +266,6 @@ class SequenceTagger(LogLinear):
             all_transitions=flag(self.all_transitions, "all_transitions"),
             boundaries=flag(self.boundaries, "boundaries"),
             edge_features=list(keys),
+            template=as_template(self.template),
+            constraints=check_option(self.constraints),
         )

@@ -39,6 +39,10 @@ class Problem:
         worthwhile = min(self.work // WORTH_A_THREAD, len(self.data.sample_weights))
         return max(1, min(self.team.size, worthwhile))
 
+    @property
+    def is_convex(self) -> bool:
+        return self.data.candidates is None
+
     def over_weights(
         self, kernel: Callable[..., Any], *arguments: Any, size: int = 0, cost: int = 1
     ) -> Any:
@@ -100,8 +104,11 @@ class Objective:
         self.problem, self.weights = problem, weights
         self._is_weight = data.layout.is_weight()
         self._parts = stacked_zeros(n_threads, len(weights))
+        engine, inputs = data.layout.engine, (data.design, weights, data.gold, data.sample_weights)
         self._kernels = [
-            data.layout.engine.Gradient(data.design, weights, data.gold, data.sample_weights, part)
+            engine.Gradient(*inputs, part)
+            if data.candidates is None
+            else engine.Partial(*inputs, part, data.candidates)
             for part in self._parts
         ]
 
@@ -130,7 +137,7 @@ class Objective:
             slope,
         )
         # The objective is 2·c2-strongly convex, so it is at most ‖slope‖² / 4·c2 above its minimum.
-        gap = steepness / (4 * problem.c2) if problem.c2 else None
+        gap = steepness / (4 * problem.c2) if problem.c2 and problem.is_convex else None
         return Evaluation(loss + penalty, gap, steepness)
 
 

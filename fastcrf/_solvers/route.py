@@ -30,6 +30,11 @@ def solve(
     rng: np.random.Generator,
 ) -> tuple[Floats, Evaluation]:
     """The fitted weights and their exact evaluation. `start` may be overwritten."""
+    if not problem.is_convex and algorithm not in ("auto", "lbfgs"):
+        raise ValueError(
+            f"algorithm={algorithm!r} needs every label, and y holds None or a set, which makes "
+            'the objective non-convex; use "lbfgs"'
+        )
     point = None
     if algorithm in ONLINE:
         weights = ONLINE[algorithm](problem, start, progress, rng)
@@ -51,6 +56,7 @@ def suits_dual_ascent(problem: Problem) -> bool:
     """Whether its passes, which each cut the gap by about 2 / m, promise to beat L-BFGS."""
     return (
         problem.c2 > 0
+        and problem.is_convex
         and dual.stiffening(dual.coupling(problem)) <= 2 * LBFGS_HALVING
         and not centring.is_needed(problem)
         and len(batch_bounds(problem, dual=True)) > FEWEST_STEPS

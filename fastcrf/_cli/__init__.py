@@ -1,0 +1,1 @@
+"""The `fastcrf` command."""

@@ -1,0 +1,45 @@
+"""`fastcrf inspect`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from fastcrf._limits import whole_number
+from fastcrf._linear.estimator import LogLinear
+from fastcrf._loading import load
+from fastcrf._types import Floats
+
+
+def _largest(names: list[Any], values: Floats, n: int) -> list[tuple[Any, float]]:
+    return [(names[i], values[i]) for i in np.argsort(-values, kind="stable")[:n]]
+
+
+def run(options: argparse.Namespace) -> None:
+    model, n = load(options.model, encoding=options.encoding), whole_number(options.top, "--top", 0)
+    labels = list(model.classes_)
+    shown = [i for i, label in enumerate(labels) if options.label in (None, str(label))]
+    if not shown:
+        raise ValueError(f"{options.label!r} is not among the labels, {labels!r:.200}")
+    print(f"{type(model).__name__} with {len(labels):,} labels")
+    if isinstance(model, LogLinear):
+        print(f"{len(model.attributes_):,} attributes, {model.state_weights_.nnz:,} state weights")
+        if model.objective_ is not None:
+            print(f"c1 {model.c1:g}, c2 {model.c2:g}, objective {model.objective_:.6g}")
+        if template := model._model.schema.template:
+            print(f"\n{template.text.strip()}")
+    table = getattr(model, "transitions_", getattr(model, "transmat_", None))
+    for i in shown:
+        parts = {}
+        if isinstance(model, LogLinear):
+            parts["attribute"] = model.top_features(labels[i], n)
+        elif hasattr(model, "emissionprob_"):
+            parts["emits"] = _largest(list(model.symbols_), model.emissionprob_[i], n)
+        if table is not None:
+            parts["before"] = _largest(labels, table[i], n)
+        print(f"\n{labels[i]}")
+        for kind, entries in parts.items():
+            for name, value in entries:
+                print(f"  {value:8.3f}  {kind} {name!r}")

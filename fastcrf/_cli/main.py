@@ -1,0 +1,122 @@
+"""The arguments of each command, and how a mistake is reported."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from fastcrf._cli import demo, describe, tag, train
+from fastcrf._cli.corpus import FORMATS
+from fastcrf._features.schemes import SCHEMES
+from fastcrf._solvers.route import ALGORITHMS
+from fastcrf._version import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="fastcrf", description="Train, run and score sequence taggers.")
+    parser.add_argument("--version", action="version", version=f"fastcrf {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def command(name: str, run: Any, text: str, reads: bool = True) -> Any:
+        own = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        own.set_defaults(run=run)
+        if name not in ("train", "demo"):
+            own.add_argument("model", help="from train or save, or another tool's")
+        if reads:
+            how = own.add_argument_group("reading files").add_argument
+            how("--format", choices=FORMATS, help="by default, the file or the model tells")
+            how("--encoding", default="utf-8", help="default: utf-8")
+            how("--separator", metavar="CHARACTER", help="by default, the first lines tell")
+            how("--skip", type=int, default=0, metavar="N", help="title lines to pass over")
+            how("--columns", metavar="A,B", help="what the model sees; default: all but the label")
+            how(
+                "--label-column",
+                metavar="COLUMN",
+                help="from 0, or a CoNLL-U name; default: last, or upos",
+            )
+            own.add_argument("--jobs", type=int, metavar="N", help="threads; default: all")
+        return own.add_argument
+
+    add = command("train", train.run, "learn a tagger from labelled files")
+    add("files", nargs="+", metavar="file", help="- is standard input")
+    add("-o", "--output", required=True, metavar="MODEL", help="where to save it")
+    add("--model", choices=train.MODELS, default="crf", help="default: crf")
+    add("--template", metavar="NAME|FILE", help="words (the default), characters, or a file")
+    add("--constraints", choices=SCHEMES, help="allow only well-formed spans")
+    add("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
+    add("--validation", metavar="FILE", help="held-out data: stop early on it, and score it")
+    add("--c1", type=float, help="the L1 penalty; default: 0")
+    add("--c2", type=float, help="the L2 penalty; default: 1")
+    add("--algorithm", choices=ALGORITHMS)
+    add("--min-count", type=int, metavar="N", help="drop rarer attributes")
+    add("--all-states", action="store_const", const=True, help="weigh unseen pairs too")
+    add("--max-iter", type=int, metavar="N")
+    add("--tol", type=float)
+    add("-q", "--quiet", action="store_true", help="show no progress")
+
+    add = command("tag", tag.run, "copy files, adding a label to each token")
+    add("files", nargs="*", metavar="file", help="default: standard input")
+    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add("--marginals", action="store_true", help="add probabilities")
+    add("--nbest", type=int, metavar="N", help="give the N best labellings")
+    add("--jsonl", action="store_true", help="write a JSON object for each sentence")
+    add("--replace", action="store_true", help="write into the label column, not after the last")
+
+    add = command("eval", tag.evaluate, "score a model on labelled files")
+    add("files", nargs="+", metavar="file", help="- is standard input")
+    add("--strict", action="store_true", help="count only well-formed spans")
+    add(
+        "--scheme",
+        choices=("auto", *SCHEMES, "runs"),
+        default="auto",
+        help="how labels spell spans",
+    )
+
+    add = command("inspect", describe.run, "show what a model has learned", reads=False)
+    add("--label", help="show only this label")
+    add("--top", type=int, default=5, metavar="N", help="entries for each label; default: 5")
+    add("--encoding", default="utf-8", help="that of a CRF++ text model; default: utf-8")
+
+    command("demo", lambda _: demo.run(), "learn to put the spaces back into text", reads=False)
+    return parser
+
+
+def _say(message: object, *_: Any) -> None:
+    print("fastcrf:", " ".join(str(message).splitlines()), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and (
+        not hasattr(options, "files") or any(r.startswith("-") and r != "-" for r in rest)
+    ):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # files that came after a flag
+        options.files += rest
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _say  # type: ignore[assignment]
+            options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has had enough; Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (MemoryError, OSError, ValueError) as error:
+        named = isinstance(error, OSError) and error.filename
+        _say(f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory")  # type: ignore[union-attr]
+        sys.exit(1)

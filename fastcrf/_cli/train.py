@@ -1,0 +1,101 @@
+"""`fastcrf train`."""
+
+from __future__ import annotations
+
+import argparse
+import array
+import itertools
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from fastcrf import _archive
+from fastcrf._cli.corpus import CorpusFile, require_other_file
+from fastcrf._features.template import BUILT_IN, Template
+from fastcrf._files.lines import read_lines
+from fastcrf._hmm.builtin import CategoricalHMM
+from fastcrf._limits import BadPlace
+from fastcrf._linear.crf import CRF, MEMM
+
+MODELS = ("crf", "memm", "maxent", "hmm")
+
+_SHARED = ("max_iter", "tol")
+_LINEAR = ("c1", "c2", "algorithm", "min_count", "all_states", "constraints", "template")
+
+
+def _template(name: str) -> Template:
+    if name in BUILT_IN:
+        return Template(name)
+    text = "\n".join(line for _, line in read_lines(name, "utf-8"))
+    try:
+        return Template(text)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _model(options: argparse.Namespace) -> tuple[Any, int]:
+    """The estimator, and how many columns it reads."""
+    given = {name: getattr(options, name) for name in _SHARED + _LINEAR}
+    given = {name: value for name, value in given.items() if value is not None}
+    unused = {"hmm": _LINEAR, "maxent": ("constraints",)}.get(options.model, ())
+    if wrong := [name for name in unused if name in given]:
+        raise ValueError(f"--model {options.model} takes no --{wrong[0].replace('_', '-')}")
+    given |= {"n_jobs": options.jobs, "verbose": sys.stderr.isatty() and not options.quiet}
+    kind = CRF if options.model == "crf" else MEMM
+    if options.format == "crfsuite":
+        if options.model not in ("crf", "memm") or "template" in given:
+            raise ValueError("--format crfsuite brings its own attributes, for a crf or an memm")
+        return kind(**given), 0
+    if options.model == "hmm":
+        return CategoricalHMM(**given), 1
+    template = _template(given.pop("template", "words"))
+    if options.model == "maxent":  # an MEMM that does not look at the label before
+        lines = template.text.split("\n")
+        template = Template("\n".join(x for x in lines if not x.lstrip().startswith("B")))
+        given["boundaries"] = False
+    return kind(template=template, **given), template._width
+
+
+def run(options: argparse.Namespace) -> None:
+    require_other_file(options.output, [*options.files, options.validation, options.template])
+    _archive.require_writable(options.output)
+    (model, n_columns), started = _model(options), time.perf_counter()
+    files = [CorpusFile(path, options, labelled=True) for path in options.files]
+    places: list[tuple[CorpusFile, Any]] = []
+
+    def examples(files: list[CorpusFile], places: list[Any]) -> Iterator[tuple[Any, Any, float]]:
+        for file in files:
+            for sentence in filter(lambda sentence: sentence.rows, file.sentences):
+                places.append((file, array.array("q", sentence.numbers)))
+                labels = file.labels(sentence, options.unknown)
+                yield file.inputs(sentence, n_columns), labels, getattr(sentence, "weight", 1.0)
+
+    def say(message: str) -> None:
+        if not options.quiet:
+            print(message, file=sys.stderr)
+
+    validation = None
+    if options.validation:
+        held_out = list(examples([CorpusFile(options.validation, options, labelled=True)], []))
+        validation = [x for x, _, _ in held_out], [y for _, y, _ in held_out]
+    copies = itertools.tee(examples(files, places), 3 if options.format == "crfsuite" else 2)
+    weights = [weight for _, _, weight in copies[2]] if len(copies) == 3 else None
+    X: Any = (x for x, _, _ in copies[0])
+    y: Any = (labels for _, labels, _ in copies[1])
+    if options.model == "hmm":
+        X, y = list(X), list(y)
+    try:
+        model.fit(X, y, sample_weight=weights, validation=validation)
+    except BadPlace as error:
+        file, numbers = places[error.args[0]]
+        raise file.located(error, numbers) from None
+    model._reading = files[0].reading
+    model.set_params(n_jobs=None, verbose=False).save(options.output)
+    say(
+        f"Learned {len(model.classes_):,} labels from {len(places):,} sentences and "
+        f"{sum(len(numbers) for _, numbers in places):,} tokens in {model.n_iter_} iterations and "
+        f"{time.perf_counter() - started:.1f} s; saved {options.output}"
+    )
+    if validation and (accuracy := model.history_[-1:]) and "validation_accuracy" in accuracy[0]:
+        say(f"Held-out token accuracy: {model.score(*validation):.2%}")

@@ -1,0 +1,1 @@
+"""Corpus files, and the model files of other tools."""

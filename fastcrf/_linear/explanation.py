@@ -1,0 +1,87 @@
+"""Which attributes decided each label of a prediction."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastcrf._features.corpus import Corpus
+from fastcrf._linear.model import LinearModel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Explanation(NamedTuple):
+    """Why a position got its label and not the runner-up.
+
+    The numbers in `features` and `context` add up to the fall in the labelling's log probability
+    if this one label were changed to `rival`.
+
+    Attributes
+    ----------
+    label, probability
+        The predicted label, and its marginal probability.
+    rival
+        The most probable other label; None if the model has no other.
+    features : list of (attribute, float)
+        Value times weight for the label, less that for the rival; the largest in size first.
+    context : float
+        The same for the transitions from and to the neighbours, and the start and end. It is
+        infinite where constraints forbid the rival between these neighbours.
+    """
+
+    label: Any
+    probability: float
+    rival: Any
+    features: list[tuple[Any, float]]
+    context: float
+
+
+def explain(
+    model: LinearModel, corpus: Corpus, names: list[Any], weights: csr_array[np.float64]
+) -> list[Explanation]:
+    """For a corpus of one sequence."""
+    path, marginals, n = model.decode(corpus), model.marginals(corpus), corpus.n_positions
+    probabilities = marginals[np.arange(n), path].tolist()
+    marginals[np.arange(n), path] = -1
+    rivals = marginals.argmax(axis=1)
+    dense = model.schema.dense_attributes()
+    margins = _margins(model, corpus, path, rivals) if model.layout.n_tables and n else None
+    explanations = []
+    for j, (label, rival) in enumerate(zip(path.tolist(), rivals.tolist(), strict=True)):
+        entries = slice(*corpus.starts[j : j + 2])
+        attributes = corpus.attributes[entries]
+        values = np.ones(len(attributes)) if corpus.values is None else corpus.values[entries]
+        if corpus.dense is not None:
+            attributes, values = np.r_[attributes, dense], np.r_[values, corpus.dense[j]]
+        attributes, values = attributes[attributes >= 0], values[attributes >= 0]
+        rows = weights[attributes].toarray()
+        shares: dict[Any, float] = defaultdict(float)
+        for attribute, share in zip(
+            attributes, values * (rows[:, label] - rows[:, rival]), strict=True
+        ):
+            shares[names[attribute]] += float(share)
+        features = sorted((pair for pair in shares.items() if pair[1]), key=lambda p: -abs(p[1]))
+        context = 0.0 if margins is None else float(margins[j]) - math.fsum(shares.values())
+        other = None if rival == label else model.classes[rival]
+        explanations.append(
+            Explanation(model.classes[label], probabilities[j], other, features, context)
+        )
+    return explanations
+
+
+def _margins(model: LinearModel, corpus: Corpus, path: Any, rivals: Any) -> Any:
+    """How far the path's score falls when each label alone gives way to its rival."""
+    chain, at = model.chain(corpus, 1), np.arange(len(path))
+    tables = np.broadcast_to(chain._tables, (len(path) - 1, *chain._tables.shape[-2:]))
+
+    def touching(labels: Any) -> Any:
+        into = np.r_[chain._start[labels[0]], tables[at[:-1], path[:-1], labels[1:]]]
+        onward = np.r_[tables[at[:-1], labels[:-1], path[1:]], chain._end[labels[-1]]]
+        return into + chain._scores[at, labels] + onward
+
+    return touching(path) - touching(rivals)

@@ -1,0 +1,96 @@
+"""The spans of the best labelling, each with its exact probability."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcrf._arrays import offsets_of
+from fastcrf._chain import Chain
+from fastcrf._features.schemes import Scheme
+from fastcrf._types import Floats, Ints
+
+
+class Span(NamedTuple):
+    """A run of positions with one meaning, such as a name.
+
+    Attributes
+    ----------
+    start, stop : int
+        It is ``tokens[start:stop]``.
+    label
+        Its kind: "PER" for B-PER and I-PER.
+    probability : float
+        That of all labellings in which just these positions are a span of this kind.
+    """
+
+    start: int
+    stop: int
+    label: Any
+    probability: float
+
+
+def best_spans(chain: Chain, path: Ints, scheme: Scheme) -> list[list[Span]]:
+    offsets = chain._offsets
+    starts, stops, kinds = scheme.spans(path, offsets)
+    sequences = np.searchsorted(offsets, starts, "right") - 1
+    logs = _log_masses(chain, scheme, starts, stops, kinds, sequences)
+    spans = map(
+        Span,
+        (starts - offsets[sequences]).tolist(),
+        (stops - offsets[sequences]).tolist(),
+        map(scheme.names.__getitem__, kinds.tolist()),
+        np.exp(np.minimum(logs - chain.log_partition()[sequences], 0)).tolist(),
+    )
+    counts = np.bincount(sequences, minlength=len(offsets) - 1).tolist()
+    return [list(itertools.islice(spans, count)) for count in counts]
+
+
+def _log_masses(
+    chain: Chain, scheme: Scheme, starts: Ints, stops: Ints, kinds: Ints, sequences: Ints
+) -> Floats:
+    """Each span is a small chain over the labels of its kind, in which every step continues it.
+
+    Its first row takes α through the steps that open it, and its last takes β through those that
+    close it. A local chain's own α and β are shifted, so the base class gives them.
+    """
+    if not len(starts):
+        return np.zeros(0)
+    is_member = scheme.kinds == np.arange(len(scheme.names))[:, None]
+    members = np.argsort(~is_member, axis=1, kind="stable")[:, : is_member.sum(axis=1).max()]
+    lengths, every = stops - starts, np.arange(len(scheme.kinds))
+    bounds, span_of = offsets_of(lengths), np.repeat(np.arange(len(starts)), lengths)
+    rows = np.arange(bounds[-1]) + (starts - bounds[:-1])[span_of]
+    own, shift = members[kinds], chain._edges[sequences] - chain._offsets[sequences] - 1
+
+    def steps(spans: Ints, into: Ints, a: Any, b: Any, continuing: bool) -> Floats:
+        """T(a, b) into these rows, for the pairs that continue a span, or that do not."""
+        edge = (into + shift[spans])[:, None, None]
+        table = chain._tables[a, b] if chain._tables.ndim == 2 else chain._tables[edge, a, b]
+        return np.where(scheme.continues(a, b) == continuing, table, -np.inf)
+
+    scores = chain._scores[rows[:, None], own[span_of]]
+    scores[scheme.kinds[own[span_of]] != kinds[span_of, None]] = -np.inf
+
+    opening, closing = chain._start[own], chain._end[own]
+    (s,) = np.nonzero(starts > chain._offsets[sequences])
+    before = Chain.forward(chain)[starts[s] - 1, :, None]
+    opening[s] = _log_sum(before + steps(s, starts[s], every[:, None], own[s, None], False), 1)
+    (s,) = np.nonzero(stops < chain._offsets[sequences + 1])
+    after = (Chain.backward(chain) + chain._scores)[stops[s], None]
+    closing[s] = _log_sum(after + steps(s, stops[s], own[s, :, None], every, False), 2)
+    scores[bounds[:-1]] += opening
+    scores[bounds[1:] - 1] += closing
+
+    (inner,) = np.nonzero(rows > starts[span_of])
+    s = span_of[inner]
+    tables = steps(s, rows[inner], own[s, :, None], own[s, None], True)
+    return Chain(scores, tables, lengths=lengths, n_jobs=1).log_partition()
+
+
+def _log_sum(logs: Floats, axis: int) -> Floats:
+    top = np.maximum(logs.max(axis=axis, keepdims=True), -1e300)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(logs - top).sum(axis=axis)) + top.squeeze(axis)

@@ -1,0 +1,71 @@
+"""Open a saved model, whichever tool wrote it."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from typing import Any, BinaryIO
+
+from fastcrf import _archive
+from fastcrf._estimator import Estimator
+from fastcrf._files import crfpp
+
+# What zipfile, json and the checks raise when the bytes are not what they expect.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+
+def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
+    """Open a model that `save` wrote, or a CRF++ text model. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    encoding : str
+        That of a CRF++ text model.
+
+    Returns
+    -------
+    estimator
+        A fitted model of the class that was saved; a `CRF` if another tool wrote it.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or is not a model.
+    """
+    with open(path, "rb") as file:
+        head = file.peek(16)
+        try:
+            return crfpp.read(file, encoding) if head.startswith(crfpp.MAGIC) else _read(file)
+        except _DAMAGE as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{os.fspath(path)} is not a usable model: {cause}") from error
+
+
+def _read(file: BinaryIO) -> Estimator:
+    document, arrays = _archive.read(file)
+    options = {name: _archive.from_json(value) for name, value in document["options"].items()}
+    if (kind := document["kind"]) not in Estimator._kinds:
+        raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
+    estimator = Estimator._kinds[kind](**options)
+    estimator._restore(document, arrays)
+    if (reading := document.get("reading")) is not None:
+        numbers = [reading["width"], reading["label"], *reading["columns"]]
+        if (
+            not all(type(n) is int and 0 <= n <= numbers[0] for n in numbers)
+            or "format" not in reading
+        ):
+            raise ValueError("its columns are not numbers")
+        estimator._reading = reading
+    return estimator

@@ -1,0 +1,198 @@
+"""Pictures of fitted models. This module needs Matplotlib: ``pip install fastcrf[plot]``.
+
+Each function draws on `ax`, or else on a new pyplot figure, and returns the axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fastcrf._hmm.estimator import HMM
+from fastcrf._linear.tagger import SequenceTagger
+
+try:
+    import matplotlib as mpl
+    from matplotlib.axes import Axes
+    from matplotlib.colors import CenteredNorm, ListedColormap
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError("fastcrf.plot needs Matplotlib: pip install 'fastcrf[plot]'") from error
+
+__all__ = ["history", "marginals", "states", "transitions"]
+
+_MOST_TICKS = 60
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # "$" is a common token
+
+
+def _axes(ax: Axes | None, width: float, height: float) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+
+
+def _inches(ticks: int) -> float:
+    return 2.5 + 0.22 * min(ticks, _MOST_TICKS)
+
+
+def _name_ticks(axis: Any, names: Iterable[Any], **style: Any) -> None:
+    texts = [text if len(text) <= 24 else f"{text[:23]}…" for text in map(str, names)]
+    step = 1 + len(texts) // (_MOST_TICKS + 1)
+    axis.set_ticks(range(0, len(texts), step), texts[::step], **_AS_TEXT, **style)
+
+
+def _require(model: Any, *kinds: type, what: str) -> None:
+    if not isinstance(model, kinds):
+        raise ValueError(f"this plot is of {what}, not of {model!r:.60}")
+
+
+def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the transition weights, or an HMM's probabilities. Forbidden pairs are grey.
+
+    Parameters
+    ----------
+    model : CRF, MEMM or HMM
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    _require(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
+    labels, is_hmm = model.classes_, isinstance(model, HMM)
+    ax = _axes(ax, 1 + _inches(len(labels)), _inches(len(labels)))
+    if is_hmm:
+        image = ax.imshow(model.transmat_, cmap="Blues", vmin=0, vmax=1)
+    else:
+        colours = mpl.colormaps["RdBu"].with_extremes(bad="darkgrey")
+        image = ax.imshow(
+            np.ma.masked_invalid(model.transitions_), cmap=colours, norm=CenteredNorm()
+        )
+    ax.figure.colorbar(image, ax=ax, label="probability" if is_hmm else "weight", shrink=0.8)
+    _name_ticks(ax.xaxis, labels, rotation=90)
+    _name_ticks(ax.yaxis, labels)
+    ax.set(xlabel="next", ylabel="previous")
+    return ax
+
+
+def marginals(
+    model: Any, x: Any, *, tokens: Iterable[Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the probability of each label along one sequence, and dot the best labelling.
+
+    Parameters
+    ----------
+    model : CRF, MEMM or HMM
+    x : sequence
+        One sequence, not a list of them.
+    tokens : iterable, optional
+        A name for each position. By default, the tokens of `x` if it is made of such.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    _require(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
+    chain = model.chain(x if isinstance(model, HMM) else [x])
+    rows, labels = chain.marginals(), model.classes_
+    if tokens is None and getattr(model, "template", None) is not None:
+        tokens = [token if isinstance(token, str) else token[0] for token in x]
+    elif tokens is None and isinstance(x, str | list) and all(isinstance(t, str) for t in x):
+        tokens = x
+    names = None if tokens is None else list(tokens)
+    if not len(rows) or (names is not None and len(names) != len(rows)):
+        raise ValueError(
+            f"x has {len(rows)} positions; it needs at least one, and a token for each"
+        )
+    ax = _axes(ax, 2 + _inches(len(rows)), _inches(len(labels)))
+    image = ax.imshow(rows.T, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="probability")
+    _name_ticks(ax.yaxis, labels)
+    if len(rows) <= 4 * _MOST_TICKS:
+        ax.plot(chain.viterbi().path, ".", color="darkorange")
+    if names is not None and len(names) <= _MOST_TICKS:
+        _name_ticks(ax.xaxis, names, rotation=60, ha="right", rotation_mode="anchor")
+    else:
+        ax.set_xlabel("position")
+    return ax
+
+
+def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a series over bands of colour that show its most probable states.
+
+    Parameters
+    ----------
+    hmm : HMM
+    X : sequence
+        One sequence. A pandas index of numbers or dates becomes the x axis; symbols get bands only.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    _require(hmm, HMM, what="an HMM")
+    decoding, k = hmm.chain(X).viterbi(), len(hmm.classes_)
+    if np.ndim(decoding.score) or not len(path := decoding.path):
+        raise ValueError("X must be one sequence, of at least one position")
+    times = np.arange(len(path))
+    if hasattr(X, "to_numpy") and X.index.dtype.kind in "iufM" and X.index.is_monotonic_increasing:
+        times = (X.index.tz_localize(None) if X.index.dtype.kind == "M" else X.index).to_numpy()
+    ax = _axes(ax, 9, 3)
+    palette = mpl.colormaps["tab10" if k <= 10 else "turbo"]
+    colours = ListedColormap(palette(np.arange(k) if k <= 10 else np.linspace(0, 1, k)))
+    edges = np.concatenate([times[:1], times[:-1] + np.diff(times) / 2, times[-1:]])
+    (changes,) = np.nonzero(np.diff(path, prepend=-1))
+    if hasattr(hmm, "emissionprob_"):
+        ax.set_yticks([])
+    else:
+        ax.plot(times, hmm._observe(X, None)[1].data.values, color="black", linewidth=0.8)
+    limits = ax.get_ylim()
+    bands = ax.pcolormesh(
+        np.append(edges[changes], edges[-1:]), limits, path[None, changes],
+        cmap=colours, vmin=-0.5, vmax=k - 0.5, alpha=0.4, zorder=0,
+    )  # fmt: skip
+    ax.margins(x=0)
+    _name_ticks(ax.figure.colorbar(bands, ax=ax, label="state").ax.yaxis, hmm.classes_)
+    return ax
+
+
+def history(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw what training measured against the iteration, with held-out loss on a second axis.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted one. The default CRF solver measures its objective only near the end, so its
+        estimated distance from the minimum is drawn.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    entries = model.history_
+    complete = [
+        key
+        for key in ("log_likelihood", "objective", "distance")
+        if all(e.get(key) is not None for e in entries)
+    ]
+    keys = [key for key in [*complete[:1], "validation_loss"] if entries and key in entries[0]]
+    if not keys:
+        raise ValueError("this model has no curve to draw; fit it here, or with validation data")
+    ax = _axes(ax, 6, 3.5)
+    for key, colour in zip(keys, ("C0", "C1"), strict=False):
+        own = ax if key == keys[0] else ax.twinx()
+        values = np.array([entry[key] for entry in entries], float)
+        own.plot([entry["iteration"] for entry in entries], values, ".-", color=colour)
+        own.set_ylabel(key.replace("_", " "), color=colour)
+        if (values > 0).all() and values.max() > 20 * values.min():
+            own.set_yscale("log")
+    ax.set_xlabel("iteration")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax

@@ -1,0 +1,40 @@
+"""The plots show the model's numbers, and users' text stays text."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+from fastcrf import CRF, CategoricalHMM, GaussianHMM, plot
+
+X, Y = [["$\\nope$", "b"], ["b"]] * 3, [["$\\x$", "_y"], ["_y"]] * 3
+
+
+def drawn(function, *arguments):
+    ax = function(*arguments, ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    return ax
+
+
+@pytest.mark.parametrize("model", [CRF(template="words"), CategoricalHMM()])
+def test_transitions_marginals_and_history(model):
+    model.fit(X, Y, validation=(X, Y))
+    ax = drawn(plot.transitions, model)
+    assert_allclose(
+        ax.images[0].get_array(), getattr(model, "transitions_", getattr(model, "transmat_", 0))
+    )
+    ax = drawn(plot.marginals, model, X[0])
+    assert_allclose(ax.images[0].get_array().T, model.predict_proba(X)[0])
+    assert [label.get_text() for label in ax.get_xticklabels()] == X[0]
+    assert len(drawn(plot.history, model).lines[0].get_xdata()) == model.n_iter_
+
+
+def test_states_over_dates_and_over_symbols():
+    values = np.repeat([0, 9, 0], 10) + np.random.default_rng(0).normal(size=30)
+    series = pd.Series(values, pd.date_range("2020", periods=30, tz="UTC"))
+    ax = drawn(plot.states, GaussianHMM(2).fit(series), series)
+    assert ax.collections[0].get_array().size == 3
+    assert not drawn(plot.states, CategoricalHMM().fit(X, Y), X[0]).lines
+    with pytest.raises(ValueError, match="of an HMM"):
+        plot.states(CRF(), values)
