@@ -17,7 +17,10 @@ CHUNK_LINES = [
 
 def chunk() -> Iterator[Row]:
     task = TASKS["chunk"]
-    X, tests = ([[row[:2] for row in rows] for rows in read_sentences(name)] for name in (task.train, task.test))
+    X, tests = (
+        [[row[:2] for row in rows] for rows in read_sentences(name)]
+        for name in (task.train, task.test)
+    )
     y = list(task.labels("train"))
     gc.freeze()
     peer_time, peer = once(lambda: CRFsuite(map(chunk_features, X), y))

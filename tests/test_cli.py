@@ -113,3 +113,11 @@ def test_a_mistake_is_one_line(run, capsys, line, message):
     assert message in error
     assert exit.value.code
     assert Path("a.txt").read_text("utf-8") == COLUMNS
+
+
+def test_the_commands_in_the_docs(run):
+    Path("corpus.conllu").write_text(CONLLU)
+    page = (Path(__file__).parents[1] / "docs/cli.md").read_text("utf-8")
+    outputs = [run(line[10:]) for line in page.splitlines() if line.startswith("$ fastcrf ")]
+    assert len(outputs) == 4
+    assert all("VERB" in output for output in outputs[1:])

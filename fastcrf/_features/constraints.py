@@ -93,4 +93,6 @@ def require_legal(
         if (dead := chain.log_partition() == -np.inf).any():
             s = int(dead.argmax())
             error = chain._infeasible(s, corpus.numbers[s])
-            raise ValueError(f"under the constraints, {error}; {remedy}")
+            raise ValueError(
+                f"under the constraints, {error}; {remedy}. A label that y never names does not exist"
+            )

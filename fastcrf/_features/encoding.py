@@ -69,6 +69,8 @@ class Piece:
 
     def __init__(self, schema: Schema, learns: bool, positions: int = PIECE_POSITIONS) -> None:
         self.schema, self.learns, self.room = schema, learns, min(positions, PIECE_POSITIONS)
+        if schema.template is not None:  # each token will be this many entries
+            self.room = min(self.room, PIECE_ENTRIES // max(len(schema.template._is_edge), 1) + 1)
         self.is_full = False
         self.numbers: list[int] = []
         self.offsets = [0]

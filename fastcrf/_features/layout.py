@@ -9,7 +9,7 @@ import numpy as np
 from fastcrf._arrays import offsets_of
 from fastcrf._features.corpus import Corpus
 from fastcrf._kernels import aligned_zeros, engine_for, patterns
-from fastcrf._kernels.design import Design, Places
+from fastcrf._kernels.design import FEW_PAIRS, Design, Places
 from fastcrf._limits import MAX_INDEX, require_memory
 from fastcrf._threads import Team, split
 from fastcrf._types import Bools, Floats, Ints
@@ -95,20 +95,22 @@ class Layout:
         self.size = self.n_rows * self.width + self.n_pairs
         require_memory(8 * self.size, f"a model of {self.size:,} weights", SMALLER_MODEL)
 
-        places = np.zeros((len(seen), 2), np.int32)
+        spare_first = np.zeros((1 + len(seen), 2), np.int32)
+        places = spare_first[1:]
         places[self.row_attributes, 0] = np.arange(len(head), self.n_rows)
         places[self.row_attributes, 1] = -1
         places[self.pair_attributes, 0] = pair_starts[:-1]
         places[self.pair_attributes, 1] = self.pair_counts
-        self.pair_labels = np.empty(self.n_pairs, np.uint16)
+        pair_labels = np.zeros(self.n_pairs + FEW_PAIRS, np.uint16)
+        self.pair_labels = pair_labels[: self.n_pairs]
         patterns.list_labels(seen, self.pair_attributes, self.pair_labels)
         self.bits = np.concatenate([head, seen[self.row_attributes]])
         tables = np.zeros(len(seen), np.int32)
         tables[edges] = np.arange(1, self.n_tables)
         self.places = Places(
             k,
-            places,
-            self.pair_labels,
+            spare_first,
+            pair_labels,
             self.bits,
             tables,
             tables[dense],

@@ -17,6 +17,9 @@ from fastcrf._limits import BadPlace, MAX_NAME_BYTES
 cdef extern from "prefetch.h" nogil:
     void prefetch(const void* address)
 
+cdef enum:
+    WAVE = 32  # tokens fetched together, since reading mostly waits for memory
+
 cdef Py_ssize_t LONGEST = MAX_NAME_BYTES
 
 
@@ -60,8 +63,8 @@ cdef class Tokens:
         cdef Py_ssize_t i, j = 0
         try:
             while j < len(sequence):
-                if j + 4 < len(sequence):
-                    prefetch(PySequence_Fast_GET_ITEM(sequence, j + 4))
+                if j % WAVE == 0:
+                    prefetch_tokens(sequence, j, min(j + WAVE, len(sequence)), self.width)
                 token = sequence[j]
                 if self.width == 1 and isinstance(token, str):
                     add_text(<Names>self.names[0], <PyObject*>token)
@@ -78,6 +81,19 @@ cdef class Tokens:
         except ValueError as error:
             raise BadPlace(number, j, str(error)) from None
         return j
+
+
+cdef void prefetch_tokens(list sequence, Py_ssize_t low, Py_ssize_t high,
+                          Py_ssize_t width) noexcept:
+    cdef Py_ssize_t i, j
+    for j in range(low, high):
+        prefetch(PySequence_Fast_GET_ITEM(sequence, j))
+    for j in range(low, high):
+        token = sequence[j]
+        if type(token) is tuple or type(token) is list:
+            for i in range(min(PySequence_Fast_GET_SIZE(token), width)):
+                prefetch(PySequence_Fast_GET_ITEM(token, i))
+                prefetch(<char*>PySequence_Fast_GET_ITEM(token, i) + 56)  # where the characters are
 
 
 cdef tuple columns_of(token):

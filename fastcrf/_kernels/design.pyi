@@ -1,6 +1,8 @@
 from fastcrf._features.corpus import Corpus
 from fastcrf._types import Bools, Floats, Ints
 
+FEW_PAIRS: int
+
 class Places:
     k: int
     n_rows: int

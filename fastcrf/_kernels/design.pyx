@@ -12,17 +12,21 @@ cdef extern from "prefetch.h" nogil:
     void prefetch(const void* address)
 
 
+cpdef enum:
+    FEW_PAIRS = 4  # `pair_labels` has this many spare entries
+
+
 cdef class Places(Scratch):
     def __init__(self, k, places, pair_labels, bits, tables, dense_tables, n_tables, local,
                  forbidden):
         self.local, self.forbidden = local, <uint8_t*>self.hold(forbidden, sizeof(uint8_t))
         self.k, self.n_tables, self.n_dense = k, n_tables, len(dense_tables)
         self.n_rows, self.words = bits.shape
-        self.n_pairs = len(pair_labels)
+        self.n_pairs = len(pair_labels) - FEW_PAIRS
         self.start_row = self.n_tables * self.k
         self.end_row = self.start_row + self.n_tables
         self.dense_row = self.end_row + 1
-        self.of = <Place*>self.hold(places, sizeof(int32_t))
+        self.of = <Place*>self.hold(places, sizeof(int32_t)) + 1  # attribute -1 has no weights
         self.pair_labels = <uint16_t*>self.hold(pair_labels, sizeof(uint16_t))
         self.bits = <uint16_t*>self.hold(bits, sizeof(uint16_t))
         self.tables = <int32_t*>self.hold(tables if n_tables > 1 else None, sizeof(int32_t))
@@ -133,6 +137,9 @@ cdef class Design(Scratch):
         cdef Py_ssize_t n_entries = source.starts[self.n_positions], k = self.places.k
         cdef bint boundaries = self.boundaries and self.places.n_tables
         cdef int64_t row_at = 0, pair_at = 0, edge_at = 0
+        cdef int64_t row_room = rows.starts[self.offsets[stop]] if writes and not rows.values else 0
+        cdef int64_t pair_room = pairs.starts[self.offsets[stop]] - FEW_PAIRS if writes else 0
+        cdef int32_t is_row
         cdef Place place
         cdef double value
         for s in range(first, stop):
@@ -144,12 +151,20 @@ cdef class Design(Scratch):
                 for e in range(source.starts[j], source.starts[j + 1]):
                     if e + LOOK_AHEAD < n_entries:
                         prefetch(places + source.targets[e + LOOK_AHEAD])
-                    if source.targets[e] < 0:
-                        continue
+                        prefetch(pair_labels + places[source.targets[e + LOOK_AHEAD // 2]].first)
                     place = places[source.targets[e]]
                     if not writes:  # without the branches, which cannot be predicted
                         row_at += place.pairs < 0
                         pair_at += place.pairs + (place.pairs < 0)
+                        continue
+                    if place.pairs <= FEW_PAIRS and row_at < row_room and pair_at <= pair_room:
+                        # Likewise: write as if it had both, and then keep what it has.
+                        is_row, rows.targets[row_at] = place.pairs >> 31, place.first
+                        attribute = place.first & ~is_row
+                        for pair in range(FEW_PAIRS):
+                            cells[pair_at + pair] = Cell(pair_labels[attribute + pair], <uint16_t>j)
+                            pairs.targets[pair_at + pair] = <int32_t>(attribute + pair)
+                        row_at, pair_at = row_at - is_row, pair_at + place.pairs - is_row
                         continue
                     value = source.values[e] if source.values else 1
                     if place.pairs < 0:

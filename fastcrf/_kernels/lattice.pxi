@@ -157,7 +157,7 @@ cdef class Lattice(Scratch):
         cdef const real* factors = self.transitions.factors
         cdef vec* emit = <vec*>self.emit
         cdef vec* alpha = <vec*>self.alpha
-        cdef vec scores, ahead, e, a
+        cdef vec scores, ahead, e, a = alpha[0]
         cdef Product mass = self.mass[0]
         cdef double removed = self.removed[0], table_top = self.transitions.top
         cdef real next_total, top = 0, total = self.total[0]
@@ -169,7 +169,7 @@ cdef class Lattice(Scratch):
                 top = max_lanes(scores)
                 e = exponential(sub(scores, splat(top)))
             e = mul(e, splat(1 / total))
-            ahead = multiply_narrow(<real*>(alpha + j - 1), factors, k)
+            ahead = multiply_narrow(a, factors, k)
             a = mul(ahead, e)
             next_total = sum_lanes(a)
             if not next_total >= trusted():
@@ -298,14 +298,14 @@ cdef class Lattice(Scratch):
         cdef const real* transposed = self.transitions.transposed.first
         cdef const vec* alpha = <vec*>self.alpha
         cdef vec* emit = <vec*>self.emit
-        cdef vec beta = load(self.ahead)
+        cdef vec r, beta = load(self.ahead)
         cdef Py_ssize_t k = self.k
         while j > 1 and j % REBALANCE_EVERY:
             j -= 1
-            emit[j] = mul(emit[j], beta)
+            emit[j] = r = mul(emit[j], beta)
             if out:
                 store_first(out + j * stride, stride, mul(alpha[j], beta))
-            beta = multiply_narrow(<real*>(emit + j), transposed, k)
+            beta = multiply_narrow(r, transposed, k)
         store(self.ahead, beta)
         return j
 

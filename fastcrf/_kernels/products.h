@@ -85,14 +85,15 @@ static void multiply(real *out, strided x, matrix m, ptrdiff_t n, int accumulate
 #undef TILE
 }
 
-/* The same for one row and a table one vector wide, left in a register. */
-INLINE vec multiply_narrow(const real *x, const real *table, ptrdiff_t depth) {
-    vec sum = mul(splat(x[0]), load(table));
-    for (ptrdiff_t d = 1; d < depth; d++) sum = mul_add(splat(x[d]), load(table + d * LANES), sum);
+/* The same for a row in a register and a table one vector wide. */
+INLINE vec multiply_narrow(vec x, const real *table, ptrdiff_t depth) {
+    vec sum = mul(lane(x, 0), load(table));
+    for (int d = 1; d < LANES; d++)
+        if (d < depth) sum = mul_add(lane(x, d), load(table + d * LANES), sum);
     return sum;
 }
 
-/* The same for a square table and a row in a register, summed as a tree for the least latency. */
+/* The same for a square table, summed as a tree for the least latency. */
 INLINE vec multiply_lanes(vec x, const vec *table) {
     enum { PAIRS = (LANES + 1) / 2 };
     vec sum[PAIRS];

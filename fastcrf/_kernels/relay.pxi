@@ -127,17 +127,34 @@ cdef class Relay(Scratch):
 
     cdef bint carry_narrow(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
                            Product* mass) noexcept nogil:
-        """The same for rows of one vector, in registers: each step waits for the one before."""
+        """The same for rows of one vector, in registers.
+
+        Each step waits for the one before, so two are taken as one, by F diag(e_{j+1}) F, which
+        waits for nothing.
+        """
         cdef vec table[LANES]
+        cdef vec twice[LANES]
+        cdef vec via[LANES * LANES]  # F(a, d) F(d, ·)
         cdef vec m = load(self.message), least = splat(1)
-        cdef size_t j
+        cdef size_t j, a, d
         cdef real total
-        for j in range(<size_t>LANES):
-            table[j] = load(self.transitions.factors + min(j, <size_t>self.k - 1) * LANES)
-        for j in range(<size_t>n):
-            m = multiply_lanes(mul(m, load(rows)), table)
-            least, rows = smaller(least, m), rows + step
-            if j % RESCALE_EVERY == RESCALE_EVERY - 1:
+        for a in range(<size_t>LANES):
+            table[a] = load(self.transitions.factors + min(a, <size_t>self.k - 1) * LANES)
+        for a in range(<size_t>LANES):
+            for d in range(<size_t>LANES):
+                via[a * LANES + d] = mul(lane(table[a], d), table[d])
+        if n % 2:
+            least = m = multiply_lanes(mul(m, load(rows)), table)
+            rows += step
+        for j in range(<size_t>n // 2):
+            for a in range(<size_t>LANES):
+                twice[a] = mul(splat(rows[step]), via[a * LANES])
+                for d in range(1, <size_t>LANES):
+                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), via[a * LANES + d],
+                                       twice[a])
+            m = multiply_lanes(mul(m, load(rows)), twice)
+            least, rows = smaller(least, m), rows + 2 * step
+            if 2 * (j + 1) % RESCALE_EVERY == 0:
                 if any_below(least, splat(trusted())):
                     return False
                 total = sum_lanes(m)

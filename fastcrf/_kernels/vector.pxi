@@ -30,6 +30,7 @@ cdef extern from "vector.h" nogil:
     vec smaller(vec x, vec y)
     vec if_above(vec x, vec y, vec yes, vec no)
     vec keep(vec x, unsigned bits)
+    vec lane(vec x, int i)
     vec shrink(vec x, vec threshold)
     vec exponential(vec x)
     bint any_below(vec x, vec y)
@@ -66,7 +67,7 @@ cdef extern from "products.h" nogil:
     void pack(real* out, const real* source, Py_ssize_t row, Py_ssize_t step, Py_ssize_t k,
               Py_ssize_t width, real filler)
     void multiply(real* out, strided x, matrix m, Py_ssize_t n, bint accumulate)
-    vec multiply_narrow(const real* x, const real* table, Py_ssize_t depth)
+    vec multiply_narrow(vec x, const real* table, Py_ssize_t depth)
     vec multiply_lanes(vec x, const vec* table)
     void max_plus(real* out, uint16_t* back, const real* x, const real* table,
                   const real* scores, Py_ssize_t k, Py_ssize_t width)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Sequences = Iterable[tuple[int, Any]]  # as `numbered` yields them
 
-_PIECES_PER_THREAD = 4  # held at once
+_PIECES_PER_THREAD = 8  # held at once
 _TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
 
 
