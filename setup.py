@@ -39,7 +39,7 @@ def extension(name, source, flags=()):
 
 def engine(instruction_set, bits):
     stub = GENERATED / f"{instruction_set}_{bits}.pyx"
-    text = 'include "engine.pxi"\n' + ('include "markov.pxi"\n' if bits == 64 else "")
+    text = 'include "engine.pxi"\n' + ('include "double.pxi"\n' if bits == 64 else "")
     if not stub.exists() or stub.read_text() != text:  # an untouched stub spares a rebuild
         stub.write_text(text)
     flags = [*INSTRUCTION_SETS[instruction_set], f"-DREAL_BITS={bits}"]

@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import re
 import statistics
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 
 @dataclass
@@ -57,6 +59,11 @@ def race(*calls: Callable[[], Any], rounds: int = 9) -> list[float]:
     """The median time of each call. They take turns, so a slow spell hits them all alike."""
     times = [[once(call)[0] for call in calls] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def threads(n: int | None, call: Callable[[], Any]) -> Callable[[], Any]:
+    """The call on at most n threads, for an API that has no `n_jobs`."""
+    return mock.patch.dict(os.environ, {"OMP_NUM_THREADS": str(n)} if n else {})(call)
 
 
 def resident_megabytes(field: str = "VmHWM") -> float:

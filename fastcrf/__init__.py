@@ -44,6 +44,6 @@ for _public in map(globals().get, __all__):
 
 def __getattr__(name: str) -> _Module:
     """The public modules load on first use, since some need heavy packages."""
-    if name not in ("io", "metrics", "plot"):
+    if name not in ("compat", "dask", "io", "metrics", "plot", "torch"):
         raise AttributeError(f"module 'fastcrf' has no attribute {name!r}")
     return importlib.import_module(f"fastcrf.{name}")

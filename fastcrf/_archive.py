@@ -44,6 +44,8 @@ def _drafting(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, Path]]:
         with open(draft, "xb") as file:
             yield file, target
     except OSError as error:
+        if error.filename not in (None, draft, os.fspath(draft)):
+            raise
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         with contextlib.suppress(OSError):

@@ -240,24 +240,30 @@ class Chain:
         -------
         ndarray of shape (k, k)
         """
-        log_z = np.zeros(len(self._offsets) - 1)
-        factors = np.ones_like(log_z)
+        factors = np.ones(count := len(self._offsets) - 1)
         if weights is not None:
             factors = np.atleast_1d(as_floats(weights, "weights"))
             as_weights(abs(factors), "|weights|", MAX_SCORE[self._bits])
-        if factors.shape != log_z.shape:
-            raise ValueError(f"weights has {len(factors)} entries for {len(log_z)} sequences")
-        largest = abs(factors).max(initial=0) or 1.0  # the kernel's range assumes at most 1
-        factors = factors / largest
+        if factors.shape != (count,):
+            raise ValueError(f"weights has {len(factors)} entries for {count} sequences")
+        return self._expected_counts(factors, with_rows=False)[1]
+
+    def _expected_counts(self, weights: Floats, with_rows: bool) -> tuple[Any, Floats]:
+        """The weighted marginals, if asked for, and Σ_j q_j, from one sweep."""
+        log_z, rows = np.zeros(len(weights)), np.empty_like(self._scores) if with_rows else None
+        largest = float(abs(weights).max(initial=0)) or 1.0  # the kernel's range assumes at most 1
+        factors = weights / largest
 
         def partial_sum(chains: Chains) -> Floats:
             out = np.empty((self._k, self._k), self._dtype)
-            chains.expected_transitions(log_z, factors, out)
+            chains.expected_counts(log_z, factors, rows, out)
             return out
 
         total = sum(self._run(partial_sum), np.zeros((self._k, self._k)))
         self._require_paths(log_z == -np.inf)
-        return (largest * total).astype(self._dtype)
+        if rows is not None and largest != 1:
+            rows *= largest
+        return rows, (largest * total).astype(self._dtype)
 
     def score(self, path: ArrayLike) -> Any:
         """Compute the score of a labelling.

@@ -9,6 +9,9 @@ from typing import Any, BinaryIO
 from fastcrf import _archive
 from fastcrf._estimator import Estimator
 from fastcrf._files import crfpp
+from fastcrf._linear import crfsuite_file
+from fastcrf._linear.crf import CRF
+from fastcrf._linear.estimator import Fit
 
 # What zipfile, json and the checks raise when the bytes are not what they expect.
 _DAMAGE = (
@@ -25,7 +28,7 @@ _DAMAGE = (
 
 
 def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
-    """Open a model that `save` wrote, or a CRF++ text model. No code in the file is ever run.
+    """Open a model from `save`, from CRFsuite, or in CRF++'s text form. No code in it is run.
 
     Parameters
     ----------
@@ -47,6 +50,10 @@ def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
     with open(path, "rb") as file:
         head = file.peek(16)
         try:
+            if head.startswith(crfsuite_file.MAGIC):
+                crf = CRF(boundaries=False)
+                crf._fitted = Fit(crfsuite_file.Contents.from_bytes(file.read()).model())
+                return crf
             return crfpp.read(file, encoding) if head.startswith(crfpp.MAGIC) else _read(file)
         except _DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -54,18 +61,13 @@ def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
 
 
 def _read(file: BinaryIO) -> Estimator:
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is cut short, or is not from fastcrf, CRFsuite or CRF++")
     document, arrays = _archive.read(file)
     options = {name: _archive.from_json(value) for name, value in document["options"].items()}
     if (kind := document["kind"]) not in Estimator._kinds:
         raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
     estimator = Estimator._kinds[kind](**options)
     estimator._restore(document, arrays)
-    if (reading := document.get("reading")) is not None:
-        numbers = [reading["width"], reading["label"], *reading["columns"]]
-        if (
-            not all(type(n) is int and 0 <= n <= numbers[0] for n in numbers)
-            or "format" not in reading
-        ):
-            raise ValueError("its columns are not numbers")
-        estimator._reading = reading
+    estimator._reading = document.get("reading")
     return estimator

@@ -19,7 +19,12 @@ def _lines(source: lines.Source, encoding: str, skip: int) -> columns.Lines:
 
 
 def read_columns(
-    source: lines.Source, *, encoding: str = "utf-8", separator: str | None = None, skip: int = 0
+    source: lines.Source,
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    skip: int = 0,
+    sentence_column: int | None = None,
 ) -> Iterator[list[tuple[str, ...]]]:
     """Read a CoNLL or CRF++ file: a token on each line, and blank lines between sentences.
 
@@ -31,6 +36,8 @@ def read_columns(
         What parts the columns. By default the first lines tell: tab, space, comma or semicolon.
     skip : int
         How many title lines to pass over.
+    sentence_column : int, optional
+        A column of sentence ids: a sentence also begins where it has a new value.
 
     Yields
     ------
@@ -38,6 +45,10 @@ def read_columns(
         A sentence, with the columns of each token. ``-DOCSTART-`` lines are no tokens.
     """
     table = columns.Table(source, _lines(source, encoding, skip), separator, conllu=False)
+    if sentence_column is not None and table.width:
+        if whole_number(sentence_column, "sentence_column", 0) >= table.width:
+            raise ValueError(f"sentence_column must be below {table.width}, the number of columns")
+        table.sentence_column = sentence_column
     yield from (sentence.rows for sentence in table if sentence.rows)
 
 

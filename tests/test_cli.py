@@ -103,6 +103,9 @@ def test_standard_input_and_a_closed_pipe(run):
         ("tag model a.txt -o a.txt", "also an input"),
         ("tag model a.txt --nbest 0", "--nbest"),
         ("eval model a.conllu", "none of the labels"),
+        ("train a.txt a.conllu -o m", "laid out unlike"),
+        ("train bad.txt -o a.txt", "looks like a corpus"),
+        ("train a.txt -o m --template word", "words, characters or a file"),
         ("inspect model --label X", "not among"),
     ],
 )
@@ -121,3 +124,28 @@ def test_the_commands_in_the_docs(run):
     outputs = [run(line[10:]) for line in page.splitlines() if line.startswith("$ fastcrf ")]
     assert len(outputs) == 4
     assert all("VERB" in output for output in outputs[1:])
+
+
+def test_columns_are_remembered_without_the_label_and_never_guessed(run):
+    Path("wide").write_text("x in O\ny New B\n")
+    Path("bare").write_text("y in\nx New\n")
+    run("train wide --columns 1 -o m")
+    assert run("tag m bare") == "y\tin\tO\nx\tNew\tB\n\n"
+    run("tag model a.txt -o tagged")
+    with pytest.raises(SystemExit):
+        run("eval model tagged")
+    before = Path("tagged").read_bytes()
+    with pytest.raises(SystemExit):
+        run("tag model a.txt missing -o tagged")
+    assert Path("tagged").read_bytes() == before
+
+
+def test_a_table_with_sentence_ids_and_blank_labels(run):
+    Path("t.csv").write_text("Sentence #,Word,Tag\ns1,in,O\n,New,\ns2,Oslo,B\n")
+    run("train t.csv --skip 1 --sentence-column 0 --unknown= -o m")
+    assert run("eval m t.csv --skip 1 --sentence-column 0").startswith("2 sentences, 2 tokens; 1 ")
+
+
+def test_an_underscore_is_a_value_among_features(run):
+    run("train a.conllu --label-column feats -o m")
+    assert fastcrf.load("m").classes_ == ["_"]

@@ -66,10 +66,11 @@ def test_spaces_inside_tab_separated_tokens_and_named_encodings():
         (b"a O\n" * 5000 + b"\xe9 O\n", "line 5001: .*--encoding"),
         ("a O\n".encode("utf-16"), "line 1: .*--encoding"),
         (b"a,O\n" * 9 + b'"b,O\n', "line 10: its quotes"),
+        (b"a\tDT\t\tO\nb\t\tx\tO\n", "line 1: column 2 is empty"),
         (b"a" * 2**23, "line 1: it is over"),
         (gzip.compress(b"a O\n" * 50)[:-9], "gzip"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_mistake_names_the_file_and_line(data, message, tmp_path):
     (tmp_path / "corpus").write_bytes(data)

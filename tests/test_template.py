@@ -39,7 +39,7 @@ lines = st.lists(macros | texts, max_size=4).map(lambda parts: "U" + "".join(par
 
 @given(st.lists(lines, min_size=1, max_size=5), st.lists(st.tuples(texts, texts, texts)))
 def test_expansion_agrees_with_string_substitution(lines, tokens):
-    assert Template("\n".join(lines)).expand(tokens) == expand(lines, tokens)
+    assert Template("\n".join(lines) + "\n").expand(tokens) == expand(lines, tokens)
 
 
 @pytest.mark.parametrize("kind", [CRF, MEMM])
@@ -103,6 +103,7 @@ def test_a_wrong_line_is_named(line):
         ("word", [["a"]], "template must be"),
         ("words", ["a"], "pass \\[x\\]"),
         ("words", [[{"a": 1}]], "position 0: with a template"),
+        ("words", [[["a", "b"], ["c"]]], "list of lists of tokens"),
         ("words", [[(1,)]], "position 0: a token's columns are strings"),
         ("words", [["\ud800"]], "position 0"),
         ("words", [["a" * 2**21]], "longer than"),

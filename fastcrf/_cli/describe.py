@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
             parts["attribute"] = model.top_features(labels[i], n)
         elif hasattr(model, "emissionprob_"):
             parts["emits"] = _largest(list(model.symbols_), model.emissionprob_[i], n)
-        if table is not None:
+        if table is not None and table.any():
             parts["before"] = _largest(labels, table[i], n)
         print(f"\n{labels[i]}")
         for kind, entries in parts.items():

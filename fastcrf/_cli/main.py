@@ -44,6 +44,8 @@ def _parser() -> _Parser:
                 metavar="COLUMN",
                 help="from 0, or a CoNLL-U name; default: last, or upos",
             )
+            how("--sentence-column", metavar="COLUMN", help="a sentence begins where it changes")
+            how("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
             own.add_argument("--jobs", type=int, metavar="N", help="threads; default: all")
         return own.add_argument
 
@@ -53,7 +55,6 @@ def _parser() -> _Parser:
     add("--model", choices=train.MODELS, default="crf", help="default: crf")
     add("--template", metavar="NAME|FILE", help="words (the default), characters, or a file")
     add("--constraints", choices=SCHEMES, help="allow only well-formed spans")
-    add("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
     add("--validation", metavar="FILE", help="held-out data: stop early on it, and score it")
     add("--c1", type=float, help="the L1 penalty; default: 0")
     add("--c2", type=float, help="the L2 penalty; default: 1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import contextlib
 import json
 import math
@@ -10,8 +11,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from fastcrf import metrics
+from fastcrf import _archive, metrics
 from fastcrf._chain import Decoding
+from fastcrf._cli.columns import Reading
 from fastcrf._cli.corpus import CorpusFile, require_other_file
 from fastcrf._features.schemes import Scheme
 from fastcrf._files.columns import Sentence
@@ -51,7 +53,9 @@ class Tagger:
         model, options = self.model, self._options
         room = _BATCH_NUMBERS // max(len(model.classes_), nbest or 1, 20)
         for path in options.files or ["-"]:
-            file = CorpusFile(path, options, labelled, model._reading, self._characters)
+            file = CorpusFile(
+                path, options, labelled, Reading.saved(model._reading), self._characters
+            )
             for batch in _batches(file.sentences, room):
                 X = [file.inputs(sentence, self._n_columns) for sentence in batch]
                 try:
@@ -79,14 +83,14 @@ def _batches(sentences: Iterable[Sentence], room: int) -> Iterator[list[Sentence
 
 def _as_columns(tagged: Tagged, index: dict[Any, int], replace: bool) -> Iterator[str]:
     file, sentence, best, marginals = tagged
-    if replace and file.label is None:
+    if replace and file.reading.label is None:
         raise ValueError("--replace needs a label column; name it with --label-column")
     for rank, (path, score) in enumerate(best):
         if score is not None and sentence.rows:
             yield f"# {rank} {math.exp(score):.6f}"
         lines = []
         for j, (row, label) in enumerate(zip(sentence.rows, path, strict=True)):
-            at = file.label if replace and file.label is not None else len(row)
+            at = file.reading.label if replace and file.reading.label is not None else len(row)
             extra = () if marginals is None else (f"{marginals[j, index[label]]:.6f}",)
             lines.append("\t".join((*row[:at], str(label), *row[at + 1 :], *extra)))
         done = 0
@@ -109,17 +113,17 @@ def _as_json(tagged: Tagged, names: list[str]) -> Iterator[str]:
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.jsonl and options.replace:
+        raise ValueError("--replace is for columns, not for --jsonl")
     tagger = Tagger(options)
     nbest = None if options.nbest is None else whole_number(options.nbest, "--nbest", 1)
     index = {label: i for i, label in enumerate(tagger.model.classes_)}
     names = list(map(str, index))
     with contextlib.ExitStack() as stack:
-        out = sys.stdout
+        out: Any = sys.stdout
         if options.output:
             require_other_file(options.output, [options.model, *options.files])
-            for path in set(options.files) - {"-"}:  # a wrong name must not empty the output
-                open(path, "rb").close()
-            out = stack.enter_context(open(options.output, "w", encoding="utf-8"))
+            out = codecs.getwriter("utf-8")(stack.enter_context(_archive.replacing(options.output)))
         for tagged in tagger.tag(False, nbest, options.marginals):
             lines = (
                 _as_json(tagged, names)
@@ -151,7 +155,7 @@ def evaluate(options: argparse.Namespace) -> None:
     scheme = options.scheme
     if scheme == "auto" and not options.strict:
         try:
-            Scheme.of(list(report), scheme, "")
+            Scheme.of(tagger.model.classes_, scheme, "")
         except ValueError:  # plain labels
             scheme = None
     if scheme:

@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 import array
 import itertools
+import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import PurePath
 from typing import Any
 
 from fastcrf import _archive
 from fastcrf._cli.corpus import CorpusFile, require_other_file
 from fastcrf._features.template import BUILT_IN, Template
-from fastcrf._files.lines import read_lines
+from fastcrf._files.lines import name_of, read_lines
 from fastcrf._hmm.builtin import CategoricalHMM
 from fastcrf._limits import BadPlace
 from fastcrf._linear.crf import CRF, MEMM
@@ -27,6 +31,8 @@ _LINEAR = ("c1", "c2", "algorithm", "min_count", "all_states", "constraints", "t
 def _template(name: str) -> Template:
     if name in BUILT_IN:
         return Template(name)
+    if not os.path.exists(name):
+        raise ValueError(f"--template is {', '.join(BUILT_IN)} or a file, and there is no {name}")
     text = "\n".join(line for _, line in read_lines(name, "utf-8"))
     try:
         return Template(text)
@@ -57,19 +63,39 @@ def _model(options: argparse.Namespace) -> tuple[Any, int]:
     return kind(template=template, **given), template._width
 
 
+def _show(x: list[Any], labels: list[Any], options: argparse.Namespace) -> None:
+    """The start of the data as the model sees it, which gives a wrong column away."""
+    if not options.quiet:
+        print(f"Read tokens {x[:4]!r:.70} with labels {labels[:4]!r:.50}", file=sys.stderr)
+    if len(x) > 3 and all(isinstance(token, str) and token.isdecimal() for token in x):
+        remedy = "if they are ids, use --sentence-column or --columns"
+        warnings.warn(f"the first sentence's tokens are all numbers; {remedy}", stacklevel=1)
+
+
 def run(options: argparse.Namespace) -> None:
     require_other_file(options.output, [*options.files, options.validation, options.template])
+    suffixes = {PurePath(path).suffix for path in options.files} - {""}
+    if PurePath(options.output).suffix in suffixes and os.path.exists(options.output):
+        raise ValueError(f"the output {options.output} exists, and looks like a corpus")
     _archive.require_writable(options.output)
     (model, n_columns), started = _model(options), time.perf_counter()
     files = [CorpusFile(path, options, labelled=True) for path in options.files]
-    places: list[tuple[CorpusFile, Any]] = []
+    for file in files:
+        if file.reading != files[0].reading:
+            raise ValueError(
+                f"{name_of(file.source)} is laid out unlike {name_of(files[0].source)}"
+            )
+    first, places = files[0], list[tuple[CorpusFile, Any]]()
+    opening: list[Any] = []
 
     def examples(files: list[CorpusFile], places: list[Any]) -> Iterator[tuple[Any, Any, float]]:
         for file in files:
             for sentence in filter(lambda sentence: sentence.rows, file.sentences):
                 places.append((file, array.array("q", sentence.numbers)))
-                labels = file.labels(sentence, options.unknown)
-                yield file.inputs(sentence, n_columns), labels, getattr(sentence, "weight", 1.0)
+                x, labels = file.inputs(sentence, n_columns), file.labels(sentence)
+                if len(places) == 1 and n_columns and file is first:
+                    opening.extend([x, labels])
+                yield x, labels, getattr(sentence, "weight", 1.0)
 
     def say(message: str) -> None:
         if not options.quiet:
@@ -90,12 +116,16 @@ def run(options: argparse.Namespace) -> None:
     except BadPlace as error:
         file, numbers = places[error.args[0]]
         raise file.located(error, numbers) from None
-    model._reading = files[0].reading
+    if opening:
+        _show(opening[0], opening[1], options)
+    model._reading = asdict(first.reading)
     model.set_params(n_jobs=None, verbose=False).save(options.output)
     say(
         f"Learned {len(model.classes_):,} labels from {len(places):,} sentences and "
         f"{sum(len(numbers) for _, numbers in places):,} tokens in {model.n_iter_} iterations and "
         f"{time.perf_counter() - started:.1f} s; saved {options.output}"
     )
-    if validation and (accuracy := model.history_[-1:]) and "validation_accuracy" in accuracy[0]:
-        say(f"Held-out token accuracy: {model.score(*validation):.2%}")
+    if validation:
+        found = map(itertools.chain.from_iterable, (validation[1], model.predict(validation[0])))
+        right = [a == b for a, b in zip(*found, strict=True) if a is not None]
+        say(f"Held-out token accuracy: {sum(right) / max(len(right), 1):.2%}")

@@ -13,6 +13,8 @@ from fastcrf._features.schemes import SCHEMES, Scheme
 from fastcrf._limits import BadPlace
 from fastcrf._types import Bools, Ints
 
+_ONLY_NAMED = "The model has only the labels that y names"
+
 
 def check_option(option: Any) -> Any:
     """None, a scheme's name, or a list of pairs."""
@@ -93,6 +95,4 @@ def require_legal(
         if (dead := chain.log_partition() == -np.inf).any():
             s = int(dead.argmax())
             error = chain._infeasible(s, corpus.numbers[s])
-            raise ValueError(
-                f"under the constraints, {error}; {remedy}. A label that y never names does not exist"
-            )
+            raise ValueError(f"under the constraints, {error}; {remedy}. {_ONLY_NAMED}")

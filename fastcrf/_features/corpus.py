@@ -76,8 +76,8 @@ class Corpus:
                 if piece.dense is not None:
                     dense[row : row + piece.n_positions, : piece.dense.shape[1]] = piece.dense
         return Corpus(
-            offsets_of(np.concatenate([np.diff(piece.offsets) for piece in pieces])),
-            offsets_of(np.concatenate([np.diff(piece.starts) for piece in pieces])),
+            offsets_of(np.concatenate([p.offsets[1:] - p.offsets[:-1] for p in pieces])),
+            offsets_of(np.concatenate([p.starts[1:] - p.starts[:-1] for p in pieces])),
             np.concatenate([piece.attributes for piece in pieces]),
             values,
             dense,

@@ -33,7 +33,7 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
         elif hasattr(x, "columns"):
             raise ValueError(
                 f'sequence {number} is a data frame; pass its to_dict("records"), '
-                "or if it holds only numbers its to_numpy(float)"
+                "or for numbers or a template its to_numpy()"
             )
         elif is_ordered(x):
             yield number, list(x)
@@ -44,7 +44,7 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
 def _no_sequence(number: int, x: Any) -> ValueError:
     return ValueError(
         f"sequence {number} is {x!r:.40}, not a list or a 2-D array. {_WRAP_IT}; "
-        'bare words need template="words", and a string of characters template="characters"'
+        'split text into tokens for template="words", or use template="characters"'
     )
 
 
@@ -74,7 +74,7 @@ class Piece:
         self.is_full = False
         self.numbers: list[int] = []
         self.offsets = [0]
-        self.items = Items(_ArrayKeys(schema, learns))
+        self.items = Items(_ArrayKeys(schema, learns), schema.as_crfsuite)
         self.tokens = None if schema.template is None else Tokens(schema.template._plan.columns)
         self.matrices: list[Any] = []
         self.matrix_entries = 0
@@ -228,9 +228,12 @@ def encode_alone(X: Any, schema: Schema) -> Corpus | None:
         return None
     if schema.vocabulary is None or schema.arrays or schema.template:
         return None
-    items = Items(None)
-    offsets = np.array((0, items.read(X[0], 0)))
-    attributes = schema.vocabulary.number(items.names, False)
+    return encode_items(Items(None), X[0], schema.vocabulary, False)
+
+
+def encode_items(items: Items, x: list[Any], vocabulary: Vocabulary, learns: bool) -> Corpus:
+    offsets = np.array((0, items.read(x, 0)))
+    attributes = vocabulary.number(items.names, learns)
     return Corpus(offsets, items.starts(), attributes, items.values(), None)
 
 

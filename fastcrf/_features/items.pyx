@@ -60,8 +60,11 @@ cdef class Items:
     cdef bytearray prefix      # the keys above the current value, each with its colon
     cdef bytes escaped
     cdef object takes_array
+    cdef bint as_crfsuite      # any item but a dict is a list of names, even a string
+    cdef bint keeps_zeros
 
-    def __init__(self, takes_array):
+    def __init__(self, takes_array, bint as_crfsuite=False, bint keeps_zeros=False):
+        self.as_crfsuite, self.keeps_zeros = as_crfsuite, keeps_zeros
         self.names, self.arrays, self.takes_array = Names(), [], takes_array
         self.ends, self.prefix = bytearray(8), bytearray(64)
 
@@ -91,7 +94,9 @@ cdef class Items:
         return self.count - first
 
     cdef add_unusual(self, item):
-        if isinstance(item, Mapping):
+        if self.as_crfsuite and not isinstance(item, dict) and hasattr(item, "__len__"):
+            self.add_list(in_order(item), 0)
+        elif isinstance(item, Mapping):
             self.add_dict(dict(item), 0, 0)
         elif isinstance(item, (str, bytes)):
             raise BadItem(
@@ -156,7 +161,7 @@ cdef class Items:
 
     cdef inline int add_number(self, double value, Py_ssize_t at) except -1:
         """The attribute prefix[:at], less its colon. A value of 0 is no attribute."""
-        if value == 0:
+        if value == 0 and not self.keeps_zeros:
             return 0
         if not fabs(value) <= LARGEST:
             raise BadItem(f"the value of key {self.key(at)!r} is {value}; "
@@ -195,6 +200,10 @@ cdef class Items:
                 self.add_number(value is True, below)
             elif isinstance(value, float):
                 self.add_number(value, below)
+            elif type(value) is dict:
+                self.add_dict(<dict>value, below, depth + 1)
+            elif type(value) is list:
+                self.add_list(<list>value, below)
             else:
                 self.add_other(value, below, depth)
         return 0

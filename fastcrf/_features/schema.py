@@ -16,6 +16,10 @@ def to_bytes(name: str | bytes) -> bytes:
     return name if isinstance(name, bytes) else name.encode("utf-8", "surrogateescape")
 
 
+def to_text(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
 @dataclass
 class Schema:
     """Either named attributes, from items, or numbered ones, from the columns of matrices."""
@@ -25,6 +29,7 @@ class Schema:
     n_columns: int | None = None
     columns_are_dense: bool = False
     template: Template | None = None  # if any, it makes the named attributes from tokens
+    as_crfsuite: bool = False  # whether items are read by python-crfsuite's rules
 
     @property
     def size(self) -> int:

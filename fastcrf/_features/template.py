@@ -29,7 +29,8 @@ class Template:
 
     Each line makes one attribute at each position: the whole line, with its macros filled in. One
     that starts with ``U`` weighs the label there, and one with ``B`` the pair (previous, label).
-    A bare ``B`` is the plain transition table. Lines that start with ``#`` are comments.
+    A bare ``B`` is the plain transition table. Lines that start with ``#`` are comments. After a
+    line ``@characters``, a str is a sequence of its characters.
 
     Parameters
     ----------
@@ -55,11 +56,15 @@ class Template:
             raise ValueError(f"a template is made from its text, a str, not {text!r:.60}")
         if text in BUILT_IN:
             text = (importlib.resources.files(__package__) / f"{text}.template").read_text("utf-8")
+        if re.fullmatch(r"[^%\n]*[./\\][^%\n]*", text):
+            raise ValueError(f"{text!r:.60} looks like a path; pass the text of the file")
         if len(text) > MAX_TEMPLATE_CHARACTERS:
             raise ValueError(f"the template has more than {MAX_TEMPLATE_CHARACTERS:,} characters")
-        self._text, lines = text, []
+        self._text, self._splits_strings, lines = text, False, []
         for number, line in enumerate(re.split("\r\n?|\n", text.removeprefix("\ufeff")), 1):
-            if (line := line.lstrip()) and not line.startswith("#"):
+            if line.strip() == "@characters":
+                self._splits_strings = True
+            elif (line := line.lstrip()) and not line.startswith("#"):
                 try:
                     lines.append(_parse(line))
                 except ValueError as error:
@@ -73,7 +78,6 @@ class Template:
             lines.remove([self._plain])
         self._plan, self._is_edge = Plan(lines), np.array(list(map(_is_edge, lines)), bool)
         self._width = 1 + max(self._plan.columns, default=0)  # the columns that a token needs
-        self._splits_strings = text.startswith("# characters:")
 
     @property
     def text(self) -> str:

@@ -60,7 +60,7 @@ cdef class Tokens:
 
     def read(self, list sequence, Py_ssize_t number):
         """Add the tokens of a sequence, which errors call by `number`, and return how many."""
-        cdef Py_ssize_t i, j = 0
+        cdef Py_ssize_t i, j = 0, size = -1
         try:
             while j < len(sequence):
                 if j % WAVE == 0:
@@ -71,6 +71,11 @@ cdef class Tokens:
                 else:
                     if type(token) is not tuple and type(token) is not list:
                         token = columns_of(token)
+                    if type(token) is list:  # it might be a sentence, nested once too often
+                        if size >= 0 and size != len(token):
+                            raise ValueError(f"the token has {len(token)} columns, and the one "
+                                             f"before {size}; X is a list of lists of tokens")
+                        size = len(token)
                     for i in range(len(self.columns)):
                         if PySequence_Fast_GET_SIZE(token) < self.width:
                             raise ValueError(f"the template reads column {self.width - 1}, counted "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import re
@@ -37,6 +38,9 @@ class Sentence:
 class Table:
     """A file's lines as sentences. Every row must have as many columns as most of the first do."""
 
+    sentence_column: int | None = None  # a sentence begins where it has a new value
+    label_column: int | None = None  # with that one, the only cells that may be empty
+
     def __init__(self, source: Source, lines: Lines, separator: str | None, conllu: bool) -> None:
         if separator is not None and (not isinstance(separator, str) or len(separator) != 1):
             raise ValueError(f"separator must be one character, not {separator!r}")
@@ -56,6 +60,7 @@ class Table:
 
     def __iter__(self) -> Iterator[Sentence]:
         sentence, split, is_first, width = Sentence(), self._split, True, self.width
+        group = None
         for number, line in self._lines:
             try:
                 row = split(line)
@@ -68,9 +73,12 @@ class Table:
             elif row[0].startswith("-DOCSTART-") or (self._conllu and self._is_aside(number, row)):
                 sentence.asides.append((len(sentence.rows), line))
             else:
-                if is_first or len(row) != width:
+                if is_first or len(row) != width or "" in row:
                     width = self._check(number, row, is_first, width or len(row))
-                is_first = False
+                is_first, at = False, self.sentence_column
+                if at is not None and row[at] not in ("", group):
+                    yield from [sentence] if sentence.rows else []
+                    sentence, group = Sentence() if sentence.rows else sentence, row[at]
                 sentence.rows.append(row)
                 sentence.numbers.append(number)
         if sentence.rows or sentence.asides:
@@ -92,17 +100,31 @@ class Table:
             cause = (
                 f"{row!r:.60} has {len(row)} column(s), but others have {width}, between {parted}"
             )
-            raise BadLine(
-                self._source, number, f"{cause}; if it is a title, {skip}" if is_first else cause
-            )
-        if width > 1 and all(_HEADINGS.fullmatch(re.split("[ _-]", cell)[0]) for cell in row):
+            if row[0].startswith("#") and is_first:
+                cause += "; for CoNLL-U, use --format conllu or read_conllu"
+            elif is_first:
+                cause += f"; if it is a title, {skip}"
+            if self.separator == " ":
+                cause += "; to tag running text, use --format text"
+            raise BadLine(self._source, number, cause)
+        if (
+            is_first
+            and width > 1
+            and all(_HEADINGS.fullmatch(re.split("[ _-]", cell)[0]) for cell in row if cell)
+        ):
             raise BadLine(self._source, number, f"{row!r:.60} looks like column names; {skip}")
+        for column, cell in enumerate(row):
+            if not cell and column not in (self.sentence_column, self.label_column):
+                remedy = "if it holds labels, pass --unknown ''; if sentence ids, --sentence-column"
+                raise BadLine(self._source, number, f"column {column} is empty; {remedy}")
         return width
 
 
 def _choose_separator(sample: list[str], name: str) -> str:
     if any("\t" in line.strip(" \t") for line in sample):
         return "\t"
+    if all(re.fullmatch("[0-9.,]+", line) for line in sample):
+        return " "
     # A comma is a common token, so it must part more lines alike than a space does.
     is_csv = name.lower().removesuffix(".gz").endswith(".csv")
 
@@ -127,7 +149,11 @@ def _usual_width(split: Callable[[str], tuple[str, ...]], sample: list[str]) -> 
 
 
 def _splitter(separator: str, sample: list[str]) -> Callable[[str], tuple[str, ...]]:
-    """Empty cells are no columns. Only ASCII spaces are ever trimmed, and never a whole token."""
+    """Only ASCII spaces are ever trimmed, and never a whole token.
+
+    Where the rows make a grid, as a spreadsheet's do, an empty cell keeps its place unless its
+    whole column is empty. Elsewhere a run of separators is one.
+    """
     if separator == " ":
         return lambda line: tuple(filter(None, line.replace("\t", " ").split(" ")))
     cells = [cell for line in sample for cell in line.split(separator) if cell]
@@ -141,18 +167,26 @@ def _splitter(separator: str, sample: list[str]) -> Callable[[str], tuple[str, .
             return match[1].replace('""', '"')
         return cell
 
-    def split(line: str) -> tuple[str, ...]:
+    def cells_of(line: str) -> list[str]:
         cells = line.split(separator)
         if '"' in line and separator != "\t":
             (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True)
         elif '"' in line and may_quote:
             cells = list(map(unquoted, cells))
-        if " " in line:
-            if not any(cell.strip(" ") for cell in cells):
-                return ()
-            while not cells[-1].strip(" "):
-                cells.pop()
-            cells = [cell.strip(" ") or cell for cell in cells]
-        return tuple(filter(None, cells))
+        if " " not in line:
+            return cells
+        last = max((i for i, cell in enumerate(cells) if cell.strip(" ")), default=-1)
+        return [cell.strip(" ") or (cell if i < last else "") for i, cell in enumerate(cells)]
+
+    grid = []
+    with contextlib.suppress(csv.Error):
+        grid = [cells for cells in map(cells_of, sample) if any(cells)]
+    is_grid = len(set(map(len, grid))) == 1
+    used = {i for cells in grid if is_grid for i, cell in enumerate(cells) if cell}
+
+    def split(line: str) -> tuple[str, ...]:
+        if "" not in (cells := cells_of(line)):
+            return tuple(cells)
+        return tuple(c for i, c in enumerate(cells) if c or i in used) if any(cells) else ()
 
     return split

@@ -61,5 +61,5 @@ def read(file: BinaryIO, encoding: str) -> CRF:
     schema = Schema(Vocabulary(map(to_bytes, itertools.compress(bases, kept))), template=template)
     crf = CRF(template=template, all_states=True, boundaries=False)
     model = LinearModel.from_weights(schema, classes, states, edges, head, Form.SEQUENCE)
-    crf._fitted = Fit(model, None, None, True, [])
+    crf._fitted = Fit(model)
     return crf

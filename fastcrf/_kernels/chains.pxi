@@ -125,12 +125,12 @@ cdef class Chains(Scratch):
         sink.out = <real*>self.hold(out, sizeof(real))
         self.sweep(log_z, None, None, sink, False)
 
-    def expected_transitions(self, double[::1] log_z, weights, real[:, ::1] out):
-        """Write this range's weighted Σ_j q_j."""
+    def expected_counts(self, double[::1] log_z, weights, rows, real[:, ::1] out):
+        """Write this range's weighted marginals, unless `rows` is None, and Σ_j q_j."""
         cdef PairSink sink = PairSink(self.k, per_edge=False)
         cdef Py_ssize_t a
         sink.out = <real*>self.zeros(self.k * sink.width, sizeof(real))
-        self.sweep(log_z, weights, None, sink, False)
+        self.sweep(log_z, weights, rows, sink, False)
         for a in range(self.k):
             unpad(&out[a, 0], sink.out + a * sink.width, self.k)
 

@@ -28,7 +28,9 @@ class Chains:
     def filter(self, log_z: Floats, out: Floats) -> None: ...
     def marginals(self, log_z: Floats, out: Floats) -> None: ...
     def pairwise_marginals(self, log_z: Floats, out: Floats) -> None: ...
-    def expected_transitions(self, log_z: Floats, weights: Floats, out: Floats) -> None: ...
+    def expected_counts(
+        self, log_z: Floats, weights: Floats, rows: Floats | None, out: Floats
+    ) -> None: ...
 
 class Tagger:
     impossible: int | None
@@ -80,7 +82,26 @@ class Scaling(Learner):
 class Rule(enum.IntEnum):
     DUAL_ASCENT = 0
     GRADIENT = 1
-    PERCEPTRON = 2
+
+class Correction(enum.IntEnum):
+    PERCEPTRON = 0
+    PASSIVE_AGGRESSIVE = 1
+    AROW = 2
+
+class Corrector(Learner):
+    steps: float
+    def __init__(
+        self,
+        design: Design,
+        weights: Floats,
+        gold: Ints,
+        sample_weights: Floats,
+        rule: Correction,
+        settings: tuple[float, float, bool],
+        weighted: Floats,
+        is_weight: Ints,
+    ) -> None: ...
+    def visit(self, order: Ints) -> float: ...
 
 class Online(Learner):
     def __init__(
@@ -145,6 +166,8 @@ _Tagger = Tagger
 _Learner = Learner
 _Gradient = Gradient
 _Partial = Partial
+_Correction = Correction
+_Corrector = Corrector
 _Scaling = Scaling
 _Online = Online
 _Rule = Rule
@@ -154,11 +177,13 @@ class Engine:
     Tagger: type[_Tagger]
     Learner: type[_Learner]
     Gradient: type[_Gradient]
-    Partial: type[_Partial]
-    Scaling: type[_Scaling]
     Online: type[_Online]
     Rule: type[_Rule]
     # These, and the emissions below, are in the float64 builds only.
+    Partial: type[_Partial]
+    Scaling: type[_Scaling]
+    Correction: type[_Correction]
+    Corrector: type[_Corrector]
     Expectation: type[_Expectation]
     Relay: type[_Relay]
     Decoder: type[_Decoder]

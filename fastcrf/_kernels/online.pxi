@@ -4,7 +4,6 @@
 #                 p                     μ                          γ
 #   dual ascent   the marginals         the batch's dual variable  H / (H + damping rate ‖Δ‖²)
 #   gradient      the marginals         the gold labels            the same
-#   perceptron    the best labelling    the gold labels            1
 #
 # H = Σ d² / ((p + μ) / 2) stands for the curvature of the entropy along d, so that γ is a Newton
 # step on the dual. Dual ascent then moves μ by γ d, which keeps w = rate (observed − counts(μ)).
@@ -17,15 +16,12 @@ from fastcrf._kernels.batches cimport Batches
 cpdef enum Rule:
     DUAL_ASCENT
     GRADIENT
-    PERCEPTRON
 
 
 @cython.final
 cdef class Online(Learner):
     cdef Rule rule
     cdef Batches batches
-    cdef Viterbi viterbi
-    cdef int64_t* path
     cdef real* marginals   # μ: a padded row per position
     cdef real* pair_duals  # per batch and table, its pair counts under μ minus the gold ones
     cdef real* residuals
@@ -44,11 +40,9 @@ cdef class Online(Learner):
         self.change = <real*>self.zeros(self.dense_at + self.n_dense * self.width, sizeof(real))
         self.row = <real*>self.zeros(self.width, sizeof(real))
         self.sink = self.sink_into(self.change)
-        self.viterbi = Viterbi(self.transitions, self.design.longest)
-        self.path = <int64_t*>self.take(self.design.longest, sizeof(int64_t))
 
     def visit(self, const int64_t[::1] order, real rate, real threshold, real damping):
-        """Step on these batches. Returns ΣH and ΣγH; the perceptron's H counts wrong labels."""
+        """Step on these batches. Returns ΣH and ΣγH."""
         cdef Py_ssize_t i
         cdef double distance, gamma, distances = 0, progress = 0
         self.threshold = threshold
@@ -57,7 +51,7 @@ cdef class Online(Learner):
             for i in range(order.shape[0]):
                 distance = self.compare(order[i])
                 gamma = 1 if distance > 0 else 0
-                if gamma and self.rule != PERCEPTRON:
+                if gamma:
                     gamma = distance / (distance + damping * rate * self.norm(order[i]))
                 self.step(order[i], gamma, rate)
                 distances += distance
@@ -72,16 +66,10 @@ cdef class Online(Learner):
         cdef Py_ssize_t i, j, end, s = first, low = offsets[first], size = self.k * self.width
         cdef Entries tables = self.batches.tables
         cdef double distance = 0
-        self.refresh()
-        if self.rule != PERCEPTRON:
-            self.transitions.exponentiate()
+        self.prepare()
         while s < stop:
-            if self.rule == PERCEPTRON:
-                end = s + 1
-                distance += self.guess(s, self.residuals + (offsets[s] - low) * self.width)
-            else:
-                end = block_end(offsets, s, stop)
-                self.infer(s, end, self.residuals + (offsets[s] - low) * self.width, self.sink)
+            end = block_end(offsets, s, stop)
+            self.infer(s, end, self.residuals + (offsets[s] - low) * self.width, self.sink)
             s = end
         self.subtract_gold_pairs(self.change, first, stop)
         if self.rule == DUAL_ASCENT:
@@ -91,7 +79,7 @@ cdef class Online(Learner):
             for i in range(tables.starts[batch], tables.starts[batch + 1]):
                 add_scaled(self.change + tables.targets[i] * size, -1, self.pair_duals + i * size,
                            size)
-        elif self.rule == GRADIENT:
+        else:
             for s in range(first, stop):
                 for j in range(offsets[s], offsets[s + 1]):
                     self.row[self.gold[j]] = self.sample_weights[s]
@@ -100,22 +88,6 @@ cdef class Online(Learner):
                     self.row[self.gold[j]] = 0
         self.add_dense(self.change, self.residuals, low, offsets[stop], False)
         return distance
-
-    cdef double guess(self, Py_ssize_t s, real* residuals) noexcept nogil:
-        """Count the best labelling of one sequence, and return how many labels are wrong."""
-        cdef Py_ssize_t j, low = self.design.offsets[s], m = self.design.offsets[s + 1] - low
-        cdef real weight = self.sample_weights[s]
-        cdef double wrong = 0
-        self.score(s, s + 1)
-        self.viterbi.decode(self.sequence(s), self.path)
-        clear(residuals, m * self.width)
-        for j in range(m):
-            residuals[j * self.width + self.path[j]] += weight
-            residuals[j * self.width + self.gold[low + j]] -= weight
-            wrong += self.path[j] != self.gold[low + j]
-            if j:
-                self.add_edge(self.change, low + j, self.path[j - 1], self.path[j], weight)
-        return wrong * weight
 
     cdef double norm(self, Py_ssize_t batch) noexcept nogil:
         """About ‖Δ‖², with gains: exact for tables and dense rows, and as `Batches` says else."""

@@ -1,7 +1,7 @@
 # What the C headers offer; each name is explained there.
 
 cimport cython
-from libc.math cimport INFINITY, exp, lgamma, log
+from libc.math cimport INFINITY, exp, lgamma, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy, memset
 

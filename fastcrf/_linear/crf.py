@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
+from fastcrf import _archive
 from fastcrf._features.layout import Form
+from fastcrf._linear import crfsuite_file
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._solvers.route import ALGORITHMS
 
@@ -17,11 +20,11 @@ class CRF(SequenceTagger, kind="CRF"):
 
     Parameters
     ----------
-    algorithm : {"auto", "lbfgs", "sdca", "sgd", "perceptron", "gis", "iis"}
+    algorithm : {"auto", "lbfgs", "sdca", "sgd", "perceptron", "pa", "arow", "gis", "iis"}
         The first three reach the same minimum, and "auto" picks the quickest way. "sdca" needs
-        c2 > 0. "sgd" and "perceptron", both averaged, give a rough model; the perceptron ignores
-        `c1`, `c2` and `tol`. "gis" and "iis", iterative scaling, creep to the minimum; they need
-        c1 = 0 and values that are not negative.
+        c2 > 0. "sgd" gives a rough model; so do "perceptron", "pa" (passive-aggressive) and
+        "arow", which ignore `c1`, `c2` and `tol`. "gis" and "iis", iterative scaling, creep to
+        the minimum; they need c1 = 0 and values that are not negative.
     c1, c2 : float
         The L1 and L2 penalties.
     all_states : bool
@@ -43,7 +46,7 @@ class CRF(SequenceTagger, kind="CRF"):
         the start or the end; if no pair mentions it, any label may be there.
     max_iter : int, optional
         The most iterations, or passes over the data. By default 2000, with a warning if they run
-        out; for "sgd" and "perceptron", 10, without one.
+        out; for a rough model, 10, without one.
     tol : float
         Stop when the objective is estimated to be within this share of its minimum.
     warm_start : bool
@@ -66,6 +69,24 @@ class CRF(SequenceTagger, kind="CRF"):
 
     _form = Form.SEQUENCE
     _algorithms = ALGORITHMS
+
+    def save_crfsuite(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file with which CRFsuite tags as this model does.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Replaced in one step.
+
+        Raises
+        ------
+        ValueError
+            If the format cannot hold the model, saying why. Fit with ``boundaries=False``.
+        """
+        if cause := crfsuite_file.misfit(self._model):
+            raise ValueError(f"this model does not fit CRFsuite's format: {cause}")
+        with _archive.replacing(path) as file:
+            file.write(crfsuite_file.Contents.of(self._model).to_bytes())
 
 
 class MEMM(SequenceTagger, kind="MEMM"):

@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -26,15 +26,16 @@ from fastcrf._linear.held_out import Validation
 from fastcrf._linear.model import LinearModel
 from fastcrf._solvers.objective import Problem
 from fastcrf._solvers.progress import Progress
-from fastcrf._solvers.route import SCALING, solve
+from fastcrf._solvers.route import ROUGH, SCALING, solve
 from fastcrf._threads import Team
 from fastcrf._types import Floats
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_ROUGH_PASSES = {"sgd": 10, "perceptron": 10}
+_ROUGH_PASSES = 10
 _MAX_ITER = 2000
+_REPORT = ("objective", "gap", "converged", "history")
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,10 @@ class Fit:
     """All that a fit leaves. It is set in one step, so an interrupted fit changes nothing."""
 
     model: LinearModel
-    objective: float | None  # None, with no history, for a model that another tool trained
-    gap: float | None
-    converged: bool
-    history: list[dict[str, Any]]
+    objective: float | None = None  # these defaults are for a model that another tool trained
+    gap: float | None = None
+    converged: bool = True
+    history: list[dict[str, Any]] = field(default_factory=list)
 
     @functools.cached_property
     def attributes(self) -> list[Any]:
@@ -126,7 +127,7 @@ class LogLinear(Estimator):
             raise ValueError(f'algorithm={self.algorithm!r} diverged; raise c2, or use "lbfgs"')
         model = LinearModel(*space, weights).compacted()
         self._fitted = Fit(model, point.value, point.gap, progress.converged, progress.history)
-        if not progress.converged and (self.max_iter or self.algorithm not in _ROUGH_PASSES):
+        if not progress.converged and (self.max_iter or self.algorithm not in ROUGH):
             message = f"the fit had not converged after max_iter={max_iter} iterations"
             warnings.warn(f"{message}; raise max_iter, tol or c2", ConvergenceWarning, stacklevel=3)
 
@@ -215,14 +216,16 @@ class LogLinear(Estimator):
         if self.algorithm not in self._algorithms:
             raise ValueError(f"algorithm must be one of {self._algorithms}, not {self.algorithm!r}")
         if self.max_iter is None:
-            return _ROUGH_PASSES.get(self.algorithm, _MAX_ITER)
+            return _ROUGH_PASSES if self.algorithm in ROUGH else _MAX_ITER
         return whole_number(self.max_iter, "max_iter", 1)
 
     def _dump(self) -> tuple[dict[str, Any], Arrays]:
         fit = self._fit
         document, arrays = format.dump(fit.model)
-        report = {name: getattr(fit, name) for name in ("objective", "gap", "converged", "history")}
+        report = {name: getattr(fit, name) for name in _REPORT}
         return {**document, "fit": report}, arrays
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
-        self._fitted = Fit(format.restore(document, arrays, self._form), **document["fit"])
+        self._fitted = Fit(
+            format.restore(document, arrays, self._form), *map(document["fit"].__getitem__, _REPORT)
+        )

@@ -139,7 +139,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
 
         Parameters
         ----------
-        x : item, or matrix of one row
+        x : item, or row of a matrix
 
         Returns
         -------

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastcrf._arrays import as_floats
 from fastcrf._features.encoding import is_matrix, is_ordered
 from fastcrf._features.schema import Schema
 from fastcrf._limits import BadPlace
@@ -28,8 +30,23 @@ class Samples:
                 'X is a data frame; pass its to_dict("records"), or if it holds only numbers its '
                 "to_numpy(float)"
             )
+        first = X[0] if type(X) is list and X else None
+        if isinstance(first, str):
+            raise ValueError(
+                "sample 0 is a str; pass dicts, or lists of strings such as text.split()"
+            )
+        if (
+            isinstance(first, list | tuple | np.ndarray)
+            and len(first)
+            and isinstance(first[0], Real)
+        ):
+            X = as_floats(X, "X")
         if not is_matrix(X) and (not is_ordered(X) or getattr(X, "ndim", 1) > 1):
-            hint = "pass [x] for a single sample" if isinstance(X, Mapping) else "of numbers"
+            hint = (
+                "pass [x] for a single sample"
+                if isinstance(X, Mapping)
+                else "a 2-D array of numbers"
+            )
             raise ValueError(
                 f"X must be a list of dicts or of lists of strings, or a matrix: {hint}"
             )

@@ -169,6 +169,10 @@ class SequenceTagger(LogLinear):
         list of Explanation
             One for each position.
         """
+        template = self._model.schema.template
+        is_wrapped = type(x) is list and len(x) == 1 and type(x[0]) is list
+        if template and is_wrapped and len(x[0]) > template._width:
+            raise ValueError("explain takes one sequence, not a list of them")
         return self._explain(x)
 
     def chain(self, X: Iterable[Any]) -> Chain:

@@ -147,8 +147,7 @@ def ascend(
 
     In the second case, passes that got nowhere give back zeros, which are the better start.
     """
-    moderate = problem.data.is_moderate and 1e-9 < problem.c2 < 1e9
-    bits = 32 if moderate and progress.tol >= SINGLE_PRECISION_TOL else 64
+    bits = 32 if problem.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(problem, bits, rng, start)
     estimate = Distance(problem, solver.centre, progress.tol)
     halved_gap, halved_at, halvings = math.inf, 0, -1

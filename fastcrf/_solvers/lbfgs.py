@@ -19,6 +19,8 @@ LEAST_MEMORY, MOST_MEMORY = 6, 50
 REFRESH_EVERY = 10  # iterations between estimates of the Hessian's diagonal
 SUFFICIENT_DECREASE = 1e-4
 MAX_TRIALS = 40
+ROUGH_UNTIL = 2e-6  # passes are in float32 until a step gains less than this share
+WORTH_ROUGH = 300  # multiply-adds a pass for each weight, which must be converted
 
 
 def minimise(problem: Problem, weights: Floats, progress: Progress) -> Evaluation:
@@ -30,10 +32,14 @@ def minimise(problem: Problem, weights: Floats, progress: Progress) -> Evaluatio
         values.append(point.value)
         proven = math.inf if point.gap is None else point.gap
         distance = problem.relative(min(proven, extrapolate(values, window)), point.value)
-        if len(values) > 1 and not progress.record("lbfgs", point.value, distance, lambda: weights):
-            return point
-    progress.converged = True  # as far as float64 can tell
-    return point
+        details = {"steepness": point.steepness, **solver.last_search}
+        if len(values) > 1 and not progress.record(
+            "lbfgs", point.value, distance, lambda: weights, **details
+        ):
+            break
+    else:
+        progress.converged = True  # as far as float64 can tell
+    return solver.sharpen() if solver.is_rough else point
 
 
 class Correction(NamedTuple):
@@ -53,10 +59,19 @@ class Lbfgs:
     def __init__(self, problem: Problem, weights: Floats) -> None:
         # Remember as many steps as cost little beside a pass; few weights then get nearly BFGS.
         affordable = max(problem.work, 10**7) // (200 * len(weights))
-        self.memory = max(LEAST_MEMORY, min(affordable, MOST_MEMORY))
+        self.memory = problem.memory or max(LEAST_MEMORY, min(affordable, MOST_MEMORY))
         problem.require_vectors(7 + self.memory + 2 * problem.n_threads)
         self.problem, self.weights = problem, weights
-        self.objective = Objective(problem, weights)
+        is_heavy = (
+            problem.work > max(WORTH_ROUGH * len(weights), 10**8) and problem.data.layout.k > 8
+        )
+        self.is_rough = (
+            is_heavy
+            and problem.fits_float32
+            and problem.is_convex
+            and not centring.is_needed(problem)
+        )
+        self.objective = Objective(problem, weights, 32 if self.is_rough else 64)
         self.origin, self.direction = np.empty_like(weights), np.empty_like(weights)
         self.gradient, self.last_gradient = np.empty_like(weights), np.empty_like(weights)
         self.slope = np.empty_like(weights) if problem.c1 else self.gradient
@@ -68,6 +83,7 @@ class Lbfgs:
         self.centring = centring.Centring(problem) if centring.is_needed(problem) else None
         self.history: deque[Correction] = deque()
         self.size = 1.0  # of the diagonal
+        self.last_search: dict[str, float] = {}
 
     def iterate(self) -> Iterator[Evaluation]:
         """Yield the start, then each iterate, until no step lowers the objective."""
@@ -80,11 +96,20 @@ class Lbfgs:
             lower = self._search(point, refresh=iteration % REFRESH_EVERY == 0)
             if lower is not None:
                 self._remember()
+            if self.is_rough and (lower is None or lower.value > (1 - ROUGH_UNTIL) * point.value):
+                point = self.sharpen()
+                yield from [] if lower is None else [point]
+            elif lower is not None:
                 yield (point := lower)
             elif self.history:
                 self.history.clear()
             else:
                 return
+
+    def sharpen(self) -> Evaluation:
+        """Go over to float64."""
+        self.is_rough, self.objective = False, Objective(self.problem, self.weights)
+        return self._evaluate(refresh=False)
 
     def _evaluate(self, refresh: bool) -> Evaluation:
         point = self.objective(self.gradient, self.slope, self.curvature if refresh else None)
@@ -135,7 +160,7 @@ class Lbfgs:
         np.copyto(self.origin, self.weights)
         self._swap()
         length = 1.0
-        for _ in range(MAX_TRIALS):
+        for trials in range(1, MAX_TRIALS + 1):
             expected = self.problem.over_weights(
                 descent.move,
                 self.weights,
@@ -156,6 +181,7 @@ class Lbfgs:
                 point = self._evaluate(refresh)
                 change = point.value - start.value
                 if change <= SUFFICIENT_DECREASE * expected:
+                    self.last_search = {"trials": trials, "length": length}
                     return point
                 # Go to the minimum of the parabola through both points, within reason.
                 shrink = max(0.1, min(expected / (2 * (expected - change)), 0.5))

@@ -26,6 +26,7 @@ class Problem:
     c1: float
     c2: float
     team: Team
+    memory: int | None = None  # the steps that L-BFGS keeps, if the caller has a view
 
     @functools.cached_property
     def work(self) -> int:
@@ -42,6 +43,15 @@ class Problem:
     @property
     def is_convex(self) -> bool:
         return self.data.candidates is None
+
+    @property
+    def unit_rate(self) -> float:
+        """The rate at which a residual of 1 moves a typical position's score by 1."""
+        return 1 / (self.data.mean_square_norm * float(self.data.sample_weights.mean()))
+
+    @property
+    def fits_float32(self) -> bool:
+        return self.data.is_moderate and 1e-9 < self.c2 < 1e9
 
     def over_weights(
         self, kernel: Callable[..., Any], *arguments: Any, size: int = 0, cost: int = 1
@@ -95,22 +105,53 @@ class Objective:
     """Evaluates a problem at `weights`, which the caller changes in place.
 
     Each thread has its own share of the sequences and its own sums, and these are added in a
-    fixed order, so that results repeat.
+    fixed order, so that results repeat. With 32 `bits`, passes over the data are in float32.
     """
 
-    def __init__(self, problem: Problem, weights: Floats) -> None:
+    def __init__(self, problem: Problem, weights: Floats, bits: int = 64) -> None:
         data, n_threads = problem.data, problem.n_threads
         problem.require_vectors(2 + n_threads)
         self.problem, self.weights = problem, weights
         self._is_weight = data.layout.is_weight()
         self._parts = stacked_zeros(n_threads, len(weights))
-        engine, inputs = data.layout.engine, (data.design, weights, data.gold, data.sample_weights)
+        engine = engine_for(bits, data.layout.k)
+        self._own, self._sums, self._diagonals = weights, self._parts, None
+        if bits == 32:
+            size = data.layout.n_rows * engine.padded(data.layout.k) + data.layout.n_pairs
+            self._own = aligned_zeros(size, np.float32)
+            self._sums = stacked_zeros(n_threads, size, np.float32)
+            self._diagonals = stacked_zeros(n_threads, size, np.float32)
+        inputs = data.design, self._own, data.gold, data.sample_weights
         self._kernels = [
-            engine.Gradient(*inputs, part)
+            engine.Gradient(*inputs, sums)
             if data.candidates is None
-            else engine.Partial(*inputs, part, data.candidates)
-            for part in self._parts
+            else engine.Partial(*inputs, sums, data.candidates)
+            for sums in self._sums
         ]
+
+    def _loss(self, curvature: Floats | None) -> float:
+        """Fill each thread's row of `_parts`, and of `curvature`."""
+        problem, layout = self.problem, self.problem.data.layout
+        is_narrow = self._diagonals is not None
+        diagonals = self._diagonals if is_narrow and curvature is not None else curvature
+
+        def add(thread: int, first: int, stop: int) -> float:
+            return self._kernels[thread].add(
+                first, stop, None if diagonals is None else diagonals[thread]
+            )
+
+        def widen(thread: int) -> None:
+            for narrow, wide in (self._sums, self._parts), (diagonals, curvature):
+                if narrow is not None and wide is not None:
+                    layout.copy(narrow[thread, : len(self._own)], wide[thread, : layout.size])
+                    narrow[thread] = 0
+
+        if not is_narrow:
+            return problem.over_sequences(add)
+        layout.copy(self.weights, self._own)
+        loss = problem.over_sequences(add)
+        problem.team.map(widen, range(problem.n_threads))
+        return loss
 
     def __call__(
         self, gradient: Floats, slope: Floats, curvature: Floats | None = None
@@ -119,13 +160,7 @@ class Objective:
 
         Each thread adds the diagonal of the loss's Hessian to its row of `curvature`.
         """
-        problem = self.problem
-
-        def add(thread: int, first: int, stop: int) -> float:
-            diagonal = None if curvature is None else curvature[thread]
-            return self._kernels[thread].add(first, stop, diagonal)
-
-        loss = problem.over_sequences(add)
+        problem, loss = self.problem, self._loss(curvature)
         penalty, steepness = problem.over_weights(
             descent.penalise,
             self._parts,

@@ -75,8 +75,12 @@ class Progress:
         objective: float | None,
         distance: float,
         weights: Callable[[], Floats],
+        **details: float,
     ) -> bool:
-        """Note an iteration, whose relative `distance` from the minimum is an estimate."""
+        """Note an iteration, whose relative `distance` from the minimum is an estimate.
+
+        `details` are for a subclass that logs them.
+        """
         scores = {"algorithm": algorithm, "objective": objective, "distance": _finite(distance)}
         return self.note(scores, distance <= self.tol, weights)
 

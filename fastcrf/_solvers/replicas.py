@@ -21,7 +21,7 @@ from fastcrf._solvers.objective import Problem, stacked_zeros
 from fastcrf._threads import LONGEST_CALL, even_ranges
 from fastcrf._types import Floats, Ints
 
-Rule = Literal["DUAL_ASCENT", "GRADIENT", "PERCEPTRON"]
+Rule = Literal["DUAL_ASCENT", "GRADIENT"]
 
 ROUNDS = 8  # merges a pass
 RARE_EVERY = 4  # rounds between merges of the rare weights, which are most of the vector

@@ -6,15 +6,16 @@ import contextlib
 
 import numpy as np
 
-from fastcrf._solvers import averaged, centring, dual, lbfgs, scaling
+from fastcrf._solvers import centring, dual, lbfgs, mistakes, scaling, sgd
 from fastcrf._solvers.objective import Evaluation, Problem, evaluate
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.replicas import batch_bounds
 from fastcrf._types import Floats
 
-ONLINE = {"sdca": dual.ascend, "sgd": averaged.descend, "perceptron": averaged.correct}
+ONLINE = {"sdca": dual.ascend, "sgd": sgd.descend}
+ROUGH = ("sgd", *mistakes.RULES)
 SCALING = ("gis", "iis")
-ALGORITHMS = ("auto", "lbfgs", *ONLINE, *SCALING)
+ALGORITHMS = ("auto", "lbfgs", *ONLINE, *mistakes.RULES, *SCALING)
 
 # L-BFGS halves its distance from the minimum in about this many iterations, once past its start.
 LBFGS_HALVING = 8
@@ -38,6 +39,8 @@ def solve(
     point = None
     if algorithm in ONLINE:
         weights = ONLINE[algorithm](problem, start, progress, rng)
+    elif algorithm in mistakes.RULES:
+        weights = mistakes.correct(problem, algorithm, start, progress, rng)
     else:
         if algorithm == "auto" and start is None and suits_dual_ascent(problem):
             with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position

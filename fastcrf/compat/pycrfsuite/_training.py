@@ -1,0 +1,213 @@
+"""One training run: CRFsuite's choice of features, stopping rules and log, on fastcrf's solvers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcrf import metrics
+from fastcrf._features.constraints import neighbours
+from fastcrf._features.corpus import Corpus, Marks
+from fastcrf._features.layout import Form, Layout, to_bits
+from fastcrf._features.schema import Schema
+from fastcrf._features.survey import Survey
+from fastcrf._features.training import Structure, TrainingSet, address, empty_tables, head_pattern
+from fastcrf._linear.model import LinearModel
+from fastcrf._solvers import mistakes
+from fastcrf._solvers.objective import Evaluation, Objective, Problem
+from fastcrf._solvers.progress import Progress
+from fastcrf._solvers.route import solve
+from fastcrf._threads import Team
+from fastcrf._types import Floats, Ints
+
+Labelled = tuple[Corpus, Ints]
+
+_TOL_PER_DELTA = 5  # for dual passes: delta bounds a period's fall, and tol all that is to come
+_SOLVERS = {"lbfgs": "lbfgs", "l2sgd": "sgd", "ap": "perceptron", "pa": "pa", "arow": "arow"}
+
+
+def _training_set(
+    data: Labelled, schema: Schema, k: int, params: dict[str, Any], team: Team
+) -> TrainingSet:
+    """A feature's frequency is the signed sum of its values; one that is not seen has 0."""
+    (corpus, gold), least, none = data, params["feature.minfreq"], np.zeros(0, np.int32)
+    marks = Marks(gold, np.ones((1, k), bool))
+    survey = Survey.of(corpus, marks, none, schema.size)
+    if params["feature.possible_states"] and least <= 0:
+        survey.seen[survey.counts > 0] = to_bits(np.ones(k, bool))
+    values = corpus.values
+    if least > 0 or (values is not None and values.min(initial=0) < 0):
+        keys = corpus.attributes * np.int64(k) + np.repeat(gold, np.diff(corpus.starts))
+        pairs, pair_of = np.unique(keys, return_inverse=True)
+        attributes, labels = np.divmod(pairs[np.bincount(pair_of, values) < least], k)
+        np.bitwise_and.at(
+            survey.seen, (attributes, labels >> 4), ~(1 << (labels & 15)).astype(np.uint16)
+        )
+    if values is not None:  # zeros have earned their weights, and from here on only cost time
+        corpus.attributes = np.where(values == 0, np.int32(-1), corpus.attributes)
+        corpus.values = None if np.isin(values, (0, 1)).all() else values
+        survey = Survey.of(corpus, marks, none, schema.size)._replace(seen=survey.seen)
+    structure = Structure(False, params["feature.possible_transitions"], False, 0, [])
+    tables = empty_tables(k, none, structure)
+    steps = np.bincount(neighbours(corpus, gold, k)[0] * np.int64(k) + gold, minlength=(k + 1) * k)
+    tables = (tables | (steps > 0).reshape(-1, k)) & (steps >= least).reshape(-1, k)
+    head = head_pattern(tables, structure, None)
+    layout = Layout(k, survey.seen, survey.counts, none, none, head, Form.SEQUENCE, None)
+    return address(corpus, marks, None, layout, survey, team)
+
+
+def _settings(algorithm: str, params: dict[str, Any]) -> mistakes.Settings:
+    for name in {"c", "gamma", "variance"} & params.keys():
+        if not params[name]:
+            raise ValueError(f"{name} must be above 0")
+    if algorithm == "ap":
+        return mistakes.Settings(size=1.0)
+    if algorithm == "arow":
+        return mistakes.Settings(
+            softness=params["gamma"], averages=False, variance=params["variance"]
+        )
+    size = params["c"] if params["type"] == 1 else math.inf
+    softness = 1 / (2 * params["c"]) if params["type"] == 2 else 0.0
+    return mistakes.Settings(size, softness, params["error_sensitive"], params["averaging"])
+
+
+@dataclass
+class Run:
+    algorithm: str
+    is_named: bool  # if not, any solver of the same objective will do
+    params: dict[str, Any]
+    schema: Schema
+    classes: list[str]
+    held_out: Labelled | None
+    message: Callable[[str], None]
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self.message(f"{line}\n")
+
+    def train(self, data: Labelled | None) -> LinearModel | None:
+        started, params = time.perf_counter(), self.params
+        shown = [f"{name}: {value}" for name, value in params.items()]
+        self.say("Feature generation", "type: CRF1d", *shown[:3])
+        with Team(None) as team:
+            training = data and _training_set(data, self.schema, len(self.classes), params, team)
+            for step in range(51):
+                self.message("." if step % 5 else str(step // 5))
+            count = int(training.layout.is_weight().sum()) if training else 0
+            self.say(
+                "",
+                f"Number of features: {count}",
+                f"Seconds required: {time.perf_counter() - started:.3f}",
+            )
+            solver, started = (
+                _SOLVERS[self.algorithm] if self.is_named else "auto",
+                time.perf_counter(),
+            )
+            self.say("", f"fastcrf, with algorithm={solver!r}", *shown[3:], "")
+            model = self._solve(solver, training, team) if training else None
+        self.say(f"Total seconds required for training: {time.perf_counter() - started:.3f}", "")
+        return model
+
+    def _solve(self, solver: str, data: TrainingSet, team: Team) -> LinearModel:
+        params, rng = self.params, np.random.default_rng(0)
+        memory = params.get("num_memories") if self.is_named else None
+        problem = Problem(data, params.get("c1", 0), params.get("c2", 0), team, memory)
+        progress = _Logged(self, problem)
+        if not progress.max_iter:
+            weights = data.layout.zeros()
+        elif solver in mistakes.RULES:
+            weights = mistakes.correct(
+                problem, solver, None, progress, rng, _settings(self.algorithm, params)
+            )
+        else:
+            weights = solve(problem, solver, None, progress, rng)[0]
+        self.say("Converged" if progress.converged else "Reached the maximum number of iterations")
+        if not np.isfinite(weights).all():
+            raise ValueError(f"{self.algorithm} diverged; scale the values down, or use lbfgs")
+        return LinearModel(self.schema, self.classes, data.layout, weights)
+
+    def report(self, layout: Layout, weights: Floats) -> None:
+        """The scores on the held-out group."""
+        if self.held_out is None:
+            return
+        corpus, gold = self.held_out
+        path = LinearModel(self.schema, self.classes, layout, weights).decode(corpus)
+        right, k = path == gold, len(self.classes)
+        counts = [np.bincount(labels, minlength=k).tolist() for labels in (gold[right], path, gold)]
+        scores = [metrics._scores(*own)[:3] for own in zip(*counts, strict=True)]
+        self.say("Performance by label (#match, #model, #ref) (precision, recall, F1):")
+        for label, own, *numbers in zip(self.classes, scores, *counts, strict=True):
+            cells = [f"{score:.4f}" if numbers[2] else "******" for score in own]
+            self.say(f"    {label}: {tuple(numbers)} ({', '.join(cells)})")
+        averages = ", ".join(f"{mean:f}" for mean in np.mean(scores, axis=0))
+        self.say(f"Macro-average precision, recall, F1: ({averages})")
+        whole = np.logical_and.reduceat(right, corpus.offsets[:-1])
+        for name, flags in ("Item", right), ("Instance", whole):
+            self.say(f"{name} accuracy: {flags.sum()} / {len(flags)} ({flags.mean():.4f})")
+
+
+class _Logged(Progress):
+    """Writes each iteration to the log, and stops by CRFsuite's rules."""
+
+    def __init__(self, run: Run, problem: Problem) -> None:
+        most = run.params["max_iterations"] or (2**31 if run.algorithm == "lbfgs" else 0)
+        super().__init__(most, _TOL_PER_DELTA * run.params.get("delta", 0), False, None)
+        self._run, self._problem, self._last = run, problem, time.perf_counter()
+        self._losses = [len(problem.data.gold) * math.log(problem.data.layout.k)]  # at 0
+
+    @functools.cached_property
+    def _objective(self) -> tuple[Objective, Floats]:
+        layout = self._problem.data.layout
+        return Objective(self._problem, layout.zeros()), layout.zeros()
+
+    def _evaluate(self, weights: Floats) -> Evaluation:
+        objective, slope = self._objective
+        np.copyto(objective.weights, weights)
+        return objective(slope, slope)
+
+    def record(
+        self,
+        algorithm: str,
+        objective: float | None,
+        distance: float,
+        weights: Callable[[], Floats],
+        **details: float,
+    ) -> bool:
+        run, params, current = self._run, self._run.params, weights()
+        if algorithm == "sdca":  # it has no line search, and seldom measures the objective
+            objective, _, steepness = self._evaluate(current)
+            details = {"steepness": steepness, "trials": 0, "length": 0}
+        loss = details["loss"] if objective is None else objective
+        norm, number = math.sqrt(np.einsum("i,i", current, current)), len(self._losses)
+        self._losses.append(loss)
+        period = params.get("period", 0)
+        done = 0 < period <= number and self._losses[-1 - period] - loss < params["delta"] * loss
+        if algorithm == "sgd":
+            run.say(f"***** Epoch #{number} *****", f"Loss: {loss:f}", f"Feature L2-norm: {norm:f}")
+        else:
+            run.say(
+                f"***** Iteration #{number} *****", f"Loss: {loss:f}", f"Feature norm: {norm:f}"
+            )
+        if "steepness" in details:
+            error = math.sqrt(details["steepness"])
+            done |= error <= params["epsilon"] * max(1, norm)
+            done |= algorithm == "sdca" and distance <= self.tol
+            run.say(f"Error norm: {error:f}", f"Active features: {np.count_nonzero(current)}")
+            run.say(
+                f"Line search trials: {details['trials']}",
+                f"Line search step: {details['length']:f}",
+            )
+        elif algorithm in mistakes.RULES:
+            mean = loss / len(self._problem.data.sample_weights)
+            done = mean <= params["epsilon"] if algorithm == "arow" else mean < params["epsilon"]
+        run.say(f"Seconds required for this iteration: {time.perf_counter() - self._last:.3f}")
+        run.report(self._problem.data.layout, current)
+        run.say("")
+        self._last = time.perf_counter()
+        return self.note({}, done, weights)

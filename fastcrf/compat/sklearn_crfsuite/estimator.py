@@ -1,0 +1,218 @@
+"""sklearn-crfsuite's estimator."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+
+from fastcrf._estimator import NotFittedError
+from fastcrf._features.corpus import Corpus
+from fastcrf._linear.model import LinearModel
+from fastcrf.compat.pycrfsuite import Tagger
+from fastcrf.compat.pycrfsuite._items import as_list
+from fastcrf.compat.sklearn_crfsuite._fileresource import FileResource
+from fastcrf.compat.sklearn_crfsuite.metrics import flat_accuracy_score
+from fastcrf.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
+
+_OWN = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
+_RENAMED = {
+    "min_freq": "feature.minfreq",
+    "all_possible_states": "feature.possible_states",
+    "all_possible_transitions": "feature.possible_transitions",
+    "pa_type": "type",
+}
+_ENDED = object()
+
+
+@dataclass(eq=False, repr=False)
+class CRF(BaseEstimator):
+    """A CRF with sklearn-crfsuite's arguments. None is always CRFsuite's default.
+
+    Parameters
+    ----------
+    algorithm : {"lbfgs", "l2sgd", "ap", "pa", "arow"}, optional
+        By default, the quickest way to the minimum that "lbfgs" seeks.
+    min_freq, all_possible_states, all_possible_transitions, c1, c2, max_iterations, ...
+        The parameters of `pycrfsuite.Trainer`. One that the algorithm lacks is an error in `fit`.
+    verbose : bool
+        Print a line for each iteration.
+    model_filename : path, optional
+        Where `fit` writes the model; one that is there already can be used without fitting.
+    keep_tempfiles : bool
+        Keep the file that ``modelfile.name`` makes.
+    trainer_cls : type, optional
+        A subclass of `pycrfsuite.Trainer`.
+
+    Attributes
+    ----------
+    tagger_, classes_, attributes_, num_attributes_, size_, state_features_, transition_features_, \
+training_log_
+        All None before there is a model.
+    """
+
+    algorithm: str | None = None
+    min_freq: float | None = None
+    all_possible_states: bool | None = None
+    all_possible_transitions: bool | None = None
+    c1: float | None = None
+    c2: float | None = None
+    max_iterations: int | None = None
+    num_memories: int | None = None
+    epsilon: float | None = None
+    period: int | None = None
+    delta: float | None = None
+    linesearch: str | None = None
+    max_linesearch: int | None = None
+    calibration_eta: float | None = None
+    calibration_rate: float | None = None
+    calibration_samples: int | None = None
+    calibration_candidates: int | None = None
+    calibration_max_trials: int | None = None
+    pa_type: int | None = None
+    c: float | None = None
+    error_sensitive: bool | None = None
+    averaging: bool | None = None
+    variance: float | None = None
+    gamma: float | None = None
+    verbose: bool = False
+    model_filename: Any = None
+    keep_tempfiles: bool = False
+    trainer_cls: Any = None
+
+    def __post_init__(self) -> None:
+        self.modelfile, self.training_log_ = FileResource(self.model_filename), None
+
+    def fit(self, X: Iterable[Any], y: Iterable[Any], X_dev: Any = None, y_dev: Any = None) -> Self:
+        """Train.
+
+        Parameters
+        ----------
+        X, y : iterables
+            Sequences of items, and a list of labels for each.
+        X_dev, y_dev : iterables, optional
+            Held-out data, scored at each iteration in `training_log_`.
+
+        Returns
+        -------
+        self
+        """
+        if (X_dev is None) != (y_dev is None):
+            raise ValueError("pass both X_dev and y_dev, or neither")
+        params = {
+            _RENAMED.get(field.name, field.name.replace("calibration_", "calibration.")): value
+            for field in fields(CRF)
+            if field.name not in _OWN and (value := getattr(self, field.name)) is not None
+        }
+        make = self.trainer_cls or LinePerIterationTrainer
+        trainer = make(algorithm=self.algorithm, params=params, verbose=self.verbose)
+        for group, parts in enumerate([(X, y)] if X_dev is None else [(X, y), (X_dev, y_dev)]):
+            for number, pair in enumerate(itertools.zip_longest(*parts, fillvalue=_ENDED)):
+                if any(part is _ENDED for part in pair):
+                    warnings.warn(
+                        f"X and y differ in length; {number} sequences are used", stacklevel=2
+                    )
+                    break
+                trainer.append(*pair, group)
+        with tempfile.TemporaryDirectory() as folder:
+            path = self.model_filename or str(Path(folder, "model.crfsuite"))
+            trainer.train(path, holdout=-1 if X_dev is None else 1)
+            data = None if self.model_filename else Path(path).read_bytes()
+        self.modelfile = FileResource(self.model_filename, data, self.keep_tempfiles)
+        self.training_log_ = trainer.logparser
+        self._opened: dict[str, Any] = {}
+        return self
+
+    def _cached(self, name: str, make: Callable[[], Any]) -> Any:
+        opened = self.__dict__.setdefault("_opened", {})
+        if opened.get(name) is None:
+            opened[name] = make()
+        return opened[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_opened"}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.tagger_ is not None
+
+    @property
+    def tagger_(self) -> Any:
+        def open_it() -> Tagger | None:
+            if (data := self.modelfile.read()) is None:
+                return None
+            (tagger := Tagger()).open_inmemory(data)
+            return tagger
+
+        return self._cached("tagger", open_it)
+
+    @property
+    def _info(self) -> Any:
+        return self.tagger_ and self._cached("info", self.tagger_.info)
+
+    @property
+    def classes_(self) -> list[str] | None:
+        return self.tagger_ and self.tagger_.labels()
+
+    @property
+    def attributes_(self) -> list[str] | None:
+        return self._info and list(self._info.attributes)
+
+    @property
+    def num_attributes_(self) -> int | None:
+        return self._info and len(self._info.attributes)
+
+    @property
+    def size_(self) -> int | None:
+        return self._info and int(self._info.header["size"])
+
+    @property
+    def state_features_(self) -> dict[tuple[str, str], float] | None:
+        return self._info and self._info.state_features
+
+    @property
+    def transition_features_(self) -> dict[tuple[str, str], float] | None:
+        return self._info and self._info.transitions
+
+    def _over(
+        self, task: Callable[[LinearModel, Corpus], list[Any]], X: Iterable[Any]
+    ) -> list[Any]:
+        if (model := self.tagger_ and self.tagger_._model) is None:
+            raise NotFittedError("this CRF is not fitted yet, or was fitted on no data")
+        model = replace(model, schema=replace(model.schema, as_crfsuite=True))
+        pieces = model.over_pieces(
+            lambda corpus: task(model, corpus), enumerate(map(as_list, X)), None
+        )
+        return [result for piece in pieces for result in piece]
+
+    def predict(self, X: Iterable[Any]) -> NDArray[Any]:
+        """Label sequences: an object array of lists, which is 2-D if all are of one length."""
+        return np.array(self._over(LinearModel.labels, X), dtype=object)
+
+    def predict_single(self, xseq: Any) -> list[str]:
+        """Label one sequence."""
+        return self._over(LinearModel.labels, [xseq])[0]
+
+    def predict_marginals(self, X: Iterable[Any]) -> NDArray[Any]:
+        """Give each position a dict of the labels' probabilities, in the form of `predict`."""
+        return np.array(self._over(_marginals, X), dtype=object)
+
+    def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
+        """Give each position of one sequence a dict of the labels' probabilities."""
+        return self._over(_marginals, [xseq])[0]
+
+    def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
+        """Compute the share of positions that are labelled correctly."""
+        return flat_accuracy_score(y, self.predict(X))
+
+
+def _marginals(model: LinearModel, corpus: Corpus) -> list[list[dict[str, float]]]:
+    rows = [dict(zip(model.classes, row, strict=True)) for row in model.marginals(corpus).tolist()]
+    return [rows[a:b] for a, b in itertools.pairwise(corpus.offsets.tolist())]

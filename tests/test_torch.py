@@ -1,0 +1,117 @@
+"""The PyTorch layer, against pytorch-crf, finite differences and enumeration."""
+
+import itertools
+
+import pytest
+
+torch = pytest.importorskip("torch")
+torchcrf = pytest.importorskip("torchcrf")
+
+from fastcrf.torch import CRF  # noqa: E402
+
+close = torch.testing.assert_close
+
+
+def batch(k=4, dtype=torch.float64, lengths=(5, 3, 1)):
+    torch.manual_seed(0)
+    mask = torch.arange(max(lengths))[:, None] < torch.tensor(lengths)
+    emissions = torch.randn(*mask.shape, k, dtype=dtype, requires_grad=True)
+    return emissions, torch.randint(k, mask.shape), mask
+
+
+def gradients(layer, emissions, *rest, **options):
+    value = layer(emissions, *rest, **options)
+    slopes = torch.linspace(-2, 3, value.numel(), dtype=value.dtype).reshape(value.shape)
+    return value, *torch.autograd.grad(value, [emissions, *layer.parameters()], slopes)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean", "token_mean"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_agrees_with_pytorch_crf(dtype, batch_first, reduction, masked):
+    emissions, tags, mask = (x.transpose(0, int(batch_first)) for x in batch(19, dtype))
+    layers = torchcrf.CRF(19, batch_first).to(dtype), CRF(19, batch_first).to(dtype)
+    layers[1].load_state_dict(layers[0].state_dict())
+    mask = mask if masked else torch.ones_like(mask)
+    theirs = gradients(layers[0], emissions, tags, mask, reduction)
+    ours = gradients(layers[1], emissions, tags, mask.byte() if masked else None, reduction)
+    close(ours, theirs, atol=100 * torch.finfo(dtype).eps, rtol=100 * torch.finfo(dtype).eps)
+    assert layers[1].decode(emissions, mask) == layers[0].decode(emissions, mask)
+    assert repr(layers[0]) == repr(layers[1])
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_gradcheck_with_constraints_and_holes(partial):
+    layer = CRF(3, constraints="BIO", labels=["O", "B-X", "I-X"]).double()
+    emissions, _, mask = batch(3)
+    mask[1, 0] = mask[0, 2] = False
+    tags = torch.tensor([1, 1, 2, 0, 1])[:, None].expand(5, 3)
+    if partial:
+        tags = torch.nn.functional.one_hot(tags).bool() | (torch.rand(5, 3, 3) < 0.5)
+
+    def value(emissions, *weights):
+        named = dict(zip(layer.state_dict(), weights, strict=True))
+        return torch.func.functional_call(layer, named, (emissions, tags, mask, "none"))
+
+    assert torch.autograd.gradcheck(value, (emissions, *layer.parameters()))
+
+
+def test_masked_positions_are_as_if_deleted():
+    layer, (emissions, tags, _) = CRF(4).double(), batch(lengths=(5, 5))
+    mask, kept = torch.tensor([[0, 1, 0, 1, 1], [0] * 5]).T, [1, 3]
+    tags[0], tags[4] = 99, -100
+    with torch.no_grad():
+        emissions[2] = torch.nan
+    value, slope, *_ = gradients(layer, emissions, tags, mask, "none")
+    close(value, torch.stack([layer(emissions[kept, :1], tags[kept, :1]), value.new_zeros(())]))
+    assert not slope[[0, 2, 4]].any()
+    assert layer.decode(emissions, mask) == [*layer.decode(emissions[[1, 3, 4], :1]), []]
+    assert layer(emissions, tags, 0 * mask, "token_mean") == 0
+    assert (
+        layer(emissions[:0], tags[:0])
+        == layer(emissions[:, :0], tags[:, :0], reduction="mean")
+        == 0
+    )
+
+
+def test_marginals_nbest_and_partial_tags_agree_with_enumeration():
+    layer, (emissions, _, _) = CRF(3).double(), batch(3, lengths=(3,))
+    paths = torch.tensor(list(itertools.product(range(3), repeat=3))).T
+    p = layer(emissions.expand(3, 27, 3), paths, reduction="none").detach().exp()
+    hot = torch.nn.functional.one_hot(paths).double()
+    close(layer.marginals(emissions)[:, 0], torch.einsum("p,jpa->ja", p, hot))
+    best = layer.decode_nbest(emissions, 4)[0]
+    assert [d.path for d in best] == paths.T[p.argsort(descending=True)[:4]].tolist()
+    assert best[0].score == pytest.approx(p.max().log().item())
+    allowed = torch.ones(3, 1, 3, dtype=torch.bool)
+    allowed[1, 0, 1:] = False
+    close(layer(emissions, allowed).exp().detach(), p[paths[1] == 0].sum())
+    assert layer.decode(emissions, allowed=allowed)[0][1] == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_computed_in_float32(dtype):
+    layer, (emissions, tags, mask) = CRF(4).to(dtype), batch(dtype=dtype, lengths=(900, 9))
+    with torch.autocast("cpu", torch.bfloat16):
+        value, *slopes = gradients(layer, emissions, tags, mask)
+    close(value, layer.float()(emissions.float(), tags, mask))
+    assert all(slope.isfinite().all() for slope in slopes)
+
+
+def test_bad_input():
+    layer, (emissions, tags, mask) = CRF(4), batch()
+    for call, message in [
+        (lambda: layer(emissions, tags.T), "tags must have shape"),
+        (lambda: layer(emissions, tags, mask[1:]), "mask must have shape"),
+        (lambda: layer(emissions[0], tags), "three dimensions"),
+        (lambda: layer(emissions, tags.float()), "integers"),
+        (lambda: layer(emissions, tags - 9), "sequence 0, position 0"),
+        (lambda: layer.decode(emissions / 0), "NaN"),
+        (lambda: layer(emissions, tags, reduction="max"), "reduction"),
+        (lambda: CRF(4, constraints=[(0, 0)])(emissions, tags), "sequence 0 break"),
+        (lambda: CRF(4, constraints="BIO"), "labels must name"),
+        (lambda: CRF(0), "num_tags"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
