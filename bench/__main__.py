@@ -10,7 +10,7 @@ from bench import charts
 from bench.measure import Curve, Result, Row, table
 from fastcrf import show_config
 
-SUITES = ("chains", "crf", "hmm", "maxent", "tokens", "adapters", "memory")
+SUITES = ("chains", "crf", "hmm", "maxent", "tokens", "adapters", "cluster", "memory")
 
 
 def main() -> None:

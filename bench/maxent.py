@@ -16,7 +16,8 @@ from bench.crf import load
 from bench.measure import Curve, Figure, Result, Row, duration, once, race
 from fastcrf import CRF, MEMM, CategoricalHMM, ConvergenceWarning, MaxEnt
 from fastcrf._features.training import Structure, read_training_set
-from fastcrf._solvers.objective import Objective, Problem
+from fastcrf._solvers.objective import Objective
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.scaling import Scaler
 from fastcrf._threads import Team
 

@@ -30,6 +30,19 @@ _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
     "template": Template,
 }
 
+# What zipfile, json and the checks raise when the bytes are not what they expect.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -79,8 +92,19 @@ def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Arrays
             archive.writestr(zipfile.ZipInfo(name), flat.view(np.uint8).data)
 
 
+@contextlib.contextmanager
+def refusing_damage(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{os.fspath(path)} is not a usable model: {cause}") from error
+
+
 def read(file: Any) -> tuple[dict[str, Any], Arrays]:
     """The document and flat arrays of an open file. They are no larger than the file."""
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is cut short, or is not from fastcrf, CRFsuite or CRF++")
     size = os.fstat(file.fileno()).st_size
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()

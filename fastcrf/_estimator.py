@@ -88,6 +88,9 @@ class Estimator(abc.ABC):
         path : str or path-like
             Replaced in one step; if saving fails, an earlier file there is intact.
         """
+        self._write(path, {}, {})
+
+    def _write(self, path: str | os.PathLike[str], notes: dict[str, Any], more: Arrays) -> None:
         document, arrays = self._dump()
         params = {name: getattr(self, name) for name in self._kinds[self._kind]._defaults()}
         if not isinstance(params.get("random_state", 0), numbers.Integral):
@@ -95,7 +98,9 @@ class Estimator(abc.ABC):
         options = {name: _archive.to_json(value) for name, value in params.items()}
         if self._reading is not None:
             document["reading"] = self._reading
-        _archive.write(path, {"kind": self._kind, "options": options, **document}, arrays)
+        _archive.write(
+            path, {"kind": self._kind, "options": options, **document, **notes}, arrays | more
+        )
 
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.get_params().items()}
@@ -122,6 +127,11 @@ class Estimator(abc.ABC):
 
         # Not a "classifier": scikit-learn would try to stratify folds by whole sequences.
         return Tags(None, TargetTags(self._needs_y), input_tags=InputTags(two_d_array=False))
+
+    def _twin(self, fit: Any) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _fitted=fit)
+        return twin
 
     def _require_fit(self) -> Any:
         if self._fitted is None:

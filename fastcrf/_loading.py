@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from typing import Any, BinaryIO
 
 from fastcrf import _archive
@@ -12,19 +11,6 @@ from fastcrf._files import crfpp
 from fastcrf._linear import crfsuite_file
 from fastcrf._linear.crf import CRF
 from fastcrf._linear.estimator import Fit
-
-# What zipfile, json and the checks raise when the bytes are not what they expect.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
@@ -47,22 +33,16 @@ def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
     ValueError
         If the file is damaged, or is not a model.
     """
-    with open(path, "rb") as file:
+    with open(path, "rb") as file, _archive.refusing_damage(path):
         head = file.peek(16)
-        try:
-            if head.startswith(crfsuite_file.MAGIC):
-                crf = CRF(boundaries=False)
-                crf._fitted = Fit(crfsuite_file.Contents.from_bytes(file.read()).model())
-                return crf
-            return crfpp.read(file, encoding) if head.startswith(crfpp.MAGIC) else _read(file)
-        except _DAMAGE as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{os.fspath(path)} is not a usable model: {cause}") from error
+        if head.startswith(crfsuite_file.MAGIC):
+            return CRF(boundaries=False)._twin(
+                Fit(crfsuite_file.Contents.from_bytes(file.read()).model())
+            )
+        return crfpp.read(file, encoding) if head.startswith(crfpp.MAGIC) else _read(file)
 
 
 def _read(file: BinaryIO) -> Estimator:
-    if not zipfile.is_zipfile(file):
-        raise ValueError("it is cut short, or is not from fastcrf, CRFsuite or CRF++")
     document, arrays = _archive.read(file)
     options = {name: _archive.from_json(value) for name, value in document["options"].items()}
     if (kind := document["kind"]) not in Estimator._kinds:

@@ -13,7 +13,8 @@ import fastcrf
 from fastcrf import CRF, MEMM, InfeasibleError, MaxEnt
 from fastcrf._features.layout import Form
 from fastcrf._features.training import Structure, read_training_set
-from fastcrf._solvers.objective import Objective, Problem
+from fastcrf._solvers.objective import Objective
+from fastcrf._solvers.problem import Problem
 from fastcrf._threads import Team
 
 X, PLAIN = toy_corpus(50, k=3, longest=4)

@@ -7,7 +7,8 @@ from oracles import Enumeration, case_of, objective_of, toy_corpus
 
 from fastcrf import CRF
 from fastcrf._features.training import Structure, read_training_set
-from fastcrf._solvers.objective import Objective, Problem, Value
+from fastcrf._solvers.objective import Objective, Value
+from fastcrf._solvers.problem import Problem
 from fastcrf._threads import Team
 
 pytestmark = pytest.mark.usefixtures("every_build")

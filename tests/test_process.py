@@ -1,6 +1,7 @@
 """fastcrf as a guest in a process: imports, threads, fork and Ctrl-C."""
 
 import concurrent.futures
+import gc
 import multiprocessing
 import os
 import re
@@ -9,17 +10,49 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from oracles import toy_corpus
+from sklearn.base import clone
 
 import fastcrf
-from fastcrf import CRF, _kernels, _threads
+from fastcrf import (
+    CRF,
+    GMMHMM,
+    MEMM,
+    CategoricalHMM,
+    GaussianHMM,
+    MaxEnt,
+    PoissonHMM,
+    _kernels,
+    _threads,
+)
 from fastcrf._solvers.progress import Progress
 
 X, Y = toy_corpus(3000, k=12)
+WORDS, SIZES = ([[item[key] for item in x] for x in X] for key in ("word", "size"))
+JOBS = {
+    "crf": (CRF(), X, Y),
+    "template": (CRF(template="words", algorithm="lbfgs"), WORDS, Y),
+    "sgd": (CRF(algorithm="sgd"), X, Y),
+    "arow": (CRF(algorithm="arow"), X, Y),
+    "memm": (MEMM(), X, Y),
+    "maxent": (MaxEnt(), [item for x in X for item in x], [label for y in Y for label in y]),
+    "categorical": (CategoricalHMM(12), WORDS, None),
+    "poisson": (PoissonHMM(12), [[int(size**2) for size in x] for x in SIZES], None),
+    "gaussian": (GaussianHMM(12), SIZES, None),
+    "gmm": (GMMHMM(6, n_mix=2), SIZES, None),
+}
+pytestmark = pytest.mark.filterwarnings("ignore::fastcrf.ConvergenceWarning")
+
+
+@pytest.fixture(params=JOBS)
+def job(request):
+    model, *data = JOBS[request.param]
+    return clone(model).set_params(n_jobs=2, max_iter=3), *data
 
 
 def python(*arguments, cwd=None, **environment):
@@ -71,53 +104,75 @@ def test_thread_counts(monkeypatch):
     assert [_threads.thread_count(n) for n in (None, 5, -1, -2, -99)] == [3, 5, 8, 7, 1]
 
 
-def test_a_fit_leaves_no_thread_and_keeps_subnormals():
-    before = threading.active_count()
-    CRF(n_jobs=3).fit(X, Y).predict_proba(X)
+def test_a_fit_leaves_no_thread_and_keeps_subnormals(job):
+    before, (model, X, y) = threading.active_count(), job
+    model.fit(X, y).predict_proba(X)
     assert threading.active_count() == before
     assert np.float64(1e-300) * 1e-20 > 0
 
 
-def test_threads_share_a_model():
-    crf = CRF(n_jobs=2).fit(X, Y)
+def labels(model, X):
+    return list(model.predict(X))
+
+
+def test_threads_share_a_model(job):
+    model, X, y = job
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        assert (
-            list(pool.map(crf.predict, [X] * 4))
-            == [CRF(n_jobs=2).fit(X, Y).set_params(n_jobs=1).predict(X)] * 4
-        )
+        together = list(pool.map(labels, [model.fit(X, y)] * 4, [X] * 4))
+    assert together == [labels(model.set_params(n_jobs=1), X)] * 4
 
 
-def refit_and_predict(crf):
-    return crf.predict(X), crf.fit(X, Y).objective_
+def predict_and_refit(model, X, y):
+    return labels(model, X), labels(model.fit(X, y), X)
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_fork_after_a_fit():
-    crf = CRF(n_jobs=2).fit(X, Y)
+def test_fork_after_a_fit(job):
+    model, X, y = job
+    expected = labels(model.fit(X, y), X)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(refit_and_predict, [crf]).get(120) == (
-            crf.predict(X),
-            crf.objective_,
-        )
+        assert pool.apply_async(predict_and_refit, job).get(120) == (expected, expected)
 
 
-@pytest.mark.parametrize("algorithm", ["lbfgs", "sdca", "sgd"])
-def test_ctrl_c_from_another_thread_ends_a_fit_and_leaves_the_last_model(algorithm, monkeypatch):
-    crf = CRF(n_jobs=2).fit(X[:50], Y[:50])
-    before, threads, record = crf.predict(X[:50]), threading.active_count(), Progress.record
+def test_ctrl_c_from_another_thread_ends_a_fit_and_leaves_the_last_model(job, monkeypatch):
+    (model, X, y), threads, note = job, threading.active_count(), Progress.note
+    before = labels(model.fit(X[:99], y and y[:99]), X)
     interrupt = threading.Thread(target=signal.raise_signal, args=[signal.SIGINT])
 
-    def record_and_interrupt(self, *arguments):
+    def note_and_interrupt(self, scores, converged, weights):
         if not self.history:
             interrupt.start()
-        return record(self, *arguments)
+        return note(self, scores, False, weights)
 
-    monkeypatch.setattr(Progress, "record", record_and_interrupt)
+    monkeypatch.setattr(Progress, "note", note_and_interrupt)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        crf.set_params(algorithm=algorithm, tol=0, c2=1e-3, max_iter=2000).fit(X, Y)
+        model.set_params(max_iter=2000).fit(X, y)
     signal.signal(signal.SIGINT, handler)
     interrupt.join()
     assert threading.active_count() == threads
-    assert crf.predict(X[:50]) == before
+    assert labels(model, X) == before
+
+
+def test_nothing_leaks_over_many_fits_and_predictions(job):
+    """Every buffer of the kernels comes from Python's allocators, which tracemalloc sees."""
+    model, X, y = job
+    X, y = X[:6], y and y[:6]
+
+    def held_after(rounds):
+        for _ in range(rounds):
+            model.fit(X, y).predict(X)
+            model.predict_proba(X)
+        gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # it keeps attribute names
+        return tracemalloc.get_traced_memory()[0]
+
+    model.set_params(max_iter=1)
+    held_after(5)
+    tracemalloc.start()
+    try:
+        settled = held_after(30)
+        assert held_after(200) - settled < 200 * 48  # less than the smallest object a round
+    finally:
+        tracemalloc.stop()

@@ -256,3 +256,24 @@ def test_a_fit_that_diverges_is_refused():
     with pytest.raises(ValueError, match="diverged"):
         crf.fit(*dense_sequences(100, 10, 3, 3))
     assert not hasattr(crf, "classes_")
+
+
+def test_a_heavy_lbfgs_fit_begins_in_float32_and_ends_exact():
+    X, y = toy_corpus(4000, k=40)
+    rough, exact = (CRF(algorithm="lbfgs", tol=tol).fit(X, y) for tol in (1e-2, 1e-9))
+    assert rough.history_[-1]["objective"] != rough.objective_
+    assert rough.history_[-1]["objective"] == pytest.approx(rough.objective_, rel=1e-6)
+    assert exact.history_[-1]["objective"] == exact.objective_
+    assert exact.objective_ == pytest.approx(
+        CRF(algorithm="sdca", tol=1e-9).fit(X, y).objective_, rel=1e-8
+    )
+
+
+@pytest.mark.parametrize("algorithm", ["perceptron", "pa", "arow"])
+def test_mistake_driven_solvers_learn_dense_and_edge_weights(algorithm):
+    rng = np.random.default_rng(0)
+    flips = rng.integers(2, size=(200, 6))
+    flips[:, 0] = 0
+    X, y = list(np.eye(2)[flips]), (flips.cumsum(axis=1) % 2).tolist()
+    crf = CRF(algorithm=algorithm, edge_features=[0, 1], all_states=True)
+    assert crf.fit(X, y, sample_weight=rng.uniform(0.5, 2, 200)).score(X, y) == 1

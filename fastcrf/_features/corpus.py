@@ -54,6 +54,10 @@ class Corpus:
     def n_positions(self) -> int:
         return len(self.starts) - 1
 
+    def __sizeof__(self) -> int:
+        arrays = self.offsets, self.starts, self.attributes, self.values, self.dense
+        return sum(array.nbytes for array in arrays if array is not None)
+
     def place(self, row: int) -> tuple[int, int]:
         """The sequence and position of a row."""
         s = int(np.searchsorted(self.offsets, row, "right")) - 1

@@ -111,6 +111,15 @@ class LabelReader:
                 f"{self._name} has more than {MAX_LABELS:,} distinct labels by sequence {number}"
             )
 
+    @property
+    def labels(self) -> list[Any]:
+        """By first appearance."""
+        return self._codes.labels
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(np.min(self._coded, initial=0) < 0)
+
     def classes(self) -> list[Any]:
         return in_order(self._codes.labels)
 
@@ -161,6 +170,7 @@ class Labelled(LabelReader):
             raise ValueError(f"y has more sequences than X, which has {count}")
         if weights is not None and len(weights) != count:
             raise ValueError(f"sample_weight has {len(weights)} entries for {count} sequences")
+        del self._X, self._y  # the labels outlive them
 
 
 def find_labels(labels: Iterable[Any], classes: list[Any]) -> Ints:

@@ -4,7 +4,7 @@ Nothing here is a Python string, so names can be looked up without the GIL.
 """
 
 cimport cython
-from libc.stdlib cimport free, realloc
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 from libc.string cimport memcpy
 
 import numpy as np
@@ -25,11 +25,11 @@ cdef class Names:
     """A list of byte strings."""
 
     def __dealloc__(self):
-        free(self.words)
+        PyMem_RawFree(self.words)
 
     cdef int reserve(self, Py_ssize_t n_words) except -1 nogil:
         cdef Py_ssize_t room = 2 * (self.used + n_words) + 512
-        cdef void* moved = realloc(self.words, room * sizeof(uint64_t))
+        cdef void* moved = PyMem_RawRealloc(self.words, room * sizeof(uint64_t))
         if moved == NULL:
             with gil:
                 raise MemoryError("no room for the attribute names")
@@ -87,6 +87,9 @@ cdef class Vocabulary:
     def __init__(self, texts=()):
         self.names, self.slots = Names(), np.zeros(1024, np.uint64)
         self.number(Names.of(texts), True)
+
+    def __reduce__(self):
+        return Vocabulary, (self.names.to_list(),)
 
     def __len__(self):
         return self.names.count

@@ -41,6 +41,13 @@ class Survey(NamedTuple):
             sums[dense] = corpus.dense.sum(axis=0)
         return Survey(seen, counts, squares / np.maximum(counts, 1), sums)
 
+    def joined(self, other: Survey) -> Survey:
+        counts = self.counts + other.counts
+        squares = (self.counts * self.squares + other.counts * other.squares) / np.maximum(
+            counts, 1
+        )
+        return Survey(self.seen | other.seen, counts, squares, self.sums + other.sums)
+
     def take(self, kept: Bools) -> Survey:
         return Survey(self.seen[kept], self.counts[kept], self.squares[kept], self.sums[kept])
 

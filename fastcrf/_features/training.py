@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,11 +53,15 @@ class TrainingSet:
     squares: Floats  # per attribute, the mean square of its values
     sums: Floats  # per attribute, of its values
     n_sequences: int  # as they came
+    n_positions: int
+    # If the sequences are on other machines: takes weights, fills the gradient and, if given, the
+    # curvature, and returns the loss.
+    elsewhere: Callable[[Floats, Floats, Floats | None], float] | None = None
 
     @functools.cached_property
     def off_centre(self) -> tuple[Ints, Floats, Floats]:
         """The rows, means and variances of the attributes whose mean exceeds their spread."""
-        own, n = self.layout.row_attributes, len(self.gold)
+        own, n = self.layout.row_attributes, self.n_positions
         means = self.sums[own] / n
         variances = np.maximum(self.counts[own] * self.squares[own] / n - means**2, 0)
         (chosen,) = np.nonzero(means**2 > variances + 1e-100)
@@ -66,7 +70,7 @@ class TrainingSet:
     @functools.cached_property
     def mean_square_norm(self) -> float:
         """‖x_j‖² at a typical position, counting its transition."""
-        return 1 + float((self.counts * self.squares).sum()) / len(self.gold)
+        return 1 + float((self.counts * self.squares).sum()) / self.n_positions
 
     @property
     def is_moderate(self) -> bool:
@@ -170,4 +174,6 @@ def address(
         weights, offsets = np.repeat(weights, np.diff(offsets)), np.arange(len(gold) + 1)
         design.set_apart(offsets)
     candidates, n_sequences = marks.sets if partial else None, len(corpus.offsets) - 1
-    return TrainingSet(layout, design, offsets, gold, candidates, weights, *survey[1:], n_sequences)
+    return TrainingSet(
+        layout, design, offsets, gold, candidates, weights, *survey[1:], n_sequences, len(gold)
+    )

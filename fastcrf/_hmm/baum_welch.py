@@ -15,6 +15,7 @@ from fastcrf._chain import InfeasibleError
 from fastcrf._hmm.family import Dirichlet, Learner, Observed, Params
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain
 from fastcrf._hmm.passes import Passes
+from fastcrf._hmm.restarts import Restarts
 from fastcrf._hmm.starts import chain_start, hints_for
 from fastcrf._solvers.progress import Progress
 from fastcrf._types import Floats
@@ -34,9 +35,23 @@ class Run:
     history: list[dict[str, Any]]
 
 
+def draw_start(
+    observed: Observed,
+    learner: Learner,
+    k: int,
+    given: Params,
+    drawn: Collection[str],
+    restart: int,
+    rng: np.random.Generator,
+) -> Params:
+    hints = hints_for(observed, k, given, restart, rng)
+    start = chain_start(observed, hints)
+    return start | learner.start(given, hints) if set(drawn) - set(CHAIN_NAMES) else start
+
+
 @dataclass(frozen=True)
 class BaumWelch:
-    passes: Passes
+    passes: Any  # `Passes`, or their like on other machines
     classes: list[Any]
     learner: Learner
     priors: dict[str, Dirichlet]  # of the chain's parameters
@@ -44,7 +59,8 @@ class BaumWelch:
 
     @property
     def _observed(self) -> Observed:
-        return self.passes.observed
+        observed: Observed = self.passes.observed
+        return observed
 
     @property
     def _unit(self) -> float:
@@ -58,22 +74,26 @@ class BaumWelch:
         given: Params,
         drawn: Collection[str],
         random_state: Any,
-        progress: Callable[[], Progress],
+        progress: Callable[..., Progress],
+        restarts: Restarts,
     ) -> Run:
         """Restart from what is `given`, with the `drawn` parameters new each time."""
-        rng = generator(random_state) if drawn else None
+        rng, best = generator(random_state) if drawn else None, None
+        for number in range(max(n_init if drawn else 1, restarts.first + 1)):
+            # Drawn even if a checkpoint is past it, so that the later starts are the same.
+            start = given if rng is None else self._draw(given, drawn, number, rng) | given
+            for params in restarts.starts(number, start):
+                with progress(restarts.keep) as record:
+                    run = self._climb(self.learner.admit(params, self.free), record)
+                best = run if best is None or run.merit > best.merit else best
+                restarts.remember(best.params)
+        assert best is not None
+        return best
 
-        def restart(number: int) -> Run:
-            start = {}
-            if rng is not None:
-                hints = hints_for(self._observed, len(self.classes), given, number, rng)
-                start = chain_start(self._observed, hints)
-                if set(drawn) - set(CHAIN_NAMES):
-                    start |= self.learner.start(given, hints)
-            with progress() as record:
-                return self._climb(self.learner.admit(start | given, self.free), record)
-
-        return max(map(restart, range(n_init if drawn else 1)), key=lambda run: run.merit)
+    def _draw(self, *arguments: Any) -> Params:
+        if isinstance(self.passes, Passes):
+            return draw_start(self._observed, self.learner, len(self.classes), *arguments)
+        return self.passes.draw(*arguments)
 
     def _climb(self, params: Params, progress: Progress) -> Run:
         _, value, counts, statistics = self._expect(params, True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import os
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from fastcrf._archive import Arrays
 from fastcrf._arrays import as_floats
+from fastcrf._checkpoint import Checkpoint
 from fastcrf._estimator import ConvergenceWarning
 from fastcrf._hmm import fitted
 from fastcrf._hmm.baum_welch import BaumWelch
@@ -23,8 +25,9 @@ from fastcrf._hmm.family import Dirichlet, Family, Learner, Observed, Params
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.inference import Inference
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
-from fastcrf._hmm.passes import Passes
+from fastcrf._hmm.restarts import Restarts
 from fastcrf._hmm.sequences import Sequences
+from fastcrf._hmm.source import Local, Source
 from fastcrf._hmm.states import Labelling
 from fastcrf._limits import MAX_LABELS, flag, require_memory, whole_number
 from fastcrf._solvers.progress import Progress
@@ -126,7 +129,7 @@ class HMM(Inference):
         init = {"startprob": startprob, "transmat": transmat} | {n: more.pop(n) for n in names}
         hmm = cls(init=init, **more)
         given = hmm._given()
-        hmm.n_components = k = len(hmm._classes(None, given, None))
+        hmm.n_components = k = len(hmm._classes([], given, None))
         family = hmm._family(None, given)
         params = {name: check_parameter(family, name, given[name], k) for name in given}
         hmm.init = {name: value.copy() for name, value in params.items()}
@@ -142,6 +145,7 @@ class HMM(Inference):
         *,
         sample_weight: ArrayLike | None = None,
         validation: tuple[Any, Any] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Learn the parameters by Baum-Welch, which is counting where the states are given.
 
@@ -159,24 +163,25 @@ class HMM(Inference):
         validation : (X, y), optional
             Held-out data, whose y may be None. Training stops when its likelihood no longer
             rises, and keeps the best parameters.
+        checkpoint : path, optional
+            Progress is saved there, as a model file. If it exists, the fit goes on from it.
 
         Returns
         -------
         self
         """
+        sequences = Sequences.read(X, lengths, self._nests)
+        labelling = None if y is None else Labelling(y, sequences, "y")
+        self._train(Local(sequences, self._read, labelling, sample_weight), validation, checkpoint)
+        return self
+
+    def _train(self, source: Source, validation: Any, checkpoint: Any) -> None:
         max_iter = whole_number(self.max_iter, "max_iter", 1)
         n_init = whole_number(self.n_init, "n_init", 1)
         warm = self._fitted.model if flag(self.warm_start, "warm_start") and self._fitted else None
-        given, sequences = self._given(), Sequences.read(X, lengths, self._nests)
-        labelling = None if y is None else Labelling(y, sequences, "y")
-        classes = self._classes(labelling, given, warm)
-        allowed = None if labelling is None else labelling.allowed(classes)
-        observed = Observed(self._read(sequences), sequences.offsets, allowed)
-        if sample_weight is not None:
-            observed = observed.weighted(sample_weight)
-        if not observed.data.has_values():
-            raise ValueError("there is no data to fit: X is empty, missing or of weight 0")
-
+        given, saver = self._given(), None if checkpoint is None else Checkpoint(checkpoint, self)
+        classes = self._classes(source.labels, given, warm)
+        observed = source.observed(classes)
         k, fixed = len(classes), self._fixed()
         family = self._family(observed.data, given)
         if warm is not None:
@@ -185,7 +190,7 @@ class HMM(Inference):
         if lacking := fixed - given.keys():
             raise ValueError(f"fixed names {min(lacking)!r}, so init must give its value")
         given = {name: check_parameter(family, name, value, k) for name, value in given.items()}
-        observed = replace(observed, data=family.adapt(observed.data, sequences))
+        observed = source.adapt(family, observed)
         learner = self._learner(family, observed, k)
         priors = {
             "startprob": Dirichlet(self.startprob_prior, "startprob_prior", (k,)),
@@ -198,18 +203,27 @@ class HMM(Inference):
         progress = functools.partial(
             Progress, max_iter, self._tolerance(observed), bool(self.verbose), validate
         )
-        with model.team(observed, self.n_jobs) as team:
-            em = BaumWelch(Passes(family, observed, k, team), classes, learner, priors, free)
-            run = em.best_of(n_init, given, drawn, self.random_state, progress)
-        model, complaints = HiddenChain(family, classes, run.params), em.complaints(run)
         zeros = zeros_of(model, given) if warm is None else self._fit.zeros
-        self._fitted = Fit(model, zeros, sorted(fixed), run.converged, run.history)
+
+        def fit_of(params: Params, converged: bool = False, history: Any = ()) -> Fit:
+            return Fit(
+                HiddenChain(family, classes, params), zeros, sorted(fixed), converged, list(history)
+            )
+
+        restarts = Restarts(saver, observed, fit_of)
+        with source.passes(model, observed, self.n_jobs) as passes:
+            em = BaumWelch(passes, classes, learner, priors, free)
+            run = em.best_of(n_init, given, drawn, self.random_state, progress, restarts)
+        self._fitted, complaints = (
+            fit_of(run.params, run.converged, run.history),
+            em.complaints(run),
+        )
+        restarts.conclude(self._fitted)
         if not run.converged:
             cause = f"the fit had not converged after max_iter={max_iter} iterations"
             complaints.append(f"{cause}; raise max_iter or tol")
         for complaint in complaints:
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
-        return self
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=3)
 
     # What the built-in families override.
 
@@ -257,10 +271,7 @@ class HMM(Inference):
             raise ValueError(f"tol must be a number or None, not {self.tol!r}")
         return float(self.tol)
 
-    def _classes(
-        self, labelling: Labelling | None, given: Params, warm: HiddenChain | None
-    ) -> list[Any]:
-        labels = [] if labelling is None else labelling.labels()
+    def _classes(self, labels: list[Any], given: Params, warm: HiddenChain | None) -> list[Any]:
         sizes = [len(given[n]) for n in given if n != "covars" and given[n].ndim]
         if self.n_components is not None:
             sizes = [whole_number(self.n_components, "n_components", 1)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -303,11 +303,6 @@ class Inference(Estimator):
     @property
     def _model(self) -> HiddenChain:
         return self._fit.model
-
-    def _twin(self, fit: Fit | None) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _fitted=fit)
-        return twin
 
     def _observe(
         self, X: Any, lengths: ArrayLike | None, states: Any = None, name: str = "allowed"

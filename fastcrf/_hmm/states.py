@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Labelling:
         self._y = Sequences.read(y, None, name=name)
         self._require_lengths(X)
         self._coded = read_symbols(self._y, sets=True)
+        self._y = replace(self._y, parts=[])  # from here on it only names places
         self._sets = {
             code: meaning if isinstance(meaning, frozenset) else frozenset([meaning])
             for code, meaning in self._coded.used().items()

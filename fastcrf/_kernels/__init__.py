@@ -51,3 +51,8 @@ def aligned_zeros(size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     memory = np.zeros(size + _CACHE_LINE // itemsize, dtype)
     skipped = -memory.ctypes.data % _CACHE_LINE // itemsize
     return memory[skipped : skipped + size]
+
+
+def stacked_zeros(count: int, size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """`count` vectors of at least `size` zeros, each starting on a cache line."""
+    return aligned_zeros(count * (size + -size % 16), dtype).reshape(count, -1)

@@ -56,6 +56,23 @@ INLINE unsigned flush_subnormals(void) {
 }
 INLINE void restore_subnormals(unsigned mode) { _mm_setcsr(mode); }
 
+#elif defined(__aarch64__) && defined(__GNUC__)
+#include <arm_neon.h>
+#define VECTOR_BITS 128
+#define NEON(name) BY_PRECISION(v##name##_f64, v##name##_f32)
+typedef BY_PRECISION(float64x2_t, float32x4_t) vec;
+INLINE vec splat(real x) { return NEON(dupq_n)(x); }
+INLINE vec load(const real *p) { return NEON(ld1q)(p); }
+INLINE void store(real *p, vec x) { NEON(st1q)(p, x); }
+INLINE vec add(vec x, vec y) { return NEON(addq)(x, y); }
+INLINE vec sub(vec x, vec y) { return NEON(subq)(x, y); }
+INLINE vec mul(vec x, vec y) { return NEON(mulq)(x, y); }
+INLINE vec divide(vec x, vec y) { return NEON(divq)(x, y); }
+INLINE vec larger(vec x, vec y) { return NEON(maxnmq)(x, y); }
+INLINE vec smaller(vec x, vec y) { return NEON(minnmq)(x, y); }
+INLINE unsigned flush_subnormals(void) { return 0; } /* they cost little here */
+INLINE void restore_subnormals(unsigned mode) { (void)mode; }
+
 #else /* Any other CPU: one lane, which the compiler may widen. */
 #define VECTOR_BITS REAL_BITS
 typedef real vec;
@@ -170,8 +187,15 @@ INLINE vec to_exponent(vec x) {
 #else /* The baseline goes lane by lane, and leaves the choice of instructions to the compiler. */
 typedef union { vec all; real at[LANES]; BY_PRECISION(uint64_t, uint32_t) bits[LANES]; } lanes;
 #define EACH_LANE for (int i = 0; i < LANES; i++)
+#ifdef NEON
+INLINE vec mul_add(vec x, vec y, vec z) { return NEON(fmaq)(z, x, y); }
+#else
 INLINE vec mul_add(vec x, vec y, vec z) { return add(mul(x, y), z); }
-#if VECTOR_BITS == 128
+#endif
+#ifdef NEON
+INLINE vec if_above(vec x, vec y, vec yes, vec no) { return NEON(bslq)(NEON(cgtq)(x, y), yes, no); }
+INLINE int any_below(vec x, vec y) { return vmaxvq_u32((uint32x4_t)NEON(cltq)(x, y)) != 0; }
+#elif VECTOR_BITS == 128
 INLINE vec if_above(vec x, vec y, vec yes, vec no) {
     vec above = OP(cmpgt)(x, y);
     return OP(or)(OP(and)(above, yes), OP(andnot)(above, no));

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from fastcrf._archive import Arrays
 from fastcrf._arrays import as_weights, generator
+from fastcrf._checkpoint import Checkpoint
 from fastcrf._estimator import ConvergenceWarning, Estimator
 from fastcrf._features.encoding import numbered
 from fastcrf._features.layout import Form
@@ -24,7 +25,7 @@ from fastcrf._linear import format
 from fastcrf._linear.explanation import Explanation, explain
 from fastcrf._linear.held_out import Validation
 from fastcrf._linear.model import LinearModel
-from fastcrf._solvers.objective import Problem
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.route import ROUGH, SCALING, solve
 from fastcrf._threads import Team
@@ -99,6 +100,7 @@ class LogLinear(Estimator):
         self,
         read: Callable[[Structure, Team], tuple[Schema, list[Any], TrainingSet]],
         validation: Any,
+        checkpoint: Any,
     ) -> None:
         c1, c2 = non_negative(self.c1, "c1"), non_negative(self.c2, "c2")
         tol, max_iter = non_negative(self.tol, "tol"), self._budget()
@@ -109,17 +111,25 @@ class LogLinear(Estimator):
         if self.algorithm in SCALING and c1:
             raise ValueError(f'algorithm={self.algorithm!r} cannot take c1 > 0; use "lbfgs"')
 
+        saver = None if checkpoint is None else Checkpoint(checkpoint, self)
         with Team(self.n_jobs) as team:
             schema, classes, data = read(structure, team)
             space = schema, classes, data.layout
-            start = self._model.transfer(*space) if warm and self._fitted else None
+            job = data.counts, data.sums, data.gold, data.sample_weights
+            last = (saver and saver.resume(job)) or (self._fitted if warm else None)
+            start = last and last.model.transfer(*space)
+
+            def keep(weights: Callable[[], Floats]) -> None:
+                if saver:
+                    saver.offer(lambda: Fit(LinearModel(*space, weights()), converged=False))
+
             try:
                 validate = (
                     None if validation is None else self._validation(validation, *space, team)
                 )
             except ValueError as error:
                 raise ValueError(f"in validation, {error}") from None
-            with Progress(max_iter, tol, bool(self.verbose), validate) as progress:
+            with Progress(max_iter, tol, bool(self.verbose), validate, keep) as progress:
                 weights, point = solve(
                     Problem(data, c1, c2, team), self.algorithm, start, progress, rng
                 )
@@ -127,6 +137,8 @@ class LogLinear(Estimator):
             raise ValueError(f'algorithm={self.algorithm!r} diverged; raise c2, or use "lbfgs"')
         model = LinearModel(*space, weights).compacted()
         self._fitted = Fit(model, point.value, point.gap, progress.converged, progress.history)
+        if saver:
+            saver.save(self._fitted)
         if not progress.converged and (self.max_iter or self.algorithm not in ROUGH):
             message = f"the fit had not converged after max_iter={max_iter} iterations"
             warnings.warn(f"{message}; raise max_iter, tol or c2", ConvergenceWarning, stacklevel=3)
@@ -169,7 +181,7 @@ class LogLinear(Estimator):
 
     @property
     def objective_(self) -> float | None:
-        """The exact objective of the fitted weights; None if another tool trained them."""
+        """The exact objective of the fitted weights; None for another tool's, or mid-fit."""
         return self._fit.objective
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -51,6 +52,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         *,
         sample_weight: ArrayLike | None = None,
         validation: tuple[Any, Any] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Learn the weights.
 
@@ -65,6 +67,8 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
             How many times each sample counts. One of weight 0 is left out altogether.
         validation : (X, y), optional
             Held-out data. Training stops when its loss no longer falls, and keeps the best weights.
+        checkpoint : path, optional
+            Progress is saved there, as a model file. If it exists, the fit goes on from it.
 
         Returns
         -------
@@ -81,7 +85,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
                 data = replace(data, sample_weights=weights)
             return schema, classes, data
 
-        self._train(read, held_out_pair(validation))
+        self._train(read, held_out_pair(validation), checkpoint)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:

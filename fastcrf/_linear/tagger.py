@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -45,6 +46,7 @@ class SequenceTagger(LogLinear):
         *,
         sample_weight: ArrayLike | None = None,
         validation: tuple[Iterable[Any], Iterable[Any]] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Learn the weights.
 
@@ -59,13 +61,15 @@ class SequenceTagger(LogLinear):
             How many times each sequence counts. One of weight 0 is left out altogether.
         validation : (X, y), optional
             Held-out data. Training stops when its loss no longer falls, and keeps the best weights.
+        checkpoint : path, optional
+            Progress is saved there, as a model file. If it exists, the fit goes on from it.
 
         Returns
         -------
         self
         """
         read = functools.partial(read_training_set, X, y, sample_weights(sample_weight))
-        self._train(read, held_out_pair(validation))
+        self._train(read, held_out_pair(validation), checkpoint)
         return self
 
     def predict(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[list[Any]]:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastcrf._solvers.objective import Problem
+from fastcrf._solvers.problem import Problem
 from fastcrf._types import Floats
 
 _LEAST_VARIANCE = 1e-14  # of the squared mean; below it lies the rounding of their difference
@@ -39,7 +39,7 @@ class Centring:
         has_bias = np.full(layout.k, whole and not problem.c1)
         self._exists = np.vstack([layout.rows(is_weight)[self._rows], has_bias])
         self._levelled = self._exists.all(axis=1, keepdims=True) & (not problem.c1)
-        lacking = 0 if self._bounded else data.n_sequences / len(data.gold)
+        lacking = 0 if self._bounded else data.n_sequences / data.n_positions
         self._means = np.append(means, max(1 - lacking, 0.5))[:, None]
         variances = np.append(variances, lacking)[:, None]
         self._variances = np.maximum(variances, _LEAST_VARIANCE * self._means**2)

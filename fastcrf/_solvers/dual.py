@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcrf._solvers.objective import Objective, Problem, Value
+from fastcrf._solvers.objective import Objective, Value
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.replicas import Pooling, Replicas
 from fastcrf._types import Floats

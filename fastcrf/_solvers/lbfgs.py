@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcrf._kernels import descent
+from fastcrf._kernels import descent, stacked_zeros
 from fastcrf._solvers import centring
-from fastcrf._solvers.objective import Evaluation, Objective, Problem, stacked_zeros
+from fastcrf._solvers.objective import Evaluation, Objective
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress, extrapolate
 from fastcrf._types import Floats
 

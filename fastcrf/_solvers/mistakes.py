@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcrf._solvers.objective import Problem
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress
 from fastcrf._threads import LONGEST_CALL
 from fastcrf._types import Floats

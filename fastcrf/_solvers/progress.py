@@ -37,6 +37,7 @@ class Progress:
 
     `validate` gives the held-out loss and accuracy of some weights. With it, `best` holds the
     weights of the lowest loss. Accuracy is only recorded: it can be flat while the model learns.
+    `keep` is offered each iteration's weights, for a checkpoint.
     """
 
     def __init__(
@@ -45,7 +46,9 @@ class Progress:
         tol: float,
         verbose: bool,
         validate: Callable[[Any], tuple[float, float | None]] | None,
+        keep: Callable[[Callable[[], Any]], None] | None = None,
     ) -> None:
+        self._keep = keep
         self.max_iter, self.tol, self._validate = max_iter, tol, validate
         self.history: list[dict[str, Any]] = []
         self.converged = False
@@ -98,6 +101,8 @@ class Progress:
             self.converged |= iteration - self._best_iteration >= max(PATIENCE, iteration // 5)
         seconds = time.perf_counter() - self._started
         self.history.append({"iteration": iteration, "seconds": seconds, **scores})
+        if self._keep is not None:
+            self._keep(weights)
         if self._bar is not None:
             shown = {name: f"{v:.6g}" for name, v in scores.items() if isinstance(v, float)}
             self._bar.set_postfix(shown, refresh=False)

@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastcrf._kernels import aligned_zeros, engine_for
+from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
 from fastcrf._kernels.batches import Batches
 from fastcrf._limits import require_memory
-from fastcrf._solvers.objective import Problem, stacked_zeros
+from fastcrf._solvers.problem import Problem
 from fastcrf._threads import LONGEST_CALL, even_ranges
 from fastcrf._types import Floats, Ints
 

@@ -7,7 +7,8 @@ import contextlib
 import numpy as np
 
 from fastcrf._solvers import centring, dual, lbfgs, mistakes, scaling, sgd
-from fastcrf._solvers.objective import Evaluation, Problem, evaluate
+from fastcrf._solvers.objective import Evaluation, evaluate
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.replicas import batch_bounds
 from fastcrf._types import Floats
@@ -60,6 +61,7 @@ def suits_dual_ascent(problem: Problem) -> bool:
     return (
         problem.c2 > 0
         and problem.is_convex
+        and problem.data.elsewhere is None
         and dual.stiffening(dual.coupling(problem)) <= 2 * LBFGS_HALVING
         and not centring.is_needed(problem)
         and len(batch_bounds(problem, dual=True)) > FEWEST_STEPS

@@ -10,8 +10,9 @@ import math
 
 import numpy as np
 
-from fastcrf._kernels import scaling_step
-from fastcrf._solvers.objective import Evaluation, Problem, stacked_zeros
+from fastcrf._kernels import scaling_step, stacked_zeros
+from fastcrf._solvers.objective import Evaluation
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress, extrapolate
 from fastcrf._types import Floats, Ints
 

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from fastcrf._solvers.objective import Problem, Value, evaluate
+from fastcrf._solvers.objective import Value, evaluate
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress, extrapolate
 from fastcrf._solvers.replicas import Pooling, Replicas
 from fastcrf._types import Floats

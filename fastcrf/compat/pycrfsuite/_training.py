@@ -20,7 +20,8 @@ from fastcrf._features.survey import Survey
 from fastcrf._features.training import Structure, TrainingSet, address, empty_tables, head_pattern
 from fastcrf._linear.model import LinearModel
 from fastcrf._solvers import mistakes
-from fastcrf._solvers.objective import Evaluation, Objective, Problem
+from fastcrf._solvers.objective import Evaluation, Objective
+from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.progress import Progress
 from fastcrf._solvers.route import solve
 from fastcrf._threads import Team

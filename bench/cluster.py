@@ -1,0 +1,48 @@
+"""Training on Dask: two one-thread workers against one, and the client's memory."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import dask.bag
+from distributed import Client, LocalCluster
+
+import fastcrf.dask
+from bench.corpora import CONLL, read_sentences
+from bench.measure import Figure, duration, in_new_process, resident_megabytes
+from bench.tokens import CHUNK_LINES
+from fastcrf import CRF, ConvergenceWarning, Template
+
+ITERATIONS = 100
+
+
+def half(number: int) -> list[Any]:
+    sentences = list(read_sentences(CONLL[0]))[number % 2 :: 2]
+    return [([tuple(row[:2]) for row in rows], [row[2] for row in rows]) for rows in sentences]
+
+
+def fit(workers: int, copies: int, iterations: int) -> tuple[float, float]:
+    """Seconds, and this process's peak megabytes."""
+    bag = dask.bag.from_delayed([dask.delayed(half)(i) for i in range(2 * copies)])
+    model = CRF(template=Template("\n".join([*CHUNK_LINES, "B"])), max_iter=iterations, n_jobs=1)
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=1, **local) as cluster,
+        Client(cluster) as client,
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        started = time.perf_counter()
+        fastcrf.dask.fit(model, bag, client)
+        seconds = time.perf_counter() - started
+    return seconds, resident_megabytes()
+
+
+def run() -> Iterator[Figure]:
+    one, two = (in_new_process(fit, workers, 10, ITERATIONS) for workers in (1, 2))
+    measured = f"{duration(two[0])} against {duration(one[0])}, **{one[0] / two[0]:.2f}×**"
+    work = f"{ITERATIONS} iterations on ten times `chunk`: two Dask workers against one"
+    yield Figure(work, measured, "1.6×")
+    small = in_new_process(fit, 2, 1, ITERATIONS)
+    measured = f"{small[1]:.0f} MB for `chunk`, {two[1]:.0f} MB for ten times as much"
+    yield Figure("peak memory of the Dask client and scheduler", measured, "no growth")
