@@ -19,7 +19,7 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
 
 # Only the fused multiply-adds that the source names may happen, or a sequence
 # would round differently alone and in a batch.
-FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+FLAGS = ["/O2", "/std:c11"] if MSVC else ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
 if not MSVC:  # GCC takes a test of `is not None` for a read beyond None
     FLAGS.append("-Wno-array-bounds")
 if CHECKED:

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 import fastcrf.dask
 from bench.corpora import CONLL, read_sentences
-from bench.measure import Figure, duration, in_new_process, resident_megabytes
+from bench.measure import Figure, duration, in_new_process, iteration, resident_megabytes
 from bench.tokens import CHUNK_LINES
 from fastcrf import CRF, ConvergenceWarning, Template
 
@@ -22,8 +22,8 @@ def half(number: int) -> list[Any]:
     return [([tuple(row[:2]) for row in rows], [row[2] for row in rows]) for rows in sentences]
 
 
-def fit(workers: int, copies: int, iterations: int) -> tuple[float, float]:
-    """Seconds, and this process's peak megabytes."""
+def fit(workers: int, copies: int, iterations: int) -> tuple[float, float, float]:
+    """Seconds in all, this process's peak megabytes, and the seconds of an iteration."""
     bag = dask.bag.from_delayed([dask.delayed(half)(i) for i in range(2 * copies)])
     model = CRF(template=Template("\n".join([*CHUNK_LINES, "B"])), max_iter=iterations, n_jobs=1)
     local = {"host": "127.0.0.1", "dashboard_address": None}
@@ -35,12 +35,13 @@ def fit(workers: int, copies: int, iterations: int) -> tuple[float, float]:
         started = time.perf_counter()
         fastcrf.dask.fit(model, bag, client)
         seconds = time.perf_counter() - started
-    return seconds, resident_megabytes()
+    return seconds, resident_megabytes(), iteration(model)
 
 
 def run() -> Iterator[Figure]:
     one, two = (in_new_process(fit, workers, 10, ITERATIONS) for workers in (1, 2))
     measured = f"{duration(two[0])} against {duration(one[0])}, **{one[0] / two[0]:.2f}×**"
+    measured += f"; an iteration, {duration(two[2])} against {duration(one[2])}"
     work = f"{ITERATIONS} iterations on ten times `chunk`: two Dask workers against one"
     yield Figure(work, measured, "1.6×")
     small = in_new_process(fit, 2, 1, ITERATIONS)

@@ -1,10 +1,8 @@
 """MaxEnt against NLTK and scikit-learn, iterative scaling, and the four models on one corpus."""
 
 import itertools
-import statistics
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from nltk.classify import maxent
@@ -13,18 +11,13 @@ from sklearn.linear_model import LogisticRegression
 
 from bench.corpora import TASKS, ppattach, read_sentences
 from bench.crf import load
-from bench.measure import Curve, Figure, Result, Row, duration, once, race
+from bench.measure import Curve, Figure, Result, Row, duration, iteration, once, race
 from fastcrf import CRF, MEMM, CategoricalHMM, ConvergenceWarning, MaxEnt
 from fastcrf._features.training import Structure, read_training_set
 from fastcrf._solvers.objective import Objective
 from fastcrf._solvers.problem import Problem
 from fastcrf._solvers.scaling import Scaler
 from fastcrf._threads import Team
-
-
-def iteration(model: Any) -> float:
-    times = [entry["seconds"] for entry in model.history_]
-    return statistics.median(b - a for a, b in itertools.pairwise(times))
 
 
 def against_nltk() -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Timing, peak memory, and the rows of the results table."""
 
 import gc
+import itertools
 import multiprocessing
 import os
 import re
@@ -60,6 +61,11 @@ def race(*calls: Callable[[], Any], rounds: int = 9) -> list[float]:
     """The median time of each call. They take turns, so a slow spell hits them all alike."""
     times = [[once(call)[0] for call in calls] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def iteration(model: Any) -> float:
+    times = [entry["seconds"] for entry in model.history_]
+    return statistics.median(b - a for a, b in itertools.pairwise(times))
 
 
 def threads(n: int | None, call: Callable[[], Any]) -> Callable[[], Any]:

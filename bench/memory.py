@@ -1,13 +1,11 @@
 """Peak memory of whole processes, and how a fit grows with its corpus."""
 
-import itertools
-import statistics
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from bench.corpora import TASKS
-from bench.measure import Figure, added_megabytes, in_new_process, resident_megabytes
+from bench.measure import Figure, added_megabytes, in_new_process, iteration, resident_megabytes
 from bench.peer import CRFsuite
 from fastcrf import CRF, ConvergenceWarning
 
@@ -32,8 +30,7 @@ def cost(algorithm: str, copies: int, joined: int) -> tuple[float, float]:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = CRF(algorithm=algorithm, boundaries=False, max_iter=8)
         megabytes, _ = added_megabytes(lambda: model.fit(X, y))
-    times = [iteration["seconds"] for iteration in model.history_]
-    return statistics.median(b - a for a, b in itertools.pairwise(times)), megabytes
+    return iteration(model), megabytes
 
 
 def run() -> Iterator[Figure]:

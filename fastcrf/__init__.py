@@ -1,6 +1,6 @@
 """Fast, exact hidden Markov models, maximum-entropy models and conditional random fields."""
 
-import importlib
+import importlib as _importlib
 from types import ModuleType as _Module
 
 from fastcrf._chain import Chain, Decoding, InfeasibleError
@@ -46,4 +46,4 @@ def __getattr__(name: str) -> _Module:
     """The public modules load on first use, since some need heavy packages."""
     if name not in ("compat", "dask", "io", "metrics", "plot", "torch"):
         raise AttributeError(f"module 'fastcrf' has no attribute {name!r}")
-    return importlib.import_module(f"fastcrf.{name}")
+    return _importlib.import_module(f"fastcrf.{name}")

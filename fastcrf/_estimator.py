@@ -102,6 +102,21 @@ class Estimator(abc.ABC):
             path, {"kind": self._kind, "options": options, **document, **notes}, arrays | more
         )
 
+    @property
+    def converged_(self) -> bool:
+        """Whether `tol` or the validation data, rather than `max_iter`, ended the fit."""
+        return bool(self._require_fit().converged)
+
+    @property
+    def n_iter_(self) -> int:
+        """How many iterations the fit took; for an HMM, those of its best restart."""
+        return len(self._require_fit().history)
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """A dict for each of those iterations; docs/crf.md and docs/hmm.md list the keys."""
+        return list(map(dict, self._require_fit().history))
+
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.get_params().items()}
         changed = [

@@ -38,12 +38,17 @@ class BadPlace(ValueError):
 
 @functools.cache
 def memory_size() -> float:
-    """The bytes of memory that this machine or container has; infinite if it does not say."""
+    """The bytes of memory that this process may have; infinite if it does not say."""
     size = math.inf
     with contextlib.suppress(AttributeError, OSError, ValueError):
         size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with contextlib.suppress(OSError, ValueError):
         size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with contextlib.suppress(ImportError):
+        import resource
+
+        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+            size = min(size, cap)
     return size
 
 
@@ -51,7 +56,7 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse up front what would otherwise get the process killed as pages are touched."""
     if n_bytes > memory_size():
         raise MemoryError(
-            f"{what} needs about {n_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB, and there is only "
             f"{memory_size() / 1e9:,.1f} GB; {remedy}"
         )
 

@@ -22,6 +22,14 @@ except ImportError as error:
 
 __all__ = ["fit", "predict"]
 
+_PRIVATE_CLUSTER = {
+    "processes": False,
+    "protocol": "tcp://",
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},  # its health page, on any free port
+    "set_as_default": False,
+}
 _Model = TypeVar("_Model", bound=Estimator)
 
 
@@ -69,8 +77,7 @@ def fit(
             with contextlib.suppress(ValueError):
                 client = distributed.get_client()
         if client is None:
-            private = {"dashboard_address": None, "host": "127.0.0.1", "set_as_default": False}
-            client = stack.enter_context(distributed.Client(processes=False, **private))
+            client = stack.enter_context(distributed.Client(**_PRIVATE_CLUSTER))
         if isinstance(model, HMM):
             model._train(hidden.Remote(client, data, model), None, checkpoint)
         elif isinstance(model, SequenceTagger):

@@ -1,6 +1,7 @@
 """The examples in the docs and docstrings run, and print what they show."""
 
 import doctest
+import importlib.util
 import re
 from pathlib import Path
 
@@ -28,7 +29,28 @@ def check(text, name, names):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    check(re.sub(r"(?m)^```.*$", "", page.read_text("utf-8")), page.name, {})
+    text = page.read_text("utf-8")
+    if not importlib.util.find_spec("torch"):
+        text = text.partition(">>> import torch")[0]
+    check(re.sub(r"(?m)^```.*$", "", text), page.name, {})
+
+
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8")))
+    modules = fastcrf, fastcrf.io, fastcrf.metrics, fastcrf.plot, fastcrf.dask, fastcrf.compat
+    names = {name for module in modules for name in module.__all__}
+    for kind in "CRF", "MaxEnt", "CategoricalHMM", "PoissonHMM", "GMMHMM":
+        model = getattr(fastcrf, kind)()
+        names |= {name for name in dir(model) if name[0] != "_"} - model.get_params().keys()
+    assert names - listed == set()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+        for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            content = (page.parent / name if name else page).read_text("latin-1").lower()
+            headings = [re.sub(r"[^\w -]", "", h) for h in re.findall(r"(?m)^#+ (.*)", content)]
+            assert not anchor or anchor.replace("-", " ") in [h.replace("-", " ") for h in headings]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,7 @@ def test_a_pickle_opens_on_another_build(monkeypatch):
             [{"word": "a", "v": np.ones(2)}, {"word": "b", "size": 0.5}],
             [0.3595372391, 0.3322916306, 0.3081711304],
         ),
+        ("crf-template-v1", ["Old", "York"], [0.2744574292, 0.3986602732, 0.3268822977]),
         ("crf-matrix-v1", np.eye(3), [0.3202272536, 0.6797727464]),
     ],
 )

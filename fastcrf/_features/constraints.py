@@ -10,7 +10,7 @@ import numpy as np
 from fastcrf._chain import Chain
 from fastcrf._features.corpus import Corpus, Marks
 from fastcrf._features.schemes import SCHEMES, Scheme
-from fastcrf._limits import BadPlace
+from fastcrf._limits import BadPlace, require_memory
 from fastcrf._types import Bools, Ints
 
 _ONLY_NAMED = "The model has only the labels that y names"
@@ -34,6 +34,7 @@ def forbidden_by(option: Any, classes: list[Any]) -> Bools | None:
     """Pairs with a label that training did not meet are passed over, as a fold may lack one."""
     if option is None:
         return None
+    require_memory(16 * len(classes) ** 2, f"constraints on {len(classes):,} labels", "use fewer")
     if isinstance(option, str):
         remedy = "name the scheme that the labels follow, or list the allowed pairs"
         return Scheme.of(classes, option, remedy).forbidden()

@@ -13,7 +13,7 @@ from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
 from fastcrf._features.tokens import Tokens
-from fastcrf._limits import MAX_INDEX, MAX_VALUE, BadPlace
+from fastcrf._limits import MAX_INDEX, MAX_VALUE, BadPlace, require_memory
 from fastcrf._types import Floats
 
 # A piece is full at about a millisecond of work, while it still fits the cache.
@@ -92,6 +92,9 @@ class Piece:
         if self.tokens is not None:
             if type(x) is not list:
                 raise ValueError(f"sequence {number} is a matrix, but a template takes tokens")
+            if len(x) > self.room:
+                n_bytes = 32 * len(x) * len(schema.template._is_edge)  # type: ignore[union-attr]
+                require_memory(n_bytes, f"sequence {number}", "cut it into shorter ones")
             length = self.tokens.read(x, number)
         elif type(x) is not list:
             self._add_matrix(number, x)
@@ -121,6 +124,10 @@ class Piece:
             schema.n_columns, schema.columns_are_dense = x.shape[1], isinstance(x, np.ndarray)
         if x.shape[1] != schema.n_columns:
             raise ValueError(f"sequence {number} has {x.shape[1]} columns, not {schema.n_columns}")
+        if x.shape[0] > MAX_INDEX:
+            raise ValueError(f"sequence {number} has more than {MAX_INDEX:,} positions")
+        row_bytes = 32 + 16 * x.shape[1] * (schema.columns_are_dense or isinstance(x, np.ndarray))
+        require_memory(x.shape[0] * row_bytes, f"sequence {number}", "cut it into shorter ones")
         # Copies, since a generator may fill the same array again.
         if schema.columns_are_dense:
             self.matrices.append(np.array(x if isinstance(x, np.ndarray) else x.toarray()))

@@ -281,21 +281,6 @@ class Inference(Estimator):
         return self._fit.n_parameters
 
     @property
-    def converged_(self) -> bool:
-        """Whether `tol` or the validation data, rather than `max_iter`, ended the fit."""
-        return self._fit.converged
-
-    @property
-    def n_iter_(self) -> int:
-        """How many updates the best restart made."""
-        return len(self._fit.history)
-
-    @property
-    def history_(self) -> list[dict[str, Any]]:
-        """A dict for each update of the best restart; docs/hmm.md lists the keys."""
-        return list(map(dict, self._fit.history))
-
-    @property
     def _fit(self) -> Fit:
         fit: Fit = self._require_fit()
         return fit

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcrf._arrays import as_floats
 from fastcrf._hmm.sequences import Sequences, is_missing, is_pandas
 from fastcrf._limits import MAX_OBSERVATION
 from fastcrf._types import Bools, Floats
@@ -80,8 +81,7 @@ def read_numbers(X: Sequences) -> Numbers:
     array = array[:, None] if array.ndim == 1 else array
     if array.dtype.kind not in "biuf":
         array = _from_objects(array, X)
-    with np.errstate(over="ignore"):
-        values = np.require(array, np.float64, ["C", "A"])
+    values = as_floats(array, X.name)
     low, high = values.min(initial=0), values.max(initial=0)
     if not -MAX_OBSERVATION <= low <= high <= MAX_OBSERVATION:  # NaN fails too
         refuse(X, values, abs(values) > MAX_OBSERVATION, f"at most {MAX_OBSERVATION:g} in size")

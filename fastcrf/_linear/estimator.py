@@ -190,21 +190,6 @@ class LogLinear(Estimator):
         return self._fit.gap
 
     @property
-    def converged_(self) -> bool:
-        """Whether `tol` or the validation data, rather than `max_iter`, ended the fit."""
-        return self._fit.converged
-
-    @property
-    def n_iter_(self) -> int:
-        """How many iterations the fit took."""
-        return len(self._fit.history)
-
-    @property
-    def history_(self) -> list[dict[str, Any]]:
-        """A dict for each iteration; docs/crf.md lists the keys."""
-        return list(map(dict, self._fit.history))
-
-    @property
     def _fit(self) -> Fit:
         fit: Fit = self._require_fit()
         return fit
