@@ -113,7 +113,7 @@ def test_rounded_totals_and_threads_lead_to_the_same_place(model, monkeypatch):
     exact = fit(model(algorithm="iis", tol=1e-7, max_iter=9000))
     monkeypatch.setattr(scaling, "LEVEL_ROOM", 0)
     monkeypatch.setattr(_threads, "WORTH_A_THREAD", 100)
-    monkeypatch.setattr("fastcrf._solvers.objective.WORTH_A_THREAD", 100)
+    monkeypatch.setattr("fastcrf._solvers.problem.WORTH_A_THREAD", 100)
     rounded = fit(model(algorithm="iis", tol=1e-7, max_iter=9000, n_jobs=3))
     assert np.diff(objectives(rounded)).max() < 1e-11
     assert_allclose(rounded.objective_, exact.objective_, 1e-6)
