@@ -1,5 +1,6 @@
 """Turn what callers pass into the clean arrays that the kernels trust."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -78,3 +79,14 @@ def offsets_of(lengths: ArrayLike) -> Ints:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=offsets[1:])
     return offsets
+
+
+def digest(*parts: Any) -> int:
+    """A checksum of arrays, and of the text of anything else, to tell one job from another."""
+    value = 0
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            value = zlib.crc32(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data, value)
+        else:
+            value = zlib.crc32(ascii(part).encode(), value)
+    return value

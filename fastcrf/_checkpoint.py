@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
+import numbers
 import os
 import time
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from fastcrf import _archive
 from fastcrf._archive import Arrays
+from fastcrf._arrays import digest
 from fastcrf._estimator import Estimator
 
 # These may change between a fit and its resumption.
@@ -29,6 +27,12 @@ _FREE = (
 _WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time
 
 
+def _comparable(option: Any) -> Any:
+    if isinstance(option, set | frozenset):
+        return sorted(map(repr, option))
+    return float(option) if isinstance(option, numbers.Real) else _archive.to_json(option)
+
+
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], estimator: Estimator) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -39,19 +43,14 @@ class Checkpoint:
         self.notes: dict[str, Any] = {}  # with `arrays`, what else the solver needs to go on
         self.arrays: Arrays = {}
 
-    def resume(self, data: Iterable[Any]) -> Any:
-        """The saved fit, if there is one. `data` are arrays that tell this job from others."""
+    def resume(self, *data: Any) -> Any:
+        """The saved fit, if there is one. `data` tell this job from others."""
         options = {
-            name: sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
+            name: _comparable(value)
             for name, value in self._estimator.get_params().items()
             if name not in _FREE
         }
-        described = self._estimator._kind, _archive.to_json(options)
-        self._fingerprint = zlib.crc32(json.dumps(described).encode())
-        for array in data:
-            self._fingerprint = zlib.crc32(
-                np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, self._fingerprint
-            )
+        self._fingerprint = digest(self._estimator._kind, options, *data)
         if not os.path.exists(self._path) or not os.path.getsize(self._path):
             return None
         twin = self._estimator._twin(None)

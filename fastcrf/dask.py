@@ -33,9 +33,13 @@ _PRIVATE_CLUSTER = {
 _Model = TypeVar("_Model", bound=Estimator)
 
 
+def _named(value: Any) -> str:
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
 def _require_bag(data: Any) -> None:
     if not isinstance(data, Bag):
-        raise ValueError(f"data must be a dask.bag.Bag, not {type(data).__name__}")
+        raise ValueError(f"data must be a dask.bag.Bag, not {_named(data)}")
 
 
 def fit(
@@ -52,8 +56,9 @@ def fit(
     model : CRF, MEMM or a built-in HMM
         The first two are fitted by L-BFGS, so their algorithm must be "auto" or "lbfgs".
     data : dask.bag.Bag
-        Of pairs (x, y); for an HMM, of sequences or such pairs. Computing a partition again must
-        give the same elements, as that is how a lost worker's share is restored.
+        Of tuples (x, y); for an HMM, of those or of sequences that are not tuples. Computing a
+        partition again must give the same elements, as that is how a lost worker's share is
+        restored.
     client : distributed.Client, optional
         By default the current one, or else one on this process's threads.
     checkpoint : path, optional
@@ -71,7 +76,9 @@ def fit(
                 f'on Dask, algorithm must be "auto" or "lbfgs", not {model.algorithm!r}'
             )
     elif not isinstance(model, HMM) or not model._family_type.counts_in_kernel:
-        raise ValueError(f"fit takes a CRF, an MEMM or a built-in HMM, not {model!r:.60}")
+        raise ValueError(f"fit takes a CRF, an MEMM or a built-in HMM, not {_named(model)}")
+    if client is not None and not isinstance(client, distributed.Client):
+        raise ValueError(f"client must be a distributed.Client, not {_named(client)}")
     with contextlib.ExitStack() as stack:
         if client is None:
             with contextlib.suppress(ValueError):
@@ -93,7 +100,7 @@ def predict(model: Estimator, data: Any) -> Any:
     model : estimator
         Any fitted one. It is copied as it is now, and sent to each worker once.
     data : dask.bag.Bag
-        Of sequences, or for `MaxEnt` of samples.
+        Of sequences, or for `MaxEnt` of samples. A tuple is taken for a pair (x, y), and refused.
 
     Returns
     -------
@@ -102,11 +109,13 @@ def predict(model: Estimator, data: Any) -> Any:
     """
     _require_bag(data)
     if not isinstance(model, Estimator):
-        raise ValueError(f"predict takes a fitted fastcrf model, not {model!r:.60}")
+        raise ValueError(f"predict takes a fitted fastcrf model, not {_named(model)}")
     copy = model._twin(model._require_fit()).set_params(n_jobs=1)
     return data.map_partitions(_predict, delayed(copy, traverse=False))
 
 
 def _predict(part: Iterable[Any], model: Any) -> list[Any]:
-    X = list(map(hidden.as_sequence, part) if isinstance(model, HMM) else part)
-    return list(model.predict(X))
+    X = list(part)
+    if any(isinstance(x, tuple) for x in X):
+        raise ValueError("in a bag, a tuple is a pair (x, y); to predict, pass data.pluck(0)")
+    return list(model.predict(list(map(hidden.as_sequence, X)) if isinstance(model, HMM) else X))

@@ -6,7 +6,7 @@ It computes on the CPU; tensors on another device are copied there and back.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,12 @@ _WORTH_THREADS = 10**8  # multiply-adds; PyTorch's own threads spin for a while 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
 
+def _tensor(value: Any, name: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise ValueError(f"{name} must be a tensor, not {type(value).__name__}")
+    return value
+
+
 class _Batch:
     """The positions that count, stacked sequence by sequence into a `Chain`."""
 
@@ -34,19 +40,16 @@ class _Batch:
         self, layer: CRF, emissions: Tensor, mask: Tensor | None, tags: Any = None
     ) -> None:
         k = layer.num_tags
-        if not isinstance(emissions, Tensor) or emissions.ndim != 3 or emissions.shape[2] != k:
-            shape = tuple(getattr(emissions, "shape", ()))
+        if _tensor(emissions, "emissions").ndim != 3 or emissions.shape[2] != k:
             raise ValueError(
-                f"emissions must be a tensor of three dimensions, the last {k}, not {shape}"
+                f"emissions must have three dimensions, the last {k}, not {tuple(emissions.shape)}"
             )
         self._batch_first, self._shape = layer.batch_first, tuple(emissions.shape)
         weights = layer.transitions, layer.start_transitions, layer.end_transitions
         is_double = torch.float64 in (emissions.dtype, layer.transitions.dtype)
         self.dtype = torch.float64 if is_double else torch.float32
         rows = self.host(emissions.detach().to(self.dtype), "emissions", 3)
-        self.kept = (
-            np.ones(rows.shape[:2], bool) if mask is None else self.host(mask.bool(), "mask", 2)
-        )
+        self.kept = np.ones(rows.shape[:2], bool) if mask is None else self.flags(mask, "mask", 2)
         if tags is not None:
             tags = self.host(tags, "tags", 2)
             self.kept = self.kept & (tags != _IGNORED)
@@ -57,7 +60,8 @@ class _Batch:
             row = int((~(scores < MAX_SCORE[8 * scores.itemsize])).any(axis=1).argmax())
             raise ValueError(f"emissions hold NaN, +inf or a huge number at {self.place(row)}")
         table, start, end = (w.detach().to("cpu", self.dtype, copy=True).numpy() for w in weights)
-        if (forbidden := layer._forbidden) is not None:
+        self._forbidden = forbidden = layer._forbidden
+        if forbidden is not None:
             table[forbidden[:k, :k]] = start[forbidden[k, :k]] = end[forbidden[:k, k]] = -np.inf
         n_jobs = torch.get_num_threads() if scores.size * k > _WORTH_THREADS else 1
         self.chain = Chain(scores, table, start, end, self.lengths, n_jobs)
@@ -71,6 +75,12 @@ class _Batch:
             )
         array = tensor.detach().cpu().numpy()
         return array if self._batch_first else array.swapaxes(0, 1)
+
+    def flags(self, tensor: Tensor, name: str, ndim: int) -> Any:
+        """A copy, since the caller may change it before the backward pass."""
+        if _tensor(tensor, name).dtype != torch.bool and (tensor != tensor.bool()).any():
+            raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+        return self.host(tensor.bool(), name, ndim).copy()
 
     def stack(self, array: Any) -> Any:
         if self.offsets[-1] == self.kept.size:  # a plain copy is far quicker than a mask
@@ -89,6 +99,14 @@ class _Batch:
     def place(self, row: int) -> str:
         return "sequence {}, position {}".format(*np.argwhere(self.kept)[row])
 
+    def impossible(self, s: int) -> str:
+        first, stop, where = *self.offsets[s : s + 2], f"sequence {s}"
+        if self.path is not None and self._forbidden is not None:
+            path, edge = self.path[first:stop], [self._shape[2]]
+            if (broken := self._forbidden[np.append(edge, path), np.append(path, edge)]).any():
+                where = self.place(min(first + broken.argmax(), stop - 1))
+        return f"the tags break the constraints, or score -inf, at {where}"
+
     def _check(self, path: Ints, k: int) -> Ints:
         if path.dtype.kind not in "iu":
             raise ValueError(f"tags must be integers, or booleans for each tag, not {path.dtype}")
@@ -101,7 +119,7 @@ class _Batch:
     def within(self, allowed: Tensor | None, name: str = "allowed") -> Chain:
         if allowed is None:
             return self.chain
-        return self.chain.constrain(self.stack(self.host(allowed.bool(), name, 3)))
+        return self.chain.constrain(self.stack(self.flags(allowed, name, 3)))
 
 
 class _LogLikelihood(torch.autograd.Function):
@@ -112,15 +130,14 @@ class _LogLikelihood(torch.autograd.Function):
         ctx.batch, ctx.clamped, ctx.devices = batch, clamped, [x.device for x in inputs]
         scores = batch.chain.score(batch.path) if clamped is None else clamped.log_partition()
         if scores.min(initial=0) == -np.inf:
-            raise ValueError(
-                f"the tags of sequence {scores.argmin()} break the constraints, or score -inf"
-            )
+            raise ValueError(batch.impossible(int(scores.argmin())))
         values = torch.from_numpy(scores - batch.chain.log_partition())
         return values.to(inputs[0].device, batch.dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # or else second derivatives would be silently 0
+            raise RuntimeError("fastcrf.torch.CRF has no second derivatives; drop create_graph")
         batch, weights = ctx.batch, slopes.to("cpu", torch.float64).numpy()
         with np.errstate(invalid="ignore", over="ignore"):  # a loss scaler looks for these itself
             rows, pairs = batch.chain._expected_counts(-weights, with_rows=True)
@@ -175,6 +192,8 @@ class CRF(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.num_tags, self.batch_first = whole_number(num_tags, "num_tags", 1), batch_first
+        if isinstance(labels, Mapping | Set):
+            raise ValueError("labels must be a list, in the order of the tags' numbers")
         names = distinct_labels(
             list(range(min(num_tags, MAX_LABELS + 1)) if labels is None else labels),
             "labels",
@@ -218,7 +237,7 @@ class CRF(torch.nn.Module):
         """
         if reduction not in _REDUCTIONS:
             raise ValueError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}")
-        is_partial = tags.ndim == 3 and tags.dtype == torch.bool
+        is_partial = _tensor(tags, "tags").ndim == 3 and tags.dtype == torch.bool
         batch = _Batch(self, emissions, mask, None if is_partial else tags)
         values = _LogLikelihood.apply(
             batch,

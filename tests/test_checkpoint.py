@@ -32,6 +32,14 @@ model.fit(*data, checkpoint=sys.argv[1])
 """
 
 
+def held_out_loss(model, X, y):
+    if y is None:
+        return round(-model.score(X), 9)
+    columns = [model.classes_.index(label) for labels in y for label in labels]
+    shares = np.vstack(model.predict_proba(X))[range(len(columns)), columns]
+    return round(-np.log(shares).mean(), 9)
+
+
 def value(model, data):
     return model.score(*data) if isinstance(model, fastcrf.HMM) else model.objective_
 
@@ -56,11 +64,26 @@ def test_a_killed_fit_resumes_to_the_same_optimum(model, data, saves, tmp_path):
     assert clone(model).fit(*data, checkpoint=path).n_iter_ < whole.n_iter_
 
 
+@pytest.mark.parametrize(
+    ("model", "data", "held_out"),
+    [
+        (CRF(c2=1e-6, algorithm="lbfgs", tol=0), (X[:30], Y[:30]), (X[30:], Y[30:])),
+        (GaussianHMM(8, tol=0), (SERIES[::5],), (SERIES[1::5], None)),
+    ],
+)
+def test_resuming_keeps_the_best_held_out_iterate(model, data, held_out, tmp_path):
+    options = {"validation": held_out, "checkpoint": tmp_path / "progress"}
+    losses = [held_out_loss(clone(model).fit(*data, **options), *held_out) for _ in range(4)]
+    assert losses == sorted(losses, reverse=True)
+
+
 def test_a_file_of_another_job_is_refused_and_kept(tmp_path):
     path = tmp_path / "progress"
     CRF().fit(X, Y, checkpoint=path)
-    before = path.read_bytes()
-    for model, data in (CRF(c2=2), (X, Y)), (CRF(), (X[1:], Y[1:])), (MEMM(), (X, Y)):
+    CRF(c2=1).fit(X, Y, checkpoint=path)
+    before, renamed = path.read_bytes(), [[{"new": item} for item in x] for x in X]
+    jobs = (X[1:], Y[1:]), (renamed, Y)
+    for model, data in (CRF(c2=2), (X, Y)), (MEMM(), (X, Y)), *((CRF(), job) for job in jobs):
         with pytest.raises(ValueError, match="not a checkpoint of this data"):
             model.fit(*data, checkpoint=path)
     assert path.read_bytes() == before

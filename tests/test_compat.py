@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 from types import MappingProxyType
 
@@ -163,6 +164,49 @@ def test_hooks_and_subclasses():
     with pytest.raises(TimeoutError, match="1"):
         trainer.train("model")
     assert not Path("model").exists()
+
+
+def test_a_subclass_may_use_any_private_name():
+    class Trainer(ours.Trainer):
+        def __init__(self):
+            self._params = self._labels = self._sequences = self._algorithm = None
+
+    class Tagger(ours.Tagger):
+        def __init__(self):
+            self.open("model")
+            self._model = self._contents = self._open = "mine"
+
+    (trainer := Trainer()).append(X[0], Y[0])
+    trainer.train("model")
+    assert len(Tagger().tag(X[0])) == len(X[0])
+
+
+def test_a_file_that_is_held_open_gets_the_model():
+    (trainer := ours.Trainer(verbose=False)).append(X[0], Y[0])
+    with open("model", "w+b") as file:
+        trainer.train(file.name)
+        assert file.read(4) == b"lCRF"
+
+
+def test_a_nul_ends_a_name_and_any_number_is_a_value():
+    items = [{"a\0b": "c", "d": "e\0f", "g\0": Decimal(2), "h": np.array(3.0)}, ["i\0"]]
+    data = [items], [["x\0y", "z"]]
+    assert_same_weights(*(trained(module, data=data)[1] for module in (ours, real)), 1e-3)
+
+
+def test_the_estimator_predicts_through_its_tagger_and_its_single_methods():
+    class Shouting(sklearn_crfsuite.CRF):
+        def predict_single(self, xseq):
+            return [f"{label}!" for label in super().predict_single(xseq)]
+
+    crf = Shouting().fit(X, Y)
+    assert crf.predict(X[:3])[2] == [f"{label}!" for label in crf.tagger_.tag()]
+    first = crf.predict_marginals_single(X[1])[0]
+    assert first["L0"] == crf.tagger_.marginal("L0", 0)
+    with pytest.raises(TypeError, match="sequence 1"):
+        crf.predict_marginals([[], [{"a": None}]])
+    with pytest.raises(TypeError, match="sequence 1"):
+        crf.fit([[], [{"a": None}]], [[], ["x"]])
 
 
 def test_the_estimator():

@@ -14,6 +14,7 @@ from test_constraints import blurred, tagged
 
 import fastcrf.dask
 from fastcrf import CRF, GMMHMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, PoissonHMM
+from fastcrf._cluster import excerpts
 from fastcrf._solvers.progress import Progress
 
 X, Y = toy_corpus(80, k=3)
@@ -87,6 +88,32 @@ def test_hidden_models_match_a_local_fit(client, model, X, y):
     remote = fastcrf.dask.fit(clone(local), bag_of(X, y))
     assert remote.score(X, y) == pytest.approx(local.score(X, y), rel=1e-6)
     np.testing.assert_equal(fastcrf.dask.predict(local, bag_of(X)).compute(), local.predict(X))
+
+
+@pytest.mark.parametrize("length", [50, 5000])
+def test_starts_draw_on_every_partition(client, length, monkeypatch):
+    monkeypatch.setattr(excerpts, "_VALUES", 0)
+    noise = np.random.default_rng(0).normal(size=(3, 10_000 // length, length))
+    series = [50 * regime + x for regime in range(3) for x in noise[regime]]
+    hmm = fastcrf.dask.fit(GaussianHMM(3), dask.bag.from_sequence(series, npartitions=3), client)
+    assert sorted(hmm.means_.ravel()) == pytest.approx([0, 50, 100], abs=0.1)
+
+
+def test_a_tuple_is_a_pair(client):
+    pairs = dask.bag.from_sequence([("ACGT", "EEII"), ("GTAC", tuple("IIEE"))])
+    hmm = fastcrf.dask.fit(CategoricalHMM(), pairs, client)
+    assert hmm.classes_ == ["E", "I"]
+    with pytest.raises(ValueError, match="pluck"):
+        fastcrf.dask.predict(hmm, pairs).compute()
+
+
+@pytest.mark.parametrize("model", [CRF(), CategoricalHMM()])
+def test_a_checkpoint_knows_its_labels(client, model, tmp_path):
+    X, path = WORDS if isinstance(model, CategoricalHMM) else ARRAYS, tmp_path / "progress"
+    for _ in range(2):
+        fastcrf.dask.fit(model, bag_of(X, Y), client, checkpoint=path)
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        fastcrf.dask.fit(model, bag_of(X, [y[::-1] for y in Y]), client, checkpoint=path)
 
 
 @pytest.mark.parametrize(

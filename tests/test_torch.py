@@ -99,6 +99,15 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert all(slope.isfinite().all() for slope in slopes)
 
 
+def test_no_gradient_is_silently_wrong():
+    layer, (emissions, tags, mask) = CRF(4).double(), batch()
+    with pytest.raises(RuntimeError, match="second derivatives"):
+        torch.autograd.grad(layer(emissions, tags, mask), emissions, create_graph=True)
+    expected, value = (layer(emissions, tags, own) for own in (mask.clone(), mask))
+    mask.copy_(mask.flip(1))
+    close(torch.autograd.grad(value, emissions), torch.autograd.grad(expected, emissions))
+
+
 def test_bad_input():
     layer, (emissions, tags, mask) = CRF(4), batch()
     for call, message in [
@@ -109,7 +118,11 @@ def test_bad_input():
         (lambda: layer(emissions, tags - 9), "sequence 0, position 0"),
         (lambda: layer.decode(emissions / 0), "NaN"),
         (lambda: layer(emissions, tags, reduction="max"), "reduction"),
-        (lambda: CRF(4, constraints=[(0, 0)])(emissions, tags), "sequence 0 break"),
+        (lambda: CRF(4, constraints=[(0, 0)])(emissions, tags), "at sequence 0, position"),
+        (lambda: CRF(2, labels={"O": 1, "B": 0}), "must be a list"),
+        (lambda: layer(emissions, tags, mask.log()), "0 and 1"),
+        (lambda: layer(emissions.tolist(), tags), "must be a tensor"),
+        (lambda: layer(emissions, None), "must be a tensor"),
         (lambda: CRF(4, constraints="BIO"), "labels must name"),
         (lambda: CRF(0), "num_tags"),
     ]:

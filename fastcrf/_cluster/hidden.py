@@ -1,16 +1,17 @@
-"""Baum-Welch with its E-step, and its starts, on the workers."""
+"""Baum-Welch with its E-step on the workers."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import operator
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcrf._cluster.excerpts import Excerpt, share_of
 from fastcrf._cluster.shards import Shards
 from fastcrf._features.labels import in_order
 from fastcrf._hmm.baum_welch import draw_start
@@ -62,23 +63,17 @@ class Located(Numbers):
 
 
 def as_sequence(x: Any) -> Any:
-    """In a bag, even a string or a tuple is a whole sequence."""
+    """In a bag, even a string is a whole sequence."""
     return list(x) if isinstance(x, str | bytes | tuple) else x
 
 
-def _is_pair(element: Any) -> bool:
-    is_two = isinstance(element, tuple) and len(element) == 2
-    return is_two and not isinstance(element[1], str | bytes | tuple) and np.iterable(element[0])
-
-
 def _read(hmm: HMM, elements: Iterable[Any]) -> Read | None:
-    pairs = [element if _is_pair(element) else (element, None) for element in elements]
-    if not all(np.iterable(x) for x, _ in pairs):
-        raise ValueError("each element of the bag must be a sequence, or a pair (x, y)")
-    X, y = (
-        Sequences.read([as_sequence(x) for x, _ in pairs], None, hmm._nests),
-        [y for _, y in pairs],
-    )
+    pairs = [element if isinstance(element, tuple) else (element, None) for element in elements]
+    for number, pair in enumerate(pairs):
+        if len(pair) != 2 or not np.iterable(pair[0]):
+            raise ValueError(f"element {number} must be a sequence, or if a tuple a pair (x, y)")
+    X = Sequences.read([as_sequence(x) for x, _ in pairs], None, hmm._nests)
+    y = [as_sequence(own) for _, own in pairs]
     if not X.offsets[-1]:
         return None
     labelling = Labelling(y, X, "y") if any(own is not None for own in y) else None
@@ -142,12 +137,6 @@ def _add(a: tuple[float, Any], b: tuple[float, Any]) -> tuple[float, Any]:
     return a[0] + b[0], a[1] + b[1]
 
 
-def _draw(
-    hmm: HMM, family: Family, k: int, arguments: tuple[Any, ...], observed: Observed
-) -> Params:
-    return draw_start(observed, hmm._learner(family, observed, k), k, *arguments)
-
-
 @dataclass(frozen=True)
 class RemotePasses:
     family: Family
@@ -156,7 +145,6 @@ class RemotePasses:
     hmm: HMM
     classes: list[Any]
     shards: Shards
-    by_size: list[int]
 
     def run(
         self, params: Params, tables: Any, counting: bool, posteriors: None
@@ -165,17 +153,18 @@ class RemotePasses:
         total, counts = self.shards.total(_expect, [], (model, counting), _add)
         return np.array([total]), counts.copy() if counting else None
 
-    def draw(
-        self, given: Params, drawn: Collection[str], number: int, rng: np.random.Generator
-    ) -> Params:
-        """Each restart begins from one partition, the largest first."""
-        seeded = np.random.default_rng(rng.integers(2**63))
-        task = functools.partial(
-            _draw, self.hmm, self.family, len(self.classes), (given, drawn, number, seeded)
-        )
-        own = self.shards.futures[self.by_size[number % len(self.by_size)]]
-        start: Params = self.shards.submit(task, own).result()
-        return start
+    def digest(self) -> int:
+        return int(self.shards.map(Observed.digest).reduce(operator.add).result())
+
+    @functools.cached_property
+    def _excerpt(self) -> Observed:
+        parts = self.shards.map(Excerpt.of, share_of(self.observed))
+        joined: Excerpt = parts.reduce(Excerpt.joined).result()
+        return joined.observed(self.observed, len(self.classes))
+
+    def draw(self, *arguments: Any) -> Params:
+        learner = self.hmm._learner(self.family, self._excerpt, k := len(self.classes))
+        return draw_start(self._excerpt, learner, k, *arguments)
 
 
 class Remote(Source):
@@ -198,7 +187,5 @@ class Remote(Source):
     def passes(self, model: HiddenChain, observed: Observed, n_jobs: int | None) -> Iterator[Any]:
         whole, job = self._whole, self._shards.share((model.family, model.classes))
         shards = self._shards.only(np.flatnonzero(whole.sizes).tolist()).map(_adapt, job)
-        by_size = sorted(np.flatnonzero(whole.present).tolist(), key=lambda i: -whole.present[i])
-        yield RemotePasses(
-            model.family, observed, max(whole.longest), self._hmm, model.classes, shards, by_size
-        )
+        longest = max(whole.longest)
+        yield RemotePasses(model.family, observed, longest, self._hmm, model.classes, shards)

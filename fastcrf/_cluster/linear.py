@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcrf._arrays import digest
 from fastcrf._cluster.shards import Shards
 from fastcrf._features import constraints, training
 from fastcrf._features.corpus import Corpus, Marks
@@ -202,6 +204,10 @@ def _facts(whole: Summary) -> tuple[Any, ...]:
     return whole[1:]
 
 
+def _digest(shard: Shard) -> int:
+    return digest(shard.corpus.offsets, shard.marks.codes)
+
+
 def _loss(plan: Plan, job: tuple[Floats, bool], *shards: Shard) -> Floats:
     """The loss, then the gradient and, if asked, the curvature, as one vector."""
     weights, gradient = plan.layout.zeros(), plan.layout.zeros()
@@ -254,5 +260,6 @@ def read(
             sample_weights=np.ones(1),
             candidates=marks.sets if is_partial else None,
             elsewhere=elsewhere,
+            digest_elsewhere=shards.map(_digest).reduce(operator.add).result(),
         ),
     )

@@ -7,7 +7,7 @@ from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy
 
 from fastcrf._features.names cimport (Names, append, ascii_of, is_exactly_str, is_plain_ascii,
                                       length_of)
@@ -60,7 +60,7 @@ cdef class Items:
     cdef bytearray prefix      # the keys above the current value, each with its colon
     cdef bytes escaped
     cdef object takes_array
-    cdef bint as_crfsuite      # any item but a dict is a list of names, even a string
+    cdef bint as_crfsuite      # any item but a dict is a list of names, and a NUL ends a name
     cdef bint keeps_zeros
 
     def __init__(self, takes_array, bint as_crfsuite=False, bint keeps_zeros=False):
@@ -130,8 +130,9 @@ cdef class Items:
         else:
             raise BadItem(
                 f"attribute names are strings, but {self.key_note(at)}{text!r:.40} is "
-                f"{type(text).__name__}; pass a number as a dict value, an embedding as an "
-                "np.array, or a whole sequence as a 2-D array")
+                f"{type(text).__name__}; pass a number as a dict value"
+                + ("" if self.as_crfsuite else ", an embedding as an np.array, or a whole "
+                                               "sequence as a 2-D array"))
         if at + size[0] > LONGEST:
             raise BadItem(f"an attribute name is longer than {LONGEST:,} bytes")
         return utf8
@@ -151,13 +152,23 @@ cdef class Items:
     cdef str key_note(self, Py_ssize_t at):
         return f"under key {self.key(at)!r}, " if at else ""
 
+    cdef inline int add_name(self, Py_ssize_t at, const char* text, Py_ssize_t size) except -1:
+        cdef const char* prefix = PyByteArray_AS_STRING(self.prefix)
+        cdef const char* nul
+        if self.as_crfsuite:
+            if at and (nul := <const char*>memchr(prefix, 0, at)):
+                at, size = nul - prefix, 0
+            elif nul := <const char*>memchr(text, 0, size):
+                size = nul - text
+        return append(self.names, prefix, at, text, size)
+
     cdef inline int add_text(self, PyObject* text, Py_ssize_t at) except -1:
         """The attribute prefix[:at] + text, with value 1."""
         cdef Py_ssize_t size
         cdef const char* utf8 = self.text_of(text, &size, at)
         if self.numbers is not None:
             (<double*>room_in(self.numbers, 8 * self.names.count, 8))[0] = 1
-        return append(self.names, PyByteArray_AS_STRING(self.prefix), at, utf8, size)
+        return self.add_name(at, utf8, size)
 
     cdef inline int add_number(self, double value, Py_ssize_t at) except -1:
         """The attribute prefix[:at], less its colon. A value of 0 is no attribute."""
@@ -170,7 +181,7 @@ cdef class Items:
             self.numbers = bytearray(np.ones(self.names.count).data)
         if self.numbers is not None:
             (<double*>room_in(self.numbers, 8 * self.names.count, 8))[0] = value
-        return append(self.names, NULL, 0, PyByteArray_AS_STRING(self.prefix), at - 1)
+        return self.add_name(0, PyByteArray_AS_STRING(self.prefix), at - 1)
 
     cdef int add_list(self, list texts, Py_ssize_t at) except -1:
         cdef Py_ssize_t i = 0
@@ -222,6 +233,8 @@ cdef class Items:
             self.add_dict(dict(value), at, depth + 1)
         elif isinstance(value, (list, tuple, Set)):
             self.add_list(in_order(value), at)
+        elif self.as_crfsuite and hasattr(value, "__float__") and not getattr(value, "ndim", 0):
+            self.add_number(float(value), at)
         else:
             raise BadItem(
                 f"the value of key {self.key(at)!r} is {value!r:.40}; it must be a string, a "

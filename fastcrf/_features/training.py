@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._arrays import digest
 from fastcrf._features import constraints
 from fastcrf._features.corpus import Corpus, Marks
 from fastcrf._features.encoding import Piece, read_pieces
@@ -57,6 +58,10 @@ class TrainingSet:
     # If the sequences are on other machines: takes weights, fills the gradient and, if given, the
     # curvature, and returns the loss.
     elsewhere: Callable[[Floats, Floats, Floats | None], float] | None = None
+    digest_elsewhere: int = 0
+
+    def digest(self) -> int:
+        return digest(self.counts, self.sums, self.gold, self.sample_weights, self.digest_elsewhere)
 
     @functools.cached_property
     def off_centre(self) -> tuple[Ints, Floats, Floats]:

@@ -84,6 +84,8 @@ class BaumWelch:
             start = given if rng is None else self._draw(given, drawn, number, rng) | given
             for params in restarts.starts(number, start):
                 with progress(restarts.keep) as record:
+                    if params is not start:
+                        record.must_beat(params)
                     run = self._climb(self.learner.admit(params, self.free), record)
                 best = run if best is None or run.merit > best.merit else best
                 restarts.remember(best.params)

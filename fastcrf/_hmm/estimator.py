@@ -210,8 +210,8 @@ class HMM(Inference):
                 HiddenChain(family, classes, params), zeros, sorted(fixed), converged, list(history)
             )
 
-        restarts = Restarts(saver, observed, fit_of)
         with source.passes(model, observed, self.n_jobs) as passes:
+            restarts = Restarts(saver, lambda: (classes, passes.digest()), fit_of)
             em = BaumWelch(passes, classes, learner, priors, free)
             run = em.best_of(n_init, given, drawn, self.random_state, progress, restarts)
         self._fitted, complaints = (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._arrays import as_floats, as_weights, offsets_of
+from fastcrf._arrays import as_floats, as_weights, digest, offsets_of
 from fastcrf._hmm.numbers import Numbers
 from fastcrf._hmm.sequences import Sequences
 from fastcrf._hmm.states import Allowed
@@ -47,6 +47,12 @@ class Observed:
         kept = np.repeat(weights > 0, lengths)
         allowed = None if self.allowed is None else self.allowed.take(kept)
         return Observed(self.data.take(kept), offsets_of(lengths * (weights > 0)), allowed, weights)
+
+    def digest(self) -> int:
+        data, allowed = self.data, self.allowed
+        values = (data.values,) if isinstance(data, Numbers) else (data.codes, data.meanings)
+        labels = () if allowed is None else (allowed.set_of, allowed.sets)
+        return digest(self.offsets, self.weights, *values, *labels)
 
     def total(self, per_sequence: Floats) -> float:
         weights = self.weights

@@ -76,6 +76,9 @@ class Passes:
         offsets = offsets_of(pieces[:, SIZE])
         return [self._calls(offsets, *share) for share in _threads.split(offsets, self._team.size)]
 
+    def digest(self) -> int:
+        return self.observed.digest()
+
     def run(
         self,
         params: Params,

@@ -6,25 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from fastcrf._checkpoint import Checkpoint
-from fastcrf._hmm.family import Observed, Params
+from fastcrf._hmm.family import Params
 from fastcrf._hmm.model import check_parameter
 from fastcrf._limits import whole_number
 
 
 class Restarts:
     def __init__(
-        self, saver: Checkpoint | None, observed: Observed, fit_of: Callable[[Params], Any]
+        self, saver: Checkpoint | None, job: Callable[[], Any], fit_of: Callable[[Params], Any]
     ) -> None:
         self._saver, self._fit_of, self.first = saver, fit_of, 0
         self._saved: list[Params] = []
         if saver is None:
             return
-        data, allowed = observed.data, observed.allowed
-        arrays = [observed.offsets, data.codes if hasattr(data, "codes") else data.values]
-        arrays += [
-            array for array in (observed.weights, allowed and allowed.set_of) if array is not None
-        ]
-        if fit := saver.resume(arrays):
+        if fit := saver.resume(*job()):
             model, self.first = fit.model, whole_number(saver.notes.get("restart"), "restart", 0)
             best = {
                 name: check_parameter(model.family, name, array.reshape(value.shape), model.k)
@@ -37,13 +32,9 @@ class Restarts:
         """What to climb from at this restart. The saved best needs a step to show its merit."""
         if self._saver:
             self._saver.notes = {"restart": number}
-        return (
-            []
-            if number < self.first
-            else self._saved
-            if number == self.first and self._saved
-            else [drawn]
-        )
+        if number < self.first:
+            return []
+        return self._saved if number == self.first and self._saved else [drawn]
 
     def keep(self, params: Callable[[], Params]) -> None:
         if self._saver:

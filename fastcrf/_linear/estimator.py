@@ -115,8 +115,8 @@ class LogLinear(Estimator):
         with Team(self.n_jobs) as team:
             schema, classes, data = read(structure, team)
             space = schema, classes, data.layout
-            job = data.counts, data.sums, data.gold, data.sample_weights
-            last = (saver and saver.resume(job)) or (self._fitted if warm else None)
+            resumed = saver and saver.resume(schema.names(), classes, data.digest())
+            last = resumed or (self._fitted if warm else None)
             start = last and last.model.transfer(*space)
 
             def keep(weights: Callable[[], Floats]) -> None:
@@ -130,6 +130,8 @@ class LogLinear(Estimator):
             except ValueError as error:
                 raise ValueError(f"in validation, {error}") from None
             with Progress(max_iter, tol, bool(self.verbose), validate, keep) as progress:
+                if resumed:
+                    progress.must_beat(start)
                 weights, point = solve(
                     Problem(data, c1, c2, team), self.algorithm, start, progress, rng
                 )

@@ -37,7 +37,7 @@ class Progress:
 
     `validate` gives the held-out loss and accuracy of some weights. With it, `best` holds the
     weights of the lowest loss. Accuracy is only recorded: it can be flat while the model learns.
-    `keep` is offered each iteration's weights, for a checkpoint.
+    `keep` is offered the weights that the fit would end with now, for a checkpoint.
     """
 
     def __init__(
@@ -72,6 +72,11 @@ class Progress:
     def finished(self) -> bool:
         return self.converged or len(self.history) >= self.max_iter
 
+    def must_beat(self, weights: Any) -> None:
+        """Count a checkpoint's weights among the candidates for `best`."""
+        if self._validate is not None:
+            self.best, self.best_loss = weights.copy(), self._validate(weights)[0]
+
     def record(
         self,
         algorithm: str,
@@ -102,7 +107,7 @@ class Progress:
         seconds = time.perf_counter() - self._started
         self.history.append({"iteration": iteration, "seconds": seconds, **scores})
         if self._keep is not None:
-            self._keep(weights)
+            self._keep(weights if self.best is None else self.best.copy)
         if self._bar is not None:
             shown = {name: f"{v:.6g}" for name, v in scores.items() if isinstance(v, float)}
             self._bar.set_postfix(shown, refresh=False)

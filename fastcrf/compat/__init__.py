@@ -19,7 +19,10 @@ class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Imports on demand, since only one of the two needs scikit-learn."""
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name.partition(".")[0] in _PEERS else None
+        is_ours = name.partition(".")[0] in _PEERS
+        if is_ours and importlib.util.find_spec(f"{__name__}.{name}"):
+            return ModuleSpec(name, self)
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = importlib.import_module(f"{__name__}.{module.__name__}")
@@ -29,7 +32,8 @@ def install() -> None:
     """Make ``import pycrfsuite`` and ``import sklearn_crfsuite`` give fastcrf's, from now on.
 
     Call it before importing anything that uses them: a module that already holds the real ones
-    keeps them. Pickles of a real ``sklearn_crfsuite.CRF`` then load as fastcrf's.
+    keeps them. Pickles of a real ``sklearn_crfsuite.CRF`` then load as fastcrf's. A process that
+    is spawned, such as a joblib worker, must call it for itself.
     """
     if not any(isinstance(finder, _Redirect) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Redirect())

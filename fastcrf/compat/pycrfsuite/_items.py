@@ -10,7 +10,7 @@ from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import encode_items
 from fastcrf._features.items import Items
 from fastcrf._features.names import Vocabulary
-from fastcrf._features.schema import to_text
+from fastcrf._features.schema import to_bytes, to_text
 from fastcrf._limits import BadPlace
 
 
@@ -74,8 +74,8 @@ def encode(xseq: Any, vocabulary: Vocabulary, learns: bool) -> Corpus:
 
 def as_labels(yseq: Iterable[Any]) -> list[str]:
     labels = list(yseq)
-    if set(map(type, labels)) <= {str}:
+    if set(map(type, labels)) <= {str} and "\0" not in "".join(labels):
         return labels
     if odd := [label for label in labels if not isinstance(label, str | bytes)]:
         raise BadInput(f"labels must be str or bytes, not {odd[0]!r:.40}")
-    return [to_text(label) if isinstance(label, bytes) else str.__str__(label) for label in labels]
+    return [to_text(to_bytes(label).partition(b"\0")[0]) for label in labels]

@@ -37,13 +37,13 @@ class ParsedDump:
 
 
 class Tagger:
-    """Labels sequences with a model file. It has a current sequence, so threads cannot share it."""
+    """Labels sequences with a model file. Threads that share one may only call ``tag(xseq)``."""
 
-    _header = b""
-    _contents: Contents | None = None
-    _model: LinearModel | None = None  # None too for a model of no data
-    _corpus: Corpus | None = None
-    _marginals: Floats | None = None
+    __header = b""
+    __contents: Contents | None = None
+    _linear_model: LinearModel | None = None  # None too for a model of no data
+    __corpus: Corpus | None = None
+    __marginals: Floats | None = None
 
     def open(self, name: str | bytes | os.PathLike[str]) -> contextlib.closing[Tagger]:
         """Open a model file.
@@ -57,7 +57,7 @@ class Tagger:
         context manager
             It gives this tagger, and closes it at the end.
         """
-        return self._open(Path(os.fsdecode(name)).read_bytes(), os.fsdecode(name))
+        return self.__open(Path(os.fsdecode(name)).read_bytes(), os.fsdecode(name))
 
     def open_inmemory(self, value: bytes) -> contextlib.closing[Tagger]:
         """Open a model from the bytes of its file, which need not be kept.
@@ -70,26 +70,26 @@ class Tagger:
         -------
         context manager
         """
-        return self._open(bytes(memoryview(value)), "the data")
+        return self.__open(bytes(memoryview(value)), "the data")
 
-    def _open(self, data: bytes, name: str) -> contextlib.closing[Tagger]:
+    def __open(self, data: bytes, name: str) -> contextlib.closing[Tagger]:
         try:
             contents = Contents.from_bytes(data)
             model = contents.model() if contents.labels else None
         except ValueError as error:
             raise ValueError(f"{name} is not a usable model: {error}") from None
         self.close()
-        self._header, self._contents, self._model = data[: HEADER.size], contents, model
+        self.__header, self.__contents, self._linear_model = data[: HEADER.size], contents, model
         return contextlib.closing(self)
 
     def close(self) -> None:
         """Let go of the model."""
-        self._contents = self._model = self._corpus = self._marginals = None
+        self.__contents = self._linear_model = self.__corpus = self.__marginals = None
 
-    def _opened(self, error: type[Exception] = ValueError) -> Contents:
-        if self._contents is None:
-            raise error("the tagger is not open; call open first")
-        return self._contents
+    def __opened(self, error: type[Exception] = ValueError) -> Contents:
+        if self.__contents is None:
+            raise error("the tagger is closed, or was never opened")
+        return self.__contents
 
     def labels(self) -> list[str]:
         """List the labels.
@@ -99,7 +99,7 @@ class Tagger:
         list of str
             In the order of the file.
         """
-        return list(map(to_text, self._opened().labels))
+        return list(map(to_text, self.__opened().labels))
 
     def set(self, xseq: Any) -> None:
         """Make a sequence the current one.
@@ -108,12 +108,17 @@ class Tagger:
         ----------
         xseq : list of items, or ItemSequence
         """
-        self._opened()
-        vocabulary = None if self._model is None else self._model.schema.vocabulary
+        self._set_sequence(xseq)
+
+    def _set_sequence(self, xseq: Any) -> Corpus | None:
+        self.__opened()
+        vocabulary = None if self._linear_model is None else self._linear_model.schema.vocabulary
         corpus = encode(xseq, Vocabulary() if vocabulary is None else vocabulary, False)
-        if self._model is None and corpus.n_positions:
+        if self._linear_model is None and corpus.n_positions:
             raise ValueError("the model has no labels, as it was trained on no data")
-        self._corpus, self._marginals = corpus if corpus.n_positions else None, None
+        current = corpus if corpus.n_positions else None
+        self.__corpus, self.__marginals = current, None
+        return current
 
     def tag(self, xseq: Any = None) -> list[str]:
         """Find the most probable labels.
@@ -127,14 +132,13 @@ class Tagger:
         -------
         list of str
         """
-        if xseq is not None:
-            self.set(xseq)
-        if self._model is None or self._corpus is None:
-            self._opened()
+        corpus = self.__corpus if xseq is None else self._set_sequence(xseq)
+        if self._linear_model is None or corpus is None:
+            self.__opened()
             return []
-        return self._model.labels(self._corpus)[0]
+        return self._linear_model.labels(corpus)[0]
 
-    def _numbers(self, model: LinearModel, labels: Any) -> Any:
+    def __numbers(self, model: LinearModel, labels: Any) -> Any:
         numbers = find_labels(labels := as_labels(labels), model.classes)
         if numbers.min(initial=0) < 0:
             raise RuntimeError(f"the model has no label {labels[numbers.argmin()]!r}")
@@ -152,12 +156,12 @@ class Tagger:
         float
             0 if the sequence is empty.
         """
-        self._opened()
-        if self._model is None or self._corpus is None:
+        self.__opened()
+        if self._linear_model is None or self.__corpus is None:
             return 0.0
-        if len(path := self._numbers(self._model, yseq)) != self._corpus.n_positions:
-            raise ValueError(f"there are {self._corpus.n_positions} items but {len(path)} labels")
-        return math.exp(self._model.chain(self._corpus, 1).log_probability(path)[0])
+        if len(path := self.__numbers(self._linear_model, yseq)) != self.__corpus.n_positions:
+            raise ValueError(f"there are {self.__corpus.n_positions} items but {len(path)} labels")
+        return math.exp(self._linear_model.chain(self.__corpus, 1).log_probability(path)[0])
 
     def marginal(self, y: str, pos: int) -> float:
         """Compute the probability of a label at one position of the current sequence.
@@ -172,16 +176,16 @@ class Tagger:
         float
             0 if the sequence is empty.
         """
-        self._opened()
-        if self._model is None or self._corpus is None:
+        self.__opened()
+        if self._linear_model is None or self.__corpus is None:
             return 0.0
-        if not 0 <= pos < self._corpus.n_positions:
-            raise ValueError(f"position {pos} is outside the {self._corpus.n_positions} items")
-        if self._marginals is None:
-            self._marginals = self._model.marginals(self._corpus)
-        classes = self._model.classes
-        column = classes.index(y) if y in classes else self._numbers(self._model, [y])[0]
-        return float(self._marginals[pos, column])
+        if not 0 <= pos < self.__corpus.n_positions:
+            raise ValueError(f"position {pos} is outside the {self.__corpus.n_positions} items")
+        if self.__marginals is None:
+            self.__marginals = self._linear_model.marginals(self.__corpus)
+        classes = self._linear_model.classes
+        column = classes.index(y) if y in classes else self.__numbers(self._linear_model, [y])[0]
+        return float(self.__marginals[int(pos), column])
 
     def info(self) -> ParsedDump:
         """Describe the model.
@@ -191,7 +195,7 @@ class Tagger:
         ParsedDump
             With `header`, `labels`, `attributes`, `transitions` and `state_features`.
         """
-        contents = self._opened(RuntimeError)
+        contents = self.__opened(RuntimeError)
         labels, attributes = self.labels(), list(map(to_text, contents.attributes))
         header = {
             name: f"0x{v:X}"
@@ -199,7 +203,7 @@ class Tagger:
             else v.decode()
             if type(v) is bytes
             else str(v)
-            for name, v in zip(_FIELDS, HEADER.unpack(self._header), strict=True)
+            for name, v in zip(_FIELDS, HEADER.unpack(self.__header), strict=True)
         }
         weights: dict[int, dict[tuple[str, str], float]] = {TRANSITION: {}, STATE: {}}
         for kind, source, label, weight in contents.features.tolist():

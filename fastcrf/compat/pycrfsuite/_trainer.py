@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import operator
 import os
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,11 +45,11 @@ class BaseTrainer:
         Print the log.
     """
 
-    verbose = False
+    verbose = False  # what is private has two underscores, as subclasses may use any other name
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         trainer = super().__new__(cls)  # a subclass may skip `__init__`
-        trainer._choose("lbfgs", False)
+        trainer.__choose("lbfgs", False)
         BaseTrainer.clear(trainer)
         return trainer
 
@@ -62,9 +64,9 @@ class BaseTrainer:
         self.set_params(params or {})
         self.verbose = verbose
 
-    def _choose(self, algorithm: str, is_named: bool) -> None:
-        self._algorithm, self._is_named = algorithm, is_named
-        self._params = {name: default for name, (default, _) in PARAMETERS[algorithm].items()}
+    def __choose(self, algorithm: str, is_named: bool) -> None:
+        self.__algorithm, self.__is_named = algorithm, is_named
+        self.__params = {name: default for name, (default, _) in PARAMETERS[algorithm].items()}
 
     def select(self, algorithm: str, type: str = "crf1d") -> None:
         """Choose the algorithm, and reset every parameter.
@@ -79,13 +81,13 @@ class BaseTrainer:
             raise ValueError(
                 f"there is no {type} algorithm {algorithm!r}; use one of {[*PARAMETERS]}"
             )
-        self._choose(name, True)
+        self.__choose(name, True)
 
     def clear(self) -> None:
         """Forget the sequences."""
-        self._vocabulary = Vocabulary()
-        self._labels: dict[str, int] = {}
-        self._sequences: list[tuple[Corpus, list[int], int]] = []
+        self.__vocabulary = Vocabulary()
+        self.__labels: dict[str, int] = {}
+        self.__sequences: list[tuple[Corpus, list[int], int]] = []
 
     def append(self, xseq: Any, yseq: Any, group: int = 0) -> None:
         """Add a sequence, which is read at once.
@@ -97,16 +99,21 @@ class BaseTrainer:
         group : int
             A number by which `train` can hold it out.
         """
-        labels, corpus, known = as_labels(yseq), encode(xseq, self._vocabulary, True), self._labels
+        labels, corpus, known = (
+            as_labels(yseq),
+            encode(xseq, self.__vocabulary, True),
+            self.__labels,
+        )
         if len(labels) != corpus.n_positions:
             raise ValueError(f"there are {corpus.n_positions} items but {len(labels)} labels")
         if labels:
-            self._sequences.append(
+            group = operator.index(group)
+            self.__sequences.append(
                 (corpus, [known.setdefault(y, len(known)) for y in labels], group)
             )
 
-    def _join(self, holdout: int, held: bool) -> Labelled | None:
-        chosen = [own for own in self._sequences if (0 <= holdout == own[2]) == held]
+    def __join(self, holdout: int, held: bool) -> Labelled | None:
+        chosen = [own for own in self.__sequences if (0 <= holdout == own[2]) == held]
         if not chosen:
             return None
         gold = np.array([code for _, codes, _ in chosen for code in codes], np.int32)
@@ -122,27 +129,28 @@ class BaseTrainer:
         holdout : int
             A group to leave out, and to score at each iteration.
         """
-        if path := os.fsdecode(model):
+        if os.path.exists(path := os.fsdecode(model)):
+            open(path, "ab").close()
+        elif path:
             _archive.require_writable(path)
-        if len(self._labels) > MAX_LABELS:
+        if len(self.__labels) > MAX_LABELS:
             raise ValueError(f"there are more than {MAX_LABELS:,} distinct labels")
-        self._begin()
-        classes, held_out = list(self._labels), self._join(holdout, True)
-        choice = self._algorithm, self._is_named, self._params.copy()
-        run = Run(*choice, Schema(self._vocabulary), classes, held_out, self.message)
+        self._begin_log()
+        classes, held_out = list(self.__labels), self.__join(holdout, True)
+        choice = self.__algorithm, self.__is_named, self.__params.copy()
+        run = Run(*choice, Schema(self.__vocabulary), classes, held_out, self.message)
         if holdout >= 0:
             run.say(f"Holdout group: {holdout + 1}", "")
-        fitted = run.train(self._join(holdout, False))
+        fitted = run.train(self.__join(holdout, False))
         if path:
             run.say("Storing the model")
             started = time.perf_counter()
             contents = Contents.of(fitted) if fitted else Contents(list(map(to_bytes, classes)))
-            with _archive.replacing(path) as file:
-                file.write(contents.to_bytes())
+            Path(path).write_bytes(contents.to_bytes())  # in place, as the caller may hold it open
             run.say(f"Number of active features: {len(contents.features)}")
             run.say(f"Seconds required: {time.perf_counter() - started:.3f}", "")
 
-    def _begin(self) -> None:
+    def _begin_log(self) -> None:
         pass
 
     def message(self, message: str) -> None:
@@ -155,18 +163,20 @@ class BaseTrainer:
         if self.verbose:
             print(message, end="")
 
-    def _entry(self, name: str) -> tuple[Any, str]:
-        if name not in self._params:
-            raise ValueError(f"{self._algorithm} has no parameter {name!r}; it has {self.params()}")
-        return PARAMETERS[self._algorithm][name]
+    def __entry(self, name: str) -> tuple[Any, str]:
+        if name not in self.__params:
+            raise ValueError(
+                f"{self.__algorithm} has no parameter {name!r}; it has {self.params()}"
+            )
+        return PARAMETERS[self.__algorithm][name]
 
     def params(self) -> list[str]:
         """List the names of the algorithm's parameters."""
-        return list(self._params)
+        return list(self.__params)
 
     def get_params(self) -> dict[str, Any]:
         """Get the value of every parameter, by name."""
-        return self._params.copy()
+        return self.__params.copy()
 
     def set_params(self, params: Mapping[str, Any]) -> None:
         """Set the parameters in a dict."""
@@ -175,16 +185,16 @@ class BaseTrainer:
 
     def get(self, name: str) -> Any:
         """Get the value of one parameter."""
-        self._entry(name)
-        return self._params[name]
+        self.__entry(name)
+        return self.__params[name]
 
     def set(self, name: str, value: Any) -> None:
         """Set one parameter."""
-        self._params[name] = convert(name, value, self._entry(name)[0])
+        self.__params[name] = convert(name, value, self.__entry(name)[0])
 
     def help(self, name: str) -> str:
         """Say what a parameter does."""
-        return self._entry(name)[1]
+        return self.__entry(name)[1]
 
 
 class Trainer(BaseTrainer):
@@ -200,7 +210,7 @@ class Trainer(BaseTrainer):
 
     logparser: Any = None
 
-    def _begin(self) -> None:
+    def _begin_log(self) -> None:
         self.logparser = TrainLogParser()
 
     def message(self, message: str) -> None:
@@ -212,16 +222,16 @@ class Trainer(BaseTrainer):
             }
             getattr(self, f"on_{event}")(parser.last_log, *more.get(event, ()))
 
-    def _show(self, log: str) -> None:
+    def __show(self, log: str) -> None:
         print(log, end="")
 
-    on_start = on_featgen_end = on_prepared = on_prepare_error = _show
-    on_optimization_end = on_end = _show
+    on_start = on_featgen_end = on_prepared = on_prepare_error = __show
+    on_optimization_end = on_end = __show
 
     def on_featgen_progress(self, log: str, percent: int) -> None:
         """Take the text of a step in choosing features, and how far that has come."""
-        self._show(log)
+        self.__show(log)
 
     def on_iteration(self, log: str, info: dict[str, Any]) -> None:
         """Take the text of an iteration, and its figures."""
-        self._show(log)
+        self.__show(log)

@@ -65,7 +65,7 @@ def _training_set(
 
 def _settings(algorithm: str, params: dict[str, Any]) -> mistakes.Settings:
     for name in {"c", "gamma", "variance"} & params.keys():
-        if not params[name]:
+        if not params[name] and params.get("type") != 0:  # which does not use c
             raise ValueError(f"{name} must be above 0")
     if algorithm == "ap":
         return mistakes.Settings(size=1.0)

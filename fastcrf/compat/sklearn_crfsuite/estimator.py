@@ -16,9 +16,10 @@ from sklearn.base import BaseEstimator
 
 from fastcrf._estimator import NotFittedError
 from fastcrf._features.corpus import Corpus
+from fastcrf._limits import BadPlace
 from fastcrf._linear.model import LinearModel
 from fastcrf.compat.pycrfsuite import Tagger
-from fastcrf.compat.pycrfsuite._items import as_list
+from fastcrf.compat.pycrfsuite._items import BadInput, as_list
 from fastcrf.compat.sklearn_crfsuite._fileresource import FileResource
 from fastcrf.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from fastcrf.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
@@ -31,6 +32,7 @@ _RENAMED = {
     "pa_type": "type",
 }
 _ENDED = object()
+_Task = Callable[[LinearModel, Corpus], list[Any]]
 
 
 @dataclass(eq=False, repr=False)
@@ -121,7 +123,11 @@ training_log_
                         f"X and y differ in length; {number} sequences are used", stacklevel=2
                     )
                     break
-                trainer.append(*pair, group)
+                try:
+                    trainer.append(*pair, group)
+                except (TypeError, ValueError) as error:
+                    error.add_note(f"in sequence {number} of {'X_dev' if group else 'X'}")
+                    raise
         with tempfile.TemporaryDirectory() as folder:
             path = self.model_filename or str(Path(folder, "model.crfsuite"))
             trainer.train(path, holdout=-1 if X_dev is None else 1)
@@ -181,32 +187,45 @@ training_log_
     def transition_features_(self) -> dict[tuple[str, str], float] | None:
         return self._info and self._info.transitions
 
-    def _over(
-        self, task: Callable[[LinearModel, Corpus], list[Any]], X: Iterable[Any]
-    ) -> list[Any]:
-        if (model := self.tagger_ and self.tagger_._model) is None:
+    def _require_model(self) -> LinearModel:
+        model: LinearModel | None = self.tagger_ and self.tagger_._linear_model
+        if model is None:
             raise NotFittedError("this CRF is not fitted yet, or was fitted on no data")
+        return model
+
+    def _over(self, task: _Task, single: str, X: Iterable[Any]) -> NDArray[Any]:
+        """What the method named `single` gives for each; in bulk, unless a subclass has its own."""
+        if getattr(type(self), single) is not getattr(CRF, single):
+            return np.array(list(map(getattr(self, single), X)), dtype=object)
+        model = self._require_model()
         model = replace(model, schema=replace(model.schema, as_crfsuite=True))
-        pieces = model.over_pieces(
-            lambda corpus: task(model, corpus), enumerate(map(as_list, X)), None
-        )
-        return [result for piece in pieces for result in piece]
+        try:
+            pieces = model.over_pieces(
+                lambda corpus: task(model, corpus), enumerate(map(as_list, X)), None
+            )
+            return np.array([result for piece in pieces for result in piece], dtype=object)
+        except BadPlace as error:
+            raise BadInput(str(error)) from None
+
+    def _single(self, task: _Task, xseq: Any) -> list[Any]:
+        model, corpus = self._require_model(), self.tagger_._set_sequence(xseq)
+        return [] if corpus is None else task(model, corpus)[0]
 
     def predict(self, X: Iterable[Any]) -> NDArray[Any]:
         """Label sequences: an object array of lists, which is 2-D if all are of one length."""
-        return np.array(self._over(LinearModel.labels, X), dtype=object)
+        return self._over(LinearModel.labels, "predict_single", X)
 
     def predict_single(self, xseq: Any) -> list[str]:
-        """Label one sequence."""
-        return self._over(LinearModel.labels, [xseq])[0]
+        """Label one sequence, which becomes the current one of `tagger_`."""
+        return self._single(LinearModel.labels, xseq)
 
     def predict_marginals(self, X: Iterable[Any]) -> NDArray[Any]:
         """Give each position a dict of the labels' probabilities, in the form of `predict`."""
-        return np.array(self._over(_marginals, X), dtype=object)
+        return self._over(_marginals, "predict_marginals_single", X)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
         """Give each position of one sequence a dict of the labels' probabilities."""
-        return self._over(_marginals, [xseq])[0]
+        return self._single(_marginals, xseq)
 
     def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
         """Compute the share of positions that are labelled correctly."""
