@@ -1,5 +1,6 @@
 # Each target makes or reuses its own virtual environment.
 PYTHON ?= python3
+SPREAD := --numprocesses auto --maxprocesses 4 --dist worksteal
 COMPILED := pyproject.toml setup.py $(wildcard $(addprefix fastcrf/*/*., h pxd pxi pyx))
 
 .PHONY: demo test lint bench test-checked clean
@@ -9,7 +10,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/fastcrf demo
 
 test: .venv-test/ready
-	.venv-test/bin/pytest
+	.venv-test/bin/pytest $(SPREAD)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

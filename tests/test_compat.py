@@ -98,7 +98,8 @@ def test_parameters_and_logs(algorithm):
     again = ours._logparser.TrainLogParser()
     for line in their_log.log:
         again.feed(line)
-    assert vars(again) | {"storing_seconds": None} == vars(their_log)  # which it fails to read
+    again.storing_seconds = again.storing_seconds or None  # the peer skips a time of 0
+    assert vars(again) == vars(their_log)
 
 
 def test_sgd_and_dual_passes_reach_the_minimum():
