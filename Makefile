@@ -1,16 +1,21 @@
 # Each target makes or reuses its own virtual environment.
 PYTHON ?= python3
-SPREAD := --numprocesses auto --maxprocesses 4 --dist worksteal
+# One BLAS thread each, or the workers spin against one another.
+PYTEST := OPENBLAS_NUM_THREADS=1 "$(CURDIR)/.venv-test/bin/python" -m pytest \
+	--numprocesses auto --maxprocesses 4 --dist worksteal
 COMPILED := pyproject.toml setup.py $(wildcard $(addprefix fastcrf/*/*., h pxd pxi pyx))
 
-.PHONY: demo test lint bench test-checked clean
+.PHONY: demo test test-all test-checked lint bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
 	.venv-demo/bin/fastcrf demo
 
 test: .venv-test/ready
-	.venv-test/bin/pytest $(SPREAD)
+	$(PYTEST) -m "not slow"
+
+test-all: .venv-test/ready
+	$(PYTEST)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -23,7 +28,7 @@ bench: .venv-bench/ready
 
 .venv-%/ready: $(COMPILED)
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --editable ".$(if $(filter demo,$*),,[$*])"
+	.venv-$*/bin/pip install --quiet --no-compile --editable ".$(if $(filter demo,$*),,[$*])"
 	touch $@
 
 # The suite under bounds checks and GCC's sanitizers, on a copy of the source.
@@ -34,7 +39,7 @@ test-checked: .venv-test/ready
 	.venv-test/bin/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
 	cd build/checked && FASTCRF_CHECKED=1 ../../.venv-test/bin/python setup.py -q build_ext --inplace
 	cd build/checked && LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc ../../.venv-test/bin/python -m pytest -s
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(PYTEST) --capture sys
 
 clean:
 	rm -rf build .venv-* *.egg-info fastcrf/*/*.so

@@ -288,6 +288,7 @@ pickle.dump((crf.predict(X).tolist(), *parsed), open("out", "wb"))
 """
 
 
+@pytest.mark.slow
 def test_real_programs_run_unchanged_after_install(monkeypatch, tmp_path):
     crf = real_sklearn.CRF().fit(X, Y, X, Y)
     Path("in").write_bytes(pickle.dumps((crf, X, ADDRESSES, NAMES)))

@@ -17,6 +17,8 @@ from fastcrf import CRF, GMMHMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, Pois
 from fastcrf._cluster import excerpts
 from fastcrf._solvers.progress import Progress
 
+pytestmark = pytest.mark.slow
+
 X, Y = toy_corpus(80, k=3)
 WORDS = [[item["word"] for item in x] for x in X]
 ARRAYS = [np.array([[item["size"], 1] for item in x]) for x in X]

@@ -65,6 +65,7 @@ def test_predictions_agree_with_enumeration_over_the_public_weights(options):
         assert best[0].path == [crf.classes_[a] for a in truth.best()]
 
 
+@pytest.mark.slow
 def test_a_sequence_longer_than_sixteen_bits_of_positions():
     X, y = toy_corpus(400, k=17)
     items, labels = (

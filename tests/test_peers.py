@@ -28,6 +28,7 @@ def test_crfsuite_finds_the_same_model(c1):
     assert crf.predict(new) == peer.predict(new)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("corpora")
 @pytest.mark.parametrize(
     ("name", "n_weights", "objective"),  # where python-crfsuite 0.9.12 ends

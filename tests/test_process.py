@@ -88,6 +88,7 @@ def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
     assert "pip install -e ." in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_restores_spaces():
     shown = python("-m", "fastcrf", "demo").stdout
     hmm, *others = map(float, re.findall(r"(?:HMM|MaxEnt|MEMM|CRF) .* s +(\S+)", shown))
@@ -155,6 +156,7 @@ def test_ctrl_c_from_another_thread_ends_a_fit_and_leaves_the_last_model(job, mo
     assert labels(model, X) == before
 
 
+@pytest.mark.slow
 def test_nothing_leaks_over_many_fits_and_predictions(job):
     """Every buffer of the kernels comes from Python's allocators, which tracemalloc sees."""
     model, X, y = job

@@ -222,6 +222,7 @@ def test_the_progress_bar_goes_to_standard_error(capsys):
 @pytest.mark.parametrize(
     "options", [{}, {"c2": 0}, {"c2": 1e-3, "boundaries": False}, {"c1": 1, "c2": 0.01}]
 )
+@pytest.mark.slow
 def test_features_far_from_zero_reach_the_minimum(shift, options):
     X, y = dense_sequences(100, 10, 5, 3)
     crf = CRF(**options).fit(np.add(X, shift), y)
