@@ -5,6 +5,9 @@ PYTEST := OPENBLAS_NUM_THREADS=1 "$(CURDIR)/.venv-test/bin/python" -m pytest \
 	--numprocesses auto --maxprocesses 4 --dist worksteal
 COMPILED := pyproject.toml setup.py $(wildcard $(addprefix fastcrf/*/*., h pxd pxi pyx))
 
+# pip compiles nothing ahead, so Python must keep what it compiles on import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all test-checked lint bench clean
 .PRECIOUS: .venv-%/ready
 

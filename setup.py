@@ -63,6 +63,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
             compiler_directives={
                 "language_level": 3,
                 "boundscheck": CHECKED,
+                "show_performance_hints": not CHECKED,
                 "wraparound": False,
                 "initializedcheck": False,
                 "cdivision": True,

@@ -177,6 +177,7 @@ def test_a_label_that_is_lost_from_both_ends_can_win_in_the_middle(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("spread", [1, 1e4])
+@pytest.mark.slow
 def test_a_million_positions(dtype, spread):
     rng = np.random.default_rng(0)
     chain = Chain(rng.uniform(-spread, spread, (10**6, 3)).astype(dtype), rng.normal(size=(3, 3)))

@@ -54,6 +54,7 @@ def value(model, data):
         (CategoricalHMM(2, tol=1e-9), ((SERIES // 3).tolist(),), 5),
     ],
 )
+@pytest.mark.slow
 def test_a_killed_fit_resumes_to_the_same_optimum(model, data, saves, tmp_path):
     path, job = tmp_path / "progress", pickle.dumps((model, data, saves))
     assert subprocess.run([sys.executable, "-c", KILLED, path], input=job).returncode == 9

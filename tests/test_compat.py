@@ -102,6 +102,7 @@ def test_parameters_and_logs(algorithm):
     assert vars(again) == vars(their_log)
 
 
+@pytest.mark.slow
 def test_sgd_and_dual_passes_reach_the_minimum():
     data = toy_corpus(3000)
     least = trained(real, data=data)[0].last_iteration["loss"]
@@ -257,6 +258,7 @@ NAMES = shuffled(
     ],
     ids=["usaddress", "probablepeople"],
 )
+@pytest.mark.slow
 def test_shipped_models_give_the_same_marginals(package, path, texts):
     a, b = ours.Tagger(), real.Tagger()
     with a.open(path), b.open(str(path)):

@@ -95,6 +95,7 @@ def mutants(data, count):
 
 
 @pytest.mark.parametrize("kind", ["crfsuite", "crfpp", "fastcrf"])
+@pytest.mark.slow
 def test_a_damaged_model_is_refused_or_still_works(kind, tmp_path):
     path, crf = tmp_path / "model", CRF(boundaries=False).fit(X[:2], Y[:2])
     (crf.save if kind == "fastcrf" else crf.save_crfsuite)(path)
@@ -126,6 +127,7 @@ def test_a_damaged_model_is_refused_or_still_works(kind, tmp_path):
     ],
     ids=range(5),
 )
+@pytest.mark.slow
 def test_damaged_text_is_refused_or_read(read, data):
     survived = 0
     for mutant in mutants(data, 1500):

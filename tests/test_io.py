@@ -109,6 +109,7 @@ def test_crfsuite_data():
         ("ud_lithuanian_alksnis/lt_alksnis-ud-train.conllu.gz", 17_508, 523, 4),
     ],
 )
+@pytest.mark.slow
 def test_public_corpora_and_their_windows_copies(name, tokens, labels, column, corpora):
     path, read = (
         Path(os.environ["FASTCRF_DATA"], name),

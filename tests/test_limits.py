@@ -55,6 +55,7 @@ for message, call in [
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer reserves terabytes")
+@pytest.mark.slow
 def test_limits_are_refused_under_a_memory_cap():
     alone = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", PROGRAM], env=os.environ | alone, check=True)

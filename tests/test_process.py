@@ -69,6 +69,7 @@ def test_import_loads_nothing_heavier_than_numpy():
 
 
 @pytest.mark.parametrize("name", _kernels.SUPPORTED)
+@pytest.mark.slow
 def test_the_instruction_set_can_be_forced(name):
     shown = python("-c", "import fastcrf; fastcrf.show_config()", FASTCRF_ISA=name).stdout
     assert f"instruction set: {name} " in shown
@@ -129,6 +130,7 @@ def predict_and_refit(model, X, y):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.slow
 def test_fork_after_a_fit(job):
     model, X, y = job
     expected = labels(model.fit(X, y), X)

@@ -108,6 +108,7 @@ def test_other_seeds_and_thread_counts_reach_the_same_optimum(algorithm):
 @pytest.mark.usefixtures("every_build")
 @pytest.mark.parametrize("algorithm", ["sgd", "perceptron"])
 @pytest.mark.parametrize("options", [{}, {"edge_features": ["shape"]}])
+@pytest.mark.slow
 def test_rough_solvers_give_a_useful_model(algorithm, options):
     held_out = toy_corpus(300, seed=1)
     exact, rough = CRF(**options).fit(X, Y), CRF(algorithm=algorithm, **options).fit(X, Y)
@@ -259,6 +260,7 @@ def test_a_fit_that_diverges_is_refused():
     assert not hasattr(crf, "classes_")
 
 
+@pytest.mark.slow
 def test_a_heavy_lbfgs_fit_begins_in_float32_and_ends_exact():
     X, y = toy_corpus(4000, k=40)
     rough, exact = (CRF(algorithm="lbfgs", tol=tol).fit(X, y) for tol in (1e-2, 1e-9))
