@@ -56,6 +56,14 @@ def as_weights(value: ArrayLike, name: str, largest: float) -> Floats:
     return weights
 
 
+def realigned(values: dict[str, Any]) -> dict[str, Any]:
+    """For unpickling: arrays that came out of band, as Dask sends them, may start at any byte."""
+    return {
+        name: value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+        for name, value in values.items()
+    }
+
+
 def read_only(array: Floats) -> Floats:
     view = array.view()
     view.flags.writeable = False

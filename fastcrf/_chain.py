@@ -13,7 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf import _kernels, _threads
-from fastcrf._arrays import as_array, as_floats, as_indices, as_weights, generator, offsets_of
+from fastcrf._arrays import (
+    as_array,
+    as_floats,
+    as_indices,
+    as_weights,
+    generator,
+    offsets_of,
+    realigned,
+)
 from fastcrf._limits import MAX_LABELS, MAX_SCORE, require_memory, whole_number
 from fastcrf._types import Floats, Ints
 
@@ -108,6 +116,9 @@ class Chain:
         self._tables = self._logs(transitions, "transitions", (k, k), (int(self._edges[-1]), k, k))
         self._start = self._logs(np.zeros(k) if start is None else start, "start", (k,))
         self._end = self._logs(np.zeros(k) if end is None else end, "end", (k,))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(realigned(state))
 
     def __repr__(self) -> str:
         return (

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from fastcrf import _archive
 from fastcrf._archive import Arrays
+from fastcrf._arrays import realigned
 
 
 class ConvergenceWarning(UserWarning):
@@ -132,7 +133,8 @@ class Estimator(abc.ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _fitted=None)
         if state["_fitted"] is not None:
-            self._restore(*state["_fitted"])
+            document, arrays = state["_fitted"]
+            self._restore(document, realigned(arrays))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None

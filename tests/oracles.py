@@ -1,6 +1,7 @@
 """Slow, obvious definitions, and the small problems to compare them on."""
 
 import itertools
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -138,3 +139,10 @@ def penalty_of(crf):
 def all_weights(crf):
     parts = crf.state_weights_.toarray(), crf.transitions_, crf.start_, crf.end_
     return np.concatenate([part.ravel() for part in (*parts, *crf.edge_weights_.values())])
+
+
+def sent(value):
+    """A copy by a pickle whose arrays travel out of band and arrive unaligned, as on Dask."""
+    buffers = []
+    data = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    return pickle.loads(data, buffers=[memoryview(b"." + bytes(b.raw()))[1:] for b in buffers])

@@ -1,11 +1,11 @@
 """What `Chain` makes of odd and bad input."""
 
 import contextlib
-import pickle
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from oracles import sent
 
 from fastcrf import Chain, InfeasibleError
 
@@ -148,4 +148,5 @@ def test_requests_beyond_memory_are_refused(call):
 
 def test_pickling():
     chain = Chain(SCORES, TABLE, lengths=[1, 3])
-    assert_array_equal(pickle.loads(pickle.dumps(chain)).marginals(), chain.marginals())
+    assert_array_equal(sent(chain).marginals(), chain.marginals())
+    assert sent(chain)._scores.flags.aligned

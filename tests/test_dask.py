@@ -7,14 +7,14 @@ import dask.bag
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from oracles import toy_corpus
+from oracles import sent, toy_corpus
 from scipy.sparse import csr_array
 from sklearn.base import clone
 from test_constraints import blurred, tagged
 
 import fastcrf.dask
 from fastcrf import CRF, GMMHMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, PoissonHMM
-from fastcrf._cluster import excerpts
+from fastcrf._cluster import excerpts, shards
 from fastcrf._solvers.progress import Progress
 
 pytestmark = pytest.mark.slow
@@ -101,6 +101,11 @@ def test_starts_draw_on_every_partition(client, length, monkeypatch):
     assert sorted(hmm.means_.ravel()) == pytest.approx([0, 50, 100], abs=0.1)
 
 
+def test_arrays_reach_the_kernels_aligned():
+    assert not sent(STATES).flags.aligned
+    assert sent(shards._Parcel([STATES])).value[0].flags.aligned
+
+
 def test_a_tuple_is_a_pair(client):
     pairs = dask.bag.from_sequence([("ACGT", "EEII"), ("GTAC", tuple("IIEE"))])
     hmm = fastcrf.dask.fit(CategoricalHMM(), pairs, client)
@@ -127,7 +132,7 @@ def test_a_worker_may_die_mid_fit(client, model, X, monkeypatch):
 
     def note_and_kill(self, *arguments):
         if len(self.history) == 2:
-            client.wait_for_workers(2)
+            client.wait_for_workers(2, timeout=120)
             busiest = max((held := client.has_what()), key=lambda worker: len(held[worker]))
             victims.append(client.run(os.getpid)[busiest])
             os.kill(victims[0], getattr(signal, "SIGKILL", signal.SIGTERM))

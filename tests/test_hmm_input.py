@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hmm_oracles import KINDS, assert_same_params, draw, params_of, quiet_fit, random_model
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import sent
 from scipy.stats import poisson
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold
@@ -185,7 +186,7 @@ def test_parameters_are_read_set_saved_and_pickled(kind, tmp_path):
         with pytest.raises(ValueError, match="read-only"):
             value[...] = 0
     hmm.save(tmp_path / "hmm")
-    for copy in hmm, fastcrf.load(tmp_path / "hmm"), pickle.loads(pickle.dumps(hmm)):
+    for copy in hmm, fastcrf.load(tmp_path / "hmm"), sent(hmm):
         assert_same_params(copy, before, 0)
         assert (copy.history_, copy.score(X)) == (hmm.history_, hmm.score(X))
         assert_same_params(quiet_fit(clone(copy), X), before, 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import all_weights, toy_corpus
+from oracles import all_weights, sent, toy_corpus
 from scipy import sparse
 
 import fastcrf
@@ -43,7 +43,7 @@ def saved(tmp_path):
 def test_a_model_comes_back_whole(kind, route, tmp_path):
     crf, X, y = KINDS[kind]
     crf.fit(X, y).save(tmp_path / "model")
-    copy = fastcrf.load(tmp_path / "model") if route == "file" else pickle.loads(pickle.dumps(crf))
+    copy = fastcrf.load(tmp_path / "model") if route == "file" else sent(crf)
     assert copy.get_params() == crf.get_params()
     for name in "classes_", "attributes_", "objective_", "gap_", "converged_", "history_":
         assert repr(getattr(copy, name)) == repr(getattr(crf, name))

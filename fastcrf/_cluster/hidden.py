@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcrf._cluster.excerpts import Excerpt, share_of
-from fastcrf._cluster.shards import Shards
+from fastcrf._cluster.shards import Shards, fetch
 from fastcrf._features.labels import in_order
 from fastcrf._hmm.baum_welch import draw_start
 from fastcrf._hmm.estimator import HMM
@@ -154,12 +154,12 @@ class RemotePasses:
         return np.array([total]), counts.copy() if counting else None
 
     def digest(self) -> int:
-        return int(self.shards.map(Observed.digest).reduce(operator.add).result())
+        return int(fetch(self.shards.map(Observed.digest).reduce(operator.add)))
 
     @functools.cached_property
     def _excerpt(self) -> Observed:
         parts = self.shards.map(Excerpt.of, share_of(self.observed))
-        joined: Excerpt = parts.reduce(Excerpt.joined).result()
+        joined: Excerpt = fetch(parts.reduce(Excerpt.joined))
         return joined.observed(self.observed, len(self.classes))
 
     def draw(self, *arguments: Any) -> Params:
@@ -171,7 +171,7 @@ class Remote(Source):
     def __init__(self, client: Any, bag: Any, hmm: HMM) -> None:
         self._hmm = hmm._twin(None)
         self._shards = Shards.of(client, bag, _read, self._hmm)
-        self._whole: Summary = self._shards.map(_summary).reduce(_merge).result()
+        self._whole: Summary = fetch(self._shards.map(_summary).reduce(_merge))
         self.labels = in_order(self._whole.labels)
 
     def observed(self, classes: list[Any]) -> Observed:

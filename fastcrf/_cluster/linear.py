@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcrf._arrays import digest
-from fastcrf._cluster.shards import Shards
+from fastcrf._cluster.shards import Shards, fetch
 from fastcrf._features import constraints, training
 from fastcrf._features.corpus import Corpus, Marks
 from fastcrf._features.encoding import Piece
@@ -229,7 +229,7 @@ def read(
         shards.submit(_complete, shards.map(_summary).reduce(_merge)),
         shards.share(structure),
     )
-    classes, sizes, n_sequences, is_partial = shards.submit(_facts, whole).result()
+    classes, sizes, n_sequences, is_partial = fetch(shards.submit(_facts, whole))
     shards = shards.only(np.flatnonzero(sizes).tolist()).map(_align, whole, rules)
     selected = shards.submit(
         _select, whole, shards.map(_survey, whole).reduce(Survey.joined), rules
@@ -237,7 +237,7 @@ def read(
     shards = shards.map(_renumber, selected)
     tables = shards.map(_transitions, selected, rules).reduce(np.logical_or)
     planned = shards.submit(_plan, whole, selected, tables, rules)
-    plan: Plan = planned.result()
+    plan: Plan = fetch(planned)
 
     def elsewhere(weights: Floats, gradient: Floats, curvature: Floats | None) -> float:
         places, job = plan.places, (weights[plan.places], curvature is not None)
@@ -260,6 +260,6 @@ def read(
             sample_weights=np.ones(1),
             candidates=marks.sets if is_partial else None,
             elsewhere=elsewhere,
-            digest_elsewhere=shards.map(_digest).reduce(operator.add).result(),
+            digest_elsewhere=fetch(shards.map(_digest).reduce(operator.add)),
         ),
     )

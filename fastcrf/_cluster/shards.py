@@ -6,12 +6,39 @@ Everything is a task, never scattered data, so Dask can make again whatever a de
 from __future__ import annotations
 
 import functools
+import pickle
+import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 _FAN_IN = 4
+
+
+class _Parcel:
+    """A value that travels as one pickle: arrays that Dask sends apart arrive unaligned."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from distributed.protocol.pickle import dumps
+
+        return _run, (pickle.loads, dumps(self.value))
+
+    def __sizeof__(self) -> int:
+        from dask.sizeof import sizeof
+
+        return int(sizeof(self.value))
+
+
+def _run(function: Callable[..., Any], *arguments: Any) -> _Parcel:
+    return _Parcel(function(*(a.value if isinstance(a, _Parcel) else a for a in arguments)))
+
+
+def fetch(future: Any) -> Any:
+    return future.result().value
 
 
 def _named(function: Callable[..., Any], number: int, *arguments: Any) -> Any:
@@ -39,21 +66,22 @@ class Shards:
     def of(client: Any, bag: Any, encode: Callable[..., Any], *arguments: Any) -> Shards:
         from dask import delayed
 
-        run = delayed(_named, pure=False, traverse=False)
+        run = delayed(_run, pure=False, traverse=False)
         tasks = [
-            run(functools.partial(encode, *arguments), i, part)
+            run(_named, functools.partial(encode, *arguments), i, part)
             for i, part in enumerate(bag.to_delayed())
         ]
         return Shards(client, dict(enumerate(client.compute(tasks))))
 
     def submit(self, function: Callable[..., Any], *arguments: Any, **placing: Any) -> Any:
-        return self.client.submit(function, *arguments, pure=False, **placing)
+        key = f"{function.__name__}-{uuid.uuid4()}"  # Dask learns how long tasks take by name
+        return self.client.submit(_run, function, *arguments, key=key, **placing)
 
     def share(self, value: Any) -> Any:
         """A future of a value, which each worker fetches once."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.submit(functools.partial(_same, value))
+            return self.submit(_same, _Parcel(value))
 
     def map(self, function: Callable[..., Any], *shared: Any) -> Shards:
         futures = {
@@ -92,4 +120,4 @@ class Shards:
                 self.submit(function, *fixed, shared, *futures[i::count], **placing)
                 for i in range(count)
             ]
-        return Shards(self.client, dict(enumerate(sums))).reduce(add).result()
+        return fetch(Shards(self.client, dict(enumerate(sums))).reduce(add))
