@@ -1,6 +1,7 @@
 """fastcrf as a guest in a process: imports, threads, fork and Ctrl-C."""
 
 import concurrent.futures
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -128,12 +130,25 @@ def predict_and_refit(model, X, y):
     return labels(model, X), labels(model.fit(X, y), X)
 
 
+@contextlib.contextmanager
+def sanitizer_at_rest():
+    """GCC's sanitizer is not fork-safe: a joined thread may yet hold a lock of its allocator."""
+    sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
+    before = sanitized and set(os.listdir("/proc/self/task"))
+    yield
+    deadline = time.monotonic() + 60
+    while sanitized and set(os.listdir("/proc/self/task")) - before:
+        assert time.monotonic() < deadline, "a thread outlives the fit"
+        time.sleep(0.01)
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.slow
 def test_fork_after_a_fit(job):
     model, X, y = job
-    expected = labels(model.fit(X, y), X)
+    with sanitizer_at_rest():
+        expected = labels(model.fit(X, y), X)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(predict_and_refit, job).get(120) == (expected, expected)
 
