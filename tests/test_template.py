@@ -70,6 +70,7 @@ def test_a_template_and_python_features_give_the_same_model(kind):
         ("shape[0,0]", "Mc2-Ёжик", "Xxd-Xx"),
         ("shape[0,0]", "e\u0301te\u0301٣", "xd"),
         ("shape[0,0]", "東京タワー三", "(CJK)(KATAKANA)(KATAKANA-HIRAGANA)n"),
+        ("shape[0,0]", "大陸两½", "(CJK)n"),
         ("shape[-1,0]", "x", "_B-1"),
     ],
 )

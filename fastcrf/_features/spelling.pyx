@@ -41,7 +41,8 @@ cdef str kind_of(Py_UCS4 c):
         return "x"
     if c.isdecimal():
         return "d"
-    if c.isnumeric():
+    # Which letters are numeric changes between Pythons, and a saved model must not.
+    if c in "零一二三四五六七八九十百千万萬亿億" or c.isnumeric() and not c.isalpha():
         return "n"
     if c.isalpha():  # without case, what tells words apart is a change of script
         return f"({name(c, '').partition(' ')[0]})"
