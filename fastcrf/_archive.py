@@ -109,7 +109,8 @@ def read(file: Any) -> tuple[dict[str, Any], Arrays]:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
-        if not stored or sum(member.compress_size for member in members) > size:
+        apart = len({member.header_offset for member in members}) == len(members)
+        if not (stored and apart) or sum(member.compress_size for member in members) > size:
             raise ValueError("its members are compressed or overlap")
         document = json.loads(archive.read(_DOCUMENT))
         if document["format"] != "fastcrf":

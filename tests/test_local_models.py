@@ -78,8 +78,8 @@ def test_an_memm_is_maxent_given_the_previous_label():
 @pytest.mark.parametrize("form", ["dicts", "sparse", "dense"])
 def test_maxent_is_logistic_regression(form):
     matrix, weights = DictVectorizer().fit_transform(ITEMS), np.arange(len(ITEMS)) % 3
-    peer = LogisticRegression(C=1 / (2 * 0.7), fit_intercept=False, tol=1e-10, max_iter=1000)
-    peer.fit(matrix.toarray(), LABELS, weights)
+    peer = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000)
+    peer.fit(matrix.toarray(), LABELS, weights / (2 * 0.7))  # its default penalty is c2 = 1/2
     data = {"dicts": ITEMS, "sparse": scipy.sparse.coo_array(matrix), "dense": matrix.toarray()}[
         form
     ]
