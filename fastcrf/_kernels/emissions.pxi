@@ -102,6 +102,7 @@ cdef class Symbols(Emissions):
     cdef Codes codes
     cdef const real* table
     cdef const real* logs  # of the table; if NULL, they are taken as needed
+    cdef vec* by_byte      # each code's row, where codes are bytes and rows single vectors
 
     def __init__(self, codes, row_of, table, logs):
         super().__init__(table.shape[1], table.shape[0])
@@ -112,6 +113,18 @@ cdef class Symbols(Emissions):
         self.codes.row_of = <int32_t*>self.hold(row_of, sizeof(int32_t))
         self.table = <real*>self.hold(table, sizeof(real))
         self.logs = <real*>self.hold(logs, sizeof(real))
+        if self.codes.bytes and self.width == LANES:
+            self.list_by_byte(len(row_of))
+
+    cdef list_by_byte(self, Py_ssize_t n):
+        cdef Py_ssize_t code, x, k = self.k
+        cdef real ones[LANES]
+        store(ones, splat(1))
+        self.by_byte = <vec*>self.take(n, sizeof(vec))
+        for code in range(n):
+            x = self.codes.row_of[code]
+            self.by_byte[code] = (load_first(ones, k, splat(0)) if x < 0
+                                  else load_first(self.table + x * k, k, splat(0)))
 
     cdef inline void look_up(self, real* out, const real* table, real certain, real filler,
                              Py_ssize_t first, Py_ssize_t n) noexcept nogil:
@@ -139,7 +152,14 @@ cdef class Symbols(Emissions):
                 out[i] = log(out[i]) if out[i] else -INFINITY
 
     cdef double likelihoods(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
-        self.look_up(out, self.table, 1, 0, first, n)
+        cdef const unsigned char* codes = self.codes.bytes
+        cdef const vec* by_byte = self.by_byte
+        cdef Py_ssize_t j
+        if by_byte:
+            for j in range(n):
+                store(out + j * LANES, by_byte[codes[first + j]])
+        else:
+            self.look_up(out, self.table, 1, 0, first, n)
         self.forbid(out, first, n, 0)
         return 0
 

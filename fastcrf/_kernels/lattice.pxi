@@ -121,15 +121,15 @@ cdef class Lattice(Scratch):
             self.total[i] = 1
         self.mass[i] = Product(self.total[i], 0)
 
-    cdef inline void advance(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    cdef inline void advance(self, Py_ssize_t i, Py_ssize_t j, Py_ssize_t width) noexcept nogil:
         """e_j, α_j and c_j of sequence i, from α_{j-1} F."""
-        cdef Py_ssize_t at = (self.first[i] + j) * self.width
-        cdef const vec* ahead = <vec*>(self.ahead + i * self.width)
+        cdef Py_ssize_t at = (self.first[i] + j) * width
+        cdef const vec* ahead = <vec*>(self.ahead + i * width)
         cdef vec* emit = <vec*>(self.emit + at)
         cdef vec* alpha = <vec*>(self.alpha + at)
         cdef vec inverse = splat(1 / self.total[i]), least = ahead[0], total = splat(0), e, a
         cdef size_t v
-        for v in range(vectors(self.width)):
+        for v in range(vectors(width)):
             least = smaller(least, ahead[v])
             e = mul(emit[v], inverse)
             a = mul(ahead[v], e)
@@ -221,7 +221,10 @@ cdef class Lattice(Scratch):
                     self.transitions.prepare(self.sequences[i].edge + j - 1)
                     self.transitions.push(self.ahead + i * width,
                                           self.alpha + (self.first[i] + j - 1) * width)
-                self.advance(i, j)
+                if width == LANES:  # as a constant, it leaves no loop
+                    self.advance(i, j, LANES)
+                else:
+                    self.advance(i, j, width)
         for i in range(self.count):
             if self.safe[i] and self.starved[i]:
                 self.safe[i] = self.audit(i)
@@ -271,9 +274,9 @@ cdef class Lattice(Scratch):
                 unpad(out + (self.first[i] + j) * stride, row, self.k)
 
     cdef inline void retreat(self, Py_ssize_t i, Py_ssize_t j, real weight, real* out,
-                             Py_ssize_t stride) noexcept nogil:
+                             Py_ssize_t stride, Py_ssize_t width) noexcept nogil:
         """r_j and the marginals of sequence i, from β_j."""
-        cdef Py_ssize_t row = self.first[i] + j, width = self.width
+        cdef Py_ssize_t row = self.first[i] + j
         cdef real* beta = self.ahead + i * width
         cdef const vec* alpha = <vec*>(self.alpha + row * width)
         cdef vec* emit = <vec*>(self.emit + row * width)
@@ -327,7 +330,10 @@ cdef class Lattice(Scratch):
             while running < self.count and self.sequences[running].m > j:
                 running += 1
             for i in range(running):
-                self.retreat(i, j, weight[i], out, stride)
+                if width == LANES:
+                    self.retreat(i, j, weight[i], out, stride, LANES)
+                else:
+                    self.retreat(i, j, weight[i], out, stride, width)
             if j == 0:
                 break
             if self.transitions.shared:
