@@ -185,6 +185,42 @@ def test_a_million_positions(dtype, spread):
     assert_allclose(chain.expected_transitions().sum(), 10**6 - 1, rtol=1e-5)
 
 
+@functools.cache
+def long_case():
+    """Long and wide enough to be smoothed in place, in every build."""
+    case = random_case(np.random.default_rng(0), 15_425, 17, 3, shared=True)
+    case.scores[::7, 2] = case.transitions[3, 4] = -np.inf
+    return case, np.array(reference.marginals(*case.lists()))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-10), (np.float32, 1e-5)])
+@pytest.mark.slow
+def test_a_long_sequence_agrees_with_the_reference(dtype, error):
+    case, expected = long_case()
+    assert_allclose(case.chain(dtype).marginals(), expected, atol=error)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-9), (np.float32, 1e-4)])
+@pytest.mark.parametrize("m", [8000, 8001, 8002])
+@pytest.mark.parametrize("trouble", [None, "weak", "lost", "dead"])
+def test_long_sequences_among_short_ones(dtype, error, m, trouble):
+    case, lengths = random_case(np.random.default_rng(m), 2 * m + 9, 33), [0, 4, m, 5, m]
+    scores, table = case.scores.astype(dtype), np.random.default_rng(0).normal(size=(33, 33))
+    if trouble:  # only label 0 leads to label 1
+        table[1:, 1] = -np.inf
+        scores[99, 0] = {"weak": -40, "lost": -800, "dead": -np.inf}[trouble]
+        scores[100, np.arange(33) != 1] = -np.inf
+    batch = Chain(scores, table, case.start, case.end, lengths)
+    if trouble == "dead":
+        with pytest.raises(InfeasibleError, match=r"sequence 2 .* position 96"):
+            batch.marginals()
+        return
+    in_logs = Chain(scores.astype(float), table, case.start, case.end, lengths)
+    marginals = batch.marginals()
+    assert_allclose(marginals, softmax(in_logs.forward() + in_logs.backward(), axis=1), atol=error)
+    assert_array_equal(marginals[-m:], Chain(scores[-m:], table, case.start, case.end).marginals())
+
+
 def test_float32_keeps_its_precision_over_a_long_chain():
     rng = np.random.default_rng(0)
     scores, table = rng.normal(-10, 1, (10**6, 4)).astype(np.float32), rng.normal(size=(4, 4))

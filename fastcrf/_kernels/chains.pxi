@@ -118,7 +118,8 @@ cdef class Chains(Scratch):
         self.sweep(log_z, None, out, None, True)
 
     def marginals(self, double[::1] log_z, out):
-        self.sweep(log_z, None, out, None, False)
+        """log Z is written only for some sequences, among them all that have no path."""
+        self.sweep(log_z, None, out, None, False, Smoother(self.transitions))
 
     def pairwise_marginals(self, double[::1] log_z, out):
         cdef StackedSink sink = StackedSink(self.k, per_edge=True)
@@ -134,7 +135,8 @@ cdef class Chains(Scratch):
         for a in range(self.k):
             unpad(&out[a, 0], sink.out + a * sink.width, self.k)
 
-    cdef sweep(self, double[::1] log_z, weights, rows, PairSink sink, bint filtered):
+    cdef sweep(self, double[::1] log_z, weights, rows, PairSink sink, bint filtered,
+               Smoother smoother=None):
         cdef Lattice lattice = Lattice(self.transitions, self.longest)
         cdef const double* weight = <double*>self.hold(weights, sizeof(double))
         cdef real* out = <real*>self.hold(rows, sizeof(real))
@@ -145,6 +147,12 @@ cdef class Chains(Scratch):
                 self.transitions.exponentiate()
             while s < self.stop:
                 stop, at = block_end(self.offsets, s, self.stop), self.offsets[s] * k
+                if smoother is not None and smoother.suits(self.sequence(stop - 1)):
+                    if s < stop - 1:  # it ends this block, and will have the next to itself
+                        stop -= 1
+                    elif smoother.run(self.sequence(s), out + at):
+                        s = stop
+                        continue
                 lattice.load(self.scores + at, k, self.offsets + s, self.edges + s, stop - s)
                 lattice.forward(&log_z[s], not filtered)
                 if filtered:

@@ -8,6 +8,7 @@ include "viterbi.pxi"
 include "nbest.pxi"
 include "logspace.pxi"
 include "lattice.pxi"
+include "smoother.pxi"
 include "chains.pxi"
 
 include "linear.pxi"

@@ -43,6 +43,27 @@ cdef inline void times(Product* product, double factor, double logs) noexcept no
         product.factor = 1
 
 
+cdef double exponentiate_rows(real* out, Sequence x, Transitions transitions, Py_ssize_t low,
+                              Py_ssize_t high, bint ended, double removed) noexcept nogil:
+    """exp(scores_j − max scores_j) for these positions. Returns `removed` plus the maxima."""
+    cdef Py_ssize_t j, k = transitions.k, width = transitions.width
+    cdef real* row = out
+    for j in range(low, high):
+        pad(row, x.scores + j * x.stride, k, -INFINITY)
+        removed += level(row, width)
+        if j == 0:
+            add_scaled(row, 1, transitions.start, width)
+            removed += level(row, width)
+        if j == x.m - 1 and ended:
+            add_scaled(row, 1, transitions.end, width)
+            removed += level(row, width)
+        row += width
+        if j == high - 1 or row - out > PAIR_ROWS * width:  # many at once keep the pipeline full
+            exponentiate(out, out, 0, row - out)
+            out = row
+    return removed
+
+
 @cython.final
 cdef class Lattice(Scratch):
     cdef Transitions transitions
@@ -93,23 +114,9 @@ cdef class Lattice(Scratch):
     cdef void exponentiate_scores(self, Py_ssize_t i, Py_ssize_t low, Py_ssize_t high,
                                   bint ended) noexcept nogil:
         """Fill these positions of sequence i in `emit`, and add their maxima to `removed`."""
-        cdef Sequence x = self.sequences[i]
-        cdef Py_ssize_t j, k = self.k, width = self.width
-        cdef real* rows = self.emit + self.first[i] * width
-        cdef double removed = self.removed[i]
-        for j in range(low, high):
-            pad(rows + j * width, x.scores + j * x.stride, k, -INFINITY)
-            removed += level(rows + j * width, width)
-            if j == 0:
-                add_scaled(rows, 1, self.transitions.start, width)
-                removed += level(rows, width)
-            if j == x.m - 1 and ended:
-                add_scaled(rows + j * width, 1, self.transitions.end, width)
-                removed += level(rows + j * width, width)
-            if j == high - 1 or j - low == PAIR_ROWS:  # many rows at once keep the pipeline full
-                exponentiate(rows + low * width, rows + low * width, 0, (j + 1 - low) * width)
-                low = j + 1
-        self.removed[i] = removed
+        self.removed[i] = exponentiate_rows(self.emit + (self.first[i] + low) * self.width,
+                                            self.sequences[i], self.transitions, low, high, ended,
+                                            self.removed[i])
 
     cdef inline void begin(self, Py_ssize_t i) noexcept nogil:
         """α_1 and c_1 of sequence i."""

@@ -81,6 +81,15 @@ cdef inline real row_max(const real* row, Py_ssize_t n) noexcept nogil:
     return max_lanes(top)
 
 
+cdef inline bint row_below(const real* row, real limit, Py_ssize_t n) noexcept nogil:
+    """Whether any number is below the limit."""
+    cdef size_t i
+    cdef vec least = (<vec*>row)[0]
+    for i in range(1, vectors(n)):
+        least = smaller(least, (<vec*>row)[i])
+    return any_below(least, splat(limit))
+
+
 cdef inline real level(real* row, Py_ssize_t n) noexcept nogil:
     """Subtract a row's maximum from it and return that; a row of -inf stays as it is."""
     cdef size_t i
