@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import dask.bag
+import numpy as np
 from distributed import Client, LocalCluster
 
 import fastcrf.dask
@@ -39,7 +40,9 @@ def fit(workers: int, copies: int, iterations: int) -> tuple[float, float, float
 
 
 def run() -> Iterator[Figure]:
-    one, two = (in_new_process(fit, workers, 10, ITERATIONS) for workers in (1, 2))
+    # In this order, a drift in the machine's speed hits both alike.
+    runs = np.array([in_new_process(fit, workers, 10, ITERATIONS) for workers in (1, 2, 2, 1)])
+    one, two = runs[[0, 3]].mean(axis=0), runs[[1, 2]].mean(axis=0)
     measured = f"{duration(two[0])} against {duration(one[0])}, **{one[0] / two[0]:.2f}×**"
     measured += f"; an iteration, {duration(two[2])} against {duration(one[2])}"
     work = f"{ITERATIONS} iterations on ten times `chunk`: two Dask workers against one"

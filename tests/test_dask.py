@@ -106,6 +106,35 @@ def test_arrays_reach_the_kernels_aligned():
     assert sent(shards._Parcel([STATES])).value[0].flags.aligned
 
 
+@pytest.mark.parametrize(
+    ("threads", "sizes", "loads"),
+    [
+        ({"a": 1, "b": 1}, [5] * 20, [50, 50]),
+        ({"a": 1, "b": 3}, [5] * 20, [25, 75]),
+        ({"a": 1, "b": 1, "c": 1}, [9, 4, 5, 3, 6], [9, 9, 9]),
+        ({"a": 1, "b": 1}, [7], [7, 0]),
+    ],
+)
+def test_partitions_are_evened_out_once(threads, sizes, loads):
+    held = {worker: [] for worker in threads} | {"a": list(range(len(sizes)))}
+    moves = dict(shards.even_out(held, threads, sizes))
+    assert [sum(sizes[i] for i in own) for own in held.values()] == loads
+    assert all(i in held[worker] for i, worker in moves.items())
+    assert not list(shards.even_out(held, threads, sizes))
+
+
+def test_an_idle_worker_is_given_its_share(client):
+    client.wait_for_workers(2, timeout=120)
+    first = min(client.nthreads())
+    futures = {i: client.submit(shards._Parcel, i, workers=[first], pure=False) for i in range(6)}
+    client.gather(futures)
+    parts = shards.Shards(client, futures, [1] * 6)
+    for _ in range(2):
+        found = parts.total(lambda _, *own: [own], [], None, list.__add__)
+        assert sorted(map(len, found)) == [3, 3]
+        assert sorted(i for own in found for i in own) == list(range(6))
+
+
 def test_a_tuple_is_a_pair(client):
     pairs = dask.bag.from_sequence([("ACGT", "EEII"), ("GTAC", tuple("IIEE"))])
     hmm = fastcrf.dask.fit(CategoricalHMM(), pairs, client)

@@ -186,6 +186,6 @@ class Remote(Source):
     @contextlib.contextmanager
     def passes(self, model: HiddenChain, observed: Observed, n_jobs: int | None) -> Iterator[Any]:
         whole, job = self._whole, self._shards.share((model.family, model.classes))
-        shards = self._shards.only(np.flatnonzero(whole.sizes).tolist()).map(_adapt, job)
+        shards = self._shards.filled(whole.sizes).map(_adapt, job)
         longest = max(whole.longest)
         yield RemotePasses(model.family, observed, longest, self._hmm, model.classes, shards)

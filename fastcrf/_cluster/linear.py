@@ -230,7 +230,7 @@ def read(
         shards.share(structure),
     )
     classes, sizes, n_sequences, is_partial = fetch(shards.submit(_facts, whole))
-    shards = shards.only(np.flatnonzero(sizes).tolist()).map(_align, whole, rules)
+    shards = shards.filled(sizes).map(_align, whole, rules)
     selected = shards.submit(
         _select, whole, shards.map(_survey, whole).reduce(Survey.joined), rules
     )
