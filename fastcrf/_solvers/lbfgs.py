@@ -60,8 +60,8 @@ class Lbfgs:
     def __init__(self, problem: Problem, weights: Floats) -> None:
         # Remember as many steps as cost little beside a pass; few weights then get nearly BFGS.
         affordable = max(problem.work, 10**7) // (200 * len(weights))
-        if problem.data.elsewhere is not None:  # this machine's memory must not grow with the data
-            affordable = min(affordable, 10**7 // len(weights))
+        if problem.data.elsewhere is not None:  # a pass is always dear; keep 80 MB for any corpus
+            affordable = 10**7 // len(weights)
         self.memory = problem.memory or max(LEAST_MEMORY, min(affordable, MOST_MEMORY))
         problem.require_vectors(7 + self.memory + 2 * problem.n_threads)
         self.problem, self.weights = problem, weights
