@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Sizes in numbers, which is positions times the padded states.
 LONGEST_WHOLE = 1 << 20  # a longer sequence is cut, which costs it two more recursions
 BLOCK = 24_576  # three such arrays stay in the second cache
+SHARES_A_THREAD = 8  # of a cut sequence, so that no thread waits long for a slower one
 FIRST, SIZE, ENTRY, EXIT, SEQUENCE = range(5)  # the fields of `Piece`, in relay.pxi
 
 
@@ -44,7 +45,7 @@ def emissions_of(
 
 
 class Passes:
-    """Each thread counts a fixed share, and shares are summed in order, so that a fit repeats."""
+    """Fixed shares are counted apart and summed in order, so that a fit repeats."""
 
     def __init__(self, family: Family, observed: Observed, k: int, team: Team) -> None:
         self.family, self.observed, self._k, self._team = family, observed, k, team
@@ -63,18 +64,18 @@ class Passes:
         )
         self._room = int(min(rows, max(self._block_rows, self.longest)))
         self._rows_a_call = max(_threads.LONGEST_CALL // work_of(family, k), 1)
-        self._shares = self._end_shares = self._share(self._pieces)
+        self._shares = self._end_shares = self._share(self._pieces, team.size)
         if self._n_cuts:
             self._ends = self._pieces[self._pieces[:, EXIT] == 0]
-            self._end_shares = self._share(self._ends)
+            self._end_shares = self._share(self._ends, team.size)
 
     def _calls(self, offsets: Ints, low: int, high: int) -> list[tuple[int, int]]:
         count = 1 + int(offsets[high] - offsets[low]) // self._rows_a_call
         return [(low + a, low + b) for a, b in _threads.split(offsets[low : high + 1], count)]
 
-    def _share(self, pieces: Ints) -> list[list[tuple[int, int]]]:
+    def _share(self, pieces: Ints, count: int) -> list[list[tuple[int, int]]]:
         offsets = offsets_of(pieces[:, SIZE])
-        return [self._calls(offsets, *share) for share in _threads.split(offsets, self._team.size)]
+        return [self._calls(offsets, *share) for share in _threads.split(offsets, count)]
 
     def digest(self) -> int:
         return self.observed.digest()
@@ -99,7 +100,12 @@ class Passes:
             before, after, gained = self._relay(make, before, table, both_ways)
             owners = self._pieces[self._pieces[:, EXIT] > 0, SEQUENCE]
             totals += np.bincount(owners, gained[1:], len(totals))
-        pieces = self._pieces if both_ways else self._ends
+        pieces, shares = (
+            (self._pieces, self._shares) if both_ways else (self._ends, self._end_shares)
+        )
+        # Each share has counts of its own, so those must be small.
+        if both_ways and self._n_cuts and self._team.size > 1 and k * (k + make().n_counts) < BLOCK:
+            shares = self._share(pieces, SHARES_A_THREAD * self._team.size)
 
         def expect(calls: list[tuple[int, int]]) -> Any:
             kernel = self._engine.Expectation(
@@ -110,7 +116,7 @@ class Passes:
                     kernel.run(low, high, self._block_rows, totals, posteriors, last)
             return kernel.count_rows
 
-        counts, *others = self._team.map(expect, self._shares if both_ways else self._end_shares)
+        counts, *others = self._team.map(expect, shares)
         if counts is None:
             return totals, None
         for other in others:
