@@ -108,6 +108,25 @@ def test_each_width_agrees_with_the_reference(k, shared, spread, dtype):
     close(chain.expected_transitions() / len(pairs), pairs.mean(axis=0))
 
 
+@functools.cache
+def decoded(k):
+    rng = np.random.default_rng(k)
+    case = random_case(rng, 8, k, 3, shared=True)
+    for logs in case.scores, case.transitions, case.start, case.end:
+        logs.round(out=logs)  # so that paths tie
+    case.transitions[rng.random((k, k)) < 0.3] = -np.inf
+    case.scores[3:5, :-2] -= 50  # so that the best path visits the last tile
+    return case, reference.viterbi(*case.lists())
+
+
+@pytest.mark.parametrize("k", [257, 273, 290])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_viterbi_on_a_table_large_enough_to_pack(k, dtype):
+    case, expected = decoded(k)
+    for found in case.chain(dtype).viterbi(), case.chain(dtype).nbest(2)[0]:
+        assert (found.path.tolist(), found.score) == tuple(expected)
+
+
 @pytest.mark.parametrize("k", [2, 4, 11, 30])
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

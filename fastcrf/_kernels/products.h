@@ -105,34 +105,32 @@ INLINE vec multiply_lanes(vec x, const vec *table) {
     return sum[0];
 }
 
-INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, const real *table,
-                          const real *scores, ptrdiff_t k, ptrdiff_t width, ptrdiff_t remaining,
-                          int vectors) {
+INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, matrix m, const real *scores,
+                          ptrdiff_t column, int vectors) {
+    const real *table = m.first + column * (m.packed ? m.depth : 1);
+    const ptrdiff_t stride = m.packed ? vectors * LANES : m.width;
     vec best[3], from[3], label = splat(0);
     EACH_VECTOR best[v] = add(splat(x[0]), load(table + v * LANES)), from[v] = label;
-    for (ptrdiff_t a = 1; a < k; a++) {
+    for (ptrdiff_t a = 1; a < m.depth; a++) {
         label = add(label, splat(1));
         EACH_VECTOR {
-            vec candidate = add(splat(x[a]), load(table + a * width + v * LANES));
+            vec candidate = add(splat(x[a]), load(table + a * stride + v * LANES));
             from[v] = if_above(candidate, best[v], label, from[v]);
             best[v] = larger(candidate, best[v]);
         }
     }
     EACH_VECTOR {
-        ptrdiff_t n = remaining - v * LANES;
-        vec own = load_first(scores + v * LANES, n < LANES ? n : LANES, splat(0));
-        store(out + v * LANES, add(best[v], own));
-        store_labels(back + v * LANES, from[v]);
+        ptrdiff_t b = column + v * LANES, n = m.depth - b;
+        store(out + b, add(best[v], load_first(scores + b, n < LANES ? n : LANES, splat(0))));
+        store_labels(back + b, from[v]);
     }
 }
 
-/* out[b] = max_a (x[a] + table[a, b]) + scores[b], and back[b] = the lowest such a.
- * Reads k scores; writes `width` entries of out and back. */
-INLINE void max_plus(real *out, uint16_t *back, const real *x, const real *table,
-                     const real *scores, ptrdiff_t k, ptrdiff_t width) {
-#define TILE(c, vectors) \
-    max_plus_tile(out + c, back + c, x, table + c, scores + c, k, width, k - c, vectors)
-    EACH_TILE(width, TILE);
+/* out[b] = max_a (x[a] + m[a, b]) + scores[b], and back[b] = the lowest such a.
+ * Reads `depth` scores; writes `width` entries of out and back. */
+INLINE void max_plus(real *out, uint16_t *back, const real *x, matrix m, const real *scores) {
+#define TILE(column, vectors) max_plus_tile(out, back, x, m, scores, column, vectors)
+    EACH_TILE(m.width, TILE);
 #undef TILE
 }
 

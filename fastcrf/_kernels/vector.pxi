@@ -69,8 +69,7 @@ cdef extern from "products.h" nogil:
     void multiply(real* out, strided x, matrix m, Py_ssize_t n, bint accumulate)
     vec multiply_narrow(vec x, const real* table, Py_ssize_t depth)
     vec multiply_lanes(vec x, const vec* table)
-    void max_plus(real* out, uint16_t* back, const real* x, const real* table,
-                  const real* scores, Py_ssize_t k, Py_ssize_t width)
+    void max_plus(real* out, uint16_t* back, const real* x, matrix m, const real* scores)
     void gather(real* out, const real* table, selection s, real threshold, Py_ssize_t width)
     void scatter(real* table, pattern p, selection s, const real* x, const stepping* step,
                  bint square, Py_ssize_t width)
