@@ -120,25 +120,33 @@ cdef class Vocabulary:
         with nogil:
             while at < self.names.used:
                 code = hash_of(self.names.words + at)
-                self.find(self.names.words + at, code)[0] = code & ~OFFSET_MASK | at + 1
+                self.find(self.names.words + at, code, code)[0] = code & ~OFFSET_MASK | at + 1
                 at += words_for((<Name*>(self.names.words + at)).size)
 
     cdef inline const uint64_t* record_in(self, uint64_t slot) noexcept nogil:
         return self.names.words + (slot & OFFSET_MASK) - 1
 
-    cdef inline uint64_t* find(self, const uint64_t* record, uint64_t code) noexcept nogil:
-        """The slot that holds this name, or the empty one where it belongs."""
-        cdef size_t mask = self.slots.shape[0] - 1, i = code & mask
-        cdef uint64_t* slots = &self.slots[0]
-        while slots[i] and not ((slots[i] ^ code) >> OFFSET_BITS == 0
-                                and same(record, self.record_in(slots[i]))):
-            i = (i + 1) & mask
-        return slots + i
+    cdef inline size_t probe(self, uint64_t code, size_t i) noexcept nogil:
+        """The first slot from i on that is empty or has this hash. Reads no record."""
+        cdef size_t mask = self.slots.shape[0] - 1
+        while self.slots[i & mask] and (self.slots[i & mask] ^ code) >> OFFSET_BITS:
+            i += 1
+        return i & mask
+
+    cdef inline uint64_t* find(self, const uint64_t* record, uint64_t code,
+                               size_t i) noexcept nogil:
+        """The slot from i on that holds this name, or the empty one where it belongs."""
+        i = self.probe(code, i)
+        while self.slots[i] and not same(record, self.record_in(self.slots[i])):
+            i = self.probe(code, i + 1)
+        return &self.slots[i]
 
     cdef const uint64_t* number_wave(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
                                      bint adds) except NULL nogil:
         cdef const uint64_t* records[WAVE]
         cdef uint64_t codes[WAVE]
+        cdef size_t starts[WAVE]
+        cdef const uint64_t* likely
         cdef uint64_t* slot
         cdef size_t mask = self.slots.shape[0] - 1
         cdef Py_ssize_t i
@@ -147,10 +155,13 @@ cdef class Vocabulary:
             prefetch(&self.slots[codes[i] & mask])
             record += words_for((<Name*>record).size)
         for i in range(n):
-            if self.slots[codes[i] & mask]:
-                prefetch(self.record_in(self.slots[codes[i] & mask]))
+            starts[i] = self.probe(codes[i], codes[i])
+            if self.slots[starts[i]]:
+                likely = self.record_in(self.slots[starts[i]])
+                prefetch(likely)
+                prefetch(likely + words_for((<Name*>records[i]).size) - 1)  # maybe on the next line
         for i in range(n):
-            slot = self.find(records[i], codes[i])
+            slot = self.find(records[i], codes[i], starts[i])
             if not slot[0] and adds:
                 slot[0] = codes[i] & ~OFFSET_MASK | self.keep(records[i]) + 1
             out[i] = (<Name*>self.record_in(slot[0])).number if slot[0] else -1

@@ -134,7 +134,7 @@ cdef class Design(Scratch):
         cdef const uint16_t* pair_labels = self.places.pair_labels
         cdef Cell* cells = self.cells
         cdef Py_ssize_t s, j, e, pair, attribute, table, n_dense = self.places.n_dense
-        cdef Py_ssize_t n_entries = source.starts[self.n_positions], k = self.places.k
+        cdef Py_ssize_t last = source.starts[self.n_positions] - 1, k = self.places.k
         cdef bint boundaries = self.boundaries and self.places.n_tables
         cdef int64_t row_at = 0, pair_at = 0, edge_at = 0
         cdef int64_t row_room = rows.starts[self.offsets[stop]] if writes and not rows.values else 0
@@ -148,15 +148,16 @@ cdef class Design(Scratch):
                     row_at, pair_at, edge_at = rows.starts[j], pairs.starts[j], edges.starts[j]
                 else:
                     row_at = pair_at = edge_at = 0
-                for e in range(source.starts[j], source.starts[j + 1]):
-                    if e + LOOK_AHEAD < n_entries:
-                        prefetch(places + source.targets[e + LOOK_AHEAD])
-                        prefetch(pair_labels + places[source.targets[e + LOOK_AHEAD // 2]].first)
-                    place = places[source.targets[e]]
-                    if not writes:  # without the branches, which cannot be predicted
-                        row_at += place.pairs < 0
+                    for e in range(source.starts[j], source.starts[j + 1]):
+                        prefetch(places + source.targets[min(e + 4 * LOOK_AHEAD, last)])
+                        place = places[source.targets[e]]
+                        row_at += place.pairs < 0  # without a branch, which could not be predicted
                         pair_at += place.pairs + (place.pairs < 0)
-                        continue
+                for e in range(source.starts[j], source.starts[j + 1] if writes else 0):
+                    if e + 2 * LOOK_AHEAD <= last:
+                        prefetch(places + source.targets[e + 2 * LOOK_AHEAD])
+                        prefetch(pair_labels + places[source.targets[e + LOOK_AHEAD]].first)
+                    place = places[source.targets[e]]
                     if place.pairs <= FEW_PAIRS and row_at < row_room and pair_at <= pair_room:
                         # Likewise: write as if it had both, and then keep what it has.
                         is_row, rows.targets[row_at] = place.pairs >> 31, place.first
