@@ -119,6 +119,14 @@ def test_rough_solvers_give_a_useful_model(algorithm, options):
     assert algorithm == "perceptron" or rough.objective_ < 1.03 * exact.objective_
 
 
+def test_a_learner_decodes_with_its_latest_table_when_that_is_large_enough_to_pack():
+    y = [[(first + j) % 270 for j in range(8)] for first in range(270)]
+    X = [[[f"first={labels[0]}"], *[[]] * 7] for labels in y]  # only transitions tell the rest
+    crf = CRF(algorithm="pa", max_iter=50, random_state=0).fit(X, y)
+    assert crf.converged_
+    assert crf.predict(X) == y
+
+
 def test_the_perceptron_stops_when_it_makes_no_mistake():
     crf = CRF(algorithm="perceptron", max_iter=50).fit(X := [[[a] for a in y] for y in Y], Y)
     assert crf.converged_

@@ -31,6 +31,12 @@ typedef struct {
     int packed;
 } matrix;
 
+/* Where the tile at `column` starts, and how far apart its rows lie. */
+INLINE const real *tile_start(matrix m, ptrdiff_t column) {
+    return m.first + column * (m.packed ? m.depth : 1);
+}
+INLINE ptrdiff_t tile_stride(matrix m, int vectors) { return m.packed ? vectors * LANES : m.width; }
+
 /* Pack table[d, b] = source[d * row + b * step] for d, b < k, filling out rows with `filler`. */
 static void pack(real *out, const real *source, ptrdiff_t row, ptrdiff_t step, ptrdiff_t k,
                  ptrdiff_t width, real filler) {
@@ -48,8 +54,8 @@ static void pack(real *out, const real *source, ptrdiff_t row, ptrdiff_t step, p
 
 INLINE void multiply_tile(real *out, strided x, matrix m, int accumulate, ptrdiff_t i,
                           ptrdiff_t column, int rows, int vectors) {
-    const real *left[8], *right = m.first + column * (m.packed ? m.depth : 1);
-    const ptrdiff_t stride = m.packed ? vectors * LANES : m.width;
+    const real *left[8], *right = tile_start(m, column);
+    const ptrdiff_t stride = tile_stride(m, vectors);
     vec sum[8][3];
     out += i * m.width + column;
     EACH_ROW left[r] = x.first + (x.picks ? x.picks[i + r] : i + r) * x.row;
@@ -107,8 +113,8 @@ INLINE vec multiply_lanes(vec x, const vec *table) {
 
 INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, matrix m, const real *scores,
                           ptrdiff_t column, int vectors) {
-    const real *table = m.first + column * (m.packed ? m.depth : 1);
-    const ptrdiff_t stride = m.packed ? vectors * LANES : m.width;
+    const real *table = tile_start(m, column);
+    const ptrdiff_t stride = tile_stride(m, vectors);
     vec best[3], from[3], label = splat(0);
     EACH_VECTOR best[v] = add(splat(x[0]), load(table + v * LANES)), from[v] = label;
     for (ptrdiff_t a = 1; a < m.depth; a++) {

@@ -1,5 +1,10 @@
 # Where the recursions get their transition tables, and where they leave pairwise marginals.
 
+cdef enum:
+    CACHED_TABLE_BYTES = 1 << 18  # a larger table is read faster packed,
+    STEPS_TO_REPAY_PACKING = 6    # in a sequence at least this long
+
+
 cdef class Transitions(Scratch):
     """One table for every edge. Subclasses build a table per edge, when it is selected."""
 
@@ -12,6 +17,8 @@ cdef class Transitions(Scratch):
     cdef matrix onward     # the factors, packed if shared
     cdef matrix transposed  # if shared
     cdef real top
+    cdef real* packed_logs  # room, if the table is shared and large
+    cdef bint is_packed     # whether that holds the table last read
 
     def __init__(self, Py_ssize_t k, bint shared):
         self.k, self.width, self.shared = k, padded(k), shared
@@ -25,6 +32,8 @@ cdef class Transitions(Scratch):
             self.transposed = self.onward
             self.onward.first = <real*>self.take(k * self.width, sizeof(real))
             self.transposed.first = <real*>self.take(k * self.width, sizeof(real))
+            if k * self.width * sizeof(real) > CACHED_TABLE_BYTES:
+                self.packed_logs = <real*>self.take(k * self.width, sizeof(real))
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
         """Make `logs` describe this edge."""
@@ -34,6 +43,16 @@ cdef class Transitions(Scratch):
         cdef Py_ssize_t a
         for a in range(self.k):
             pad(self.logs + a * self.width, table + a * stride, self.k, -INFINITY)
+        self.is_packed = False
+
+    @cython.final
+    cdef inline matrix logs_for(self, Py_ssize_t steps) noexcept nogil:
+        """`logs`, laid out as is quickest for this many steps."""
+        if self.packed_logs and not self.is_packed and steps >= STEPS_TO_REPAY_PACKING:
+            pack(self.packed_logs, self.logs, self.width, 1, self.k, self.width, -INFINITY)
+            self.is_packed = True
+        cdef const real* table = self.packed_logs if self.is_packed else self.logs
+        return matrix(table, self.k, self.width, self.is_packed)
 
     @cython.final
     cdef void exponentiate(self) noexcept nogil:

@@ -2,17 +2,11 @@
 # δ_j(b) = max_a [δ_{j-1}(a) + T_j(a, b)] + scores_j(b),   back_j(b) = the lowest such a
 # The best path ends on the lowest b that maximises δ_m(b) + end(b), and follows `back`.
 
-cdef enum:
-    CACHED_TABLE_BYTES = 1 << 18  # a larger table is read faster packed,
-    STEPS_TO_REPAY_PACKING = 6    # in a sequence at least this long
-
-
 @cython.final
 cdef class Viterbi(Scratch):
     cdef Transitions transitions
     cdef uint16_t* back  # rows of k: each overwrites the padding of the one before
     cdef real* delta     # every row if `keeps_rows`, else two that take turns
-    cdef real* packed    # room for the table, if it is shared and large
     cdef bint keeps_rows
     cdef double removed  # from every δ so far
 
@@ -21,8 +15,6 @@ cdef class Viterbi(Scratch):
         self.transitions, self.keeps_rows = transitions, keeps_rows
         self.back = <uint16_t*>self.take(longest * transitions.k + width, sizeof(uint16_t))
         self.delta = <real*>self.take((longest if keeps_rows else 2) * width, sizeof(real))
-        if transitions.shared and transitions.k * width * sizeof(real) > CACHED_TABLE_BYTES:
-            self.packed = <real*>self.take(transitions.k * width, sizeof(real))
 
     cdef double decode(self, Sequence x, int64_t* path) noexcept nogil:
         """Write the best path and return its score."""
@@ -35,14 +27,11 @@ cdef class Viterbi(Scratch):
         """Take the scores of the next x.m positions, after `done` others."""
         cdef Py_ssize_t j, k = self.transitions.k, width = self.transitions.width
         cdef Py_ssize_t row_mask = -1 if self.keeps_rows else 1
-        cdef matrix table = matrix(self.transitions.logs, k, width, False)
+        cdef matrix table = self.transitions.logs_for(x.m)
         cdef bint shared = self.transitions.shared
         cdef uint16_t* back = self.back
         cdef real* rows = self.delta
         cdef real* previous
-        if self.packed and x.m >= STEPS_TO_REPAY_PACKING:  # anew, as learners change the table
-            pack(self.packed, table.first, width, 1, k, width, -INFINITY)
-            table = matrix(self.packed, k, width, True)
         if done == 0:
             self.removed = 0
             pad(rows, x.scores, k, -INFINITY)
