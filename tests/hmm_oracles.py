@@ -6,7 +6,15 @@ import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal, poisson
 
-from fastcrf import GMMHMM, CategoricalHMM, ConvergenceWarning, GaussianHMM, PoissonHMM, _reference
+from fastcrf import (
+    GMMHMM,
+    HMM,
+    CategoricalHMM,
+    ConvergenceWarning,
+    GaussianHMM,
+    PoissonHMM,
+    _reference,
+)
 
 COVARIANCES = ["spherical", "diag", "full", "tied"]
 KINDS = ["symbols", "counts", *COVARIANCES, *(f"mixed-{kind}" for kind in COVARIANCES)]
@@ -143,3 +151,16 @@ def gaussian_step(hmm, rows, gamma):
     if isinstance(hmm, GMMHMM):
         new["weights"] = normalised(total)
     return {name: value.reshape(getattr(hmm, f"{name}_").shape) for name, value in new.items()}
+
+
+class Plain(HMM):
+    """`PoissonHMM` again, through the public hooks."""
+
+    def log_density(self, X, lambdas):
+        return poisson.logpmf(X[:, None], lambdas).sum(axis=2)
+
+    def estimate(self, X, posteriors):
+        return {"lambdas": posteriors.T @ X / posteriors.sum(axis=0)[:, None]}
+
+    def draw(self, states, rng, lambdas):
+        return rng.poisson(lambdas[states])

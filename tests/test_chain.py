@@ -7,11 +7,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import Case, Enumeration, random_case, tiny_cases
 from scipy.special import entr, softmax
 
 from fastcrf import Chain, InfeasibleError
 from fastcrf import _reference as reference
+from tests.oracles import Case, Enumeration, random_case, tiny_cases
 
 pytestmark = pytest.mark.usefixtures("every_build")
 assert_close = functools.partial(assert_allclose, rtol=0, atol=1e-10)

@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from oracles import sent
 
 from fastcrf import Chain, InfeasibleError
+from tests.oracles import sent
 
 SCORES, TABLE = np.arange(12.0).reshape(4, 3) % 5, np.arange(9.0).reshape(3, 3) % 4
 

@@ -6,11 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from oracles import toy_corpus
 from sklearn.base import clone
 
 import fastcrf
 from fastcrf import CRF, MEMM, CategoricalHMM, GaussianHMM, MaxEnt
+from tests.oracles import toy_corpus
 
 X, Y = toy_corpus(300)
 SERIES = np.repeat([0, 3, 0, 6, 3, 6], 50) + np.random.default_rng(0).normal(size=300)

@@ -13,11 +13,11 @@ import pycrfsuite as real
 import pytest
 import sklearn_crfsuite as real_sklearn
 import usaddress
-from oracles import toy_corpus
 from sklearn.model_selection import GridSearchCV
 
 from fastcrf.compat import pycrfsuite as ours
 from fastcrf.compat import sklearn_crfsuite
+from tests.oracles import toy_corpus
 
 X, Y = toy_corpus()
 X = [[{**item, "short": len(item["word"]) < 5, "few": item["size"] > 2} for item in x] for x in X]

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import Case, Enumeration, case_of, penalty_of, toy_corpus
 from scipy.special import logsumexp
 from seqeval.metrics.sequence_labeling import get_entities
 
@@ -16,6 +15,7 @@ from fastcrf._features.training import Structure, read_training_set
 from fastcrf._solvers.objective import Objective
 from fastcrf._solvers.problem import Problem
 from fastcrf._threads import Team
+from tests.oracles import Case, Enumeration, case_of, penalty_of, toy_corpus
 
 X, PLAIN = toy_corpus(50, k=3, longest=4)
 NEW = toy_corpus(8, k=3, longest=4, seed=1)[0]

@@ -10,13 +10,13 @@ import pycrfsuite
 import pytest
 import usaddress
 from numpy.testing import assert_allclose
-from oracles import toy_corpus
-from test_template import CRFPP
 
 import fastcrf
 from fastcrf import CRF, Template, io
 from fastcrf._kernels.lookup3 import hashes
 from fastcrf._linear.crfsuite_file import Contents
+from tests.oracles import toy_corpus
+from tests.test_template import CRFPP
 
 X, Y = toy_corpus()
 

@@ -7,15 +7,15 @@ import dask.bag
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from oracles import sent, toy_corpus
 from scipy.sparse import csr_array
 from sklearn.base import clone
-from test_constraints import blurred, tagged
 
 import fastcrf.dask
 from fastcrf import CRF, GMMHMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, PoissonHMM
 from fastcrf._cluster import excerpts, shards
 from fastcrf._solvers.progress import Progress
+from tests.oracles import sent, toy_corpus
+from tests.test_constraints import blurred, tagged
 
 pytestmark = pytest.mark.slow
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from oracles import toy_corpus
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from fastcrf import CRF
+from tests.oracles import toy_corpus
 
 X, Y = toy_corpus()
 

@@ -6,11 +6,11 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import all_weights, flatten, toy_corpus
 from scipy import sparse
 
 from fastcrf import CRF, _limits
 from fastcrf._features import encoding
+from tests.oracles import all_weights, flatten, toy_corpus
 
 X, Y = toy_corpus()
 NAMES = CRF().fit(X, Y).attributes_

@@ -8,7 +8,12 @@ import hypothesis
 import numpy as np
 import pandas as pd
 import pytest
-from hmm_oracles import (
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from fastcrf import GMMHMM, CategoricalHMM, ConvergenceWarning, GaussianHMM, PoissonHMM
+from tests.hmm_oracles import (
     COVARIANCES,
     KINDS,
     assert_same_params,
@@ -19,11 +24,6 @@ from hmm_oracles import (
     quiet_fit,
     random_model,
 )
-from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
-
-from fastcrf import GMMHMM, CategoricalHMM, ConvergenceWarning, GaussianHMM, PoissonHMM
 
 
 def priors_for(kind, d=2):

@@ -4,12 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
-from hmm_oracles import KINDS, assert_same_params, draw, potentials, quiet_fit, random_model
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 from fastcrf import CategoricalHMM, GaussianHMM, InfeasibleError, PoissonHMM, _reference, _threads
 from fastcrf._hmm import passes
+from tests.hmm_oracles import KINDS, assert_same_params, draw, potentials, quiet_fit, random_model
 
 
 @pytest.fixture

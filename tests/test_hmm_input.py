@@ -1,15 +1,11 @@
 """The forms of input and output, bad input, saving, and families written in Python."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hmm_oracles import KINDS, assert_same_params, draw, params_of, quiet_fit, random_model
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import sent
-from scipy.stats import poisson
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -17,6 +13,16 @@ from sklearn.preprocessing import StandardScaler
 
 import fastcrf
 from fastcrf import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
+from tests.hmm_oracles import (
+    KINDS,
+    Plain,
+    assert_same_params,
+    draw,
+    params_of,
+    quiet_fit,
+    random_model,
+)
+from tests.oracles import sent
 
 LETTERS = random_model("symbols", symbols="ACGTé")
 PLANE = random_model("full")
@@ -190,35 +196,6 @@ def test_parameters_are_read_set_saved_and_pickled(kind, tmp_path):
         assert_same_params(copy, before, 0)
         assert (copy.history_, copy.score(X)) == (hmm.history_, hmm.score(X))
         assert_same_params(quiet_fit(clone(copy), X), before, 0)
-
-
-class Plain(HMM):
-    """`PoissonHMM` again, through the public hooks."""
-
-    def log_density(self, X, lambdas):
-        return poisson.logpmf(X[:, None], lambdas).sum(axis=2)
-
-    def estimate(self, X, posteriors):
-        return {"lambdas": posteriors.T @ X / posteriors.sum(axis=0)[:, None]}
-
-    def draw(self, states, rng, lambdas):
-        return rng.poisson(lambdas[states])
-
-
-@pytest.mark.parametrize(
-    ("name", "x", "score"),
-    [
-        ("categorical", ["a", ("b", 1), None], -1.7092292115394376),
-        ("poisson", [[[1, 9], [4, None]]], -22.645719539048027),
-        ("gaussian", [[[0.5, 1], [2, None]]], -8.209229194076572),
-        ("gmm", [[[0.5, 1], [2, None]]], -7.796582103244772),
-        ("custom", [[[1, 9], [4, 4]]], -28.556492933279756),
-    ],
-)
-def test_released_files_open(name, x, score):
-    hmm = fastcrf.load(Path(__file__).parent / "models" / f"hmm-{name}-v1.fastcrf")
-    assert_allclose(hmm.score(x), score, 1e-12)
-    assert hmm.n_iter_ == 2
 
 
 def test_a_family_in_python_is_the_built_in_one(tmp_path):

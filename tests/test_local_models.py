@@ -2,14 +2,12 @@
 
 import itertools
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import all_weights, case_of, toy_corpus
 from scipy.special import log_softmax
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -20,6 +18,7 @@ import fastcrf
 from bench.corpora import ppattach
 from bench.synthetic import dense_sequences
 from fastcrf import MEMM, Chain, MaxEnt
+from tests.oracles import all_weights, case_of, toy_corpus
 
 X, Y = toy_corpus(40, k=3, longest=6)
 ITEMS, LABELS = (list(itertools.chain(*part)) for part in toy_corpus(600, k=3))
@@ -130,18 +129,6 @@ def test_saving_warm_starts_and_validation(model, data, labels, tmp_path):
     stopped = model(c2=0, tol=0).fit(data[:20], labels[:20], validation=(data[20:], labels[20:]))
     assert stopped.converged_
     assert "validation_accuracy" in stopped.history_[0]
-
-
-@pytest.mark.parametrize(
-    ("name", "data", "expected"),
-    [
-        ("maxent", [{"word": "w0.1", "size": 0.5}], 0.1902826200562748),
-        ("memm", [[{"shape": "a"}] * 2], 0.3131388762900309),
-    ],
-)
-def test_released_files_open(name, data, expected):
-    model = fastcrf.load(Path(__file__).parent / "models" / f"{name}-v1.fastcrf")
-    assert_allclose(np.ravel(model.predict_proba(data))[-1], expected, 1e-12)
 
 
 def test_scikit_learn():

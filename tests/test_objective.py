@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import Enumeration, case_of, objective_of, toy_corpus
 
 from fastcrf import CRF
 from fastcrf._features.training import Structure, read_training_set
 from fastcrf._solvers.objective import Objective, Value
 from fastcrf._solvers.problem import Problem
 from fastcrf._threads import Team
+from tests.oracles import Enumeration, case_of, objective_of, toy_corpus
 
 pytestmark = pytest.mark.usefixtures("every_build")
 

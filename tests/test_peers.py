@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import toy_corpus
 
 from bench.corpora import TASKS, span_f1
 from bench.peer import CRFsuite
 from fastcrf import CRF
+from tests.oracles import toy_corpus
 
 
 def count_weights(crf):

@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracles import toy_corpus
 from sklearn.base import clone
 
 import fastcrf
@@ -33,6 +32,7 @@ from fastcrf import (
     _threads,
 )
 from fastcrf._solvers.progress import Progress
+from tests.oracles import toy_corpus
 
 X, Y = toy_corpus(3000, k=12)
 WORDS, SIZES = ([[item[key] for item in x] for x in X] for key in ("word", "size"))

@@ -3,9 +3,9 @@
 import numpy as np
 from hypothesis import assume, given
 from numpy.testing import assert_allclose
-from oracles import Enumeration, tiny_cases
 
 from fastcrf import _reference as reference
+from tests.oracles import Enumeration, tiny_cases
 
 
 @given(tiny_cases)

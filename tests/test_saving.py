@@ -5,19 +5,17 @@ import json
 import os
 import pickle
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import all_weights, sent, toy_corpus
 from scipy import sparse
 
 import fastcrf
 from bench.synthetic import dense_sequences
 from fastcrf import CRF, _kernels
+from tests.oracles import all_weights, sent, toy_corpus
 
-FIXTURES = Path(__file__).parent / "models"
 ODD_LABELS = ["B-qué", "名", 3, ("N", ("sg", 1)), b"\xff", 2.5, False, 10**30]
 ODD_ITEMS = [
     {name: 1, "v": np.ones(2) * i}
@@ -64,25 +62,6 @@ def test_a_pickle_opens_on_another_build(monkeypatch):
     monkeypatch.setattr(_kernels, "active", "baseline")
     assert_allclose(
         pickle.loads(pickle.dumps(crf)).chain(X).marginals(), np.concatenate(crf.predict_proba(X))
-    )
-
-
-@pytest.mark.usefixtures("every_build")
-@pytest.mark.parametrize(
-    ("name", "x", "last_row"),
-    [
-        (
-            "crf-items-v1",
-            [{"word": "a", "v": np.ones(2)}, {"word": "b", "size": 0.5}],
-            [0.3595372391, 0.3322916306, 0.3081711304],
-        ),
-        ("crf-template-v1", ["Old", "York"], [0.2744574292, 0.3986602732, 0.3268822977]),
-        ("crf-matrix-v1", np.eye(3), [0.3202272536, 0.6797727464]),
-    ],
-)
-def test_models_of_every_released_format_open(name, x, last_row):
-    assert_allclose(
-        fastcrf.load(FIXTURES / f"{name}.fastcrf").predict_proba([x])[0][-1], last_row, atol=1e-9
     )
 
 

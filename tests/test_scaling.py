@@ -6,11 +6,11 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import toy_corpus
 from scipy.optimize import brentq
 
 from fastcrf import CRF, MEMM, ConvergenceWarning, MaxEnt, _threads
 from fastcrf._solvers import scaling
+from tests.oracles import toy_corpus
 
 X, Y = toy_corpus(25, k=3, longest=5)
 X = [[item | {"size": abs(item["size"])} for item in x] for x in X]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import all_weights, objective_of, toy_corpus
 
 from bench.synthetic import dense_sequences
 from fastcrf import CRF, ConvergenceWarning
 from fastcrf._solvers import dual
+from tests.oracles import all_weights, objective_of, toy_corpus
 
 ALGORITHMS = ["auto", "lbfgs", "sdca", "sgd", "perceptron"]
 X, Y = toy_corpus(400)
