@@ -3,7 +3,7 @@ PYTHON ?= python3
 # One BLAS thread each, or the workers spin against one another.
 PYTEST := OPENBLAS_NUM_THREADS=1 "$(CURDIR)/.venv-test/bin/python" -m pytest \
 	--numprocesses auto --maxprocesses 4 --dist worksteal
-COMPILED := pyproject.toml setup.py $(wildcard $(addprefix fastcrf/*/*., h pxd pxi pyx))
+COMPILED := pyproject.toml setup.py $(shell find fastcrf -name '*.h' -o -name '*.px[di]' -o -name '*.pyx')
 
 # pip compiles nothing ahead, so Python must keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -45,4 +45,5 @@ test-checked: .venv-test/ready
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(PYTEST) --capture sys
 
 clean:
-	rm -rf build .venv-* *.egg-info fastcrf/*/*.so
+	rm -rf build .venv-* *.egg-info
+	find fastcrf -name '*.so' -delete

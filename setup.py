@@ -31,7 +31,7 @@ def extension(name, source, flags=()):
         name,
         [str(source)],
         include_dirs=[str(KERNELS)],
-        depends=[str(header) for header in KERNELS.glob("*.h")],
+        depends=[str(header) for header in KERNELS.rglob("*.h")],
         extra_compile_args=[*FLAGS, *flags],
         extra_link_args=["-fsanitize=address,undefined"] if CHECKED else [],
     )
@@ -39,7 +39,7 @@ def extension(name, source, flags=()):
 
 def engine(instruction_set, bits):
     stub = GENERATED / f"{instruction_set}_{bits}.pyx"
-    text = 'include "engine.pxi"\n' + ('include "double.pxi"\n' if bits == 64 else "")
+    text = 'include "engine.pxi"\n' + ('include "float64_only.pxi"\n' if bits == 64 else "")
     if not stub.exists() or stub.read_text() != text:  # an untouched stub spares a rebuild
         stub.write_text(text)
     flags = [*INSTRUCTION_SETS[instruction_set], f"-DREAL_BITS={bits}"]

@@ -28,6 +28,7 @@ from fastcrf import (
     PoissonHMM,
     _reference,
 )
+from fastcrf._chain.chain import potentials_of
 
 ITERATIONS = 10
 Workload = tuple[HMM, np.ndarray, Any]  # a start, the stacked observations, their lengths
@@ -133,7 +134,7 @@ def against_python() -> Row:
     """Only the marginals and pairs of the reference are timed, on one sentence in a hundred."""
     hmm, X, lengths = words()
     chain, ends = hmm.chain(X, lengths), np.cumsum(lengths)
-    some = [scores.tolist() for scores in np.split(chain._scores, ends[:-1])[::100]]
+    some = [scores.tolist() for scores in np.split(potentials_of(chain).scores, ends[:-1])[::100]]
     start, table = np.log(hmm.startprob_).tolist(), np.log(hmm.transmat_).tolist()
     seconds, _ = once(
         lambda: [

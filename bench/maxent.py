@@ -13,11 +13,14 @@ from bench.corpora import TASKS, ppattach, read_sentences
 from bench.crf import load
 from bench.measure import Curve, Figure, Result, Row, duration, iteration, once, race
 from fastcrf import CRF, MEMM, CategoricalHMM, ConvergenceWarning, MaxEnt
-from fastcrf._features.training import Structure, read_training_set
-from fastcrf._solvers.objective import Objective
-from fastcrf._solvers.problem import Problem
-from fastcrf._solvers.scaling import Scaler
-from fastcrf._threads import Team
+from fastcrf._core.progress import Progress
+from fastcrf._core.threads import Team
+from fastcrf._linear.layout import Form
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._linear.training.structure import Structure
+from fastcrf._linear.training.training_set import read_training_set
+from fastcrf._optimize.objective import Evaluator
+from fastcrf._optimize.solvers import SOLVERS
 
 
 def against_nltk() -> Iterator[Row]:
@@ -61,16 +64,16 @@ def against_scikit_learn() -> Row:
 
 def against_a_gradient() -> Iterator[Figure]:
     with Team(None) as team:
-        data = read_training_set(*load("chunk"), None, Structure(False, True, True, 1, []), team)[2]
-        problem, weights = Problem(data, 0, 1, team), data.layout.zeros()
-        objective, slope = Objective(problem, weights), np.empty_like(weights)
+        structure = Structure(Form.SEQUENCE, boundaries=True)
+        objective = LinearObjective(
+            read_training_set(*load("chunk"), None, structure, team), 0, 1, team
+        )
+        evaluator, slope = Evaluator(objective, objective.zeros()), objective.zeros()
         for name in "GIS", "IIS":
-            weights[:] = 0
-            scaler = Scaler(problem, weights, name == "IIS")
-            gradient, step = race(
-                lambda: objective(slope, slope),
-                lambda s=scaler: (s.plan(), np.copyto(weights, s.moved)),
-            )
+            progress = Progress(max_iter=12, tol=0)
+            SOLVERS[name.lower()].run(objective, None, progress, None)
+            step = np.median(np.diff([entry["seconds"] for entry in progress.history]))
+            (gradient,) = race(lambda: evaluator(slope, slope))
             measured = f"{step / gradient:.1f}× a gradient pass of {duration(gradient)}"
             yield Figure(f"CRF {name} iteration on `chunk`", measured, "3× at most")
 

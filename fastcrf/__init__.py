@@ -3,16 +3,18 @@
 import importlib as _importlib
 from types import ModuleType as _Module
 
-from fastcrf._chain import Chain, Decoding, InfeasibleError
+from fastcrf import _released as _released
+from fastcrf._chain.chain import Chain
+from fastcrf._chain.potentials import Decoding
 from fastcrf._config import show_config
-from fastcrf._estimator import ConvergenceWarning
-from fastcrf._features.template import Template
+from fastcrf._core.errors import ConvergenceWarning, InfeasibleError
+from fastcrf._features.templates.template import Template
 from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._hmm.estimator import HMM
+from fastcrf._labels.spans import Span
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.maxent import MaxEnt
-from fastcrf._linear.spans import Span
 from fastcrf._loading import load
 from fastcrf._version import __version__
 

@@ -5,7 +5,7 @@ import platform
 import numpy as np
 
 from fastcrf import _kernels
-from fastcrf._threads import thread_count
+from fastcrf._core.threads import thread_count
 from fastcrf._version import __version__
 
 

@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import os
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO, NamedTuple
 
-from fastcrf import _archive
-from fastcrf._estimator import Estimator
-from fastcrf._files import crfpp
-from fastcrf._linear import crfsuite_file
+from fastcrf._base.archive import refusing_damage
+from fastcrf._base.estimator import read_model, with_fit
+from fastcrf._features.templates.template import Template
+from fastcrf._features.weights import Weights
+from fastcrf._formats import crfpp_model, crfsuite_model
 from fastcrf._linear.crf import CRF
-from fastcrf._linear.estimator import Fit
+from fastcrf._linear.fitted import Fit
+from fastcrf._linear.layout import Form
+from fastcrf._linear.model import LinearModel
+
+
+class Reader(NamedTuple):
+    """Opens another tool's models."""
+
+    magic: bytes | tuple[bytes, ...]  # how its files begin, in at most 16 bytes
+    read: Callable[[BinaryIO, str], Weights]  # of the open file, and the `encoding`
+    options: dict[str, Any]  # with which `CRF` would train such a model
+
+
+READERS = [
+    Reader(crfsuite_model.MAGIC, crfsuite_model.read, {"boundaries": False}),
+    Reader(crfpp_model.MAGIC, crfpp_model.read, {"boundaries": False, "all_states": True}),
+]
 
 
 def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
@@ -33,21 +51,13 @@ def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
     ValueError
         If the file is damaged, or is not a model.
     """
-    with open(path, "rb") as file, _archive.refusing_damage(path):
+    with open(path, "rb") as file, refusing_damage(path):
         head = file.peek(16)
-        if head.startswith(crfsuite_file.MAGIC):
-            return CRF(boundaries=False)._twin(
-                Fit(crfsuite_file.Contents.from_bytes(file.read()).model())
-            )
-        return crfpp.read(file, encoding) if head.startswith(crfpp.MAGIC) else _read(file)
-
-
-def _read(file: BinaryIO) -> Estimator:
-    document, arrays = _archive.read(file)
-    options = {name: _archive.from_json(value) for name, value in document["options"].items()}
-    if (kind := document["kind"]) not in Estimator._kinds:
-        raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
-    estimator = Estimator._kinds[kind](**options)
-    estimator._restore(document, arrays)
-    estimator._reading = document.get("reading")
-    return estimator
+        for reader in READERS:
+            if head.startswith(reader.magic):
+                weights = reader.read(file, encoding)
+                compiled = weights.schema.template
+                template = None if compiled is None else Template(compiled.text)
+                crf = CRF(template=template, **reader.options)
+                return with_fit(crf, Fit(LinearModel.from_weights(weights, Form.SEQUENCE)))
+        return read_model(file)

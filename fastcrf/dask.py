@@ -8,10 +8,13 @@ import os
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from fastcrf._cluster import hidden, linear
-from fastcrf._estimator import Estimator
-from fastcrf._hmm.estimator import HMM
+from fastcrf._base.estimator import Estimator, fit_of, with_fit
+from fastcrf._distributed import hmm, linear
+from fastcrf._hmm.estimator import HMM, is_built_in
+from fastcrf._hmm.fitting import fit_hmm
+from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.tagger import SequenceTagger
+from fastcrf._optimize.solvers import SOLVERS
 
 try:
     import distributed
@@ -71,11 +74,11 @@ def fit(
     """
     _require_bag(data)
     if isinstance(model, SequenceTagger):
-        if model.algorithm not in ("auto", "lbfgs"):
-            raise ValueError(
-                f'on Dask, algorithm must be "auto" or "lbfgs", not {model.algorithm!r}'
-            )
-    elif not isinstance(model, HMM) or not model._family_type.counts_in_kernel:
+        names = [name for name, solver in SOLVERS.items() if solver.needs_gradient_only]
+        if model.algorithm not in names:
+            choices = " or ".join(f'"{name}"' for name in names)
+            raise ValueError(f"on Dask, algorithm must be {choices}, not {model.algorithm!r}")
+    elif not is_built_in(model):
         raise ValueError(f"fit takes a CRF, an MEMM or a built-in HMM, not {_named(model)}")
     if client is not None and not isinstance(client, distributed.Client):
         raise ValueError(f"client must be a distributed.Client, not {_named(client)}")
@@ -86,9 +89,9 @@ def fit(
         if client is None:
             client = stack.enter_context(distributed.Client(**_PRIVATE_CLUSTER))
         if isinstance(model, HMM):
-            model._train(hidden.Remote(client, data, model), None, checkpoint)
-        elif isinstance(model, SequenceTagger):
-            model._train(functools.partial(linear.read, client, data), None, checkpoint)
+            fit_hmm(model, hmm.RemoteData(client, data, model), None, checkpoint)
+        else:
+            fit_linear(model, functools.partial(linear.read, client, data), None, checkpoint)
     return model
 
 
@@ -110,7 +113,7 @@ def predict(model: Estimator, data: Any) -> Any:
     _require_bag(data)
     if not isinstance(model, Estimator):
         raise ValueError(f"predict takes a fitted fastcrf model, not {_named(model)}")
-    copy = model._twin(model._require_fit()).set_params(n_jobs=1)
+    copy = with_fit(model, fit_of(model)).set_params(n_jobs=1)
     return data.map_partitions(_predict, delayed(copy, traverse=False))
 
 
@@ -118,4 +121,4 @@ def _predict(part: Iterable[Any], model: Any) -> list[Any]:
     X = list(part)
     if any(isinstance(x, tuple) for x in X):
         raise ValueError("in a bag, a tuple is a pair (x, y); to predict, pass data.pluck(0)")
-    return list(model.predict(list(map(hidden.as_sequence, X)) if isinstance(model, HMM) else X))
+    return list(model.predict(list(map(hmm.as_sequence, X)) if isinstance(model, HMM) else X))

@@ -8,8 +8,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from fastcrf._files import columns, crfsuite_text, lines
-from fastcrf._limits import whole_number
+from fastcrf._core.limits import whole_number
+from fastcrf._formats import columns, crfsuite_data, lines
 
 __all__ = ["read_columns", "read_conllu", "read_crfsuite"]
 
@@ -86,5 +86,5 @@ def read_crfsuite(
     items, labels, weight
         A sequence, as `fit` takes it in X, y and `sample_weight`.
     """
-    for instance in crfsuite_text.read_instances(source, _lines(source, encoding, skip)):
+    for instance in crfsuite_data.read_instances(source, _lines(source, encoding, skip)):
         yield instance.items, instance.labels, instance.weight

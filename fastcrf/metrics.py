@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._arrays import offsets_of
-from fastcrf._features.encoding import is_ordered
-from fastcrf._features.labels import LabelReader, in_order
-from fastcrf._features.schemes import Scheme
-from fastcrf._types import Ints
+from fastcrf._core.arrays import is_ordered, locate, offsets_of
+from fastcrf._core.types import Ints
+from fastcrf._labels.coding import LabelReader
+from fastcrf._labels.schemes import Scheme
+from fastcrf._labels.values import in_order
 
 __all__ = [
     "Report",
@@ -91,10 +91,11 @@ def _code(y_true: _Labellings, y_pred: _Labellings) -> _Coded:
             reader.add(number, row, length)
     if not sum(lengths):
         raise ValueError("there is no data to score: no sequence has a label")
-    labels, offsets = reader.classes(), offsets_of(lengths)
-    codes = reader.marks(labels).codes.reshape(2, -1)
+    coded, offsets = reader.coded(), offsets_of(lengths)
+    labels = in_order(coded.labels())
+    codes = coded.allowed(labels).codes.reshape(2, -1)
     if len(vague := np.flatnonzero(codes.min(axis=0) < 0)):
-        number = np.searchsorted(offsets, vague[0], "right") - 1
+        number, _ = locate(offsets, vague[0])
         raise ValueError(f"sequence {number} holds None or a set, and metrics need every label")
     return _Coded(labels, codes[0], codes[1], offsets)
 

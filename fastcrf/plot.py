@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._hmm.estimator import HMM
+from fastcrf._hmm.inference import observe
 from fastcrf._linear.tagger import SequenceTagger
 
 try:
@@ -151,7 +152,7 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     if hasattr(hmm, "emissionprob_"):
         ax.set_yticks([])
     else:
-        ax.plot(times, hmm._observe(X, None)[1].data.values, color="black", linewidth=0.8)
+        ax.plot(times, observe(hmm, X).data.values, color="black", linewidth=0.8)
     limits = ax.get_ylim()
     bands = ax.pcolormesh(
         np.append(edges[changes], edges[-1:]), limits, path[None, changes],

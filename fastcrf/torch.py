@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcrf._arrays import offsets_of
-from fastcrf._chain import Chain, Decoding
-from fastcrf._features.constraints import check_option, forbidden_by
-from fastcrf._features.labels import distinct_labels
-from fastcrf._limits import MAX_LABELS, MAX_SCORE, whole_number
-from fastcrf._types import Bools, Floats, Ints
+from fastcrf._chain.chain import Chain, potentials_of
+from fastcrf._chain.potentials import Decoding, Potentials
+from fastcrf._core.arrays import offsets_of
+from fastcrf._core.limits import MAX_LABELS, MAX_SCORE, whole_number
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._labels.constraints import check_option, forbidden_by
+from fastcrf._labels.values import distinct_labels
 
 __all__ = ["CRF"]
 
@@ -34,7 +35,7 @@ def _tensor(value: Any, name: str) -> Tensor:
 
 
 class _Batch:
-    """The positions that count, stacked sequence by sequence into a `Chain`."""
+    """The positions that count, stacked sequence by sequence into `Potentials`."""
 
     def __init__(
         self, layer: CRF, emissions: Tensor, mask: Tensor | None, tags: Any = None
@@ -64,7 +65,7 @@ class _Batch:
         if forbidden is not None:
             table[forbidden[:k, :k]] = start[forbidden[k, :k]] = end[forbidden[:k, k]] = -np.inf
         n_jobs = torch.get_num_threads() if scores.size * k > _WORTH_THREADS else 1
-        self.chain = Chain(scores, table, start, end, self.lengths, n_jobs)
+        self.potentials = potentials_of(Chain(scores, table, start, end, self.lengths, n_jobs))
         self.path: Any = None if tags is None else self._check(self.stack(tags), k)
 
     def host(self, tensor: Tensor, name: str, ndim: int) -> Any:
@@ -116,22 +117,24 @@ class _Batch:
             )
         return path.astype(np.int64)
 
-    def within(self, allowed: Tensor | None, name: str = "allowed") -> Chain:
+    def within(self, allowed: Tensor | None, name: str = "allowed") -> Potentials:
         if allowed is None:
-            return self.chain
-        return self.chain.constrain(self.stack(self.flags(allowed, name, 3)))
+            return self.potentials
+        return self.potentials.restricted(self.stack(self.flags(allowed, name, 3)))
 
 
 class _LogLikelihood(torch.autograd.Function):
     """Its gradient is the counts under the tags minus the counts that the model expects."""
 
     @staticmethod
-    def forward(ctx: Any, batch: _Batch, clamped: Chain | None, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, batch: _Batch, clamped: Potentials | None, *inputs: Tensor) -> Tensor:
         ctx.batch, ctx.clamped, ctx.devices = batch, clamped, [x.device for x in inputs]
-        scores = batch.chain.score(batch.path) if clamped is None else clamped.log_partition()
+        scores = (
+            batch.potentials.path_scores(batch.path) if clamped is None else clamped.log_partition()
+        )
         if scores.min(initial=0) == -np.inf:
             raise ValueError(batch.impossible(int(scores.argmin())))
-        values = torch.from_numpy(scores - batch.chain.log_partition())
+        values = torch.from_numpy(scores - batch.potentials.log_partition())
         return values.to(inputs[0].device, batch.dtype)
 
     @staticmethod
@@ -140,11 +143,11 @@ class _LogLikelihood(torch.autograd.Function):
             raise RuntimeError("fastcrf.torch.CRF has no second derivatives; drop create_graph")
         batch, weights = ctx.batch, slopes.to("cpu", torch.float64).numpy()
         with np.errstate(invalid="ignore", over="ignore"):  # a loss scaler looks for these itself
-            rows, pairs = batch.chain._expected_counts(-weights, with_rows=True)
+            rows, pairs = batch.potentials.expected_counts(-weights, with_marginals=True)
             if ctx.clamped is None:
                 _add_gold(rows, pairs, batch, weights)
             else:
-                more = ctx.clamped._expected_counts(weights, with_rows=True)
+                more = ctx.clamped.expected_counts(weights, with_marginals=True)
                 rows, pairs = rows + more[0], pairs + more[1]
             filled: Bools = batch.lengths > 0
             start, end = (
@@ -289,11 +292,8 @@ class CRF(torch.nn.Module):
         list of lists of Decoding
             Best first. `path` is a list of tags, and `score` the log of its probability.
         """
-        chain = _Batch(self, emissions, mask).within(allowed)
-        return [
-            [Decoding(path.tolist(), min(score - log_z, 0.0)) for path, score in best]
-            for best, log_z in zip(chain.nbest(n), chain.log_partition().tolist(), strict=True)
-        ]
+        potentials = _Batch(self, emissions, mask).within(allowed)
+        return potentials.likeliest(n, lambda _, path: path.tolist())
 
     def marginals(
         self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None

@@ -13,8 +13,8 @@ from fastcrf import (
     ConvergenceWarning,
     GaussianHMM,
     PoissonHMM,
-    _reference,
 )
+from fastcrf._chain import reference
 
 COVARIANCES = ["spherical", "diag", "full", "tied"]
 KINDS = ["symbols", "counts", *COVARIANCES, *(f"mixed-{kind}" for kind in COVARIANCES)]
@@ -95,7 +95,7 @@ def log_density(hmm, row):
 
 
 def potentials(hmm, x):
-    """The arguments of the functions in `_reference`."""
+    """The arguments of the functions in `reference`."""
     scores = [log_density(hmm, row).tolist() for row in x]
     with np.errstate(divide="ignore"):
         table, start = np.log(hmm.transmat_).tolist(), np.log(hmm.startprob_).tolist()
@@ -109,8 +109,8 @@ def normalised(rows):
 def em_step(hmm, X):
     """The parameters after one update without priors."""
     chains = [potentials(hmm, x) for x in X]
-    posteriors = [np.array(_reference.marginals(*chain)) for chain in chains]
-    pairs = sum(np.sum(_reference.pairwise_marginals(*chain), axis=0) for chain in chains)
+    posteriors = [np.array(reference.marginals(*chain)) for chain in chains]
+    pairs = sum(np.sum(reference.pairwise_marginals(*chain), axis=0) for chain in chains)
     new = {"startprob": normalised(sum(p[0] for p in posteriors)), "transmat": normalised(pairs)}
     rows, gamma = np.concatenate(X), np.concatenate(posteriors)
     if isinstance(hmm, CategoricalHMM):

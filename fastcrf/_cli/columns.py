@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from fastcrf._files.columns import CONLLU_COLUMNS
+from fastcrf._formats.columns import CONLLU_COLUMNS
 
 # Where CoNLL-U's _ is a value, not a gap.
 _MAY_BE_NONE = [CONLLU_COLUMNS.index(name) for name in ("feats", "deps", "misc")]
+_SAVED_KEYS = ("format", "width", "label", "columns", "unknown")
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,16 @@ class Reading:
     columns: tuple[int, ...] = (0,)
     unknown: str | None = None
 
+    def to_saved(self) -> dict[str, Any]:
+        return dict(zip(_SAVED_KEYS, astuple(self), strict=True))
+
     @staticmethod
     def saved(fields: Any) -> Reading | None:
         if fields is None:
             return None
         try:
-            reading = Reading(**fields | {"columns": tuple(fields["columns"])})
+            reading = Reading(*(fields[key] for key in _SAVED_KEYS))
+            reading = replace(reading, columns=tuple(reading.columns))
             numbers = reading.width, reading.label, *reading.columns
             if all(type(n) is int and 0 <= n <= reading.width for n in numbers):
                 return reading

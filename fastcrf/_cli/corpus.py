@@ -12,10 +12,11 @@ from dataclasses import replace
 from typing import Any
 
 from fastcrf._cli.columns import Reading, choose, column_number
-from fastcrf._files.columns import CONLLU_COLUMNS, HEAD_LINES, Lines, Sentence, Table
-from fastcrf._files.crfsuite_text import Instance, read_instances
-from fastcrf._files.lines import BadLine, name_of, read_lines
-from fastcrf._limits import BadPlace, whole_number
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.limits import whole_number
+from fastcrf._formats.columns import CONLLU_COLUMNS, HEAD_LINES, Lines, Sentence, Table
+from fastcrf._formats.crfsuite_data import Instance, read_instances
+from fastcrf._formats.lines import BadLine, name_of, read_lines
 
 FORMATS = ("columns", "conllu", "crfsuite", "text")
 

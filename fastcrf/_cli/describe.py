@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._limits import whole_number
+from fastcrf._base.estimator import fit_of
+from fastcrf._core.limits import whole_number
+from fastcrf._core.types import Floats
 from fastcrf._linear.estimator import LogLinear
 from fastcrf._loading import load
-from fastcrf._types import Floats
 
 
 def _largest(names: list[Any], values: Floats, n: int) -> list[tuple[Any, float]]:
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
         print(f"{len(model.attributes_):,} attributes, {model.state_weights_.nnz:,} state weights")
         if model.objective_ is not None:
             print(f"c1 {model.c1:g}, c2 {model.c2:g}, objective {model.objective_:.6g}")
-        if template := model._model.schema.template:
+        if template := fit_of(model).model.schema.template:
             print(f"\n{template.text.strip()}")
     table = getattr(model, "transitions_", getattr(model, "transmat_", None))
     for i in shown:

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 from fastcrf._cli import demo, describe, tag, train
 from fastcrf._cli.corpus import FORMATS
-from fastcrf._features.schemes import SCHEMES
-from fastcrf._solvers.route import ALGORITHMS
+from fastcrf._labels.schemes import SCHEMES
+from fastcrf._optimize.solvers import SOLVERS
 from fastcrf._version import __version__
 
 
@@ -58,7 +58,7 @@ def _parser() -> _Parser:
     add("--validation", metavar="FILE", help="held-out data: stop early on it, and score it")
     add("--c1", type=float, help="the L1 penalty; default: 0")
     add("--c2", type=float, help="the L2 penalty; default: 1")
-    add("--algorithm", choices=ALGORITHMS)
+    add("--algorithm", choices=tuple(SOLVERS))
     add("--min-count", type=int, metavar="N", help="drop rarer attributes")
     add("--all-states", action="store_const", const=True, help="weigh unseen pairs too")
     add("--max-iter", type=int, metavar="N")

@@ -11,14 +11,17 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from fastcrf import _archive, metrics
-from fastcrf._chain import Decoding
+from fastcrf import metrics
+from fastcrf._base.estimator import fit_of, reading_of
+from fastcrf._chain.potentials import Decoding
 from fastcrf._cli.columns import Reading
 from fastcrf._cli.corpus import CorpusFile, require_other_file
-from fastcrf._features.schemes import Scheme
-from fastcrf._files.columns import Sentence
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.files import replacing
+from fastcrf._core.limits import whole_number
+from fastcrf._formats.columns import Sentence
 from fastcrf._hmm.builtin import CategoricalHMM
-from fastcrf._limits import BadPlace, whole_number
+from fastcrf._labels.schemes import Scheme
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._loading import load
 
@@ -37,9 +40,9 @@ class Tagger:
         self.model = model = load(options.model, encoding=options.encoding)
         model.set_params(n_jobs=options.jobs)
         self._options, self._n_columns, self._characters = options, 1, False
-        if isinstance(model, SequenceTagger) and model._model.schema.vocabulary is not None:
-            if template := model._model.schema.template:
-                self._n_columns, self._characters = template._width, template._splits_strings
+        if isinstance(model, SequenceTagger) and fit_of(model).model.schema.vocabulary is not None:
+            if template := fit_of(model).model.schema.template:
+                self._n_columns, self._characters = template.width, template.splits_strings
             elif options.format is None:
                 options.format = "crfsuite"
             if (template is None) != (options.format == "crfsuite"):
@@ -54,7 +57,7 @@ class Tagger:
         room = _BATCH_NUMBERS // max(len(model.classes_), nbest or 1, 20)
         for path in options.files or ["-"]:
             file = CorpusFile(
-                path, options, labelled, Reading.saved(model._reading), self._characters
+                path, options, labelled, Reading.saved(reading_of(model)), self._characters
             )
             for batch in _batches(file.sentences, room):
                 X = [file.inputs(sentence, self._n_columns) for sentence in batch]
@@ -123,7 +126,7 @@ def run(options: argparse.Namespace) -> None:
         out: Any = sys.stdout
         if options.output:
             require_other_file(options.output, [options.model, *options.files])
-            out = codecs.getwriter("utf-8")(stack.enter_context(_archive.replacing(options.output)))
+            out = codecs.getwriter("utf-8")(stack.enter_context(replacing(options.output)))
         for tagged in tagger.tag(False, nbest, options.marginals):
             lines = (
                 _as_json(tagged, names)

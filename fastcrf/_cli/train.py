@@ -10,16 +10,17 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
 
-from fastcrf import _archive
+from fastcrf._base.estimator import set_reading
 from fastcrf._cli.corpus import CorpusFile, require_other_file
-from fastcrf._features.template import BUILT_IN, Template
-from fastcrf._files.lines import name_of, read_lines
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.files import require_writable
+from fastcrf._features.templates.compiled import CompiledTemplate
+from fastcrf._features.templates.template import BUILT_IN, Template
+from fastcrf._formats.lines import name_of, read_lines
 from fastcrf._hmm.builtin import CategoricalHMM
-from fastcrf._limits import BadPlace
 from fastcrf._linear.crf import CRF, MEMM
 
 MODELS = ("crf", "memm", "maxent", "hmm")
@@ -60,7 +61,7 @@ def _model(options: argparse.Namespace) -> tuple[Any, int]:
         lines = template.text.split("\n")
         template = Template("\n".join(x for x in lines if not x.lstrip().startswith("B")))
         given["boundaries"] = False
-    return kind(template=template, **given), template._width
+    return kind(template=template, **given), CompiledTemplate(template.text).width
 
 
 def _show(x: list[Any], labels: list[Any], options: argparse.Namespace) -> None:
@@ -77,7 +78,7 @@ def run(options: argparse.Namespace) -> None:
     suffixes = {PurePath(path).suffix for path in options.files} - {""}
     if PurePath(options.output).suffix in suffixes and os.path.exists(options.output):
         raise ValueError(f"the output {options.output} exists, and looks like a corpus")
-    _archive.require_writable(options.output)
+    require_writable(options.output)
     (model, n_columns), started = _model(options), time.perf_counter()
     files = [CorpusFile(path, options, labelled=True) for path in options.files]
     for file in files:
@@ -118,7 +119,7 @@ def run(options: argparse.Namespace) -> None:
         raise file.located(error, numbers) from None
     if opening:
         _show(opening[0], opening[1], options)
-    model._reading = asdict(first.reading)
+    set_reading(model, first.reading.to_saved())
     model.set_params(n_jobs=None, verbose=False).save(options.output)
     say(
         f"Learned {len(model.classes_):,} labels from {len(places):,} sentences and "

@@ -1,1 +1,1 @@
-"""Items and matrices become one integer-coded corpus, once."""
+"""Turn items, matrices and tokens into one integer-coded `Corpus`."""

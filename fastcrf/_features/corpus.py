@@ -7,35 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcrf._arrays import offsets_of
-from fastcrf._types import Bools, Floats, Ints
-
-
-@dataclass(frozen=True)
-class Marks:
-    """What is said of each position's label: it is `codes[j]`, or one of `sets[~codes[j]]`."""
-
-    codes: Ints
-    sets: Bools  # (sets, labels); for a `y` or `allowed`, the first is all and stands for None
-
-    @property
-    def is_partial(self) -> bool:
-        return bool(self.codes.min(initial=0) < 0)
-
-    def flags(self) -> Bools:
-        """(positions, labels): which are allowed."""
-        flags = self.sets[np.maximum(~self.codes, 0)] & (self.codes < 0)[:, None]
-        (known,) = np.nonzero(self.codes >= 0)
-        flags[known, self.codes[known]] = True
-        return flags
-
-    def accuracy(self, path: Ints, weights: Floats | None = None) -> float:
-        """The share of labels that are allowed, where anything is said."""
-        said, codes = self.codes != -1, self.codes
-        if not said.any():
-            raise ValueError("there is no data to score: no position has a label")
-        right = np.where(codes >= 0, codes == path, self.sets[np.maximum(~codes, 0), path])
-        return float(np.average(right[said], weights=None if weights is None else weights[said]))
+from fastcrf._core.arrays import locate, offsets_of
+from fastcrf._core.types import Floats, Ints
+from fastcrf._labels.allowed import AllowedLabels
 
 
 @dataclass(slots=True)
@@ -48,7 +22,7 @@ class Corpus:
     values: Floats | None  # of each entry; None if all are 1
     dense: Floats | None  # (positions, columns)
     numbers: Sequence[int] = (0,)  # by which the caller knows the sequences
-    allowed: Marks | None = None
+    allowed: AllowedLabels | None = None
 
     @property
     def n_positions(self) -> int:
@@ -60,8 +34,8 @@ class Corpus:
 
     def place(self, row: int) -> tuple[int, int]:
         """The sequence and position of a row."""
-        s = int(np.searchsorted(self.offsets, row, "right")) - 1
-        return self.numbers[s], int(row - self.offsets[s])
+        s, position = locate(self.offsets, row)
+        return self.numbers[s], position
 
     @staticmethod
     def join(pieces: Sequence[Corpus]) -> Corpus:

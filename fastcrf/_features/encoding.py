@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fastcrf._arrays import offsets_of
+from fastcrf._core.arrays import is_ordered, locate, offsets_of
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.limits import MAX_INDEX, MAX_VALUE, require_memory
+from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
-from fastcrf._features.tokens import Tokens
-from fastcrf._limits import MAX_INDEX, MAX_VALUE, BadPlace, require_memory
-from fastcrf._types import Floats
+from fastcrf._features.templates.tokens import Tokens
 
 # A piece is full at about a millisecond of work, while it still fits the cache.
 PIECE_ENTRIES = 1 << 16
@@ -52,12 +53,6 @@ def length_of(x: Any) -> int:
     return len(x) if isinstance(x, list | str) else x.shape[0]
 
 
-def is_ordered(value: object) -> bool:
-    """Whether iterating gives its elements in order, rather than characters or keys."""
-    unordered = isinstance(value, str | bytes | Mapping | Set) or hasattr(value, "columns")
-    return isinstance(value, Iterable) and not unordered and getattr(value, "ndim", 1) > 0
-
-
 def is_matrix(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return x.ndim == 2 and x.dtype.kind not in "OSU"
@@ -68,14 +63,15 @@ class Piece:
     """Some sequences as read. `encode` finishes them, mostly without the GIL."""
 
     def __init__(self, schema: Schema, learns: bool, positions: int = PIECE_POSITIONS) -> None:
-        self.schema, self.learns, self.room = schema, learns, min(positions, PIECE_POSITIONS)
+        self.schema, self.learns = schema, learns
+        self.room = min(positions, PIECE_POSITIONS)
         if schema.template is not None:  # each token will be this many entries
-            self.room = min(self.room, PIECE_ENTRIES // max(len(schema.template._is_edge), 1) + 1)
+            self.room = min(self.room, PIECE_ENTRIES // max(schema.template.n_lines, 1) + 1)
         self.is_full = False
         self.numbers: list[int] = []
         self.offsets = [0]
         self.items = Items(_ArrayKeys(schema, learns), schema.as_crfsuite)
-        self.tokens = None if schema.template is None else Tokens(schema.template._plan.columns)
+        self.tokens = None if schema.template is None else Tokens(schema.template.columns)
         self.matrices: list[Any] = []
         self.matrix_entries = 0
 
@@ -86,14 +82,14 @@ class Piece:
     def add(self, number: int, x: Any) -> None:
         schema = self.schema
         if isinstance(x, str):
-            if schema.template is None or not schema.template._splits_strings:
+            if schema.template is None or not schema.template.splits_strings:
                 raise _no_sequence(number, x)
             x = list(x)
         if self.tokens is not None:
             if type(x) is not list:
                 raise ValueError(f"sequence {number} is a matrix, but a template takes tokens")
             if len(x) > self.room:
-                n_bytes = 32 * len(x) * len(schema.template._is_edge)  # type: ignore[union-attr]
+                n_bytes = 32 * len(x) * schema.template.n_lines  # type: ignore[union-attr]
                 require_memory(n_bytes, f"sequence {number}", "cut it into shorter ones")
             length = self.tokens.read(x, number)
         elif type(x) is not list:
@@ -146,9 +142,8 @@ class Piece:
         if self.tokens is not None:
             assert schema.template is not None
             assert schema.vocabulary is not None
-            plan = schema.template._plan
-            attributes = plan.run(self.tokens, offsets, schema.vocabulary, self.learns)
-            starts = np.arange(offsets[-1] + 1) * len(plan.line_keys)
+            attributes = schema.template.run(self.tokens, offsets, schema.vocabulary, self.learns)
+            starts = np.arange(offsets[-1] + 1) * schema.template.n_lines
             return Corpus(offsets, starts, attributes, None, None)
         if self.matrices and not schema.columns_are_dense:
             return self._encode_sparse()
@@ -170,7 +165,7 @@ class Piece:
         valid = (attributes >= 0) & (attributes < self.schema.size) & (abs(values) <= MAX_VALUE)
         if not valid.all():
             e = valid.argmin()
-            row = int(np.searchsorted(starts, e, "right")) - 1
+            row, _ = locate(starts, int(e))
             raise self._bad_value(row, f"column {attributes[e]} of {self.schema.size}", values[e])
         attributes[values == 0] = -1
         kept = None if (values == 1).all() else values
@@ -194,9 +189,9 @@ class Piece:
             raise self._bad_value(row, what, dense[row, column])
 
     def _bad_value(self, row: int, what: str, value: float) -> ValueError:
-        s = np.searchsorted(self.offsets, row, "right") - 1
+        s, position = locate(np.array(self.offsets), row)
         cause = f"the value of {what} is {value}; it must be finite and within ±{MAX_VALUE:g}"
-        return BadPlace(self.numbers[s], row - self.offsets[s], cause)
+        return BadPlace(self.numbers[s], position, cause)
 
 
 _NO_ENTRIES = np.zeros(0, np.int32)
@@ -235,7 +230,7 @@ def encode_alone(X: Any, schema: Schema) -> Corpus | None:
         return None
     if schema.vocabulary is None or schema.arrays or schema.template:
         return None
-    return encode_items(Items(None), X[0], schema.vocabulary, False)
+    return encode_items(Items(None), X[0], schema.vocabulary, learns=False)
 
 
 def encode_items(items: Items, x: list[Any], vocabulary: Vocabulary, learns: bool) -> Corpus:

@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from fastcrf._core.types import Floats, Ints
 from fastcrf._features.names import Names
-from fastcrf._types import Floats, Ints
 
 class BadItem(Exception): ...
 

@@ -17,9 +17,10 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from fastcrf._limits import BadPlace, MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.limits import MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
 
-cdef extern from "prefetch.h":
+cdef extern from "simd/prefetch.h":
     void prefetch(const void* address)
 
 cdef double LARGEST = MAX_VALUE

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from fastcrf._types import Ints
+from fastcrf._core.types import Ints
 
 class Names:
     count: int

@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 import numpy as np
 
-cdef extern from "prefetch.h" nogil:
+cdef extern from "simd/prefetch.h" nogil:
     void prefetch(const void* address)
 
 cdef enum:

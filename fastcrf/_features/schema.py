@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fastcrf._core.types import Bools, Ints
+from fastcrf._features.corpus import Corpus
 from fastcrf._features.names import Names, Vocabulary
-from fastcrf._features.template import Template
-from fastcrf._types import Bools, Ints
+from fastcrf._features.templates.compiled import CompiledTemplate
 
 
 def to_bytes(name: str | bytes) -> bytes:
@@ -28,7 +30,7 @@ class Schema:
     arrays: dict[bytes, int] = field(default_factory=dict)  # the width of each key's embeddings
     n_columns: int | None = None
     columns_are_dense: bool = False
-    template: Template | None = None  # if any, it makes the named attributes from tokens
+    template: CompiledTemplate | None = None  # if any, it makes the named attributes from tokens
     as_crfsuite: bool = False  # whether items are read by python-crfsuite's rules
 
     @property
@@ -44,8 +46,7 @@ class Schema:
         """The attribute behind each dense column. Entry i of embedding "key" is named "key:i"."""
         if self.vocabulary is None:
             return np.arange(self.size if self.columns_are_dense else 0, dtype=np.int32)
-        names = [b"%b:%d" % (key, i) for key, width in self.arrays.items() for i in range(width)]
-        return self.vocabulary.number(Names.of(names), True)
+        return self.vocabulary.number(Names.of(self._array_names()), adds=True)
 
     def matching(self, keys: Iterable[object], option: str) -> Ints:
         """The attributes that come from these keys or columns."""
@@ -70,21 +71,49 @@ class Schema:
 
     def template_edges(self) -> Ints:
         """The attributes of the template's B lines, which weigh pairs of labels only."""
-        if self.template is None or self.vocabulary is None or not self.template._is_edge.any():
+        if self.template is None or self.vocabulary is None or not self.template.is_edge.any():
             return np.zeros(0, np.int64)
         return np.flatnonzero([name.startswith(b"B") for name in self.vocabulary.names.to_list()])
 
-    def restrict(self, kept: Bools) -> Ints:
-        """Forget the other named attributes; returns each old one's new number, and -1's."""
+    def keeping(self, kept: Bools) -> tuple[Schema, Ints]:
+        """Without the other named attributes; and each old one's new number, and last -1's."""
         assert self.vocabulary is not None
-        names = self.vocabulary.names.to_list()
-        self.vocabulary = Vocabulary([names[i] for i in np.flatnonzero(kept).tolist()])
-        return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
+        vocabulary = Vocabulary(itertools.compress(self.vocabulary.names.to_list(), kept.tolist()))
+        renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
+        return replace(self, vocabulary=vocabulary), renumbered
+
+    def merged(self, other: Schema) -> Schema:
+        """The schema of two partitions together."""
+        widths = other.arrays | self.arrays
+        kinds = {(own.n_columns, own.columns_are_dense) for own in (self, other)}
+        if len(kinds) > 1 or any(widths[key] != width for key, width in other.arrays.items()):
+            raise ValueError("the partitions differ in their kind of input, or in its width")
+        merged = replace(self, arrays=self.arrays | other.arrays)
+        if self.vocabulary is not None and other.vocabulary is not None:
+            merged.vocabulary = Vocabulary()
+            for own in self.vocabulary, other.vocabulary:
+                merged.vocabulary.number(own.names, adds=True)
+        return merged
+
+    def adopt(self, corpus: Corpus, own: Schema) -> Corpus:
+        """A corpus that was read under its `own` schema, in the numbering of this merged one."""
+        adopted = replace(corpus)
+        if own.vocabulary is not None:
+            adopted.attributes = np.append(self.find(own), np.int32(-1))[corpus.attributes]
+        if self.arrays:
+            column_of = {name: j for j, name in enumerate(self._array_names())}
+            adopted.dense = np.zeros((corpus.n_positions, len(column_of)))
+            if corpus.dense is not None:
+                adopted.dense[:, [column_of[name] for name in own._array_names()]] = corpus.dense
+        return adopted
+
+    def _array_names(self) -> list[bytes]:
+        return [b"%b:%d" % (key, i) for key, width in self.arrays.items() for i in range(width)]
 
     def find(self, other: Schema) -> Ints:
         """Our number for each attribute of another schema, or -1."""
         if self.vocabulary is not None and other.vocabulary is not None:
-            return self.vocabulary.number(other.vocabulary.names, False)
+            return self.vocabulary.number(other.vocabulary.names, adds=False)
         if self.n_columns != other.n_columns:
             raise ValueError("warm_start needs the same kind of X, and columns, as the last fit")
         return np.arange(self.size, dtype=np.int32)

@@ -9,21 +9,23 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._arrays import as_floats
-from fastcrf._features.labels import label_array
-from fastcrf._hmm.categorical import Categorical, CategoricalLearner
+from fastcrf._core.arrays import as_floats
+from fastcrf._core.limits import whole_number
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.data.symbols import read_symbols
+from fastcrf._hmm.emissions.categorical import Categorical, CategoricalMStep
+from fastcrf._hmm.emissions.family import Family, MStep
+from fastcrf._hmm.emissions.gaussian import Gaussian
+from fastcrf._hmm.emissions.gaussian_m_step import GaussianMStep
+from fastcrf._hmm.emissions.poisson import Poisson, PoissonMStep, read_counts
 from fastcrf._hmm.estimator import HMM
-from fastcrf._hmm.family import Family, Learner, Observed, Params
 from fastcrf._hmm.fitted import Parameter
-from fastcrf._hmm.gaussian import Gaussian
-from fastcrf._hmm.gaussian_learner import GaussianLearner
 from fastcrf._hmm.model import HiddenChain
-from fastcrf._hmm.numbers import Numbers
-from fastcrf._hmm.poisson import Poisson, PoissonLearner, read_counts
-from fastcrf._hmm.sequences import Sequences
-from fastcrf._hmm.symbols import Coded, read_symbols
-from fastcrf._limits import whole_number
-from fastcrf._types import Floats
+from fastcrf._labels.coding import Coded
+from fastcrf._labels.values import label_array
 
 _SMOOTHING = 1e-3  # added to each count of a symbol in a state, where there are labels
 
@@ -94,11 +96,11 @@ warm_start, random_state, verbose, n_jobs
         family, table = last.family.widened(last.params["emissionprob"], seen)
         return family, last.params | {"emissionprob": table}
 
-    def _learner(self, family: Categorical, observed: Observed, k: int) -> Learner:
+    def _m_step(self, family: Categorical, observed: Observed, k: int) -> MStep:
         prior = self.emissionprob_prior
         if prior is None:
             prior = 1 if observed.allowed is None else 1 + _SMOOTHING
-        return CategoricalLearner(family, observed.data, k, prior)
+        return CategoricalMStep(family, observed.data, k, prior)
 
     def _observe_one(self, x: Any) -> Observed:
         return self._observe(
@@ -140,8 +142,8 @@ warm_start, random_state, verbose, n_jobs
     def _family(self, data: Numbers | None, given: Params) -> Family:
         return Poisson(*_columns(data, given.get("lambdas"), 1))
 
-    def _learner(self, family: Poisson, observed: Observed, k: int) -> Learner:
-        return PoissonLearner(observed.data, k, self.lambdas_prior, self.lambdas_weight)
+    def _m_step(self, family: Poisson, observed: Observed, k: int) -> MStep:
+        return PoissonMStep(observed.data, k, self.lambdas_prior, self.lambdas_weight)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -158,8 +160,8 @@ class _Normal(HMM):
     means_ = Parameter("The (states, columns) means; for mixtures, (states, mixes, columns).")
     covars_ = Parameter("The covariances, in the compact shape of their type.")
 
-    def _learner(self, family: Gaussian, observed: Observed, k: int) -> Learner:
-        return GaussianLearner(family, observed.data, k, vars(self))
+    def _m_step(self, family: Gaussian, observed: Observed, k: int) -> MStep:
+        return GaussianMStep(family, observed.data, k, vars(self))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,38 +1,28 @@
-"""`HMM`: the options and the fitting of every hidden Markov estimator, whatever it emits."""
+"""`HMM`: the options of every hidden Markov estimator, whatever it emits."""
 
 from __future__ import annotations
 
-import functools
-import math
-import numbers
 import os
-import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._archive import Arrays
-from fastcrf._arrays import as_floats
-from fastcrf._checkpoint import Checkpoint
-from fastcrf._estimator import ConvergenceWarning
+from fastcrf._base.archive import Arrays
+from fastcrf._base.estimator import with_fit
+from fastcrf._core.arrays import as_floats
+from fastcrf._core.limits import MAX_LABELS, require_memory, whole_number
+from fastcrf._core.partitions import Partitions
 from fastcrf._hmm import fitted
-from fastcrf._hmm.baum_welch import BaumWelch
-from fastcrf._hmm.custom import Custom, CustomLearner, parameter_names
-from fastcrf._hmm.family import Dirichlet, Family, Learner, Observed, Params
+from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
+from fastcrf._hmm.emissions.family import Family, MStep
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
+from fastcrf._hmm.fitting import fit_hmm, read_partition
 from fastcrf._hmm.inference import Inference
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
-from fastcrf._hmm.restarts import Restarts
-from fastcrf._hmm.sequences import Sequences
-from fastcrf._hmm.source import Local, Source
-from fastcrf._hmm.states import Labelling
-from fastcrf._limits import MAX_LABELS, flag, require_memory, whole_number
-from fastcrf._solvers.progress import Progress
-
-_TOL_PER_POSITION = 1e-7
+from fastcrf._hmm.training_data import TrainingData
 
 
 @dataclass(eq=False, repr=False)
@@ -147,7 +137,7 @@ class HMM(Inference):
         validation: tuple[Any, Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Learn the parameters by Baum-Welch, which is counting where the states are given.
+        """Learn the parameters by Baum-Welch, which is with_counts where the states are given.
 
         Parameters
         ----------
@@ -170,60 +160,9 @@ class HMM(Inference):
         -------
         self
         """
-        sequences = Sequences.read(X, lengths, self._nests)
-        labelling = None if y is None else Labelling(y, sequences, "y")
-        self._train(Local(sequences, self._read, labelling, sample_weight), validation, checkpoint)
+        part, sequences = read_partition(self, X, y, lengths, sample_weight)
+        fit_hmm(self, TrainingData(Partitions([part]), sequences), validation, checkpoint)
         return self
-
-    def _train(self, source: Source, validation: Any, checkpoint: Any) -> None:
-        max_iter = whole_number(self.max_iter, "max_iter", 1)
-        n_init = whole_number(self.n_init, "n_init", 1)
-        warm = self._fitted.model if flag(self.warm_start, "warm_start") and self._fitted else None
-        given, saver = self._given(), None if checkpoint is None else Checkpoint(checkpoint, self)
-        classes = self._classes(source.labels, given, warm)
-        observed = source.observed(classes)
-        k, fixed = len(classes), self._fixed()
-        family = self._family(observed.data, given)
-        if warm is not None:
-            family, last = self._resume(warm, family, observed.data)
-            given = self._fit.revived(last, fixed)
-        if lacking := fixed - given.keys():
-            raise ValueError(f"fixed names {min(lacking)!r}, so init must give its value")
-        given = {name: check_parameter(family, name, value, k) for name, value in given.items()}
-        observed = source.adapt(family, observed)
-        learner = self._learner(family, observed, k)
-        priors = {
-            "startprob": Dirichlet(self.startprob_prior, "startprob_prior", (k,)),
-            "transmat": Dirichlet(self.transmat_prior, "transmat_prior", (k, k)),
-        }
-        names = CHAIN_NAMES + self._emission_names
-        free, drawn = ([n for n in names if n not in out] for out in (fixed, given))
-        model = HiddenChain(family, classes, given)
-        validate = None if validation is None else self._validator(validation, model)
-        progress = functools.partial(
-            Progress, max_iter, self._tolerance(observed), bool(self.verbose), validate
-        )
-        zeros = zeros_of(model, given) if warm is None else self._fit.zeros
-
-        def fit_of(params: Params, converged: bool = False, history: Any = ()) -> Fit:
-            return Fit(
-                HiddenChain(family, classes, params), zeros, sorted(fixed), converged, list(history)
-            )
-
-        with source.passes(model, observed, self.n_jobs) as passes:
-            restarts = Restarts(saver, lambda: (classes, passes.digest()), fit_of)
-            em = BaumWelch(passes, classes, learner, priors, free)
-            run = em.best_of(n_init, given, drawn, self.random_state, progress, restarts)
-        self._fitted, complaints = (
-            fit_of(run.params, run.converged, run.history),
-            em.complaints(run),
-        )
-        restarts.conclude(self._fitted)
-        if not run.converged:
-            cause = f"the fit had not converged after max_iter={max_iter} iterations"
-            complaints.append(f"{cause}; raise max_iter or tol")
-        for complaint in complaints:
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=3)
 
     # What the built-in families override.
 
@@ -232,10 +171,10 @@ class HMM(Inference):
         if not (hasattr(self, "log_density") and hasattr(self, "estimate")):
             raise TypeError(f"{type(self).__name__} must define log_density and estimate")
         d, columns = (0, None) if data is None else (data.values.shape[1], data.columns)
-        return Custom(d, columns, self._twin(None))
+        return Custom(d, columns, with_fit(self, None))
 
-    def _learner(self, family: Any, observed: Observed, k: int) -> Learner:
-        return CustomLearner(family, observed.data)
+    def _m_step(self, family: Any, observed: Observed, k: int) -> MStep:
+        return CustomMStep(family, observed.data)
 
     def _resume(self, last: HiddenChain, family: Any, data: Any) -> tuple[Family, Params]:
         """The family and parameters with which a warm start goes on."""
@@ -263,14 +202,6 @@ class HMM(Inference):
         self._require_names(names, "fixed")
         return set(names)
 
-    def _tolerance(self, observed: Observed) -> float:
-        if self.tol is None:
-            weights = 1 if observed.weights is None else observed.weights
-            return _TOL_PER_POSITION * float((np.diff(observed.offsets) * weights).sum())
-        if not isinstance(self.tol, numbers.Real) or math.isnan(self.tol):
-            raise ValueError(f"tol must be a number or None, not {self.tol!r}")
-        return float(self.tol)
-
     def _classes(self, labels: list[Any], given: Params, warm: HiddenChain | None) -> list[Any]:
         sizes = [len(given[n]) for n in given if n != "covars" and given[n].ndim]
         if self.n_components is not None:
@@ -293,28 +224,14 @@ class HMM(Inference):
             )
         return list(range(k))
 
-    def _validator(self, pair: Any, model: HiddenChain) -> Callable[[Params], tuple[float, None]]:
-        if not (isinstance(pair, tuple) and len(pair) == 2):
-            raise ValueError("validation must be a tuple (X, y), whose y may be None")
-        try:
-            observed = self._twin(Fit(model, {}, [], False, []))._observe(
-                pair[0], None, pair[1], "y"
-            )[1]
-        except ValueError as error:
-            raise ValueError(f"in validation, {error}") from None
-        if not (n := np.count_nonzero(observed.data.present())):
-            raise ValueError("validation has no data")
-
-        def loss(params: Params) -> tuple[float, None]:
-            totals = replace(model, params=params).log_likelihoods(observed, self.n_jobs)
-            return -float(totals.sum()) / n, None
-
-        return loss
-
     def _dump(self) -> tuple[dict[str, Any], Arrays]:
         return fitted.dump(self._fit)
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
-        hooks = {"hooks": self._twin(None)} if self._family_type is Custom else {}
-        family = functools.partial(self._family_type, **hooks)
-        self._fitted = fitted.restore(document, arrays, family, CHAIN_NAMES + self._emission_names)
+        hooks = [with_fit(self, None)] if self._family_type is Custom else []
+        names = CHAIN_NAMES + self._emission_names
+        self._fitted = fitted.restore(document, arrays, self._family_type, names, *hooks)
+
+
+def is_built_in(model: object) -> bool:
+    return isinstance(model, HMM) and model._family_type is not Custom

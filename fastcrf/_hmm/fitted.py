@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._archive import Arrays, from_json, to_json
-from fastcrf._arrays import as_indices, read_only
-from fastcrf._features.labels import distinct_labels
-from fastcrf._hmm.family import Family, Params
+from fastcrf._base.archive import Arrays, from_json, to_json
+from fastcrf._core.arrays import as_indices, read_only
+from fastcrf._core.limits import MAX_LABELS
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.model import HiddenChain, check_parameter
-from fastcrf._limits import MAX_LABELS
-from fastcrf._types import Floats, Ints
+from fastcrf._labels.values import distinct_labels
 
-_REVIVED = 1e-10
+_REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihood
 
 
 @dataclass(frozen=True)
 class Fit:
-    """It is set in one step, so an interrupted fit changes nothing."""
-
     model: HiddenChain
     zeros: dict[str, Ints]  # of the distributions: the flat places that were given as 0
     fixed: list[str]
@@ -89,12 +86,12 @@ class Parameter:
 
 def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
     model = fit.model
-    fields = [f.name for f in dataclasses.fields(model.family) if f.metadata.get("saved", True)]
+    fields = zip(model.family.saved_keys, dataclasses.fields(model.family), strict=False)
     document = {
         "classes": to_json(model.classes),
-        "emissions": {name: to_json(getattr(model.family, name)) for name in fields},
+        "emissions": {key: to_json(getattr(model.family, field.name)) for key, field in fields},
         "shapes": {name: value.shape for name, value in model.params.items()},
-        "fit": {name: getattr(fit, name) for name in ("fixed", "converged", "history")},
+        "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
         "zeros": {name: places.tolist() for name, places in fit.zeros.items()},
     }
     return document, {f"{name}.f64": value for name, value in model.params.items()}
@@ -103,11 +100,14 @@ def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
 def restore(
     document: dict[str, Any],
     arrays: Arrays,
-    family_of: Callable[..., Family],
+    family_type: Any,
     names: tuple[str, ...],
+    *unsaved: Any,
 ) -> Fit:
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
-    family = family_of(**{name: from_json(value) for name, value in document["emissions"].items()})
+    family = family_type(
+        *(from_json(document["emissions"][key]) for key in family_type.saved_keys), *unsaved
+    )
     params = {
         name: check_parameter(
             family, name, arrays[f"{name}.f64"].reshape(document["shapes"][name]), len(classes)
@@ -117,4 +117,5 @@ def restore(
     zeros = {
         name: as_indices(at, "zeros", params[name].size) for name, at in document["zeros"].items()
     }
-    return Fit(HiddenChain(family, classes, params), zeros, **document["fit"])
+    report = (document["fit"][key] for key in ("fixed", "converged", "history"))
+    return Fit(HiddenChain(family, classes, params), zeros, *report)

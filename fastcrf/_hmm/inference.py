@@ -8,18 +8,18 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._arrays import generator
-from fastcrf._chain import Chain, Decoding
-from fastcrf._estimator import Estimator
-from fastcrf._hmm.family import Observed
+from fastcrf._base.estimator import Estimator, with_fit
+from fastcrf._chain.chain import Chain, chain_of
+from fastcrf._core.arrays import generator
+from fastcrf._core.limits import whole_number
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.numbers import read_numbers
+from fastcrf._hmm.data.observed import Observed
+from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas, shaped_like
+from fastcrf._hmm.data.states import Labelling
 from fastcrf._hmm.fitted import Fit, Parameter
 from fastcrf._hmm.model import HiddenChain
-from fastcrf._hmm.numbers import read_numbers
-from fastcrf._hmm.sequences import Sequences, is_missing, is_pandas, shaped_like
-from fastcrf._hmm.states import Labelling
 from fastcrf._hmm.stream import Stream
-from fastcrf._limits import whole_number
-from fastcrf._types import Floats
 
 
 class Inference(Estimator):
@@ -169,16 +169,8 @@ class Inference(Estimator):
             Best first. `score` is log P(path | X).
         """
         model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
-        chain = model.chain(observed, False, self.n_jobs)
-        found = [
-            [
-                Decoding(shaped_like(part, model.named(path)), min(score - log_z, 0.0))
-                for path, score in best
-            ]
-            for part, best, log_z in zip(
-                sequences.each(), chain.nbest(n), chain.log_partition().tolist(), strict=True
-            )
-        ]
+        parts, potentials = sequences.each(), model.potentials(observed, self.n_jobs)
+        found = potentials.likeliest(n, lambda s, path: shaped_like(parts[s], model.named(path)))
         return found[0] if sequences.single else found
 
     def filter(self, X: Any, lengths: ArrayLike | None = None) -> Any:
@@ -194,7 +186,7 @@ class Inference(Estimator):
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
         model, (sequences, observed) = self._model, self._observe(X, lengths)
-        rows = model.chain(observed, False, self.n_jobs).filter()
+        rows = chain_of(model.potentials(observed, self.n_jobs), single=False).filter()
         return sequences.per_position(rows, model.classes)
 
     def forecast(self, X: Any, steps: int, lengths: ArrayLike | None = None) -> Floats:
@@ -225,7 +217,7 @@ class Inference(Estimator):
         Stream
             With ``update(x)``, ``forecast(steps)`` and ``log_likelihood``.
         """
-        return Stream(self._twin(self._fit))
+        return Stream(with_fit(self, self._fit))
 
     def chain(self, X: Any, lengths: ArrayLike | None = None) -> Chain:
         """Score the sequences, for any kind of inference.
@@ -241,7 +233,7 @@ class Inference(Estimator):
             Of all the sequences, stacked. Its labels index `classes_`, and its log Z is log P(X).
         """
         sequences, observed = self._observe(X, lengths)
-        return self._model.chain(observed, sequences.single, self.n_jobs)
+        return chain_of(self._model.potentials(observed, self.n_jobs), single=sequences.single)
 
     def sample(self, n: int, random_state: Any = None) -> tuple[NDArray[Any], NDArray[Any]]:
         """Draw a sequence from the model.
@@ -282,8 +274,7 @@ class Inference(Estimator):
 
     @property
     def _fit(self) -> Fit:
-        fit: Fit = self._require_fit()
-        return fit
+        return self._require_fit()
 
     @property
     def _model(self) -> HiddenChain:
@@ -312,3 +303,8 @@ class Inference(Estimator):
         if len(x) != 1:
             raise ValueError(f"update takes one observation, not {len(x)}")
         return self._observe(x, None)[1]
+
+
+def observe(hmm: Inference, X: Any) -> Observed:
+    """Read X as a fitted model does."""
+    return hmm._observe(X, None)[1]

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf import _kernels, _threads
-from fastcrf._chain import Chain
-from fastcrf._features.labels import label_array
-from fastcrf._hmm.family import Family, Observed, Params, distribution
-from fastcrf._hmm.passes import Passes, emissions_of, work_of
-from fastcrf._kernels.estimates import logs
-from fastcrf._limits import require_memory
-from fastcrf._threads import Team
-from fastcrf._types import Floats, Ints
+from fastcrf._chain.chain import Chain
+from fastcrf._chain.potentials import Potentials
+from fastcrf._core.arrays import offsets_of
+from fastcrf._core.limits import require_memory
+from fastcrf._core.threads import LONGEST_CALL, Team, even_ranges, split
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.emissions.family import Family, distribution
+from fastcrf._hmm.forward_backward import ForwardBackward, emissions_of, work_of
+from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.m_step import logs
+from fastcrf._labels.values import label_array
 
 CHAIN_NAMES = ("startprob", "transmat")
 
@@ -34,7 +37,8 @@ class HiddenChain:
     family: Family
     classes: list[Any]
     params: Params
-    predicting: bool = True  # False takes the parameters literally, as a fit does
+    # When predicting, symbols that no state emits count as missing. Fitting turns this off.
+    predicting: bool = True
 
     @property
     def k(self) -> int:
@@ -46,7 +50,7 @@ class HiddenChain:
         return [name for name in CHAIN_NAMES + self.family.distributions if name in self.params]
 
     @functools.cached_property
-    def tables(self) -> Any:
+    def prepared(self) -> Any:
         return self.family.prepare(self.params, self.predicting)
 
     @functools.cached_property
@@ -66,13 +70,15 @@ class HiddenChain:
 
     def log_likelihoods(self, observed: Observed, n_jobs: int | None) -> Floats:
         with self.team(observed, n_jobs) as team:
-            return Passes(self.family, observed, self.k, team).run(self.params, self.tables)[0]
+            return ForwardBackward(self.family, observed, self.k, team).run(
+                self.params, self.prepared
+            )[0]
 
     def posteriors(self, observed: Observed, n_jobs: int | None) -> Floats:
         out = self._rows(int(observed.offsets[-1]))
         with self.team(observed, n_jobs) as team:
-            passes = Passes(self.family, observed, self.k, team)
-            self.require_paths(passes.run(self.params, self.tables, False, out)[0], observed)
+            passes = ForwardBackward(self.family, observed, self.k, team)
+            self.require_paths(passes.run(self.params, self.prepared, posteriors=out)[0], observed)
         return out
 
     def decode(self, observed: Observed, n_jobs: int | None) -> Ints:
@@ -84,7 +90,7 @@ class HiddenChain:
             decoder().decode(*self.log_chain, offsets[low : high + 1], totals[low:high], path)
 
         with self.team(observed, n_jobs) as team:
-            team.map(run, _threads.split(offsets, self._n_calls(len(path), team)))
+            team.map(run, split(offsets, self._n_calls(len(path), team)))
         self.require_paths(totals, observed)
         return path
 
@@ -92,36 +98,29 @@ class HiddenChain:
         """The log densities of these positions."""
         out, decoder = self._rows(high - low), self._decoders(observed)
         with self.team(observed, n_jobs) as team:
-            ranges = _threads.even_ranges(0, len(out), self._n_calls(len(out), team))
+            ranges = even_ranges(0, len(out), self._n_calls(len(out), team))
             team.map(lambda r: decoder().scores(low + r[0], out[r[0] : r[1]]), ranges)
         return out
 
-    def chain(self, observed: Observed, single: bool, n_jobs: int | None) -> Chain:
-        scores, (start, table) = (
-            self.scores(observed, 0, observed.offsets[-1], n_jobs),
-            self.log_chain,
-        )
-        return Chain(
-            scores, table, start, None, None if single else np.diff(observed.offsets), n_jobs
-        )
+    def potentials(self, observed: Observed, n_jobs: int | None) -> Potentials:
+        start, table = self.log_chain
+        scores = self.scores(observed, 0, observed.offsets[-1], n_jobs)
+        return Potentials(scores, table, start, np.zeros(self.k), observed.offsets, n_jobs)
 
     def require_paths(self, totals: Floats, observed: Observed) -> None:
         """Raise `InfeasibleError` for the first sequence whose total is -inf."""
         if totals.min(initial=0) == -np.inf:
             s, (start, table) = int(totals.argmin()), self.log_chain
             scores = self.scores(observed, *observed.offsets[s : s + 2])
-            raise Chain(
-                scores,
-                table,
-                start,
-            )._infeasible(0, s)
+            alone = Potentials(scores, table, start, np.zeros(self.k), offsets_of([len(scores)]))
+            raise alone.infeasible(0, s)
 
     def following(self, observed: Observed, n_jobs: int | None) -> Floats:
         """For each sequence, the probability of each state at the position after its last."""
         last = np.zeros((len(observed.offsets) - 1, self.k))
         with self.team(observed, n_jobs) as team:
-            passes = Passes(self.family, observed, self.k, team)
-            self.require_paths(passes.run(self.params, self.tables, last=last)[0], observed)
+            passes = ForwardBackward(self.family, observed, self.k, team)
+            self.require_paths(passes.run(self.params, self.prepared, last=last)[0], observed)
         is_empty = np.diff(observed.offsets)[:, None] == 0
         return np.where(is_empty, self.params["startprob"], last @ self.params["transmat"])
 
@@ -151,12 +150,12 @@ class HiddenChain:
         return self.family.sample(self.params, states, rng), self.named(states)
 
     def _decoders(self, observed: Observed) -> Callable[[], Any]:
-        make = emissions_of(self.family, self.tables, observed, self.k)
-        return lambda: _kernels.engine_for(64, self.k).Decoder(make())
+        make = emissions_of(self.family, self.prepared, observed, self.k)
+        return lambda: engine_for(64, self.k).Decoder(make())
 
     def _n_calls(self, rows: int, team: Team) -> int:
         least = 1 if team.size == 1 else 8 * team.size  # threads seldom keep the same pace
-        return max(least, rows * work_of(self.family, self.k) // _threads.LONGEST_CALL)
+        return max(least, rows * work_of(self.family, self.k) // LONGEST_CALL)
 
     def _rows(self, n: int) -> Floats:
         what = f"a table of {n:,} positions and {self.k} states"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._hmm.family import Observed, Params
-from fastcrf._hmm.numbers import Numbers
-from fastcrf._types import Floats, Ints
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._hmm.data.observed import Observed, Params
 
 _LEAST_SAMPLE = 4096
 _DISTANCES = 1 << 21  # from the sample to the centres, where there are many
@@ -26,7 +26,7 @@ class Hints:
     rows: Ints
     states: Ints
     rng: np.random.Generator
-    wild: bool  # k-means finds the same clusters each time, so every other restart skips it
+    at_random: bool  # k-means finds the same clusters each time, so odd restarts skip it
 
 
 def hints_for(
@@ -45,13 +45,13 @@ def hints_for(
         s = np.searchsorted(offsets, rows, side="right") - 1
         ends = np.cumsum(rng.dirichlet(np.full(k, 2 if restart else 200)))
         states = np.searchsorted(ends[:-1], (rows - offsets[s] + 0.5) / np.diff(offsets)[s])
-    return Hints(k, rows, states, rng, wild=restart % 2 == 1)
+    return Hints(k, rows, states, rng, at_random=restart % 2 == 1)
 
 
 def chain_start(observed: Observed, hints: Hints) -> Params:
     """Random transitions that favour staying, and on top of them any that the labels show."""
     k = hints.k
-    table = np.eye(k) + hints.rng.dirichlet(np.full(k, 1 if hints.wild else 5), k)
+    table = np.eye(k) + hints.rng.dirichlet(np.full(k, 1 if hints.at_random else 5), k)
     if observed.allowed is not None:
         if len(hints.rows) == observed.offsets[-1]:  # a row that no pair counts stays as it starts
             table = np.ones((k, k))
@@ -85,7 +85,7 @@ class Clusters:
         if centres is not None:
             groups = _nearest(points, (centres - median) / spread)
         else:
-            groups = k_means(points, k, known, rng, hints.wild)
+            groups = k_means(points, k, known, rng, hints.at_random)
         return Clusters(rows, points, np.where(known >= 0, known, groups))
 
     @staticmethod
@@ -98,7 +98,7 @@ class Clusters:
         next_groups = _nearest(following, group_means(fine.points, fine.groups, n)[0])
         counts = np.bincount(fine.groups * n + next_groups, minlength=n * n).reshape(n, n) + 1 / n
         profiles = np.sqrt(counts / counts.sum(axis=1, keepdims=True))
-        states = k_means(profiles, hints.k, np.full(n, -1), hints.rng, wild=False)
+        states = k_means(profiles, hints.k, np.full(n, -1), hints.rng, at_random=False)
         return replace(fine, groups=states[fine.groups])
 
 
@@ -113,15 +113,18 @@ def group_means(values: Floats, groups: Ints, k: int) -> tuple[Floats, Any]:
     return np.where(counts, sums / np.maximum(counts, 1), overall), counts
 
 
-def k_means(points: Floats, k: int, known: Ints, rng: np.random.Generator, wild: bool) -> Ints:
+def k_means(points: Floats, k: int, known: Ints, rng: np.random.Generator, at_random: bool) -> Ints:
     """The group of each point, which is `known` unless that is -1. Free groups come in order."""
     points, pinned = _filled(points), known >= 0
     if pinned.all():
         return known
     free = np.flatnonzero(np.bincount(known[pinned], minlength=k) == 0)
-    tries = [_seeds(points, k, known, free, rng, wild) for _ in range(1 if wild or k < 4 else 3)]
+    tries = [
+        _seeds(points, k, known, free, rng, at_random)
+        for _ in range(1 if at_random or k < 4 else 3)
+    ]
     centres, groups = min(tries, key=lambda seeded: seeded[1])[0], known
-    for _ in range(1 if wild else _LLOYD_STEPS):
+    for _ in range(1 if at_random else _LLOYD_STEPS):
         nearest = np.where(pinned, known, _distances(points, centres).argmin(axis=1))
         if (nearest == groups).all():
             break
@@ -132,16 +135,16 @@ def k_means(points: Floats, k: int, known: Ints, rng: np.random.Generator, wild:
 
 
 def _seeds(
-    points: Floats, k: int, known: Ints, free: Ints, rng: np.random.Generator, wild: bool
+    points: Floats, k: int, known: Ints, free: Ints, rng: np.random.Generator, at_random: bool
 ) -> tuple[Floats, float]:
-    """Greedy k-means++ for the `free` groups, or if `wild` any points. Also returns their cost."""
+    """Centres for the `free` groups, by greedy k-means++ or `at_random`; and their cost."""
     centres: Floats = np.zeros((k, points.shape[1]))
     nearest = np.full(len(points), np.inf)
     if len(free) < k:
         centres = group_means(points[known >= 0], known[known >= 0], k)[0]
         nearest = _distances(points, np.delete(centres, free, axis=0)).min(axis=1)
     for group in free:
-        if wild or not 0 < nearest.max() < np.inf:
+        if at_random or not 0 < nearest.max() < np.inf:
             picks = rng.integers(len(points), size=1)
         else:
             running = np.cumsum(nearest)

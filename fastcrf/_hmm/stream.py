@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastcrf._chain import InfeasibleError
-from fastcrf._limits import whole_number
-from fastcrf._types import Floats
-
-if TYPE_CHECKING:
-    from fastcrf._hmm.inference import Inference
+from fastcrf._core.errors import InfeasibleError
+from fastcrf._core.limits import whole_number
+from fastcrf._core.types import Floats
 
 
 class Stream:
@@ -23,7 +20,7 @@ class Stream:
         Of all observations so far.
     """
 
-    def __init__(self, hmm: Inference) -> None:
+    def __init__(self, hmm: Any) -> None:
         self._hmm, self._position = hmm, 0
         self._following = hmm._model.log_chain[0]  # in logs, since a faint state may win later
         self.log_likelihood = 0.0

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-if importlib.util.find_spec("fastcrf._kernels.cpu") is None:
+if importlib.util.find_spec("fastcrf._kernels.simd.cpu") is None:
     raise ImportError(
         "fastcrf's kernels are not compiled in this checkout. Run `pip install -e .` in it, "
         "or `pip install .` and then import fastcrf from another folder."
@@ -23,7 +23,7 @@ if importlib.util.find_spec("fastcrf._kernels.cpu") is None:
 _CACHE_LINE = 64
 SUPPORTED: tuple[str, ...] = tuple(
     name
-    for name in importlib.import_module("fastcrf._kernels.cpu").instruction_sets()
+    for name in importlib.import_module("fastcrf._kernels.simd.cpu").instruction_sets()
     if importlib.util.find_spec(f"fastcrf._kernels.{name}_64")
 )
 active = os.environ.get("FASTCRF_ISA") or SUPPORTED[-1]

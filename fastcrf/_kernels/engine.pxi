@@ -1,19 +1,25 @@
-# The engine: one source, built once per instruction set and precision.
+# The engine: one source, built once per instruction set and precision. An include file may use
+# those that its `Needs` line names, and whatever they need in turn.
 
-include "vector.pxi"
-include "rows.pxi"
-include "transitions.pxi"
+include "simd/vector.pxi"
+include "simd/rows.pxi"
 
-include "viterbi.pxi"
-include "nbest.pxi"
-include "logspace.pxi"
-include "lattice.pxi"
-include "smoother.pxi"
-include "chains.pxi"
+include "chain/transitions.pxi"
+include "chain/allowed.pxi"
+include "chain/viterbi.pxi"
+include "chain/nbest.pxi"
+include "chain/logspace.pxi"
+include "chain/block.pxi"
+include "chain/forward.pxi"
+include "chain/backward.pxi"
+include "chain/smoother.pxi"
+include "chain/entry.pxi"
 
-include "linear.pxi"
-include "chained.pxi"
-include "tagger.pxi"
-include "gradient.pxi"
-include "online.pxi"
-include "pooling.pxi"
+include "linear/scores.pxi"
+include "linear/potentials.pxi"
+include "linear/tagger.pxi"
+include "linear/likelihood.pxi"
+include "linear/gradient.pxi"
+include "linear/online.pxi"
+
+include "optimize/merge.pxi"

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from fastcrf import _archive
-from fastcrf._features.layout import Form
-from fastcrf._linear import crfsuite_file
+from fastcrf._core.files import replacing
+from fastcrf._formats import crfsuite_model
+from fastcrf._linear.layout import Form
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._solvers.route import ALGORITHMS
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -68,7 +67,6 @@ class CRF(SequenceTagger, kind="CRF"):
     algorithm: str = "auto"
 
     _form = Form.SEQUENCE
-    _algorithms = ALGORITHMS
 
     def save_crfsuite(self, path: str | os.PathLike[str]) -> None:
         """Write a model file with which CRFsuite tags as this model does.
@@ -83,10 +81,11 @@ class CRF(SequenceTagger, kind="CRF"):
         ValueError
             If the format cannot hold the model, saying why. Fit with ``boundaries=False``.
         """
-        if cause := crfsuite_file.misfit(self._model):
+        weights = self._model.to_weights()
+        if cause := crfsuite_model.misfit(weights):
             raise ValueError(f"this model does not fit CRFsuite's format: {cause}")
-        with _archive.replacing(path) as file:
-            file.write(crfsuite_file.Contents.of(self._model).to_bytes())
+        with replacing(path) as file:
+            file.write(crfsuite_model.Contents.of(weights).to_bytes())
 
 
 class MEMM(SequenceTagger, kind="MEMM"):

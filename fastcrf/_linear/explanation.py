@@ -76,12 +76,13 @@ def explain(
 
 def _margins(model: LinearModel, corpus: Corpus, path: Any, rivals: Any) -> Any:
     """How far the path's score falls when each label alone gives way to its rival."""
-    chain, at = model.chain(corpus, 1), np.arange(len(path))
-    tables = np.broadcast_to(chain._tables, (len(path) - 1, *chain._tables.shape[-2:]))
+    chain, _ = model.potentials(corpus)
+    at = np.arange(len(path))
+    tables = np.broadcast_to(chain.tables, (len(path) - 1, *chain.tables.shape[-2:]))
 
     def touching(labels: Any) -> Any:
-        into = np.r_[chain._start[labels[0]], tables[at[:-1], path[:-1], labels[1:]]]
-        onward = np.r_[tables[at[:-1], labels[:-1], path[1:]], chain._end[labels[-1]]]
-        return into + chain._scores[at, labels] + onward
+        into = np.r_[chain.start[labels[0]], tables[at[:-1], path[:-1], labels[1:]]]
+        onward = np.r_[tables[at[:-1], labels[:-1], path[1:]], chain.end[labels[-1]]]
+        return into + chain.scores[at, labels] + onward
 
     return touching(path) - touching(rivals)

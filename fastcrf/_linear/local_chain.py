@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._chain import Chain
-from fastcrf._types import Floats
+from fastcrf._chain.chain import Chain, potentials_of
+from fastcrf._core.types import Floats
 
 
 class LocalChain(Chain):
@@ -31,8 +31,8 @@ class LocalChain(Chain):
         return super().backward() - self._normalisers
 
     def filter(self) -> Floats:
-        alpha, log_z = self._messages(forward=True, levelled=True)
-        self._require_paths(log_z == -np.inf)
+        alpha, log_z = potentials_of(self).messages(forward=True, shifted=True)
+        potentials_of(self).require_paths(log_z == -np.inf)
         alpha += self._normalisers
         shares = np.exp(alpha - alpha.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)

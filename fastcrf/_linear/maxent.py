@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import is_matrix, numbered
-from fastcrf._features.labels import Labelled, label_array
-from fastcrf._features.layout import Form
-from fastcrf._features.schema import Schema
-from fastcrf._features.training import Structure, TrainingSet, read_training_set
-from fastcrf._linear.estimator import LogLinear, held_out_pair, sample_weights
+from fastcrf._features.labelled import Labelled
+from fastcrf._labels.values import label_array
+from fastcrf._linear.estimator import LogLinear, sample_weights
 from fastcrf._linear.explanation import Explanation
+from fastcrf._linear.fitting import fit_linear
+from fastcrf._linear.layout import Form
 from fastcrf._linear.samples import Samples
-from fastcrf._threads import Team
-from fastcrf._types import Floats
+from fastcrf._linear.training.structure import Structure
+from fastcrf._linear.training.training_set import TrainingSet, read_training_set
+from fastcrf._linear.training.validation import Validation
 
 
 class MaxEnt(LogLinear, kind="MaxEnt"):
@@ -76,16 +78,14 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         """
         samples = Samples(X, _given(y), sample_weights(sample_weight))
 
-        def read(structure: Structure, team: Team) -> tuple[Schema, list[Any], TrainingSet]:
+        def read(structure: Structure, team: Team) -> TrainingSet:
             with samples.naming():
-                schema, classes, data = read_training_set(
-                    samples.items(), samples.labels(), None, structure, team
-                )
+                data = read_training_set(samples.items(), samples.labels(), None, structure, team)
             if (weights := samples.kept_weights()) is not None:
-                data = replace(data, sample_weights=weights)
-            return schema, classes, data
+                data.local.sample_weights = weights
+            return data
 
-        self._train(read, held_out_pair(validation), checkpoint)
+        fit_linear(self, read, validation, checkpoint)
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -136,7 +136,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         with samples.naming():
             found = list(model.over_pieces(model.decode, labelled, self.n_jobs))
         path = np.concatenate([np.zeros(0, np.int64), *found])
-        return labelled.marks(model.classes).accuracy(path, samples.kept_weights())
+        return labelled.coded().allowed(model.classes).accuracy(path, samples.kept_weights())
 
     def explain(self, x: Any) -> Explanation:
         """Show which attributes decided the label of one sample.
@@ -167,10 +167,10 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
             pieces = self._model.over_pieces(task, numbered(samples.items()), self.n_jobs)
             return np.concatenate([none, *pieces])
 
-    def _validation(self, pair: Any, schema: Schema, *rest: Any) -> Any:
-        samples = Samples(pair[0], _given(pair[1]), schema=schema)
+    def _validation(self, X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
+        samples = Samples(X, _given(y), schema=data.schema)
         with samples.naming():
-            return super()._validation((samples.items(), samples.labels()), schema, *rest)
+            return Validation(samples.items(), samples.labels(), data, team)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags

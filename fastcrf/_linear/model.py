@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fastcrf._chain import Chain, Decoding, InfeasibleError
+from fastcrf._chain.chain import Chain, chain_of
+from fastcrf._chain.potentials import Decoding, Potentials
+from fastcrf._core.limits import require_memory
+from fastcrf._core.threads import LONGEST_CALL, Team, position_work
+from fastcrf._core.types import Floats, Ints
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, read_pieces
-from fastcrf._features.labels import find_labels
-from fastcrf._features.layout import Form, Layout
 from fastcrf._features.schema import Schema
-from fastcrf._limits import require_memory
+from fastcrf._features.weights import Weights
+from fastcrf._labels.values import find_labels
+from fastcrf._linear.layout import Form, Layout
 from fastcrf._linear.local_chain import LocalChain
-from fastcrf._threads import LONGEST_CALL, Team, position_work
-from fastcrf._types import Bools, Floats, Ints
 
 if TYPE_CHECKING:
-    from fastcrf._kernels.engine import Tagger
+    from fastcrf._kernels.engine import Engine
 
 Result = TypeVar("Result")
 Sequences = Iterable[tuple[int, Any]]  # as `numbered` yields them
@@ -48,7 +50,7 @@ class LinearModel:
         per_edge = holds_tables and self.layout.n_tables > 1
         budget = _TABLE_ENTRIES if per_edge else LONGEST_CALL
         work = position_work(self.layout.k) if self.layout.n_tables else 400 * self.layout.k
-        pieces = read_pieces(sequences, self.schema, False, budget // work)
+        pieces = read_pieces(sequences, self.schema, learns=False, positions=budget // work)
         if (first := next(pieces, None)) is None:
             return
         if not first.is_full:  # all of a small input, which should not wait for threads
@@ -63,17 +65,15 @@ class LinearModel:
             while some := list(itertools.islice(corpora, _PIECES_PER_THREAD * team.size)):
                 yield from team.map(task, some)
 
-    def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Tagger:
+    def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Engine.Tagger:
         return self.layout.engine.Tagger(self.layout.design(corpus, None, boundaries), self.weights)
 
-    def _infer(self, corpus: Corpus, task: Callable[[Tagger], Result]) -> Result:
+    def _infer(self, corpus: Corpus, task: Callable[[Engine.Tagger], Result]) -> Result:
         result = task(tagger := self._tagger(corpus))
         if tagger.impossible is not None:
-            raise self._infeasible(corpus, tagger.impossible)
+            s = tagger.impossible
+            raise self.potentials(corpus)[0].infeasible(s, corpus.numbers[s])
         return result
-
-    def _infeasible(self, corpus: Corpus, s: int) -> InfeasibleError:
-        return self.chain(corpus, 1)._infeasible(s, corpus.numbers[s])
 
     def _scores(self, corpus: Corpus) -> Floats:
         scores = np.empty((corpus.n_positions, self.layout.k))
@@ -99,7 +99,10 @@ class LinearModel:
         self._infer(corpus, lambda tagger: tagger.marginals(rows))
         return rows
 
-    def chain(self, corpus: Corpus, n_jobs: int | None) -> Chain:
+    def potentials(
+        self, corpus: Corpus, n_jobs: int | None = 1
+    ) -> tuple[Potentials, Floats | None]:
+        """The scores of a corpus and, for an MEMM, the normalisers that are folded into them."""
         layout, k, lengths = self.layout, self.layout.k, np.diff(corpus.offsets)
         scores, tables = np.empty((corpus.n_positions, k)), None
         if layout.n_tables > 1:
@@ -111,25 +114,22 @@ class LinearModel:
         normalisers = np.zeros_like(scores) if layout.local else None
         self._tagger(corpus, boundaries=layout.local).potentials(scores, tables, normalisers)
         plain, start, end = layout.chain_weights(self.weights)
+        if layout.local:  # the scores hold them already
+            start = end = np.zeros(k)
         transitions = plain if tables is None else tables
-        if normalisers is not None:
-            return LocalChain.of(
-                Chain(scores, transitions, None, None, lengths, n_jobs), normalisers
-            )
-        return Chain(scores, transitions, start, end, lengths, n_jobs)
+        return Potentials(scores, transitions, start, end, corpus.offsets, n_jobs), normalisers
+
+    def chain(self, corpus: Corpus, n_jobs: int | None) -> Chain:
+        potentials, normalisers = self.potentials(corpus, n_jobs)
+        chain = chain_of(potentials, single=False)
+        return chain if normalisers is None else LocalChain.of(chain, normalisers)
 
     def nbest(self, corpus: Corpus, n: int) -> list[list[Decoding]]:
         """Each sequence's best labellings, scored by their log probabilities."""
-        chain, label_of = self.chain(corpus, 1), self.classes.__getitem__
-        if ((totals := chain.log_partition()) == -np.inf).any():
-            raise self._infeasible(corpus, int(totals.argmin()))
-        return [
-            [
-                Decoding(list(map(label_of, path.tolist())), min(score - log_z, 0.0))
-                for path, score in best
-            ]
-            for best, log_z in zip(chain.nbest(n), totals.tolist(), strict=True)
-        ]
+        potentials, _ = self.potentials(corpus)
+        return potentials.likeliest(
+            n, lambda _, path: [self.classes[i] for i in path.tolist()], corpus.numbers
+        )
 
     def transfer(self, schema: Schema, classes: list[Any], layout: Layout) -> Floats:
         """Our weights, wherever another model has the same attribute and labels."""
@@ -156,48 +156,26 @@ class LinearModel:
         return weights
 
     @staticmethod
-    def from_weights(
-        schema: Schema,
-        classes: list[Any],
-        states: tuple[Ints, Ints, Floats],
-        edges: Ints,
-        head: Floats,
-        form: Form,
-        forbidden: Bools | None = None,
-    ) -> LinearModel:
-        """Lay out just these state weights, and the rows of tables, starts and end in `head`."""
-        layout = Layout.holding(
-            len(classes),
-            schema.size,
-            *states[:2],
-            schema.dense_attributes(),
-            edges,
-            form,
-            forbidden,
-        )
-        weights = layout.zeros()
-        layout.places.write(weights, layout.width, *states)
-        layout.rows(weights)[: layout.head_rows] = head
-        return LinearModel(schema, classes, layout, weights)
+    def from_weights(given: Weights, form: Form) -> LinearModel:
+        attributes, labels = given.attributes.astype(np.int32), given.labels.astype(np.int32)
+        layout = Layout.holding(given._replace(attributes=attributes, labels=labels), form)
+        weights, values = layout.zeros(), np.array(given.values, np.float64)
+        layout.places.write(weights, layout.width, attributes, labels, values)
+        layout.tables(weights)[:] = given.tables
+        layout.starts(weights)[:] = given.starts
+        layout.end(weights)[:] = given.end
+        return LinearModel(given.schema, given.classes, layout, weights)
 
-    def head(self) -> Floats:
-        return self.layout.rows(self.weights)[: self.layout.head_rows]
+    def to_weights(self) -> Weights:
+        """Without the state weights that are 0."""
+        layout, weights = self.layout, self.weights
+        states = layout.state_weights(weights)
+        chain = layout.tables(weights), layout.edges, layout.starts(weights), layout.end(weights)
+        return Weights._make((self.schema, self.classes, *states, *chain, layout.forbidden))
 
     def compacted(self) -> LinearModel:
         """Without the weights that are 0, as a saved model is, so that both round alike."""
-        layout = self.layout
-        if (
-            np.count_nonzero(self.weights[layout.head_rows * layout.width :])
-            == layout.n_state_weights
-        ):
+        states = self.weights[self.layout.head_rows * self.layout.width :]
+        if np.count_nonzero(states) == self.layout.n_state_weights:
             return self
-        states = layout.state_weights(self.weights)
-        return self.from_weights(
-            self.schema,
-            self.classes,
-            states,
-            layout.edges,
-            self.head(),
-            layout.form,
-            layout.forbidden,
-        )
+        return self.from_weights(self.to_weights(), self.layout.form)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._arrays import as_floats
-from fastcrf._features.encoding import is_matrix, is_ordered
+from fastcrf._core.arrays import as_floats, is_ordered
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.types import Floats
+from fastcrf._features.encoding import is_matrix
 from fastcrf._features.schema import Schema
-from fastcrf._limits import BadPlace
-from fastcrf._types import Floats
 
 BATCH = 1024
 

@@ -12,21 +12,23 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._chain import Chain, Decoding
-from fastcrf._features.constraints import check_option
+from fastcrf._chain.chain import Chain
+from fastcrf._chain.potentials import Decoding
+from fastcrf._core.limits import flag, whole_number
+from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, encode_alone, numbered
-from fastcrf._features.labels import Labelled
-from fastcrf._features.restriction import Restriction
-from fastcrf._features.schemes import Scheme
-from fastcrf._features.template import Template, as_template
-from fastcrf._features.training import Structure, read_training_set
-from fastcrf._limits import flag, whole_number
-from fastcrf._linear.estimator import LogLinear, held_out_pair, sample_weights
+from fastcrf._features.labelled import Labelled, Restriction
+from fastcrf._features.templates.template import Template, compile_template
+from fastcrf._labels.constraints import check_option
+from fastcrf._labels.schemes import Scheme
+from fastcrf._labels.spans import Span, best_spans
+from fastcrf._linear.estimator import LogLinear, sample_weights
 from fastcrf._linear.explanation import Explanation
+from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.model import Result
-from fastcrf._linear.spans import Span, best_spans
-from fastcrf._types import Floats
+from fastcrf._linear.training.structure import Structure
+from fastcrf._linear.training.training_set import read_training_set
 
 Allowed = Iterable[Any] | None
 
@@ -69,7 +71,7 @@ class SequenceTagger(LogLinear):
         self
         """
         read = functools.partial(read_training_set, X, y, sample_weights(sample_weight))
-        self._train(read, held_out_pair(validation), checkpoint)
+        fit_linear(self, read, validation, checkpoint)
         return self
 
     def predict(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[list[Any]]:
@@ -156,7 +158,7 @@ class SequenceTagger(LogLinear):
         reading = Scheme.of(model.classes, scheme, 'for runs of plain labels, pass scheme="runs"')
 
         def find(corpus: Corpus) -> list[list[Span]]:
-            return best_spans(model.chain(corpus, 1), model.decode(corpus), reading)
+            return best_spans(model.potentials(corpus)[0], model.decode(corpus), reading)
 
         return [spans for some in self._over(find, X, allowed, holds_tables=True) for spans in some]
 
@@ -175,7 +177,7 @@ class SequenceTagger(LogLinear):
         """
         template = self._model.schema.template
         is_wrapped = type(x) is list and len(x) == 1 and type(x[0]) is list
-        if template and is_wrapped and len(x[0]) > template._width:
+        if template and is_wrapped and len(x[0]) > template.width:
             raise ValueError("explain takes one sequence, not a list of them")
         return self._explain(x)
 
@@ -196,7 +198,7 @@ class SequenceTagger(LogLinear):
         model = self._model
         corpora = list(model.over_pieces(lambda corpus: corpus, numbered(X), self.n_jobs))
         return model.chain(
-            Corpus.join(corpora or [Piece(model.schema, False).encode()]), self.n_jobs
+            Corpus.join(corpora or [Piece(model.schema, learns=False).encode()]), self.n_jobs
         )
 
     def score(
@@ -223,7 +225,7 @@ class SequenceTagger(LogLinear):
         )
         path, lengths = map(np.concatenate, zip(*pieces, [np.zeros(0, int)] * 2, strict=True))
         weights = None if counts is None else np.repeat(counts[counts > 0], lengths)
-        return labelled.marks(model.classes).accuracy(path, weights)
+        return labelled.coded().allowed(model.classes).accuracy(path, weights)
 
     @property
     def classes_(self) -> list[Any]:
@@ -274,6 +276,6 @@ class SequenceTagger(LogLinear):
             all_transitions=flag(self.all_transitions, "all_transitions"),
             boundaries=flag(self.boundaries, "boundaries"),
             edge_features=list(keys),
-            template=as_template(self.template),
+            template=compile_template(self.template),
             constraints=check_option(self.constraints),
         )

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
+from fastcrf._core.errors import BadPlace
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import encode_items
 from fastcrf._features.items import Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import to_bytes, to_text
-from fastcrf._limits import BadPlace
 
 
 class BadInput(TypeError, ValueError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastcrf._limits import MAX_VALUE
+from fastcrf._core.limits import MAX_VALUE
 
 Table = dict[str, tuple[Any, str]]
 

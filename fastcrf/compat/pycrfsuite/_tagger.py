@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
-from fastcrf._features.labels import find_labels
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import to_text
-from fastcrf._linear.crfsuite_file import HEADER, STATE, TRANSITION, Contents
+from fastcrf._formats.crfsuite_model import HEADER, STATE, TRANSITION, Contents
+from fastcrf._labels.values import find_labels
+from fastcrf._linear.layout import Form
 from fastcrf._linear.model import LinearModel
-from fastcrf._types import Floats
 from fastcrf.compat.pycrfsuite._items import as_labels, encode
 
 _FIELDS = (
@@ -75,7 +76,11 @@ class Tagger:
     def __open(self, data: bytes, name: str) -> contextlib.closing[Tagger]:
         try:
             contents = Contents.from_bytes(data)
-            model = contents.model() if contents.labels else None
+            model = (
+                LinearModel.from_weights(contents.weights(), Form.SEQUENCE)
+                if contents.labels
+                else None
+            )
         except ValueError as error:
             raise ValueError(f"{name} is not a usable model: {error}") from None
         self.close()

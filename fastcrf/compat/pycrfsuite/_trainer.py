@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf import _archive
+from fastcrf._core.files import require_writable
+from fastcrf._core.limits import MAX_LABELS
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema, to_bytes
-from fastcrf._limits import MAX_LABELS
-from fastcrf._linear.crfsuite_file import Contents
+from fastcrf._formats.crfsuite_model import Contents
 from fastcrf.compat.pycrfsuite._items import as_labels, encode
 from fastcrf.compat.pycrfsuite._logparser import TrainLogParser
 from fastcrf.compat.pycrfsuite._parameters import ALIASES, PARAMETERS, convert
@@ -132,7 +132,7 @@ class BaseTrainer:
         if os.path.exists(path := os.fsdecode(model)):
             open(path, "ab").close()
         elif path:
-            _archive.require_writable(path)
+            require_writable(path)
         if len(self.__labels) > MAX_LABELS:
             raise ValueError(f"there are more than {MAX_LABELS:,} distinct labels")
         self._begin_log()
@@ -145,7 +145,11 @@ class BaseTrainer:
         if path:
             run.say("Storing the model")
             started = time.perf_counter()
-            contents = Contents.of(fitted) if fitted else Contents(list(map(to_bytes, classes)))
+            contents = (
+                Contents.of(fitted.to_weights())
+                if fitted
+                else Contents(list(map(to_bytes, classes)))
+            )
             Path(path).write_bytes(contents.to_bytes())  # in place, as the caller may hold it open
             run.say(f"Number of active features: {len(contents.features)}")
             run.say(f"Seconds required: {time.perf_counter() - started:.3f}", "")

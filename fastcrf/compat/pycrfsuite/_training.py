@@ -11,21 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf import metrics
-from fastcrf._features.constraints import neighbours
-from fastcrf._features.corpus import Corpus, Marks
-from fastcrf._features.layout import Form, Layout, to_bits
+from fastcrf._core.partitions import Partitions
+from fastcrf._core.progress import Progress
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Floats, Ints
+from fastcrf._features.corpus import Corpus
 from fastcrf._features.schema import Schema
-from fastcrf._features.survey import Survey
-from fastcrf._features.training import Structure, TrainingSet, address, empty_tables, head_pattern
+from fastcrf._labels.allowed import AllowedLabels
+from fastcrf._labels.constraints import neighbours
+from fastcrf._linear.layout import Form, Layout, to_bits
 from fastcrf._linear.model import LinearModel
-from fastcrf._solvers import mistakes
-from fastcrf._solvers.objective import Evaluation, Objective
-from fastcrf._solvers.problem import Problem
-from fastcrf._solvers.progress import Progress
-from fastcrf._solvers.route import solve
-from fastcrf._threads import Team
-from fastcrf._types import Floats, Ints
+from fastcrf._linear.training.examples import Aligned, Examples
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._linear.training.statistics import Statistics
+from fastcrf._linear.training.structure import FeatureSet, Structure, empty_tables, head_pattern
+from fastcrf._linear.training.training_set import TrainingSet
+from fastcrf._optimize import lbfgs, mistake_driven
+from fastcrf._optimize.objective import Evaluation, Evaluator
+from fastcrf._optimize.solvers import SOLVERS
 
 Labelled = tuple[Corpus, Ints]
 
@@ -34,48 +37,55 @@ _SOLVERS = {"lbfgs": "lbfgs", "l2sgd": "sgd", "ap": "perceptron", "pa": "pa", "a
 
 
 def _training_set(
-    data: Labelled, schema: Schema, k: int, params: dict[str, Any], team: Team
+    data: Labelled, schema: Schema, classes: list[str], params: dict[str, Any], team: Team
 ) -> TrainingSet:
     """A feature's frequency is the signed sum of its values; one that is not seen has 0."""
-    (corpus, gold), least, none = data, params["feature.minfreq"], np.zeros(0, np.int32)
-    marks = Marks(gold, np.ones((1, k), bool))
-    survey = Survey.of(corpus, marks, none, schema.size)
+    corpus, gold = data
+    k, least = len(classes), params["feature.minfreq"]
+    none = np.zeros(0, np.int32)
+    known = AllowedLabels(gold, np.ones((1, k), bool))
+    statistics = Statistics.of(corpus, known, none, schema.size)
     if params["feature.possible_states"] and least <= 0:
-        survey.seen[survey.counts > 0] = to_bits(np.ones(k, bool))
+        statistics.seen[statistics.counts > 0] = to_bits(np.ones(k, bool))
     values = corpus.values
     if least > 0 or (values is not None and values.min(initial=0) < 0):
         keys = corpus.attributes * np.int64(k) + np.repeat(gold, np.diff(corpus.starts))
         pairs, pair_of = np.unique(keys, return_inverse=True)
         attributes, labels = np.divmod(pairs[np.bincount(pair_of, values) < least], k)
         np.bitwise_and.at(
-            survey.seen, (attributes, labels >> 4), ~(1 << (labels & 15)).astype(np.uint16)
+            statistics.seen, (attributes, labels >> 4), ~(1 << (labels & 15)).astype(np.uint16)
         )
     if values is not None:  # zeros have earned their weights, and from here on only cost time
         corpus.attributes = np.where(values == 0, np.int32(-1), corpus.attributes)
         corpus.values = None if np.isin(values, (0, 1)).all() else values
-        survey = Survey.of(corpus, marks, none, schema.size)._replace(seen=survey.seen)
-    structure = Structure(False, params["feature.possible_transitions"], False, 0, [])
+        statistics = Statistics.of(corpus, known, none, schema.size)._replace(seen=statistics.seen)
+    structure = Structure(Form.SEQUENCE, all_transitions=params["feature.possible_transitions"])
     tables = empty_tables(k, none, structure)
-    steps = np.bincount(neighbours(corpus, gold, k)[0] * np.int64(k) + gold, minlength=(k + 1) * k)
+    steps = np.bincount(
+        neighbours(corpus.offsets, gold, k)[0] * np.int64(k) + gold, minlength=(k + 1) * k
+    )
     tables = (tables | (steps > 0).reshape(-1, k)) & (steps >= least).reshape(-1, k)
     head = head_pattern(tables, structure, None)
-    layout = Layout(k, survey.seen, survey.counts, none, none, head, Form.SEQUENCE, None)
-    return address(corpus, marks, None, layout, survey, team)
+    features = FeatureSet(k, statistics, none, none, head, Form.SEQUENCE, None)
+    examples = Examples(Aligned(corpus, known), features)
+    examples.settle(team)
+    parts = Partitions([examples])
+    return TrainingSet(schema, classes, features, parts, len(corpus.offsets) - 1, len(gold))
 
 
-def _settings(algorithm: str, params: dict[str, Any]) -> mistakes.Settings:
+def _settings(algorithm: str, params: dict[str, Any]) -> mistake_driven.Settings:
     for name in {"c", "gamma", "variance"} & params.keys():
         if not params[name] and params.get("type") != 0:  # which does not use c
             raise ValueError(f"{name} must be above 0")
     if algorithm == "ap":
-        return mistakes.Settings(size=1.0)
+        return mistake_driven.Settings(size=1.0)
     if algorithm == "arow":
-        return mistakes.Settings(
+        return mistake_driven.Settings(
             softness=params["gamma"], averages=False, variance=params["variance"]
         )
     size = params["c"] if params["type"] == 1 else math.inf
     softness = 1 / (2 * params["c"]) if params["type"] == 2 else 0.0
-    return mistakes.Settings(size, softness, params["error_sensitive"], params["averaging"])
+    return mistake_driven.Settings(size, softness, params["error_sensitive"], params["averaging"])
 
 
 @dataclass
@@ -97,7 +107,7 @@ class Run:
         shown = [f"{name}: {value}" for name, value in params.items()]
         self.say("Feature generation", "type: CRF1d", *shown[:3])
         with Team(None) as team:
-            training = data and _training_set(data, self.schema, len(self.classes), params, team)
+            training = data and _training_set(data, self.schema, self.classes, params, team)
             for step in range(51):
                 self.message("." if step % 5 else str(step // 5))
             count = int(training.layout.is_weight().sum()) if training else 0
@@ -106,10 +116,8 @@ class Run:
                 f"Number of features: {count}",
                 f"Seconds required: {time.perf_counter() - started:.3f}",
             )
-            solver, started = (
-                _SOLVERS[self.algorithm] if self.is_named else "auto",
-                time.perf_counter(),
-            )
+            solver = _SOLVERS[self.algorithm] if self.is_named else "auto"
+            started = time.perf_counter()
             self.say("", f"fastcrf, with algorithm={solver!r}", *shown[3:], "")
             model = self._solve(solver, training, team) if training else None
         self.say(f"Total seconds required for training: {time.perf_counter() - started:.3f}", "")
@@ -117,21 +125,19 @@ class Run:
 
     def _solve(self, solver: str, data: TrainingSet, team: Team) -> LinearModel:
         params, rng = self.params, np.random.default_rng(0)
-        memory = params.get("num_memories") if self.is_named else None
-        problem = Problem(data, params.get("c1", 0), params.get("c2", 0), team, memory)
-        progress = _Logged(self, problem)
-        if not progress.max_iter:
-            weights = data.layout.zeros()
-        elif solver in mistakes.RULES:
-            weights = mistakes.correct(
-                problem, solver, None, progress, rng, _settings(self.algorithm, params)
+        objective = LinearObjective(data, params.get("c1", 0), params.get("c2", 0), team)
+        progress, run = _Logged(self, objective), SOLVERS[solver].run
+        if solver in mistake_driven.RULES:
+            run = functools.partial(
+                mistake_driven.correct, solver, settings=_settings(self.algorithm, params)
             )
-        else:
-            weights = solve(problem, solver, None, progress, rng)[0]
+        elif solver == "lbfgs":
+            run = functools.partial(lbfgs.minimise, memory=params["num_memories"])
+        weights = run(objective, None, progress, rng)[0] if progress.max_iter else objective.zeros()
         self.say("Converged" if progress.converged else "Reached the maximum number of iterations")
         if not np.isfinite(weights).all():
             raise ValueError(f"{self.algorithm} diverged; scale the values down, or use lbfgs")
-        return LinearModel(self.schema, self.classes, data.layout, weights)
+        return data.model(weights)
 
     def report(self, layout: Layout, weights: Floats) -> None:
         """The scores on the held-out group."""
@@ -141,7 +147,10 @@ class Run:
         path = LinearModel(self.schema, self.classes, layout, weights).decode(corpus)
         right, k = path == gold, len(self.classes)
         counts = [np.bincount(labels, minlength=k).tolist() for labels in (gold[right], path, gold)]
-        scores = [metrics._scores(*own)[:3] for own in zip(*counts, strict=True)]
+        scores = [
+            (match / (found or 1), match / (true or 1), 2 * match / (found + true or 1))
+            for match, found, true in zip(*counts, strict=True)
+        ]
         self.say("Performance by label (#match, #model, #ref) (precision, recall, F1):")
         for label, own, *numbers in zip(self.classes, scores, *counts, strict=True):
             cells = [f"{score:.4f}" if numbers[2] else "******" for score in own]
@@ -156,21 +165,21 @@ class Run:
 class _Logged(Progress):
     """Writes each iteration to the log, and stops by CRFsuite's rules."""
 
-    def __init__(self, run: Run, problem: Problem) -> None:
+    def __init__(self, run: Run, minimised: LinearObjective) -> None:
         most = run.params["max_iterations"] or (2**31 if run.algorithm == "lbfgs" else 0)
         super().__init__(most, _TOL_PER_DELTA * run.params.get("delta", 0), False, None)
-        self._run, self._problem, self._last = run, problem, time.perf_counter()
-        self._losses = [len(problem.data.gold) * math.log(problem.data.layout.k)]  # at 0
+        self._run, self._objective, self._last = run, minimised, time.perf_counter()
+        self._losses = [minimised.data.n_positions * math.log(minimised.data.layout.k)]  # at 0
 
     @functools.cached_property
-    def _objective(self) -> tuple[Objective, Floats]:
-        layout = self._problem.data.layout
-        return Objective(self._problem, layout.zeros()), layout.zeros()
+    def _evaluator(self) -> tuple[Evaluator, Floats, Floats]:
+        weights, slope = self._objective.zeros(), self._objective.zeros()
+        return Evaluator(self._objective, weights), weights, slope
 
-    def _evaluate(self, weights: Floats) -> Evaluation:
-        objective, slope = self._objective
-        np.copyto(objective.weights, weights)
-        return objective(slope, slope)
+    def _evaluate(self, current: Floats) -> Evaluation:
+        evaluator, weights, slope = self._evaluator
+        np.copyto(weights, current)
+        return evaluator(slope, slope)
 
     def record(
         self,
@@ -182,8 +191,8 @@ class _Logged(Progress):
     ) -> bool:
         run, params, current = self._run, self._run.params, weights()
         if algorithm == "sdca":  # it has no line search, and seldom measures the objective
-            objective, _, steepness = self._evaluate(current)
-            details = {"steepness": steepness, "trials": 0, "length": 0}
+            objective, _, squared_slope = self._evaluate(current)
+            details = {"squared_slope": squared_slope, "trials": 0, "length": 0}
         loss = details["loss"] if objective is None else objective
         norm, number = math.sqrt(np.einsum("i,i", current, current)), len(self._losses)
         self._losses.append(loss)
@@ -195,8 +204,8 @@ class _Logged(Progress):
             run.say(
                 f"***** Iteration #{number} *****", f"Loss: {loss:f}", f"Feature norm: {norm:f}"
             )
-        if "steepness" in details:
-            error = math.sqrt(details["steepness"])
+        if "squared_slope" in details:
+            error = math.sqrt(details["squared_slope"])
             done |= error <= params["epsilon"] * max(1, norm)
             done |= algorithm == "sdca" and distance <= self.tol
             run.say(f"Error norm: {error:f}", f"Active features: {np.count_nonzero(current)}")
@@ -204,11 +213,11 @@ class _Logged(Progress):
                 f"Line search trials: {details['trials']}",
                 f"Line search step: {details['length']:f}",
             )
-        elif algorithm in mistakes.RULES:
-            mean = loss / len(self._problem.data.sample_weights)
+        elif algorithm in mistake_driven.RULES:
+            mean = loss / self._objective.n_examples
             done = mean <= params["epsilon"] if algorithm == "arow" else mean < params["epsilon"]
         run.say(f"Seconds required for this iteration: {time.perf_counter() - self._last:.3f}")
-        run.report(self._problem.data.layout, current)
+        run.report(self._objective.data.layout, current)
         run.say("")
         self._last = time.perf_counter()
         return self.note({}, done, weights)

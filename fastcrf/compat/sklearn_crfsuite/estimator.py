@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from fastcrf._estimator import NotFittedError
+from fastcrf._core.errors import BadPlace, NotFittedError
 from fastcrf._features.corpus import Corpus
-from fastcrf._limits import BadPlace
 from fastcrf._linear.model import LinearModel
 from fastcrf.compat.pycrfsuite import Tagger
 from fastcrf.compat.pycrfsuite._items import BadInput, as_list

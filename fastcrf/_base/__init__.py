@@ -1,0 +1,1 @@
+"""What every estimator shares: options, the course of a fit, saved files and checkpoints."""

@@ -1,0 +1,115 @@
+"""The container of a saved model: a ZIP of one JSON document and raw arrays. See docs/format.md."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcrf._core.files import replacing
+from fastcrf._core.limits import MAX_NESTING
+from fastcrf._features.templates.template import Template
+
+FORMAT_VERSION = 1
+_DOCUMENT = "model.json"
+_DTYPES = {"u8": "u1", "i32": "<i4", "f64": "<f8"}  # by the suffix of a member's name
+_SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
+    "bytes": bytes.fromhex,
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+    "template": Template,
+}
+
+# What zipfile, json and the checks raise when the bytes are not what they expect.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def write_archive(path: str | os.PathLike[str], document: dict[str, Any], arrays: Arrays) -> None:
+    text = json.dumps({"format": "fastcrf", "version": FORMAT_VERSION, **document}, allow_nan=False)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+        for name, array in arrays.items():
+            flat = np.ascontiguousarray(array, _DTYPES[name.rpartition(".")[2]]).reshape(-1)
+            archive.writestr(zipfile.ZipInfo(name), flat.view(np.uint8).data)
+
+
+@contextlib.contextmanager
+def refusing_damage(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{os.fspath(path)} is not a usable model: {cause}") from error
+
+
+def read_archive(file: Any) -> tuple[dict[str, Any], Arrays]:
+    """The document and flat arrays of an open file. They are no larger than the file."""
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is cut short, or is not from fastcrf, CRFsuite or CRF++")
+    size = os.fstat(file.fileno()).st_size
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
+        apart = len({member.header_offset for member in members}) == len(members)
+        if not (stored and apart) or sum(member.compress_size for member in members) > size:
+            raise ValueError("its members are compressed or overlap")
+        document = json.loads(archive.read(_DOCUMENT))
+        if document["format"] != "fastcrf":
+            raise ValueError("it is of another format")
+        if document["version"] != FORMAT_VERSION:
+            raise ValueError(f"it has format version {document['version']}; upgrade fastcrf")
+        return document, {
+            name: np.frombuffer(archive.read(name), _DTYPES[name.rpartition(".")[2]])
+            for name in archive.namelist()
+            if name != _DOCUMENT
+        }
+
+
+def to_json(value: Any) -> Any:
+    """A label or an option, with the types that JSON lacks spelled out."""
+    if hasattr(value, "__array__"):
+        return to_json(np.asarray(value).tolist())
+    if isinstance(value, Template):
+        return {"template": value.text}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, tuple):
+        return {"tuple": [to_json(part) for part in value]}
+    if isinstance(value, Mapping):
+        return {"dict": [to_json(list(pair)) for pair in value.items()]}
+    if isinstance(value, Collection) and not isinstance(value, str):
+        return [to_json(part) for part in value]
+    return value
+
+
+def from_json(value: Any, depth: int = 0) -> Any:
+    if depth > 2 * MAX_NESTING + 2:
+        raise ValueError("a value nests too deep")
+    if isinstance(value, list):
+        return [from_json(part, depth + 1) for part in value]
+    if isinstance(value, dict):
+        ((kind, content),) = value.items()
+        return _SPELLED_OUT[kind](from_json(content, depth + 1))
+    return value

@@ -1,0 +1,86 @@
+"""`fit(checkpoint=)`: progress saved as an ordinary model file, with a note of whose it is."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fastcrf._base.archive import Arrays, read_archive, refusing_damage, to_json
+from fastcrf._base.estimator import Estimator, fit_of, with_fit, write_model
+from fastcrf._core.arrays import digest
+from fastcrf._core.files import require_writable
+
+# These may change between a fit and its resumption.
+_FREE = (
+    "algorithm",
+    "max_iter",
+    "tol",
+    "n_jobs",
+    "verbose",
+    "warm_start",
+    "random_state",
+    "n_init",
+)
+_WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time
+
+
+def _comparable(option: Any) -> Any:
+    if isinstance(option, set | frozenset):
+        return sorted(map(repr, option))
+    return float(option) if isinstance(option, numbers.Real) else to_json(option)
+
+
+class Checkpoint:
+    """With no path, it finds nothing and saves nothing."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, estimator: Estimator) -> None:
+        if path is not None:
+            if not isinstance(path, str | os.PathLike):
+                raise ValueError(f"checkpoint must be a path, not {path!r:.40}")
+            require_writable(path)
+        self._path, self._estimator = path, estimator
+        self._due = 0.0  # the time of the next save
+        self._fingerprint = 0
+        self.fit: Any = None  # what `resume` found
+        self.notes: dict[str, Any] = {}  # with `arrays`, what else the solver needs to go on
+        self.arrays: Arrays = {}
+
+    def resume(self, job: Callable[[], tuple[Any, ...]]) -> None:
+        """Read the saved fit, if there is one. `job()` tells this data from other data."""
+        if self._path is None:
+            return
+        options = {
+            name: _comparable(value)
+            for name, value in self._estimator.get_params().items()
+            if name not in _FREE
+        }
+        self._fingerprint = digest(self._estimator._kind, options, *job())
+        if not os.path.exists(self._path) or not os.path.getsize(self._path):
+            return
+        saved = with_fit(self._estimator, None)
+        with open(self._path, "rb") as file, refusing_damage(self._path):
+            document, arrays = read_archive(file)
+            self.notes = dict(document.get("checkpoint", ()))
+            if is_ours := self.notes.pop("fingerprint", None) == self._fingerprint:
+                saved._restore(document, arrays)
+        if not is_ours:
+            raise ValueError(
+                f"{os.fspath(self._path)} is not a checkpoint of this data and these options; "
+                "delete it, or choose another path"
+            )
+        self.fit = fit_of(saved)
+        self.arrays = {name: array for name, array in arrays.items() if name.startswith("best.")}
+
+    def offer(self, fit: Callable[[], Any]) -> None:
+        """Save `fit()` if a save is due."""
+        if self._path is not None and (started := time.perf_counter()) >= self._due:
+            self.save(fit(), self.arrays)
+            self._due = started + _WORK_PER_SAVE * (time.perf_counter() - started)
+
+    def save(self, fit: Any, arrays: Arrays) -> None:
+        if self._path is not None:
+            notes = {"checkpoint": {**self.notes, "fingerprint": self._fingerprint}}
+            write_model(with_fit(self._estimator, fit), self._path, notes, arrays)

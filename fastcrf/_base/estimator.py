@@ -1,0 +1,185 @@
+"""What every estimator shares: scikit-learn's conventions, pickling, saving and loading."""
+
+from __future__ import annotations
+
+import abc
+import inspect
+import numbers
+import os
+from typing import Any, BinaryIO, ClassVar, Self, TypeVar
+
+from fastcrf._base.archive import Arrays, from_json, read_archive, to_json, write_archive
+from fastcrf._core.arrays import realigned
+from fastcrf._core.errors import NotFittedError
+
+
+class Estimator(abc.ABC):
+    """Constructors only store their options; `fit` checks them and sets `_fitted`."""
+
+    _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
+    _kind: ClassVar[str]
+    _needs_y: ClassVar[bool] = True
+    _fitted: Any = None
+    _reading: dict[str, Any] | None = None  # which columns of a file the command line trained on
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            cls._kind, cls._kinds[kind] = kind, cls
+
+    @abc.abstractmethod
+    def _dump(self) -> tuple[dict[str, Any], Arrays]:
+        """The fitted state, in a form that depends on no build."""
+
+    @abc.abstractmethod
+    def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
+        """Check and take on what `_dump` gave."""
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        parameters = inspect.signature(cls).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the options.
+
+        Parameters
+        ----------
+        deep : bool
+            Ignored; scikit-learn passes it.
+
+        Returns
+        -------
+        dict
+        """
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options, which take effect at the next `fit`.
+
+        Parameters
+        ----------
+        **params
+            Any of the constructor's.
+
+        Returns
+        -------
+        self
+        """
+        if unknown := params.keys() - self._defaults().keys():
+            known = ", ".join(self._defaults())
+            raise ValueError(
+                f"{type(self).__name__} has no option {min(unknown)!r}; it has {known}"
+            )
+        vars(self).update(params)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, for `fastcrf.load`. The file holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Replaced in one step; if saving fails, an earlier file there is intact.
+        """
+        write_model(self, path, {}, {})
+
+    @property
+    def converged_(self) -> bool:
+        """Whether `tol` or the validation data, rather than `max_iter`, ended the fit."""
+        return bool(self._require_fit().converged)
+
+    @property
+    def n_iter_(self) -> int:
+        """How many iterations the fit took; for an HMM, those of its best restart."""
+        return len(self._require_fit().history)
+
+    @property
+    def history_(self) -> list[dict[str, Any]]:
+        """A dict for each of those iterations; docs/crf.md and docs/hmm.md list the keys."""
+        return list(map(dict, self._require_fit().history))
+
+    def __repr__(self) -> str:
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        changed = [
+            f"{name}={shown[name]}"
+            for name, default in self._defaults().items()
+            if shown[name] != repr(default)
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_fitted": None if self._fitted is None else self._dump()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _fitted=None)
+        if state["_fitted"] is not None:
+            document, arrays = state["_fitted"]
+            self._restore(document, realigned(arrays))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        # Not a "classifier": scikit-learn would try to stratify folds by whole sequences.
+        return Tags(None, TargetTags(self._needs_y), input_tags=InputTags(two_d_array=False))
+
+    def _require_fit(self) -> Any:
+        if self._fitted is None:
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self._fitted
+
+
+# For fastcrf's other packages. These are functions so that estimators gain no public method.
+
+AnyEstimator = TypeVar("AnyEstimator", bound=Estimator)
+
+
+def fit_of(estimator: Estimator) -> Any:
+    return estimator._require_fit()
+
+
+def set_fit(estimator: Estimator, fit: Any) -> None:
+    estimator._fitted = fit
+
+
+def with_fit(estimator: AnyEstimator, fit: Any) -> AnyEstimator:
+    """A copy with the same options and another fit, or with None no fit."""
+    copy = object.__new__(type(estimator))
+    vars(copy).update(vars(estimator), _fitted=fit)
+    return copy
+
+
+def reading_of(estimator: Estimator) -> dict[str, Any] | None:
+    return estimator._reading
+
+
+def set_reading(estimator: Estimator, reading: dict[str, Any]) -> None:
+    estimator._reading = reading
+
+
+def write_model(
+    estimator: Estimator, path: str | os.PathLike[str], notes: dict[str, Any], more: Arrays
+) -> None:
+    """Save an estimator. A checkpoint adds `notes` to its document, and `more` to its arrays."""
+    document, arrays = estimator._dump()
+    kind = estimator._kind
+    params = {name: getattr(estimator, name) for name in Estimator._kinds[kind]._defaults()}
+    if not isinstance(params.get("random_state", 0), numbers.Integral):
+        params["random_state"] = None  # a generator has no saved form
+    options = {name: to_json(value) for name, value in params.items()}
+    if estimator._reading is not None:
+        document["reading"] = estimator._reading
+    write_archive(path, {"kind": kind, "options": options, **document, **notes}, arrays | more)
+
+
+def read_model(file: BinaryIO) -> Estimator:
+    document, arrays = read_archive(file)
+    options = {name: from_json(value) for name, value in document["options"].items()}
+    if (kind := document["kind"]) not in Estimator._kinds:
+        raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
+    estimator = Estimator._kinds[kind](**options)
+    estimator._restore(document, arrays)
+    estimator._reading = document.get("reading")
+    return estimator

@@ -1,0 +1,71 @@
+"""The course of every fit: warm start, checkpoint, held-out data, iterations and warnings."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.estimator import set_fit
+from fastcrf._core.errors import ConvergenceWarning, warn
+from fastcrf._core.limits import flag
+from fastcrf._core.progress import Progress, Validate
+
+
+class Training(abc.ABC):
+    """One kind of model's part in a fit. Its constructor reads the data and checks the options."""
+
+    max_iter: int
+    tol: float
+
+    @abc.abstractmethod
+    def job(self) -> tuple[Any, ...]:
+        """What tells this data from other data, for a checkpoint."""
+
+    @abc.abstractmethod
+    def unfinished(self, parameters: Any) -> Any:
+        """The fit that a checkpoint saves, from an iteration's parameters."""
+
+    @abc.abstractmethod
+    def validator(self, X: Any, y: Any) -> Validate:
+        """What scores parameters on held-out data."""
+
+    @abc.abstractmethod
+    def solve(
+        self, checkpoint: Checkpoint, progress: Callable[[], Progress]
+    ) -> tuple[Any, list[str]]:
+        """The fit, and warnings about it. Each run of a solver takes a new `progress()`."""
+
+
+def run_fit(
+    estimator: Any,
+    prepare: Callable[[Any], Training],
+    validation: Sequence[Any] | None,
+    path: str | os.PathLike[str] | None,
+) -> None:
+    """Fit an estimator. `prepare` takes the last fit if the start is warm, and otherwise None."""
+    is_warm = flag(estimator.warm_start, "warm_start")
+    checkpoint = Checkpoint(path, estimator)
+    training = prepare(estimator._fitted if is_warm else None)
+    checkpoint.resume(training.job)
+    try:
+        validate = None if validation is None else training.validator(*validation)
+    except ValueError as error:
+        raise ValueError(f"in validation, {error}") from None
+
+    def keep(parameters: Callable[[], Any]) -> None:
+        checkpoint.offer(lambda: training.unfinished(parameters()))
+
+    def progress() -> Progress:
+        verbose = bool(estimator.verbose)
+        return Progress(
+            training.max_iter, training.tol, verbose, validate, None if path is None else keep
+        )
+
+    fit, messages = training.solve(checkpoint, progress)
+    set_fit(estimator, fit)  # in one step, so that an interrupted fit changes nothing
+    checkpoint.save(fit, {})
+    for message in messages:
+        warn(message, ConvergenceWarning)

@@ -1,0 +1,197 @@
+"""Potentials in, expected counts out: the engine's inference, as every model sees it.
+
+`Potentials` trusts its arrays. `Chain` is its public face, which checks them first.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastcrf._core.arrays import offsets_of, realigned
+from fastcrf._core.errors import InfeasibleError
+from fastcrf._core.limits import require_memory, whole_number
+from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_work, split
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._kernels import engine_for
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+Result = TypeVar("Result")
+
+# Sums over ranges of sequences round alike at any thread count, because the ranges are fixed.
+_MOST_RANGES = 16
+_LEAST_RANGE = 2048  # positions
+_FIRST_NBEST = 256  # paths; the room grows as needed, since n may be far more than there are
+
+
+class Decoding(NamedTuple):
+    """A labelling and its score.
+
+    Attributes
+    ----------
+    path
+        One label per position.
+    score
+        The path's score; one per sequence where the path spans several.
+    """
+
+    path: Any
+    score: Any
+
+
+class Potentials:
+    """The log scores of stacked sequences, all of one precision. `Chain` gives their formula."""
+
+    def __init__(
+        self,
+        scores: Floats,
+        tables: Floats,
+        start: Floats,
+        end: Floats,
+        offsets: Ints,
+        n_jobs: int | None = 1,
+    ) -> None:
+        self.scores = scores  # (positions, k)
+        self.tables = tables  # (k, k), or one for each edge between neighbouring positions
+        self.start, self.end = start, end
+        self.offsets = offsets  # sequence s is the rows from offsets[s] to offsets[s + 1]
+        self.edges = offsets_of(np.maximum(offsets[1:] - offsets[:-1] - 1, 0))  # likewise
+        self.n_jobs = n_jobs
+        self.k = scores.shape[1]
+        self.n_sequences = len(offsets) - 1
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(realigned(state))
+
+    def restricted(self, allowed: Bools) -> Potentials:
+        """With every label forbidden that is not flagged at its position."""
+        scores = np.where(allowed, self.scores, self.scores.dtype.type(-np.inf))
+        return Potentials(scores, self.tables, self.start, self.end, self.offsets, self.n_jobs)
+
+    def tables_between(self, s: int, first: int, stop: int) -> Floats:
+        """The transitions among rows `first` to `stop` of sequence s."""
+        edge = self.edges[s] + first - self.offsets[s]
+        return self.tables if self.tables.ndim == 2 else self.tables[edge:][: stop - first - 1]
+
+    def log_partition(self) -> Floats:
+        return self.totals(lambda kernel, log_z: kernel.log_partition(log_z))
+
+    def path_scores(self, path: Ints) -> Floats:
+        return self.totals(lambda kernel, totals: kernel.score(totals, path))
+
+    def viterbi(self) -> Decoding:
+        path = np.empty(len(self.scores), np.int64)
+        return Decoding(path, self.feasible(lambda kernel, totals: kernel.viterbi(totals, path)))
+
+    def marginals(self) -> Floats:
+        out = np.empty_like(self.scores)
+        self.feasible(lambda kernel, log_z: kernel.marginals(log_z, out))
+        return out
+
+    def messages(self, *, forward: bool, shifted: bool = False) -> tuple[Floats, Floats]:
+        """Log α or log β, and log Z. Each `shifted` row is known only up to a constant."""
+        out = np.empty_like(self.scores)
+        return out, self.totals(lambda kernel, z: kernel.messages(z, out, forward, shifted), 4)
+
+    def expected_counts(self, weights: Floats, *, with_marginals: bool) -> tuple[Any, Floats]:
+        """The marginals, if asked for, and Σ_j q_j, each times the weight of its sequence."""
+        log_z = np.zeros(self.n_sequences)
+        marginals = np.empty_like(self.scores) if with_marginals else None
+        largest = float(abs(weights).max(initial=0)) or 1.0  # the kernel's range assumes at most 1
+        factors = weights / largest
+
+        def count_pairs(kernel: Engine.Chains) -> Floats:
+            out = np.empty((self.k, self.k), self.scores.dtype)
+            kernel.expected_counts(log_z, factors, marginals, out)
+            return out
+
+        pairs = sum(self._run(count_pairs), np.zeros((self.k, self.k)))
+        self.require_paths(log_z == -np.inf)
+        if marginals is not None and largest != 1:
+            marginals *= largest
+        return marginals, (largest * pairs).astype(self.scores.dtype)
+
+    def nbest(self, n: int) -> list[list[Decoding]]:
+        """Each sequence's n best paths, or all if there are fewer."""
+        n = whole_number(n, "n", 1)
+        count, rows = self.n_sequences, len(self.scores)
+        found = np.zeros(count, np.int64)
+        room = min(n, _FIRST_NBEST)
+        while True:
+            require_memory(room * (8 * rows + 300 * count), f"nbest({n})", "ask for fewer paths")
+            totals, paths = np.empty((count, room)), np.empty(room * rows, np.int64)
+            search = operator.methodcaller("nbest", found, room, totals, paths)
+            self._run(search, repeats=1 + 8 * room // self.k)
+            if room == n or found.max(initial=0) < room:
+                break
+            room = n if self._surely_has_paths(n) else min(n, 16 * room)
+        self.require_paths(found == 0)
+        lists = []
+        for s, (first, stop) in enumerate(itertools.pairwise(self.offsets.tolist())):
+            block = paths[room * first : room * stop].reshape(room, stop - first)[: found[s]]
+            lists.append(list(map(Decoding, block.copy(), totals[s, : found[s]].tolist())))
+        return lists
+
+    def likeliest(
+        self, n: int, name: Callable[[int, Ints], Any], numbers: Sequence[int] | None = None
+    ) -> list[list[Decoding]]:
+        """`nbest`, scored by log probability. A path of sequence s becomes name(s, path)."""
+        totals = self.log_partition()
+        self.require_paths(totals == -np.inf, numbers)
+        log_z = totals.tolist()
+        return [
+            [Decoding(name(s, path), min(score - log_z[s], 0.0)) for path, score in best]
+            for s, best in enumerate(self.nbest(n))
+        ]
+
+    def _surely_has_paths(self, n: int) -> bool:
+        arrays = self.scores, self.tables, self.start, self.end
+        is_long = math.log(n) <= np.diff(self.offsets).max() * math.log(self.k)
+        return is_long and all(array.min(initial=0) > -np.inf for array in arrays)
+
+    def _run(self, task: Callable[[Engine.Chains], Result], repeats: int = 1) -> list[Result]:
+        """Apply a task, which costs about `repeats` recursions, to ranges of sequences."""
+        work = repeats * len(self.scores) * position_work(self.k)
+        parts = min(work // WORTH_A_THREAD, len(self.scores) // _LEAST_RANGE, _MOST_RANGES)
+        ranges = split(self.offsets, max(parts, work // LONGEST_CALL))
+        kernel = engine_for(8 * self.scores.itemsize, self.k).Chains
+        arrays = self.scores, self.tables, self.start, self.end, self.offsets, self.edges
+        with Team(self.n_jobs, work) as team:
+            return team.map(lambda bounds: task(kernel(*arrays, *bounds)), ranges)
+
+    def totals(self, task: Callable[[Engine.Chains, Floats], None], repeats: int = 1) -> Floats:
+        """Run a task that writes one number per sequence."""
+        totals = np.zeros(self.n_sequences)
+        self._run(lambda kernel: task(kernel, totals), repeats)
+        return totals
+
+    def feasible(self, task: Callable[[Engine.Chains, Floats], None], repeats: int = 1) -> Floats:
+        """`totals`, which must be above -inf."""
+        totals = self.totals(task, repeats)
+        self.require_paths(totals == -np.inf)
+        return totals
+
+    def require_paths(self, lacking: Bools, numbers: Sequence[int] | None = None) -> None:
+        """Refuse the first sequence that lacks a path. The caller knows them by `numbers`."""
+        if lacking.any():
+            s = int(lacking.argmax())
+            raise self.infeasible(s, s if numbers is None else numbers[s])
+
+    def infeasible(self, s: int, number: int) -> InfeasibleError:
+        """The error that says where sequence s runs out of paths."""
+        first, stop = self.offsets[s : s + 2]
+        tables, offsets = self.tables_between(s, first, stop), offsets_of([stop - first])
+        alone = Potentials(self.scores[first:stop], tables, self.start, self.end, offsets)
+        dead = np.flatnonzero(alone.messages(forward=True)[0].max(axis=1) == -np.inf)
+        if len(dead):
+            cause = f"every label at position {dead[0]} is forbidden or cannot be reached"
+        else:
+            cause = f"no label that can be reached at position {stop - first - 1} may end it"
+        return InfeasibleError(f"sequence {number} has no possible labelling: {cause}")

@@ -1,1 +1,0 @@
-"""Training on the workers of a Dask cluster."""

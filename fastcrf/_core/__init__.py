@@ -1,0 +1,1 @@
+"""What every other package uses: array checks, limits, errors, threads and progress."""

@@ -1,0 +1,113 @@
+"""Turn what callers pass into the clean arrays that the kernels trust."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from fastcrf._core.limits import require_memory
+from fastcrf._core.types import Floats, Ints
+
+
+def as_array(value: ArrayLike, name: str, kinds: str, meaning: str) -> NDArray[Any]:
+    """An array whose dtype is of one of NumPy's `kinds`; an empty one may be of any."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill them first")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of {meaning}: {error}") from None
+    if array.size and array.dtype.kind not in kinds:
+        raise ValueError(f"{name} must hold {meaning}, not {array.dtype}")
+    return array
+
+
+def as_floats(value: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Floats:
+    """A contiguous native array, which is `value` itself if that is one already."""
+    array = as_array(value, name, "biuf", "real numbers")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    require_memory(
+        array.size * np.dtype(dtype).itemsize, f"a copy of {name}", "pass less at a time"
+    )
+    with np.errstate(over="ignore"):  # the caller's range check names the place
+        return array.astype(dtype, order="C")
+
+
+def as_indices(value: ArrayLike, name: str, stop: int) -> Ints:
+    """A private vector of integers in range(stop)."""
+    array = as_array(value, name, "iu", "integers")
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
+    indices = array.astype(np.int64)
+    if len(wrong := np.flatnonzero((indices < 0) | (indices >= stop))):
+        raise ValueError(f"{name}[{wrong[0]}] is {array[wrong[0]]}, outside 0 to {stop - 1}")
+    return indices
+
+
+def as_weights(value: ArrayLike, name: str, largest: float) -> Floats:
+    """A private vector of one non-negative weight per sequence."""
+    weights = as_floats(value, name).copy()
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must hold one number per sequence, not shape {weights.shape}")
+    if len(wrong := np.flatnonzero(~((weights >= 0) & (weights <= largest)))):
+        raise ValueError(f"{name}[{wrong[0]}] is {weights[wrong[0]]}, outside 0 to {largest:g}")
+    return weights
+
+
+def realigned(values: dict[str, Any]) -> dict[str, Any]:
+    """For unpickling: arrays that came out of band, as Dask sends them, may start at any byte."""
+    return {
+        name: value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+        for name, value in values.items()
+    }
+
+
+def read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def generator(random_state: Any) -> "np.random.Generator":
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be an integer ≥ 0, a generator or None, not {random_state!r}"
+        ) from None
+
+
+def offsets_of(lengths: ArrayLike) -> Ints:
+    """0, and then where each of these lengths ends."""
+    sizes = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, out=offsets[1:])
+    return offsets
+
+
+def digest(*parts: Any) -> int:
+    """A checksum of arrays, and of the text of anything else, to tell one job from another."""
+    value = 0
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            value = zlib.crc32(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data, value)
+        else:
+            value = zlib.crc32(ascii(part).encode(), value)
+    return value
+
+
+def is_ordered(value: object) -> bool:
+    """Whether iterating gives its elements in order, rather than characters or keys."""
+    unordered = isinstance(value, str | bytes | Mapping | Set) or hasattr(value, "columns")
+    return isinstance(value, Iterable) and not unordered and getattr(value, "ndim", 1) > 0
+
+
+def locate(offsets: Ints, row: int) -> tuple[int, int]:
+    """The sequence that a row of stacked sequences is in, and its position there."""
+    sequence = int(np.searchsorted(offsets, row, "right")) - 1
+    return sequence, int(row - offsets[sequence])

@@ -1,0 +1,69 @@
+"""What fastcrf refuses, and the checks of plain arguments that every layer shares."""
+
+import contextlib
+import functools
+import math
+import numbers
+import os
+from collections.abc import Hashable
+from pathlib import Path
+
+MAX_LABELS = 32_767  # back-pointers are 16-bit
+MAX_INDEX = 2**31 - 1  # attributes, and rows of weights, are numbered in 32 bits
+MAX_NAME_BYTES = 1 << 20
+MAX_LINE_CHARACTERS = 1 << 22  # in a file
+MAX_TEMPLATE_CHARACTERS = 1 << 20
+MAX_TEMPLATE_LINES = 1000
+MAX_MACROS = 32  # in a line of a template
+MAX_REACH = 1000  # of a macro, in tokens
+MAX_NESTING = 32  # of dicts in an item, and of tuples in a label
+MAX_VALUE = 1e20  # of an attribute; squares and sums of them stay finite
+MAX_OBSERVATION = 1e50  # with MAX_VARIANCE, every Gaussian's log density is a valid score
+MAX_VARIANCE = 1e120  # and its inverse is the least
+MAX_COUNT = 1e9  # a Poisson log density is a small difference of terms this large
+MAX_SAMPLE_WEIGHT = 1e12
+MAX_WEIGHT = 1e100  # in a file; times any value, it is still a valid score
+MAX_SCORE = {64: 1e290, 32: 1e30}  # by precision; a chain's sum stays finite
+
+
+@functools.cache
+def memory_size() -> float:
+    """The bytes of memory that this process may have; infinite if it does not say."""
+    size = math.inf
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):
+        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with contextlib.suppress(ImportError):
+        import resource
+
+        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+            size = min(size, cap)
+    return size
+
+
+def require_memory(n_bytes: float, what: str, remedy: str) -> None:
+    """Refuse up front what would otherwise get the process killed as pages are touched."""
+    if n_bytes > memory_size():
+        raise MemoryError(
+            f"{what} needs about {n_bytes / 1e9:,.1f} GB, and there is only "
+            f"{memory_size() / 1e9:,.1f} GB; {remedy}"
+        )
+
+
+def whole_number(value: object, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def flag(value: object, name: str) -> bool:
+    if not isinstance(value, Hashable) or value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def non_negative(value: object, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= MAX_VALUE:
+        raise ValueError(f"{name} must be a number from 0 to {MAX_VALUE:g}, not {value!r}")
+    return float(value)

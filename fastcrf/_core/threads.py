@@ -1,0 +1,119 @@
+"""All of fastcrf's threads: plain Python ones over coarse calls that release the GIL."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, TypeVar
+
+import numpy as np
+
+from fastcrf._core.types import Ints
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# Work is counted in multiply-adds.
+WORTH_A_THREAD = 2_000_000  # starting one takes about as long
+LONGEST_CALL = 400_000_000  # Ctrl-C is seen between calls
+
+
+def check_n_jobs(n_jobs: int | None) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None is every usable CPU within OMP_NUM_THREADS; -1 is all, -2 all but one, and so on."""
+    check_n_jobs(n_jobs)
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if n_jobs is not None:
+        return max(cpus + 1 + int(n_jobs), 1)
+    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cpus, int(cap)) if cap.isdecimal() and int(cap) else cpus
+
+
+def position_work(n_labels: int) -> int:
+    """The work of one step of a recursion."""
+    return n_labels * n_labels + 100
+
+
+def split(offsets: Ints, parts: int) -> list[tuple[int, int]]:
+    """Cut the items that `offsets` delimits into at most `parts` ranges of about equal size."""
+    count = len(offsets) - 1
+    if parts <= 1 or count <= 1:
+        return [(0, count)]
+    middles = (offsets[:-1] + offsets[1:]) / 2
+    cuts = np.searchsorted(middles, np.linspace(offsets[0], offsets[-1], min(parts, count) + 1))
+    return list(itertools.pairwise(sorted({0, *cuts[1:-1].tolist(), count})))
+
+
+def even_ranges(low: int, high: int, parts: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(low + (high - low) * i // parts for i in range(parts + 1)))
+
+
+class Team:
+    """The calling thread and its helpers, which end with the `with` block."""
+
+    def __init__(self, n_jobs: int | None, work: float = np.inf) -> None:
+        alone = work < 2 * WORTH_A_THREAD
+        self.size = 1 if alone else int(min(thread_count(n_jobs), work / WORTH_A_THREAD))
+        self.stopping = False  # long jobs look at this between calls
+        self._helpers: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stopping = True
+        if self._helpers is not None:
+            self._helpers.shutdown()
+
+    def _submit(self, call: Callable[[], Result]) -> Future[Result]:
+        if self._helpers is None:
+            self._helpers = ThreadPoolExecutor(self.size - 1, "fastcrf")
+        return self._helpers.submit(call)
+
+    def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+        """The results of all jobs, in order; each is run by whichever thread is free."""
+        if self.size == 1 or len(jobs) == 1:
+            return [function(job) for job in jobs]
+        results: dict[int, Result] = {}
+        waiting = iter(range(len(jobs)))
+
+        def work() -> None:
+            for index in waiting:
+                if not self.stopping:
+                    results[index] = function(jobs[index])
+
+        helpers = [self._submit(work) for _ in range(min(self.size, len(jobs)) - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+        return [results[index] for index in range(len(jobs))]
+
+    def pipeline(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        """Run each job on a helper while this thread, holding the GIL, makes the next."""
+        jobs = iter(jobs)
+        yield from map(function, jobs if self.size == 1 else itertools.islice(jobs, 1))
+        running: Future[Result] | None = None
+        for job in jobs:
+            finished = [running.result()] if running else []
+            started = threading.Lock()
+            started.acquire()
+
+            def work(job: Job = job, started: threading.Lock = started) -> Result:
+                started.release()
+                return function(job)
+
+            running = self._submit(work)
+            started.acquire()  # or the helper would wait for the GIL until the next job is made
+            yield from finished
+        if running:
+            yield running.result()

@@ -1,0 +1,81 @@
+"""Read the sequences of X in step with their labels: `y` in training, and `allowed` after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastcrf._core.arrays import is_ordered
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.types import Floats
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.encoding import length_of, numbered
+from fastcrf._labels.coding import LabelReader
+
+Result = TypeVar("Result")
+
+_ENDED = object()
+
+
+class Labelled(LabelReader):
+    """Walks X and y together, once: yields numbered sequences and keeps the labels' codes.
+
+    Sequences of weight 0 are passed over, so that they leave no trace in the model.
+    """
+
+    def __init__(self, X: Iterable[Any], y: Iterable[Any], weights: Floats | None = None) -> None:
+        if not is_ordered(y):
+            raise ValueError(f"y must hold a list of labels for each sequence, not {y!r:.40}")
+        super().__init__("y")
+        self._X, self._y, self._weights = X, iter(y), weights
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        count, weights = 0, self._weights
+        for number, x in numbered(self._X):
+            count, labels = number + 1, next(self._y, _ENDED)
+            if labels is _ENDED:
+                raise ValueError(f"X has more sequences than y, which has {number}")
+            if weights is not None and number >= len(weights):
+                raise ValueError(f"X has more sequences than sample_weight, which has {number}")
+            if weights is None or weights[number]:
+                yield number, x
+                self.add(number, labels, length_of(x))
+        if next(self._y, _ENDED) is not _ENDED:
+            raise ValueError(f"y has more sequences than X, which has {count}")
+        if weights is not None and len(weights) != count:
+            raise ValueError(f"sample_weight has {len(weights)} entries for {count} sequences")
+
+
+class Restriction:
+    """Gives each corpus the labels that `allowed=` holds its prediction to."""
+
+    def __init__(self, allowed: Iterable[Any], classes: list[Any]) -> None:
+        if not is_ordered(allowed):
+            raise ValueError(f"allowed must hold a list for each sequence, not {allowed!r:.40}")
+        self._allowed, self._classes = list(allowed), classes
+
+    def counting(self, sequences: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+        count, expected = 0, len(self._allowed)
+        for count, sequence in enumerate(sequences, 1):
+            if count > expected:
+                raise ValueError(f"X has more sequences than allowed, which has {expected}")
+            yield sequence
+        if count < expected:
+            raise ValueError(f"allowed has more sequences than X, which has {count}")
+
+    def before(self, task: Callable[[Corpus], Result]) -> Callable[[Corpus], Result]:
+        return lambda corpus: task(self._apply(corpus))
+
+    def _apply(self, corpus: Corpus) -> Corpus:
+        reader = LabelReader("allowed")
+        for number, length in zip(corpus.numbers, np.diff(corpus.offsets).tolist(), strict=True):
+            reader.add(number, self._allowed[number], length)
+        coded = reader.coded()
+        if unknown := coded.first_unknown(self._classes):
+            row, label = unknown
+            cause = f"{label!r:.40} is not among the labels, {self._classes!r:.200}"
+            raise BadPlace(*corpus.place(row), cause)
+        corpus.allowed = coded.allowed(self._classes)
+        return corpus

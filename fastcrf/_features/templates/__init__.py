@@ -1,0 +1,1 @@
+"""Templates, which make attributes from bare tokens in compiled code."""

@@ -1,0 +1,63 @@
+"""Read CRF++'s text models, as `crf_learn -t` writes them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
+from fastcrf._features.names import Vocabulary
+from fastcrf._features.schema import Schema, to_bytes
+from fastcrf._features.templates.compiled import CompiledTemplate
+from fastcrf._features.weights import Weights
+from fastcrf._formats.lines import GZIP, read_lines
+from fastcrf._labels.values import distinct_labels
+
+MAGIC = b"version:", "\ufeffversion:".encode(), GZIP
+
+
+def read(file: BinaryIO, encoding: str) -> Weights:
+    lines = (line for _, line in read_lines(file, encoding))
+
+    def block() -> Iterator[str]:
+        return itertools.takewhile(bool, lines)
+
+    header = dict(line.partition(": ")[::2] for line in itertools.islice(block(), 8))
+    if header.get("version") != "100":
+        raise ValueError("it is not a CRF++ text model of version 100")
+    classes = distinct_labels(list(block()), "its labels", MAX_LABELS)
+    k = len(classes)
+    template = CompiledTemplate("\n".join(block()))
+    bases = {name: int(base) for base, _, name in (line.partition(" ") for line in block())}
+    weights = float(header["cost-factor"]) * np.fromiter(map(float, block()), float)
+
+    is_edge = np.array([name.startswith("B") for name in bases], bool)
+    sizes, firsts = np.where(is_edge, k * k, k), np.array(list(bases.values()), np.int64)
+    if not len(weights) == int(header["maxid"]) == sizes.sum():
+        raise ValueError(f"it has {len(weights):,} weights, and should have {sizes.sum():,}")
+    if ((firsts < 0) | (firsts > len(weights) - sizes)).any() or not (
+        abs(weights) <= MAX_WEIGHT
+    ).all():
+        raise ValueError("a weight is out of place, or is not a finite number")
+    if not is_edge.any() and k * k > max(len(weights), 1 << 24):
+        raise ValueError("it has far more labels than weights")
+
+    kept = np.array([name != template.plain_line for name in bases], bool)
+    plain = np.zeros(k * k) if kept.all() else weights[firsts[~kept][0] :][: k * k]
+    is_edge, firsts = is_edge[kept], firsts[kept]
+    edges, others = np.flatnonzero(is_edge), np.flatnonzero(~is_edge)
+    vocabulary = Vocabulary(map(to_bytes, itertools.compress(bases, kept)))
+    return Weights(
+        Schema(vocabulary, template=template),
+        classes,
+        attributes=np.repeat(others, k),
+        labels=np.tile(np.arange(k), len(others)),
+        values=weights[firsts[others, None] + np.arange(k)].ravel(),
+        tables=np.vstack([plain, weights[firsts[edges, None] + np.arange(k * k)]]).reshape(
+            -1, k, k
+        ),
+        edges=edges,
+    )

@@ -1,0 +1,1 @@
+"""Read the many forms of observations and states into arrays."""

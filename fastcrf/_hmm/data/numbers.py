@@ -1,0 +1,125 @@
+"""Numeric observations, read into one array with NaN for what is missing."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcrf._core.arrays import as_floats
+from fastcrf._core.limits import MAX_OBSERVATION
+from fastcrf._core.types import Bools, Floats
+from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas
+
+_QUANTILES = 16
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Floats  # (positions, columns)
+    gaps: bool
+    columns: list[str] | None  # their names, if they came with any
+
+    def take(self, rows: Bools) -> Numbers:
+        return Numbers(self.values[rows], self.gaps, self.columns)
+
+    def has_values(self) -> bool:
+        return bool(self.present().any())
+
+    def present(self) -> Bools:
+        """Which positions have any value."""
+        return (
+            np.logical_or.reduce(self.values == self.values, 1)
+            if self.gaps
+            else np.ones(len(self.values), bool)
+        )
+
+    def location(self, most: int = 4096) -> tuple[Floats, Floats]:
+        """Each column's median, and its spread, which for normal data is the standard deviation.
+
+        The spread is five times the median step between quantiles, so neither outliers nor the
+        distance between regimes inflates it. A constant column has 1. Beyond `most` values,
+        it comes from a sample.
+        """
+        medians, spreads = [], []
+        for i, column in enumerate(self.values.T):
+            seen = column[~np.isnan(column)] if self.gaps else column
+            if not len(seen):
+                name = repr(self.columns[i]) if self.columns else i
+                raise ValueError(f"column {name} of X has no value; drop it")
+            ordered = np.sort(seen[:: len(seen) // (most + 1) + 1])
+            if ordered[0] == ordered[-1]:  # the sample may have missed what little differs
+                ordered[0], ordered[-1] = seen.min(), seen.max()
+            marks = ordered[np.arange(_QUANTILES + 1) * (len(ordered) - 1) // _QUANTILES].tolist()
+            steps = sorted(b - a for a, b in itertools.pairwise(marks) if b > a)
+            medians.append(marks[_QUANTILES // 2])
+            spreads.append(5 * steps[(len(steps) - 1) // 2] if steps else 1.0)
+        return np.array(medians), np.maximum(spreads, 1 / MAX_OBSERVATION**2)
+
+
+def read_numbers(X: Sequences) -> Numbers:
+    parts, kinds = list(filter(len, X.parts)), set(map(type, X.parts))
+    columns = _column_names(X) if kinds - {list, np.ndarray} else None
+    if kinds == {list}:
+        parts = [list(itertools.chain.from_iterable(parts))] if parts else []
+    try:
+        blocks = parts if kinds == {np.ndarray} else list(map(_as_array, parts))
+        array = blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.zeros(0)])
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"the rows of {X.name} must be numbers, equally many in each: {error}"
+        ) from None
+    if array.ndim not in (1, 2) or array.shape[1:] == (0,):
+        raise ValueError(
+            f"a sequence in {X.name} must have shape (positions,) or (positions, columns), not "
+            f"{array.shape}; pass several sequences as a list"
+        )
+    array = array[:, None] if array.ndim == 1 else array
+    if array.dtype.kind not in "biuf":
+        array = _from_objects(array, X)
+    values = as_floats(array, X.name)
+    low, high = values.min(initial=0), values.max(initial=0)
+    if not -MAX_OBSERVATION <= low <= high <= MAX_OBSERVATION:  # NaN fails too
+        refuse(X, values, abs(values) > MAX_OBSERVATION, f"at most {MAX_OBSERVATION:g} in size")
+    return Numbers(values, bool(low != low), columns)
+
+
+def refuse(X: Sequences, values: NDArray[Any], wrong: Bools, rule: str) -> None:
+    if wrong.any():
+        row, column = divmod(int(wrong.argmax()), wrong.shape[1])
+        raise ValueError(
+            f"{X.place(row)}, column {column}: {values[row].item(column)!r:.40} must be {rule}"
+        )
+
+
+def _column_names(X: Sequences) -> list[str] | None:
+    named = [(s, part) for s, part in enumerate(X.parts) if hasattr(part, "columns")]
+    names = [list(map(str, part.columns)) for _, part in named]
+    for (s, _), own in zip(named, names, strict=True):
+        if own != names[0]:
+            raise ValueError(f"{X.name}[{s}] has columns {own}, not {names[0]}")
+    return names[0] if names else None
+
+
+def _as_array(part: Any) -> NDArray[Any]:
+    if isinstance(part, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(part), np.nan, np.asarray(part))
+    if is_pandas(part) and {t.kind for t in np.atleast_1d(part.dtypes)} <= set("biuf"):
+        return np.asarray(part.to_numpy(np.float64, na_value=np.nan))
+    array = np.asarray(part)
+    return np.array(list(part), object) if array.dtype.kind in "SU" else array  # numbers stay so
+
+
+def _from_objects(array: NDArray[Any], X: Sequences) -> Floats:
+    missing = np.vectorize(is_missing, [bool])(array) if array.dtype == object else False
+    is_real = np.vectorize(lambda value: isinstance(value, numbers.Real | np.bool_), [bool])
+    real = is_real(array) if array.dtype == object else np.zeros(array.shape, bool)
+    refuse(X, array, ~(real | missing), "a real number, or NaN or None if it is missing")
+    array = np.where(missing, np.nan, array)
+    with np.errstate(invalid="ignore"):  # Python's integers may be too large to convert
+        refuse(X, array, abs(array) > MAX_OBSERVATION, f"at most {MAX_OBSERVATION:g} in size")
+    return array.astype(np.float64)

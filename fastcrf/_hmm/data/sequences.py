@@ -1,0 +1,107 @@
+"""The forms that observations come in, and results in the same form."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._core.arrays import as_indices, locate, offsets_of
+from fastcrf._core.types import Ints
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def is_pandas(part: Any) -> bool:
+    pandas = sys.modules.get("pandas")  # if it is not loaded, nothing is of its types
+    return pandas is not None and isinstance(part, pandas.Series | pandas.DataFrame)
+
+
+def _is_array(kind: type) -> bool:
+    return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """What the caller passed: one container, or `nested`, one for each sequence."""
+
+    name: str
+    parts: list[Any]
+    offsets: Ints
+    nested: bool
+    single: bool  # neither nested nor cut by `lengths`
+
+    @staticmethod
+    def read(X: Any, lengths: ArrayLike | None, nests: Any = list, name: str = "X") -> Sequences:
+        """`nests` are the types, beside arrays, that inside a list are sequences of their own."""
+        if not isinstance(X, str | bytes | list) and not _is_array(type(X)):
+            if not isinstance(X, Iterable) or isinstance(X, Mapping | Set) or hasattr(X, "nnz"):
+                raise ValueError(f"{name} must be a list, array or data frame, not {X!r:.60}")
+            X = list(X)
+
+        def is_sequence(kind: type) -> bool:
+            return issubclass(kind, nests) or _is_array(kind)
+
+        nested = isinstance(X, list) and bool(X) and is_sequence(type(X[0]))
+        parts = X if nested else [X]
+        if nested and not all(map(is_sequence, set(map(type, parts)))):
+            s = next(s for s, part in enumerate(parts) if not is_sequence(type(part)))
+            raise ValueError(f"{name}[0] is a sequence, but {name}[{s}] is {parts[s]!r:.40}")
+        if nested and lengths is not None:
+            raise ValueError(
+                f"{name} is a list of sequences already, so leave out lengths; "
+                "if its entries are rows, pass it as an array"
+            )
+        try:
+            offsets = offsets_of(np.fromiter(map(len, parts), np.int64, len(parts)))
+        except TypeError:
+            raise ValueError(f"{name} must hold sequences, not an array of no dimensions") from None
+        if lengths is not None:
+            n, offsets = offsets[-1], offsets_of(as_indices(lengths, "lengths", offsets[-1] + 1))
+            if offsets[-1] != n:
+                raise ValueError(f"lengths sum to {offsets[-1]}, but {name} has {n} positions")
+        return Sequences(name, parts, offsets, nested, not nested and lengths is None)
+
+    def place(self, row: int) -> str:
+        return "{}, sequence {}, position {}".format(self.name, *locate(self.offsets, row))
+
+    def slices(self) -> Iterator[slice]:
+        return itertools.starmap(slice, itertools.pairwise(self.offsets.tolist()))
+
+    def each(self) -> list[Any]:
+        """For each sequence, something of its form and index."""
+        if self.nested:
+            return self.parts
+        (whole,) = self.parts
+        return [whole.iloc[where] if is_pandas(whole) else whole for where in self.slices()]
+
+    def per_position(self, rows: NDArray[Any], columns: list[Any] | None = None) -> Any:
+        """Stacked results, cut and wrapped as the input was. A table stays an array in a list."""
+        if not self.nested:
+            return shaped_like(self.parts[0], rows, columns)
+        kinds = set(map(type, self.parts))
+        if kinds in ({list}, {np.ndarray}):
+            stacked = shaped_like(self.parts[0], rows, columns)
+            return list(map(stacked.__getitem__, self.slices()))
+        return [
+            shaped_like(part, rows[where], columns)
+            for part, where in zip(self.parts, self.slices(), strict=True)
+        ]
+
+
+def shaped_like(part: Any, rows: NDArray[Any], columns: list[Any] | None = None) -> Any:
+    if is_pandas(part):
+        pandas = sys.modules["pandas"]
+        if rows.ndim == 1:
+            return pandas.Series(rows, part.index)
+        return pandas.DataFrame(rows, part.index, columns)
+    return rows.tolist() if isinstance(part, list | tuple) and rows.ndim == 1 else rows

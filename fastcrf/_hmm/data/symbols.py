@@ -1,0 +1,85 @@
+"""Symbols and state labels, read into small integer codes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcrf._core.types import Ints
+from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas
+from fastcrf._labels.coding import CHUNK, Coded, Coder, NotALabel
+
+_WIDEST_RANGE = 1 << 20
+_ASCII = [chr(code) for code in range(128)]
+
+
+def read_symbols(X: Sequences, sets: bool = False) -> Coded:
+    """With `sets`, a position may also hold a set of symbols."""
+    parts, kinds = list(filter(len, X.parts)), set(map(type, X.parts))
+    if kinds == {str} and parts and parts[0].isascii():
+        return Coded(np.frombuffer(parts[0].encode(), np.uint8), _ASCII)
+    if kinds == {np.ndarray} and len(set(map(operator.attrgetter("dtype", "ndim"), parts))) == 1:
+        with contextlib.suppress(ValueError):  # a part of the wrong shape is named below
+            parts = [parts[0] if len(parts) == 1 else np.concatenate(parts)]
+    if kinds != {list}:
+        parts = [_as_vector(part, X.name) for part in parts]
+    if len(parts) == 1 and type(parts[0]) is np.ndarray and parts[0].dtype.kind in "iu":
+        low, high = int(parts[0].min()), int(parts[0].max())
+        if high - low < min(max(256, len(parts[0])), _WIDEST_RANGE):
+            codes: NDArray[Any] = np.empty(
+                len(parts[0]), np.uint8 if high - low < 256 else np.int32
+            )
+            wide = np.uint64 if parts[0].dtype.kind == "u" else np.int64
+            np.subtract(parts[0], low, codes, casting="unsafe", dtype=wide)
+            return Coded(codes, range(low, high + 1))
+    return _by_dictionary(parts, X, sets)
+
+
+def _as_vector(part: Any, name: str) -> Any:
+    if isinstance(part, list | str):
+        return part
+    if isinstance(part, bytes):
+        return np.frombuffer(part, np.uint8)
+    array: NDArray[Any] = part if isinstance(part, np.ma.MaskedArray) else np.asarray(part)
+    if is_pandas(part) and array.dtype.kind == "f":  # nullable integers must not turn into floats
+        array = part.astype(object).to_numpy()
+    if array.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"a sequence in {name} must have shape (positions,) or (positions, 1), not "
+            f"{array.shape}; pass several sequences as a list"
+        )
+    return array.reshape(-1)
+
+
+def _chunks(parts: list[Any]) -> Iterator[list[Any]]:
+    if set(map(type, parts)) != {list}:
+        parts = (  # type: ignore[assignment]
+            part[i : i + CHUNK].tolist() if isinstance(part, np.ndarray) else part[i : i + CHUNK]
+            for part in parts
+            for i in range(0, len(part), CHUNK)
+        )
+    values = itertools.chain.from_iterable(parts)
+    while chunk := list(itertools.islice(values, CHUNK)):
+        yield chunk
+
+
+def _by_dictionary(parts: list[Any], X: Sequences, sets: bool) -> Coded:
+    coder = Coder(sets=sets, is_missing=is_missing)
+    blocks: list[Ints] = [np.zeros(0, np.uint8)]
+    for number, chunk in enumerate(_chunks(parts)):
+        try:
+            codes = coder.encode(chunk)
+        except NotALabel as error:
+            (at,) = error.args
+            raise ValueError(
+                f"{X.place(number * CHUNK + at)}: {chunk[at]!r:.40} is not a str, bytes, int, "
+                "bool, finite float or a tuple of these"
+            ) from None
+        blocks.append(codes.astype(np.uint8) if len(coder) <= 256 else codes)
+    return Coded(np.concatenate(blocks), list(coder))

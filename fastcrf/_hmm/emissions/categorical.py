@@ -1,0 +1,165 @@
+"""Emissions that are symbols from an alphabet."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._core.errors import warn
+from fastcrf._core.limits import MAX_INDEX, require_memory
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.data.symbols import read_symbols
+from fastcrf._hmm.emissions.family import Dirichlet, Family, MStep, distribution, draw_from_rows
+from fastcrf._hmm.starts import Hints
+from fastcrf._kernels.hmm.m_step import logs
+from fastcrf._labels.coding import Coded
+from fastcrf._labels.values import distinct_labels, in_order, label_array
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+_SUSPICIOUS = 25  # positions, or letters in one symbol, of which none is known
+
+Prepared = tuple[Floats, Floats | None]  # [symbol, state], and their logs
+
+
+@dataclass(frozen=True)
+class Categorical(Family):
+    symbols: list[Any]
+    saved_keys = ("symbols",)
+    distributions = ("emissionprob",)
+
+    def __post_init__(self) -> None:
+        distinct_labels(self.symbols, "symbols", MAX_INDEX)
+
+    @staticmethod
+    def of(symbols: Any) -> Categorical:
+        """From an alphabet that the caller gave."""
+        coded = read_symbols(Sequences.read(symbols, None, name="symbols"))
+        return Categorical([coded.meanings[code] for code in coded.codes.tolist()])
+
+    @staticmethod
+    def covering(seen: Collection[Any], width: int | None) -> Categorical:
+        """The symbols seen; but integers stand for the columns of given emissions, if they can."""
+        if width is not None and all(symbol in range(width) for symbol in _as_integers(seen)):
+            return Categorical(list(range(width)))
+        if width not in (None, len(seen)):
+            raise ValueError(
+                f"emissionprob has {width} columns, but X has {len(seen)} distinct symbols that "
+                f"are not all integers from 0 to {width - 1}; name the columns with symbols="
+            )
+        return Categorical(in_order(seen))
+
+    @functools.cached_property
+    def index(self) -> dict[Any, int]:
+        return {symbol: i for i, symbol in enumerate(self.symbols)}
+
+    @functools.cached_property
+    def _kinds(self) -> set[type]:
+        return set(map(_kind, self.symbols))
+
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        return np.asfortranarray(distribution(value, name, (k, len(self.symbols))))
+
+    def adapt(self, data: Coded, X: Sequences) -> Coded:
+        rows = map(self.index.get, data.meanings, itertools.repeat(-1))
+        row_of = np.fromiter(rows, np.int32, len(data.meanings))
+        # All unseen may be chance, but not if they are of another type. The head spares a pass.
+        if (row_of[data.codes[:_SUSPICIOUS]] < 0).all() and (row_of[data.is_used] < 0).all():
+            seen = list(data.used().values())
+            if seen and self._kinds.isdisjoint(map(_kind, seen)):
+                raise ValueError(
+                    f"{X.name} holds symbols such as {seen[0]!r:.40}, but the model's are "
+                    f"such as {self.symbols[0]!r:.40}"
+                )
+            letters = max((len(s) for s in seen if isinstance(s, str)), default=0)
+            if seen and max(len(data.codes), letters) >= _SUSPICIOUS:
+                warn(
+                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet, so all "
+                    "count as missing; note that a string inside a list is one symbol"
+                )
+        return data.placed(row_of)
+
+    def prepare(self, params: Params, predicting: bool) -> Prepared:
+        table = np.ascontiguousarray(params["emissionprob"].T)
+        if not predicting:
+            return table, None
+        never = ~table.any(axis=1, keepdims=True)
+        table = np.where(never, 1.0, table) if never.any() else table  # as good as missing
+        return table, logs(table)
+
+    def kernels(
+        self, engine: Engine, prepared: Prepared, data: Coded
+    ) -> Callable[[], Engine.Emissions]:
+        assert data.row_of is not None
+        return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *prepared)
+
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
+        return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]
+
+    def widened(self, emissionprob: Floats, seen: Iterable[Any]) -> tuple[Categorical, Floats]:
+        """An alphabet that holds the symbols seen too, with room for those that had none."""
+        union = dict.fromkeys([*self.symbols, *seen])
+        family = self if len(union) == len(self.symbols) else Categorical(in_order(union))
+        table = np.zeros((len(emissionprob), len(family.symbols)))
+        table[:, [family.index[symbol] for symbol in self.symbols]] = emissionprob
+        needed = np.array([family.index[symbol] for symbol in seen], np.int64)
+        table[:, needed[~table[:, needed].any(axis=0)]] = 1 / len(family.symbols)
+        return family, table / table.sum(axis=1, keepdims=True)
+
+
+def _kind(symbol: Any) -> type:
+    return next((base for base in (str, bytes, tuple) if isinstance(symbol, base)), float)
+
+
+def _as_integers(symbols: Iterable[Any]) -> Iterable[int]:
+    """Each symbol as an integer, or -1."""
+    return (int(s) if isinstance(s, int | float) and s == int(s) else -1 for s in symbols)
+
+
+class CategoricalMStep(MStep):
+    def __init__(self, family: Categorical, data: Coded, k: int, prior: ArrayLike) -> None:
+        assert data.row_of is not None
+        if len(strays := np.flatnonzero((data.row_of < 0) & data.is_used)):
+            raise ValueError(
+                f"X holds {data.meanings[strays[0]]!r:.40}, which is not in the alphabet; "
+                "add it to symbols, or pass None in its place"
+            )
+        self._shape, self._data = (k, len(family.symbols)), data
+        self._prior = Dirichlet(prior, "emissionprob_prior", self._shape)
+        require_memory(
+            48 * k * len(family.symbols),
+            f"a fit of {k:,} states and {len(family.symbols):,} symbols",
+            "use fewer states, or merge rare symbols",
+        )
+
+    def start(self, given: Params, hints: Hints) -> Params:
+        """Each symbol's frequency times noise, and on top of that the counts that hints give."""
+        (k, size), data = self._shape, self._data
+        assert data.row_of is not None
+        known = data.row_of >= 0
+        frequencies = np.bincount(data.row_of[known], data.frequencies[known], size) + 1e-3
+        table = frequencies[:, None] * hints.rng.gamma(1 if hints.at_random else 4, size=(size, k))
+        symbols = data.row_of[data.codes[hints.rows]].astype(np.int64)
+        counts = np.bincount((symbols * k + hints.states)[symbols >= 0], minlength=size * k)
+        counts = counts.reshape(size, k)
+        table *= (1 + counts.sum(axis=0) / 10) / table.sum(axis=0)
+        table += counts
+        return {"emissionprob": (table / table.sum(axis=0)).T}
+
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        return {"emissionprob": self._prior.transposed_mode(counts, old["emissionprob"], least)}
+
+    def profiles(self, params: Params) -> Floats:
+        return params["emissionprob"]
+
+    def log_prior(self, params: Params) -> float:
+        return self._prior.log_density(params["emissionprob"])

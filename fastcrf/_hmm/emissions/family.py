@@ -1,0 +1,184 @@
+"""What an emission family provides, and the segments that families share."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastcrf._core.arrays import as_floats
+from fastcrf._core.limits import MAX_VALUE, whole_number
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.starts import Hints
+from fastcrf._kernels.hmm.m_step import dirichlet_mode
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+
+@dataclass(frozen=True)
+class Family(abc.ABC):
+    """The shape of a model's emissions: all that using it needs, beside its parameters."""
+
+    saved_keys: ClassVar[tuple[str, ...]]  # what a saved model calls the fields, in their order
+    distributions: ClassVar[tuple[str, ...]] = ()  # the parameters whose rows sum to 1
+    counts_in_kernel: ClassVar[bool] = True  # else `MStep.update` gets the posteriors
+
+    @abc.abstractmethod
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        """A private, valid copy of one parameter, in its proper shape."""
+
+    @abc.abstractmethod
+    def adapt(self, data: Any, X: Sequences) -> Any:
+        """Check that the data suits this model, and put it in the model's terms."""
+
+    @abc.abstractmethod
+    def prepare(self, params: Params, predicting: bool) -> Any:
+        """The parameters as `kernels` takes them. `predicting` is as in `HiddenChain`."""
+
+    @abc.abstractmethod
+    def kernels(self, engine: Engine, prepared: Any, data: Any) -> Callable[[], Engine.Emissions]:
+        """What makes a kernel for each thread."""
+
+    @abc.abstractmethod
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
+        """An observation for each state."""
+
+    def n_free(self, name: str, value: Floats) -> int:
+        return value.size
+
+    def work(self) -> int:
+        """Multiply-adds for each position and state."""
+        return 1
+
+
+@dataclass(frozen=True)
+class NumericFamily(Family):
+    d: int
+    columns: list[str] | None
+    saved_keys: ClassVar[tuple[str, ...]] = ("d", "columns")
+
+    def __post_init__(self) -> None:
+        whole_number(self.d, "the number of columns", int(self.counts_in_kernel))
+
+    def adapt(self, data: Numbers, X: Sequences) -> Numbers:
+        if not len(data.values):
+            return Numbers(np.zeros((0, self.d)), False, None)
+        if data.columns and self.columns and data.columns != self.columns:
+            raise ValueError(
+                f"{X.name} has columns {data.columns}, but the model has {self.columns}, "
+                "in that order"
+            )
+        if data.values.shape[1] != self.d:
+            raise ValueError(
+                f"{X.name} has {data.values.shape[1]} column(s), but the model has {self.d}"
+                + ("; a list of lists is several sequences, so pass rows as an array" * X.nested)
+            )
+        return data
+
+    def work(self) -> int:
+        return 8 * self.d
+
+
+class MStep(abc.ABC):
+    """A family's part in one fit: its priors, its starts and its M-step."""
+
+    @abc.abstractmethod
+    def start(self, given: Params, hints: Hints) -> Params:
+        """Starting values; those in `given` will replace their namesakes."""
+
+    @abc.abstractmethod
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        """The M-step for the `free` parameters. A state with less mass than `least` stays as is."""
+
+    @abc.abstractmethod
+    def profiles(self, params: Params) -> Floats:
+        """A row for each state, free of units, such that states with equal rows emit alike."""
+
+    def admit(self, params: Params, free: Collection[str]) -> Params:
+        """The nearest start that the M-step could have given."""
+        return params
+
+    def log_prior(self, params: Params) -> float:
+        return 0.0
+
+    def warning(self, params: Params, free: Collection[str]) -> str | None:
+        """What is degenerate about a finished fit."""
+        return None
+
+
+def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
+    """A private array of this shape, whose trailing axes of length 1 may have been left out."""
+    array = as_floats(value, name).copy()
+    if array.shape + (1,) * (len(shape) - array.ndim) != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if array.size and not low <= array.min() <= array.max() <= high:
+        place = np.argwhere(~((array >= low) & (array <= high)))[0].tolist()
+        raise ValueError(
+            f"{name}{place or ''} is {array[tuple(place)]}, outside {low:g} to {high:g}"
+        )
+    return array.reshape(shape)
+
+
+def prior(
+    value: ArrayLike, name: str, shape: tuple[int, ...], low: float = 0, high: float = MAX_VALUE
+) -> Floats:
+    """A prior that broadcasts to this shape. It stays as small as it came."""
+    if isinstance(value, float) and low <= value <= high:
+        return np.array(value)
+    own = as_floats(value, name).shape
+    if own + (1,) * (len(shape) - len(own)) == shape:
+        own = shape
+    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1])):  # noqa: B905
+        raise ValueError(f"{name} must be a number or broadcast to shape {shape}, not {own}")
+    return shaped(value, name, own, low, high)
+
+
+def distribution(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
+    """Rows of probabilities. Those that are a little off, as from printing, are normalised."""
+    array = shaped(value, name, shape, 0, 1 + 1e-9)
+    totals = array.sum(axis=-1, keepdims=True)
+    errors = abs(totals - 1)
+    if errors.max() > 1e-3:
+        row = f"[{errors.argmax()}]" if array.ndim > 1 else ""
+        raise ValueError(f"{name}{row} sums to {totals.flat[errors.argmax()]:g}, not 1")
+    return array / totals if errors.max() > 1e-10 else array
+
+
+class Dirichlet:
+    """A prior on rows of probabilities: the density is Π p^(concentration − 1)."""
+
+    def __init__(self, value: ArrayLike, name: str, shape: tuple[int, ...]) -> None:
+        extra = prior(value, name, shape) - 1
+        flat = not np.count_nonzero(extra)
+        self._extra = None if flat else np.atleast_2d(np.broadcast_to(extra, shape))
+
+    def mode(self, counts: Floats, old: Floats, least: float) -> Floats:
+        """The most probable rows. Zeros stay, and so does a row with no mass."""
+        return dirichlet_mode(counts, old, self._extra, least, keep_zeros=True, columns=False)
+
+    def transposed_mode(self, counts: Floats, old: Floats, least: float) -> Floats:
+        """The same from transposed counts, but the prior may fill in a zero."""
+        extra = None if self._extra is None else self._extra.T
+        return dirichlet_mode(counts, old.T, extra, least, keep_zeros=False, columns=True).T
+
+    def log_density(self, value: Floats) -> float:
+        if self._extra is None:
+            return 0.0
+        return float((self._extra * np.log(np.where(value > 0, value, 1))).sum())
+
+
+def draw_from_rows(table: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
+    """For each entry of `rows`, a column drawn with the probabilities in that row of the table."""
+    drawn, order = np.empty(len(rows), np.int64), np.argsort(rows, kind="stable")
+    ends = np.cumsum(np.bincount(rows, minlength=len(table)))
+    for shares, where in zip(table, np.split(order, ends[:-1]), strict=True):
+        drawn[where] = rng.choice(len(shares), len(where), p=shares)
+    return drawn

@@ -1,0 +1,130 @@
+"""Gaussian emissions, plain or mixed.
+
+Arrays start with an axis of states and, for mixtures, one of mixes: together, the components.
+A tied covariance is shared along the last of these axes.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_VARIANCE, whole_number
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.emissions import covariances
+from fastcrf._hmm.emissions.family import NumericFamily, distribution, draw_from_rows, shaped
+from fastcrf._kernels.hmm.m_step import logs
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
+
+
+@dataclass(frozen=True)
+class Gaussian(NumericFamily):
+    covariance_type: str
+    n_mix: int | None  # None for a plain Gaussian
+    saved_keys = ("d", "columns", "covariance_type", "n_mix")
+    distributions = ("weights",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.covariance_type not in COVARIANCE_TYPES:
+            raise ValueError(
+                f"covariance_type must be one of {COVARIANCE_TYPES}, not {self.covariance_type!r}"
+            )
+        if self.n_mix is not None:
+            whole_number(self.n_mix, "n_mix", 1)
+
+    @property
+    def full(self) -> bool:
+        return self.covariance_type in ("full", "tied")
+
+    def components(self, k: int) -> tuple[int, ...]:
+        return (k,) if self.n_mix is None else (k, self.n_mix)
+
+    def covars_shape(self, k: int) -> tuple[int, ...]:
+        each, d = self.components(k), self.d
+        shapes = [each, (*each, d), (*each, d, d), (*each[:-1], d, d)]
+        return shapes[COVARIANCE_TYPES.index(self.covariance_type)]
+
+    def spread_out(self, compact: Floats) -> Floats:
+        """Something in the shape of the covariances, with an axis of 1 where it is shared."""
+        if self.covariance_type == "tied":
+            return compact[..., None, :, :]
+        return compact[..., None] if self.covariance_type == "spherical" else compact
+
+    def pooled(self, each: Floats) -> Floats:
+        """The sum of something over the components or columns that share a covariance."""
+        axis = {"tied": -3, "spherical": -1}.get(self.covariance_type)
+        return each if axis is None else each.sum(axis=axis)
+
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        if name == "weights":
+            return distribution(value, name, self.components(k))
+        if name == "means":
+            largest = 2 * MAX_OBSERVATION
+            return shaped(value, name, (*self.components(k), self.d), -largest, largest)
+        name, shape = f"covars ({self.covariance_type})", self.covars_shape(k)
+        if self.full:
+            return covariances.checked(
+                shaped(value, name, shape, -MAX_VARIANCE, MAX_VARIANCE), name
+            )
+        return shaped(value, name, shape, 1 / MAX_VARIANCE, MAX_VARIANCE)
+
+    def whitening(self, covars: Floats) -> Floats:
+        """W, or its diagonal, in the shape of the covariances."""
+        return covariances.whitening(covars) if self.full else 1 / np.sqrt(covars)
+
+    def prepare(self, params: Params, predicting: bool) -> list[Floats]:
+        means, d = params["means"], self.d
+        factors = self.spread_out(self.whitening(params["covars"]))
+        factors = np.broadcast_to(factors, means.shape + (d,) * self.full)
+        scales = covariances.diagonals(factors) if self.full else factors
+        constants = np.log(scales).sum(axis=-1) - d * math.log(2 * math.pi) / 2
+        if self.n_mix is not None:
+            constants += logs(params["weights"])
+        if self.full:
+            factors = factors[..., np.tri(d, dtype=bool)]
+        return [
+            np.ascontiguousarray(table.reshape(len(means), self.n_mix or 1, -1).transpose(1, 2, 0))
+            for table in (means, factors, constants)
+        ]
+
+    def kernels(
+        self, engine: Engine, prepared: list[Floats], data: Numbers
+    ) -> Callable[[], Engine.Emissions]:
+        return functools.partial(
+            engine.GaussianEmissions, data.values, data.gaps, self.full, *prepared
+        )
+
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Floats:
+        means, covars, d = params["means"], params["covars"], self.d
+        chosen = states
+        if self.n_mix is not None:
+            chosen = states * self.n_mix + draw_from_rows(params["weights"], states, rng)
+        roots = self.spread_out(np.linalg.cholesky(covars) if self.full else np.sqrt(covars))
+        roots = np.broadcast_to(roots, means.shape + (d,) * self.full)
+        noise = rng.standard_normal((len(states), d))
+        if self.full:
+            for i, root in enumerate(roots.reshape(-1, d, d)):
+                noise[chosen == i] = noise[chosen == i] @ root.T
+        else:
+            noise *= roots.reshape(-1, d)[chosen]
+        return means.reshape(-1, d)[chosen] + noise
+
+    def n_free(self, name: str, value: Floats) -> int:
+        symmetric = name == "covars" and self.full
+        return value.size // self.d * (self.d + 1) // 2 if symmetric else value.size
+
+    def work(self) -> int:
+        return (self.n_mix or 1) * (8 + self.d * self.full) * self.d

@@ -1,0 +1,215 @@
+"""Starts, priors and the M-step of Gaussian emissions.
+
+The log prior, with C each covariance and μ each mean, is
+    −[ν log det C + trace(scatter C⁻¹) + means_weight (μ − means_prior)ᵀ C⁻¹ (μ − means_prior)] / 2
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_VALUE, MAX_VARIANCE, require_memory
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.emissions import covariances
+from fastcrf._hmm.emissions.covariances import outer
+from fastcrf._hmm.emissions.family import Dirichlet, MStep, prior
+from fastcrf._hmm.emissions.gaussian import Gaussian
+from fastcrf._hmm.starts import Clusters, Hints, group_means, k_means
+
+RELATIVE_FLOOR = 1e-6  # of a column's spread, squared
+
+
+class GaussianMStep(MStep):
+    def __init__(self, family: Gaussian, data: Numbers, k: int, options: dict[str, Any]) -> None:
+        self._family, self._data, self._k = family, data, k
+        each, d, size = family.components(k), family.d, MAX_OBSERVATION
+        require_memory(
+            120 * max(math.prod(each), 8) * d * (d if family.full else 1),
+            f"a fit of {math.prod(each):,} Gaussians in {d:,} dimensions",
+            'use fewer, or covariance_type="diag"; X has a row for each position',
+        )
+        self._centre = prior(options["means_prior"], "means_prior", (*each, d), -size, size)
+        self._pull = prior(options["means_weight"], "means_weight", each)[..., None]
+        self._scatter, self._nu = _covariance_prior(family, k, options)
+        self._flat = not (self._pull.any() or self._scatter.any() or self._nu.any())
+        self._shares = Dirichlet(options.get("weights_prior", 1), "weights_prior", each)
+        self._min_covar = options["min_covar"]
+        if self._min_covar is not None:
+            self._min_covar = prior(self._min_covar, "min_covar", (d,), 0, MAX_VARIANCE)
+        self._location = data.location()
+
+    @functools.cached_property
+    def _floor(self) -> Floats:
+        floor = self._min_covar
+        if floor is None:  # from all the data, so that its order cannot matter
+            floor = RELATIVE_FLOOR * self._data.location(len(self._data.values))[1] ** 2
+        floor = np.maximum(np.broadcast_to(floor, self._family.d), 1 / MAX_VARIANCE)
+        return np.array(floor.max()) if self._family.covariance_type == "spherical" else floor
+
+    def _exceed(self, covars: Floats, floor: Floats) -> bool:
+        if self._family.full:
+            return covariances.exceed(covars, floor)
+        return bool((self._family.spread_out(covars) > floor).all())
+
+    def _need_no_floor(self, covars: Floats) -> bool:
+        """Whether they are so far above the default floor that sorting the data can be spared."""
+        rough = np.maximum(1000 * RELATIVE_FLOOR * self._location[1] ** 2, 1 / MAX_VARIANCE)
+        return self._min_covar is None and self._exceed(covars, rough)
+
+    def start(self, given: Params, hints: Hints) -> Params:
+        family, (median, spread) = self._family, self._location
+        k, n_mix, d, rng = hints.k, family.n_mix or 1, family.d, hints.rng
+        centres = given["means"].reshape(k, n_mix, d).mean(axis=1) if "means" in given else None
+        if n_mix > 1 and centres is None and not len(hints.rows):
+            clusters = Clusters.find_mixtures(self._data, hints, n_mix)
+        else:
+            clusters = Clusters.find(self._data, hints, centres)
+        points, groups = clusters.points, clusters.groups * n_mix
+        for state in range(k if n_mix > 1 else 0):
+            if (own := clusters.groups == state).any():
+                groups[own] += k_means(
+                    points[own], n_mix, np.full(own.sum(), -1), rng, hints.at_random
+                )
+        means, counts = group_means(points, groups, k * n_mix)
+        squares = (points - means[groups]) ** 2
+        within = group_means(squares, groups, k * n_mix)[0]
+        pooled = group_means(squares, 0 * groups, 1)[0]
+        variances = (counts * within + 2 * pooled + 0.01) / (counts + 2)  # a lone point has none
+        if hints.at_random and not len(
+            hints.rows
+        ):  # regimes may differ in variance more than in mean
+            means *= rng.random()
+            variances = (1 + variances) * rng.lognormal(size=(k * n_mix, 1))
+
+        shape = *family.components(k), d
+        variances = (variances * spread**2).reshape(shape)
+        each = variances[..., None] * np.eye(d) if family.full else variances
+        params: Params = {
+            "means": (median + means * spread).reshape(shape),
+            "covars": family.pooled(each) / family.pooled(np.ones_like(each)),
+        }
+        if family.n_mix is not None:
+            params["weights"] = np.full((k, n_mix), 1 / n_mix)
+        return params
+
+    def admit(self, params: Params, free: Collection[str]) -> Params:
+        return params | {"covars": self._floored(params["covars"])} if "covars" in free else params
+
+    def _floored(self, covars: Floats) -> Floats:
+        if self._need_no_floor(covars):
+            return covars
+        if self._family.full:
+            return covariances.floored(covars, self._floor)
+        return np.maximum(covars, self._floor)
+
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        family, d = self._family, self._family.d
+        sums = counts.T.reshape(*family.components(self._k), -1)
+        total, first, second = sums[..., :1], sums[..., 1 : 1 + d], sums[..., 1 + d :]
+        mass = total
+        if not family.full:
+            second, mass = second[..., :d], total - second[..., d:]
+            mass[mass < 1e-12 * total] = 0  # all that the subtraction left was rounding
+        new: Params = {}
+        shift = np.zeros_like(first)
+        if "means" in free:
+            pulled, weight = first + self._pull * (self._centre - old["means"]), mass + self._pull
+            np.divide(pulled, weight, out=shift, where=weight > least)
+            new["means"] = old["means"] + shift
+        if "covars" in free:
+            away = old["means"] + shift - self._centre
+            if family.full:
+                rows, columns = np.indices((d, d))
+                high, low = np.maximum(rows, columns), np.minimum(rows, columns)
+                cross = outer(first - mass * shift / 2, shift)
+                scatter = second[..., high * (high + 1) // 2 + low] - (
+                    cross + cross.swapaxes(-1, -2)
+                )
+                scatter += self._pull[..., None] * outer(away, away)
+                mass = mass[..., None]
+            else:
+                scatter = second - (2 * first - mass * shift) * shift + self._pull * away**2
+            weight, covars = family.pooled(mass) + self._nu, old["covars"].copy()
+            np.divide(family.pooled(scatter) + self._scatter, weight, covars, where=weight > least)
+            new["covars"] = self._floored(covars)
+        if "weights" in free:
+            new["weights"] = self._shares.mode(total[..., 0], old["weights"], least)
+        return new
+
+    def log_prior(self, params: Params) -> float:
+        family = self._family
+        shares = self._shares.log_density(params["weights"]) if family.n_mix else 0.0
+        if self._flat:
+            return shares
+        factors, away = family.whitening(params["covars"]), params["means"] - self._centre
+        if family.full:
+            sizes = -2 * np.log(covariances.diagonals(factors)).sum(axis=-1)[..., None, None]
+            precisions: Floats = factors.swapaxes(-1, -2) @ factors
+            whitened = (family.spread_out(factors) @ away[..., None])[..., 0]
+        else:
+            sizes, precisions = -2 * np.log(factors), factors * factors
+            whitened = family.spread_out(factors) * away
+        terms = self._nu * sizes, self._scatter * precisions, self._pull * whitened**2
+        return shares - float(sum(term.sum() for term in terms)) / 2
+
+    def profiles(self, params: Params) -> Floats:
+        family, (median, spread) = self._family, self._location
+        covars = family.spread_out(params["covars"])
+        scales = np.sqrt(covariances.diagonals(covars) if family.full else covars)
+        parts = np.broadcast_arrays((params["means"] - median) / spread, np.log(scales))
+        if family.covariance_type == "full":
+            parts += (covars / outer(scales, scales),)
+        if family.n_mix is not None:
+            parts += (params["weights"],)
+        return np.hstack([part.reshape(self._k, -1) for part in parts])
+
+    def warning(self, params: Params, free: Collection[str]) -> str | None:
+        covars = params["covars"]
+        if self._min_covar is not None or "covars" not in free or self._need_no_floor(covars):
+            return None
+        if self._exceed(covars, 1.001 * self._floor):
+            return None
+        return (
+            "a variance fell to its floor, as it does on repeated values, collinear columns or too "
+            "many states; set min_covar to choose the floor"
+        )
+
+
+def _covariance_prior(family: Gaussian, k: int, options: dict[str, Any]) -> tuple[Floats, Floats]:
+    """The scatter and ν that hmmlearn's `covars_prior` and `covars_weight` stand for."""
+    kind, d, shape = family.covariance_type, family.d, family.covars_shape(k)
+
+    def option(name: str, shape: tuple[int, ...], default: float, low: float) -> Floats:
+        value = default if options[name] is None else options[name]
+        return prior(value, name, shape, low, MAX_VALUE if low else MAX_VARIANCE)
+
+    if family.full:
+        scatter = option("covars_prior", shape, 0, -MAX_VALUE)
+        _require_semidefinite(np.broadcast_to(scatter, shape) if scatter.any() else None)
+        offset = -d if family.n_mix is None else d + 1 + (family.n_mix if kind == "tied" else 1)
+        low = -offset if family.n_mix else -MAX_VALUE
+        nu = np.maximum(option("covars_weight", shape[:-2], -offset, low) + offset, 0)
+        return scatter, np.asarray(nu)[..., None, None]
+    columns = d if kind == "spherical" else 1
+    if family.n_mix is None:
+        nu = np.maximum(option("covars_weight", shape, 1, -MAX_VALUE) - 1, 0)
+        return columns * option("covars_prior", shape, 0, 0), columns * nu
+    flat = -1 - columns / 2  # here the two are an inverse gamma's shape and scale
+    nu = 2 * (option("covars_prior", shape, flat, flat) - flat)
+    return 2 * option("covars_weight", shape, 0, 0), nu
+
+
+def _require_semidefinite(matrices: Floats | None) -> None:
+    if matrices is None:
+        return
+    if (matrices != matrices.swapaxes(-1, -2)).any():
+        raise ValueError("covars_prior must be symmetric")
+    if np.linalg.eigvalsh(matrices).min() < -1e-12 * abs(matrices).max():
+        raise ValueError("covars_prior must be positive semidefinite")

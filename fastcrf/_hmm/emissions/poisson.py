@@ -1,0 +1,100 @@
+"""Emissions that are counts: independent Poisson variables, one per column."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf._core.limits import MAX_COUNT
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.data.numbers import Numbers, read_numbers, refuse
+from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.emissions.family import MStep, NumericFamily, prior, shaped
+from fastcrf._hmm.starts import Clusters, Hints, group_means
+from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.m_step import poisson_rates
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+LEAST_RATE = 1e-12  # a rate learned as 0 would make every later count impossible
+
+
+@dataclass(frozen=True)
+class Counts(Numbers):
+    def take(self, rows: Bools) -> Counts:
+        return Counts(self.values[rows], self.gaps, self.columns)
+
+    @functools.cached_property
+    def constants(self) -> Floats:
+        out = np.empty(len(self.values))
+        engine_for(64, 1).poisson_constants(self.values, out)
+        return out
+
+
+def read_counts(X: Sequences) -> Counts:
+    data = read_numbers(X)
+    values = data.values
+    wrong = (values < 0) | (values > MAX_COUNT) | (np.floor(values) < values)
+    refuse(X, values, wrong, f"a whole number from 0 to {MAX_COUNT:g}")
+    return Counts(values, data.gaps, data.columns)
+
+
+class Poisson(NumericFamily):
+    def check(self, name: str, value: ArrayLike, k: int) -> Floats:
+        return shaped(value, name, (k, self.d), 0, MAX_COUNT)
+
+    def adapt(self, data: Numbers, X: Sequences) -> Counts:
+        data = super().adapt(data, X)
+        return Counts(data.values, data.gaps, data.columns)
+
+    def prepare(self, params: Params, predicting: bool) -> Floats:
+        return np.ascontiguousarray(params["lambdas"].T)
+
+    def kernels(
+        self, engine: Engine, prepared: Floats, data: Counts
+    ) -> Callable[[], Engine.Emissions]:
+        return functools.partial(engine.PoissonEmissions, data.values, data.constants, prepared)
+
+    def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Ints:
+        return rng.poisson(params["lambdas"][states])
+
+
+class PoissonMStep(MStep):
+    """The prior is a gamma density, λ^events exp(−exposure λ)."""
+
+    def __init__(self, data: Counts, k: int, events: ArrayLike, exposure: ArrayLike) -> None:
+        self._data, self._d = data, data.values.shape[1]
+        self._events = prior(events, "lambdas_prior", (k, self._d))
+        self._exposure = prior(exposure, "lambdas_weight", (k, self._d))
+        self._flat = not np.count_nonzero(self._events + self._exposure)
+
+    def start(self, given: Params, hints: Hints) -> Params:
+        # The square root of a Poisson variable has about the same variance at any rate.
+        data = self._data
+        clusters = Clusters.find(Numbers(np.sqrt(data.values), data.gaps, data.columns), hints)
+        means, counts = group_means(data.values[clusters.rows], clusters.groups, hints.k)
+        return {"lambdas": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
+
+    def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
+        if not self._flat:
+            counts[: self._d].T[:] += self._exposure
+            counts[self._d :].T[:] += self._events
+        return {"lambdas": poisson_rates(counts, old["lambdas"], least, LEAST_RATE, MAX_COUNT)}
+
+    def profiles(self, params: Params) -> Floats:
+        return np.sqrt(params["lambdas"])
+
+    def log_prior(self, params: Params) -> float:
+        if self._flat:
+            return 0.0
+        rates = params["lambdas"]
+        return float(
+            (self._events * np.log(np.where(rates, rates, 1)) - self._exposure * rates).sum()
+        )

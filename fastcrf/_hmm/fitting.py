@@ -1,0 +1,160 @@
+"""An HMM's part in a fit: settle the states and the family, and restart Baum-Welch."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.estimator import with_fit
+from fastcrf._base.fitting import Training, run_fit
+from fastcrf._core.arrays import generator
+from fastcrf._core.limits import whole_number
+from fastcrf._core.progress import Progress, Validate
+from fastcrf._hmm.baum_welch import BaumWelch
+from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.data.states import Labelling
+from fastcrf._hmm.emissions.family import Dirichlet
+from fastcrf._hmm.fitted import Fit, zeros_of
+from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
+from fastcrf._hmm.starts import chain_start, hints_for
+from fastcrf._hmm.training_data import Partition, TrainingData
+
+_TOL_PER_POSITION = 1e-7
+
+
+def read_partition(
+    hmm: Any, X: Any, y: Any, lengths: Any = None, weights: Any = None
+) -> tuple[Partition, Sequences]:
+    sequences = Sequences.read(X, lengths, hmm._nests)
+    labelling = None if y is None else Labelling(y, sequences, "y")
+    return Partition(hmm._read(sequences), sequences.offsets, labelling, weights), sequences
+
+
+def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> None:
+    if validation is not None and not (isinstance(validation, tuple) and len(validation) == 2):
+        raise ValueError("validation must be a tuple (X, y), whose y may be None")
+    run_fit(hmm, functools.partial(HMMTraining, hmm, data), validation, checkpoint)
+
+
+class HMMTraining(Training):
+    def __init__(self, hmm: Any, data: TrainingData, last: Fit | None) -> None:
+        self._hmm, self._data = hmm, data
+        self.max_iter = whole_number(hmm.max_iter, "max_iter", 1)
+        self._n_init = whole_number(hmm.n_init, "n_init", 1)
+        given = hmm._given()
+        classes = hmm._classes(data.labels, given, last and last.model)
+        data.set_states(classes)
+        k, self._fixed = len(classes), hmm._fixed()
+        family = hmm._family(data.overview.data, given)
+        if last is not None:
+            family, params = hmm._resume(last.model, family, data.overview.data)
+            given = last.revived(params, self._fixed)
+        if lacking := self._fixed - given.keys():
+            raise ValueError(f"fixed names {min(lacking)!r}, so init must give its value")
+        given = {name: check_parameter(family, name, value, k) for name, value in given.items()}
+        self._given = HiddenChain(family, classes, given)  # it lacks what each restart draws
+        self._zeros = zeros_of(self._given, given) if last is None else last.zeros
+        self._team = self._given.team(data.overview, hmm.n_jobs)
+        data.set_family(family, self._team)
+        m_step = hmm._m_step(family, data.overview, k)
+        priors = {
+            "startprob": Dirichlet(hmm.startprob_prior, "startprob_prior", (k,)),
+            "transmat": Dirichlet(hmm.transmat_prior, "transmat_prior", (k, k)),
+        }
+        names = CHAIN_NAMES + hmm._emission_names
+        self._drawn = set(names) - given.keys()
+        self._em = BaumWelch(
+            data, classes, m_step, priors, [n for n in names if n not in self._fixed]
+        )
+        self.tol = _tolerance(hmm.tol, data.overview)
+
+    def job(self) -> tuple[Any, ...]:
+        return self._given.classes, self._data.digest()
+
+    def unfinished(self, parameters: Params) -> Fit:
+        return self._fit(parameters, converged=False, history=[])
+
+    def _fit(self, params: Params, converged: bool, history: list[dict[str, Any]]) -> Fit:
+        model = HiddenChain(self._given.family, self._given.classes, params)
+        return Fit(model, self._zeros, sorted(self._fixed), converged, history)
+
+    def validator(self, X: Any, y: Any) -> Validate:
+        _, observed = with_fit(self._hmm, self.unfinished({}))._observe(X, None, y, "y")
+        if not (n := np.count_nonzero(observed.data.present())):
+            raise ValueError("there is no data")
+
+        def loss(params: Params) -> tuple[float, None]:
+            totals = self.unfinished(params).model.log_likelihoods(observed, self._hmm.n_jobs)
+            return -float(totals.sum()) / n, None
+
+        return loss
+
+    def solve(
+        self, checkpoint: Checkpoint, progress: Callable[[], Progress]
+    ) -> tuple[Fit, list[str]]:
+        best = None
+        with self._team:
+            for start, is_saved in self._starts(checkpoint):
+                with progress() as record:
+                    if is_saved:
+                        record.must_beat(start)
+                    run = self._em.run(start, record)
+                best = run if best is None or run.score > best.score else best
+                checkpoint.arrays = {f"best.{name}.f64": v for name, v in best.params.items()}
+        assert best is not None
+        messages = self._em.warnings(best)
+        if not best.converged:
+            cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
+            messages.append(f"{cause}; raise max_iter or tol")
+        return self._fit(best.params, best.converged, best.history), messages
+
+    def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Params, bool]]:
+        """Each restart's first parameters, and whether they come from the checkpoint."""
+        first = whole_number(checkpoint.notes.get("restart"), "restart", 0) if checkpoint.fit else 0
+        rng = generator(self._hmm.random_state) if self._drawn else None
+        for number in range(max(self._n_init if self._drawn else 1, first + 1)):
+            # Drawn even if a checkpoint is past it, so that the later starts are the same.
+            start = self._given.params if rng is None else self._draw(number, rng)
+            checkpoint.notes = {"restart": number}
+            if checkpoint.fit and number == first:
+                yield from ((params, True) for params in _saved_starts(checkpoint))
+            elif number >= first:
+                yield start, False
+
+    def _draw(self, restart: int, rng: np.random.Generator) -> Params:
+        sample, model = self._data.sample(), self._given
+        hints = hints_for(sample, model.k, model.params, restart, rng)
+        start = chain_start(sample, hints)
+        if self._drawn - set(CHAIN_NAMES):
+            m_step = self._em.m_step
+            if sample is not self._data.overview:
+                m_step = self._hmm._m_step(model.family, sample, model.k)
+            start |= m_step.start(model.params, hints)
+        return start | model.params
+
+
+def _saved_starts(checkpoint: Checkpoint) -> list[Params]:
+    """The best earlier restart, which needs a step to show its score, and the interrupted one."""
+    model = checkpoint.fit.model
+    best = {
+        name: check_parameter(model.family, name, array.reshape(value.shape), model.k)
+        for name, value in model.params.items()
+        if (array := checkpoint.arrays.get(f"best.{name}.f64")) is not None
+    }
+    return [model.params | best, model.params] if best else [model.params]
+
+
+def _tolerance(tol: Any, observed: Observed) -> float:
+    if tol is None:
+        weights = 1 if observed.weights is None else observed.weights
+        return _TOL_PER_POSITION * float((np.diff(observed.offsets) * weights).sum())
+    if not isinstance(tol, numbers.Real) or math.isnan(tol):
+        raise ValueError(f"tol must be a number or None, not {tol!r}")
+    return float(tol)

@@ -1,0 +1,165 @@
+"""Forward-backward over a data set, shared among threads.
+
+A long sequence is cut into segments. Messages are first passed from cut to cut, and then each
+segment is a short sequence of its own, which stays in the cache and can go to any thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastcrf._core.arrays import offsets_of
+from fastcrf._core.threads import LONGEST_CALL, Team, position_work, split
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.emissions.family import Family
+from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.m_step import logs
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+# Sizes in numbers, which is positions times the padded states.
+LONGEST_WHOLE = 1 << 20  # a longer sequence is cut, which costs it two more recursions
+BLOCK = 24_576  # three such arrays stay in the second cache
+SHARES_A_THREAD = 8  # of a cut sequence, so that no thread waits long for a slower one
+FIRST, SIZE, ENTRY, EXIT, SEQUENCE = range(5)  # the fields of `Segment`, in messages.pxi
+
+
+def work_of(family: Family, k: int) -> int:
+    """The multiply-adds at one position."""
+    return position_work(k) + k * family.work()
+
+
+def emissions_of(
+    family: Family, prepared: Any, observed: Observed, k: int
+) -> Callable[[], Engine.Emissions]:
+    make = family.kernels(engine_for(64, k), prepared, observed.data)
+    if (allowed := observed.allowed) is None:
+        return make
+
+    def restricted() -> Engine.Emissions:
+        emissions = make()
+        emissions.restrict(allowed.codes, allowed.sets)
+        return emissions
+
+    return restricted
+
+
+class ForwardBackward:
+    """Fixed shares are counted apart and summed in order, so that a fit repeats."""
+
+    def __init__(self, family: Family, observed: Observed, k: int, team: Team) -> None:
+        self.family, self.observed, self._k, self._team = family, observed, k, team
+        self._engine = engine_for(64, k)
+        self._width = self._engine.padded(k)
+        self._block_rows = max(BLOCK // self._width, 256)
+        # An odd size keeps segments that step together out of each other's cache sets.
+        step = max(self._block_rows // 32 - 1, 32) * 2
+        plan = observed.offsets, max(LONGEST_WHOLE // self._width, 4 * step), step
+        count, self._n_cuts = self._engine.cut_segments(*plan, None)
+        self._segments = self._ends = np.empty((count, 5), np.int64)
+        self._engine.cut_segments(*plan, self._segments)
+        self.longest = int(self._segments[:, SIZE].max(initial=0))
+        rows = observed.offsets[-1] + self._n_cuts
+        self._room = int(min(rows, max(self._block_rows, self.longest)))
+        self._rows_a_call = max(LONGEST_CALL // work_of(family, k), 1)
+        self._shares = self._end_shares = self._share(self._segments, team.size)
+        if self._n_cuts:
+            self._ends = self._segments[self._segments[:, EXIT] == 0]
+            self._end_shares = self._share(self._ends, team.size)
+
+    def _calls(self, offsets: Ints, low: int, high: int) -> list[tuple[int, int]]:
+        count = 1 + int(offsets[high] - offsets[low]) // self._rows_a_call
+        return [(low + a, low + b) for a, b in split(offsets[low : high + 1], count)]
+
+    def _share(self, segments: Ints, count: int) -> list[list[tuple[int, int]]]:
+        offsets = offsets_of(segments[:, SIZE])
+        return [self._calls(offsets, *share) for share in split(offsets, count)]
+
+    def __reduce__(self) -> tuple[Any, ...]:  # another machine plans for its own build
+        return ForwardBackward, (self.family, self.observed, self._k, Team(1))
+
+    def __sizeof__(self) -> int:  # by which Dask judges the cost of moving it
+        return 8 * int(self.observed.offsets[-1])
+
+    def run(
+        self,
+        params: Params,
+        prepared: Any,
+        *,
+        with_counts: bool = False,
+        posteriors: Floats | None = None,
+        last: Floats | None = None,
+    ) -> tuple[Floats, Floats | None]:
+        """Each sequence's log-likelihood and, if `with_counts`, the rows that hmm/entry.pxi lists.
+
+        It fills `posteriors` for every position, or `last` for each sequence's last.
+        """
+        k, both_ways = self._k, with_counts or posteriors is not None
+        make, table = (
+            emissions_of(self.family, prepared, self.observed, k),
+            logs(params["transmat"]),
+        )
+        before = after = logs(params["startprob"])[None]
+        totals = np.zeros(len(self.observed.offsets) - 1)
+        if self._n_cuts:
+            before, after, gained = self._messages_at_cuts(make, before, table, both_ways)
+            owners = self._segments[self._segments[:, EXIT] > 0, SEQUENCE]
+            totals += np.bincount(owners, gained[1:], len(totals))
+        segments, shares = (
+            (self._segments, self._shares) if both_ways else (self._ends, self._end_shares)
+        )
+        # Each share has counts of its own, so those must be small.
+        if both_ways and self._n_cuts and self._team.size > 1 and k * (k + make().n_counts) < BLOCK:
+            shares = self._share(segments, SHARES_A_THREAD * self._team.size)
+
+        def expect(calls: list[tuple[int, int]]) -> Any:
+            kernel = self._engine.EStep(
+                make(),
+                table,
+                segments,
+                self._room,
+                self.observed.weights,
+                before,
+                after,
+                with_counts,
+            )
+            for low, high in calls:
+                if not self._team.stopping:
+                    kernel.run(low, high, self._block_rows, totals, posteriors, last)
+            return kernel.count_rows
+
+        counts, *others = self._team.map(expect, shares)
+        if counts is None:
+            return totals, None
+        for other in others:
+            counts += other
+        return totals, counts[:, :k]
+
+    def _messages_at_cuts(
+        self, make: Callable[[], Engine.Emissions], start: Floats, table: Floats, both_ways: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        """The messages before and after each cut, and what the forward ones gained on the way."""
+        segments, offsets, n = self._segments, offsets_of(self._segments[:, SIZE]), 1 + self._n_cuts
+        before, after, gained = np.empty((n, self._k)), np.zeros((n, self._k)), np.empty((2, n))
+        before[0] = start
+        firsts = np.append(np.flatnonzero(segments[:, ENTRY] == 0), len(segments))
+        groups = split(firsts, self._team.size)  # of whole sequences
+        longest = int(segments[segments[:, EXIT].argmax(), SIZE])
+
+        def carry(job: tuple[bool, tuple[int, int]]) -> None:
+            forward, (low, high) = job
+            onward = table if forward else np.ascontiguousarray(table.T)
+            kernel = self._engine.MessagePassing(make(), onward, segments, longest, forward)
+            calls = self._calls(offsets, firsts[low], firsts[high])
+            for bounds in calls if forward else calls[::-1]:
+                if not self._team.stopping:
+                    kernel.run(*bounds, before if forward else after, gained[0 if forward else 1])
+
+        directions = (True, False) if both_ways else (True,)
+        self._team.map(carry, [(forward, group) for group in groups for forward in directions])
+        return before, after, gained[0]

@@ -1,0 +1,76 @@
+# The marginals of one long sequence, in no memory but their own. The forward pass leaves each α_j,
+# on any scale, where γ_j = p(s_j) will go, and the way back needs nothing else:
+#     γ_m = α_m / Σ α_m        γ_{j-1} = α_{j-1} ⊙ F (γ_j / (α_{j-1} F))
+# This is safe where every (α_{j-1} F)(b) is at least least_safe(), as forward.pxi explains.
+#
+# Needs chain/backward.pxi.
+
+cdef enum:
+    SMOOTHED_FROM = 1 << 18  # numbers; a smaller lattice stays in cache, and is as quick
+    WINDOW = 64              # rows
+
+
+@cython.final
+cdef class Smoother(Scratch):
+    cdef Transitions transitions
+    cdef Py_ssize_t k, width
+    cdef real* window  # e_j on the way forward, α_{j-1} F on the way back
+    cdef real* row     # α_j, then γ_j
+    cdef real* ahead
+
+    def __init__(self, Transitions transitions):
+        self.transitions, self.k, self.width = transitions, transitions.k, transitions.width
+        self.window = <real*>self.take(WINDOW * self.width, sizeof(real))
+        self.row = <real*>self.take(self.width, sizeof(real))
+        self.ahead = <real*>self.take(self.width, sizeof(real))
+
+    cdef inline bint suits(self, Sequence x) noexcept nogil:
+        """Rows of one vector are quicker in `Lattice`, which keeps them in registers."""
+        return (self.transitions.shared and self.width > LANES
+                and x.m >= max(SMOOTHED_FROM // self.k, BLOCK_ROWS))
+
+    cdef bint run(self, Sequence x, real* out) noexcept nogil:
+        """Returns whether `out` holds the marginals; if not, the sequence needs a lattice."""
+        if not self.forward(x, out):
+            return False
+        self.backward(x.m, out)
+        return True
+
+    cdef bint forward(self, Sequence x, real* out) noexcept nogil:
+        cdef Py_ssize_t j, width = self.width
+        cdef real total = 1
+        fill(self.ahead, 1, width)
+        for j in range(x.m):
+            if j % WINDOW == 0:
+                exponentiate_rows(self.window, x, self.transitions, j, min(j + WINDOW, x.m),
+                                  True, 0)
+            if j:
+                self.transitions.forward(self.ahead, self.row)
+            if row_below(self.ahead, least_safe() * total, width):
+                return False
+            product(self.row, self.window + j % WINDOW * width, self.ahead, 1 / total, width)
+            total = row_sum(self.row, width)
+            if not total >= least_safe():
+                return False
+            unpad(out + j * self.k, self.row, self.k)
+        return True
+
+    cdef void backward(self, Py_ssize_t m, real* out) noexcept nogil:
+        cdef Py_ssize_t j, at, k = self.k, width = self.width
+        cdef vec* row = <vec*>self.row
+        cdef size_t v
+        scale(self.row, 1 / row_sum(self.row, width), width)
+        unpad(out + (m - 1) * k, self.row, k)
+        for j in range(m - 2, -1, -1):
+            at = j % WINDOW
+            if j == m - 2 or at == WINDOW - 1:
+                multiply(self.window, strided(out + (j - at) * k, k, 1, NULL),
+                         self.transitions.onward, at + 1, False)
+            for v in range(vectors(width)):
+                row[v] = divide(row[v], (<vec*>(self.window + at * width))[v])
+            self.transitions.backward(self.ahead, self.row)
+            pad(self.row, out + j * k, k, 0)
+            product(self.row, self.row, self.ahead, 1, width)
+            if j % RENORMALISE_EVERY == 0:
+                scale(self.row, 1 / row_sum(self.row, width), width)
+            unpad(out + j * k, self.row, k)

@@ -1,0 +1,15 @@
+# The part of the engine that is built in float64 only: the hidden Markov models, and the solvers
+# that have no use for float32.
+#
+# Needs engine.pxi.
+
+include "linear/partial.pxi"
+include "linear/counts_by_total.pxi"
+include "linear/mistakes.pxi"
+
+include "hmm/emissions.pxi"
+include "hmm/categorical.pxi"
+include "hmm/poisson.pxi"
+include "hmm/gaussians.pxi"
+include "hmm/messages.pxi"
+include "hmm/entry.pxi"

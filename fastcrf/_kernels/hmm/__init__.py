@@ -1,0 +1,1 @@
+"""Kernels of the hidden Markov models: densities, the E-step and small M-steps."""

@@ -1,0 +1,166 @@
+# A long sequence is cut into segments that share their end positions. Given the message from each
+# side, a segment is a short sequence of its own: segments run in lockstep and on any thread, and
+# the whole lattice never exists. Each of the two messages is carried from cut to cut,
+#     m ← (m ⊙ e_j) F        with F = A going forward, and Aᵀ going back,
+# and is kept, in logs, only there. Each entry of m must stay exact however small it is, so a
+# segment in which one falls below least_safe() is done again in logs.
+#
+# Needs hmm/emissions.pxi, chain/forward.pxi.
+
+ctypedef struct Segment:
+    int64_t first     # its first position, among all
+    int64_t size
+    int64_t entry     # the cut at its first position, or 0 if it starts a sequence
+    int64_t exit      # the cut at its last position, or 0 if it ends one
+    int64_t sequence
+
+cdef enum:
+    RESCALE_EVERY = 16  # steps; it lengthens the chain of dependent instructions
+
+
+def cut_segments(const int64_t[::1] offsets, Py_ssize_t longest_whole, Py_ssize_t step, segments):
+    """Fill `segments` for the sequences that are not empty, or if it is None just count them."""
+    cdef Scratch scratch = Scratch()
+    cdef Segment* out = <Segment*>scratch.hold(segments, sizeof(int64_t))
+    cdef Py_ssize_t s, first, stop, entry, count = 0, cuts = 0
+    for s in range(offsets.shape[0] - 1):
+        first, stop, entry = offsets[s], offsets[s + 1], 0
+        while stop - first > (step + 1 if entry else longest_whole):
+            cuts += 1
+            if out:
+                out[count] = Segment(first, step + 1, entry, cuts, s)
+            first, entry, count = first + step, cuts, count + 1
+        if out and first < stop:
+            out[count] = Segment(first, stop - first, entry, 0, s)
+        count += first < stop
+    return count, cuts
+
+
+cdef Transitions shared_table(const real[:, ::1] logs):
+    cdef Transitions transitions = Transitions(logs.shape[0], shared=True)
+    transitions.read(&logs[0, 0], logs.shape[0])
+    transitions.exponentiate()
+    return transitions
+
+
+@cython.final
+cdef class MessagePassing(Scratch):
+    cdef Emissions emissions
+    cdef Transitions transitions
+    cdef LogLattice exact
+    cdef const Segment* segments
+    cdef bint forward
+    cdef Py_ssize_t k, width
+    cdef real* rows
+    cdef real* message
+    cdef real* joint
+
+    def __init__(self, Emissions emissions, log_table, segments, Py_ssize_t longest, bint forward):
+        self.emissions, self.transitions = emissions, shared_table(log_table)
+        self.exact, self.forward = LogLattice(self.transitions, 0), forward
+        self.segments = <Segment*>self.hold(segments, sizeof(int64_t))
+        self.k, self.width = emissions.k, emissions.width
+        self.rows = <real*>self.take(longest * self.width, sizeof(real))
+        self.message = <real*>self.take(self.width, sizeof(real))
+        self.joint = <real*>self.take(self.width, sizeof(real))
+
+    def run(self, Py_ssize_t low, Py_ssize_t high, real[:, ::1] messages, double[::1] gained):
+        """Carry the message over these segments; `gained` takes what each cut subtracts."""
+        cdef Py_ssize_t i, source, target
+        cdef Segment segment
+        with nogil:
+            mode = flush_subnormals()
+            for i in range(high - low):
+                segment = self.segments[low + i if self.forward else high - 1 - i]
+                source, target = segment.entry, segment.exit
+                if not self.forward:
+                    source, target = target, source
+                if target:
+                    gained[target] = self.carry(&messages[source, 0], segment)
+                    unpad(&messages[target, 0], self.message, self.k)
+            restore_subnormals(mode)
+
+    cdef double carry(self, const real* source, Segment segment) noexcept nogil:
+        """Take in every position of the segment but the cut that the message is going to."""
+        cdef Py_ssize_t j, b, k = self.k, width = self.width, n = segment.size - 1
+        cdef Py_ssize_t first = segment.first + (0 if self.forward else 1)
+        cdef Py_ssize_t step = width if self.forward else -width
+        cdef const real* rows = self.rows + (0 if self.forward else (n - 1) * width)
+        cdef LongProduct mass = LongProduct(1, self.emissions.likelihoods(self.rows, first, n))
+        pad(self.message, source, k, -INFINITY)
+        exponentiate(self.message, self.message, 0, width)
+        if (self.carry_narrow(rows, step, n, &mass) if width == LANES
+                else self.carry_scaled(rows, step, n, &mass)):
+            for b in range(k):
+                self.message[b] = log(self.message[b])
+            mass.logs += log(mass.factor) + n * self.transitions.top
+        else:
+            self.emissions.scores(self.rows, first, n)
+            pad(self.message, source, k, -INFINITY)
+            mass.logs = 0
+            for j in range(n):
+                pad(self.joint, rows + j * step, k, -INFINITY)
+                mass.logs += subtract_max(self.joint, width)
+                add_scaled(self.joint, 1, self.message, width)
+                mass.logs += subtract_max(self.joint, width)
+                self.exact.step(self.message, self.joint, 0, True)
+        pad(self.message, self.message, k, -INFINITY)
+        return mass.logs + subtract_max(self.message, width)
+
+    cdef bint carry_scaled(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
+                           LongProduct* mass) noexcept nogil:
+        """Returns whether the message is safe from underflow."""
+        cdef Py_ssize_t j, width = self.width
+        cdef vec least = splat(1)
+        cdef size_t v
+        cdef real total
+        for j in range(n):
+            product(self.joint, self.message, rows + j * step, 1, width)
+            self.transitions.forward(self.message, self.joint)
+            for v in range(vectors(width)):
+                least = smaller(least, (<vec*>self.message)[v])
+            if j % RESCALE_EVERY == RESCALE_EVERY - 1:
+                if any_below(least, splat(least_safe())):
+                    return False
+                total = row_sum(self.message, width)
+                scale(self.message, 1 / total, width)
+                multiply_by(mass, total, 0)
+        return not any_below(least, splat(least_safe()))
+
+    cdef bint carry_narrow(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
+                           LongProduct* mass) noexcept nogil:
+        """The same for rows of one vector, in registers.
+
+        Each step waits for the one before, so two are taken as one, by F diag(e_{j+1}) F, which
+        waits for nothing.
+        """
+        cdef vec table[LANES]
+        cdef vec twice[LANES]
+        cdef vec via[LANES * LANES]  # F(a, d) F(d, ·)
+        cdef vec m = load(self.message), least = splat(1)
+        cdef size_t j, a, d
+        cdef real total
+        for a in range(<size_t>LANES):
+            table[a] = load(self.transitions.factors + min(a, <size_t>self.k - 1) * LANES)
+        for a in range(<size_t>LANES):
+            for d in range(<size_t>LANES):
+                via[a * LANES + d] = mul(lane(table[a], d), table[d])
+        if n % 2:
+            least = m = multiply_lanes(mul(m, load(rows)), table)
+            rows += step
+        for j in range(<size_t>n // 2):
+            for a in range(<size_t>LANES):
+                twice[a] = mul(splat(rows[step]), via[a * LANES])
+                for d in range(1, <size_t>LANES):
+                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), via[a * LANES + d],
+                                       twice[a])
+            m = multiply_lanes(mul(m, load(rows)), twice)
+            least, rows = smaller(least, m), rows + 2 * step
+            if 2 * (j + 1) % RESCALE_EVERY == 0:
+                if any_below(least, splat(least_safe())):
+                    return False
+                total = sum_lanes(m)
+                m = mul(m, splat(1 / total))
+                multiply_by(mass, total, 0)
+        store(self.message, m)
+        return not any_below(least, splat(least_safe()))

@@ -1,0 +1,98 @@
+# What every training kernel shares: labelled data, and the loss of the model on it,
+#     loss = Σ_i u_i [log Z(x^i) − score(s^i)], with u_i the weight of sequence i
+#
+# Needs linear/potentials.pxi.
+
+cdef class Likelihood(LinearPotentials):
+    cdef const int32_t* gold
+    cdef const double* sample_weights
+    cdef Lattice lattice
+    cdef double log_z[BLOCK_SEQUENCES]
+
+    def __init__(self, Design design, weights, gold, sample_weights):
+        LinearPotentials.__init__(self, design, weights)
+        self.gold = <int32_t*>self.hold(gold, sizeof(int32_t))
+        self.sample_weights = <double*>self.hold(sample_weights, sizeof(double))
+        self.lattice = Lattice(self.transitions, design.longest)
+
+    def loss(self, Py_ssize_t first, Py_ssize_t stop):
+        """The loss of these sequences, by the forward recursion alone."""
+        cdef double loss = 0
+        cdef Py_ssize_t end
+        with nogil:
+            mode = flush_subnormals()
+            self.prepare()
+            while first < stop:
+                end = block_end(self.design.offsets, first, stop)
+                self.infer(first, end, NULL, None)
+                loss += self.block_loss(first, end)
+                first = end
+            restore_subnormals(mode)
+        return loss
+
+    @cython.final
+    cdef double block_loss(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        """The loss of the block that has just gone forward."""
+        cdef Py_ssize_t s, j, width = self.width
+        cdef const int32_t* gold
+        cdef Sequence x
+        cdef double gold_score, loss = 0
+        for s in range(first, stop):
+            x, gold, gold_score = self.sequence(s), self.gold + self.design.offsets[s], 0
+            for j in range(x.m):
+                gold_score += x.scores[j * width + gold[j]]
+                if j:
+                    gold_score += self.transitions.entry(x.edge + j - 1, gold[j - 1], gold[j])
+            if x.m:
+                loss += self.sample_weights[s] * (self.log_z[s - first] - gold_score)
+        return loss
+
+    @cython.final
+    cdef void subtract_gold_pairs(self, real* out, Py_ssize_t first,
+                                  Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t s, j
+        for s in range(first, stop):
+            for j in range(self.design.offsets[s] + 1, self.design.offsets[s + 1]):
+                self.add_edge(out, j, self.gold[j - 1], self.gold[j], -self.sample_weights[s])
+
+    @cython.final
+    cdef inline void infer(self, Py_ssize_t first, Py_ssize_t stop, real* marginals,
+                           PairSink sink) noexcept nogil:
+        """A block's log Z and, if asked, its weighted marginals and pairs."""
+        self.chain_scores(first, stop)
+        self.forward_backward(first, stop, self.sample_weights + first, marginals, sink)
+
+    @cython.final
+    cdef inline void forward_backward(self, Py_ssize_t first, Py_ssize_t stop,
+                                      const double* weights, real* marginals,
+                                      PairSink sink) noexcept nogil:
+        """`infer`, from the scores as they are."""
+        if self.design.separate:
+            self.normalise(stop - first, weights, marginals if marginals else self.lattice.emit)
+            return
+        self.load(self.lattice, first, stop)
+        self.lattice.forward(self.log_z, True)
+        if marginals:
+            self.lattice.backward(weights, self.log_z, marginals, self.width, sink)
+
+    @cython.final
+    cdef void normalise(self, Py_ssize_t n, const double* weights, real* out) noexcept nogil:
+        """p_j = softmax(scores_j), where each position stands alone."""
+        cdef Py_ssize_t j, width = self.width
+        cdef real total
+        for j in range(n):
+            pad(out + j * width, self.scores + j * width, self.k, -INFINITY)
+            self.log_z[j] = subtract_max(out + j * width, width)
+        exponentiate(out, out, 0, n * width)
+        for j in range(n):
+            total = row_sum(out + j * width, width)
+            self.log_z[j] += log(total)
+            scale(out + j * width, weights[j] / total, width)
+
+    @cython.final
+    cdef inline void add_counts(self, real* out, const real* rows, Py_ssize_t low, Py_ssize_t high,
+                                bint square) noexcept nogil:
+        """out(f, b) += Σ_j x_jf rows_j(b), or with x_jf²."""
+        cdef stepping whole = steps(1, 1, 0)
+        self.add_sparse(out, rows, low, high, pattern(NULL, 0), whole, whole, square)
+        self.add_dense(out, rows, low, high, square)

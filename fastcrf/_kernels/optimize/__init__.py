@@ -1,0 +1,1 @@
+"""The solvers' steps over a whole weight vector."""

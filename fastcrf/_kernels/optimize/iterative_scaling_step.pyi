@@ -1,0 +1,13 @@
+from fastcrf._core.types import Floats, Ints
+
+def step(
+    low: int,
+    high: int,
+    counts: Floats,
+    totals: Floats,
+    observed: Floats,
+    is_weight: Ints,
+    w: Floats,
+    ridge: float,
+    moved: Floats,
+) -> tuple[float, float]: ...

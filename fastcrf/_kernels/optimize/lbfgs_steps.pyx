@@ -1,0 +1,115 @@
+"""The vector steps of L-BFGS and OWL-QN, fused so that each reads its arrays once.
+
+All work on the range from `low` to `high`. The history is float32: it only shapes the direction.
+"""
+
+from libc.math cimport fabs, sqrt
+from libc.stdint cimport uint8_t
+
+cdef enum:
+    STRANDS = 8  # independent sums, which the compiler keeps in vector registers
+
+
+def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const uint8_t[::1] is_weight,
+             const double[::1] w, double c1, double c2, double[::1] gradient, double[::1] slope):
+    """Sum and clear the threads' `parts`, add the L2 term, and find the smallest subgradient.
+
+    Returns c1‖w‖₁ + c2‖w‖² and ‖slope‖². `slope` may be `gradient` if c1 = 0.
+    """
+    cdef Py_ssize_t i, part
+    cdef double g, penalty = 0, squared_norm = 0
+    with nogil:
+        for i in range(low, high):
+            g = 2 * c2 * w[i]
+            for part in range(parts.shape[0]):
+                g += parts[part, i]
+                parts[part, i] = 0
+            g *= is_weight[i]
+            gradient[i] = g
+            if c1:
+                g += c1 if w[i] > 0 else -c1 if w[i] < 0 else -max(min(g, c1), -c1)
+                slope[i] = g
+            penalty += c1 * fabs(w[i]) + c2 * w[i] * w[i]
+            squared_norm += g * g
+    return penalty, squared_norm
+
+
+def precondition(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const float[::1] squares,
+                 double ridge, float[::1] scales):
+    """scales = 1 / √((ridge + curvature)(ridge + squares)), clearing the parts of curvature."""
+    cdef Py_ssize_t i, part
+    cdef double curvature
+    with nogil:
+        for i in range(low, high):
+            curvature = ridge + 1e-3 * squares[i]
+            for part in range(parts.shape[0]):
+                curvature += parts[part, i]
+                parts[part, i] = 0
+            scales[i] = <float>min(1 / sqrt(curvature * (ridge + squares[i])), 1e30)
+
+
+def add_then_dot(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
+                 const float[::1] z):
+    """q += a x; returns q · z."""
+    cdef Py_ssize_t i, strand
+    cdef double sums[STRANDS]
+    with nogil:
+        for strand in range(STRANDS):
+            sums[strand] = 0
+        while low + STRANDS <= high:
+            for strand in range(STRANDS):
+                q[low + strand] += a * x[low + strand]
+                sums[strand] += q[low + strand] * z[low + strand]
+            low += STRANDS
+        for i in range(low, high):
+            q[i] += a * x[i]
+            sums[0] += q[i] * z[i]
+    return sum(sums)
+
+
+def add_then_scale(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
+                   const float[::1] scales, double size):
+    """q ← size scales ⊙ (q + a x); returns q · x."""
+    cdef Py_ssize_t i
+    cdef double total = 0
+    with nogil:
+        for i in range(low, high):
+            q[i] = size * scales[i] * (q[i] + a * x[i])
+            total += q[i] * x[i]
+    return total
+
+
+def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origin,
+         const double[::1] q, double length, const double[::1] slope, bint orthant):
+    """w = origin − length q; returns slope · (w − origin).
+
+    With `orthant`, a weight stops at 0 rather than cross it, and leaves 0 only downhill.
+    """
+    cdef Py_ssize_t i
+    cdef double new, change = 0
+    with nogil:
+        for i in range(low, high):
+            new = origin[i] - length * q[i]
+            if orthant and new * (origin[i] if origin[i] else -slope[i]) <= 0:
+                new = 0
+            w[i] = new
+            change += slope[i] * (new - origin[i])
+    return change
+
+
+def remember(Py_ssize_t low, Py_ssize_t high, float[::1] s, float[::1] y, const double[::1] w,
+             const double[::1] origin, const double[::1] gradient, const double[::1] before,
+             const float[::1] scales):
+    """s = w − origin and y = gradient − before; returns s · y and y · scales y.
+
+    y is 0 where s is: a weight that L1 holds at 0 is no part of the curvature.
+    """
+    cdef Py_ssize_t i
+    cdef double curvature = 0, squared_norm = 0
+    with nogil:
+        for i in range(low, high):
+            s[i] = <float>(w[i] - origin[i])
+            y[i] = <float>((gradient[i] - before[i]) * (s[i] != 0))
+            curvature += <double>s[i] * y[i]
+            squared_norm += <double>y[i] * y[i] * scales[i]
+    return curvature, squared_norm

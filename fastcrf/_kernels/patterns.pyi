@@ -1,9 +1,0 @@
-from fastcrf._types import Floats, Ints
-
-def mark(
-    bits: Ints, counts: Ints, starts: Ints, attributes: Ints, labels: Ints, sets: Ints
-) -> None: ...
-def mark_dense(
-    bits: Ints, counts: Ints, squares: Floats, dense: Floats, labels: Ints, sets: Ints
-) -> None: ...
-def list_labels(bits: Ints, rows: Ints, out: Ints) -> None: ...

@@ -1,0 +1,137 @@
+# Operations on rows. A padded row starts on a vector boundary and fills whole vectors; n counts
+# its numbers. The caller's own rows hold just k numbers, and go through `pad` and `unpad`.
+#
+# Needs simd/vector.pxi.
+
+cdef inline size_t vectors(size_t n) noexcept nogil:
+    return n // <size_t>LANES
+
+
+cdef inline void pad(real* out, const real* row, Py_ssize_t k, real filler) noexcept nogil:
+    cdef Py_ssize_t i, last = vectors(k - 1) * LANES
+    for i in range(<Py_ssize_t>vectors(last)):
+        store(out + i * LANES, load(row + i * LANES))
+    store(out + last, load_first(row + last, k - last, splat(filler)))
+
+
+cdef inline void unpad(real* out, const real* row, Py_ssize_t k) noexcept nogil:
+    cdef Py_ssize_t i, last = vectors(k - 1) * LANES
+    for i in range(<Py_ssize_t>vectors(last)):
+        store(out + i * LANES, load(row + i * LANES))
+    store_first(out + last, k - last, load(row + last))
+
+
+cdef inline void clear(real* row, Py_ssize_t n) noexcept nogil:
+    memset(row, 0, n * sizeof(real))
+
+
+cdef inline void fill(real* row, real value, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    for i in range(vectors(n)):
+        (<vec*>row)[i] = splat(value)
+
+
+cdef inline void add_scaled(real* out, real factor, const real* row, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    for i in range(vectors(n)):
+        (<vec*>out)[i] = mul_add(splat(factor), (<vec*>row)[i], (<vec*>out)[i])
+
+
+cdef inline void add_shrunk(real* out, real factor, const real* row, real threshold,
+                            Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    cdef vec term
+    for i in range(vectors(n)):
+        term = shrink((<vec*>row)[i], splat(threshold))
+        (<vec*>out)[i] = mul_add(splat(factor), term, (<vec*>out)[i])
+
+
+cdef inline void scale(real* row, real factor, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    for i in range(vectors(n)):
+        (<vec*>row)[i] = mul((<vec*>row)[i], splat(factor))
+
+
+cdef inline void product(real* out, const real* x, const real* y, real factor,
+                         Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    for i in range(vectors(n)):
+        (<vec*>out)[i] = mul(mul((<vec*>x)[i], splat(factor)), (<vec*>y)[i])
+
+
+cdef inline real dot(const real* x, const real* y, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    cdef vec total = splat(0)
+    for i in range(vectors(n)):
+        total = mul_add((<vec*>x)[i], (<vec*>y)[i], total)
+    return sum_lanes(total)
+
+
+cdef inline real row_sum(const real* row, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    cdef vec total = splat(0)
+    for i in range(vectors(n)):
+        total = add(total, (<vec*>row)[i])
+    return sum_lanes(total)
+
+
+cdef inline real row_max(const real* row, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    cdef vec top = (<vec*>row)[0]
+    for i in range(1, vectors(n)):
+        top = larger(top, (<vec*>row)[i])
+    return max_lanes(top)
+
+
+cdef inline bint row_below(const real* row, real limit, Py_ssize_t n) noexcept nogil:
+    """Whether any number is below the limit."""
+    cdef size_t i
+    cdef vec least = (<vec*>row)[0]
+    for i in range(1, vectors(n)):
+        least = smaller(least, (<vec*>row)[i])
+    return any_below(least, splat(limit))
+
+
+cdef inline real subtract_max(real* row, Py_ssize_t n) noexcept nogil:
+    """Subtract a row's maximum from it and return that; a row of -inf stays as it is."""
+    cdef size_t i
+    cdef real top = row_max(row, n)
+    if top > -INFINITY:
+        for i in range(vectors(n)):
+            (<vec*>row)[i] = sub((<vec*>row)[i], splat(top))
+    return top
+
+
+cdef inline void exponentiate(real* out, const real* row, real top, Py_ssize_t n) noexcept nogil:
+    cdef size_t i
+    for i in range(vectors(n)):
+        (<vec*>out)[i] = exponential(sub((<vec*>row)[i], splat(top)))
+
+
+cdef double softmax(real* row, real total, Py_ssize_t n) noexcept nogil:
+    """Turn logs into shares of `total`. Returns their entropy, or -inf if there is no mass."""
+    cdef size_t i
+    cdef vec logs, shares, moment = splat(0)
+    if subtract_max(row, n) == -INFINITY:
+        return -INFINITY
+    for i in range(vectors(n)):
+        logs = larger((<vec*>row)[i], splat(-1000))  # so that 0 log 0 = 0
+        shares = exponential(logs)
+        moment = mul_add(shares, logs, moment)
+        (<vec*>row)[i] = shares
+    cdef double mass = row_sum(row, n)
+    scale(row, total / mass, n)
+    return log(mass) - sum_lanes(moment) / mass
+
+
+def all_below(const real[::1] numbers, real limit):
+    """Whether every number is below the limit, which NaN is not."""
+    cdef Py_ssize_t i, n = numbers.shape[0], whole = vectors(n)
+    cdef vec faults = splat(0)
+    with nogil:
+        for i in range(whole):
+            faults = if_above(splat(limit), load(&numbers[i * LANES]), faults, splat(1))
+    for i in range(whole * LANES, n):
+        if not numbers[i] < limit:
+            return False
+    return sum_lanes(faults) == 0

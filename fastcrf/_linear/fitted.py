@@ -1,0 +1,125 @@
+"""What a fit leaves, and its saved form, which depends on no build. See docs/format.md."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastcrf._base.archive import Arrays, from_json, to_json
+from fastcrf._core.arrays import as_indices, offsets_of
+from fastcrf._core.limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
+from fastcrf._features.names import Vocabulary
+from fastcrf._features.schema import Schema
+from fastcrf._features.templates.compiled import CompiledTemplate
+from fastcrf._features.weights import Weights
+from fastcrf._labels.values import distinct_labels
+from fastcrf._linear.layout import Form
+from fastcrf._linear.model import LinearModel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: LinearModel
+    objective: float | None = None  # these defaults are for a model that another tool trained
+    gap: float | None = None
+    converged: bool = True
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @functools.cached_property
+    def attributes(self) -> list[Any]:
+        return self.model.schema.names()
+
+    @functools.cached_property
+    def edge_attributes(self) -> list[Any]:
+        names = self.model.schema.names()
+        return [names[a] for a in self.model.layout.edges]
+
+    @functools.cached_property
+    def state_weights(self) -> csr_array[np.float64]:
+        from scipy.sparse import csr_array
+
+        attributes, labels, values = self.model.layout.state_weights(self.model.weights)
+        shape = self.model.schema.size, len(self.model.classes)
+        return csr_array((np.asarray(values, np.float64), (attributes, labels)), shape)
+
+
+def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
+    model, schema, layout = fit.model, fit.model.schema, fit.model.layout
+    names = [] if schema.vocabulary is None else schema.vocabulary.names.to_list()
+    attributes, labels, values = layout.state_weights(model.weights)
+    document = {
+        "classes": to_json(model.classes),
+        "columns": schema.n_columns,
+        "dense": schema.columns_are_dense,
+        "embeddings": [[key.hex(), width] for key, width in schema.arrays.items()],
+        "template": schema.template and schema.template.text,
+        "fit": {
+            "objective": fit.objective,
+            "gap": fit.gap,
+            "converged": fit.converged,
+            "history": fit.history,
+        },
+    }
+    forbidden = layout.forbidden
+    return document, {
+        "names.u8": np.frombuffer(b"".join(names), np.uint8),
+        "name_sizes.i32": np.fromiter(map(len, names), np.int32, len(names)),
+        "state_attributes.i32": attributes,
+        "state_labels.i32": labels,
+        "state_weights.f64": values,
+        "edge_attributes.i32": layout.edges,
+        "chain_weights.f64": layout.rows(model.weights)[: layout.head_rows],
+        **({} if forbidden is None else {"forbidden.u8": forbidden}),
+    }
+
+
+def restore(document: dict[str, Any], arrays: Arrays, form: Form) -> Fit:
+    """The inverse of `dump`. It checks all that the kernels will trust."""
+    classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
+    k = len(classes)
+    schema = _restore_schema(document, arrays)
+    attributes = as_indices(arrays["state_attributes.i32"], "state_attributes", schema.size)
+    labels = as_indices(arrays["state_labels.i32"], "state_labels", k)
+    edges = as_indices(arrays["edge_attributes.i32"], "edge_attributes", schema.size)
+    values = arrays["state_weights.f64"]
+    n_tables = form.n_tables(len(edges))
+    head = arrays["chain_weights.f64"].reshape(n_tables * (k + 1) + 1, k)
+    stray = (np.diff(edges) <= 0).any() or (len(edges) and form is Form.SAMPLE)
+    if stray or not len(attributes) == len(labels) == len(values):
+        raise ValueError("its arrays disagree")
+    if not all((abs(weights) <= MAX_WEIGHT).all() for weights in (values, head)):
+        raise ValueError("a weight is not a finite number of sensible size")
+    flags = arrays.get("forbidden.u8")
+    forbidden = None if flags is None else flags.reshape(k + 1, k + 1) != 0
+    chain = head[: n_tables * k].reshape(-1, k, k), edges, head[n_tables * k : -1], head[-1]
+    weights = Weights(schema, classes, attributes, labels, values, *chain, forbidden)
+    report = (document["fit"][key] for key in ("objective", "gap", "converged", "history"))
+    return Fit(LinearModel.from_weights(weights, form), *report)
+
+
+def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
+    if document["columns"] is not None:
+        if whole_number(document["columns"], "columns", 0) > MAX_INDEX:
+            raise ValueError("it has too many columns")
+        return Schema(n_columns=document["columns"], columns_are_dense=bool(document["dense"]))
+    text = arrays["names.u8"].tobytes()
+    ends = offsets_of(as_indices(arrays["name_sizes.i32"], "name_sizes", len(text) + 1)).tolist()
+    widths = {
+        bytes.fromhex(key): whole_number(n, "a width", 0) for key, n in document["embeddings"]
+    }
+    if ends[-1] != len(text) or sum(widths.values()) >= len(ends):
+        raise ValueError("its attribute names are incomplete")
+    schema = Schema(Vocabulary(text[a:b] for a, b in itertools.pairwise(ends)), widths)
+    if document.get("template") is not None:
+        schema.template, schema.arrays = CompiledTemplate(document["template"]), {}
+    schema.dense_attributes()  # which would add any name that is missing
+    if schema.size != len(ends) - 1:
+        raise ValueError("its attribute names are repeated or incomplete")
+    return schema

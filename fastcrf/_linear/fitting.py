@@ -1,0 +1,105 @@
+"""A log-linear model's part in a fit: check the options, read the data, and run the solver."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.fitting import Training, run_fit
+from fastcrf._core.arrays import generator
+from fastcrf._core.limits import non_negative, whole_number
+from fastcrf._core.progress import Progress, Validate
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Floats
+from fastcrf._linear.fitted import Fit
+from fastcrf._linear.layout import Form
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._linear.training.structure import Structure
+from fastcrf._linear.training.training_set import TrainingSet
+from fastcrf._optimize.objective import evaluate
+from fastcrf._optimize.solvers import SOLVERS
+
+_ROUGH_PASSES = 10
+_MAX_ITER = 2000
+
+Read = Callable[[Structure, Team], TrainingSet]
+
+
+def fit_linear(estimator: Any, read: Read, validation: Any, checkpoint: Any) -> None:
+    if validation is not None and not (
+        isinstance(validation, tuple | list) and len(validation) == 2
+    ):
+        raise ValueError("validation must be a pair (X, y)")
+    with Team(estimator.n_jobs) as team:
+        run_fit(
+            estimator,
+            lambda last: LinearTraining(estimator, read, team, last),
+            validation,
+            checkpoint,
+        )
+
+
+class LinearTraining(Training):
+    def __init__(self, estimator: Any, read: Read, team: Team, last: Fit | None) -> None:
+        self._estimator, self._team, self._last = estimator, team, last
+        c1, c2 = non_negative(estimator.c1, "c1"), non_negative(estimator.c2, "c2")
+        self.tol = non_negative(estimator.tol, "tol")
+        self._name = name = estimator.algorithm
+        is_crf = estimator._form is Form.SEQUENCE
+        if name not in (
+            names := tuple(n for n in SOLVERS if is_crf or not SOLVERS[n].is_for_crf_only)
+        ):
+            raise ValueError(f"algorithm must be one of {names}, not {name!r}")
+        self._solver = solver = SOLVERS[name]
+        self.max_iter = _ROUGH_PASSES if solver.is_rough else _MAX_ITER
+        if estimator.max_iter is not None:
+            self.max_iter = whole_number(estimator.max_iter, "max_iter", 1)
+        structure = replace(
+            estimator._structure(), takes_negative_values=solver.takes_negative_values
+        )
+        self._rng = generator(estimator.random_state)
+        if solver.needs_l2 and not c2:
+            raise ValueError(f'algorithm="{name}" needs c2 > 0; use "auto" or "lbfgs"')
+        if c1 and not solver.takes_l1:
+            raise ValueError(f'algorithm={name!r} cannot take c1 > 0; use "lbfgs"')
+
+        self._data = read(structure, team)
+        if self._data.is_partial and not solver.needs_gradient_only:
+            raise ValueError(
+                f"algorithm={name!r} needs every label, and y holds None or a set, which makes "
+                'the objective non-convex; use "lbfgs"'
+            )
+        self._objective = LinearObjective(self._data, c1, c2, team)
+
+    def job(self) -> tuple[Any, ...]:
+        return self._data.schema.names(), self._data.classes, self._data.digest()
+
+    def unfinished(self, parameters: Floats) -> Fit:
+        return Fit(self._data.model(parameters), converged=False)
+
+    def validator(self, X: Any, y: Any) -> Validate:
+        return self._estimator._validation(X, y, self._data, self._team)
+
+    def solve(
+        self, checkpoint: Checkpoint, progress: Callable[[], Progress]
+    ) -> tuple[Fit, list[str]]:
+        data, last = self._data, checkpoint.fit or self._last
+        start = last.model.transfer(data.schema, data.classes, data.layout) if last else None
+        with progress() as record:
+            if checkpoint.fit:
+                record.must_beat(start)
+            weights, point = self._solver.run(self._objective, start, record, self._rng)
+        if record.best is not None:
+            weights[:], point = record.best, None
+        point = point or evaluate(self._objective, weights)
+        if not math.isfinite(point.value):
+            raise ValueError(f'algorithm={self._name!r} diverged; raise c2, or use "lbfgs"')
+        model = data.model(weights).compacted()
+        fit = Fit(model, point.value, point.gap, record.converged, record.history)
+        if record.converged or (self._solver.is_rough and self._estimator.max_iter is None):
+            return fit, []
+        message = f"the fit had not converged after max_iter={self.max_iter} iterations"
+        return fit, [f"{message}; raise max_iter, tol or c2"]

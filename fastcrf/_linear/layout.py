@@ -1,0 +1,216 @@
+"""Where each weight of a linear chain model lies in one flat vector."""
+
+from __future__ import annotations
+
+import enum
+
+import numpy as np
+
+from fastcrf._core.arrays import offsets_of
+from fastcrf._core.limits import MAX_INDEX, require_memory
+from fastcrf._core.threads import Team, split
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.weights import Weights
+from fastcrf._kernels import aligned_zeros, engine_for
+from fastcrf._kernels.linear import patterns
+from fastcrf._kernels.linear.design import FEW_PAIRS, Design, Places
+from fastcrf._labels.constraints import as_logs
+
+SMALLER_MODEL = "raise min_count, leave all_states off, or use fewer edge_features or labels"
+
+
+class Form(enum.Enum):
+    """What a model normalises."""
+
+    SEQUENCE = "CRF"
+    STEP = "MEMM"
+    SAMPLE = "MaxEnt"
+
+    def n_tables(self, n_edges: int) -> int:
+        return 0 if self is Form.SAMPLE else 1 + n_edges
+
+
+def empty_bits(rows: int, k: int) -> Ints:
+    """A row of k bits for each of `rows` attributes, all clear."""
+    words = (k + 15) // 16
+    require_memory(rows * (2 * words + 64), f"a model of {rows:,} attributes", SMALLER_MODEL)
+    return np.zeros((rows, words), np.uint16)
+
+
+def to_bits(flags: Bools) -> Ints:
+    k = flags.shape[-1]
+    whole = np.pad(flags.reshape(-1, k), [(0, 0), (0, -k % 16)])
+    return np.packbits(whole, axis=1, bitorder="little").view("<u2").astype(np.uint16)
+
+
+class Layout:
+    """Rows of k weights, padded to whole vectors, and then single (attribute, label) pairs.
+
+    An attribute with many labels gets a row, which adds in a few vector operations; one with few
+    gets a pair for each. Either kind goes by falling frequency, so that the busy weights share
+    cache lines. `design.pyx` gives the order of the rows.
+
+    Parameters
+    ----------
+    seen : (attributes, words) bits
+        The labels for which each attribute has a weight.
+    counts : (attributes,)
+        How often each occurs.
+    dense, edges : attribute numbers
+        Those in dense columns, and those with a transition table of their own.
+    head : bits
+        The pattern of the rows that come before the dense ones.
+    forbidden : (k + 1, k + 1), optional
+        The transitions that cannot happen; index k is the start or the end.
+    """
+
+    def __init__(
+        self,
+        k: int,
+        seen: Ints,
+        counts: Ints,
+        dense: Ints,
+        edges: Ints,
+        head: Ints,
+        form: Form,
+        forbidden: Bools | None,
+    ) -> None:
+        self.k, self.edges, self.form, self.forbidden = k, edges, form, forbidden
+        self.n_tables = form.n_tables(len(edges))
+        self.local = form is not Form.SEQUENCE  # whether each step is normalised on its own
+        n_labels = np.bitwise_count(seen).sum(axis=1, dtype=np.int32)
+        self.n_state_weights = int(n_labels.sum(dtype=np.int64))
+        order = np.argsort(~np.minimum(counts, 0xFFFF).astype(np.uint16), kind="stable")
+        sparse = n_labels > 0
+        sparse[dense] = False
+        order = order[sparse[order]]
+        has_row = n_labels[order] >= min(k, 2 + k // 8)
+        self.row_attributes = np.concatenate([dense, order[has_row]])
+        self.pair_attributes = order[~has_row]
+        self.pair_counts = n_labels[self.pair_attributes]
+        self.head_rows, self.n_rows = len(head), len(head) + len(self.row_attributes)
+        pair_starts = offsets_of(self.pair_counts)
+        self.n_pairs = int(pair_starts[-1])
+        if max(self.n_rows, self.n_pairs) > MAX_INDEX:
+            raise MemoryError(f"the model has more than {MAX_INDEX:,} rows; {SMALLER_MODEL}")
+        self.engine = engine_for(64, k)
+        self.width = self.engine.padded(k)
+        self.size = self.n_rows * self.width + self.n_pairs
+        require_memory(8 * self.size, f"a model of {self.size:,} weights", SMALLER_MODEL)
+
+        spare_first = np.zeros((1 + len(seen), 2), np.int32)
+        places = spare_first[1:]
+        places[self.row_attributes, 0] = np.arange(len(head), self.n_rows)
+        places[self.row_attributes, 1] = -1
+        places[self.pair_attributes, 0] = pair_starts[:-1]
+        places[self.pair_attributes, 1] = self.pair_counts
+        pair_labels = np.zeros(self.n_pairs + FEW_PAIRS, np.uint16)
+        self.pair_labels = pair_labels[: self.n_pairs]
+        patterns.list_labels(seen, self.pair_attributes, self.pair_labels)
+        self.bits = np.concatenate([head, seen[self.row_attributes]])
+        tables = np.zeros(len(seen), np.int32)
+        tables[edges] = np.arange(1, self.n_tables)
+        states = spare_first, pair_labels, self.bits
+        self.places = Places(
+            k, *states, tables, tables[dense], self.n_tables, self.local, forbidden
+        )
+
+    @staticmethod
+    def holding(weights: Weights, form: Form) -> Layout:
+        """A layout for just these state weights, and for every transition."""
+        k, size, edges = len(weights.classes), weights.schema.size, weights.edges
+        seen, counts = empty_bits(size, k), np.zeros(size, np.int64)
+        starts = np.arange(len(weights.labels) + 1)
+        patterns.mark(seen, counts, starts, weights.attributes, weights.labels, empty_bits(1, k))
+        head = to_bits(np.ones((form.n_tables(len(edges)) * (k + 1) + 1, k), bool))
+        return Layout(
+            k, seen, counts, weights.schema.dense_attributes(), edges, head, form, weights.forbidden
+        )
+
+    def most_frequent(self, frequent: Bools) -> tuple[int, int]:
+        """How many rows and pairs belong to the head, the dense columns or these attributes."""
+        fixed = self.places.n_dense
+        rows = self.head_rows + fixed + frequent[self.row_attributes[fixed:]].sum()
+        return int(rows), int(self.pair_counts[frequent[self.pair_attributes]].sum())
+
+    def design(
+        self,
+        corpus: Corpus,
+        team: Team | None = None,
+        boundaries: bool = True,
+        gold: Ints | None = None,
+    ) -> Design:
+        design = Design(self.places, corpus, boundaries, gold)
+        if team is None:
+            design.build()
+            return design
+        ranges = split(corpus.offsets, max(team.size, len(corpus.attributes) >> 22))
+        n_bytes = sum(team.map(lambda bounds: design.count(*bounds), ranges))
+        require_memory(n_bytes, "the encoded corpus", "train on fewer sequences or attributes")
+        design.allocate()
+        team.map(lambda bounds: design.fill(*bounds), ranges)
+        return design
+
+    def zeros(self) -> Floats:
+        return aligned_zeros(self.size)
+
+    def rows(self, weights: Floats) -> Floats:
+        """A (rows, k) view of a vector, whatever the width of the build that it is for."""
+        return weights[: len(weights) - self.n_pairs].reshape(self.n_rows, -1)[:, : self.k]
+
+    def pairs(self, weights: Floats) -> Floats:
+        return weights[len(weights) - self.n_pairs :]
+
+    def tables(self, weights: Floats) -> Floats:
+        """A (tables, k, k) view."""
+        return self.rows(weights)[: self.n_tables * self.k].reshape(self.n_tables, self.k, self.k)
+
+    def starts(self, weights: Floats) -> Floats:
+        """A (tables, k) view."""
+        return self.rows(weights)[self.n_tables * self.k : self.head_rows - 1]
+
+    def end(self, weights: Floats) -> Floats:
+        return self.rows(weights)[self.head_rows - 1, :]
+
+    def chain_weights(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Copies of the plain table, the start and the end, with -inf where forbidden."""
+        flags = np.zeros((self.k + 1,) * 2, bool) if self.forbidden is None else self.forbidden
+        table, start, end = as_logs(flags)
+        return (
+            self.tables(weights)[0] + table,
+            self.starts(weights)[0] + start,
+            self.end(weights) + end,
+        )
+
+    def copy(self, source: Floats, target: Floats) -> Floats:
+        """Copy between vectors for builds of different widths, and return the target."""
+        self.rows(target)[:], self.pairs(target)[:] = self.rows(source), self.pairs(source)
+        return target
+
+    def is_weight(self) -> Ints:
+        """1 for each entry of the vector that is a weight, and 0 for gaps and padding."""
+        rows = np.unpackbits(self.bits.astype("<u2").view(np.uint8), 1, self.width, "little")
+        return np.concatenate([rows.reshape(-1), np.ones(self.n_pairs, np.uint8)])
+
+    def per_weight(self, per_attribute: Floats) -> Floats:
+        """Give each weight its attribute's number, and 1 to those that have no attribute."""
+        out = np.ones(self.size, per_attribute.dtype)
+        self.tables(out)[1:] = per_attribute[self.edges, None, None]
+        self.starts(out)[1:] = per_attribute[self.edges, None]
+        self.rows(out)[self.head_rows :] = per_attribute[self.row_attributes, None]
+        self.pairs(out)[:] = np.repeat(per_attribute[self.pair_attributes], self.pair_counts)
+        return out
+
+    def state_weights(self, weights: Floats) -> tuple[Ints, Ints, Floats]:
+        """The attribute, label and value of each state weight that is not 0."""
+        rows, pairs = self.rows(weights)[self.head_rows :], self.pairs(weights)
+        in_rows, in_pairs = rows != 0, pairs != 0
+        row_labels = np.broadcast_to(np.arange(self.k, dtype=np.int32), rows.shape)[in_rows]
+        row_attributes = np.repeat(self.row_attributes.astype(np.int32), in_rows.sum(axis=1))
+        pair_attributes = np.repeat(self.pair_attributes.astype(np.int32), self.pair_counts)
+        return (
+            np.concatenate([row_attributes, pair_attributes[in_pairs]]),
+            np.concatenate([row_labels, self.pair_labels[in_pairs]]),
+            np.concatenate([rows[in_rows], pairs[in_pairs]]),
+        )

@@ -1,0 +1,1 @@
+"""From labelled sequences to the objective that the solvers minimise."""

@@ -1,0 +1,114 @@
+"""One partition of the training data: as it was read, and then as the kernels take it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Floats, Ints
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.encoding import Piece, read_pieces
+from fastcrf._features.labelled import Labelled
+from fastcrf._features.names import Vocabulary
+from fastcrf._features.schema import Schema
+from fastcrf._kernels import engine_for
+from fastcrf._kernels.linear.design import Design
+from fastcrf._labels.allowed import AllowedLabels
+from fastcrf._labels.coding import Coded
+from fastcrf._labels.constraints import choices_after
+from fastcrf._linear.layout import Form
+from fastcrf._linear.training.structure import FeatureSet, Structure
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Labelled sequences, in the numbering of their own `schema`."""
+
+    schema: Schema
+    corpus: Corpus
+    labels: Coded
+    weights: Floats | None  # of the sequences that it holds
+
+    @staticmethod
+    def read(X: Any, y: Any, weights: Floats | None, structure: Structure, team: Team) -> Partition:
+        template = structure.template
+        schema = Schema(None if template is None else Vocabulary(), template=template)
+        labelled = Labelled(X, y, weights)
+        pieces = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, learns=True)))
+        corpus = Corpus.join(pieces or [Piece(schema, learns=True).encode()])
+        if template and not structure.boundaries:  # no step leads into a first token
+            firsts = corpus.offsets[:-1][np.diff(corpus.offsets) > 0]
+            corpus.attributes[corpus.starts[firsts, None] + np.flatnonzero(template.is_edge)] = -1
+        kept_weights = None if weights is None else weights[weights > 0]
+        return Partition(schema, corpus, labelled.coded(), kept_weights)
+
+    def __sizeof__(self) -> int:  # by which Dask judges the cost of moving it
+        return sys.getsizeof(self.corpus)
+
+
+class Aligned(NamedTuple):
+    """A partition in the numbering that all of them share."""
+
+    corpus: Corpus
+    labels: AllowedLabels
+    weights: Floats | None = None
+
+
+class Examples:
+    """What the loss is a sum over: sequences or, in a locally normalised model, positions."""
+
+    def __init__(self, part: Aligned, features: FeatureSet) -> None:
+        corpus, labels, weights = part
+        self._corpus, self.features = replace(corpus), features
+        self.offsets = self.sequence_offsets = corpus.offsets
+        self.gold = labels.codes  # negative where a label is only partly known
+        self.candidates = labels.sets if labels.is_partial else None
+        self.sample_weights = np.ones(len(self.offsets) - 1) if weights is None else weights
+        # Given the label before it, each position of a local model is a problem of its own.
+        is_given = features.form is Form.STEP and not labels.is_partial
+        self._are_positions = is_given or features.form is Form.SAMPLE
+        if self._are_positions:
+            if features.forbidden is not None:
+                self._corpus.allowed = choices_after(self.offsets, self.gold, features.forbidden)
+            self.sample_weights = np.repeat(self.sample_weights, np.diff(self.offsets))
+            self.offsets = np.arange(len(self.gold) + 1)
+
+    @functools.cached_property
+    def design(self) -> Design:
+        return self._design(Team(1))
+
+    def settle(self, team: Team) -> None:
+        """For examples that will not travel: build the design on threads, and free the corpus."""
+        self.design = self._design(team)
+        del self._corpus
+
+    def _design(self, team: Team) -> Design:
+        gold = self.gold if self._are_positions else None
+        design = self.features.layout.design(self._corpus, team, gold=gold)
+        if self._are_positions:
+            design.set_apart(self.offsets)
+        return design
+
+    def inputs(self, weights: Floats) -> tuple[Design, Floats, Ints, Floats]:
+        """The arguments with which the training kernels begin."""
+        return self.design, weights, self.gold, self.sample_weights
+
+    def gradient(self, weights: Floats, sums: Floats) -> Engine.Gradient:
+        engine = engine_for(8 * weights.itemsize, self.features.k)
+        if self.candidates is None:
+            return engine.Gradient(*self.inputs(weights), sums)
+        return engine.PartialGradient(*self.inputs(weights), sums, self.candidates)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "design"}
+
+    def __sizeof__(self) -> int:
+        return 3 * sys.getsizeof(self._corpus)

@@ -1,0 +1,81 @@
+"""The loss and its gradient, added up over threads or over partitions on other machines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.types import Floats
+from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
+from fastcrf._linear.training.examples import Examples
+from fastcrf._linear.training.training_set import TrainingSet
+
+
+class ThreadedLoss:
+    """A `Loss` on this machine. With 32 `bits`, the passes run on float32 copies."""
+
+    def __init__(self, objective: Any, weights: Floats, bits: int) -> None:
+        layout, n_threads = objective.data.layout, objective.n_threads
+        self._objective, self._weights = objective, weights
+        self.parts = stacked_zeros(n_threads, len(weights))
+        self._own, self._sums, self._diagonals = weights, self.parts, None
+        if bits == 32:
+            size = layout.n_rows * engine_for(32, layout.k).padded(layout.k) + layout.n_pairs
+            self._own = aligned_zeros(size, np.float32)
+            self._sums = stacked_zeros(n_threads, size, np.float32)
+            self._diagonals = stacked_zeros(n_threads, size, np.float32)
+        self._kernels = [objective.data.local.gradient(self._own, sums) for sums in self._sums]
+
+    def __call__(self, curvature: Floats | None) -> float:
+        objective, layout = self._objective, self._objective.data.layout
+        is_narrow = self._diagonals is not None
+        diagonals = self._diagonals if is_narrow and curvature is not None else curvature
+
+        def add(thread: int, first: int, stop: int) -> float:
+            return self._kernels[thread].add(
+                first, stop, None if diagonals is None else diagonals[thread]
+            )
+
+        def widen(thread: int) -> None:
+            for narrow, wide in (self._sums, self.parts), (diagonals, curvature):
+                if narrow is not None and wide is not None:
+                    layout.copy(narrow[thread, : len(self._own)], wide[thread, : layout.size])
+                    narrow[thread] = 0
+
+        if not is_narrow:
+            return objective.over_examples(add)
+        layout.copy(self._weights, self._own)
+        loss = objective.over_examples(add)
+        objective.team.map(widen, range(objective.n_threads))
+        return loss
+
+
+class RemoteLoss:
+    """A `Loss` that the workers compute. Padding varies by build, so it does not travel."""
+
+    def __init__(self, data: TrainingSet, weights: Floats) -> None:
+        self._data, self._weights = data, weights
+        self.parts = stacked_zeros(1, len(weights))
+
+    def __call__(self, curvature: Floats | None) -> float:
+        places = self._data.features.places
+        sums = self._data.parts.total(_loss, np.add, self._weights[places], curvature is not None)
+        self.parts[0, places] = sums[1 : 1 + len(places)]
+        if curvature is not None:
+            curvature[0, places] = sums[1 + len(places) :]
+        return float(sums[0])
+
+
+def _loss(parts: list[Examples], values: Floats, with_curvature: bool) -> Floats:
+    """The loss, then the gradient and the curvature, as one vector."""
+    layout, places = parts[0].features.layout, parts[0].features.places
+    weights, gradient = layout.zeros(), layout.zeros()
+    weights[places] = values
+    curvature = layout.zeros() if with_curvature else None
+    loss = sum(
+        own.gradient(weights, gradient).add(0, len(own.offsets) - 1, curvature) for own in parts
+    )
+    return np.concatenate(
+        [[loss], gradient[places], [] if curvature is None else curvature[places]]
+    )

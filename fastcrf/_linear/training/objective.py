@@ -1,0 +1,106 @@
+"""A training set's negative log-likelihood, with penalties, as the solvers' `Objective`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastcrf._core.limits import require_memory
+from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_work, split
+from fastcrf._core.types import Floats, Ints
+from fastcrf._kernels import engine_for
+from fastcrf._linear.layout import SMALLER_MODEL
+from fastcrf._linear.training.centring import Centring, needs_centring
+from fastcrf._linear.training.counts import CountsByTotal
+from fastcrf._linear.training.loss import RemoteLoss, ThreadedLoss
+from fastcrf._linear.training.replicas import Replicas, batch_bounds
+from fastcrf._linear.training.training_set import TrainingSet
+from fastcrf._optimize.objective import Loss, Objective
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+
+class LinearObjective(Objective):
+    """−Σ_i u_i log p(s^i | x^i) + c1‖w‖₁ + c2‖w‖², where u_i is the weight of example i."""
+
+    def __init__(self, data: TrainingSet, c1: float, c2: float, team: Team) -> None:
+        self.data, self.c1, self.c2, self.team = data, c1, c2, team
+        k, (_, counts, squares, _) = data.layout.k, data.statistics
+        self.is_local = data.parts.local is not None
+        weights = data.local.sample_weights if self.is_local else np.ones(1)
+        self.size, self.n_examples = data.layout.size, len(weights)
+        self.unit = float(weights.mean())
+        self.mean_square_norm = 1 + float((counts * squares).sum()) / data.n_positions
+        self.is_convex = not data.is_partial
+        has_range = squares.max(initial=1) < 1e12 and weights.max() < 1e6 and weights.min() > 1e-6
+        self.is_moderate = self.is_local and bool(has_range)
+        self.gains_from_float32 = k > 8  # fewer labels fit a vector or two anyway
+        is_separate = self.is_local and data.local.design.separate
+        step = 100 + 20 * k if is_separate else 3 * position_work(k)
+        self.work = data.n_positions * step + 2 * int(counts.sum()) * max(k, 8)
+        self.n_threads = max(1, min(team.size, self.work // WORTH_A_THREAD, self.n_examples))
+
+    def over_examples(self, task: Callable[[int, int, int], float]) -> float:
+        """Add up task(thread, first, stop). Each thread has a fixed share, so results repeat."""
+
+        def add_share(thread: int) -> float:
+            share = self._ranges[thread :: self.n_threads]
+            return sum(task(thread, *bounds) for bounds in share if not self.team.stopping)
+
+        return sum(self.team.map(add_share, range(self.n_threads)))
+
+    @functools.cached_property
+    def _ranges(self) -> list[tuple[int, int]]:
+        calls = 1 + self.work // (self.n_threads * LONGEST_CALL)
+        return split(self.data.local.offsets, self.n_threads * calls)
+
+    def is_weight(self) -> Ints:
+        return self.data.layout.is_weight()
+
+    def require_vectors(self, count: float) -> None:
+        longest = self.data.local.design.longest if self.is_local else 0
+        lattices = 4 * self.n_threads * longest * self.data.layout.width
+        what = f"training {self.size:,} weights on sequences of up to {longest:,} positions"
+        require_memory(8 * (count * self.size + lattices), what, SMALLER_MODEL)
+
+    def loss(self, weights: Floats, bits: int) -> Loss:
+        return (
+            ThreadedLoss(self, weights, bits) if self.is_local else RemoteLoss(self.data, weights)
+        )
+
+    def value(self, weights: Floats) -> float:
+        engine, inputs = (
+            engine_for(8 * weights.itemsize, self.data.layout.k),
+            self.data.local.inputs(weights),
+        )
+        value = self.over_examples(lambda _, *bounds: engine.Likelihood(*inputs).loss(*bounds))
+        value += self.c2 * float(np.square(weights).sum())
+        return value + (self.c1 and self.c1 * float(np.abs(weights).sum()))
+
+    def squares(self) -> Floats:
+        squares = np.clip(self.data.statistics.squares * self.unit, 1e-30, 1e38)
+        return self.data.layout.per_weight(squares.astype(np.float32))
+
+    def centring(self) -> Centring | None:
+        return Centring(self.data, self) if needs_centring(self.data) else None
+
+    def online_steps(self, rule: str, bits: int, rng: np.random.Generator) -> Replicas:
+        return Replicas(self.data, self, rule, bits, rng)
+
+    def n_dual_steps(self) -> int:
+        return len(batch_bounds(self.data, dual=True)) - 1
+
+    def mistake_steps(
+        self, rule: str, settings: tuple[float, float, bool], weights: Floats, weighted: Floats
+    ) -> Engine.MistakeDriven:
+        engine, inputs = self.data.layout.engine, self.data.local.inputs(weights)
+        return engine.MistakeDriven(
+            *inputs, engine.UpdateRule[rule], settings, weighted, self.is_weight()
+        )
+
+    def counts_by_total(self, weights: Floats, *, improved: bool) -> CountsByTotal:
+        return CountsByTotal(self, weights, improved)

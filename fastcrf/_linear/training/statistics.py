@@ -1,0 +1,104 @@
+"""What the training data shows of each attribute, and of the transitions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcrf._core.arrays import locate
+from fastcrf._core.errors import BadPlace, warn
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._features.corpus import Corpus
+from fastcrf._features.schema import Schema
+from fastcrf._kernels.linear import patterns
+from fastcrf._labels.allowed import AllowedLabels
+from fastcrf._labels.constraints import neighbours
+from fastcrf._linear.layout import empty_bits, to_bits
+
+
+class Statistics(NamedTuple):
+    """Each array has an entry for every attribute."""
+
+    seen: Ints  # bits: the labels that it occurs with, candidates included
+    counts: Ints
+    squares: Floats  # the mean square of its values
+    sums: Floats
+
+    @staticmethod
+    def of(corpus: Corpus, labels: AllowedLabels, dense: Ints, size: int) -> Statistics:
+        seen, counts = empty_bits(size, labels.sets.shape[1]), np.zeros(size, np.int64)
+        sets = to_bits(labels.sets)
+        sets[0] = 0  # None says nothing of any label
+        patterns.mark(seen, counts, corpus.starts, corpus.attributes, labels.codes, sets)
+        squares, sums = counts.astype(np.float64), counts.astype(np.float64)
+        if corpus.values is not None:
+            sums[:] = np.bincount(corpus.attributes + 1, corpus.values, size + 1)[1:]
+            squares[:] = np.bincount(corpus.attributes + 1, corpus.values**2, size + 1)[1:]
+        if corpus.dense is not None:
+            columns = seen[dense], counts[dense], squares[dense]
+            patterns.mark_dense(*columns, corpus.dense, labels.codes, sets)
+            seen[dense], counts[dense], squares[dense] = columns
+            sums[dense] = corpus.dense.sum(axis=0)
+        return Statistics(seen, counts, squares / np.maximum(counts, 1), sums)
+
+    def joined(self, other: Statistics) -> Statistics:
+        counts = self.counts + other.counts
+        total = self.counts * self.squares + other.counts * other.squares
+        squares = total / np.maximum(counts, 1)
+        return Statistics(self.seen | other.seen, counts, squares, self.sums + other.sums)
+
+    def take(self, kept: Bools) -> Statistics:
+        return Statistics(self.seen[kept], self.counts[kept], self.squares[kept], self.sums[kept])
+
+    def warn_of_faint(self, corpus: Corpus, schema: Schema, dense: Ints) -> None:
+        """No solver can tell an attribute from a constant if it varies in its last digits only."""
+        (everywhere,) = np.nonzero((self.counts == corpus.n_positions) & (self.squares != 1))
+        means = self.sums[everywhere] / corpus.n_positions
+        faint = everywhere[self.squares[everywhere] - means**2 < 1e-13 * means**2]
+        for attribute in faint[:100].tolist():
+            values: Floats = np.ones(1)
+            if corpus.dense is not None and attribute in dense:
+                values = corpus.dense[:, np.flatnonzero(dense == attribute)]
+            elif corpus.values is not None:
+                values = corpus.values[corpus.attributes == attribute]
+            if np.ptp(values) > 1e-12 * abs(values).max():
+                message = (
+                    f"attribute {schema.names()[attribute]!r} varies by less than a millionth of "
+                    "its mean, and will be taken for a constant; subtract the mean"
+                )
+                warn(message)
+                return
+
+
+def mark_transitions(tables: Bools, corpus: Corpus, gold: Ints, dense: Ints, edges: Ints) -> None:
+    """Flag each (table, previous, next) that occurs with both labels known; row k is the start."""
+    previous, _ = neighbours(corpus.offsets, gold, tables.shape[2])
+    (entries,) = np.nonzero(np.isin(corpus.attributes, edges))
+    rows = np.searchsorted(corpus.starts, entries, "right") - 1
+    attributes = corpus.attributes[entries]
+    if corpus.dense is not None:
+        is_edge = np.isin(dense, edges)
+        dense_rows, columns = np.nonzero(corpus.dense[:, is_edge])
+        rows, attributes = np.r_[rows, dense_rows], np.r_[attributes, dense[is_edge][columns]]
+    rows = np.r_[np.arange(len(gold)), rows]
+    table = np.r_[np.zeros_like(gold), 1 + np.searchsorted(edges, attributes)]
+    known = (previous[rows] >= 0) & (gold[rows] >= 0)
+    tables[table[known], previous[rows[known]], gold[rows[known]]] = True
+
+
+def refuse_negative(corpus: Corpus, schema: Schema, dense: Ints) -> None:
+    if corpus.values is not None and corpus.values.min(initial=0) < 0:
+        entry = (corpus.values < 0).argmax()
+        row, _ = locate(corpus.starts, int(entry))
+        attribute = corpus.attributes[entry]
+    elif corpus.dense is not None and corpus.dense.min(initial=0) < 0:
+        row, column = np.argwhere(corpus.dense < 0)[0]
+        attribute = dense[column]
+    else:
+        return
+    raise BadPlace(
+        *corpus.place(int(row)),
+        f"attribute {schema.names()[attribute]!r} is negative, which iterative scaling cannot "
+        'take; use algorithm="lbfgs"',
+    )

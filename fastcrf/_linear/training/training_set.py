@@ -1,0 +1,169 @@
+"""Build a training set from partitions, whether there is one here or many on a cluster.
+
+Each step asks every partition a question, and merges the answers.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcrf._core.arrays import digest
+from fastcrf._core.limits import MAX_LABELS
+from fastcrf._core.partitions import Partitions
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._features.schema import Schema
+from fastcrf._labels.constraints import forbidden_by, require_legal
+from fastcrf._labels.values import in_order
+from fastcrf._linear.layout import Layout
+from fastcrf._linear.model import LinearModel
+from fastcrf._linear.training.examples import Aligned, Examples, Partition
+from fastcrf._linear.training.statistics import Statistics, mark_transitions, refuse_negative
+from fastcrf._linear.training.structure import (
+    FeatureSet,
+    Structure,
+    empty_tables,
+    head_pattern,
+    select,
+)
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    schema: Schema
+    classes: list[Any]
+    features: FeatureSet
+    parts: Partitions  # of `Examples`
+    n_sequences: int
+    n_positions: int
+    is_partial: bool = False  # whether some label is unknown, or one of a set
+
+    @property
+    def layout(self) -> Layout:
+        return self.features.layout
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.features.statistics
+
+    @property
+    def local(self) -> Examples:
+        return self.parts.local
+
+    def model(self, weights: Floats) -> LinearModel:
+        return LinearModel(self.schema, self.classes, self.layout, weights)
+
+    def digest(self) -> int:
+        _, counts, _, sums = self.statistics
+        if self.parts.local is not None:
+            return digest(counts, sums, self.local.gold, self.local.sample_weights, 0)
+        return digest(counts, sums, np.ones(1), self.parts.reduce(_digest, operator.add))
+
+    @functools.cached_property
+    def off_centre(self) -> tuple[Ints, Floats, Floats]:
+        """The rows, means and variances of the attributes whose mean exceeds their spread."""
+        _, counts, squares, sums = self.statistics
+        own, n = self.layout.row_attributes, self.n_positions
+        means = sums[own] / n
+        variances = np.maximum(counts[own] * squares[own] / n - means**2, 0)
+        (chosen,) = np.nonzero(means**2 > variances + 1e-100)
+        return self.layout.head_rows + chosen, means[chosen], variances[chosen]
+
+
+class Summary(NamedTuple):
+    """What some partitions hold."""
+
+    schema: Schema
+    labels: dict[Any, None]  # by first appearance
+    sizes: list[int]  # the positions in each
+    n_sequences: int
+
+    @staticmethod
+    def of(part: Partition) -> Summary:
+        corpus = part.corpus
+        return Summary(
+            part.schema, part.labels.labels(), [corpus.n_positions], len(corpus.offsets) - 1
+        )
+
+    def merged(self, other: Summary) -> Summary:
+        schema = self.schema if any(self.sizes) else other.schema
+        if any(self.sizes) and any(other.sizes):
+            schema = self.schema.merged(other.schema)
+        if len(labels := self.labels | other.labels) > MAX_LABELS:
+            raise ValueError(f"y has more than {MAX_LABELS:,} distinct labels")
+        return Summary(
+            schema, labels, self.sizes + other.sizes, self.n_sequences + other.n_sequences
+        )
+
+
+def read_training_set(
+    X: Any, y: Any, weights: Floats | None, structure: Structure, team: Team
+) -> TrainingSet:
+    return build_training_set(
+        Partitions([Partition.read(X, y, weights, structure, team)]), structure, team
+    )
+
+
+def build_training_set(parts: Partitions, structure: Structure, team: Team) -> TrainingSet:
+    """From partitions that each hold a `Partition`."""
+    schema, labels, sizes, n_sequences = parts.reduce(Summary.of, Summary.merged)
+    if not labels:
+        raise ValueError("there is no data to fit: no position has a label and a positive weight")
+    classes, k = in_order(labels), len(labels)
+    dense = schema.dense_attributes()
+    parts = parts.without_empty(sizes).map(_align, schema, classes, structure)
+    statistics, is_partial = parts.reduce(_survey, _join_surveys, dense, schema.size)
+    kept, edges = select(schema, statistics, structure, k)
+    if schema.vocabulary is not None and not kept.all():
+        schema, renumbered = schema.keeping(kept)
+        statistics, dense, edges = statistics.take(kept), renumbered[dense], renumbered[edges]
+        parts = parts.map(_renumber, renumbered)
+    if parts.local is not None:
+        statistics.warn_of_faint(parts.local.corpus, schema, dense)
+    tables = empty_tables(k, edges, structure)
+    if not structure.all_transitions:
+        tables = parts.reduce(_seen_transitions, np.logical_or, tables, dense, edges)
+    forbidden = forbidden_by(structure.constraints, classes)
+    head = head_pattern(tables, structure, forbidden)
+    features = FeatureSet(k, statistics, dense, edges, head, structure.form, forbidden)
+    parts = parts.map(Examples, features)
+    if parts.local is not None:
+        parts.local.settle(team)
+    return TrainingSet(schema, classes, features, parts, n_sequences, sum(sizes), is_partial)
+
+
+def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Aligned:
+    corpus = part.corpus if part.schema is schema else schema.adopt(part.corpus, part.schema)
+    labels = part.labels.allowed(classes)
+    require_legal(labels, corpus.offsets, corpus.numbers, classes, structure.constraints)
+    if not structure.takes_negative_values:
+        refuse_negative(corpus, schema, schema.dense_attributes())
+    return Aligned(corpus, labels, part.weights)
+
+
+def _survey(part: Aligned, dense: Ints, size: int) -> tuple[Statistics, bool]:
+    return Statistics.of(part.corpus, part.labels, dense, size), part.labels.is_partial
+
+
+def _join_surveys(
+    a: tuple[Statistics, bool], b: tuple[Statistics, bool]
+) -> tuple[Statistics, bool]:
+    return a[0].joined(b[0]), a[1] or b[1]
+
+
+def _renumber(part: Aligned, renumbered: Ints) -> Aligned:
+    return part._replace(corpus=replace(part.corpus, attributes=renumbered[part.corpus.attributes]))
+
+
+def _seen_transitions(part: Aligned, unseen: Bools, dense: Ints, edges: Ints) -> Bools:
+    mark_transitions(tables := unseen.copy(), part.corpus, part.labels.codes, dense, edges)
+    return tables
+
+
+def _digest(part: Examples) -> int:
+    return digest(part.sequence_offsets, part.gold)

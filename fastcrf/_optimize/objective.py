@@ -1,0 +1,161 @@
+"""What a solver minimises: loss(w) + c1‖w‖₁ + c2‖w‖², where the loss is a sum over examples."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fastcrf._core.threads import Team, even_ranges
+from fastcrf._core.types import Floats, Ints
+from fastcrf._kernels import aligned_zeros
+from fastcrf._kernels.optimize import lbfgs_steps
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+
+class Loss(Protocol):
+    """The loss at some weights, which the solver changes in place between calls."""
+
+    parts: Floats  # a call adds each thread's share of the gradient to a row of its own
+
+    def __call__(self, curvature: Floats | None) -> float:
+        """The loss. Each thread adds the Hessian's diagonal to its row of `curvature`, if any."""
+
+
+class Objective(abc.ABC):
+    """Weights are one flat vector of `size` numbers, of which some are padding and stay 0."""
+
+    c1: float
+    c2: float
+    team: Team
+    size: int
+    work: int  # the multiply-adds of one pass over the data
+    n_threads: int  # that share a pass
+    n_examples: int
+    unit: float  # the mean weight of an example
+    mean_square_norm: float  # of the features at one position
+    is_convex: bool
+    is_local: bool  # if not, a pass waits for other machines, and there are no online steps
+    is_moderate: bool  # whether float32 has the range for the data
+    gains_from_float32: bool
+
+    @abc.abstractmethod
+    def is_weight(self) -> Ints:
+        """1 for each entry that is a weight, and 0 for padding."""
+
+    @abc.abstractmethod
+    def require_vectors(self, count: float) -> None:
+        """Refuse to start without room for this many float64 copies of the weights."""
+
+    @abc.abstractmethod
+    def loss(self, weights: Floats, bits: int) -> Loss:
+        """The loss and its gradient, with passes in this precision."""
+
+    @abc.abstractmethod
+    def value(self, weights: Floats) -> float:
+        """The objective alone, at a third of the cost, for weights of either precision."""
+
+    # What only some solvers ask for. The classes that answer are in _linear/training.
+
+    @abc.abstractmethod
+    def squares(self) -> Floats:
+        """The mean square of each weight's feature, in float32."""
+
+    @abc.abstractmethod
+    def centring(self) -> Any:
+        """A `Centring` if the features have large means, and otherwise None."""
+
+    @abc.abstractmethod
+    def online_steps(self, rule: str, bits: int, rng: np.random.Generator) -> Any:
+        """`Replicas`, which step through the examples on every thread."""
+
+    @abc.abstractmethod
+    def n_dual_steps(self) -> int:
+        """How many steps dual ascent takes in a pass."""
+
+    @abc.abstractmethod
+    def mistake_steps(
+        self, rule: str, settings: tuple[float, float, bool], weights: Floats, weighted: Floats
+    ) -> Engine.MistakeDriven:
+        """The kernel of a mistake-driven rule; mistakes.pxi explains the arguments."""
+
+    @abc.abstractmethod
+    def counts_by_total(self, weights: Floats, *, improved: bool) -> Any:
+        """`CountsByTotal`, the expected counts as iterative scaling needs them."""
+
+    def zeros(self) -> Floats:
+        return aligned_zeros(self.size)
+
+    @property
+    def unit_rate(self) -> float:
+        """The rate at which a residual of 1 moves a typical position's score by 1."""
+        return 1 / (self.mean_square_norm * self.unit)
+
+    @property
+    def fits_float32(self) -> bool:
+        return self.is_moderate and 1e-9 < self.c2 < 1e9
+
+    def relative(self, distance: float, value: float) -> float:
+        """A distance from the minimum, in the terms of `tol`."""
+        return distance / max(value, self.unit)
+
+    def over_weights(
+        self, kernel: Callable[..., Any], *arguments: Any, size: int = 0, cost: int = 1
+    ) -> Any:
+        """Run kernel(low, high, *arguments) over a weight vector, and add up what it returns."""
+        size = size or self.size
+        parts = max(1, min(self.team.size * cost, size * cost >> 16), size * cost >> 25)
+        if parts == 1:
+            return kernel(0, size, *arguments)
+        results = self.team.map(lambda part: kernel(*part, *arguments), even_ranges(0, size, parts))
+        return None if results[0] is None else np.sum(results, axis=0).tolist()
+
+
+class Evaluation(NamedTuple):
+    value: float
+    gap: float | None  # a proven bound on value − minimum, where the L2 term gives one
+    squared_slope: float  # the squared norm of the smallest subgradient
+
+
+Solution = tuple[Floats, Evaluation | None]  # a solver's weights, evaluated if it knows that
+
+
+class Evaluator:
+    """Evaluates an objective at `weights`, which the caller changes in place."""
+
+    def __init__(self, objective: Objective, weights: Floats, bits: int = 64) -> None:
+        objective.require_vectors(2 + objective.n_threads)
+        self._objective, self._weights = objective, weights
+        self._is_weight = objective.is_weight()
+        self._loss = objective.loss(weights, bits)
+
+    def __call__(
+        self, gradient: Floats, slope: Floats, curvature: Floats | None = None
+    ) -> Evaluation:
+        """Write the smooth part's gradient and the smallest subgradient, which may be one array."""
+        objective, c2 = self._objective, self._objective.c2
+        loss = self._loss(curvature)
+        inputs = self._loss.parts, self._is_weight, self._weights, objective.c1, c2
+        penalty, squared_slope = objective.over_weights(
+            lbfgs_steps.penalise, *inputs, gradient, slope
+        )
+        # The objective is 2·c2-strongly convex, so it is at most ‖slope‖² / 4·c2 above its minimum.
+        gap = squared_slope / (4 * c2) if c2 and objective.is_convex else None
+        return Evaluation(loss + penalty, gap, squared_slope)
+
+
+def evaluate(objective: Objective, weights: Floats) -> Evaluation:
+    slope = np.empty_like(weights)
+    return Evaluator(objective, weights)(slope, slope)
+
+
+class MergeRule(NamedTuple):
+    """What a merge of the threads' online steps does besides; merge.pxi gives the formula."""
+
+    blend: float
+    threshold: float = 0.0
+    decay: float = 1.0

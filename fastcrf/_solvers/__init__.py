@@ -1,1 +1,0 @@
-"""Solvers: they see an objective and its counts, never a string or a file."""

@@ -1,0 +1,95 @@
+"""A fit that is killed goes on from its checkpoint."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import fastcrf
+from fastcrf import CRF, MEMM, CategoricalHMM, GaussianHMM, MaxEnt
+from tests.oracles import toy_corpus
+
+X, Y = toy_corpus(300)
+SERIES = np.repeat([0, 3, 0, 6, 3, 6], 50) + np.random.default_rng(0).normal(size=300)
+
+KILLED = """
+import os, pickle, sys
+from fastcrf._base import checkpoint
+
+model, data, saves = pickle.load(sys.stdin.buffer)
+save, checkpoint._WORK_PER_SAVE = checkpoint.Checkpoint.save, 0
+
+def save_or_die(self, fit, arrays, count=iter(range(1, 10**6))):
+    save(self, fit, arrays)
+    if next(count) == saves:
+        os._exit(9)
+
+checkpoint.Checkpoint.save = save_or_die
+model.fit(*data, checkpoint=sys.argv[1])
+"""
+
+
+def held_out_loss(model, X, y):
+    if y is None:
+        return round(-model.score(X), 9)
+    columns = [model.classes_.index(label) for labels in y for label in labels]
+    shares = np.vstack(model.predict_proba(X))[range(len(columns)), columns]
+    return round(-np.log(shares).mean(), 9)
+
+
+def value(model, data):
+    return model.score(*data) if isinstance(model, fastcrf.HMM) else model.objective_
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "saves"),
+    [
+        (CRF(tol=1e-10, c1=0.1), (X, Y), 8),
+        (MEMM(tol=1e-10), (X, Y), 15),
+        (MaxEnt(tol=1e-10), ([x[0] for x in X], [y[0] for y in Y]), 8),
+        (GaussianHMM(3, tol=1e-9, n_init=4), (SERIES,), 25),
+        (CategoricalHMM(2, tol=1e-9), ((SERIES // 3).tolist(),), 5),
+    ],
+)
+@pytest.mark.slow
+def test_a_killed_fit_resumes_to_the_same_optimum(model, data, saves, tmp_path):
+    path, job = tmp_path / "progress", pickle.dumps((model, data, saves))
+    assert subprocess.run([sys.executable, "-c", KILLED, path], input=job).returncode == 9
+    assert not fastcrf.load(path).converged_
+    whole, resumed = clone(model).fit(*data), clone(model).fit(*data, checkpoint=path)
+    assert value(resumed, data) == pytest.approx(value(whole, data), rel=1e-8)
+    assert value(fastcrf.load(path), data) == value(resumed, data)
+    assert clone(model).fit(*data, checkpoint=path).n_iter_ < whole.n_iter_
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "held_out"),
+    [
+        (CRF(c2=1e-6, algorithm="lbfgs", tol=0), (X[:30], Y[:30]), (X[30:], Y[30:])),
+        (GaussianHMM(8, tol=0), (SERIES[::5],), (SERIES[1::5], None)),
+    ],
+)
+def test_resuming_keeps_the_best_held_out_iterate(model, data, held_out, tmp_path):
+    options = {"validation": held_out, "checkpoint": tmp_path / "progress"}
+    losses = [held_out_loss(clone(model).fit(*data, **options), *held_out) for _ in range(4)]
+    assert losses == sorted(losses, reverse=True)
+
+
+def test_a_file_of_another_job_is_refused_and_kept(tmp_path):
+    path = tmp_path / "progress"
+    CRF().fit(X, Y, checkpoint=path)
+    CRF(c2=1).fit(X, Y, checkpoint=path)
+    before, renamed = path.read_bytes(), [[{"new": item} for item in x] for x in X]
+    jobs = (X[1:], Y[1:]), (renamed, Y)
+    for model, data in (CRF(c2=2), (X, Y)), (MEMM(), (X, Y)), *((CRF(), job) for job in jobs):
+        with pytest.raises(ValueError, match="not a checkpoint of this data"):
+            model.fit(*data, checkpoint=path)
+    assert path.read_bytes() == before
+    path.write_text("notes")
+    with pytest.raises(ValueError, match="not a usable model"):
+        CRF().fit(X, Y, checkpoint=path)
+    with pytest.raises(OSError, match="nowhere"):
+        CRF().fit(None, [], checkpoint=tmp_path / "nowhere/progress")
