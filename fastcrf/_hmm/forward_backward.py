@@ -100,10 +100,8 @@ class ForwardBackward:
         It fills `posteriors` for every position, or `last` for each sequence's last.
         """
         k, both_ways = self._k, with_counts or posteriors is not None
-        make, table = (
-            emissions_of(self.family, prepared, self.observed, k),
-            logs(params["transmat"]),
-        )
+        make = emissions_of(self.family, prepared, self.observed, k)
+        table = logs(params["transmat"])
         before = after = logs(params["startprob"])[None]
         totals = np.zeros(len(self.observed.offsets) - 1)
         if self._n_cuts:

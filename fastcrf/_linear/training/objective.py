@@ -73,10 +73,8 @@ class LinearObjective(Objective):
         )
 
     def value(self, weights: Floats) -> float:
-        engine, inputs = (
-            engine_for(8 * weights.itemsize, self.data.layout.k),
-            self.data.local.inputs(weights),
-        )
+        engine = engine_for(8 * weights.itemsize, self.data.layout.k)
+        inputs = self.data.local.inputs(weights)
         value = self.over_examples(lambda _, *bounds: engine.Likelihood(*inputs).loss(*bounds))
         value += self.c2 * float(np.square(weights).sum())
         return value + (self.c1 and self.c1 * float(np.abs(weights).sum()))
