@@ -384,11 +384,12 @@ def _as_logs(
         raise ValueError(f"{name} must have shape {wanted}, not {array.shape}")
     flat, limit = array.reshape(-1), MAX_SCORE[bits]
     all_below = engine_for(bits, MAX_LABELS).all_below
-    with Team(n_jobs, 8 * flat.size) as team:
-        fine = team.map(
-            lambda i: all_below(flat[i : i + _CHECKED_AT_ONCE], limit),
-            range(0, flat.size, _CHECKED_AT_ONCE),
-        )
+    if flat.size <= _CHECKED_AT_ONCE:
+        fine = [all_below(flat, limit)]
+    else:
+        with Team(n_jobs, 8 * flat.size) as team:
+            parts = np.split(flat, range(_CHECKED_AT_ONCE, flat.size, _CHECKED_AT_ONCE))
+            fine = team.map(lambda part: all_below(part, limit), parts)
     if not all(fine):
         place = np.argwhere(~(array < limit))[0].tolist()
         raise ValueError(

@@ -108,9 +108,8 @@ class ForwardBackward:
             before, after, gained = self._messages_at_cuts(make, before, table, both_ways)
             owners = self._segments[self._segments[:, EXIT] > 0, SEQUENCE]
             totals += np.bincount(owners, gained[1:], len(totals))
-        segments, shares = (
-            (self._segments, self._shares) if both_ways else (self._ends, self._end_shares)
-        )
+        segments = self._segments if both_ways else self._ends
+        shares = self._shares if both_ways else self._end_shares
         # Each share has counts of its own, so those must be small.
         if both_ways and self._n_cuts and self._team.size > 1 and k * (k + make().n_counts) < BLOCK:
             shares = self._share(segments, SHARES_A_THREAD * self._team.size)
