@@ -1,7 +1,5 @@
 """Open a saved model, whichever tool wrote it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple

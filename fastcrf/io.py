@@ -3,8 +3,6 @@
 A mistake in a file is a ValueError that names the file and the line.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 

@@ -4,8 +4,6 @@ Each function takes two iterables, with a list of labels for each sequence. Scor
 0 to 1, and one that would divide by 0 is 0.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

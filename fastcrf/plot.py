@@ -3,8 +3,6 @@
 Each function draws on `ax`, or else on a new pyplot figure, and returns the axes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The container of a saved model: a ZIP of one JSON document and raw arrays. See docs/format.md."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

@@ -1,7 +1,5 @@
 """`fit(checkpoint=)`: progress saved as an ordinary model file, with a note of whose it is."""
 
-from __future__ import annotations
-
 import numbers
 import os
 import time

@@ -1,7 +1,5 @@
 """The course of every fit: warm start, checkpoint, held-out data, iterations and warnings."""
 
-from __future__ import annotations
-
 import abc
 import os
 from collections.abc import Callable, Sequence

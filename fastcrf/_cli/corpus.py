@@ -1,7 +1,5 @@
 """The command line's view of a file: which format it has, and which columns go where."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import os

@@ -1,7 +1,5 @@
 """`fastcrf inspect`."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The arguments of each command, and how a mistake is reported."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import os

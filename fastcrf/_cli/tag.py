@@ -1,7 +1,5 @@
 """`fastcrf tag` and `fastcrf eval`."""
 
-from __future__ import annotations
-
 import argparse
 import codecs
 import contextlib

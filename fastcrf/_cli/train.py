@@ -1,7 +1,5 @@
 """`fastcrf train`."""
 
-from __future__ import annotations
-
 import argparse
 import array
 import itertools

@@ -1,7 +1,5 @@
 """The record of a fit's iterations, and the decision when to end it."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

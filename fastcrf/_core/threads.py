@@ -1,7 +1,5 @@
 """All of fastcrf's threads: plain Python ones over coarse calls that release the GIL."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 import os

@@ -1,7 +1,5 @@
 """An HMM's training data on a cluster, of which this machine sees only a sketch and a sample."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import operator

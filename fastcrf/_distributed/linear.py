@@ -1,7 +1,5 @@
 """Read a bag of labelled sequences into a CRF's or an MEMM's training set."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Read sequences once, in pieces of bounded size, into corpora."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Read the sequences of X in step with their labels: `y` in training, and `allowed` after it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 

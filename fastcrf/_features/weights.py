@@ -1,7 +1,5 @@
 """A log-linear model as plain arrays: what files hold, whichever tool wrote them."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Files of one token a line: CoNLL and CRF++ columns, and CoNLL-U."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import itertools

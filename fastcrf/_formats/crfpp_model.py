@@ -1,7 +1,5 @@
 """Read CRF++'s text models, as `crf_learn -t` writes them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import BinaryIO

@@ -1,7 +1,5 @@
 """CRFsuite's data format: a label and its attributes on each line, between tabs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The numbered lines of a text file, plain or gzipped."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """Baum-Welch: the one EM loop of every family."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """What a fit leaves: seen as attributes, and saved as docs/format.md says."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Constraints forbid transitions. They are (k + 1, k + 1) flags; index k is the start or end."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The spans of the best labelling, each with its exact probability."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Which Python values may be labels, and how a list of them is ordered and returned."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from typing import Any

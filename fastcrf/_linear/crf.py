@@ -1,7 +1,5 @@
 """The linear-chain conditional random field, and its locally normalised sibling."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 

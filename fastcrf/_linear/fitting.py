@@ -1,7 +1,5 @@
 """A log-linear model's part in a fit: check the options, read the data, and run the solver."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """MaxEnt's samples, in batches that the encoder reads as if they were sequences."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping

@@ -4,8 +4,6 @@ Both maximise a bound on the gain that treats each weight alone, and holds if T 
 total feature count. GIS takes the largest total for every T. IIS keeps the totals apart.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Preconditioned L-BFGS, which becomes OWL-QN where there is an L1 term."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Stand-ins for python-crfsuite and sklearn-crfsuite, for programs written against them."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.abc
 import importlib.util

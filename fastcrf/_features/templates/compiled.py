@@ -1,7 +1,5 @@
 """A template's lines as tables of integers, which tokens.pyx expands without the GIL."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Parse the text of a template into lines of literals and macros. See docs/templates.md."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """`Template`: rules that make attributes from tokens, in CRF++'s language with more macros."""
 
-from __future__ import annotations
-
 import importlib.resources
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """What is known of the states: `y` when fitting, and `allowed` when predicting."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Symbols and state labels, read into small integer codes."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import operator

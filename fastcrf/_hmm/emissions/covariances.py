@@ -1,7 +1,5 @@
 """Covariance matrices: checked, kept above a floor, and turned into whitening factors."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fastcrf._core.limits import MAX_VARIANCE

@@ -4,8 +4,6 @@ The log prior, with C each covariance and μ each mean, is
     −[ν log det C + trace(scatter C⁻¹) + means_weight (μ − means_prior)ᵀ C⁻¹ (μ − means_prior)] / 2
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Collection

@@ -7,8 +7,6 @@ transitions into and out of a label, each moved by a half, act as one more attri
 always 1.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from fastcrf._core.types import Floats

@@ -1,7 +1,5 @@
 """Expected counts, kept apart by the total feature count, for iterative scaling."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The loss and its gradient, added up over threads or over partitions on other machines."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Decide which weights a model has, from its options and from what the data shows."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection
 from dataclasses import dataclass

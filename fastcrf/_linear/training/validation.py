@@ -1,7 +1,5 @@
 """Scores on held-out data, for early stopping."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sequences of items, read by python-crfsuite's rules."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 from typing import Any

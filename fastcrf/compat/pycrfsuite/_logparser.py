@@ -1,7 +1,5 @@
 """Read a CRFsuite training log as it arrives. Pickles name this module and its classes."""
 
-from __future__ import annotations
-
 import re
 from fractions import Fraction
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """CRFsuite's training parameters: the default of each, and what it does here."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from fastcrf._core.limits import MAX_VALUE

@@ -1,7 +1,5 @@
 """`Trainer`: collects labelled sequences, and writes a CRFsuite model."""
 
-from __future__ import annotations
-
 import copy
 import operator
 import os

@@ -1,7 +1,5 @@
 """One training run: CRFsuite's choice of features, stopping rules and log, on fastcrf's solvers."""
 
-from __future__ import annotations
-
 import functools
 import math
 import time

@@ -1,7 +1,5 @@
 """Where an estimator's model is. Pickles name this class, and hold its state in this form."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import weakref
