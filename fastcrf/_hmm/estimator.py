@@ -137,7 +137,7 @@ class HMM(Inference):
         validation: tuple[Any, Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Learn the parameters by Baum-Welch, which is with_counts where the states are given.
+        """Learn the parameters by Baum-Welch, which is counting where the states are given.
 
         Parameters
         ----------

@@ -1,4 +1,4 @@
-"""What an emission family provides, and the segments that families share."""
+"""What an emission family provides, and the pieces that families share."""
 
 from __future__ import annotations
 
