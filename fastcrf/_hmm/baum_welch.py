@@ -39,17 +39,18 @@ class BaumWelch:
     free: Collection[str]  # the names of the parameters that are learned
 
     @property
-    def _unit(self) -> float:
-        """What a typical observation counts for."""
+    def _weights(self) -> Floats:
+        """What the sequences count for, but for those that are left out."""
         weights = self.data.overview.weights
-        return 1.0 if weights is None else float(weights[weights > 0].mean())
+        return np.ones(1) if weights is None else weights[weights > 0]
 
     def run(self, start: Params, progress: Progress) -> Run:
         """Iterate until `progress` says to stop."""
         params = self.m_step.admit(start, self.free)
         expected = self.data.expect(params, with_counts=True)
         value = self._log_posterior(expected, params)
-        least, going = _NO_MASS * self._unit, True
+        least = _NO_MASS * float(self._weights.mean())
+        going = True
         while going:
             used, last = expected.counts, value
             params = self._maximise(params, expected, least)
@@ -58,11 +59,8 @@ class BaumWelch:
             expected = self.data.expect(params, with_counts=not is_last)
             value = self._log_posterior(expected, params)
             gain = value - last
-            scores = {
-                "log_likelihood": expected.log_likelihood,
-                "log_posterior": value,
-                "gain": gain,
-            }
+            likelihood = expected.log_likelihood
+            scores = {"log_likelihood": likelihood, "log_posterior": value, "gain": gain}
             going = progress.note(scores, abs(gain) < progress.tol, params.copy)
         if progress.best is None and "validation_loss" in progress.history[0]:
             raise ValueError("the validation data is impossible under every iterate of the model")
@@ -84,9 +82,8 @@ class BaumWelch:
             start = self.priors["startprob"].mode(counts[:1], old["startprob"][None], least)
             new["startprob"] = start[0]
         if "transmat" in self.free:
-            new["transmat"] = self.priors["transmat"].mode(
-                counts[1 : 1 + k], old["transmat"], least
-            )
+            pairs = counts[1 : 1 + k]
+            new["transmat"] = self.priors["transmat"].mode(pairs, old["transmat"], least)
         if self._learns_emissions:
             statistics = counts[1 + k :] if posteriors is None else posteriors
             new |= self.m_step.update(statistics, old, self.free, least)
@@ -99,9 +96,7 @@ class BaumWelch:
     def warnings(self, run: Run) -> list[str]:
         """Signs that the data does not support the model."""
         found = [self.m_step.warning(run.params, self.free)]
-        weights = self.data.overview.weights
-        lightest = 1.0 if weights is None else weights[weights > 0].min()
-        if len(idle := np.flatnonzero(run.occupancy < 0.5 * lightest)):
+        if len(idle := np.flatnonzero(run.occupancy < 0.5 * self._weights.min())):
             names = [self.classes[state] for state in idle]
             found.append(f"the data all but never visits the states {names!r:.200}")
         if "transmat" in self.free and len(self.classes) > 1 and self.data.longest() == 1:
@@ -115,9 +110,8 @@ class BaumWelch:
 
     def _alike_states(self, params: Params) -> str | None:
         profiles = self.m_step.profiles(params)
-        keys = (profiles * np.cos(np.arange(profiles.shape[1]))).sum(
-            axis=1
-        )  # alike rows sort together
+        # Alike rows sort together.
+        keys = (profiles * np.cos(np.arange(profiles.shape[1]))).sum(axis=1)
         for a, b in itertools.pairwise(keys.argsort().tolist() if profiles.size else ()):
             if abs(profiles[a] - profiles[b]).max() < _ALIKE:
                 a, b = sorted([a, b])

@@ -84,9 +84,8 @@ warm_start, random_state, verbose, n_jobs
             return Categorical.of(self.symbols)
         seen = [] if data is None else list(data.used().values())
         table = None if self.warm_start and self._fitted else given.get("emissionprob")
-        return Categorical.covering(
-            seen, None if table is None or not table.ndim else table.shape[-1]
-        )
+        width = None if table is None or not table.ndim else table.shape[-1]
+        return Categorical.covering(seen, width)
 
     def _resume(self, last: HiddenChain, family: Any, data: Coded) -> tuple[Family, Params]:
         assert isinstance(last.family, Categorical)
@@ -103,9 +102,8 @@ warm_start, random_state, verbose, n_jobs
         return CategoricalMStep(family, observed.data, k, prior)
 
     def _observe_one(self, x: Any) -> Observed:
-        return self._observe(
-            x.ravel() if isinstance(x, np.ndarray) and x.size == 1 else label_array([x]), None
-        )[1]
+        X = x.ravel() if isinstance(x, np.ndarray) and x.size == 1 else label_array([x])
+        return self._observe(X, None)[1]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

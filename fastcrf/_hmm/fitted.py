@@ -1,7 +1,6 @@
 """What a fit leaves: seen as attributes, and saved as docs/format.md says."""
 
-import dataclasses
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -77,17 +76,16 @@ class Parameter:
         zeros = hmm._fit.zeros
         if not np.array_equal(changed[self._name], model.params[self._name]):
             zeros = zeros | zeros_of(model, changed)
-        hmm._fitted = replace(
-            hmm._fit, model=replace(model, params=model.params | changed), zeros=zeros
-        )
+        model = replace(model, params=model.params | changed)
+        hmm._fitted = replace(hmm._fit, model=model, zeros=zeros)
 
 
 def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
     model = fit.model
-    fields = zip(model.family.saved_keys, dataclasses.fields(model.family), strict=False)
+    saved = zip(model.family.saved_keys, fields(model.family), strict=False)
     document = {
         "classes": to_json(model.classes),
-        "emissions": {key: to_json(getattr(model.family, field.name)) for key, field in fields},
+        "emissions": {key: to_json(getattr(model.family, field.name)) for key, field in saved},
         "shapes": {name: value.shape for name, value in model.params.items()},
         "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
         "zeros": {name: places.tolist() for name, places in fit.zeros.items()},
@@ -96,24 +94,17 @@ def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
 
 
 def restore(
-    document: dict[str, Any],
-    arrays: Arrays,
-    family_type: Any,
-    names: tuple[str, ...],
-    *unsaved: Any,
+    document: dict[str, Any], arrays: Arrays, kind: Any, names: tuple[str, ...], *unsaved: Any
 ) -> Fit:
+    """`kind` is the class of the family, and `unsaved` the last of its fields."""
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
-    family = family_type(
-        *(from_json(document["emissions"][key]) for key in family_type.saved_keys), *unsaved
-    )
-    params = {
-        name: check_parameter(
-            family, name, arrays[f"{name}.f64"].reshape(document["shapes"][name]), len(classes)
-        )
-        for name in names
-    }
-    zeros = {
-        name: as_indices(at, "zeros", params[name].size) for name, at in document["zeros"].items()
-    }
+    saved = [from_json(document["emissions"][key]) for key in kind.saved_keys]
+    family = kind(*saved, *unsaved)
+    params = {}
+    for name in names:
+        value = arrays[f"{name}.f64"].reshape(document["shapes"][name])
+        params[name] = check_parameter(family, name, value, len(classes))
+    places = document["zeros"]
+    zeros = {name: as_indices(at, "zeros", params[name].size) for name, at in places.items()}
     report = (document["fit"][key] for key in ("fixed", "converged", "history"))
     return Fit(HiddenChain(family, classes, params), zeros, *report)

@@ -6,6 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,20 +71,16 @@ class HMMTraining(Training):
         }
         names = CHAIN_NAMES + hmm._emission_names
         self._drawn = set(names) - given.keys()
-        self._em = BaumWelch(
-            data, classes, m_step, priors, [n for n in names if n not in self._fixed]
-        )
+        free = [name for name in names if name not in self._fixed]
+        self._em = BaumWelch(data, classes, m_step, priors, free)
         self.tol = _tolerance(hmm.tol, data.overview)
 
     def job(self) -> tuple[Any, ...]:
         return self._given.classes, self._data.digest()
 
     def unfinished(self, parameters: Params) -> Fit:
-        return self._fit(parameters, converged=False, history=[])
-
-    def _fit(self, params: Params, converged: bool, history: list[dict[str, Any]]) -> Fit:
-        model = HiddenChain(self._given.family, self._given.classes, params)
-        return Fit(model, self._zeros, sorted(self._fixed), converged, history)
+        model = replace(self._given, params=parameters)
+        return Fit(model, self._zeros, sorted(self._fixed), converged=False, history=[])
 
     def validator(self, X: Any, y: Any) -> Validate:
         _, observed = with_fit(self._hmm, self.unfinished({}))._observe(X, None, y, "y")
@@ -113,7 +110,8 @@ class HMMTraining(Training):
         if not best.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
-        return self._fit(best.params, best.converged, best.history), messages
+        fit = self.unfinished(best.params)
+        return replace(fit, converged=best.converged, history=best.history), messages
 
     def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Params, bool]]:
         """Each restart's first parameters, and whether they come from the checkpoint."""

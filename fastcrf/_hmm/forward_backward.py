@@ -113,17 +113,11 @@ class ForwardBackward:
         # Each share has counts of its own, so those must be small.
         if both_ways and self._n_cuts and self._team.size > 1 and k * (k + make().n_counts) < BLOCK:
             shares = self._share(segments, SHARES_A_THREAD * self._team.size)
+        weights = self.observed.weights
 
         def expect(calls: list[tuple[int, int]]) -> Any:
             kernel = self._engine.EStep(
-                make(),
-                table,
-                segments,
-                self._room,
-                self.observed.weights,
-                before,
-                after,
-                with_counts,
+                make(), table, segments, self._room, weights, before, after, with_counts
             )
             for low, high in calls:
                 if not self._team.stopping:

@@ -204,9 +204,8 @@ class Inference(Estimator):
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
         model, (sequences, observed) = self._model, self._observe(X, lengths)
-        rows = model.forecast(
-            model.following(observed, self.n_jobs), whole_number(steps, "steps", 0)
-        )
+        following = model.following(observed, self.n_jobs)
+        rows = model.forecast(following, whole_number(steps, "steps", 0))
         return rows[0] if sequences.single else rows
 
     def stream(self) -> Stream:
@@ -285,9 +284,8 @@ class Inference(Estimator):
     ) -> tuple[Sequences, Observed]:
         model, sequences = self._model, Sequences.read(X, lengths, self._nests)
         data = model.family.adapt(self._read(sequences), sequences)
-        allowed = (
-            None if states is None else Labelling(states, sequences, name).allowed(model.classes)
-        )
+        labelling = None if states is None else Labelling(states, sequences, name)
+        allowed = None if labelling is None else labelling.allowed(model.classes)
         return sequences, Observed(data, sequences.offsets, allowed)
 
     def _read(self, X: Sequences) -> Any:

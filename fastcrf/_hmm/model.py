@@ -68,17 +68,15 @@ class HiddenChain:
     def team(self, observed: Observed, n_jobs: int | None) -> Team:
         return Team(n_jobs, int(observed.offsets[-1]) * work_of(self.family, self.k))
 
-    def log_likelihoods(self, observed: Observed, n_jobs: int | None) -> Floats:
+    def log_likelihoods(self, observed: Observed, n_jobs: int | None, **outputs: Any) -> Floats:
+        """Of each sequence. On the way it fills `outputs`, as `ForwardBackward.run` does."""
         with self.team(observed, n_jobs) as team:
-            return ForwardBackward(self.family, observed, self.k, team).run(
-                self.params, self.prepared
-            )[0]
+            passes = ForwardBackward(self.family, observed, self.k, team)
+            return passes.run(self.params, self.prepared, **outputs)[0]
 
     def posteriors(self, observed: Observed, n_jobs: int | None) -> Floats:
         out = self._rows(int(observed.offsets[-1]))
-        with self.team(observed, n_jobs) as team:
-            passes = ForwardBackward(self.family, observed, self.k, team)
-            self.require_paths(passes.run(self.params, self.prepared, posteriors=out)[0], observed)
+        self.require_paths(self.log_likelihoods(observed, n_jobs, posteriors=out), observed)
         return out
 
     def decode(self, observed: Observed, n_jobs: int | None) -> Ints:
@@ -118,9 +116,7 @@ class HiddenChain:
     def following(self, observed: Observed, n_jobs: int | None) -> Floats:
         """For each sequence, the probability of each state at the position after its last."""
         last = np.zeros((len(observed.offsets) - 1, self.k))
-        with self.team(observed, n_jobs) as team:
-            passes = ForwardBackward(self.family, observed, self.k, team)
-            self.require_paths(passes.run(self.params, self.prepared, last=last)[0], observed)
+        self.require_paths(self.log_likelihoods(observed, n_jobs, last=last), observed)
         is_empty = np.diff(observed.offsets)[:, None] == 0
         return np.where(is_empty, self.params["startprob"], last @ self.params["transmat"])
 

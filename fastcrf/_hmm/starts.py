@@ -105,10 +105,9 @@ class Clusters:
 def group_means(values: Floats, groups: Ints, k: int) -> tuple[Floats, Any]:
     """Each group's mean and count in each column; where it has no value, the mean of all."""
     cells = (groups[:, None] * values.shape[1] + np.arange(values.shape[1])).ravel()
-    sums, counts = (
-        np.bincount(cells, terms.ravel(), k * values.shape[1]).reshape(k, -1)
-        for terms in (_filled(values), values == values)
-    )
+    size = k * values.shape[1]
+    sums = np.bincount(cells, _filled(values).ravel(), size).reshape(k, -1)
+    counts = np.bincount(cells, (values == values).ravel(), size).reshape(k, -1)
     overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
     return np.where(counts, sums / np.maximum(counts, 1), overall), counts
 
@@ -119,10 +118,8 @@ def k_means(points: Floats, k: int, known: Ints, rng: np.random.Generator, at_ra
     if pinned.all():
         return known
     free = np.flatnonzero(np.bincount(known[pinned], minlength=k) == 0)
-    tries = [
-        _seeds(points, k, known, free, rng, at_random)
-        for _ in range(1 if at_random or k < 4 else 3)
-    ]
+    n_tries = 1 if at_random or k < 4 else 3
+    tries = [_seeds(points, k, known, free, rng, at_random) for _ in range(n_tries)]
     centres, groups = min(tries, key=lambda seeded: seeded[1])[0], known
     for _ in range(1 if at_random else _LLOYD_STEPS):
         nearest = np.where(pinned, known, _distances(points, centres).argmin(axis=1))

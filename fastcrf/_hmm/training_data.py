@@ -76,9 +76,8 @@ class TrainingData:
     def set_family(self, family: Family, team: Team) -> None:
         is_local, k = self.parts.local is not None, len(self._classes)
         self.parts = self.parts.map(_plan, family, self._X, k, team if is_local else Team(1))
-        self.overview = (
-            self.parts.local.observed if is_local else _adapted(self.overview, family, self._X)
-        )
+        local = self.parts.local
+        self.overview = local.observed if is_local else _adapted(self.overview, family, self._X)
 
     def expect(self, params: Params, *, with_counts: bool) -> Expectation:
         return self.parts.total(_expect, Expectation.plus, self._classes, params, with_counts)
@@ -120,10 +119,9 @@ def _expect(
             posteriors = np.empty((part.observed.offsets[-1], len(classes)))
         totals, counts = part.run(params, prepared, with_counts=with_counts, posteriors=posteriors)
         if (log_likelihood := part.observed.total(totals)) == -np.inf:
+            model = HiddenChain(family, classes, params, predicting=False)
             try:
-                HiddenChain(family, classes, params, predicting=False).require_paths(
-                    totals, part.observed
-                )
+                model.require_paths(totals, part.observed)
             except InfeasibleError as error:
                 causes = "zeros come from init, or from a Dirichlet prior below 1"
                 raise InfeasibleError(f"{error}; {causes}") from None

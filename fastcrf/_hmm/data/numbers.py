@@ -1,11 +1,9 @@
 """Numeric observations, read into one array with NaN for what is missing."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,19 +22,17 @@ class Numbers:
     gaps: bool
     columns: list[str] | None  # their names, if they came with any
 
-    def take(self, rows: Bools) -> Numbers:
-        return Numbers(self.values[rows], self.gaps, self.columns)
+    def take(self, rows: Bools) -> Self:
+        return replace(self, values=self.values[rows])
 
     def has_values(self) -> bool:
         return bool(self.present().any())
 
     def present(self) -> Bools:
         """Which positions have any value."""
-        return (
-            np.logical_or.reduce(self.values == self.values, 1)
-            if self.gaps
-            else np.ones(len(self.values), bool)
-        )
+        if not self.gaps:
+            return np.ones(len(self.values), bool)
+        return np.logical_or.reduce(self.values == self.values, 1)
 
     def location(self, most: int = 4096) -> tuple[Floats, Floats]:
         """Each column's median, and its spread, which for normal data is the standard deviation.
@@ -70,9 +66,8 @@ def read_numbers(X: Sequences) -> Numbers:
         blocks = parts if kinds == {np.ndarray} else list(map(_as_array, parts))
         array = blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.zeros(0)])
     except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"the rows of {X.name} must be numbers, equally many in each: {error}"
-        ) from None
+        rule = f"the rows of {X.name} must be numbers, equally many in each"
+        raise ValueError(f"{rule}: {error}") from None
     if array.ndim not in (1, 2) or array.shape[1:] == (0,):
         raise ValueError(
             f"a sequence in {X.name} must have shape (positions,) or (positions, columns), not "
@@ -91,9 +86,8 @@ def read_numbers(X: Sequences) -> Numbers:
 def refuse(X: Sequences, values: NDArray[Any], wrong: Bools, rule: str) -> None:
     if wrong.any():
         row, column = divmod(int(wrong.argmax()), wrong.shape[1])
-        raise ValueError(
-            f"{X.place(row)}, column {column}: {values[row].item(column)!r:.40} must be {rule}"
-        )
+        value = values[row].item(column)
+        raise ValueError(f"{X.place(row)}, column {column}: {value!r:.40} must be {rule}")
 
 
 def _column_names(X: Sequences) -> list[str] | None:

@@ -38,7 +38,6 @@ class Labelling:
     def allowed(self, classes: list[Any]) -> AllowedLabels:
         if unknown := self.coded.first_unknown(classes):
             row, label = unknown
-            raise ValueError(
-                f"{self._y.place(row)}: {label!r} is not among the states, {classes!r:.200}"
-            )
+            place = self._y.place(row)
+            raise ValueError(f"{place}: {label!r} is not among the states, {classes!r:.200}")
         return self.coded.allowed(classes, all_as_sets=True)

@@ -30,9 +30,8 @@ def read_symbols(X: Sequences, sets: bool = False) -> Coded:
     if len(parts) == 1 and type(parts[0]) is np.ndarray and parts[0].dtype.kind in "iu":
         low, high = int(parts[0].min()), int(parts[0].max())
         if high - low < min(max(256, len(parts[0])), _WIDEST_RANGE):
-            codes: NDArray[Any] = np.empty(
-                len(parts[0]), np.uint8 if high - low < 256 else np.int32
-            )
+            narrow = np.uint8 if high - low < 256 else np.int32
+            codes: NDArray[Any] = np.empty(len(parts[0]), narrow)
             wide = np.uint64 if parts[0].dtype.kind == "u" else np.int64
             np.subtract(parts[0], low, codes, casting="unsafe", dtype=wide)
             return Coded(codes, range(low, high + 1))

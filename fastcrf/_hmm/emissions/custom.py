@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -90,8 +90,7 @@ class CustomMStep(MStep):
         """The M-step on clusters, blurred so that every state sees a little of everything."""
         if not isinstance(self._rows, slice):
             kept, renumbered = self._rows[hints.rows], np.cumsum(self._rows) - 1
-            rows, states = renumbered[hints.rows[kept]], hints.states[kept]
-            hints = Hints(hints.k, rows, states, hints.rng, hints.at_random)
+            hints = replace(hints, rows=renumbered[hints.rows[kept]], states=hints.states[kept])
         clusters = Clusters.find(self._data, hints)
         posteriors = np.full((len(self._data.values), hints.k), 0.01 * len(clusters.rows))
         posteriors /= posteriors.size
@@ -106,8 +105,7 @@ class CustomMStep(MStep):
 
     def profiles(self, params: Params) -> Floats:
         k = len(params["startprob"])
-        own = [
-            params[name].reshape(k, -1) for name in self._names if params[name].shape[:1] == (k,)
-        ]
+        values = (params[name] for name in self._names)
+        own = [value.reshape(k, -1) for value in values if value.shape[:1] == (k,)]
         rows = np.hstack([np.zeros((k, 0)), *own])
         return 1e3 * rows / np.maximum(abs(rows).max(axis=0), 1e-300)  # alike to six digits

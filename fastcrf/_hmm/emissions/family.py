@@ -121,9 +121,8 @@ def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
     if array.size and not low <= array.min() <= array.max() <= high:
         place = np.argwhere(~((array >= low) & (array <= high)))[0].tolist()
-        raise ValueError(
-            f"{name}{place or ''} is {array[tuple(place)]}, outside {low:g} to {high:g}"
-        )
+        found = array[tuple(place)]
+        raise ValueError(f"{name}{place or ''} is {found}, outside {low:g} to {high:g}")
     return array.reshape(shape)
 
 

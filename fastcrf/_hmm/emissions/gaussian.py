@@ -76,9 +76,8 @@ class Gaussian(NumericFamily):
             return shaped(value, name, (*self.components(k), self.d), -largest, largest)
         name, shape = f"covars ({self.covariance_type})", self.covars_shape(k)
         if self.full:
-            return covariances.checked(
-                shaped(value, name, shape, -MAX_VARIANCE, MAX_VARIANCE), name
-            )
+            matrices = shaped(value, name, shape, -MAX_VARIANCE, MAX_VARIANCE)
+            return covariances.checked(matrices, name)
         return shaped(value, name, shape, 1 / MAX_VARIANCE, MAX_VARIANCE)
 
     def whitening(self, covars: Floats) -> Floats:

@@ -72,17 +72,15 @@ class GaussianMStep(MStep):
         points, groups = clusters.points, clusters.groups * n_mix
         for state in range(k if n_mix > 1 else 0):
             if (own := clusters.groups == state).any():
-                groups[own] += k_means(
-                    points[own], n_mix, np.full(own.sum(), -1), rng, hints.at_random
-                )
+                unknown = np.full(own.sum(), -1)
+                groups[own] += k_means(points[own], n_mix, unknown, rng, hints.at_random)
         means, counts = group_means(points, groups, k * n_mix)
         squares = (points - means[groups]) ** 2
         within = group_means(squares, groups, k * n_mix)[0]
         pooled = group_means(squares, 0 * groups, 1)[0]
         variances = (counts * within + 2 * pooled + 0.01) / (counts + 2)  # a lone point has none
-        if hints.at_random and not len(
-            hints.rows
-        ):  # regimes may differ in variance more than in mean
+        # Regimes may differ in variance more than in mean.
+        if hints.at_random and not len(hints.rows):
             means *= rng.random()
             variances = (1 + variances) * rng.lognormal(size=(k * n_mix, 1))
 
@@ -127,9 +125,8 @@ class GaussianMStep(MStep):
                 rows, columns = np.indices((d, d))
                 high, low = np.maximum(rows, columns), np.minimum(rows, columns)
                 cross = outer(first - mass * shift / 2, shift)
-                scatter = second[..., high * (high + 1) // 2 + low] - (
-                    cross + cross.swapaxes(-1, -2)
-                )
+                squares = second[..., high * (high + 1) // 2 + low]
+                scatter = squares - (cross + cross.swapaxes(-1, -2))
                 scatter += self._pull[..., None] * outer(away, away)
                 mass = mass[..., None]
             else:
@@ -190,7 +187,8 @@ def _covariance_prior(family: Gaussian, k: int, options: dict[str, Any]) -> tupl
 
     if family.full:
         scatter = option("covars_prior", shape, 0, -MAX_VALUE)
-        _require_semidefinite(np.broadcast_to(scatter, shape) if scatter.any() else None)
+        if scatter.any():
+            _require_semidefinite(np.broadcast_to(scatter, shape))
         offset = -d if family.n_mix is None else d + 1 + (family.n_mix if kind == "tied" else 1)
         low = -offset if family.n_mix else -MAX_VALUE
         nu = np.maximum(option("covars_weight", shape[:-2], -offset, low) + offset, 0)
@@ -204,9 +202,7 @@ def _covariance_prior(family: Gaussian, k: int, options: dict[str, Any]) -> tupl
     return 2 * option("covars_weight", shape, 0, 0), nu
 
 
-def _require_semidefinite(matrices: Floats | None) -> None:
-    if matrices is None:
-        return
+def _require_semidefinite(matrices: Floats) -> None:
     if (matrices != matrices.swapaxes(-1, -2)).any():
         raise ValueError("covars_prior must be symmetric")
     if np.linalg.eigvalsh(matrices).min() < -1e-12 * abs(matrices).max():

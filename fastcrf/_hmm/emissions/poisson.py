@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._core.limits import MAX_COUNT
-from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.numbers import Numbers, read_numbers, refuse
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
@@ -28,9 +28,6 @@ LEAST_RATE = 1e-12  # a rate learned as 0 would make every later count impossibl
 
 @dataclass(frozen=True)
 class Counts(Numbers):
-    def take(self, rows: Bools) -> Counts:
-        return Counts(self.values[rows], self.gaps, self.columns)
-
     @functools.cached_property
     def constants(self) -> Floats:
         out = np.empty(len(self.values))
@@ -95,6 +92,5 @@ class PoissonMStep(MStep):
         if self._flat:
             return 0.0
         rates = params["lambdas"]
-        return float(
-            (self._events * np.log(np.where(rates, rates, 1)) - self._exposure * rates).sum()
-        )
+        log_rates = np.log(np.where(rates, rates, 1))
+        return float((self._events * log_rates - self._exposure * rates).sum())
