@@ -50,11 +50,8 @@ class Checkpoint:
         """Read the saved fit, if there is one. `job()` tells this data from other data."""
         if self._path is None:
             return
-        options = {
-            name: _comparable(value)
-            for name, value in self._estimator.get_params().items()
-            if name not in _FREE
-        }
+        params = self._estimator.get_params()
+        options = {name: _comparable(value) for name, value in params.items() if name not in _FREE}
         self._fingerprint = digest(self._estimator._kind, options, *job())
         if not os.path.exists(self._path) or not os.path.getsize(self._path):
             return

@@ -67,9 +67,8 @@ class Estimator(abc.ABC):
         """
         if unknown := params.keys() - self._defaults().keys():
             known = ", ".join(self._defaults())
-            raise ValueError(
-                f"{type(self).__name__} has no option {min(unknown)!r}; it has {known}"
-            )
+            kind = type(self).__name__
+            raise ValueError(f"{kind} has no option {min(unknown)!r}; it has {known}")
         vars(self).update(params)
         return self
 
@@ -138,10 +137,6 @@ AnyEstimator = TypeVar("AnyEstimator", bound=Estimator)
 
 def fit_of(estimator: Estimator) -> Any:
     return estimator._require_fit()
-
-
-def set_fit(estimator: Estimator, fit: Any) -> None:
-    estimator._fitted = fit
 
 
 def with_fit(estimator: AnyEstimator, fit: Any) -> AnyEstimator:

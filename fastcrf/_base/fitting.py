@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastcrf._base.checkpoint import Checkpoint
-from fastcrf._base.estimator import set_fit
 from fastcrf._core.errors import ConvergenceWarning, warn
 from fastcrf._core.limits import flag
 from fastcrf._core.progress import Progress, Validate
@@ -58,12 +57,11 @@ def run_fit(
 
     def progress() -> Progress:
         verbose = bool(estimator.verbose)
-        return Progress(
-            training.max_iter, training.tol, verbose, validate, None if path is None else keep
-        )
+        saver = None if path is None else keep
+        return Progress(training.max_iter, training.tol, verbose, validate, saver)
 
     fit, messages = training.solve(checkpoint, progress)
-    set_fit(estimator, fit)  # in one step, so that an interrupted fit changes nothing
+    estimator._fitted = fit  # in one step, so that an interrupted fit changes nothing
     checkpoint.save(fit, {})
     for message in messages:
         warn(message, ConvergenceWarning)

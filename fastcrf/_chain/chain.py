@@ -215,9 +215,8 @@ class Chain:
         ndarray of shape (k, k)
         """
         count = self._potentials.n_sequences
-        factors = np.atleast_1d(
-            as_floats(np.ones(count) if weights is None else weights, "weights")
-        )
+        weights = np.ones(count) if weights is None else weights
+        factors = np.atleast_1d(as_floats(weights, "weights"))
         as_weights(abs(factors), "|weights|", MAX_SCORE[8 * self._potentials.scores.itemsize])
         if factors.shape != (count,):
             raise ValueError(f"weights has {len(factors)} entries for {count} sequences")
@@ -392,7 +391,6 @@ def _as_logs(
             fine = team.map(lambda part: all_below(part, limit), parts)
     if not all(fine):
         place = np.argwhere(~(array < limit))[0].tolist()
-        raise ValueError(
-            f"{name}{place} is {array[tuple(place)]}; it must be below {limit:g}, or -inf"
-        )
+        found = array[tuple(place)]
+        raise ValueError(f"{name}{place} is {found}; it must be below {limit:g}, or -inf")
     return array

@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -46,26 +47,22 @@ class Decoding(NamedTuple):
     score: Any
 
 
+@dataclass(eq=False, repr=False)
 class Potentials:
     """The log scores of stacked sequences, all of one precision. `Chain` gives their formula."""
 
-    def __init__(
-        self,
-        scores: Floats,
-        tables: Floats,
-        start: Floats,
-        end: Floats,
-        offsets: Ints,
-        n_jobs: int | None = 1,
-    ) -> None:
-        self.scores = scores  # (positions, k)
-        self.tables = tables  # (k, k), or one for each edge between neighbouring positions
-        self.start, self.end = start, end
-        self.offsets = offsets  # sequence s is the rows from offsets[s] to offsets[s + 1]
-        self.edges = offsets_of(np.maximum(offsets[1:] - offsets[:-1] - 1, 0))  # likewise
-        self.n_jobs = n_jobs
-        self.k = scores.shape[1]
-        self.n_sequences = len(offsets) - 1
+    scores: Floats  # (positions, k)
+    tables: Floats  # (k, k), or one for each edge between neighbouring positions
+    start: Floats
+    end: Floats
+    offsets: Ints  # sequence s is the rows from offsets[s] to offsets[s + 1]
+    n_jobs: int | None = 1
+
+    def __post_init__(self) -> None:
+        # As `offsets`, for the edges.
+        self.edges = offsets_of(np.maximum(self.offsets[1:] - self.offsets[:-1] - 1, 0))
+        self.k = self.scores.shape[1]
+        self.n_sequences = len(self.offsets) - 1
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(realigned(state))

@@ -29,9 +29,8 @@ def as_floats(value: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Flo
     array = as_array(value, name, "biuf", "real numbers")
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
-    require_memory(
-        array.size * np.dtype(dtype).itemsize, f"a copy of {name}", "pass less at a time"
-    )
+    n_bytes = array.size * np.dtype(dtype).itemsize
+    require_memory(n_bytes, f"a copy of {name}", "pass less at a time")
     with np.errstate(over="ignore"):  # the caller's range check names the place
         return array.astype(dtype, order="C")
 

@@ -1,13 +1,11 @@
 """Turn labels, sets of labels and an HMM's symbols into small integer codes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,7 +28,7 @@ class Coded:
     meanings: Sequence[Any]
     row_of: Ints | None = None  # for symbols, each code's place in a model's alphabet, or -1
 
-    def take(self, rows: Bools) -> Coded:
+    def take(self, rows: Bools) -> Self:
         return replace(self, codes=self.codes[rows])
 
     @functools.cached_property
@@ -54,7 +52,7 @@ class Coded:
     def has_values(self) -> bool:
         return bool(self.is_used.any())
 
-    def placed(self, row_of: Ints) -> Coded:
+    def placed(self, row_of: Ints) -> Self:
         coded = replace(self, row_of=row_of)
         vars(coded).update(vars(self), row_of=row_of)  # with the frequencies, if they are known
         return coded

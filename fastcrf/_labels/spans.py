@@ -64,18 +64,14 @@ def _log_masses(
     span_of = np.repeat(np.arange(len(starts)), stops - starts)
     rows = np.arange(bounds[-1]) + (starts - bounds[:-1])[span_of]
     own = members[kinds]  # the labels of each span's kind
-    shift = (
-        potentials.edges[sequences] - potentials.offsets[sequences] - 1
-    )  # from a row to the edge into it
+    # From a row to the edge into it.
+    shift = potentials.edges[sequences] - potentials.offsets[sequences] - 1
 
     def steps(spans: Ints, into: Ints, a: Any, b: Any, continuing: bool) -> Floats:
         """T(a, b) into these rows, for the pairs that continue a span, or that do not."""
         edge = (into + shift[spans])[:, None, None]
-        table = (
-            potentials.tables[a, b]
-            if potentials.tables.ndim == 2
-            else potentials.tables[edge, a, b]
-        )
+        tables = potentials.tables
+        table = tables[a, b] if tables.ndim == 2 else tables[edge, a, b]
         return np.where(scheme.continues(a, b) == continuing, table, -np.inf)
 
     scores = potentials.scores[rows[:, None], own[span_of]]
@@ -84,9 +80,8 @@ def _log_masses(
     opening, closing = potentials.start[own], potentials.end[own]
     (s,) = np.nonzero(starts > potentials.offsets[sequences])
     before = potentials.messages(forward=True)[0][starts[s] - 1, :, None]
-    opening[s] = _log_sum(
-        before + steps(s, starts[s], every[:, None], own[s, None], continuing=False), 1
-    )
+    into = steps(s, starts[s], every[:, None], own[s, None], continuing=False)
+    opening[s] = _log_sum(before + into, 1)
     (s,) = np.nonzero(stops < potentials.offsets[sequences + 1])
     after = (potentials.messages(forward=False)[0] + potentials.scores)[stops[s], None]
     closing[s] = _log_sum(after + steps(s, stops[s], own[s, :, None], every, continuing=False), 2)
