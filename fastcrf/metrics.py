@@ -59,9 +59,8 @@ class Report(dict[Any, Scores]):
     overall: Scores
 
     def __str__(self) -> str:
-        rows = [
-            (str(label), scores) for label, scores in [*self.items(), ("overall", self.overall)]
-        ]
+        rows = [(str(label), scores) for label, scores in self.items()]
+        rows.append(("overall", self.overall))
         width = max(len(name) for name, _ in rows)
         lines = [f"{name:{width}}{p:11.2%}{r:9.2%}{f:9.2%}{n:10,}" for name, (p, r, f, n) in rows]
         return "\n".join([f"{'':{width}}  precision   recall       F1   support", *lines])
@@ -106,9 +105,8 @@ def _scores(right: int, predicted: int, true: int) -> Scores:
 
 def _report(names: list[Any], right: Ints, predicted: Ints, true: Ints) -> Report:
     """From the kind of each thing that is right, that was predicted, and that is true."""
-    counts = [
-        np.bincount(kinds, minlength=len(names)).tolist() for kinds in (right, predicted, true)
-    ]
+    n = len(names)
+    counts = [np.bincount(kinds, minlength=n).tolist() for kinds in (right, predicted, true)]
     found = {name: _scores(*own) for name, *own in zip(names, *counts, strict=True) if any(own)}
     report = Report({name: found[name] for name in in_order(found)})
     report.overall = _scores(len(right), len(predicted), len(true))
@@ -180,10 +178,9 @@ def span_report(
     labels, true, predicted, offsets = _code(y_true, y_pred)
     remedy = 'score plain labels one by one, or their runs with scheme="runs"'
     reading = Scheme.of(labels, scheme, remedy)
-    wanted, found = (
-        np.array(reading.spans(path, offsets, strict and scheme != "runs"))
-        for path in (true, predicted)
-    )
+    strict = strict and scheme != "runs"
+    wanted = np.array(reading.spans(true, offsets, strict))
+    found = np.array(reading.spans(predicted, offsets, strict))
     _, i, j = np.intersect1d(wanted[0], found[0], assume_unique=True, return_indices=True)
     right = wanted[2, i][(wanted[:, i] == found[:, j]).all(axis=0)]
     return _report(reading.names, right, found[2], wanted[2])

@@ -68,9 +68,8 @@ def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
         image = ax.imshow(model.transmat_, cmap="Blues", vmin=0, vmax=1)
     else:
         colours = mpl.colormaps["RdBu"].with_extremes(bad="darkgrey")
-        image = ax.imshow(
-            np.ma.masked_invalid(model.transitions_), cmap=colours, norm=CenteredNorm()
-        )
+        weights = np.ma.masked_invalid(model.transitions_)
+        image = ax.imshow(weights, cmap=colours, norm=CenteredNorm())
     ax.figure.colorbar(image, ax=ax, label="probability" if is_hmm else "weight", shrink=0.8)
     _name_ticks(ax.xaxis, labels, rotation=90)
     _name_ticks(ax.yaxis, labels)
@@ -176,11 +175,8 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
     Axes
     """
     entries = model.history_
-    complete = [
-        key
-        for key in ("log_likelihood", "objective", "distance")
-        if all(e.get(key) is not None for e in entries)
-    ]
+    measures = "log_likelihood", "objective", "distance"
+    complete = [key for key in measures if all(e.get(key) is not None for e in entries)]
     keys = [key for key in [*complete[:1], "validation_loss"] if entries and key in entries[0]]
     if not keys:
         raise ValueError("this model has no curve to draw; fit it here, or with validation data")

@@ -70,10 +70,9 @@ class _Batch:
 
     def host(self, tensor: Tensor, name: str, ndim: int) -> Any:
         """An array with the batch first."""
-        if tuple(tensor.shape) != self._shape[:ndim]:
-            raise ValueError(
-                f"{name} must have shape {self._shape[:ndim]}, not {tuple(tensor.shape)}"
-            )
+        shape = self._shape[:ndim]
+        if tuple(tensor.shape) != shape:
+            raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
         array = tensor.detach().cpu().numpy()
         return array if self._batch_first else array.swapaxes(0, 1)
 
@@ -112,9 +111,8 @@ class _Batch:
         if path.dtype.kind not in "iu":
             raise ValueError(f"tags must be integers, or booleans for each tag, not {path.dtype}")
         if len(wrong := np.flatnonzero((path < 0) | (path >= k))):
-            raise ValueError(
-                f"the tag at {self.place(wrong[0])} is {path[wrong[0]]}, not 0 to {k - 1}"
-            )
+            row = wrong[0]
+            raise ValueError(f"the tag at {self.place(row)} is {path[row]}, not 0 to {k - 1}")
         return path.astype(np.int64)
 
     def within(self, allowed: Tensor | None, name: str = "allowed") -> Potentials:
@@ -150,9 +148,8 @@ class _LogLikelihood(torch.autograd.Function):
                 more = ctx.clamped.expected_counts(weights, with_marginals=True)
                 rows, pairs = rows + more[0], pairs + more[1]
             filled: Bools = batch.lengths > 0
-            start, end = (
-                rows[at[filled]].sum(axis=0) for at in (batch.offsets[:-1], batch.offsets[1:] - 1)
-            )
+            start = rows[batch.offsets[:-1][filled]].sum(axis=0)
+            end = rows[batch.offsets[1:][filled] - 1].sum(axis=0)
         gradients = batch.spread(rows), *map(torch.from_numpy, (pairs, start, end))
         return None, None, *(g.to(device) for g, device in zip(gradients, ctx.devices, strict=True))
 
@@ -197,11 +194,8 @@ class CRF(torch.nn.Module):
         self.num_tags, self.batch_first = whole_number(num_tags, "num_tags", 1), batch_first
         if isinstance(labels, Mapping | Set):
             raise ValueError("labels must be a list, in the order of the tags' numbers")
-        names = distinct_labels(
-            list(range(min(num_tags, MAX_LABELS + 1)) if labels is None else labels),
-            "labels",
-            MAX_LABELS,
-        )
+        given = range(min(num_tags, MAX_LABELS + 1)) if labels is None else labels
+        names = distinct_labels(list(given), "labels", MAX_LABELS)
         if len(names) != num_tags or (isinstance(constraints, str) and labels is None):
             raise ValueError(f"labels must name each of the {num_tags} tags")
         self._forbidden = forbidden_by(check_option(constraints), names)
@@ -242,11 +236,9 @@ class CRF(torch.nn.Module):
             raise ValueError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}")
         is_partial = _tensor(tags, "tags").ndim == 3 and tags.dtype == torch.bool
         batch = _Batch(self, emissions, mask, None if is_partial else tags)
-        values = _LogLikelihood.apply(
-            batch,
-            batch.within(tags, "tags") if is_partial else None,
-            *(emissions, self.transitions, self.start_transitions, self.end_transitions),
-        )
+        clamped = batch.within(tags, "tags") if is_partial else None
+        weights = self.transitions, self.start_transitions, self.end_transitions
+        values = _LogLikelihood.apply(batch, clamped, emissions, *weights)
         if reduction in ("none", "sum"):
             return values if reduction == "none" else values.sum()
         return values.sum() / max(len(values) if reduction == "mean" else int(batch.offsets[-1]), 1)

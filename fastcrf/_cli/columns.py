@@ -67,9 +67,8 @@ def choose(
     if options.columns is not None:
         columns = [column_number(text, name, shape) for text in options.columns.split(",")]
     if trained is not None and trained.format == shape.format:
-        label, columns = _as_trained(
-            name, width if not conllu else trained.width, label, columns, labelled, trained
-        )
+        compared = trained.width if conllu else width
+        label, columns = _as_trained(name, compared, label, columns, labelled, trained)
     if label is None and (conllu or (labelled and width > 1)):
         label = CONLLU_COLUMNS.index("upos") if conllu else width - 1
     if columns is None:

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -34,9 +34,8 @@ class CorpusFile:
     ) -> None:
         self.source = sys.stdin.buffer if path == "-" else path
         skip = whole_number(options.skip, "--skip", 0)
-        lines: Iterator[tuple[int, str]] = itertools.islice(
-            read_lines(self.source, options.encoding), skip, None
-        )
+        lines = read_lines(self.source, options.encoding)
+        lines = itertools.islice(lines, skip, None)
         if (kind := options.format) is None:
             head = list(itertools.islice(lines, HEAD_LINES))
             first = next((line for _, line in head if line.strip() and line[0] != "#"), "")
@@ -44,17 +43,14 @@ class CorpusFile:
             kind, lines = "conllu" if conllu else "columns", itertools.chain(head, lines)
         self.sentences: Iterable[Sentence]
         unknown = trained.unknown if trained and trained.format == kind else None
-        self.reading = Reading(
-            kind, unknown=unknown if options.unknown is None else options.unknown
-        )
+        unknown = unknown if options.unknown is None else options.unknown
+        self.reading = Reading(kind, unknown=unknown)
         flags = options.columns, options.label_column, options.sentence_column, options.separator
         if kind in ("crfsuite", "text") and any(flag is not None for flag in flags):
             raise ValueError(f"--format {kind} has no columns to choose, and no separator")
         if kind == "crfsuite":
-            self.sentences, self.reading = (
-                read_instances(self.source, lines),
-                replace(self.reading, label=0),
-            )
+            self.sentences = read_instances(self.source, lines)
+            self.reading = replace(self.reading, label=0)
         elif kind == "text":
             if labelled:
                 raise ValueError("--format text has no labels, and is only for tag")

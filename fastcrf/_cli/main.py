@@ -37,11 +37,8 @@ def _parser() -> _Parser:
             how("--separator", metavar="CHARACTER", help="by default, the first lines tell")
             how("--skip", type=int, default=0, metavar="N", help="title lines to pass over")
             how("--columns", metavar="A,B", help="what the model sees; default: all but the label")
-            how(
-                "--label-column",
-                metavar="COLUMN",
-                help="from 0, or a CoNLL-U name; default: last, or upos",
-            )
+            label_help = "from 0, or a CoNLL-U name; default: last, or upos"
+            how("--label-column", metavar="COLUMN", help=label_help)
             how("--sentence-column", metavar="COLUMN", help="a sentence begins where it changes")
             how("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
             own.add_argument("--jobs", type=int, metavar="N", help="threads; default: all")
@@ -74,12 +71,8 @@ def _parser() -> _Parser:
     add = command("eval", tag.evaluate, "score a model on labelled files")
     add("files", nargs="+", metavar="file", help="- is standard input")
     add("--strict", action="store_true", help="count only well-formed spans")
-    add(
-        "--scheme",
-        choices=("auto", *SCHEMES, "runs"),
-        default="auto",
-        help="how labels spell spans",
-    )
+    schemes = "auto", *SCHEMES, "runs"
+    add("--scheme", choices=schemes, default="auto", help="how labels spell spans")
 
     add = command("inspect", describe.run, "show what a model has learned", reads=False)
     add("--label", help="show only this label")
@@ -97,9 +90,8 @@ def _say(message: object, *_: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
-    if rest and (
-        not hasattr(options, "files") or any(r.startswith("-") and r != "-" for r in rest)
-    ):
+    has_flags = any(word.startswith("-") and word != "-" for word in rest)
+    if has_flags or (rest and not hasattr(options, "files")):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:  # files that came after a flag
         options.files += rest

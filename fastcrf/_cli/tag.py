@@ -54,17 +54,15 @@ class Tagger:
         model, options = self.model, self._options
         room = _BATCH_NUMBERS // max(len(model.classes_), nbest or 1, 20)
         for path in options.files or ["-"]:
-            file = CorpusFile(
-                path, options, labelled, Reading.saved(reading_of(model)), self._characters
-            )
+            trained = Reading.saved(reading_of(model))
+            file = CorpusFile(path, options, labelled, trained, self._characters)
             for batch in _batches(file.sentences, room):
                 X = [file.inputs(sentence, self._n_columns) for sentence in batch]
                 try:
-                    found = (
-                        model.predict_nbest(X, nbest)
-                        if nbest
-                        else [[Decoding(path, None)] for path in model.predict(X)]
-                    )
+                    if nbest:
+                        found = model.predict_nbest(X, nbest)
+                    else:
+                        found = [[Decoding(path, None)] for path in model.predict(X)]
                 except BadPlace as error:
                     raise file.located(error, batch[error.args[0]].numbers) from None
                 shares = model.predict_proba(X) if marginals else [None] * len(X)
@@ -126,33 +124,27 @@ def run(options: argparse.Namespace) -> None:
             require_other_file(options.output, [options.model, *options.files])
             out = codecs.getwriter("utf-8")(stack.enter_context(replacing(options.output)))
         for tagged in tagger.tag(False, nbest, options.marginals):
-            lines = (
-                _as_json(tagged, names)
-                if options.jsonl
-                else _as_columns(tagged, index, options.replace)
-            )
+            if options.jsonl:
+                lines = _as_json(tagged, names)
+            else:
+                lines = _as_columns(tagged, index, options.replace)
             out.write("".join(f"{line}\n" for line in lines))
 
 
 def evaluate(options: argparse.Namespace) -> None:
     tagger, true, predicted, unknown = Tagger(options), [], [], 0
     for file, sentence, best, _ in tagger.tag(True, None, False):
-        pairs = [
-            pair
-            for pair in zip(file.labels(sentence), best[0].path, strict=True)
-            if pair[0] is not None
-        ]
+        both = zip(file.labels(sentence), best[0].path, strict=True)
+        pairs = [(label, guess) for label, guess in both if label is not None]
         unknown += len(sentence.rows) - len(pairs)
         if pairs:
             true.append([sys.intern(label) for label, _ in pairs])
             predicted.append([sys.intern(str(label)) for _, label in pairs])
     report = metrics.label_report(true, predicted)
-    if not any(
-        report[label].support for label in map(str, tagger.model.classes_) if label in report
-    ):
-        raise ValueError(
-            f"the model has none of the labels, such as {true[0][0]!r}; set --label-column"
-        )
+    known = map(str, tagger.model.classes_)
+    if not any(report[label].support for label in known if label in report):
+        cause = f"the model has none of the labels, such as {true[0][0]!r}"
+        raise ValueError(f"{cause}; set --label-column")
     scheme = options.scheme
     if scheme == "auto" and not options.strict:
         try:

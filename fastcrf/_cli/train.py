@@ -79,12 +79,11 @@ def run(options: argparse.Namespace) -> None:
     require_writable(options.output)
     (model, n_columns), started = _model(options), time.perf_counter()
     files = [CorpusFile(path, options, labelled=True) for path in options.files]
+    first = files[0]
     for file in files:
-        if file.reading != files[0].reading:
-            raise ValueError(
-                f"{name_of(file.source)} is laid out unlike {name_of(files[0].source)}"
-            )
-    first, places = files[0], list[tuple[CorpusFile, Any]]()
+        if file.reading != first.reading:
+            raise ValueError(f"{name_of(file.source)} is laid out unlike {name_of(first.source)}")
+    places: list[tuple[CorpusFile, Any]] = []
     opening: list[Any] = []
 
     def examples(files: list[CorpusFile], places: list[Any]) -> Iterator[tuple[Any, Any, float]]:

@@ -105,11 +105,8 @@ class Table:
             if self.separator == " ":
                 cause += "; to tag running text, use --format text"
             raise BadLine(self._source, number, cause)
-        if (
-            is_first
-            and width > 1
-            and all(_HEADINGS.fullmatch(re.split("[ _-]", cell)[0]) for cell in row if cell)
-        ):
+        first_words = (re.split("[ _-]", cell)[0] for cell in row if cell)
+        if is_first and width > 1 and all(map(_HEADINGS.fullmatch, first_words)):
             raise BadLine(self._source, number, f"{row!r:.60} looks like column names; {skip}")
         for column, cell in enumerate(row):
             if not cell and column not in (self.sentence_column, self.label_column):
@@ -138,10 +135,8 @@ def _usual_width(split: Callable[[str], tuple[str, ...]], sample: list[str]) -> 
     """The commonest number of columns, and how many lines have it. A tie goes to the wider."""
     widths: Counter[int] = Counter()
     for line in sample:
-        try:
+        with contextlib.suppress(csv.Error):  # reported when the line's turn comes
             widths[len(split(line))] += 1
-        except csv.Error:  # reported when the line's turn comes
-            continue
     del widths[0]
     return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
 

@@ -36,9 +36,8 @@ def read(file: BinaryIO, encoding: str) -> Weights:
     sizes, firsts = np.where(is_edge, k * k, k), np.array(list(bases.values()), np.int64)
     if not len(weights) == int(header["maxid"]) == sizes.sum():
         raise ValueError(f"it has {len(weights):,} weights, and should have {sizes.sum():,}")
-    if ((firsts < 0) | (firsts > len(weights) - sizes)).any() or not (
-        abs(weights) <= MAX_WEIGHT
-    ).all():
+    is_outside = (firsts < 0) | (firsts > len(weights) - sizes)
+    if is_outside.any() or not (abs(weights) <= MAX_WEIGHT).all():
         raise ValueError("a weight is out of place, or is not a finite number")
     if not is_edge.any() and k * k > max(len(weights), 1 << 24):
         raise ValueError("it has far more labels than weights")
@@ -48,14 +47,13 @@ def read(file: BinaryIO, encoding: str) -> Weights:
     is_edge, firsts = is_edge[kept], firsts[kept]
     edges, others = np.flatnonzero(is_edge), np.flatnonzero(~is_edge)
     vocabulary = Vocabulary(map(to_bytes, itertools.compress(bases, kept)))
+    tables = np.vstack([plain, weights[firsts[edges, None] + np.arange(k * k)]])
     return Weights(
         Schema(vocabulary, template=template),
         classes,
         attributes=np.repeat(others, k),
         labels=np.tile(np.arange(k), len(others)),
         values=weights[firsts[others, None] + np.arange(k)].ravel(),
-        tables=np.vstack([plain, weights[firsts[edges, None] + np.arange(k * k)]]).reshape(
-            -1, k, k
-        ),
+        tables=tables.reshape(-1, k, k),
         edges=edges,
     )

@@ -110,18 +110,13 @@ class Contents:
         n = _chunk(data, starts[0], b"FEAT")
         features = np.frombuffer(_part(data, starts[0] + _CHUNK.size, 20 * n), _FEATURE)
         sources = np.where(features["kind"] == STATE, n_attributes, k)
-        fits = (
-            (features["kind"] <= TRANSITION)
-            & (features["source"] < sources)
-            & (features["label"] < k)
-        )
+        is_known = features["kind"] <= TRANSITION
+        fits = is_known & (features["source"] < sources) & (features["label"] < k)
         if not (fits & (abs(features["weight"]) <= MAX_WEIGHT)).all():
             raise ValueError("a feature is out of range, or its weight is not a finite number")
-        contents = Contents(
-            _read_strings(data, starts[1], k),
-            _read_strings(data, starts[2], n_attributes),
-            features,
-        )
+        labels = _read_strings(data, starts[1], k)
+        attributes = _read_strings(data, starts[2], n_attributes)
+        contents = Contents(labels, attributes, features)
         for (tag, kind, count, _), at in zip(contents._indexes(), starts[3:], strict=True):
             sizes, numbers = contents._index(kind, count)
             listed = _chunk(data, at, tag) >= count

@@ -49,10 +49,8 @@ def read_lines(source: Source, encoding: str) -> Iterator[tuple[int, str]]:
                     raise BadLine(source, number, f"it is over {MAX_LINE_CHARACTERS:,} characters")
                 yield number, line.removeprefix("\ufeff") if number == 1 else line
         except UnicodeError:
-            cause = (
-                f"it is not {encoding} text; name the file's encoding with --encoding or encoding="
-            )
-            raise BadLine(source, max(number, 1), cause) from None
+            remedy = "name the file's encoding with --encoding or encoding="
+            raise BadLine(source, max(number, 1), f"it is not {encoding} text; {remedy}") from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise BadLine(source, number + 1, f"the gzip data is damaged: {error}") from None
 

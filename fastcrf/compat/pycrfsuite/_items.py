@@ -63,9 +63,8 @@ def encode(xseq: Any, vocabulary: Vocabulary, learns: bool) -> Corpus:
     """In training, an attribute of value 0 is kept, since it still earns a weight."""
     try:
         items = Items(None, True, learns)
-        return encode_items(
-            items, xseq if type(xseq) is list else as_list(xseq), vocabulary, learns
-        )
+        sequence = xseq if type(xseq) is list else as_list(xseq)
+        return encode_items(items, sequence, vocabulary, learns)
     except BadPlace as error:
         raise BadInput("item {1}: {2}".format(*error.args)) from None
 

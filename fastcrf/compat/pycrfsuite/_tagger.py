@@ -26,6 +26,12 @@ _FIELDS = (
 )
 
 
+def _header_text(name: str, value: bytes | int) -> str:
+    if isinstance(value, bytes):
+        return value.decode()
+    return f"0x{value:X}" if name.startswith("off_") else str(value)
+
+
 @dataclass
 class ParsedDump:
     """What `Tagger.info` returns. Weights are rounded to six decimals, and numbers are strings."""
@@ -76,11 +82,9 @@ class Tagger:
     def __open(self, data: bytes, name: str) -> contextlib.closing[Tagger]:
         try:
             contents = Contents.from_bytes(data)
-            model = (
-                LinearModel.from_weights(contents.weights(), Form.SEQUENCE)
-                if contents.labels
-                else None
-            )
+            model = None
+            if contents.labels:
+                model = LinearModel.from_weights(contents.weights(), Form.SEQUENCE)
         except ValueError as error:
             raise ValueError(f"{name} is not a usable model: {error}") from None
         self.close()
@@ -202,14 +206,8 @@ class Tagger:
         """
         contents = self.__opened(RuntimeError)
         labels, attributes = self.labels(), list(map(to_text, contents.attributes))
-        header = {
-            name: f"0x{v:X}"
-            if name.startswith("off_")
-            else v.decode()
-            if type(v) is bytes
-            else str(v)
-            for name, v in zip(_FIELDS, HEADER.unpack(self.__header), strict=True)
-        }
+        values = zip(_FIELDS, HEADER.unpack(self.__header), strict=True)
+        header = {name: _header_text(name, value) for name, value in values}
         weights: dict[int, dict[tuple[str, str], float]] = {TRANSITION: {}, STATE: {}}
         for kind, source, label, weight in contents.features.tolist():
             name = (attributes if kind == STATE else labels)[source]

@@ -97,18 +97,14 @@ class BaseTrainer:
         group : int
             A number by which `train` can hold it out.
         """
-        labels, corpus, known = (
-            as_labels(yseq),
-            encode(xseq, self.__vocabulary, True),
-            self.__labels,
-        )
+        labels = as_labels(yseq)
+        corpus = encode(xseq, self.__vocabulary, True)
         if len(labels) != corpus.n_positions:
             raise ValueError(f"there are {corpus.n_positions} items but {len(labels)} labels")
         if labels:
             group = operator.index(group)
-            self.__sequences.append(
-                (corpus, [known.setdefault(y, len(known)) for y in labels], group)
-            )
+            codes = [self.__labels.setdefault(y, len(self.__labels)) for y in labels]
+            self.__sequences.append((corpus, codes, group))
 
     def __join(self, holdout: int, held: bool) -> Labelled | None:
         chosen = [own for own in self.__sequences if (0 <= holdout == own[2]) == held]
@@ -143,11 +139,10 @@ class BaseTrainer:
         if path:
             run.say("Storing the model")
             started = time.perf_counter()
-            contents = (
-                Contents.of(fitted.to_weights())
-                if fitted
-                else Contents(list(map(to_bytes, classes)))
-            )
+            if fitted:
+                contents = Contents.of(fitted.to_weights())
+            else:
+                contents = Contents(list(map(to_bytes, classes)))
             Path(path).write_bytes(contents.to_bytes())  # in place, as the caller may hold it open
             run.say(f"Number of active features: {len(contents.features)}")
             run.say(f"Seconds required: {time.perf_counter() - started:.3f}", "")

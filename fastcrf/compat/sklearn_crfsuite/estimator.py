@@ -118,9 +118,8 @@ training_log_
         for group, parts in enumerate([(X, y)] if X_dev is None else [(X, y), (X_dev, y_dev)]):
             for number, pair in enumerate(itertools.zip_longest(*parts, fillvalue=_ENDED)):
                 if any(part is _ENDED for part in pair):
-                    warnings.warn(
-                        f"X and y differ in length; {number} sequences are used", stacklevel=2
-                    )
+                    message = f"X and y differ in length; {number} sequences are used"
+                    warnings.warn(message, stacklevel=2)
                     break
                 try:
                     trainer.append(*pair, group)
@@ -199,9 +198,8 @@ training_log_
         model = self._require_model()
         model = replace(model, schema=replace(model.schema, as_crfsuite=True))
         try:
-            pieces = model.over_pieces(
-                lambda corpus: task(model, corpus), enumerate(map(as_list, X)), None
-            )
+            sequences = enumerate(map(as_list, X))
+            pieces = model.over_pieces(lambda corpus: task(model, corpus), sequences, None)
             return np.array([result for piece in pieces for result in piece], dtype=object)
         except BadPlace as error:
             raise BadInput(str(error)) from None
