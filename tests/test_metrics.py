@@ -70,3 +70,9 @@ def test_scorers_work_in_scikit_learn():
     scorer = pickle.loads(pickle.dumps(metrics.scorer(metrics.span_f1, strict=True)))
     X, y = [["in", "Oslo"], ["Lima"]] * 4, [["O", "B-C"], ["B-C"]] * 4
     assert cross_val_score(CRF(template="words"), X, y, scoring=scorer, cv=2).tolist() == [1, 1]
+
+
+def test_every_run_is_whole_even_if_strict():
+    labels = [["a", "a", "b"]]
+    strict = metrics.span_report(labels, labels, scheme="runs", strict=True)
+    assert str(strict) == str(metrics.span_report(labels, labels, scheme="runs"))

@@ -38,3 +38,23 @@ def test_states_over_dates_and_over_symbols():
     assert not drawn(plot.states, CategoricalHMM().fit(X, Y), X[0]).lines
     with pytest.raises(ValueError, match="of an HMM"):
         plot.states(CRF(), values)
+
+
+@pytest.mark.parametrize(("first", "scale"), [(20, "linear"), (21, "log")])
+def test_only_a_wide_range_is_drawn_in_logs(first, scale, monkeypatch):
+    entries = [{"iteration": 1, "objective": first}, {"iteration": 2, "objective": 1}]
+    monkeypatch.setattr(CRF, "history_", entries)
+    assert plot.history(CRF(), ax=Figure().subplots()).get_yscale() == scale
+
+
+def test_a_model_that_was_not_fitted_here_has_no_history():
+    hmm = CategoricalHMM.from_params(startprob=[1], transmat=[[1]], emissionprob=[[1]])
+    with pytest.raises(ValueError, match="no curve to draw"):
+        plot.history(hmm, ax=Figure().subplots())
+
+
+def test_tokens_are_named_while_they_fit():
+    crf = CRF(template="words").fit(X, Y)
+    for extra, label in enumerate(["", "position"]):
+        x = ["b"] * (plot._MOST_TICKS + extra)
+        assert plot.marginals(crf, x, ax=Figure().subplots()).get_xlabel() == label

@@ -128,3 +128,8 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_emissions_need_a_column_for_each_tag():
+    with pytest.raises(ValueError, match="the last 3, not"):
+        CRF(3).decode(torch.zeros(2, 2, 4))

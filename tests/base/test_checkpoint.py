@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.base import clone
 
 import fastcrf
 from fastcrf import CRF, MEMM, CategoricalHMM, GaussianHMM, MaxEnt
+from fastcrf._base import checkpoint
 from tests.oracles import toy_corpus
 
 X, Y = toy_corpus(300)
@@ -93,3 +95,19 @@ def test_a_file_of_another_job_is_refused_and_kept(tmp_path):
         CRF().fit(X, Y, checkpoint=path)
     with pytest.raises(OSError, match="nowhere"):
         CRF().fit(None, [], checkpoint=tmp_path / "nowhere/progress")
+
+
+def test_saves_are_spaced_by_twenty_times_their_cost(tmp_path, monkeypatch):
+    clock, saved = [0], []
+
+    def save(self, fit, arrays):
+        saved.append(fit)
+        clock[0] += 2
+
+    monkeypatch.setattr(checkpoint, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(checkpoint.Checkpoint, "save", save)
+    keeper = checkpoint.Checkpoint(tmp_path / "model", CRF())
+    for now in [0, 39, 40, 79, 81]:
+        clock[0] = now
+        keeper.offer(lambda: clock[0])
+    assert saved == [0, 40, 81]

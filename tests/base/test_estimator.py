@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from fastcrf import CRF
+from fastcrf import CRF, ConvergenceWarning
 from tests.oracles import toy_corpus
 
 X, Y = toy_corpus()
@@ -100,3 +100,33 @@ def test_changing_what_a_model_hands_out_changes_no_other_result(tmp_path):
     crf.history_.clear()
     assert (list(crf.edge_weights_), crf.n_iter_) == (["u"], steps)
     crf.save(tmp_path / "model")  # whatever collection the option was
+
+
+def test_a_warning_points_at_the_line_that_called_fit():
+    with pytest.warns(ConvergenceWarning) as caught:
+        CRF(max_iter=1).fit(X, Y)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_rough_solver_warns_only_of_a_max_iter_that_was_given():
+    assert CRF(algorithm="perceptron").fit(X, Y).n_iter_ > 1
+    with pytest.warns(ConvergenceWarning, match="max_iter=1 "):
+        CRF(algorithm="perceptron", max_iter=1).fit(X, Y)
+
+
+def test_a_warm_start_needs_the_same_columns():
+    crf = CRF(warm_start=True).fit([np.eye(2)], [[0, 1]])
+    with pytest.raises(ValueError, match="warm_start needs the same kind of X"):
+        crf.fit([np.eye(3)], [[0, 1, 0]])
+
+
+def test_top_features_are_positive_and_of_a_known_label():
+    crf = CRF(c1=1, all_states=True).fit(X, Y)
+    assert min(weight for _, weight in crf.top_features("L0", 1000)) > 0
+    with pytest.raises(ValueError, match="'L9' is not among the labels"):
+        crf.top_features("L9")
+
+
+def test_edge_features_is_not_one_key():
+    with pytest.raises(ValueError, match="edge_features must be a list"):
+        CRF(edge_features="shape").fit(X, Y)

@@ -135,3 +135,9 @@ def test_a_well_formed_file_with_wrong_contents_is_refused(saved, changes, messa
             archive.writestr(name, content)
     with pytest.raises(ValueError, match=message):
         fastcrf.load(saved)
+
+
+def test_a_model_whose_attributes_are_all_embedded_loads(tmp_path):
+    X = [[{"v": row} for row in np.eye(2)]]
+    CRF().fit(X, [["a", "b"]]).save(tmp_path / "model")
+    assert fastcrf.load(tmp_path / "model").predict(X) == [["a", "b"]]

@@ -149,3 +149,40 @@ def test_a_table_with_sentence_ids_and_blank_labels(run):
 def test_an_underscore_is_a_value_among_features(run):
     run("train a.conllu --label-column feats -o m")
     assert fastcrf.load("m").classes_ == ["_"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train one -o m", "one has too few columns"),
+        ("train a.txt -o m --template wide", "reads 3 columns, and the file gives 1"),
+        ("tag numeric a.txt", "numeric does not label tokens"),
+    ],
+)
+def test_a_file_that_does_not_suit_the_model(run, capsys, line, message):
+    Path("one").write_text("a\nb\n")
+    Path("wide").write_text("U%x[0,2]\n")
+    fastcrf.PoissonHMM.from_params(startprob=[1], transmat=[[1]], lambdas=[1]).save("numeric")
+    with pytest.raises(SystemExit):
+        run(line)
+    assert message in capsys.readouterr().err
+
+
+def test_a_dash_may_follow_a_flag(run, monkeypatch):
+    with open("a.txt", encoding="utf-8") as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert run("tag model a.txt --jsonl -") == 2 * run("tag model a.txt --jsonl")
+
+
+def test_inspect_leaves_out_transitions_that_are_all_zero(run):
+    assert "before" in run("inspect model")
+    run("train a.txt -o m --c1 1e6")
+    assert "before" not in run("inspect m")
+
+
+@pytest.mark.filterwarnings("always:.*all numbers")
+@pytest.mark.parametrize("length", [3, 4])
+def test_more_than_three_numbers_in_a_row_look_like_ids(run, capsys, length):
+    Path("ids").write_text("".join(f"{i} O\n" for i in range(length)))
+    main(["train", "ids", "-o", "m"])
+    assert ("all numbers" in capsys.readouterr().err) == (length == 4)

@@ -15,8 +15,11 @@ import sklearn_crfsuite as real_sklearn
 import usaddress
 from sklearn.model_selection import GridSearchCV
 
+from fastcrf import compat
 from fastcrf.compat import pycrfsuite as ours
 from fastcrf.compat import sklearn_crfsuite
+from fastcrf.compat.pycrfsuite._logparser import TrainLogParser
+from fastcrf.compat.sklearn_crfsuite import scorers, utils
 from tests.oracles import toy_corpus
 
 X, Y = toy_corpus()
@@ -299,3 +302,89 @@ def test_real_programs_run_unchanged_after_install(monkeypatch, tmp_path):
     subprocess.run([sys.executable, "-c", PROGRAM], check=True)
     parsed = list(map(usaddress.parse, ADDRESSES)), list(map(probablepeople.parse, NAMES))
     assert pickle.loads(Path("out").read_bytes()) == (crf.predict(X).tolist(), *parsed)
+
+
+def small_trainer(algorithm="lbfgs", params=None):
+    trainer = ours.Trainer(algorithm, params, verbose=False)
+    trainer.append([["a"], ["b"]], ["A", "B"])
+    return trainer
+
+
+def test_a_label_ends_at_a_null(tmp_path):
+    trainer = ours.Trainer(verbose=False)
+    trainer.append([["a"], ["b"]], ["A\0x", "A\0y"])
+    trainer.train(str(tmp_path / "model"))
+    with ours.Tagger().open(str(tmp_path / "model")) as tagger:
+        assert tagger.labels() == ["A"]
+
+
+def test_a_model_of_no_data_tags_only_the_empty_sequence(tmp_path):
+    ours.Trainer(verbose=False).train(str(tmp_path / "model"))
+    with ours.Tagger().open(str(tmp_path / "model")) as tagger:
+        assert tagger.tag([]) == []
+        with pytest.raises(ValueError, match="has no labels"):
+            tagger.tag([["a"]])
+
+
+def test_holding_out_the_first_group_is_logged():
+    trainer = small_trainer()
+    trainer.append([["a"], ["b"]], ["A", "B"], group=1)
+    trainer.train("", holdout=0)
+    assert "Holdout group: 1\n" in trainer.logparser.log
+
+
+def test_possible_states_yield_to_minfreq(tmp_path):
+    trainer = small_trainer(params={"feature.possible_states": True, "feature.minfreq": 1})
+    trainer.train(str(tmp_path / "model"))
+    with ours.Tagger().open(str(tmp_path / "model")) as tagger:
+        assert tagger.info().state_features.keys() == {("a", "A"), ("b", "B")}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ours.Trainer().select("lbfgs", "crf2d"), "no crf2d algorithm"),
+        (lambda: small_trainer("pa", {"c": 0}).train(""), "c must be above 0"),
+        (lambda: small_trainer("arow", {"gamma": 0}).train(""), "gamma must be above 0"),
+        (lambda: sklearn_crfsuite.CRF().fit(X, Y, X_dev=X), "both X_dev and y_dev"),
+    ],
+)
+def test_a_training_that_cannot_begin_says_why(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_state_features_and_the_model_file_come_with_a_fit():
+    crf = sklearn_crfsuite.CRF()
+    assert crf.state_features_ is None
+    assert crf.modelfile.name is None
+    crf.fit([[["a"], ["b"]]], [["A", "B"]])
+    assert crf.state_features_.keys() == {("a", "A"), ("b", "B")}
+
+
+def test_a_verbose_fit_on_no_data_has_no_scores_to_print(capsys):
+    sklearn_crfsuite.CRF(verbose=True).fit([], [])
+    assert "precision=" not in capsys.readouterr().out
+
+
+def test_an_error_is_a_prepare_error_only_before_the_first_iteration():
+    head = ["start\n", "Feature generation\n", "Seconds required: 0\n"]
+    for between, event in [([], "prepare_error"), (["***** Iteration #1 *****\n", "\n"], None)]:
+        parser = TrainLogParser()
+        events = list(map(parser.feed, [*head, *between, "L-BFGS terminated with error code\n"]))
+        assert events[-1] == event
+
+
+def test_install_serves_only_the_modules_that_exist():
+    finder = compat._Redirect()
+    assert finder.find_spec("sklearn_crfsuite.metrics").name == "sklearn_crfsuite.metrics"
+    assert finder.find_spec("sklearn_crfsuite.nothing") is None
+
+
+def test_the_scorers_count_tokens_or_whole_sequences():
+    items = [[["a"], ["b"]]] * 2
+    crf = sklearn_crfsuite.CRF().fit(items, [["A", "B"]] * 2)
+    labels = [["A", "B"], ["A", "A"]]
+    assert utils.flatten(labels) == ["A", "B", "A", "A"]
+    assert scorers.flat_accuracy(crf, items, labels) == 3 / 4
+    assert scorers.sequence_accuracy(crf, items, labels) == 1 / 2

@@ -6,6 +6,10 @@ import sys
 
 import pytest
 
+from fastcrf import CategoricalHMM
+from fastcrf._core import limits
+from fastcrf._labels.constraints import forbidden_by
+
 PROGRAM = """
 import io, resource
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
@@ -59,3 +63,17 @@ for message, call in [
 def test_limits_are_refused_under_a_memory_cap():
     alone = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", PROGRAM], env=os.environ | alone, check=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "what"),
+    [
+        (lambda: CategoricalHMM(100).fit([0, 1]), "a model of 100 states"),
+        (lambda: CategoricalHMM(10, symbols=range(5000)).fit([0, 1]), "and 5,000 symbols"),
+        (lambda: forbidden_by([], list(range(300))), "constraints on 300 labels"),
+    ],
+)
+def test_what_outgrows_a_megabyte_of_memory_is_refused(call, what, monkeypatch):
+    monkeypatch.setattr(limits, "memory_size", lambda: 1e6)
+    with pytest.raises(MemoryError, match=f"{what} needs about"):
+        call()

@@ -195,3 +195,12 @@ def test_nothing_leaks_over_many_fits_and_predictions(job):
         assert held_after(200) - settled < 200 * 48  # less than the smallest object a round
     finally:
         tracemalloc.stop()
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    assert not hasattr(fastcrf, "nothing")
+
+
+def test_show_config_gives_the_default_number_of_threads(capsys):
+    fastcrf.show_config()
+    assert f"threads: {threads.thread_count(None)}\n" in capsys.readouterr().out

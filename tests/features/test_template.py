@@ -194,3 +194,24 @@ def test_crfpp_models_whole_and_damaged(tmp_path):
         path.write_text(text.replace(old, new), "utf-8")
         with pytest.raises(ValueError, match=r"model\.txt is not a usable"):
             fastcrf.load(path)
+
+
+def test_a_crfpp_model_may_have_no_transitions(tmp_path):
+    text = "version: 100\ncost-factor: 1\nmaxid: 2\nxsize: 1\n\n"
+    text += "N\nV\n\nU:%x[0,0]\n\n0 U:a\n\n0\n1\n"
+    (tmp_path / "model.txt").write_text(text)
+    crf = fastcrf.load(tmp_path / "model.txt")
+    assert not crf.transitions_.any()
+    assert crf.predict([["a"]]) == [["V"]]
+
+
+def test_a_template_is_not_made_from_a_path():
+    with pytest.raises(ValueError, match="made from its text"):
+        Template(Path("template"))
+
+
+def test_explain_tells_a_row_of_columns_from_a_list_of_sequences():
+    crf = CRF(template=Template("U%x[0,0]/%x[0,1]")).fit([[["a", "x"], ["b", "y"]]], [["A", "B"]])
+    assert [one.label for one in crf.explain([["b", "y"]])] == ["B"]
+    with pytest.raises(ValueError, match="one sequence, not a list"):
+        crf.explain([["a", "b", "a"]])

@@ -135,3 +135,10 @@ def test_damaged_text_is_refused_or_read(read, data):
             list(read(BytesIO(mutant)))
             survived += 1
     assert 0 < survived < 1500
+
+
+@pytest.mark.parametrize("tag", ["FEAT", "LFRF", "AFRF"])
+def test_a_chunk_with_the_wrong_tag_is_refused(tag):
+    data = Path(usaddress.MODEL_PATH).read_bytes().replace(tag.encode(), b"JUNK", 1)
+    with pytest.raises(ValueError, match=f"{tag} chunk is damaged"):
+        Contents.from_bytes(data)

@@ -124,3 +124,29 @@ def test_public_corpora_and_their_windows_copies(name, tokens, labels, column, c
             row for rows in sentences[:999] for row in [*rows, ("", "")]
         )
         assert list(read(BytesIO(out.getvalue().encode("utf-8-sig")))) == sentences[:999]
+
+
+def test_one_line_with_commas_does_not_make_them_the_separator():
+    rows = [("a",), ("1,000",), ("b",)]
+    assert list(io.read_columns(StringIO("a\n1,000\nb\n"))) == [rows]
+
+
+def test_a_separator_must_part_four_fifths_of_the_lines():
+    tokens = ["a,b"] * 3 + ["c"] * 2
+    assert list(io.read_columns(StringIO("\n".join(tokens)))) == [[(token,) for token in tokens]]
+
+
+def test_the_sentence_column_must_exist_unless_the_file_is_empty():
+    assert list(io.read_columns(StringIO(""), sentence_column=2)) == []
+    with pytest.raises(ValueError, match="sentence_column must be below 2"):
+        list(io.read_columns(StringIO("a O\n"), sentence_column=2))
+
+
+def test_a_list_of_lines_is_no_source():
+    with pytest.raises(ValueError, match="must be a path or an open file"):
+        list(io.read_columns(["a O\n"]))
+
+
+def test_crfsuite_data_takes_the_largest_weight_and_a_label_with_a_space():
+    source = StringIO("@weight:1e12\nproper noun\tw\n")
+    assert list(io.read_crfsuite(source)) == [([{"w": 1}], ["proper noun"], 1e12)]

@@ -338,3 +338,28 @@ def test_silent_nonsense_is_pointed_out():
             call()
     with pytest.raises(ValueError, match="validation data is impossible"):
         CategoricalHMM(init={"transmat": 1 - np.eye(2)}).fit("abab", validation=("ab", [0, 0]))
+
+
+def test_states_that_are_fixed_alike_draw_no_warning():
+    hmm = PoissonHMM(init={"lambdas": [2, 2]}, fixed="lambdas").fit([1, 2, 3, 2])
+    assert hmm.lambdas_.ravel().tolist() == [2, 2]
+
+
+def test_a_first_fit_with_warm_start_takes_its_alphabet_from_init():
+    init = {"emissionprob": [[0.5, 0.25, 0.25]]}
+    hmm = CategoricalHMM(init=init, warm_start=True).fit([0, 2, 2])
+    assert list(hmm.symbols_) == [0, 1, 2]
+
+
+def test_a_weight_on_the_covariances_counts_in_the_history():
+    x = np.random.default_rng(0).normal(0, 3, 20)
+    hmm = GaussianHMM(1, covars_weight=5).fit(x)
+    expected = hmm.score(x) - 2 * np.log(hmm.covars_.item())
+    assert hmm.history_[-1]["log_posterior"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("back", "is_ordered"), [(0, True), (0.5, False)])
+def test_only_a_left_to_right_model_starts_from_the_order_of_the_data(back, is_ordered):
+    x = np.repeat([9, 0], 20) + np.random.default_rng(0).normal(size=40)
+    hmm = GaussianHMM(init={"transmat": [[0.5, 0.5], [back, 1 - back]]}).fit(x)
+    assert_allclose(hmm.means_.ravel(), [9, 0] if is_ordered else [0, 9], atol=0.5)

@@ -232,3 +232,35 @@ def test_scikit_learn():
     assert search.best_params_ == {"n_components": 2}
     pipeline = make_pipeline(StandardScaler(), GaussianHMM(2)).fit(X[0])
     assert_array_equal(pipeline.predict(X[0]), GaussianHMM(2).fit(X[0]).predict(X[0]))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: GaussianHMM().fit(ROWS), "pass n_components"),
+        (lambda: GaussianHMM(2).fit(ROWS, validation=(ROWS,)), r"must be a tuple \(X, y\)"),
+        (lambda: CategoricalHMM().fit([[0], [1]], [["a"]] * 3), "X has 2 sequences but y has 3"),
+        (lambda: Plain(2).fit(np.array([[1, np.nan], [np.nan, 2]])), "every row of X has a miss"),
+        (lambda: PoissonHMM(2, init={"lambdas": [0, -1]}).fit([1, 2]), r"lambdas\[1\] is -1"),
+        (
+            lambda: GaussianHMM(1, covariance_type="full", covars_prior=1 - np.eye(2)).fit(
+                np.eye(2)
+            ),
+            "covars_prior must be positive semidefinite",
+        ),
+    ],
+)
+def test_a_fit_that_cannot_begin_says_why(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_stream_takes_a_row_as_a_series_or_as_a_frame():
+    frame = pd.DataFrame(ROWS[:1])
+    for row in (frame, frame.iloc[0]):
+        assert_allclose(PLANE.stream().update(row), PLANE.filter(ROWS)[0])
+
+
+def test_integer_symbols_far_apart_on_both_sides_of_zero():
+    symbols = np.array([-(2**40), 2**40])
+    assert list(CategoricalHMM().fit(symbols, ["a", "b"]).symbols_) == symbols.tolist()

@@ -257,3 +257,10 @@ def test_maxent_explains_a_sample():
     label, p, rival, features, context = model.explain(np.array([[2.0, 0]]))
     assert (label, rival, context) == ("a", "b", 0)
     assert features == [(0, pytest.approx(np.log(p / (1 - p))))]
+
+
+def test_a_length_that_the_constraints_rule_out_is_infeasible():
+    crf = CRF(constraints=[(None, "A"), ("A", "B"), ("B", None)]).fit([[{}, {}]], [["A", "B"]])
+    for predict in (crf.predict, crf.predict_proba):
+        with pytest.raises(InfeasibleError, match="sequence 1"):
+            predict([[{}, {}], [{}]])

@@ -186,3 +186,8 @@ def test_labels_come_back_as_they_went_in():
     assert maxent.predict([[str(i)] for i in range(4)]).tolist() == labels
     assert maxent.score([["0"], ["1"]], ["名", "unseen"]) == 0.5
     assert maxent.predict_proba([]).shape == (0, 4)
+
+
+def test_maxent_explains_one_row_at_a_time():
+    with pytest.raises(ValueError, match="one sample, not 2"):
+        MaxEnt().fit(np.eye(2), ["a", "b"]).explain(np.eye(2))

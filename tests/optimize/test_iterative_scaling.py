@@ -156,3 +156,13 @@ def test_what_scaling_cannot_do_is_named(model, algorithm):
         fit(model(algorithm=algorithm, c1=0.1))
     with pytest.raises(ValueError, match=r"never observed.*lbfgs"):
         fit(model(algorithm=algorithm, c2=0, all_states=True))
+
+
+@BOTH
+def test_the_gap_is_the_squared_gradient_over_four_times_c2(algorithm):
+    # Two samples, whose one attribute has the weight w for its own label.
+    with pytest.warns(ConvergenceWarning):
+        model = MaxEnt(algorithm=algorithm, c2=0.1, max_iter=1).fit([["a"], ["b"]], [0, 1])
+    w = model.top_features(0)[0][1]
+    slope = 2 * 0.1 * w - 1 / (1 + np.exp(w))
+    assert model.gap_ == pytest.approx(2 * slope**2 / (4 * 0.1))
