@@ -110,7 +110,11 @@ class LogLinear(Estimator):
         return Structure(self._form, all_states, whole_number(self.min_count, "min_count", 0))
 
     def _dump(self) -> tuple[dict[str, Any], Arrays]:
-        return fitted.dump(self._fit)
+        return fitted.dump(self._fit, prunes=bool(self.c1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle is a copy of the estimator, so unlike a file it keeps all of `attributes_`."""
+        return {**vars(self), "_fitted": self._fitted and fitted.dump(self._fit, prunes=False)}
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
         self._fitted = fitted.restore(document, arrays, self._form)

@@ -50,10 +50,29 @@ class Fit:
         return csr_array((np.asarray(values, np.float64), (attributes, labels)), shape)
 
 
-def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
-    model, schema, layout = fit.model, fit.model.schema, fit.model.layout
+def _in_use(weights: Weights) -> Weights:
+    """Without the tables, and then the named attributes, whose weights are all 0."""
+    starts = np.asarray(weights.starts)
+    is_used = np.asarray(weights.tables.any(axis=(1, 2)) | starts.any(axis=1))
+    is_used[:2] = True  # with no edge table left, other kernels would run and round differently
+    edges = weights.edges[is_used[1:]]
+    weights = weights._replace(tables=weights.tables[is_used], starts=starts[is_used], edges=edges)
+    if weights.schema.vocabulary is None:
+        return weights
+    kept = np.zeros(weights.schema.size, bool)
+    kept[weights.attributes] = kept[edges] = kept[weights.schema.dense_attributes()] = True
+    schema, renumbered = weights.schema.keeping(kept)
+    return weights._replace(
+        schema=schema, attributes=renumbered[weights.attributes], edges=renumbered[edges]
+    )
+
+
+def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
+    """If it `prunes`, the saved model predicts alike but lacks its unused attributes."""
+    model = fit.model
+    weights = _in_use(model.to_weights()) if prunes else model.to_weights()
+    schema, k = weights.schema, len(model.classes)
     names = [] if schema.vocabulary is None else schema.vocabulary.names.to_list()
-    attributes, labels, values = layout.state_weights(model.weights)
     document = {
         "classes": to_json(model.classes),
         "columns": schema.n_columns,
@@ -67,15 +86,17 @@ def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
             "history": fit.history,
         },
     }
-    forbidden = layout.forbidden
+    forbidden = weights.forbidden
     return document, {
         "names.u8": np.frombuffer(b"".join(names), np.uint8),
         "name_sizes.i32": np.fromiter(map(len, names), np.int32, len(names)),
-        "state_attributes.i32": attributes,
-        "state_labels.i32": labels,
-        "state_weights.f64": values,
-        "edge_attributes.i32": layout.edges,
-        "chain_weights.f64": layout.rows(model.weights)[: layout.head_rows],
+        "state_attributes.i32": weights.attributes,
+        "state_labels.i32": weights.labels,
+        "state_weights.f64": weights.values,
+        "edge_attributes.i32": weights.edges,
+        "chain_weights.f64": np.vstack(
+            [weights.tables.reshape(-1, k), weights.starts, weights.end]
+        ),
         **({} if forbidden is None else {"forbidden.u8": forbidden}),
     }
 

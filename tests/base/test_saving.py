@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import pickle
+import warnings
 import zipfile
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import sparse
 
 import fastcrf
 from bench.synthetic import dense_sequences
-from fastcrf import CRF, _kernels
+from fastcrf import CRF, MEMM, MaxEnt, _kernels
 from tests.oracles import all_weights, sent, toy_corpus
 
 ODD_LABELS = ["B-qué", "名", 3, ("N", ("sg", 1)), b"\xff", 2.5, False, 10**30]
@@ -48,6 +49,48 @@ def test_a_model_comes_back_whole(kind, route, tmp_path):
     assert_array_equal(all_weights(copy), all_weights(crf))
     assert_array_equal(np.concatenate(copy.predict_proba(X)), np.concatenate(crf.predict_proba(X)))
     assert os.listdir(tmp_path) == ["model"]
+
+
+def sparse_jobs():
+    X, y = toy_corpus(150)
+    vectors = [[{**item, "v": np.array([item["size"], 1e-3])} for item in x] for x in X]
+    words = [[item["word"] for item in x] for x in X]
+    template = fastcrf.Template("U0:%x[0,0]\nU1:%x[-1,0]\nB1:%x[0,0]\nB")
+    matrices = [np.c_[x, x * 1e-3] for x in DENSE[0]]
+    return {
+        "edges": (CRF(c1=2, edge_features=["word", "shape"]), X, y),
+        "embeddings": (CRF(c1=2, edge_features=["v"]), vectors, y),
+        "template": (CRF(c1=2, template=template), words, y),
+        "nothing left": (CRF(c1=1e6, edge_features=["shape"]), X, y),
+        "MEMM": (MEMM(c1=2, edge_features=["word"]), X, y),
+        "MaxEnt": (MaxEnt(c1=1), [x[0] for x in X], [labels[0] for labels in y]),
+        "matrices": (CRF(c1=2, edge_features=[0, 3, 4]), matrices, DENSE[1]),
+    }
+
+
+@pytest.mark.parametrize("name", sparse_jobs())
+def test_a_saved_l1_model_holds_only_what_it_uses(name, tmp_path):
+    model, X, y = sparse_jobs()[name]
+    model.fit(X, y, checkpoint=tmp_path / "checkpoint").save(tmp_path / "model")
+    loaded = fastcrf.load(tmp_path / "model")
+    assert_array_equal(np.vstack(loaded.predict_proba(X)), np.vstack(model.predict_proba(X)))
+    assert sent(model).attributes_ == model.attributes_
+    if name == "matrices":
+        assert loaded.attributes_ == model.attributes_
+        assert list(loaded.edge_weights_) == [0]
+    else:
+        used = {model.attributes_[a] for a in model.state_weights_.nonzero()[0]}
+        edges = getattr(model, "edge_weights_", {})
+        used |= {a for a, table in edges.items() if table.any()}
+        assert used <= set(loaded.attributes_) <= {*used, *list(edges)[:1], "v:0", "v:1"}
+        assert len(loaded.attributes_) < len(model.attributes_)
+    least, everything = model.objective_, model.attributes_
+    with warnings.catch_warnings(action="ignore", category=fastcrf.ConvergenceWarning):
+        loaded.set_params(warm_start=True, max_iter=1).fit(X, y)
+        model.set_params(max_iter=1).fit(X, y, checkpoint=tmp_path / "checkpoint")
+    for resumed in loaded, model:
+        assert resumed.attributes_ == everything
+        assert resumed.objective_ <= least * (1 + 1e-12)
 
 
 def test_odd_labels_are_predicted():
