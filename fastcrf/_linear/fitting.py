@@ -99,5 +99,7 @@ class LinearTraining(Training):
         fit = Fit(model, point.value, point.gap, record.converged, record.history)
         if record.converged or (self._solver.is_rough and self._estimator.max_iter is None):
             return fit, []
+        if not record.finished:
+            return fit, ["the fit stalled before it reached tol; centre and scale the features"]
         message = f"the fit had not converged after max_iter={self.max_iter} iterations"
         return fit, [f"{message}; raise max_iter, tol or c2"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from fastcrf._core.threads import Team, even_ranges
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import aligned_zeros
 from fastcrf._kernels.optimize import lbfgs_steps
 
@@ -24,6 +24,16 @@ class Loss(Protocol):
 
     def __call__(self, curvature: Floats | None) -> float:
         """The loss. Each thread adds the Hessian's diagonal to its row of `curvature`, if any."""
+
+
+class Block(Protocol):
+    """A model of the Hessian among some weights. `Whitening` describes the methods."""
+
+    places: Ints  # of those weights; the methods' arrays have the same shape
+
+    def refresh(self, curvature: Floats) -> None: ...
+    def restrict(self, free: Bools) -> None: ...
+    def solve(self, slope: Floats, fixed: Floats | float = 0.0) -> tuple[Floats, Floats]: ...
 
 
 class Objective(abc.ABC):
@@ -66,8 +76,12 @@ class Objective(abc.ABC):
         """The mean square of each weight's feature, in float32."""
 
     @abc.abstractmethod
-    def centring(self) -> Any:
-        """A `Centring` if the features have large means, and otherwise None."""
+    def centring(self) -> Block | None:
+        """What undoes large means and common factors in the features; None if they have none."""
+
+    @abc.abstractmethod
+    def may_be_collinear(self) -> Bools:
+        """The weights among which neither a diagonal nor `centring` would see a flat direction."""
 
     @abc.abstractmethod
     def online_steps(self, rule: str, bits: int, rng: np.random.Generator) -> Any:
@@ -117,7 +131,7 @@ class Objective(abc.ABC):
 
 class Evaluation(NamedTuple):
     value: float
-    gap: float | None  # a proven bound on value − minimum, where the L2 term gives one
+    gap: float | None  # a proven bound on value − minimum, where a penalty gives one
     squared_slope: float  # the squared norm of the smallest subgradient
 
 
@@ -147,10 +161,26 @@ class Evaluator:
         gap = squared_slope / (4 * c2) if c2 and objective.is_convex else None
         return Evaluation(loss + penalty, gap, squared_slope)
 
+    def tightened(self, point: Evaluation, gradient: Floats) -> Evaluation:
+        """The last evaluation, with the gap that the L1 term proves if that is the smaller.
+
+        With g the loss's gradient, the marginals p have the entropy loss − w · g. Entropy is
+        concave, so θ p + (1 − θ) gold has at least θ times that, and its counts exceed the observed
+        ones by θ g. If ‖θ g‖∞ ≤ c1, that entropy is its dual value, and so below the minimum.
+        """
+        weights, c1, c2 = self._weights, self._objective.c1, self._objective.c2
+        if not c1 or not self._objective.is_convex:
+            return point
+        g = gradient - 2 * c2 * weights
+        entropy = point.value - float((weights * (g + c1 * np.sign(weights) + c2 * weights)).sum())
+        gap = max(point.value - entropy * c1 / max(c1, float(abs(g).max())), 0.0)
+        return point._replace(gap=gap if point.gap is None else min(gap, point.gap))
+
 
 def evaluate(objective: Objective, weights: Floats) -> Evaluation:
-    slope = np.empty_like(weights)
-    return Evaluator(objective, weights)(slope, slope)
+    evaluator, gradient = Evaluator(objective, weights), np.empty_like(weights)
+    slope = np.empty_like(weights) if objective.c1 else gradient
+    return evaluator.tightened(evaluator(gradient, slope), gradient)
 
 
 class MergeRule(NamedTuple):

@@ -63,7 +63,7 @@ def test_auto_is_right_on_hard_problems(name):
     least = CRF(algorithm="lbfgs", tol=1e-9, **options).fit(X, y)
     crf = CRF(**options).fit(X, y)
     assert crf.objective_ <= least.objective_ * (1 + 2e-4)  # tol bounds an estimate
-    assert (crf.gap_ is None) == (crf.c2 == 0)
+    assert (crf.gap_ is None) == (crf.c1 == crf.c2 == 0)
     assert crf.n_iter_ <= 20 + 1.5 * CRF(algorithm="lbfgs", **options).fit(X, y).n_iter_
 
 
@@ -235,7 +235,7 @@ def test_features_far_from_zero_reach_the_minimum(shift, options):
     X, y = dense_sequences(100, 10, 5, 3)
     crf = CRF(**options).fit(np.add(X, shift), y)
     tight = CRF(**options, tol=1e-7, max_iter=20_000).fit(np.add(X, shift), y)
-    assert crf.objective_ <= tight.objective_ * (1 + (5e-3 if crf.c1 else 1e-4))  # as documented
+    assert crf.objective_ <= tight.objective_ * (1 + 1e-4)
     assert crf.score(np.add(X, shift), y) > 0.75  # chance is a third
     if not crf.c2:  # the transitions can then absorb the shift
         assert_allclose(crf.objective_, CRF(c2=0).fit(X, y).objective_, 1e-4)

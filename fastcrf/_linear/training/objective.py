@@ -10,18 +10,20 @@ import numpy as np
 
 from fastcrf._core.limits import require_memory
 from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_work, split
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import engine_for
 from fastcrf._linear.layout import SMALLER_MODEL
-from fastcrf._linear.training.centring import Centring, needs_centring
 from fastcrf._linear.training.counts import CountsByTotal
 from fastcrf._linear.training.loss import RemoteLoss, ThreadedLoss
 from fastcrf._linear.training.replicas import Replicas, batch_bounds
 from fastcrf._linear.training.training_set import TrainingSet
+from fastcrf._linear.training.whitening import Whitening
 from fastcrf._optimize.objective import Loss, Objective
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
+
+LARGE_SQUARE = 1000  # features of a smaller mean square cannot hide a flat direction for long
 
 
 class LinearObjective(Objective):
@@ -83,8 +85,19 @@ class LinearObjective(Objective):
         squares = np.clip(self.data.statistics.squares * self.unit, 1e-30, 1e38)
         return self.data.layout.per_weight(squares.astype(np.float32))
 
-    def centring(self) -> Centring | None:
-        return Centring(self.data, self) if needs_centring(self.data) else None
+    def centring(self) -> Whitening | None:
+        return None if self.data.sample.values is None else Whitening(self.data, self.c2, self.unit)
+
+    def may_be_collinear(self) -> Bools:
+        layout, sample = self.data.layout, self.data.sample
+        squares = layout.per_weight(self.data.statistics.squares)
+        layout.rows(squares)[layout.head_rows :][
+            np.isin(layout.row_attributes, sample.attributes)
+        ] = 0
+        if sample.values is not None and not layout.local:
+            # Large biases can pass freely between the transitions into a label and those out of it.
+            layout.rows(squares)[: layout.head_rows] = np.inf
+        return squares > LARGE_SQUARE
 
     def online_steps(self, rule: str, bits: int, rng: np.random.Generator) -> Replicas:
         return Replicas(self.data, self, rule, bits, rng)

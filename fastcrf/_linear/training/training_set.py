@@ -5,9 +5,8 @@ Each step asks every partition a question, and merges the answers.
 
 from __future__ import annotations
 
-import functools
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from fastcrf._labels.constraints import forbidden_by, require_legal
 from fastcrf._labels.values import in_order
 from fastcrf._linear.layout import Layout
 from fastcrf._linear.model import LinearModel
+from fastcrf._linear.training.collinearity import Sample
 from fastcrf._linear.training.examples import Aligned, Examples, Partition
 from fastcrf._linear.training.statistics import Statistics, mark_transitions, refuse_negative
 from fastcrf._linear.training.structure import (
@@ -42,6 +42,7 @@ class TrainingSet:
     n_sequences: int
     n_positions: int
     is_partial: bool = False  # whether some label is unknown, or one of a set
+    sample: Sample = field(default_factory=Sample)
 
     @property
     def layout(self) -> Layout:
@@ -63,16 +64,6 @@ class TrainingSet:
         if self.parts.local is not None:
             return digest(counts, sums, self.local.gold, self.local.sample_weights, 0)
         return digest(counts, sums, np.ones(1), self.parts.reduce(_digest, operator.add))
-
-    @functools.cached_property
-    def off_centre(self) -> tuple[Ints, Floats, Floats]:
-        """The rows, means and variances of the attributes whose mean exceeds their spread."""
-        _, counts, squares, sums = self.statistics
-        own, n = self.layout.row_attributes, self.n_positions
-        means = sums[own] / n
-        variances = np.maximum(counts[own] * squares[own] / n - means**2, 0)
-        (chosen,) = np.nonzero(means**2 > variances + 1e-100)
-        return self.layout.head_rows + chosen, means[chosen], variances[chosen]
 
 
 class Summary(NamedTuple):
@@ -131,10 +122,13 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     forbidden = forbidden_by(structure.constraints, classes)
     head = head_pattern(tables, structure, forbidden)
     features = FeatureSet(k, statistics, dense, edges, head, structure.form, forbidden)
+    sample = Sample.of(parts, statistics, dense, sum(sizes))
     parts = parts.map(Examples, features)
     if parts.local is not None:
         parts.local.settle(team)
-    return TrainingSet(schema, classes, features, parts, n_sequences, sum(sizes), is_partial)
+    return TrainingSet(
+        schema, classes, features, parts, n_sequences, sum(sizes), is_partial, sample
+    )
 
 
 def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Aligned:

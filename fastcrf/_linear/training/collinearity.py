@@ -1,0 +1,115 @@
+"""Find out, from a sample of positions, whether real-valued attributes are nearly collinear.
+
+A large mean is one case of that: the attribute is nearly a multiple of a constant.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.partitions import Partitions
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._linear.training.statistics import Statistics
+
+ROWS = 2048  # positions sampled: four for each of MOST_FACTORS
+MOST_NUMBERS = 1 << 23  # in the sample
+MOST_COLUMNS = 8192
+LEAST_SHARE = 0.02  # of positions; the sample would show too little of a rarer attribute
+MOST_SCREENED = 256  # columns, whose test takes a few milliseconds
+MOST_FACTORS = 512
+WELL_CONDITIONED = 100  # up to this condition number, a diagonal preconditioner does well
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The frequent attributes, and their values at some positions if they are nearly collinear."""
+
+    attributes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    values: Floats | None = None  # a column for each, and then one of ones
+
+    @staticmethod
+    def of(parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int) -> Sample:
+        """From partitions that each have a `corpus`."""
+        _, counts, squares, sums = statistics
+        (frequent,) = np.nonzero(counts >= LEAST_SHARE * n_positions)
+        chosen = frequent[np.argsort(-squares[frequent], kind="stable")[:MOST_COLUMNS]]
+        is_real = (squares != 1) | (sums != counts)
+
+        def draw(attributes: Ints, n_rows: int) -> Floats:
+            arguments = attributes, dense, len(counts), n_rows / n_positions
+            return np.vstack(parts.reduce(_draw, list.__add__, *arguments))
+
+        # Test the largest attributes and an even spread of the rest, with four rows for each.
+        screened, half = chosen, min(MOST_SCREENED, max(n_positions // 4, 8)) // 2
+        if len(chosen) > 2 * half:
+            screened = chosen[np.r_[:half, np.linspace(half, len(chosen) - 1, half).astype(int)]]
+        tested = np.append(is_real[screened], False)
+        if not tested.any() or not _is_collinear(draw(screened, 4 * MOST_SCREENED), tested):
+            return Sample(chosen)
+        return Sample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
+
+    @functools.cached_property
+    def factors(self) -> tuple[Floats, Floats]:
+        """U and d such that U Uᵀ + diag(d) is near the second moments, in every direction."""
+        assert self.values is not None
+        columns, norms = _normalised(self.values)
+        reduced = columns
+        if min(columns.shape) > 2 * MOST_FACTORS:  # a randomised SVD, as in Halko et al. (2011)
+            mixing = np.random.default_rng(0).normal(size=(columns.shape[1], MOST_FACTORS))
+            reduced = np.linalg.qr(columns @ mixing)[0].T @ columns
+        _, sizes, axes = np.linalg.svd(np.linalg.qr(reduced, "r"), full_matrices=False)
+        rank = np.count_nonzero(sizes > 1e-9 * sizes[0])  # the rest is exact collinearity
+        shares = np.square(axes[:rank].T * sizes[:rank])  # of each column's variance, by axis
+        unshared = 1 / np.maximum(np.square(axes[:rank].T / sizes[:rank]).sum(axis=1), 1)
+        # Take the axes that stand out, and more until the columns' rests are far from collinear.
+        left = shares[:, ::-1].cumsum(axis=1)[:, ::-1]
+        needed = (left > 10 * unshared[:, None]).any(axis=0)
+        needed |= sizes[:rank] > 4 * sizes[3 * rank // 4]
+        n_factors = min(max(np.count_nonzero(needed), 1), MOST_FACTORS)
+        main = axes[:n_factors]
+        rest = np.square(columns - columns @ main.T @ main).sum(axis=0)
+        # A column that the factors explain in full still needs a diagonal: a tenth of the
+        # variance that it shares with no other column.
+        is_known = (rank == columns.shape[1]) | (rest < 1e-18)
+        rest = np.maximum(rest + 0.1 * unshared * is_known, 1e-14)
+        scales = norms / np.sqrt(len(columns))
+        return main.T * sizes[:n_factors] * scales[:, None], rest * scales**2
+
+
+def _draw(part: Any, chosen: Ints, dense: Ints, n_attributes: int, share: float) -> list[Floats]:
+    """The chosen attributes and a constant, at this share of a partition's positions."""
+    corpus, n, width = part.corpus, part.corpus.n_positions, len(chosen) + 2
+    rows = np.random.default_rng(0).choice(n, min(int(np.ceil(share * n)), n), replace=False)
+    column_of = np.full(n_attributes + 1, width - 1)  # the last column takes all the others
+    column_of[chosen] = np.arange(len(chosen))
+    lengths = corpus.starts[rows + 1] - corpus.starts[rows]
+    entries = np.repeat(corpus.starts[rows + 1] - lengths.cumsum(), lengths)
+    entries += np.arange(len(entries))
+    cells = np.repeat(np.arange(len(rows)) * width, lengths) + column_of[corpus.attributes[entries]]
+    values = np.zeros((len(rows), width))
+    np.add.at(values.reshape(-1), cells, 1.0 if corpus.values is None else corpus.values[entries])
+    if corpus.dense is not None:
+        (wanted,) = np.nonzero(column_of[dense] < len(chosen))
+        values[:, column_of[dense[wanted]]] += corpus.dense[np.ix_(rows, wanted)]
+    values[:, -2] = 1
+    return [values[:, :-1]]
+
+
+def _normalised(values: Floats) -> tuple[Floats, Floats]:
+    norms = np.sqrt(np.einsum("ij,ij->j", values, values))
+    norms[norms < 1e-100] = 1
+    return values / norms, norms
+
+
+def _is_collinear(values: Floats, is_real: Bools) -> bool:
+    """Estimate a condition number: the top eigenvalue times the top variance inflation factor."""
+    columns, _ = _normalised(values)
+    moments = columns.T @ columns
+    is_real = is_real & (moments.diagonal() > 0.5)
+    inflation = np.linalg.inv(moments + 1e-10 * np.eye(len(moments))).diagonal()[is_real]
+    eigenvalues = np.linalg.eigvalsh(moments[np.ix_(is_real, is_real)])
+    return bool(eigenvalues.max(initial=0) * inflation.max(initial=0) > WELL_CONDITIONED)
