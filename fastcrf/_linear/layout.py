@@ -6,7 +6,6 @@ import enum
 
 import numpy as np
 
-from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_INDEX, require_memory
 from fastcrf._core.threads import Team, split
 from fastcrf._core.types import Bools, Floats, Ints
@@ -79,19 +78,19 @@ class Layout:
         self.k, self.edges, self.form, self.forbidden = k, edges, form, forbidden
         self.n_tables = form.n_tables(len(edges))
         self.local = form is not Form.SEQUENCE  # whether each step is normalised on its own
-        n_labels = np.bitwise_count(seen).sum(axis=1, dtype=np.int32)
+        n_labels = np.zeros(len(seen), np.int32)
+        patterns.count_labels(seen, n_labels)
         self.n_state_weights = int(n_labels.sum(dtype=np.int64))
-        order = np.argsort(~np.minimum(counts, 0xFFFF).astype(np.uint16), kind="stable")
-        sparse = n_labels > 0
-        sparse[dense] = False
-        order = order[sparse[order]]
-        has_row = n_labels[order] >= min(k, 2 + k // 8)
-        self.row_attributes = np.concatenate([dense, order[has_row]])
-        self.pair_attributes = order[~has_row]
-        self.pair_counts = n_labels[self.pair_attributes]
+        n_labels[dense] = 0
+        sparse = np.flatnonzero(n_labels > 0)
+        rarity = ~np.minimum(counts.take(sparse), 0xFFFF).astype(np.uint16)
+        order = sparse.take(np.argsort(rarity, kind="stable"))
+        has_row = n_labels.take(order) >= min(k, 2 + k // 8)
+        self.row_attributes = np.concatenate([dense, order.compress(has_row)])
+        self.pair_attributes = order.compress(~has_row)
+        self.pair_counts = n_labels.take(self.pair_attributes)
         self.head_rows, self.n_rows = len(head), len(head) + len(self.row_attributes)
-        pair_starts = offsets_of(self.pair_counts)
-        self.n_pairs = int(pair_starts[-1])
+        self.n_pairs = int(self.pair_counts.sum(dtype=np.int64))
         if max(self.n_rows, self.n_pairs) > MAX_INDEX:
             raise MemoryError(f"the model has more than {MAX_INDEX:,} rows; {SMALLER_MODEL}")
         self.engine = engine_for(64, k)
@@ -103,12 +102,10 @@ class Layout:
         places = spare_first[1:]
         places[self.row_attributes, 0] = np.arange(len(head), self.n_rows)
         places[self.row_attributes, 1] = -1
-        places[self.pair_attributes, 0] = pair_starts[:-1]
-        places[self.pair_attributes, 1] = self.pair_counts
         pair_labels = np.zeros(self.n_pairs + FEW_PAIRS, np.uint16)
         self.pair_labels = pair_labels[: self.n_pairs]
-        patterns.list_labels(seen, self.pair_attributes, self.pair_labels)
-        self.bits = np.concatenate([head, seen[self.row_attributes]])
+        patterns.place_pairs(seen, self.pair_attributes, self.pair_labels, places)
+        self.bits = np.concatenate([head, seen.take(self.row_attributes, axis=0)])
         tables = np.zeros(len(seen), np.int32)
         tables[edges] = np.arange(1, self.n_tables)
         states = spare_first, pair_labels, self.bits

@@ -17,13 +17,27 @@ cdef inline void note(uint16_t* row, int32_t label, const uint16_t* sets,
 def mark(uint16_t[:, ::1] bits, int64_t[::1] counts, const int64_t[::1] starts,
          const int32_t[::1] attributes, const int32_t[::1] labels, const uint16_t[:, ::1] sets):
     """Note each attribute of position j as seen with labels[j], and count it."""
-    cdef Py_ssize_t j, e
+    cdef Py_ssize_t j, e, attribute
+    cdef int32_t label
     with nogil:
         for j in range(labels.shape[0]):
+            label = labels[j]
             for e in range(starts[j], starts[j + 1]):
-                if attributes[e] >= 0:
-                    note(&bits[attributes[e], 0], labels[j], &sets[0, 0], bits.shape[1])
-                    counts[attributes[e]] += 1
+                attribute = attributes[e]
+                if attribute >= 0:
+                    note(&bits[attribute, 0], label, &sets[0, 0], bits.shape[1])
+                    counts[attribute] += 1
+
+
+def add_values(double[::1] sums, double[::1] squares, const int32_t[::1] attributes,
+               const double[::1] values):
+    """Add each entry's value, and its square, to those of its attribute."""
+    cdef Py_ssize_t e
+    with nogil:
+        for e in range(attributes.shape[0]):
+            if attributes[e] >= 0:
+                sums[attributes[e]] += values[e]
+                squares[attributes[e]] += values[e] * values[e]
 
 
 def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] squares,
@@ -39,15 +53,36 @@ def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] squares,
                     squares[column] += dense[j, column] * dense[j, column]
 
 
-def list_labels(const uint16_t[:, ::1] bits, const int64_t[::1] rows, uint16_t[::1] out):
-    """Write the labels set in each of these rows, end to end."""
-    cdef Py_ssize_t i, word, label, at = 0
+cdef inline int32_t ones_in(unsigned word) noexcept nogil:
+    """How many of 16 bits are set."""
+    word -= word >> 1 & 0x5555
+    word = (word & 0x3333) + (word >> 2 & 0x3333)
+    word = (word + (word >> 4)) & 0x0F0F
+    return (word + (word >> 8)) & 0x1F
+
+
+def count_labels(const uint16_t[:, ::1] bits, int32_t[::1] out):
+    """Add to `out` how many labels are set in each row."""
+    cdef Py_ssize_t i, word
+    with nogil:
+        for word in range(bits.shape[1]):
+            for i in range(bits.shape[0]):
+                out[i] += ones_in(bits[i, word])
+
+
+def place_pairs(const uint16_t[:, ::1] bits, const int64_t[::1] rows, uint16_t[::1] labels,
+                int32_t[:, ::1] places):
+    """Write the labels set in these rows end to end, and each row's (first, count) among them."""
+    cdef Py_ssize_t i, word, first, at = 0
     cdef unsigned rest
     with nogil:
         for i in range(rows.shape[0]):
+            first = at
             for word in range(bits.shape[1]):
-                rest, label = bits[rows[i], word], 16 * word
-                while rest:  # it ends on a set bit, so every write stays within `out`
-                    out[at] = <uint16_t>label
-                    at += rest & 1
-                    rest, label = rest >> 1, label + 1
+                rest = bits[rows[i], word]
+                while rest:
+                    labels[at] = <uint16_t>(16 * word + ones_in(~rest & rest - 1))  # the lowest
+                    at += 1
+                    rest &= rest - 1
+            places[rows[i], 0] = <int32_t>first
+            places[rows[i], 1] = <int32_t>(at - first)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcrf._core.arrays import locate
 from fastcrf._core.errors import BadPlace, warn
+from fastcrf._core.threads import Team, even_ranges
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.schema import Schema
@@ -26,21 +27,24 @@ class Statistics(NamedTuple):
     sums: Floats
 
     @staticmethod
-    def of(corpus: Corpus, labels: AllowedLabels, dense: Ints, size: int) -> Statistics:
-        seen, counts = empty_bits(size, labels.sets.shape[1]), np.zeros(size, np.int64)
+    def of(
+        corpus: Corpus, labels: AllowedLabels, dense: Ints, size: int, team: Team | None = None
+    ) -> Statistics:
         sets = to_bits(labels.sets)
         sets[0] = 0  # None says nothing of any label
-        patterns.mark(seen, counts, corpus.starts, corpus.attributes, labels.codes, sets)
-        squares, sums = counts.astype(np.float64), counts.astype(np.float64)
-        if corpus.values is not None:
-            sums[:] = np.bincount(corpus.attributes + 1, corpus.values, size + 1)[1:]
-            squares[:] = np.bincount(corpus.attributes + 1, corpus.values**2, size + 1)[1:]
+        seen, counts = _mark(corpus, labels, sets, size, team or Team(1))
+        if corpus.values is None:
+            squares, sums = counts.astype(np.float64), counts.astype(np.float64)
+        else:  # on one thread, so that the rounding does not depend on their number
+            squares, sums = np.zeros(size), np.zeros(size)
+            patterns.add_values(sums, squares, corpus.attributes, corpus.values)
         if corpus.dense is not None:
             columns = seen[dense], counts[dense], squares[dense]
             patterns.mark_dense(*columns, corpus.dense, labels.codes, sets)
             seen[dense], counts[dense], squares[dense] = columns
             sums[dense] = corpus.dense.sum(axis=0)
-        return Statistics(seen, counts, squares / np.maximum(counts, 1), sums)
+        np.divide(squares, counts, out=squares, where=counts > 0)
+        return Statistics(seen, counts, squares, sums)
 
     def joined(self, other: Statistics) -> Statistics:
         counts = self.counts + other.counts
@@ -69,6 +73,28 @@ class Statistics(NamedTuple):
                 )
                 warn(message)
                 return
+
+
+def _mark(
+    corpus: Corpus, labels: AllowedLabels, sets: Ints, size: int, team: Team
+) -> tuple[Ints, Ints]:
+    """The labels that each attribute has among the sparse entries, and how often it occurs."""
+
+    def mark(bounds: tuple[int, int]) -> tuple[Ints, Ints]:
+        low, high = bounds
+        seen, counts = empty_bits(size, labels.sets.shape[1]), np.zeros(size, np.int64)
+        starts, codes = corpus.starts[low : high + 1], labels.codes[low:high]
+        patterns.mark(seen, counts, starts, corpus.attributes, codes, sets)
+        return seen, counts
+
+    # Each thread fills tables of its own, which must be no larger than its entries.
+    table_bytes = size * (8 + 2 * sets.shape[1])
+    parts = max(min(team.size, 4 * len(corpus.attributes) // (table_bytes + (1 << 20))), 1)
+    (seen, counts), *others = team.map(mark, even_ranges(0, corpus.n_positions, parts))
+    for more_seen, more_counts in others:
+        seen |= more_seen
+        counts += more_counts
+    return seen, counts
 
 
 def mark_transitions(tables: Bools, corpus: Corpus, gold: Ints, dense: Ints, edges: Ints) -> None:

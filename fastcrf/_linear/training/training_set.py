@@ -117,7 +117,8 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     classes, k = in_order(labels), len(labels)
     dense = schema.dense_attributes()
     parts = parts.without_empty(sizes).map(_align, schema, classes, structure)
-    statistics, is_partial = parts.reduce(_survey, _join_surveys, dense, schema.size)
+    local_team = None if parts.local is None else team
+    statistics, is_partial = parts.reduce(_survey, _join_surveys, dense, schema.size, local_team)
     kept, edges = select(schema, statistics, structure, k)
     if schema.vocabulary is not None and not kept.all():
         schema, renumbered = schema.keeping(kept)
@@ -146,8 +147,8 @@ def _align(part: Partition, schema: Schema, classes: list[Any], structure: Struc
     return Aligned(corpus, labels, part.weights)
 
 
-def _survey(part: Aligned, dense: Ints, size: int) -> tuple[Statistics, bool]:
-    return Statistics.of(part.corpus, part.labels, dense, size), part.labels.is_partial
+def _survey(part: Aligned, dense: Ints, size: int, team: Team | None) -> tuple[Statistics, bool]:
+    return Statistics.of(part.corpus, part.labels, dense, size, team), part.labels.is_partial
 
 
 def _join_surveys(
