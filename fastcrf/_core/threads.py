@@ -1,4 +1,7 @@
-"""All of fastcrf's threads: plain Python ones over coarse calls that release the GIL."""
+"""Plain Python threads over coarse calls that release the GIL.
+
+The only other threads in fastcrf are those of `_features/plain.pyx`, which never take it.
+"""
 
 import itertools
 import numbers

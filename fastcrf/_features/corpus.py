@@ -38,8 +38,11 @@ class Corpus:
         return self.numbers[s], position
 
     @staticmethod
-    def join(pieces: Sequence[Corpus]) -> Corpus:
-        """Stack pieces; an earlier one may lack the last dense columns."""
+    def join(pieces: Sequence[Corpus], attributes: Ints | None = None) -> Corpus:
+        """Stack pieces, with these `attributes` if they are stacked already.
+
+        An earlier piece may lack the last dense columns.
+        """
         if len(pieces) == 1:
             return pieces[0]
         values = dense = None
@@ -56,7 +59,7 @@ class Corpus:
         return Corpus(
             offsets_of(np.concatenate([p.offsets[1:] - p.offsets[:-1] for p in pieces])),
             offsets_of(np.concatenate([p.starts[1:] - p.starts[:-1] for p in pieces])),
-            np.concatenate([piece.attributes for piece in pieces]),
+            np.concatenate([p.attributes for p in pieces]) if attributes is None else attributes,
             values,
             dense,
             [number for piece in pieces for number in piece.numbers],

@@ -1,15 +1,18 @@
 """Read the sequences of X in step with their labels: `y` in training, and `allowed` after it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastcrf._core.arrays import is_ordered
 from fastcrf._core.errors import BadPlace
+from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import length_of, numbered
+from fastcrf._features.schema import Schema
+from fastcrf._features.shares import encode_in_shares, number_strings
 from fastcrf._labels.coding import LabelReader
 
 Result = TypeVar("Result")
@@ -27,12 +30,13 @@ class Labelled(LabelReader):
         if not is_ordered(y):
             raise ValueError(f"y must hold a list of labels for each sequence, not {y!r:.40}")
         super().__init__("y")
-        self._X, self._y, self._weights = X, iter(y), weights
+        self._X, self._y, self._weights = X, y, weights
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
-        count, weights = 0, self._weights
+        y, weights = iter(self._y), self._weights
+        count = 0
         for number, x in numbered(self._X):
-            count, labels = number + 1, next(self._y, _ENDED)
+            count, labels = number + 1, next(y, _ENDED)
             if labels is _ENDED:
                 raise ValueError(f"X has more sequences than y, which has {number}")
             if weights is not None and number >= len(weights):
@@ -40,10 +44,32 @@ class Labelled(LabelReader):
             if weights is None or weights[number]:
                 yield number, x
                 self.add(number, labels, length_of(x))
-        if next(self._y, _ENDED) is not _ENDED:
+        if next(y, _ENDED) is not _ENDED:
             raise ValueError(f"y has more sequences than X, which has {count}")
         if weights is not None and len(weights) != count:
             raise ValueError(f"sample_weight has {len(weights)} entries for {count} sequences")
+
+    def encode_lists(self, schema: Schema, team: Team) -> Corpus | None:
+        """A quicker way to train on X and y that are lists. If it gives None, nothing was read."""
+        X, y, weights = self._X, self._y, self._weights
+        if type(X) is not list or type(y) is not list or len(X) != len(y):
+            return None
+        numbers: Sequence[int] = range(len(X))
+        if weights is not None:
+            if len(weights) != len(X):
+                return None
+            numbers = np.flatnonzero(weights).tolist()
+            X, y = [X[i] for i in numbers], [y[i] for i in numbers]
+        if (corpus := encode_in_shares(X, schema, team)) is None:
+            return None
+        corpus.numbers = numbers
+        if strings := number_strings(y, corpus.offsets, team):
+            distinct, indices = strings
+            self._codes.append(self._coder.encode(distinct).take(indices))
+        else:
+            for sequence in zip(numbers, y, np.diff(corpus.offsets).tolist(), strict=True):
+                self.add(*sequence)
+        return corpus
 
 
 class Restriction:

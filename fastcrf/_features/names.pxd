@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 
-cdef extern from "Python.h":
+cdef extern from "Python.h" nogil:
     bint is_exactly_str "PyUnicode_CheckExact"(PyObject* text)
     bint is_plain_ascii "PyUnicode_IS_COMPACT_ASCII"(PyObject* text)
     const char* ascii_of "(const char*)PyUnicode_DATA"(PyObject* text)
@@ -24,6 +24,7 @@ cdef class Names:
     cdef uint64_t* words
     cdef Py_ssize_t used, room
     cdef readonly Py_ssize_t count
+    cdef char apart[64]  # so that threads which fill two of these share no cache line
     cdef int reserve(self, Py_ssize_t n_words) except -1 nogil
 
 

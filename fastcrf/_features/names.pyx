@@ -112,16 +112,23 @@ cdef class Vocabulary:
         return numbers
 
     cdef grow(self):
-        cdef Py_ssize_t at = 0, size = 4 * self.slots.shape[0]
-        cdef uint64_t code
+        cdef Py_ssize_t i, n, at = 0, size = 4 * self.slots.shape[0]
+        cdef uint64_t codes[WAVE]
+        cdef uint64_t entries[WAVE]
         if size > <Py_ssize_t>1 << 32:
             raise MemoryError("more than 2**29 distinct attributes")
         self.slots = np.zeros(size, np.uint64)
         with nogil:
             while at < self.names.used:
-                code = hash_of(self.names.words + at)
-                self.find(self.names.words + at, code, code)[0] = code & ~OFFSET_MASK | at + 1
-                at += words_for((<Name*>(self.names.words + at)).size)
+                n = 0
+                while n < WAVE and at < self.names.used:
+                    codes[n] = hash_of(self.names.words + at)
+                    entries[n] = codes[n] & ~OFFSET_MASK | at + 1
+                    prefetch(&self.slots[codes[n] & size - 1])
+                    at += words_for((<Name*>(self.names.words + at)).size)
+                    n += 1
+                for i in range(n):
+                    self.find(self.record_in(entries[i]), codes[i], codes[i])[0] = entries[i]
 
     cdef inline const uint64_t* record_in(self, uint64_t slot) noexcept nogil:
         return self.names.words + (slot & OFFSET_MASK) - 1
@@ -177,3 +184,11 @@ cdef class Vocabulary:
         self.names.used += n_words
         self.names.count += 1
         return at
+
+
+def renumber(const int32_t[::1] numbers, const int32_t[::1] new, int32_t[::1] out):
+    """Write new[numbers], without the wider copy of the numbers that NumPy would make."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(numbers.shape[0]):
+            out[i] = new[numbers[i]]

@@ -206,10 +206,14 @@ cdef class Expansion(Scratch):
         cdef uint64_t* record = names.words + names.used
         cdef char* out = <char*>(record + 1)
         cdef const uint64_t* text
-        cdef Py_ssize_t part, word, size = 0
+        cdef Py_ssize_t part, word, last, size = 0
         for part in range(self.line_starts[line], self.line_starts[line + 1]):
             text = self.parts[part].texts[self.parts[part].ids[j]]
-            for word in range(words_for((<Name*>text).size) - 1):  # whole words copy quickest
+            # Whole words copy quickest, and most texts are two at most, which needs no branch.
+            last = words_for((<Name*>text).size) - 2
+            memcpy(out + size, text + 1, 8)
+            memcpy(out + size + 8 * last, text + 1 + last, 8)
+            for word in range(1, last):
                 memcpy(out + size + 8 * word, text + 1 + word, 8)
             size += (<Name*>text).size
         memset(out + size, 0, 8)

@@ -42,8 +42,9 @@ class Partition:
         template = structure.template
         schema = Schema(None if template is None else Vocabulary(), template=template)
         labelled = Labelled(X, y, weights)
-        pieces = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, learns=True)))
-        corpus = Corpus.join(pieces or [Piece(schema, learns=True).encode()])
+        if (corpus := labelled.encode_lists(schema, team)) is None:
+            pieces = list(team.pipeline(Piece.encode, read_pieces(labelled, schema, learns=True)))
+            corpus = Corpus.join(pieces or [Piece(schema, learns=True).encode()])
         if template and not structure.boundaries:  # no step leads into a first token
             firsts = corpus.offsets[:-1][np.diff(corpus.offsets) > 0]
             corpus.attributes[corpus.starts[firsts, None] + np.flatnonzero(template.is_edge)] = -1

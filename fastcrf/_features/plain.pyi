@@ -1,0 +1,13 @@
+from typing import Any
+
+from fastcrf._core.types import Floats, Ints
+from fastcrf._features.names import Names
+
+class PlainItems:
+    names: Names
+    is_finished: bool
+    def __init__(self, sequences: tuple[Any, ...], offsets: Ints, holds_labels: bool) -> None: ...
+    def starts(self) -> Ints: ...
+    def values(self) -> Floats | None: ...
+
+def read_together(readers: list[PlainItems]) -> bool: ...
