@@ -15,11 +15,13 @@ from fastcrf._labels.spans import Span
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.maxent import MaxEnt
+from fastcrf._linear.search.estimator import CRFCV
 from fastcrf._loading import load
 from fastcrf._version import __version__
 
 __all__ = [
     "CRF",
+    "CRFCV",
     "GMMHMM",
     "HMM",
     "MEMM",

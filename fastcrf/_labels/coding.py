@@ -28,7 +28,7 @@ class Coded:
     meanings: Sequence[Any]
     row_of: Ints | None = None  # for symbols, each code's place in a model's alphabet, or -1
 
-    def take(self, rows: Bools) -> Self:
+    def take(self, rows: Bools | Ints) -> Self:
         return replace(self, codes=self.codes[rows])
 
     @functools.cached_property

@@ -17,7 +17,7 @@ from fastcrf._linear.layout import Form
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import TrainingSet
-from fastcrf._optimize.objective import evaluate
+from fastcrf._optimize.objective import Evaluation, Solution, evaluate
 from fastcrf._optimize.solvers import SOLVERS
 
 _ROUGH_PASSES = 10
@@ -89,15 +89,33 @@ class LinearTraining(Training):
         with progress() as record:
             if checkpoint.fit:
                 record.must_beat(start)
-            weights, point = self._solver.run(self._objective, start, record, self._rng)
+            weights, point = self.minimise(start, record)
         if record.best is not None:
             weights[:], point = record.best, None
-        point = point or evaluate(self._objective, weights)
-        if not math.isfinite(point.value):
-            raise ValueError(f'algorithm={self._name!r} diverged; raise c2, or use "lbfgs"')
-        model = data.model(weights).compacted()
-        fit = Fit(model, point.value, point.gap, record.converged, record.history)
-        if record.converged or (self._solver.is_rough and self._estimator.max_iter is None):
+        fit = self.finish(weights, point, record)
+        if not self.is_cut_short(record):
             return fit, []
         message = f"the fit had not converged after max_iter={self.max_iter} iterations"
         return fit, [f"{message}; raise max_iter, tol or c2"]
+
+    def minimise(self, start: Floats | None, record: Progress) -> Solution:
+        return self._solver.run(self._objective, start, record, self._rng)
+
+    def finish(self, weights: Floats, point: Evaluation | None, record: Progress) -> Fit:
+        point = point or evaluate(self._objective, weights)
+        if not math.isfinite(point.value):
+            raise ValueError(f'algorithm={self._name!r} diverged; raise c2, or use "lbfgs"')
+        model = self._data.model(weights).compacted()
+        return Fit(model, point.value, point.gap, record.converged, record.history)
+
+    def is_cut_short(self, record: Progress) -> bool:
+        return not (
+            record.converged or (self._solver.is_rough and self._estimator.max_iter is None)
+        )
+
+    @property
+    def forgets_its_start(self) -> bool:
+        """Whether the objective has one minimum, and the solver is left to reach it."""
+        objective = self._objective
+        has_one_minimum = objective.is_convex and objective.c1 + objective.c2 > 0
+        return has_one_minimum and not self._solver.is_rough and self.max_iter >= _MAX_ITER

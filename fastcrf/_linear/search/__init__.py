@@ -1,0 +1,1 @@
+"""Choose the penalties of a tagger by cross-validation."""
