@@ -76,16 +76,14 @@ def curves(X: Any, y: Any, peer: CRFsuite, peer_time: float) -> Iterator[Curve]:
         yield Curve(label, seconds, [model.objective_ / least - 1 for model in models])
 
 
-def corpus(name: str, target: float | None) -> Iterator[Result]:
+def corpus(name: str) -> Iterator[Result]:
     task, (X, y) = TASKS[name], load(name)
     peer_time, peer = once(lambda: CRFsuite(X, y, task.c1, task.c2))
-    one, every, model = timed_fits(X, y, c1=task.c1, c2=task.c2)
-    note = f"{outcome(model, peer.objective)}, {held_out(name, model)}"
-    yield Row(f"`fit` on `{name}`", "CRFsuite", peer_time, one, every, target, note)
+    model = CRF(c1=task.c1, c2=task.c2, boundaries=False).fit(X, y)  # settings.py times this
     ours = model.state_weights_.nnz + np.count_nonzero(model.transitions_)
     theirs = peer.iterations[-1]["active_features"]
     beside = f"CRFsuite {theirs:,}, {held_out(name, peer)}, {len(peer.iterations)} iterations"
-    yield Figure(f"non-zero weights on `{name}`", f"{ours:,} ({beside})")
+    yield Figure(f"non-zero weights on `{name}`", f"{ours:,}, {held_out(name, model)} ({beside})")
     if name in ("chunk", "pos"):
         yield from tagging(name, model, peer)
         one, every, model = timed_fits(X, y, algorithm="lbfgs")
@@ -122,7 +120,7 @@ def dense() -> Iterator[Row]:
 
 
 def run() -> Iterator[Result]:
-    for name, target in {"chunk": 40, "pos": 40, "ner": 20, "ewt": None}.items():
-        yield from corpus(name, target)
+    for name in "chunk", "pos", "ner", "ewt":
+        yield from corpus(name)
     yield from morph()
     yield from dense()

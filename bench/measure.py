@@ -47,7 +47,16 @@ class Curve:
     corpus: str = "chunk"
 
 
-Result = Row | Figure | Curve
+@dataclass
+class Grid:
+    """A table of its own."""
+
+    title: str
+    head: list[str]
+    body: list[list[str]]
+
+
+Result = Row | Figure | Curve | Grid
 
 
 def once(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -104,7 +113,7 @@ def ratio(value: float) -> str:
 
 
 def table(results: list[Result]) -> str:
-    """Markdown: the races, then the other figures."""
+    """Markdown: the races, then the other figures, then the grids."""
     races = [
         [
             row.work,
@@ -122,8 +131,11 @@ def table(results: list[Result]) -> str:
         (["Work", "Peer", "One thread", "All threads", "Target", "Result"], races),
         (["Work", "Measured", "Target"], figures),
     ]
-    return "\n\n".join(
-        "\n".join(f"| {' | '.join(cells)} |" for cells in [head, ["---"] * len(head), *body])
-        for head, body in parts
-        if body
-    )
+    tables = [markdown(head, body) for head, body in parts if body]
+    grids = [grid for grid in results if isinstance(grid, Grid)]
+    tables += [f"{grid.title}\n\n{markdown(grid.head, grid.body)}" for grid in grids]
+    return "\n\n".join(tables)
+
+
+def markdown(head: list[str], body: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, ["---"] * len(head), *body])

@@ -1,0 +1,137 @@
+"""Training as people use it: L1, weak penalties, partial labels, long documents and tuning.
+
+A fit is timed whole, from Python lists, with the default algorithm and stopping rule.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sklearn_crfsuite
+
+import fastcrf.compat.sklearn_crfsuite
+from bench.corpora import TASKS, read_sentences
+from bench.crf import outcome, timed_fits
+from bench.estimates import cached, estimated_time
+from bench.measure import Figure, Result, Row, duration, in_new_process, once, race, ratio, threads
+from bench.memory import our_peak
+from bench.penalty_map import penalty_map
+from bench.tokens import CHUNK_LINES
+from bench.workloads import GROBID, MAP_CORPORA, WORKLOADS, grobid_template, training_data
+from fastcrf import CRF, CRFCV, Template
+
+SEARCH_GRID = {"c1": [0, 0.01, 0.1, 1], "c2": [0.01, 0.1, 1, 10]}
+
+
+def against_peer(name: str) -> Iterator[Row]:
+    work = WORKLOADS[name]
+    record, peer = cached("workloads", name, work), "CRFsuite"
+    options: dict[str, Any] = {"c1": work.c1, "c2": work.c2}
+    if name in GROBID:
+        options |= {"template": Template(grobid_template(name)), "all_states": True}
+        peer = "Wapiti"
+    peer_time = estimated_time(work, record)
+    one, every, model = timed_fits(*training_data(work.corpus), **options)
+    target, note = 120 if name in TASKS else 100, outcome(model, record["objective"])
+    yield Row(f"`fit` on `{name}`", f"{peer}, estimated,", peer_time, one, every, target, note)
+
+
+def fit_of(X: Any, y: Any, **options: Any) -> Callable[[], CRF]:
+    return partial(CRF(boundaries=False, **options).fit, X, y)
+
+
+def against_own(work: str, fit: Callable[[], CRF], plain: Callable[[], CRF], most: float) -> Figure:
+    seconds, base = race(fit, plain, rounds=3)
+    measured = f"{seconds / base:.2f}× the time: {duration(seconds)} and {duration(base)}"
+    return Figure(work, measured, f"{most}× at most")
+
+
+def partial_labels() -> Iterator[Figure]:
+    (X, y), rng = training_data("chunk"), np.random.default_rng(0)
+    gappy = [[None if rng.random() < 0.01 else label for label in labels] for labels in y]
+    yield against_own("`chunk-partial` against `chunk`", fit_of(X, gappy), fit_of(X, y), 2.5)
+
+
+def documents() -> Iterator[Figure]:
+    data = training_data("chunk")
+    joined = [
+        [list(itertools.chain(*side[i : i + 100])) for i in range(0, len(side), 100)]
+        for side in data
+    ]
+    yield against_own("`chunk-documents` against `chunk`", fit_of(*joined), fit_of(*data), 1.3)
+
+
+def edges() -> Iterator[Figure]:
+    task = TASKS["chunk"]
+    X = [[row[:2] for row in rows] for rows in read_sentences(task.train)]
+    y = list(task.labels("train"))
+    fits = [
+        fit_of(X, y, template=Template("\n".join([*CHUNK_LINES, "B", *more])))
+        for more in (["B01:%x[0,1]"], [])
+    ]
+    yield against_own("`chunk-edges` against the same without its edge line", *fits, 2.5)
+
+
+def dense_memory() -> Iterator[Figure]:
+    peak = in_new_process(our_peak, "chunk", {"all_states": True, "c1": 0.5, "c2": 5e-5})
+    work = "peak memory of `chunk-dense` with c1 = 0.5 and c2 = 5e-5, from a generator"
+    yield Figure(work, f"{peak:.0f} MB", "400 MB")
+
+
+def search() -> Iterator[Figure]:
+    """The search also scores each fit and refits the best; the separate fits do neither."""
+    X, y = training_data("ner")
+    folds = [np.delete(np.arange(len(X)), test) for test in np.array_split(np.arange(len(X)), 3)]
+    sets = [([X[i] for i in fold], [y[i] for i in fold]) for fold in folds]
+
+    def separately() -> None:
+        for data, c1, c2 in itertools.product(sets, *SEARCH_GRID.values()):
+            fit_of(*data, c1=c1, c2=c2)()
+
+    together = partial(CRFCV(CRF(boundaries=False), **SEARCH_GRID, cv=3).fit, X, y)
+    seconds, base = race(together, separately, rounds=1)
+    measured = f"{ratio(base / seconds)} faster: {duration(seconds)} and {duration(base)}"
+    yield Figure("`CRFCV` on `ner`, 4 × 4 penalties, 3 folds, against 48 fits", measured, "3×")
+
+
+def drop_in() -> Iterator[Row]:
+    X, y = training_data("ner")
+    for penalty in 0.01, 0.1:
+        options = {"c1": penalty, "c2": penalty, "max_iterations": 100}
+        peer = sklearn_crfsuite.CRF(**options)
+        peer_time, _ = once(partial(peer.fit, X, y))
+        for algorithm in None, "lbfgs":
+            ours = fastcrf.compat.sklearn_crfsuite.CRF(algorithm=algorithm, **options)
+            fits = [threads(n, lambda ours=ours: ours.fit(X, y)) for n in (1, None)]
+            times = race(*fits, rounds=1)
+            losses = [model.training_log_.last_iteration["loss"] for model in (ours, peer)]
+            work = f"100 iterations on `ner`, c1 = c2 = {penalty}, `algorithm={algorithm!r}`"
+            note = f"objective {losses[0] / losses[1] - 1:+.1e}"
+            yield Row(work, "sklearn-crfsuite", peer_time, *times, 1, note)
+
+
+def passes() -> Iterator[Figure]:
+    """Counts do not depend on how many cores there are to run the threads."""
+    counts = [fit_of(*training_data("chunk"), n_jobs=n)().n_iter_ for n in (1, 2, 4, 8, 16)]
+    measured = f"{', '.join(map(str, counts))}: up to {max(counts) / counts[0]:.2f}× the first"
+    yield Figure("passes on `chunk` with 1, 2, 4, 8 and 16 threads", measured, "1.3× at most")
+
+
+PARTS: dict[str, Callable[[], Iterator[Result]]] = {
+    **{name: partial(against_peer, name) for name in WORKLOADS},
+    "chunk-partial": partial_labels,
+    "chunk-documents": documents,
+    "passes": passes,
+    "chunk-edges": edges,
+    "chunk-dense": dense_memory,
+    "search": search,
+    "drop-in": drop_in,
+    **{f"map-{corpus}": partial(penalty_map, corpus) for corpus in MAP_CORPORA},
+}
+
+
+def run() -> Iterator[Result]:
+    for part in PARTS.values():
+        yield from part()
