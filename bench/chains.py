@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bench.measure import Figure, Row, added_megabytes, in_new_process, once, race
-from fastcrf import Chain, _reference
+from fastcrf import Chain
+from fastcrf._chain import reference
 
 SHAPES = {"long": (1, 1_000_000, 4), "batch": (4000, 25, 22), "wide": (200, 25, 256)}
 TARGETS = {
@@ -125,7 +126,7 @@ def against_python() -> Iterator[Row]:
         "pairwise_marginals": numpy_pairs,
     }
     for method, twin in twins.items():
-        plain, ours = getattr(_reference, method), w.ours(method)
+        plain, ours = getattr(reference, method), w.ours(method)
         expected = ours[0]().path if method == "viterbi" else ours[0]()
         np.testing.assert_allclose(twin(w).reshape(expected.shape), expected, atol=1e-9)
         python, _ = once(lambda plain=plain: [len(plain(scores, *model)) for scores in sequences])

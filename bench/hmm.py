@@ -26,8 +26,8 @@ from fastcrf import (
     ConvergenceWarning,
     GaussianHMM,
     PoissonHMM,
-    _reference,
 )
+from fastcrf._chain import reference
 from fastcrf._chain.chain import potentials_of
 
 ITERATIONS = 10
@@ -138,7 +138,7 @@ def against_python() -> Row:
     start, table = np.log(hmm.startprob_).tolist(), np.log(hmm.transmat_).tolist()
     seconds, _ = once(
         lambda: [
-            _reference.pairwise_marginals(s, [table] * (len(s) - 1), start, [0.0] * 44)
+            reference.pairwise_marginals(s, [table] * (len(s) - 1), start, [0.0] * 44)
             for s in some
         ]
     )

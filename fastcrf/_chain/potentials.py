@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastcrf._chain.per_thread import per_thread
 from fastcrf._core.arrays import offsets_of, realigned
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import require_memory, whole_number
@@ -29,6 +31,11 @@ Result = TypeVar("Result")
 # Sums over ranges of sequences round alike at any thread count, because the ranges are fixed.
 _MOST_RANGES = 16
 _LEAST_RANGE = 2048  # positions
+_FEW_RANGES = 4  # which a small batch of many labels is still worth,
+_LEAST_OF_FEW = 64  # if each has this many positions
+# A transition this many nats below the likeliest is too faint for float32's rescaled recursions,
+# but not for float64's; see least_safe in chain/logspace.pxi.
+_FAINT = 25, 300
 _FIRST_NBEST = 256  # paths; the room grows as needed, since n may be far more than there are
 
 
@@ -81,11 +88,13 @@ class Potentials:
         return self.totals(lambda kernel, log_z: kernel.log_partition(log_z))
 
     def path_scores(self, path: Ints) -> Floats:
-        return self.totals(lambda kernel, totals: kernel.score(totals, path))
+        return self.totals(lambda kernel, totals: kernel.score(totals, path), rescales=False)
 
     def viterbi(self) -> Decoding:
         path = np.empty(len(self.scores), np.int64)
-        return Decoding(path, self.feasible(lambda kernel, totals: kernel.viterbi(totals, path)))
+        scores = self.totals(lambda kernel, totals: kernel.viterbi(totals, path), rescales=False)
+        self.require_paths(scores == -np.inf)
+        return Decoding(path, scores)
 
     def marginals(self) -> Floats:
         out = np.empty_like(self.scores)
@@ -125,7 +134,7 @@ class Potentials:
             require_memory(room * (8 * rows + 300 * count), f"nbest({n})", "ask for fewer paths")
             totals, paths = np.empty((count, room)), np.empty(room * rows, np.int64)
             search = operator.methodcaller("nbest", found, room, totals, paths)
-            self._run(search, repeats=1 + 8 * room // self.k)
+            self._run(search, repeats=1 + 8 * room // self.k, rescales=False)
             if room == n or found.max(initial=0) < room:
                 break
             room = n if self._surely_has_paths(n) else min(n, 16 * room)
@@ -153,20 +162,44 @@ class Potentials:
         is_long = math.log(n) <= np.diff(self.offsets).max() * math.log(self.k)
         return is_long and all(array.min(initial=0) > -np.inf for array in arrays)
 
-    def _run(self, task: Callable[[Engine.Chains], Result], repeats: int = 1) -> list[Result]:
-        """Apply a task, which costs about `repeats` recursions, to ranges of sequences."""
-        work = repeats * len(self.scores) * position_work(self.k)
-        parts = min(work // WORTH_A_THREAD, len(self.scores) // _LEAST_RANGE, _MOST_RANGES)
-        ranges = split(self.offsets, max(parts, work // LONGEST_CALL))
-        kernel = engine_for(8 * self.scores.itemsize, self.k).Chains
-        arrays = self.scores, self.tables, self.start, self.end, self.offsets, self.edges
-        with Team(self.n_jobs, work) as team:
-            return team.map(lambda bounds: task(kernel(*arrays, *bounds)), ranges)
+    @functools.cached_property
+    def _needs_float64(self) -> bool:
+        return self.scores.itemsize == 4 and self.tables.ndim == 2 and is_faint(self.tables)
 
-    def totals(self, task: Callable[[Engine.Chains, Floats], None], repeats: int = 1) -> Floats:
-        """Run a task that writes one number per sequence."""
+    def _run(
+        self, task: Callable[[Engine.Chains], Result], repeats: int = 1, *, rescales: bool = True
+    ) -> list[Result]:
+        """Apply a task, which costs about `repeats` recursions, to ranges of sequences."""
+        rows = len(self.scores)
+        work = repeats * rows * position_work(self.k)
+        by_rows = max(rows // _LEAST_RANGE, min(rows // _LEAST_OF_FEW, _FEW_RANGES))
+        parts = min(work // WORTH_A_THREAD, by_rows, _MOST_RANGES)
+        ranges = split(self.offsets, max(parts, work // LONGEST_CALL))
+        chain = [self.tables, self.start, self.end]
+        if rescales and self._needs_float64:
+            chain = [logs.astype(np.float64) for logs in chain]
+        tables, start, end = chain
+        make = engine_for(8 * tables.itemsize, self.k).Chains
+        own = per_thread(lambda: make(self.scores, tables, start, end, self.offsets, self.edges))
+
+        def run(bounds: tuple[int, int]) -> Result:
+            kernel = own()
+            kernel.select(*bounds)
+            return task(kernel)
+
+        with Team(self.n_jobs, work) as team:
+            return team.map(run, ranges)
+
+    def totals(
+        self,
+        task: Callable[[Engine.Chains, Floats], None],
+        repeats: int = 1,
+        *,
+        rescales: bool = True,
+    ) -> Floats:
+        """Run a task that writes one number per sequence. It `rescales` unless it only adds logs."""
         totals = np.zeros(self.n_sequences)
-        self._run(lambda kernel: task(kernel, totals), repeats)
+        self._run(lambda kernel: task(kernel, totals), repeats, rescales=rescales)
         return totals
 
     def feasible(self, task: Callable[[Engine.Chains, Floats], None], repeats: int = 1) -> Floats:
@@ -192,3 +225,20 @@ class Potentials:
         else:
             cause = f"no label that can be reached at position {stop - first - 1} may end it"
         return InfeasibleError(f"sequence {number} has no possible labelling: {cause}")
+
+
+def is_faint(table: Floats) -> bool:
+    """Whether most ways into some label, or out of it, are faint.
+
+    In float32, sequences would then often go to the log-space kernel; float64 is far quicker.
+    """
+    top = float(table.max())
+    if table.min() >= top - _FAINT[0]:
+        return False
+    faint = (table < top - _FAINT[0]) & (table > top - _FAINT[1])
+    possible = table > top - _FAINT[1]
+    for axis in 0, 1:
+        count = faint.sum(axis=axis)
+        if (2 * count >= np.maximum(possible.sum(axis=axis) - 1, 1)).any():
+            return True
+    return False

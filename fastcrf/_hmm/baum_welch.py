@@ -1,8 +1,11 @@
-"""Baum-Welch: the one EM loop of every family."""
+"""Baum-Welch: the one EM loop of every family, with plain steps or with SQUAREM's.
 
-import functools
+SQUAREM takes two plain steps, extrapolates along them, and keeps the guess if it is no worse.
+"""
+
 import itertools
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +14,16 @@ import numpy as np
 from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Dirichlet, MStep
-from fastcrf._hmm.model import CHAIN_NAMES
-from fastcrf._hmm.training_data import Expectation, TrainingData
+from fastcrf._hmm.steps import Iterate, Problem, Steps, steps_for
 
 _ALIKE = 1e-3  # between two states' profiles
-_NO_MASS = 1e-10  # of an observation: too little to estimate from
+# The limit on a guess's length begins at this, and moves by this factor as guesses at the limit
+# succeed or any fails. A factor of 2 took as many passes on 65 fits of five series.
+_STRIDE = 4.0
+_CYCLE = 3  # updates: two plain ones and a guess
+_HORIZON = 30  # cycles at its latest pace, in which a run must be able to catch its rival
+
+Updates = Iterator[tuple[Iterate, bool]]  # each accepted iterate, and whether its step was plain
 
 
 @dataclass(frozen=True)
@@ -30,86 +37,97 @@ class Run:
     history: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
+def plain_updates(steps: Steps, iterate: Iterate, goes_on: Callable[[], bool]) -> Updates:
+    """A pass that nothing `goes_on` from only measures, and is spared the counts."""
+    while True:
+        iterate = steps.expect(steps.maximise(iterate), goes_on())
+        yield iterate, True
+
+
+def squarem_updates(steps: Steps, first: Iterate, goes_on: Callable[[], bool]) -> Updates:
+    longest = _STRIDE
+    while True:
+        second = steps.expect(steps.maximise(first), goes_on())
+        yield second, True
+        following = steps.maximise(second)
+        guess, length = steps.extrapolate((first.point, second.point, following), longest)
+        if guess is not None:
+            tried = steps.attempt(guess, goes_on())
+            if tried.log_posterior >= second.log_posterior:
+                yield tried, False
+                following = steps.maximise(tried)
+                longest *= _STRIDE if length == longest else 1
+            else:
+                longest = max(length / _STRIDE, 2)
+        first = steps.expect(following, goes_on())
+        yield first, True
+
+
+def is_hopeless(values: list[float], rival: float) -> bool:
+    """Whether a run whose log posterior has gone through these values will not pass its rival's.
+
+    It must be slowing down. It must also have come most of the way, since a run may idle for long
+    near the saddle at which its states are alike, and then take off.
+    """
+    if len(values) <= 2 * _CYCLE + 1:
+        return False
+    now, before, earlier = values[-1], values[-1 - _CYCLE], values[-1 - 2 * _CYCLE]
+    pace = now - before
+    return pace < before - earlier and _HORIZON * pace < rival - now < now - values[1]
+
+
 class BaumWelch:
-    data: TrainingData
-    classes: list[Any]
-    m_step: MStep
-    priors: dict[str, Dirichlet]  # of the chain's parameters
-    free: Collection[str]  # the names of the parameters that are learned
+    def __init__(self, problem: Problem, classes: list[Any], accelerates: bool) -> None:
+        self.problem, self.classes, self.accelerates = problem, classes, accelerates
+        self._steps = steps_for(problem)
 
-    @property
-    def _weights(self) -> Floats:
-        """What the sequences count for, but for those that are left out."""
-        weights = self.data.overview.weights
-        return np.ones(1) if weights is None else weights[weights > 0]
+    def run(self, start: Params, progress: Progress, rival: float = -math.inf) -> Run:
+        """Iterate until `progress` says to stop, or the log posterior `rival` is out of reach."""
+        steps, history = self._steps, progress.history
+        iterate = steps.begin(self.problem.m_step.admit(start, self.problem.free))
+        values = [iterate.log_posterior]
+        updates = squarem_updates if self.accelerates and steps.layout else plain_updates
 
-    def run(self, start: Params, progress: Progress) -> Run:
-        """Iterate until `progress` says to stop."""
-        params = self.m_step.admit(start, self.free)
-        expected = self.data.expect(params, with_counts=True)
-        value = self._log_posterior(expected, params)
-        least = _NO_MASS * float(self._weights.mean())
-        going = True
-        while going:
-            used, last = expected.counts, value
-            params = self._maximise(params, expected, least)
-            # The last pass only measures, so that the record describes the parameters returned.
-            is_last = len(progress.history) + 1 >= progress.max_iter
-            expected = self.data.expect(params, with_counts=not is_last)
-            value = self._log_posterior(expected, params)
-            gain = value - last
-            likelihood = expected.log_likelihood
+        def params() -> Params:
+            return steps.params(iterate.point)
+
+        accepted = updates(steps, iterate, lambda: len(history) + 1 < progress.max_iter)
+        for iterate, is_plain in accepted:
+            _, likelihood, value, _ = iterate
+            gain = value - values[-1]
+            values.append(value)
             scores = {"log_likelihood": likelihood, "log_posterior": value, "gain": gain}
-            going = progress.note(scores, abs(gain) < progress.tol, params.copy)
-        if progress.best is None and "validation_loss" in progress.history[0]:
-            raise ValueError("the validation data is impossible under every iterate of the model")
+            # A guess that gains little shows only that it was a poor guess.
+            if not progress.note(scores, is_plain and abs(gain) < progress.tol, params):
+                break
+            if value < rival and is_hopeless(values, rival):
+                break
         if progress.best is not None:
-            params, value = progress.best, -progress.best_loss
-        occupancy = used[: 1 + len(self.classes)].sum(axis=0)
-        return Run(params, value, occupancy, progress.converged, progress.history)
-
-    def _log_posterior(self, expected: Expectation, params: Params) -> float:
-        value = expected.log_likelihood + self.m_step.log_prior(params)
-        for name, prior in self.priors.items():
-            value += prior.log_density(params[name])
-        return value
-
-    def _maximise(self, old: Params, expected: Expectation, least: float) -> Params:
-        _, counts, posteriors = expected
-        new, k = old.copy(), len(self.classes)
-        if "startprob" in self.free:
-            start = self.priors["startprob"].mode(counts[:1], old["startprob"][None], least)
-            new["startprob"] = start[0]
-        if "transmat" in self.free:
-            pairs = counts[1 : 1 + k]
-            new["transmat"] = self.priors["transmat"].mode(pairs, old["transmat"], least)
-        if self._learns_emissions:
-            statistics = counts[1 + k :] if posteriors is None else posteriors
-            new |= self.m_step.update(statistics, old, self.free, least)
-        return new
-
-    @functools.cached_property
-    def _learns_emissions(self) -> bool:
-        return any(name not in CHAIN_NAMES for name in self.free)
+            found, score = progress.best, -progress.best_loss
+        elif "validation_loss" in history[0]:
+            raise ValueError("the validation data is impossible under every iterate of the model")
+        else:
+            found, score = params(), values[-1]
+        return Run(found, score, steps.occupancy(), progress.converged, history)
 
     def warnings(self, run: Run) -> list[str]:
         """Signs that the data does not support the model."""
-        found = [self.m_step.warning(run.params, self.free)]
-        if len(idle := np.flatnonzero(run.occupancy < 0.5 * self._weights.min())):
+        problem = self.problem
+        found = [problem.m_step.warning(run.params, problem.free)]
+        if len(idle := np.flatnonzero(run.occupancy < 0.5 * problem.weights.min())):
             names = [self.classes[state] for state in idle]
             found.append(f"the data all but never visits the states {names!r:.200}")
-        if "transmat" in self.free and len(self.classes) > 1 and self.data.longest() == 1:
+        if "transmat" in problem.free and problem.k > 1 and problem.data.longest() == 1:
             found.append(
                 "every sequence has one position, so no transition was seen; a list of lists is "
                 "several sequences, so pass rows as an array"
             )
-        if self.data.overview.allowed is None and self._learns_emissions:
+        if problem.data.overview.allowed is None and problem.learns_emissions:
             found.append(self._alike_states(run.params))
         return [warning for warning in found if warning]
 
     def _alike_states(self, params: Params) -> str | None:
-        profiles = self.m_step.profiles(params)
+        profiles = self.problem.m_step.profiles(params)
         # Alike rows sort together.
         keys = (profiles * np.cos(np.arange(profiles.shape[1]))).sum(axis=1)
         for a, b in itertools.pairwise(keys.argsort().tolist() if profiles.size else ()):

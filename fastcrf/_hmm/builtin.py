@@ -52,7 +52,7 @@ class CategoricalHMM(HMM, kind="CategoricalHMM"):
         Dirichlet concentrations. By default 1, which is no smoothing; with `y`, 1.001, so that a
         symbol may later take a label that it never had.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs
+warm_start, random_state, verbose, n_jobs, algorithm, unseen
         As for `HMM`.
 
     Examples
@@ -116,7 +116,7 @@ class PoissonHMM(HMM, kind="PoissonHMM"):
         A gamma prior: each state is taken to have seen `lambdas_prior` more events, in
         `lambdas_weight` more positions.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs
+warm_start, random_state, verbose, n_jobs, algorithm, unseen
         As for `HMM`.
 
     Examples
@@ -179,7 +179,7 @@ class GaussianHMM(_Normal, kind="GaussianHMM"):
         `covars_prior` is added to each state's sum of squares, and `covars_weight` − 1 (less d
         for full and tied), if positive, to its count. By default there is no prior.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs
+warm_start, random_state, verbose, n_jobs, algorithm, unseen
         As for `HMM`.
 
     Examples
@@ -214,7 +214,7 @@ class GMMHMM(_Normal, kind="GMMHMM"):
     min_covar, means_prior, means_weight
         As for `GaussianHMM`.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs
+warm_start, random_state, verbose, n_jobs, algorithm, unseen
         As for `HMM`.
     """
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -20,7 +21,7 @@ from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
 from fastcrf._hmm.emissions.family import Family, MStep
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.fitting import fit_hmm, read_partition
-from fastcrf._hmm.inference import Inference
+from fastcrf._hmm.inference import CHOICES, Inference
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
 from fastcrf._hmm.training_data import TrainingData
 
@@ -67,6 +68,12 @@ class HMM(Inference):
         Show a progress bar on standard error.
     n_jobs : int, optional
         Threads; by default, the CPUs that the process may use, capped by ``OMP_NUM_THREADS``.
+    algorithm : {"auto", "baum-welch"}
+        "auto" tries several starts briefly, extrapolates between the steps of EM, and gives up
+        restarts that cannot win. "baum-welch" takes plain textbook steps, as ``tol=0`` does too.
+    unseen : {"missing", "impossible", "error"}
+        What a symbol that no state emits is, when predicting or scoring. As "missing" it has
+        probability 1, and scores warn of that.
     """
 
     n_components: int | None = None
@@ -82,12 +89,15 @@ class HMM(Inference):
     random_state: Any = 0
     verbose: bool = False
     n_jobs: int | None = None
+    algorithm: str = "auto"
+    unseen: str = "missing"
 
     _emission_names: ClassVar[tuple[str, ...]] = ()
     _family_type: ClassVar[type[Family]] = Custom
     _needs_y = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
+        cls._own_options |= CHOICES.keys() & {*vars(cls), *inspect.get_annotations(cls)}
         if cls._family_type is not Custom:
             if hooks := vars(cls).keys() & {"log_density", "estimate", "draw"}:
                 raise TypeError(f"only a direct subclass of HMM may define {min(hooks)}")

@@ -25,6 +25,7 @@ from fastcrf._hmm.emissions.family import Dirichlet
 from fastcrf._hmm.fitted import Fit, zeros_of
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
 from fastcrf._hmm.starts import chain_start, hints_for
+from fastcrf._hmm.steps import Problem
 from fastcrf._hmm.training_data import Partition, TrainingData
 
 _TOL_PER_POSITION = 1e-7
@@ -47,6 +48,7 @@ def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> N
 class HMMTraining(Training):
     def __init__(self, hmm: Any, data: TrainingData, last: Fit | None) -> None:
         self._hmm, self._data = hmm, data
+        self._validates = False
         self.max_iter = whole_number(hmm.max_iter, "max_iter", 1)
         self._n_init = whole_number(hmm.n_init, "n_init", 1)
         given = hmm._given()
@@ -72,8 +74,10 @@ class HMMTraining(Training):
         names = CHAIN_NAMES + hmm._emission_names
         self._drawn = set(names) - given.keys()
         free = [name for name in names if name not in self._fixed]
-        self._em = BaumWelch(data, classes, m_step, priors, free)
         self.tol = _tolerance(hmm.tol, data.overview)
+        accelerates = hmm._option("algorithm") == "auto" and self.tol > 0
+        hmm._option("unseen")  # so that a mistake shows before the fit, not after it
+        self._em = BaumWelch(Problem(data, k, m_step, priors, free), classes, accelerates)
 
     def job(self) -> tuple[Any, ...]:
         return self._given.classes, self._data.digest()
@@ -83,6 +87,7 @@ class HMMTraining(Training):
         return Fit(model, self._zeros, sorted(self._fixed), converged=False, history=[])
 
     def validator(self, X: Any, y: Any) -> Validate:
+        self._validates = True
         _, observed = with_fit(self._hmm, self.unfinished({}))._observe(X, None, y, "y")
         if not (n := np.count_nonzero(observed.data.present())):
             raise ValueError("there is no data")
@@ -102,7 +107,8 @@ class HMMTraining(Training):
                 with progress() as record:
                     if is_saved:
                         record.must_beat(start)
-                    run = self._em.run(start, record)
+                    has_rival = self._em.accelerates and not self._validates
+                    run = self._em.run(start, record, best.score if best and has_rival else -math.inf)
                 best = run if best is None or run.score > best.score else best
                 checkpoint.arrays = {f"best.{name}.f64": v for name, v in best.params.items()}
         assert best is not None
@@ -131,7 +137,7 @@ class HMMTraining(Training):
         hints = hints_for(sample, model.k, model.params, restart, rng)
         start = chain_start(sample, hints)
         if self._drawn - set(CHAIN_NAMES):
-            m_step = self._em.m_step
+            m_step = self._em.problem.m_step
             if sample is not self._data.overview:
                 m_step = self._hmm._m_step(model.family, sample, model.k)
             start |= m_step.start(model.params, hints)

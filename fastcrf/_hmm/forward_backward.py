@@ -6,11 +6,13 @@ segment is a short sequence of its own, which stays in the cache and can go to a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastcrf._chain.per_thread import per_thread
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.threads import LONGEST_CALL, Team, position_work, split
 from fastcrf._core.types import Floats, Ints
@@ -50,27 +52,56 @@ def emissions_of(
 
 
 class ForwardBackward:
-    """Fixed shares are counted apart and summed in order, so that a fit repeats."""
+    """Fixed shares are counted apart and summed in order, so that a fit repeats.
 
-    def __init__(self, family: Family, observed: Observed, k: int, team: Team) -> None:
+    If it `keeps_buffers`, later passes are spared the page faults of new ones.
+    """
+
+    def __init__(
+        self, family: Family, observed: Observed, k: int, team: Team, *, keeps_buffers: bool = False
+    ) -> None:
         self.family, self.observed, self._k, self._team = family, observed, k, team
-        self._engine = engine_for(64, k)
-        self._width = self._engine.padded(k)
+        self.engine = engine_for(64, k)
+        self._width = self.engine.padded(k)
         self._block_rows = max(BLOCK // self._width, 256)
         # An odd size keeps segments that step together out of each other's cache sets.
         step = max(self._block_rows // 32 - 1, 32) * 2
         plan = observed.offsets, max(LONGEST_WHOLE // self._width, 4 * step), step
-        count, self._n_cuts = self._engine.cut_segments(*plan, None)
+        count, self._n_cuts = self.engine.cut_segments(*plan, None)
         self._segments = self._ends = np.empty((count, 5), np.int64)
-        self._engine.cut_segments(*plan, self._segments)
+        self.engine.cut_segments(*plan, self._segments)
         self.longest = int(self._segments[:, SIZE].max(initial=0))
         rows = observed.offsets[-1] + self._n_cuts
-        self._room = int(min(rows, max(self._block_rows, self.longest)))
+        room = int(min(rows, max(self._block_rows, self.longest)))
+        self._new_kernel = functools.partial(self.engine.EStep, k, room, observed.weights)
+        self._kept_kernel = per_thread(self._new_kernel) if keeps_buffers else None
         self._rows_a_call = max(LONGEST_CALL // work_of(family, k), 1)
         self._shares = self._end_shares = self._share(self._segments, team.size)
         if self._n_cuts:
             self._ends = self._segments[self._segments[:, EXIT] == 0]
             self._end_shares = self._share(self._ends, team.size)
+
+    @property
+    def is_one_call(self) -> bool:
+        """Whether a pass is one call of the kernel, as `em_step` needs."""
+        return not self._n_cuts and len(self._shares) == len(self._shares[0]) == 1
+
+    def em_step(
+        self,
+        params: Params,
+        update: Engine.Update,
+        size: int,
+        learns: list[bool],
+        extra: Floats | None,
+        least: float,
+    ) -> tuple[Engine.EMStep, Any]:
+        """A kernel for whole steps of EM on a model like this one, and the counts that it fills."""
+        prepared = self.family.prepare(params, predicting=False)
+        emissions = emissions_of(self.family, prepared, self.observed, self._k)()
+        kernel, offsets = self._new_kernel(), self.observed.offsets
+        kernel.begin(emissions, self._segments, counting=True, counts_pairs=learns[1])
+        sizes = size, len(self._segments), len(offsets) - 1, self._block_rows
+        return self.engine.EMStep(kernel, update, *sizes, learns, extra, least), kernel.count_rows
 
     def _calls(self, offsets: Ints, low: int, high: int) -> list[tuple[int, int]]:
         count = 1 + int(offsets[high] - offsets[low]) // self._rows_a_call
@@ -92,6 +123,7 @@ class ForwardBackward:
         prepared: Any,
         *,
         with_counts: bool = False,
+        with_pairs: bool = True,
         posteriors: Floats | None = None,
         last: Floats | None = None,
     ) -> tuple[Floats, Floats | None]:
@@ -113,12 +145,12 @@ class ForwardBackward:
         # Each share has counts of its own, so those must be small.
         if both_ways and self._n_cuts and self._team.size > 1 and k * (k + make().n_counts) < BLOCK:
             shares = self._share(segments, SHARES_A_THREAD * self._team.size)
-        weights = self.observed.weights
+        own_kernel = self._kept_kernel or self._new_kernel
 
         def expect(calls: list[tuple[int, int]]) -> Any:
-            kernel = self._engine.EStep(
-                make(), table, segments, self._room, weights, before, after, with_counts
-            )
+            kernel = own_kernel()
+            kernel.begin(make(), segments, with_counts, with_pairs)
+            kernel.load(table, before, after)
             for low, high in calls:
                 if not self._team.stopping:
                     kernel.run(low, high, self._block_rows, totals, posteriors, last)
@@ -145,7 +177,7 @@ class ForwardBackward:
         def carry(job: tuple[bool, tuple[int, int]]) -> None:
             forward, (low, high) = job
             onward = table if forward else np.ascontiguousarray(table.T)
-            kernel = self._engine.MessagePassing(make(), onward, segments, longest, forward)
+            kernel = self.engine.MessagePassing(make(), onward, segments, longest, forward)
             calls = self._calls(offsets, firsts[low], firsts[high])
             for bounds in calls if forward else calls[::-1]:
                 if not self._team.stopping:

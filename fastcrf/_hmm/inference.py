@@ -21,9 +21,13 @@ from fastcrf._hmm.fitted import Fit, Parameter
 from fastcrf._hmm.model import HiddenChain
 from fastcrf._hmm.stream import Stream
 
+# The options that subclasses written before them may have for a purpose of their own.
+CHOICES = {"algorithm": ("auto", "baum-welch"), "unseen": ("missing", "impossible", "error")}
+
 
 class Inference(Estimator):
     n_jobs: int | None
+    _own_options: ClassVar[frozenset[str]] = frozenset()  # those that a subclass declares
     _nests: ClassVar[Any] = list | tuple  # what is a sequence of its own, inside a list
 
     startprob_ = Parameter("The probability of each state at the first position.")
@@ -287,6 +291,16 @@ class Inference(Estimator):
         labelling = None if states is None else Labelling(states, sequences, name)
         allowed = None if labelling is None else labelling.allowed(model.classes)
         return sequences, Observed(data, sequences.offsets, allowed)
+
+    def _option(self, name: str) -> str:
+        """One of `CHOICES`, or its default where a subclass has its own use for the name."""
+        value, choices = getattr(self, name), CHOICES[name]
+        if name not in self._own_options:
+            if isinstance(value, str) and value in choices:
+                return value
+            if type(self).__module__.startswith("fastcrf."):  # else its __init__ may have set it
+                raise ValueError(f"{name} must be one of {choices}, not {value!r:.60}")
+        return choices[0]
 
     def _read(self, X: Sequences) -> Any:
         return read_numbers(X)

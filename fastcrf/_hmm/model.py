@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._chain.chain import Chain
+from fastcrf._chain.per_thread import per_thread
 from fastcrf._chain.potentials import Potentials
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import require_memory
@@ -147,7 +148,7 @@ class HiddenChain:
 
     def _decoders(self, observed: Observed) -> Callable[[], Any]:
         make = emissions_of(self.family, self.prepared, observed, self.k)
-        return lambda: engine_for(64, self.k).Decoder(make())
+        return per_thread(lambda: engine_for(64, self.k).Decoder(make()))
 
     def _n_calls(self, rows: int, team: Team) -> int:
         least = 1 if team.size == 1 else 8 * team.size  # threads seldom keep the same pace

@@ -75,12 +75,20 @@ class TrainingData:
 
     def set_family(self, family: Family, team: Team) -> None:
         is_local, k = self.parts.local is not None, len(self._classes)
-        self.parts = self.parts.map(_plan, family, self._X, k, team if is_local else Team(1))
+        self.parts = self.parts.map(_plan, family, self._X, k, team if is_local else None)
         local = self.parts.local
         self.overview = local.observed if is_local else _adapted(self.overview, family, self._X)
 
-    def expect(self, params: Params, *, with_counts: bool) -> Expectation:
-        return self.parts.total(_expect, Expectation.plus, self._classes, params, with_counts)
+    def expect(self, params: Params, with_counts: bool, with_pairs: bool) -> Expectation:
+        arguments = self._classes, params, with_counts, with_pairs
+        return self.parts.total(_expect, Expectation.plus, *arguments)
+
+    def excerpt(self, observed: Observed, family: Family) -> TrainingData:
+        """Training data on this machine, from some of `sample()`."""
+        small = TrainingData(Partitions([Partition(observed.data, observed.offsets, None)]), self._X)
+        passes = ForwardBackward(family, observed, len(self._classes), Team(1), keeps_buffers=True)
+        small.parts, small.overview, small._classes = Partitions([passes]), observed, self._classes
+        return small
 
     def digest(self) -> int:
         return self.parts.reduce(_digest, operator.add)
@@ -100,8 +108,12 @@ def _adapted(observed: Observed, family: Family, X: Sequences) -> Observed:
     return replace(observed, data=family.adapt(observed.data, X))
 
 
-def _plan(observed: Observed, family: Family, X: Sequences, k: int, team: Team) -> ForwardBackward:
-    return ForwardBackward(family, _adapted(observed, family, X), k, team)
+def _plan(
+    observed: Observed, family: Family, X: Sequences, k: int, team: Team | None
+) -> ForwardBackward:
+    """There is no team on a cluster, where a worker holds too many partitions to keep buffers."""
+    adapted = _adapted(observed, family, X)
+    return ForwardBackward(family, adapted, k, team or Team(1), keeps_buffers=team is not None)
 
 
 def _digest(part: ForwardBackward) -> int:
@@ -109,7 +121,11 @@ def _digest(part: ForwardBackward) -> int:
 
 
 def _expect(
-    parts: list[ForwardBackward], classes: list[Any], params: Params, with_counts: bool
+    parts: list[ForwardBackward],
+    classes: list[Any],
+    params: Params,
+    with_counts: bool,
+    with_pairs: bool,
 ) -> Expectation:
     family, found = parts[0].family, []
     prepared = family.prepare(params, predicting=False)
@@ -117,7 +133,9 @@ def _expect(
         posteriors = None
         if with_counts and not family.counts_in_kernel:
             posteriors = np.empty((part.observed.offsets[-1], len(classes)))
-        totals, counts = part.run(params, prepared, with_counts=with_counts, posteriors=posteriors)
+        totals, counts = part.run(
+            params, prepared, with_counts=with_counts, with_pairs=with_pairs, posteriors=posteriors
+        )
         if (log_likelihood := part.observed.total(totals)) == -np.inf:
             model = HiddenChain(family, classes, params, predicting=False)
             try:

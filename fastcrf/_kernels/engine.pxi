@@ -4,6 +4,8 @@
 include "simd/vector.pxi"
 include "simd/rows.pxi"
 
+include "chain/sparse.pxi"
+include "chain/stay_or_jump.pxi"
 include "chain/transitions.pxi"
 include "chain/allowed.pxi"
 include "chain/viterbi.pxi"

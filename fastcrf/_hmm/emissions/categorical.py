@@ -17,8 +17,9 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
-from fastcrf._hmm.emissions.family import Dirichlet, Family, MStep, distribution, draw_from_rows
+from fastcrf._hmm.emissions.family import Dirichlet, Domain, Family, MStep, distribution, draw_from_rows
 from fastcrf._hmm.starts import Hints
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import logs
 from fastcrf._labels.coding import Coded
 from fastcrf._labels.values import distinct_labels, in_order, label_array
@@ -136,7 +137,7 @@ class CategoricalMStep(MStep):
         self._shape, self._data = (k, len(family.symbols)), data
         self._prior = Dirichlet(prior, "emissionprob_prior", self._shape)
         require_memory(
-            48 * k * len(family.symbols),
+            100 * k * len(family.symbols),
             f"a fit of {k:,} states and {len(family.symbols):,} symbols",
             "use fewer states, or merge rare symbols",
         )
@@ -157,6 +158,12 @@ class CategoricalMStep(MStep):
 
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
         return {"emissionprob": self._prior.transposed_mode(counts, old["emissionprob"], least)}
+
+    def domains(self, start: Params) -> dict[str, Domain]:
+        return {"emissionprob": Domain(Kind.COLUMNS)}
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        return engine.CategoricalUpdate(*self._shape) if self._prior.is_flat else None
 
     def profiles(self, params: Params) -> Floats:
         return params["emissionprob"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,7 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.starts import Hints
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import dirichlet_mode
 
 if TYPE_CHECKING:
@@ -87,6 +88,18 @@ class NumericFamily(Family):
         return 8 * self.d
 
 
+class Domain(NamedTuple):
+    """Where a parameter may lie, so that a fit can extrapolate it. `Kind` lists the forms."""
+
+    kind: Kind
+    low: float = 0
+    high: float = MAX_VALUE
+    units: Floats | None = None  # for REAL, a typical size of each column
+
+
+PROBABILITIES = Domain(Kind.ROWS)
+
+
 class MStep(abc.ABC):
     """A family's part in one fit: its priors, its starts and its M-step."""
 
@@ -103,8 +116,19 @@ class MStep(abc.ABC):
         """A row for each state, free of units, such that states with equal rows emit alike."""
 
     def admit(self, params: Params, free: Collection[str]) -> Params:
-        """The nearest start that the M-step could have given."""
+        """The nearest start, or guess, that the M-step could have given."""
         return params
+
+    def domains(self, start: Params) -> dict[str, Domain] | None:
+        """Of each parameter, for a run from this start. Without them, EM takes plain steps."""
+        return None
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        """`admit` and `update` as a kernel, on the parameters in the order of `domains`.
+
+        A family needs none; it only spares small fits the time of Python.
+        """
+        return None
 
     def log_prior(self, params: Params) -> float:
         return 0.0
@@ -157,7 +181,20 @@ class Dirichlet:
     def __init__(self, value: ArrayLike, name: str, shape: tuple[int, ...]) -> None:
         extra = prior(value, name, shape) - 1
         flat = not np.count_nonzero(extra)
+        self._shape = shape
         self._extra = None if flat else np.atleast_2d(np.broadcast_to(extra, shape))
+
+    @property
+    def is_flat(self) -> bool:
+        return self._extra is None
+
+    @staticmethod
+    def stacked_extras(priors: list[Dirichlet]) -> Floats | None:
+        """Every concentration less 1, in one vector; None if all are 0."""
+        if all(prior.is_flat for prior in priors):
+            return None
+        extras = [np.zeros(p._shape) if p._extra is None else p._extra for p in priors]
+        return np.concatenate(extras, axis=None)
 
     def mode(self, counts: Floats, old: Floats, least: float) -> Floats:
         """The most probable rows. Zeros stay, and so does a row with no mass."""

@@ -4,10 +4,12 @@ The log prior, with C each covariance and μ each mean, is
     −[ν log det C + trace(scatter C⁻¹) + means_weight (μ − means_prior)ᵀ C⁻¹ (μ − means_prior)] / 2
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +19,13 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import covariances
 from fastcrf._hmm.emissions.covariances import outer
-from fastcrf._hmm.emissions.family import Dirichlet, MStep, prior
+from fastcrf._hmm.emissions.family import PROBABILITIES, Dirichlet, Domain, MStep, prior
 from fastcrf._hmm.emissions.gaussian import Gaussian
 from fastcrf._hmm.starts import Clusters, Hints, group_means, k_means
+from fastcrf._kernels.hmm.extrapolation import Kind
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
 
 RELATIVE_FLOOR = 1e-6  # of a column's spread, squared
 
@@ -137,6 +143,24 @@ class GaussianMStep(MStep):
         if "weights" in free:
             new["weights"] = self._shares.mode(total[..., 0], old["weights"], least)
         return new
+
+    def domains(self, start: Params) -> dict[str, Domain]:
+        family, covars, size = self._family, start["covars"], 2 * MAX_OBSERVATION
+        variances = covariances.diagonals(covars) if family.full else family.spread_out(covars)
+        units = np.sqrt(np.maximum.reduce(variances.reshape(-1, variances.shape[-1])))
+        domains = {"weights": PROBABILITIES} if family.n_mix else {}
+        domains["means"] = Domain(Kind.REAL, -size, size, units)
+        if family.full:
+            pairs = outer(units, units).ravel()
+            domains["covars"] = Domain(Kind.REAL, -MAX_VARIANCE, MAX_VARIANCE, pairs)
+        else:
+            domains["covars"] = Domain(Kind.POSITIVE, 1 / MAX_VARIANCE, MAX_VARIANCE)
+        return domains
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        if self._family.covariance_type != "diag" or self._family.n_mix or not self._flat:
+            return None
+        return engine.DiagonalUpdate(self._k, self._floor, "means" in free, "covars" in free)
 
     def log_prior(self, params: Params) -> float:
         family = self._family

@@ -15,15 +15,17 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.numbers import Numbers, read_numbers, refuse
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
-from fastcrf._hmm.emissions.family import MStep, NumericFamily, prior, shaped
+from fastcrf._hmm.emissions.family import Domain, MStep, NumericFamily, prior, shaped
 from fastcrf._hmm.starts import Clusters, Hints, group_means
 from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import poisson_rates
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 LEAST_RATE = 1e-12  # a rate learned as 0 would make every later count impossible
+_CONSTANTS_AT_ONCE = 1 << 20  # values; Ctrl-C is seen between calls
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Counts(Numbers):
     @functools.cached_property
     def constants(self) -> Floats:
         out = np.empty(len(self.values))
-        engine_for(64, 1).poisson_constants(self.values, out)
+        step = max(_CONSTANTS_AT_ONCE // self.values.shape[1], 1)
+        for i in range(0, len(out), step):
+            engine_for(64, 1).poisson_constants(self.values[i : i + step], out[i : i + step])
         return out
 
 
@@ -67,7 +71,7 @@ class PoissonMStep(MStep):
     """The prior is a gamma density, λ^events exp(−exposure λ)."""
 
     def __init__(self, data: Counts, k: int, events: ArrayLike, exposure: ArrayLike) -> None:
-        self._data, self._d = data, data.values.shape[1]
+        self._data, self._k, self._d = data, k, data.values.shape[1]
         self._events = prior(events, "lambdas_prior", (k, self._d))
         self._exposure = prior(exposure, "lambdas_weight", (k, self._d))
         self._flat = not np.count_nonzero(self._events + self._exposure)
@@ -84,6 +88,12 @@ class PoissonMStep(MStep):
             counts[: self._d].T[:] += self._exposure
             counts[self._d :].T[:] += self._events
         return {"lambdas": poisson_rates(counts, old["lambdas"], least, LEAST_RATE, MAX_COUNT)}
+
+    def domains(self, start: Params) -> dict[str, Domain]:
+        return {"lambdas": Domain(Kind.NON_NEGATIVE, LEAST_RATE, MAX_COUNT)}
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        return engine.PoissonUpdate(self._k, self._d, LEAST_RATE, MAX_COUNT) if self._flat else None
 
     def profiles(self, params: Params) -> Floats:
         return np.sqrt(params["lambdas"])

@@ -76,8 +76,8 @@ cdef class Lattice(ForwardLattice):
             if j == 0:
                 break
             if self.transitions.shared:
-                multiply(self.ahead, strided(self.emit + j * width, width, 1, first),
-                         self.transitions.transposed, running, False)
+                self.transitions.backward_rows(
+                    self.ahead, strided(self.emit + j * width, width, 1, first), running)
             if per_edge or not self.transitions.shared:
                 for i in range(running):
                     self.cross_edge(i, j, sink)
@@ -118,6 +118,10 @@ cdef class Lattice(ForwardLattice):
                               Py_ssize_t edge) noexcept nogil:
         cdef Py_ssize_t width = self.width
         row += 1
+        if self.transitions.structure == SPARSE and sink.is_one_sum():
+            self.transitions.sparse.count(sink.out, self.alpha + (row - 1) * width,
+                                          self.emit + row * width, stop - row)
+            return
         while row < stop:
             multiply(self.q, strided(self.alpha + (row - 1) * width, 1, width, NULL),
                      matrix(self.emit + row * width, min(stop - row, PAIR_ROWS), width, False),
@@ -139,8 +143,6 @@ cdef class Lattice(ForwardLattice):
                 return False
             if out:
                 unpad(out + (self.first[i] + j) * stride, self.exact.row, stride)
-            if j and sink is not None:
-                if self.exact.pair(x, j, weight) == -INFINITY:
-                    return False
-                sink.take(x.edge + j - 1, self.exact.q)
+            if j and sink is not None and not self.exact.count(x, j, weight, sink):
+                return False
         return True

@@ -2,48 +2,77 @@
 # Output arrays span the whole batch, and a method writes only its own range of them. A sequence
 # with no path gets -inf in the per-sequence output.
 #
+# A float64 build also takes float32 scores. It widens them a block at a time, and gives its rows
+# and tables back in float32.
+#
 # Needs chain/nbest.pxi, chain/smoother.pxi.
 
 @cython.final
 cdef class Chains(Scratch):
     cdef Transitions transitions
-    cdef const real* scores
+    cdef bint has_factors
+    cdef const void* scores
+    cdef Py_ssize_t itemsize  # of the scores and of the results
+    cdef real* widened        # room for a block's scores, if they need it
     cdef const real* tables
     cdef const int64_t* offsets
     cdef const int64_t* edges
     cdef Py_ssize_t k, first, stop, longest
+    cdef Scratch call         # what is needed for this range only
 
-    def __init__(self, scores, tables, start, end, offsets, edges, Py_ssize_t first,
-                 Py_ssize_t stop):
-        cdef Py_ssize_t s
-        self.k, self.first, self.stop = scores.shape[1], first, stop
-        self.scores = <real*>self.hold(scores, sizeof(real))
+    def __init__(self, scores, tables, start, end, offsets, edges):
+        self.k, self.itemsize = scores.shape[1], min(scores.itemsize, sizeof(real))
+        self.scores = self.hold(scores, self.itemsize)
         self.tables = <real*>self.hold(tables, sizeof(real))
         self.offsets = <int64_t*>self.hold(offsets, sizeof(int64_t))
         self.edges = <int64_t*>self.hold(edges, sizeof(int64_t))
-        for s in range(first, stop):
-            self.longest = max(self.longest, self.offsets[s + 1] - self.offsets[s])
         if tables.ndim == 2:
             self.transitions = Transitions(self.k, shared=True)
-            self.transitions.read(self.tables, self.k)
+            with nogil:
+                self.transitions.read(self.tables, self.k)
         else:
             self.transitions = StackedTransitions(self.k, shared=False)
             (<StackedTransitions>self.transitions).tables = self.tables
         pad(self.transitions.start, <real*>self.hold(start, sizeof(real)), self.k, 0)
         pad(self.transitions.end, <real*>self.hold(end, sizeof(real)), self.k, 0)
 
+    def select(self, Py_ssize_t first, Py_ssize_t stop):
+        """Set the range of sequences for the calls that follow."""
+        cdef Py_ssize_t s
+        self.first, self.stop, self.longest, self.call = first, stop, 0, Scratch()
+        for s in range(first, stop):
+            self.longest = max(self.longest, self.length(s))
+        if self.itemsize != sizeof(real):
+            self.widened = <real*>self.call.take((self.longest + BLOCK_ROWS) * self.k, sizeof(real))
+
+    cdef inline const real* scores_of(self, Py_ssize_t s, Py_ssize_t stop) noexcept nogil:
+        """The scores of a block, which last until the next are asked for."""
+        cdef Py_ssize_t i, at = self.offsets[s] * self.k
+        if not self.widened:
+            return <real*>self.scores + at
+        for i in range(self.offsets[stop] * self.k - at):
+            self.widened[i] = (<float*>self.scores)[at + i]
+        return self.widened
+
+    cdef inline Py_ssize_t length(self, Py_ssize_t s) noexcept nogil:
+        return self.offsets[s + 1] - self.offsets[s]
+
     cdef inline Sequence sequence(self, Py_ssize_t s) noexcept nogil:
-        return Sequence(self.scores + self.offsets[s] * self.k, self.k,
-                        self.offsets[s + 1] - self.offsets[s], self.edges[s])
+        return Sequence(self.scores_of(s, s + 1), self.k, self.length(s), self.edges[s])
+
+    cdef void exponentiate(self) noexcept nogil:
+        if self.transitions.shared and not self.has_factors:
+            self.transitions.exponentiate()
+            self.has_factors = True
 
     cdef LogLattice log_lattice(self):
-        if self.transitions.shared:
-            self.transitions.exponentiate()
+        with nogil:
+            self.exponentiate()
         return LogLattice(self.transitions, self.longest)
 
     def viterbi(self, double[::1] totals, paths):
         cdef Viterbi viterbi = Viterbi(self.transitions, self.longest)
-        cdef int64_t* out = <int64_t*>self.hold(paths, sizeof(int64_t))
+        cdef int64_t* out = <int64_t*>self.call.hold(paths, sizeof(int64_t))
         cdef Py_ssize_t s
         with nogil:
             for s in range(self.first, self.stop):
@@ -52,7 +81,7 @@ cdef class Chains(Scratch):
     def nbest(self, int64_t[::1] found, Py_ssize_t n, double[:, ::1] totals, paths):
         """Sequence s gets up to n paths, end to end from paths[n offsets[s]]."""
         cdef NBest search = NBest(self.transitions, self.longest, n)
-        cdef int64_t* out = <int64_t*>self.hold(paths, sizeof(int64_t))
+        cdef int64_t* out = <int64_t*>self.call.hold(paths, sizeof(int64_t))
         cdef Py_ssize_t s
         search.tables = self.tables
         search.table_stride = 0 if self.transitions.shared else self.k * self.k
@@ -80,21 +109,23 @@ cdef class Chains(Scratch):
                     total += x.scores[j * k + labels[j]]
                 totals[s] = total + self.transitions.end[labels[x.m - 1]]
 
-    def messages(self, double[::1] log_z, real[:, ::1] out, bint forward, bint shifted):
+    def messages(self, double[::1] log_z, rows, bint forward, bint shifted):
         """log α (with log Z) or log β; if `shifted`, each row up to a constant."""
         cdef LogLattice lattice = self.log_lattice()
-        cdef const real* rows = lattice.alpha if forward else lattice.beta
-        cdef Py_ssize_t s, j, b
+        cdef void* out = self.call.hold(rows, self.itemsize)
+        cdef real* row
+        cdef Py_ssize_t s, j, b, k = self.k
         with nogil:
             for s in range(self.first, self.stop):
                 if forward:
                     log_z[s] = lattice.forward(self.sequence(s))
                 else:
                     lattice.backward(self.sequence(s))
-                for j in range(self.offsets[s + 1] - self.offsets[s]):
-                    for b in range(self.k):
-                        out[self.offsets[s] + j, b] = (rows[j * lattice.width + b]
-                                                       + (0 if shifted else lattice.shifts[j]))
+                for j in range(self.length(s)):
+                    row = (lattice.alpha if forward else lattice.beta) + j * lattice.width
+                    for b in range(0 if shifted else k):
+                        row[b] += lattice.shifts[j]
+                    write_numbers(out, self.itemsize, (self.offsets[s] + j) * k, row, k)
 
     def entropy(self, double[::1] entropies):
         cdef LogLattice lattice = self.log_lattice()
@@ -105,8 +136,8 @@ cdef class Chains(Scratch):
 
     def sample(self, double[::1] log_z, uniforms, paths):
         cdef LogLattice lattice = self.log_lattice()
-        cdef const double* draws = <double*>self.hold(uniforms, sizeof(double))
-        cdef int64_t* out = <int64_t*>self.hold(paths, sizeof(int64_t))
+        cdef const double* draws = <double*>self.call.hold(uniforms, sizeof(double))
+        cdef int64_t* out = <int64_t*>self.call.hold(paths, sizeof(int64_t))
         cdef Py_ssize_t s, n = paths.shape[0], rows = paths.shape[1]
         with nogil:
             for s in range(self.first, self.stop):
@@ -125,42 +156,47 @@ cdef class Chains(Scratch):
 
     def pairwise_marginals(self, double[::1] log_z, out):
         cdef StackedSink sink = StackedSink(self.k, per_edge=True)
-        sink.out = <real*>self.hold(out, sizeof(real))
+        sink.tables, sink.itemsize = self.call.hold(out, self.itemsize), self.itemsize
         self.sweep(log_z, None, None, sink, False)
 
-    def expected_counts(self, double[::1] log_z, weights, rows, real[:, ::1] out):
+    def expected_counts(self, double[::1] log_z, weights, rows, pairs):
         """Write this range's weighted marginals, unless `rows` is None, and Σ_j q_j."""
         cdef PairSink sink = PairSink(self.k, per_edge=False)
+        cdef void* out = self.call.hold(pairs, self.itemsize)
         cdef Py_ssize_t a
-        sink.out = <real*>self.zeros(self.k * sink.width, sizeof(real))
+        sink.out = <real*>self.call.zeros(self.k * sink.width, sizeof(real))
         self.sweep(log_z, weights, rows, sink, False)
         for a in range(self.k):
-            unpad(&out[a, 0], sink.out + a * sink.width, self.k)
+            write_numbers(out, self.itemsize, a * self.k, sink.out + a * sink.width, self.k)
 
     cdef sweep(self, double[::1] log_z, weights, rows, PairSink sink, bint filtered,
                Smoother smoother=None):
         cdef Lattice lattice = Lattice(self.transitions, self.longest)
-        cdef const double* weight = <double*>self.hold(weights, sizeof(double))
-        cdef real* out = <real*>self.hold(rows, sizeof(real))
+        cdef const double* weight = <double*>self.call.hold(weights, sizeof(double))
+        cdef void* results = self.call.hold(rows, self.itemsize)
+        cdef real* out = NULL
         cdef Py_ssize_t stop, at, s = self.first, k = self.k
+        if results and self.widened:
+            out = <real*>self.call.take((self.longest + BLOCK_ROWS) * k, sizeof(real))
         with nogil:
             mode = flush_subnormals()
-            if self.transitions.shared:
-                self.transitions.exponentiate()
+            self.exponentiate()
             while s < self.stop:
                 stop, at = block_end(self.offsets, s, self.stop), self.offsets[s] * k
-                if smoother is not None and smoother.suits(self.sequence(stop - 1)):
-                    if s < stop - 1:  # it ends this block, and will have the next to itself
-                        stop -= 1
-                    elif smoother.run(self.sequence(s), out + at):
-                        s = stop
-                        continue
-                lattice.load(self.scores + at, k, self.offsets + s, self.edges + s, stop - s)
-                lattice.forward(&log_z[s], not filtered)
-                if filtered:
-                    lattice.filter(out + at, k)
-                elif out or sink is not None:
-                    lattice.backward(weight + s if weight else NULL, &log_z[s],
-                                     out + at if out else NULL, k, sink)
+                if results and not self.widened:
+                    out = <real*>results + at
+                if smoother is not None and smoother.suits(self.length(stop - 1)) and s < stop - 1:
+                    stop -= 1  # it ends this block, and will have the next to itself
+                if (smoother is None or not smoother.suits(self.length(s))
+                        or not smoother.run(self.sequence(s), out)):
+                    lattice.load(self.scores_of(s, stop), k, self.offsets + s, self.edges + s,
+                                 stop - s)
+                    lattice.forward(&log_z[s], not filtered)
+                    if filtered:
+                        lattice.filter(out, k)
+                    elif out or sink is not None:
+                        lattice.backward(weight + s if weight else NULL, &log_z[s], out, k, sink)
+                if results and self.widened:
+                    write_numbers(results, self.itemsize, at, out, self.offsets[stop] * k - at)
                 s = stop
             restore_subnormals(mode)

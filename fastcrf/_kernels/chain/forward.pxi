@@ -186,8 +186,8 @@ cdef class ForwardLattice(Block):
             while self.sequences[running - 1].m <= j:
                 running -= 1
             if self.transitions.shared:
-                multiply(self.ahead, strided(self.alpha + (j - 1) * width, width, 1, first),
-                         self.transitions.onward, running, False)
+                self.transitions.forward_rows(
+                    self.ahead, strided(self.alpha + (j - 1) * width, width, 1, first), running)
             for i in range(running):
                 if not self.transitions.shared:
                     self.transitions.prepare(self.sequences[i].edge + j - 1)

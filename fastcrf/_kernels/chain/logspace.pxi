@@ -14,19 +14,36 @@ cdef inline real least_safe() noexcept nogil:
     return 1e-140 if REAL_BITS == 64 else 1e-14
 
 
-cdef double log_sum_exp(const real* x, const real* y, Py_ssize_t step, Py_ssize_t k) noexcept nogil:
-    """log Σ_i exp(x[i] + y[i step])"""
+cdef double log_sum_exp(const real* x, const real* y, Py_ssize_t width) noexcept nogil:
+    """log Σ_i exp(x[i] + y[i]), over padded rows."""
+    cdef vec top = splat(-INFINITY), total = splat(0)
+    cdef size_t v
+    for v in range(vectors(width)):
+        top = larger(top, add((<vec*>x)[v], (<vec*>y)[v]))
+    cdef real shift = max_lanes(top)
+    if shift == -INFINITY:
+        return shift
+    for v in range(vectors(width)):
+        total = add(total, exponential(sub(add((<vec*>x)[v], (<vec*>y)[v]), splat(shift))))
+    return shift + log(sum_lanes(total))
+
+
+cdef inline vec panel_term(const real* x, Panel panel, Py_ssize_t i) noexcept nogil:
+    return add(splat(x[panel.rows[i] if panel.rows else i]), load(panel.logs + i * panel.stride))
+
+
+cdef vec log_sum_exp_columns(const real* x, Panel panel) noexcept nogil:
+    """log Σ_a exp[x(a) + panel(a, b)] for each column b."""
+    cdef vec term, top = splat(-INFINITY), total = splat(0)
     cdef Py_ssize_t i
-    cdef double term, top = -INFINITY, total = 0
-    for i in range(k):
-        top = max(top, <double>x[i] + y[i * step])
-    if top == -INFINITY:
-        return top
-    for i in range(k):
-        term = <double>x[i] + y[i * step] - top
-        if term > -50:  # the rest is below the rounding of a total of at least 1
-            total += exp(term)
-    return top + log(total)
+    for i in range(panel.n):
+        top = larger(top, panel_term(x, panel, i))
+    cdef vec shift = if_above(top, splat(-INFINITY), top, splat(0))
+    for i in range(panel.n):
+        term = sub(panel_term(x, panel, i), shift)
+        if any_below(splat(-50), term):  # the rest is below the rounding of a total of at least 1
+            total = add(total, exponential(term))
+    return add(top, logarithm(larger(total, splat(1))))
 
 
 @cython.final
@@ -55,22 +72,41 @@ cdef class LogLattice(Scratch):
         A matrix product gives the sums with k exponentials instead of k²; any that is too
         small to trust is taken again term by term.
         """
-        cdef Py_ssize_t i, k = self.k, width = self.width
-        cdef const real* logs = self.transitions.logs
+        cdef Py_ssize_t v, k = self.k, width = self.width
+        cdef bint has_logs = self.transitions.shared
+        cdef vec sums, logs, least = splat(least_safe())
         self.transitions.prepare(edge)
         exponentiate(self.shares, row, 0, width)
         if forward:
             self.transitions.forward(out, self.shares)
         else:
             self.transitions.backward(out, self.shares)
-        for i in range(k):
-            if out[i] >= least_safe():
-                out[i] = log(out[i]) + self.transitions.top
-            elif forward:
-                out[i] = log_sum_exp(row, logs + i, width, k)
-            else:
-                out[i] = log_sum_exp(row, logs + i * width, 1, k)
+        pad(out, out, k, 1)
+        for v in range(<Py_ssize_t>vectors(width)):
+            sums = (<vec*>out)[v]
+            logs = add(logarithm(larger(sums, least)), splat(self.transitions.top))
+            if any_below(sums, least):
+                if not has_logs:
+                    self.transitions.select(edge)
+                    has_logs = True
+                logs = if_above(least, sums, self.by_terms(row, out, v, forward), logs)
+            (<vec*>out)[v] = logs
         pad(out, out, k, -INFINITY)
+
+    cdef vec by_terms(self, const real* row, const real* sums, Py_ssize_t v,
+                      bint forward) noexcept nogil:
+        """Vector v of a step, at least in the lanes whose sums are too small."""
+        cdef real lanes[LANES]
+        cdef Py_ssize_t i, a
+        if forward:
+            return log_sum_exp_columns(row, self.transitions.panel(v))
+        if self.transitions.structure == SPARSE:
+            return log_sum_exp_columns(row, self.transitions.sparse.panel(v, False))
+        for i in range(LANES):
+            a, lanes[i] = v * LANES + i, 0
+            if sums[a] < least_safe():
+                lanes[i] = log_sum_exp(row, self.transitions.logs + a * self.width, self.width)
+        return load(lanes)
 
     cdef inline double add_scores(self, real* row, Sequence x, Py_ssize_t j) noexcept nogil:
         """Add scores_j to a row, subtract its maximum, and return all that was subtracted."""
@@ -93,7 +129,7 @@ cdef class LogLattice(Scratch):
                 self.step(alpha, alpha - self.width, x.edge + j - 1, True)
             removed += self.add_scores(alpha, x, j)
             self.shifts[j] = removed
-        return removed + log_sum_exp(alpha, self.transitions.end, 1, self.k)
+        return removed + log_sum_exp(alpha, self.transitions.end, self.width)
 
     cdef void backward(self, Sequence x) noexcept nogil:
         """Fill `beta`."""
@@ -130,6 +166,18 @@ cdef class LogLattice(Scratch):
         add_scaled(q, 1, self.transitions.logs, self.k * width)
         return softmax(q, total, self.k * width)
 
+    cdef bint count(self, Sequence x, Py_ssize_t j, real total, PairSink sink) noexcept nogil:
+        """Give q_j to the sink, and return whether there is a path."""
+        if self.transitions.structure == SPARSE and sink.is_one_sum():
+            pad(self.row, self.beta + j * self.width, self.k, -INFINITY)
+            self.add_scores(self.row, x, j)
+            return self.transitions.sparse.count_in_logs(
+                sink.out, self.alpha + (j - 1) * self.width, self.row, total)
+        if self.pair(x, j, total) == -INFINITY:
+            return False
+        sink.take(x.edge + j - 1, self.q)
+        return True
+
     cdef double entropy(self, Sequence x) noexcept nogil:
         """H = H(s_1) + Σ_j [H(s_{j-1}, s_j) − H(s_{j-1})], or -inf without a path.
 
@@ -150,24 +198,29 @@ cdef class LogLattice(Scratch):
                 total += self.pair(x, j + 1, 1) - single
         return total
 
-    cdef Py_ssize_t draw(self, Py_ssize_t j, const real* onward, Py_ssize_t step,
-                         double uniform) noexcept nogil:
-        """A label a, with probability ∝ exp[α_j(a) + onward[a step]]."""
-        cdef Py_ssize_t a, drawn = 0
+    cdef Py_ssize_t draw(self, Py_ssize_t n, double uniform) noexcept nogil:
+        """An i below n, with probability ∝ exp row(i)."""
+        cdef Py_ssize_t i, drawn = 0, width = padded(n)
         cdef real* row = self.row
-        pad(row, self.alpha + j * self.width, self.k, -INFINITY)
-        for a in range(self.k):
-            row[a] += onward[a * step]
-        subtract_max(row, self.width)
-        exponentiate(row, row, 0, self.width)
-        cdef double remaining = uniform * row_sum(row, self.width)
-        for a in range(self.k):
-            if row[a] > 0:  # rounding may leave a remainder; a forbidden label must not get it
-                drawn = a
-                remaining -= row[a]
+        pad(row, row, n, -INFINITY)
+        subtract_max(row, width)
+        exponentiate(row, row, 0, width)
+        cdef double remaining = uniform * row_sum(row, width)
+        for i in range(n):
+            if row[i] > 0:  # rounding may leave a remainder; a forbidden label must not get it
+                drawn = i
+                remaining -= row[i]
                 if remaining < 0:
                     break
         return drawn
+
+    cdef Py_ssize_t draw_before(self, Py_ssize_t j, Py_ssize_t b, double uniform) noexcept nogil:
+        """A label a, with probability ∝ exp[α_j(a) + T(a, b)]."""
+        cdef Py_ssize_t n = self.transitions.ways_into(self.row, self.alpha + j * self.width, b)
+        cdef const int32_t* labels = self.transitions.panel(vectors(b)).rows
+        if n == 0:  # the sequence has no path
+            return 0
+        return labels[self.draw(n, uniform)] if labels else self.draw(n, uniform)
 
     cdef double sample(self, Sequence x, const double* uniforms, int64_t* paths, Py_ssize_t n,
                        Py_ssize_t stride) noexcept nogil:
@@ -180,8 +233,9 @@ cdef class LogLattice(Scratch):
             for i in range(n):
                 at = i * stride + j
                 if j + 1 < x.m:
-                    paths[at] = self.draw(j, self.transitions.logs + paths[at + 1], self.width,
-                                          uniforms[at])
+                    paths[at] = self.draw_before(j, paths[at + 1], uniforms[at])
                 else:
-                    paths[at] = self.draw(j, self.transitions.end, 1, uniforms[at])
+                    pad(self.row, self.alpha + j * self.width, self.k, -INFINITY)
+                    add_scaled(self.row, 1, self.transitions.end, self.width)
+                    paths[at] = self.draw(self.k, uniforms[at])
         return log_z

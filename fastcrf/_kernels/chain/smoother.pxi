@@ -24,10 +24,10 @@ cdef class Smoother(Scratch):
         self.row = <real*>self.take(self.width, sizeof(real))
         self.ahead = <real*>self.take(self.width, sizeof(real))
 
-    cdef inline bint suits(self, Sequence x) noexcept nogil:
+    cdef inline bint suits(self, Py_ssize_t m) noexcept nogil:
         """Rows of one vector are quicker in `Lattice`, which keeps them in registers."""
         return (self.transitions.shared and self.width > LANES
-                and x.m >= max(SMOOTHED_FROM // self.k, BLOCK_ROWS))
+                and m >= max(SMOOTHED_FROM // self.k, BLOCK_ROWS))
 
     cdef bint run(self, Sequence x, real* out) noexcept nogil:
         """Returns whether `out` holds the marginals; if not, the sequence needs a lattice."""
@@ -64,8 +64,8 @@ cdef class Smoother(Scratch):
         for j in range(m - 2, -1, -1):
             at = j % WINDOW
             if j == m - 2 or at == WINDOW - 1:
-                multiply(self.window, strided(out + (j - at) * k, k, 1, NULL),
-                         self.transitions.onward, at + 1, False)
+                self.transitions.forward_rows(self.window, strided(out + (j - at) * k, k, 1, NULL),
+                                              at + 1)
             for v in range(vectors(width)):
                 row[v] = divide(row[v], (<vec*>(self.window + at * width))[v])
             self.transitions.backward(self.ahead, self.row)

@@ -1,10 +1,18 @@
 # Where the recursions get their transition tables, and where they leave pairwise marginals.
+# A table that all edges share is examined for a structure that makes its steps cheaper.
 #
-# Needs simd/rows.pxi.
+# Needs chain/sparse.pxi, chain/stay_or_jump.pxi.
 
 cdef enum:
     CACHED_TABLE_BYTES = 1 << 18  # a larger table is read faster packed,
     STEPS_TO_REPAY_PACKING = 6    # in a sequence at least this long
+    STRUCTURED_FROM = 48          # labels; with fewer, a dense step is about as quick
+
+cdef enum Structure:
+    UNEXAMINED
+    DENSE
+    SPARSE
+    STAY_OR_JUMP
 
 
 cdef class Transitions(Scratch):
@@ -21,6 +29,9 @@ cdef class Transitions(Scratch):
     cdef real top
     cdef real* packed_logs  # room, if the table is shared and large
     cdef bint is_packed     # whether that holds the table last read
+    cdef Structure structure
+    cdef SparseTable sparse
+    cdef StayOrJump stay_or_jump
 
     def __init__(self, Py_ssize_t k, bint shared):
         self.k, self.width, self.shared = k, padded(k), shared
@@ -36,6 +47,8 @@ cdef class Transitions(Scratch):
             self.transposed.first = <real*>self.take(k * self.width, sizeof(real))
             if k * self.width * sizeof(real) > CACHED_TABLE_BYTES:
                 self.packed_logs = <real*>self.take(k * self.width, sizeof(real))
+            if k >= STRUCTURED_FROM:
+                self.sparse, self.stay_or_jump = SparseTable(k), StayOrJump(k)
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
         """Make `logs` describe this edge."""
@@ -46,11 +59,25 @@ cdef class Transitions(Scratch):
         for a in range(self.k):
             pad(self.logs + a * self.width, table + a * stride, self.k, -INFINITY)
         self.is_packed = False
+        self.structure = UNEXAMINED
+
+    @cython.final
+    cdef inline void examine(self) noexcept nogil:
+        if self.structure != UNEXAMINED:
+            return
+        self.structure = DENSE
+        if self.sparse is not None:
+            if self.sparse.read(self.logs):
+                self.structure = SPARSE
+            elif self.stay_or_jump.read(self.logs):
+                self.structure = STAY_OR_JUMP
 
     @cython.final
     cdef inline matrix logs_for(self, Py_ssize_t steps) noexcept nogil:
         """`logs`, laid out as is quickest for this many steps."""
-        if self.packed_logs and not self.is_packed and steps >= STEPS_TO_REPAY_PACKING:
+        self.examine()
+        if (self.packed_logs and not self.is_packed and steps >= STEPS_TO_REPAY_PACKING
+                and self.structure == DENSE):
             pack(self.packed_logs, self.logs, self.width, 1, self.k, self.width, -INFINITY)
             self.is_packed = True
         cdef const real* table = self.packed_logs if self.is_packed else self.logs
@@ -66,7 +93,12 @@ cdef class Transitions(Scratch):
         exponentiate(factors, self.logs, self.top, k * width)
         for a in range(k):
             pad(factors + a * width, factors + a * width, k, 1)
-        if self.shared:
+        self.examine()
+        if self.structure == SPARSE:
+            self.sparse.exponentiate(self.top)
+        elif self.structure == STAY_OR_JUMP:
+            self.stay_or_jump.exponentiate(self.top)
+        elif self.shared:
             pack(<real*>self.onward.first, factors, width, 1, k, width, 1)
             pack(<real*>self.transposed.first, factors, 1, width, k, width, 0)
 
@@ -80,14 +112,83 @@ cdef class Transitions(Scratch):
     @cython.final
     cdef inline void forward(self, real* out, const real* row) noexcept nogil:
         """out(b) = Σ_a row(a) factors(a, b)"""
-        multiply(out, strided(row, 0, 1, NULL), self.onward, 1, False)
+        self.forward_rows(out, strided(row, 0, 1, NULL), 1)
+
+    @cython.final
+    cdef inline void forward_rows(self, real* out, strided rows, Py_ssize_t n) noexcept nogil:
+        if self.structure == DENSE:
+            multiply(out, rows, self.onward, n, False)
+        else:
+            self.structured_rows(out, rows, n, True)
+
+    @cython.final
+    cdef inline void backward_rows(self, real* out, strided rows, Py_ssize_t n) noexcept nogil:
+        """`backward` for n rows, if the table is shared."""
+        if self.structure == DENSE:
+            multiply(out, rows, self.transposed, n, False)
+        else:
+            self.structured_rows(out, rows, n, False)
+
+    @cython.final
+    cdef void structured_rows(self, real* out, strided rows, Py_ssize_t n,
+                              bint forward) noexcept nogil:
+        cdef Py_ssize_t i, b, k = self.k, width = self.width
+        cdef const real* row
+        for i in range(n):
+            row = rows.first + (rows.picks[i] if rows.picks else i) * rows.row
+            if self.structure == SPARSE:
+                multiply_panels(out, row, self.sparse.onward if forward else self.sparse.transposed,
+                                width)
+            elif forward:
+                self.stay_or_jump.forward(out, row)
+            else:
+                self.stay_or_jump.backward(out, row)
+            for b in range(k, width if forward else k):  # the padding must not look underflowed
+                out[b] = out[0]
+            out += width
+
+    @cython.final
+    cdef inline void maximise(self, real* out, uint16_t* back, const real* delta, matrix logs,
+                              const real* scores) noexcept nogil:
+        """out(b) = max_a [delta(a) + T(a, b)] + scores(b), and back(b) = the lowest such a.
+
+        `logs` is from `logs_for`.
+        """
+        if self.structure == SPARSE:
+            self.sparse.maximise(out, back, delta, scores)
+        elif self.structure == STAY_OR_JUMP:
+            self.stay_or_jump.maximise(out, back, delta, scores)
+        else:
+            max_plus(out, back, delta, logs, scores)
+
+    @cython.final
+    cdef inline Panel panel(self, Py_ssize_t v) noexcept nogil:
+        """Vector v of the columns of `logs`."""
+        if self.structure == SPARSE:
+            return self.sparse.panel(v, True)
+        return Panel(self.logs + v * LANES, self.width, NULL, self.k)
+
+    @cython.final
+    cdef Py_ssize_t ways_into(self, real* out, const real* row, Py_ssize_t b) noexcept nogil:
+        """out(i) = row(a) + T(a, b) for each row a of b's panel. Returns how many there are."""
+        cdef Panel panel = self.panel(vectors(b))
+        cdef Py_ssize_t i
+        if self.structure == STAY_OR_JUMP:
+            fill(out, self.stay_or_jump.jump_logs[b], self.width)
+            out[b] = self.stay_or_jump.stay_logs[b]
+            add_scaled(out, 1, row, self.width)
+        else:
+            for i in range(panel.n):
+                out[i] = (row[panel.rows[i] if panel.rows else i]
+                          + panel.logs[i * panel.stride + b % LANES])
+        return panel.n
 
     @cython.final
     cdef inline void backward(self, real* out, const real* row) noexcept nogil:
         """out(a) = Σ_b factors(a, b) row(b)"""
         cdef Py_ssize_t a
         if self.shared:
-            multiply(out, strided(row, 0, 1, NULL), self.transposed, 1, False)
+            self.backward_rows(out, strided(row, 0, 1, NULL), 1)
         else:
             store(out + self.width - LANES, splat(0))
             for a in range(self.k):
@@ -118,15 +219,23 @@ cdef class PairSink:
     cdef void take(self, Py_ssize_t edge, const real* q) noexcept nogil:
         add_scaled(self.out, 1, q, self.k * self.width)
 
+    @cython.final
+    cdef inline bint is_one_sum(self) noexcept nogil:
+        """Whether `out` is the padded sum of all that it takes, so that one may add to it."""
+        return not (self.per_edge or self.per_sequence)
+
 
 @cython.final
 cdef class StackedSink(PairSink):
     """Fills the caller's (edges, k, k) array."""
 
+    cdef void* tables
+    cdef Py_ssize_t itemsize
+
     cdef void take(self, Py_ssize_t edge, const real* q) noexcept nogil:
         cdef Py_ssize_t a, k = self.k
         for a in range(k):
-            unpad(self.out + (edge * k + a) * k, q + a * self.width, k)
+            write_numbers(self.tables, self.itemsize, (edge * k + a) * k, q + a * self.width, k)
 
 
 ctypedef struct Sequence:

@@ -45,8 +45,8 @@ cdef class Viterbi(Scratch):
                 self.removed += subtract_max(previous, width)
             if not shared:
                 self.transitions.select(x.edge + j - 1)
-            max_plus(rows + (j & row_mask) * width, back + j * k, previous, table,
-                     x.scores + (j - done) * x.stride)
+            self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous, table,
+                                      x.scores + (j - done) * x.stride)
 
     cdef double finish(self, Py_ssize_t m, int64_t* path) noexcept nogil:
         """Write the best path through all m positions and return its score."""

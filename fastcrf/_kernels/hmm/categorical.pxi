@@ -28,6 +28,7 @@ cdef class CategoricalEmissions(Emissions):
     cdef const real* table
     cdef const real* logs  # of the table; if NULL, they are taken as needed
     cdef vec* by_byte      # each code's row, where codes are bytes and rows single vectors
+    cdef Py_ssize_t n_codes
 
     def __init__(self, codes, row_of, table, logs):
         super().__init__(table.shape[1], table.shape[0])
@@ -36,17 +37,18 @@ cdef class CategoricalEmissions(Emissions):
         else:
             self.codes.words = <int32_t*>self.hold(codes, sizeof(int32_t))
         self.codes.row_of = <int32_t*>self.hold(row_of, sizeof(int32_t))
-        self.table = <real*>self.hold(table, sizeof(real))
         self.logs = <real*>self.hold(logs, sizeof(real))
         if self.codes.bytes and self.width == LANES:
-            self.list_by_byte(len(row_of))
+            self.n_codes = len(row_of)
+            self.by_byte = <vec*>self.take(self.n_codes, sizeof(vec))
+        self.use(<real*>self.hold(table, sizeof(real)))
 
-    cdef list_by_byte(self, Py_ssize_t n):
+    cdef void use(self, const real* table) noexcept nogil:
         cdef Py_ssize_t code, x, k = self.k
         cdef real ones[LANES]
         store(ones, splat(1))
-        self.by_byte = <vec*>self.take(n, sizeof(vec))
-        for code in range(n):
+        self.table = table
+        for code in range(self.n_codes):
             x = self.codes.row_of[code]
             self.by_byte[code] = (load_first(ones, k, splat(0)) if x < 0
                                   else load_first(self.table + x * k, k, splat(0)))

@@ -1,13 +1,17 @@
 # The entry points for hidden Markov models. Scores are made a block at a time, and never held
 # for all positions. The counts of an E-step are padded rows: Σ γ at first positions, then the k
-# rows of Σ_j q_j, then the emissions' own.
+# rows of Σ_j q_j, then the emissions' own. Where pairs are not asked for, the first of those k
+# rows takes their sum over the previous state instead.
 #
-# Needs hmm/messages.pxi, chain/backward.pxi, chain/viterbi.pxi.
+# Needs hmm/messages.pxi, hmm/narrow.pxi, chain/backward.pxi, chain/viterbi.pxi.
+
+from cpython.exc cimport PyErr_CheckSignals
 
 import numpy as np
 
 cdef enum:
     SCORED_AT_ONCE = 256
+    SIGNAL_WORK = 400_000_000  # multiply-adds in one sequence, between looks for Ctrl-C
 
 
 @cython.final
@@ -29,7 +33,9 @@ cdef class EStep(Scratch):
     cdef real* posteriors
     cdef real* row
     cdef real* counts           # NULL unless counting
+    cdef bint counts_pairs
     cdef readonly object count_rows
+    cdef Scratch current        # what this pass needs
 
     # The block.
     cdef const Segment* block
@@ -37,49 +43,88 @@ cdef class EStep(Scratch):
     cdef double log_z[BLOCK_SEQUENCES]
     cdef int64_t offsets[BLOCK_SEQUENCES + 1]
 
-    def __init__(self, Emissions emissions, log_table, segments, Py_ssize_t room, weights, before,
-                 after, bint counting):
-        self.emissions, self.k, self.width = emissions, emissions.k, emissions.width
-        self.lattice, self.room = Lattice(shared_table(log_table), room), room
+    def __init__(self, Py_ssize_t k, Py_ssize_t room, weights):
+        self.k, self.width = k, padded(k)
+        self.lattice, self.room = Lattice(Transitions(k, shared=True), room), room
         self.sink = PairSink(self.k, per_edge=False)
-        self.segments = <Segment*>self.hold(segments, sizeof(int64_t))
         self.weights = <double*>self.hold(weights, sizeof(double))
-        self.before = <real*>self.hold(before, sizeof(real))
-        self.after = <real*>self.hold(after, sizeof(real))
         self.scores = <real*>self.take(room * self.width, sizeof(real))
         self.posteriors = <real*>self.take(room * self.width, sizeof(real))
         self.row = <real*>self.take(self.width, sizeof(real))
+
+    def begin(self, Emissions emissions, segments, bint counting, bint counts_pairs):
+        """Begin a pass, with new counts."""
+        self.emissions, self.current = emissions, Scratch()
+        self.segments = <Segment*>self.current.hold(segments, sizeof(int64_t))
+        self.counts, self.count_rows, self.counts_pairs = NULL, None, counting and counts_pairs
         if counting:
             self.make_counts(1 + self.k + emissions.n_counts)
 
+    def load(self, const real[:, ::1] log_table, before, after):
+        self.before = <real*>self.current.hold(before, sizeof(real))
+        self.after = <real*>self.current.hold(after, sizeof(real))
+        with nogil:
+            self.lattice.transitions.read(&log_table[0, 0], self.k)
+            self.lattice.transitions.exponentiate()
+
     cdef make_counts(self, Py_ssize_t rows):
         memory = np.zeros(rows * self.width + LANES)
-        cdef real* first = <real*>self.hold(memory, sizeof(real))
+        cdef real* first = <real*>self.current.hold(memory, sizeof(real))
         cdef Py_ssize_t skipped = (-<size_t>first) % sizeof(vec) // sizeof(real)
         self.counts = first + skipped
+        self.sink.out = self.counts + self.width
         self.count_rows = memory[skipped : skipped + rows * self.width].reshape(rows, self.width)
 
     def run(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double[::1] totals,
             posteriors, last):
         """Add each final segment's log Z to its sequence's total, and fill the arrays given."""
-        cdef real* out = <real*>self.hold(posteriors, sizeof(real))
-        cdef real* finals = <real*>self.hold(last, sizeof(real))
+        cdef real* out = <real*>self.current.hold(posteriors, sizeof(real))
+        cdef real* finals = <real*>self.current.hold(last, sizeof(real))
+        if low < high:
+            with nogil:
+                self.sweep(low, high, block_rows, &totals[0], out, finals)
+
+    cdef void sweep(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double* totals,
+                    real* out, real* finals) noexcept nogil:
+        cdef bint both_ways = self.counts != NULL or out != NULL or finals != NULL
+        cdef bint has_narrow = both_ways and self.width == LANES
         cdef Py_ssize_t i
-        with nogil:
-            mode = flush_subnormals()
-            while low < high:
-                self.take_block(low, high, block_rows)
+        mode = flush_subnormals()
+        while low < high:
+            self.take_block(low, self.block_limit(low, high) if has_narrow else high, block_rows)
+            if not (has_narrow and self.block[0].size >= NARROW_FROM and self.run_narrow()):
                 self.forward(self.log_z)
-                if self.counts or out or finals:
-                    self.backward(self.log_z, self.counts, out)
-                for i in range(self.count):
-                    if not self.block[i].exit:
-                        totals[self.block[i].sequence] += self.log_z[i]
-                        if finals:
-                            unpad(finals + self.block[i].sequence * self.k,
-                                  self.posteriors + (self.offsets[i + 1] - 1) * self.width, self.k)
-                low += self.count
-            restore_subnormals(mode)
+                if both_ways:
+                    self.backward(self.log_z)
+            for i in range(self.count):
+                if both_ways and self.log_z[i] > -INFINITY:
+                    self.use_posteriors(self.block[i], self.posteriors + self.offsets[i] * self.width,
+                                        out, finals)
+                if not self.block[i].exit:
+                    totals[self.block[i].sequence] += self.log_z[i]
+            low += self.count
+        restore_subnormals(mode)
+
+    cdef Py_ssize_t block_limit(self, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+        """A segment that suits narrow.pxi has a block to itself."""
+        cdef Py_ssize_t stop = low
+        while stop < min(high, low + BLOCK_SEQUENCES) and self.segments[stop].size < NARROW_FROM:
+            stop += 1
+        return max(stop, low + 1)
+
+    cdef bint run_narrow(self) noexcept nogil:
+        """Both ways over the block's one segment. Returns whether that was safe."""
+        cdef Segment segment = self.block[0]
+        cdef vec* alpha = <vec*>self.lattice.alpha
+        cdef vec* r = <vec*>self.posteriors
+        cdef real* emit = self.lattice.emit
+        self.log_z[0] = self.emissions.likelihoods(emit, segment.first, segment.size)
+        self.join_messages(emit, segment, False)
+        self.log_z[0] += narrow_recursions(alpha, r, <vec*>emit, segment.size,
+                                           self.lattice.transitions)
+        return self.log_z[0] > -INFINITY and narrow_posteriors(
+            r, <vec*>self.sink.out if self.counts_pairs else NULL, alpha, segment.size,
+            self.weights[segment.sequence] if self.weights else 1, self.lattice.transitions)
 
     cdef void take_block(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t rows) noexcept nogil:
         """One segment, and as many more as fit in `rows`."""
@@ -126,30 +171,31 @@ cdef class EStep(Scratch):
                 self.join_messages(rows, segment, True)
         self.lattice.write_log_z(log_z, True)
 
-    cdef void backward(self, double* log_z, real* counts, real* out) noexcept nogil:
-        cdef Py_ssize_t i, j, shared, k = self.k, width = self.width
+    cdef void backward(self, double* log_z) noexcept nogil:
         cdef double weights[BLOCK_SEQUENCES]
-        cdef Segment segment
-        cdef const real* rows
+        cdef Py_ssize_t i
         for i in range(self.count):
             weights[i] = self.weights[self.block[i].sequence] if self.weights else 1
-        if counts:
-            self.sink.out = counts + width
-            self.lattice.backward(weights, log_z, self.posteriors, width, self.sink)
+        if self.counts_pairs:
+            self.lattice.backward(weights, log_z, self.posteriors, self.width, self.sink)
         else:
-            self.lattice.backward(weights, log_z, self.posteriors, width, None)
-        for i in range(self.count):
-            segment, rows = self.block[i], self.posteriors + self.offsets[i] * width
-            if log_z[i] == -INFINITY:
-                continue
-            shared = segment.entry > 0  # a cut's position belongs to the segment before it
-            if counts:
-                if not shared:
-                    add_scaled(counts, 1, rows, width)
-                self.emissions.count(counts + (1 + k) * width, rows + shared * width,
-                                     segment.first + shared, segment.size - shared)
-            for j in range(shared, segment.size if out else 0):
-                unpad(out + (segment.first + j) * k, rows + j * width, k)
+            self.lattice.backward(weights, log_z, self.posteriors, self.width, None)
+
+    cdef void use_posteriors(self, Segment segment, const real* rows, real* out,
+                             real* finals) noexcept nogil:
+        cdef Py_ssize_t j, k = self.k, width = self.width
+        cdef Py_ssize_t shared = segment.entry > 0  # a cut's position is the earlier segment's
+        if self.counts:
+            if not shared:
+                add_scaled(self.counts, 1, rows, width)
+            for j in range(1, 0 if self.counts_pairs else segment.size):
+                add_scaled(self.counts + width, 1, rows + j * width, width)
+            self.emissions.count(self.counts + (1 + k) * width, rows + shared * width,
+                                 segment.first + shared, segment.size - shared)
+        for j in range(shared, segment.size if out else 0):
+            unpad(out + (segment.first + j) * k, rows + j * width, k)
+        if finals and not segment.exit:
+            unpad(finals + segment.sequence * k, rows + (segment.size - 1) * width, k)
 
 
 @cython.final
@@ -157,6 +203,7 @@ cdef class Decoder(Scratch):
     """Viterbi over whole sequences, and their scores for a `Chain`."""
 
     cdef Emissions emissions
+    cdef Transitions transitions  # from the first call of `decode` on
     cdef real* rows
 
     def __init__(self, Emissions emissions):
@@ -166,13 +213,15 @@ cdef class Decoder(Scratch):
     def decode(self, const real[::1] log_start, const real[:, ::1] log_table,
                const int64_t[::1] offsets, double[::1] totals, int64_t[::1] path):
         cdef Py_ssize_t s, m, done, longest = 0, k = self.emissions.k, n = offsets.shape[0] - 1
-        cdef Transitions transitions = Transitions(k, shared=True)
-        cdef Sequence x = Sequence(self.rows, transitions.width, 0, 0)
-        transitions.read(&log_table[0, 0], k)
-        pad(transitions.start, &log_start[0], k, 0)
+        cdef Py_ssize_t between_looks = 1 + SIGNAL_WORK // (SCORED_AT_ONCE * (k * k + 100))
+        cdef Sequence x = Sequence(self.rows, self.emissions.width, 0, 0)
+        if self.transitions is None:
+            self.transitions = Transitions(k, shared=True)
+            self.transitions.read(&log_table[0, 0], k)
+            pad(self.transitions.start, &log_start[0], k, 0)
         for s in range(n):
             longest = max(longest, offsets[s + 1] - offsets[s])
-        cdef Viterbi viterbi = Viterbi(transitions, longest)
+        cdef Viterbi viterbi = Viterbi(self.transitions, longest)
         with nogil:
             for s in range(n):
                 m, done = offsets[s + 1] - offsets[s], 0
@@ -181,6 +230,9 @@ cdef class Decoder(Scratch):
                     self.emissions.scores(self.rows, offsets[s] + done, x.m)
                     viterbi.extend(x, done)
                     done += x.m
+                    if done < m and done // SCORED_AT_ONCE % between_looks == 0:
+                        with gil:
+                            PyErr_CheckSignals()
                 totals[s] = viterbi.finish(m, &path[offsets[s]]) if m else 0
 
     def scores(self, Py_ssize_t first, real[:, ::1] out):

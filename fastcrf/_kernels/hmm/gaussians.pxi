@@ -13,6 +13,8 @@
 cdef enum:
     TILE = 8  # positions that share each load of a parameter
 
+cdef double LOG_TWO_PI = 1.8378770664093453
+
 
 cdef inline vec lane_logs(vec x) noexcept nogil:
     cdef real lanes[LANES]
@@ -90,6 +92,19 @@ cdef class GaussianEmissions(Emissions):
             self.covariance = <vec*>self.take(d * d if full else 0, sizeof(vec))
             self.whitened = <vec*>self.take(2 * d, sizeof(vec))
 
+    cdef void use_diagonal(self, const real* means, const real* variances) noexcept nogil:
+        """Take new (k, d) parameters, if these are plain Gaussians with diagonal covariances."""
+        cdef Py_ssize_t i, b, d = self.d, width = self.width
+        cdef real* constants = <real*>self.constants
+        cdef real factor
+        for b in range(self.k):
+            constants[b] = -d * LOG_TWO_PI / 2
+            for i in range(d):
+                factor = 1 / sqrt(variances[b * d + i])
+                (<real*>self.means)[i * width + b] = means[b * d + i]
+                (<real*>self.factors)[i * width + b] = factor
+                constants[b] += log(factor)
+
     cdef inline void take_tile(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         self.tile = self.values + first * self.d
         if n < TILE:
@@ -162,7 +177,7 @@ cdef class GaussianEmissions(Emissions):
         for r in range(TILE if self.gaps else 0):
             n = self.find_gaps(r)
             if n:
-                square[r] = sub(self.impute(w, r, n), splat(n * 1.8378770664093453))  # log 2π
+                square[r] = sub(self.impute(w, r, n), splat(n * LOG_TWO_PI))
         for i in range(self.d):
             for r in range(TILE):
                 z[r] = splat(0)

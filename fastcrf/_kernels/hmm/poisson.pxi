@@ -8,19 +8,26 @@
 cdef class PoissonEmissions(Emissions):
     cdef const real* values
     cdef const real* constants  # −Σ_i log x_i!
-    cdef const real* rates
+    cdef real* rates
     cdef real* log_rates
     cdef Py_ssize_t d
 
     def __init__(self, values, constants, rates):
-        cdef Py_ssize_t i
         self.d = values.shape[1]
         super().__init__(rates.shape[1], 2 * self.d)
         self.values = <real*>self.hold(values, sizeof(real))
         self.constants = <real*>self.hold(constants, sizeof(real))
-        self.rates, self.log_rates = self.padded_copy(rates, 1), self.padded_copy(rates, 1)
-        for i in range(self.d * self.width):
-            self.log_rates[i] = log(self.rates[i])
+        self.rates = <real*>self.zeros(self.d * self.width, sizeof(real))
+        self.log_rates = <real*>self.zeros(self.d * self.width, sizeof(real))
+        self.use(<real*>self.hold(rates, sizeof(real)), 1, self.k)
+
+    cdef void use(self, const real* rates, Py_ssize_t by_state,
+                  Py_ssize_t by_column) noexcept nogil:
+        cdef Py_ssize_t i, b
+        for i in range(self.d):
+            for b in range(self.k):
+                self.rates[i * self.width + b] = rates[b * by_state + i * by_column]
+                self.log_rates[i * self.width + b] = log(self.rates[i * self.width + b])
 
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t i, j, d = self.d, width = self.width

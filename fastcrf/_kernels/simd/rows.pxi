@@ -7,6 +7,11 @@ cdef inline size_t vectors(size_t n) noexcept nogil:
     return n // <size_t>LANES
 
 
+cdef inline real epsilon() noexcept nogil:
+    """The gap between 1 and the next number."""
+    return 2.0 ** -52 if REAL_BITS == 64 else 2.0 ** -23
+
+
 cdef inline void pad(real* out, const real* row, Py_ssize_t k, real filler) noexcept nogil:
     cdef Py_ssize_t i, last = vectors(k - 1) * LANES
     for i in range(<Py_ssize_t>vectors(last)):
@@ -19,6 +24,17 @@ cdef inline void unpad(real* out, const real* row, Py_ssize_t k) noexcept nogil:
     for i in range(<Py_ssize_t>vectors(last)):
         store(out + i * LANES, load(row + i * LANES))
     store_first(out + last, k - last, load(row + last))
+
+
+cdef inline void write_numbers(void* out, Py_ssize_t itemsize, Py_ssize_t at, const real* numbers,
+                               Py_ssize_t n) noexcept nogil:
+    """Copy into an array from index `at` on. It holds reals, or else float32."""
+    cdef Py_ssize_t i
+    if itemsize != sizeof(real):
+        for i in range(n):
+            (<float*>out)[at + i] = numbers[i]
+    elif n:
+        unpad(<real*>out + at, numbers, n)
 
 
 cdef inline void clear(real* row, Py_ssize_t n) noexcept nogil:

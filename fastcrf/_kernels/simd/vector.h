@@ -99,7 +99,9 @@ enum { LANES = VECTOR_BITS / REAL_BITS };
  * store_labels(p, x)         whole numbers, as 16-bit integers
  * sum_lanes, max_lanes       reductions
  * lane(x, i)                 lane i of x, in every lane
- * to_exponent(x)             the low bits of x, moved into the exponent field */
+ * to_exponent(x)             the low bits of x, moved into the exponent field
+ * from_exponent(x)           WHOLE plus the exponent field of a positive x */
+#define WHOLE BY_PRECISION(0x1p52, 0x1p23f) /* from here on, the last bit is worth 1 */
 #if VECTOR_BITS == 512
 INLINE vec mul_add(vec x, vec y, vec z) { return OP(fmadd)(x, y, z); }
 #define ABOVE(x, y) BY_PRECISION(_mm512_cmp_pd_mask, _mm512_cmp_ps_mask)(x, y, _CMP_GT_OQ)
@@ -131,6 +133,12 @@ INLINE vec to_exponent(vec x) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), MANTISSA_BITS));
 }
 #endif
+INLINE vec from_exponent(vec x) {
+    __m512i bits = BY_PRECISION(_mm512_castpd_si512, _mm512_castps_si512)(x);
+    __m512i whole = BY_PRECISION(_mm512_castpd_si512, _mm512_castps_si512)(splat(WHOLE));
+    bits = BY_PRECISION(_mm512_srli_epi64, _mm512_srli_epi32)(bits, MANTISSA_BITS);
+    return BY_PRECISION(_mm512_castsi512_pd, _mm512_castsi512_ps)(_mm512_or_si512(bits, whole));
+}
 
 #elif VECTOR_BITS == 256
 #define AS_VEC BY_PRECISION(_mm256_castsi256_pd, _mm256_castsi256_ps)
@@ -182,6 +190,10 @@ INLINE void store_labels(uint16_t *p, vec x) {
 }
 INLINE vec to_exponent(vec x) {
     return AS_VEC(BY_PRECISION(_mm256_slli_epi64, _mm256_slli_epi32)(AS_BITS(x), MANTISSA_BITS));
+}
+INLINE vec from_exponent(vec x) {
+    __m256i bits = BY_PRECISION(_mm256_srli_epi64, _mm256_srli_epi32)(AS_BITS(x), MANTISSA_BITS);
+    return OP(or)(AS_VEC(bits), splat(WHOLE));
 }
 
 #else /* The baseline goes lane by lane, and leaves the choice of instructions to the compiler. */
@@ -245,6 +257,11 @@ INLINE vec to_exponent(vec x) {
     EACH_LANE a.bits[i] <<= MANTISSA_BITS;
     return a.all;
 }
+INLINE vec from_exponent(vec x) {
+    lanes a = {x}, whole = {splat(WHOLE)};
+    EACH_LANE a.bits[i] = a.bits[i] >> MANTISSA_BITS | whole.bits[i];
+    return a.all;
+}
 #endif
 
 /* sign(x) max(|x| - threshold, 0) */
@@ -269,4 +286,19 @@ INLINE vec exponential(vec x) {
     vec series = splat((real)taylor[degree]);
     for (int i = degree - 1; i >= 0; i--) series = mul_add(series, r, splat((real)taylor[i]));
     return if_above(x, splat(BY_PRECISION(-708, -87)), mul(series, to_exponent(biased)), splat(0));
+}
+
+/* log(x) for a normal x > 0 that is not near overflow. With x = 2^n m and m within a factor of
+ * sqrt(2) of 1, log m = 2 (s + s^3 / 3 + s^5 / 5 + ...) for s = (m - 1) / (m + 1). */
+INLINE vec logarithm(vec x) {
+    const int degree = BY_PRECISION(9, 4);
+    const vec one = splat(1), zero_exponent = splat(WHOLE + BY_PRECISION(1023, 127));
+    vec n = sub(from_exponent(mul(x, splat((real)1.4142135623730951))), zero_exponent);
+    vec m = mul(x, to_exponent(sub(zero_exponent, n)));
+    vec s = divide(sub(m, one), add(m, one)), square = mul(s, s);
+    vec series = splat((real)2 / (2 * degree + 1));
+    for (int i = degree - 1; i >= 0; i--)
+        series = mul_add(series, square, splat((real)2 / (2 * i + 1)));
+    vec rest = mul_add(n, splat((real)1.4286068203094172321e-6), mul(s, series));
+    return mul_add(n, splat((real)(45426. / 65536)), rest);
 }

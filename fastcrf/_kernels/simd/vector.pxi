@@ -5,7 +5,7 @@
 cimport cython
 from libc.math cimport INFINITY, exp, lgamma, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from fastcrf._kernels.scratch cimport Scratch
 
@@ -23,6 +23,7 @@ cdef extern from "simd/vector.h" nogil:
     vec load_first(const real* p, Py_ssize_t n, vec rest)
     void store(real* p, vec x)
     void store_first(real* p, Py_ssize_t n, vec x)
+    void store_labels(uint16_t* p, vec x)
     vec add(vec x, vec y)
     vec sub(vec x, vec y)
     vec mul(vec x, vec y)
@@ -35,6 +36,7 @@ cdef extern from "simd/vector.h" nogil:
     vec lane(vec x, int i)
     vec shrink(vec x, vec threshold)
     vec exponential(vec x)
+    vec logarithm(vec x)
     bint any_below(vec x, vec y)
     real sum_lanes(vec x)
     real max_lanes(vec x)

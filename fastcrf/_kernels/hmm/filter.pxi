@@ -1,0 +1,54 @@
+# Filtering, one observation at a time. It is in logs, since a faint state may win later.
+#     now(b) ∝ following(b) p(x | b)        following(b) ← Σ_a now(a) A(a, b)
+#
+# Needs hmm/messages.pxi.
+
+import numpy as np
+
+
+@cython.final
+cdef class Filter(Scratch):
+    cdef Emissions emissions
+    cdef LogLattice sums
+    cdef Py_ssize_t k, width
+    cdef real* following  # the caller's, in logs
+    cdef real* row
+    cdef real* ahead
+    cdef readonly double gained  # log p(the last observation | those before)
+
+    def __init__(self, Emissions emissions, log_table, following):
+        self.emissions, self.k, self.width = emissions, emissions.k, emissions.width
+        self.sums = LogLattice(shared_table(log_table), 0)
+        self.following = <real*>self.hold(following, sizeof(real))
+        self.row = <real*>self.take(self.width, sizeof(real))
+        self.ahead = <real*>self.take(self.width, sizeof(real))
+
+    def update(self, Py_ssize_t position):
+        """Take the emissions' observation at this position. Returns `now`, or None if it is 0."""
+        self.emissions.scores(self.row, position, 1)
+        return self.advance()
+
+    def update_by(self, const real[::1] scores):
+        """The same, from an observation's log densities."""
+        pad(self.row, &scores[0], self.k, -INFINITY)
+        return self.advance()
+
+    cdef advance(self):
+        cdef Py_ssize_t b, k = self.k, width = self.width
+        cdef double removed = subtract_max(self.row, width)
+        pad(self.ahead, self.following, k, -INFINITY)
+        add_scaled(self.row, 1, self.ahead, width)
+        removed += subtract_max(self.row, width)
+        if removed == -INFINITY:
+            return None
+        now = np.empty(k)
+        cdef real[::1] out = now
+        exponentiate(self.ahead, self.row, 0, width)
+        cdef double total = row_sum(self.ahead, width), log_total = log(total)
+        for b in range(k):
+            out[b] = self.ahead[b] / total
+        self.sums.step(self.ahead, self.row, 0, True)
+        for b in range(k):
+            self.following[b] = self.ahead[b] - log_total
+        self.gained = removed + log_total
+        return now
