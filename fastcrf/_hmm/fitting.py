@@ -15,16 +15,19 @@ from fastcrf._base.checkpoint import Checkpoint
 from fastcrf._base.estimator import with_fit
 from fastcrf._base.fitting import Training, run_fit
 from fastcrf._core.arrays import generator
+from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._hmm.baum_welch import BaumWelch
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.states import Labelling
-from fastcrf._hmm.emissions.family import Dirichlet
+from fastcrf._hmm.emissions.family import Dirichlet, MStep
 from fastcrf._hmm.fitted import Fit, zeros_of
+from fastcrf._hmm.forward_backward import work_of
 from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
-from fastcrf._hmm.starts import chain_start, hints_for
+from fastcrf._hmm.scouting import blended, excerpt_of, scout
+from fastcrf._hmm.starts import PERSISTENT_STYLES, STYLES, Style, chain_start, hints_for
 from fastcrf._hmm.steps import Problem
 from fastcrf._hmm.training_data import Partition, TrainingData
 
@@ -123,25 +126,64 @@ class HMMTraining(Training):
         """Each restart's first parameters, and whether they come from the checkpoint."""
         first = whole_number(checkpoint.notes.get("restart"), "restart", 0) if checkpoint.fit else 0
         rng = generator(self._hmm.random_state) if self._drawn else None
+        styles = STYLES if self._explores else PERSISTENT_STYLES
         for number in range(max(self._n_init if self._drawn else 1, first + 1)):
             # Drawn even if a checkpoint is past it, so that the later starts are the same.
-            start = self._given.params if rng is None else self._draw(number, rng)
+            if rng is None:
+                starts = [self._given.params]
+            elif number == 0 and self._explores and (excerpt := self._excerpt()):
+                starts = [self._draw(i, style, rng) for i, style in enumerate(styles)]
+            else:
+                starts = [self._draw(number, styles[number % len(styles)], rng)]
             checkpoint.notes = {"restart": number}
             if checkpoint.fit and number == first:
                 yield from ((params, True) for params in _saved_starts(checkpoint))
             elif number >= first:
-                yield start, False
+                yield starts[0] if len(starts) == 1 else self._scout(starts, excerpt), False
 
-    def _draw(self, restart: int, rng: np.random.Generator) -> Params:
+    @functools.cached_property
+    def _explores(self) -> bool:
+        """Whether starts of every style are wanted: nothing says yet what the states are."""
+        has_emissions = self._given.params.keys() - set(CHAIN_NAMES)
+        return self._em.accelerates and self._data.overview.allowed is None and not has_emissions
+
+    @functools.cached_property
+    def _starter(self) -> MStep:
+        """What draws the emissions' starts."""
         sample, model = self._data.sample(), self._given
-        hints = hints_for(sample, model.k, model.params, restart, rng)
+        if sample is self._data.overview:
+            return self._em.problem.m_step
+        m_step: MStep = self._hmm._m_step(model.family, sample, model.k)
+        return m_step
+
+    def _draw(self, restart: int, style: Style, rng: np.random.Generator) -> Params:
+        sample, model = self._data.sample(), self._given
+        hints = hints_for(sample, model.k, model.params, restart, style, rng)
         start = chain_start(sample, hints)
-        if self._drawn - set(CHAIN_NAMES):
-            m_step = self._em.problem.m_step
-            if sample is not self._data.overview:
-                m_step = self._hmm._m_step(model.family, sample, model.k)
-            start |= m_step.start(model.params, hints)
+        if self._drawn.difference(CHAIN_NAMES):
+            start |= self._starter.start(model.params, hints)
         return start | model.params
+
+    def _excerpt(self) -> Observed | None:
+        family, k = self._given.family, self._given.k
+        if k == 1 or not family.counts_in_kernel:  # a family in Python is too slow to try so often
+            return None
+        return excerpt_of(self._data.sample(), work_of(family, k), k * (k + family.size()))
+
+    def _scout(self, starts: list[Params], excerpt: Any) -> Params:
+        em, tol, is_whole = self._em, self.tol, excerpt is self._data.overview
+        if not is_whole:
+            data = self._data.excerpt(excerpt, self._given.family)
+            em = BaumWelch(replace(em.problem, data=data), em.classes, accelerates=True)
+            tol = _tolerance(None, excerpt)
+        try:
+            start, reached = scout(em, starts, tol)
+        except InfeasibleError:  # an excerpt need not begin as a sequence must
+            return starts[0]
+        if self._validates:  # the held-out data must see the early iterates too
+            return start
+        distributions = replace(self._given, params=start).distributions
+        return reached if is_whole else blended(reached, start, distributions)
 
 
 def _saved_starts(checkpoint: Checkpoint) -> list[Params]:
@@ -157,8 +199,9 @@ def _saved_starts(checkpoint: Checkpoint) -> list[Params]:
 
 def _tolerance(tol: Any, observed: Observed) -> float:
     if tol is None:
-        weights = 1 if observed.weights is None else observed.weights
-        return _TOL_PER_POSITION * float((np.diff(observed.offsets) * weights).sum())
+        if observed.weights is None:
+            return _TOL_PER_POSITION * int(observed.offsets[-1])
+        return _TOL_PER_POSITION * float((np.diff(observed.offsets) * observed.weights).sum())
     if not isinstance(tol, numbers.Real) or math.isnan(tol):
         raise ValueError(f"tol must be a number or None, not {tol!r}")
     return float(tol)

@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._kernels.hmm.clusters import Seeds, assign, group_means
 
 _LEAST_SAMPLE = 4096
 _DISTANCES = 1 << 21  # from the sample to the centres, where there are many
 _MOST_CLUSTERS = 256
 _ORDERED_SAMPLE = 1 << 18
 _LLOYD_STEPS = 20
+_CYCLING = 9  # to 1, the odds of moving on to the next state in a start that cycles
+
+
+class Moves(enum.Enum):
+    """What a start's transitions favour."""
+
+    STAYING = enum.auto()
+    CYCLING = enum.auto()
+    NOTHING = enum.auto()
+
+
+class Seeding(enum.Enum):
+    """How a start tells its states apart."""
+
+    USUAL = enum.auto()
+    RANDOM = enum.auto()  # since k-means finds the same clusters each time
+    DISTINCT = enum.auto()  # as far apart as the data allows, which finds the rare ones
+
+
+class Style(NamedTuple):
+    moves: Moves
+    seeding: Seeding
+
+
+PERSISTENT_STYLES = Style(Moves.STAYING, Seeding.USUAL), Style(Moves.STAYING, Seeding.RANDOM)
+STYLES = (
+    *PERSISTENT_STYLES,
+    Style(Moves.CYCLING, Seeding.USUAL),
+    Style(Moves.NOTHING, Seeding.DISTINCT),
+    Style(Moves.CYCLING, Seeding.RANDOM),
+    Style(Moves.NOTHING, Seeding.USUAL),
+    Style(Moves.STAYING, Seeding.DISTINCT),
+    Style(Moves.NOTHING, Seeding.RANDOM),
+)
 
 
 @dataclass(frozen=True)
@@ -26,11 +62,15 @@ class Hints:
     rows: Ints
     states: Ints
     rng: np.random.Generator
-    at_random: bool  # k-means finds the same clusters each time, so odd restarts skip it
+    style: Style
+
+    @property
+    def at_random(self) -> bool:
+        return self.style.seeding is Seeding.RANDOM
 
 
 def hints_for(
-    observed: Observed, k: int, given: Params, restart: int, rng: np.random.Generator
+    observed: Observed, k: int, given: Params, restart: int, style: Style, rng: np.random.Generator
 ) -> Hints:
     rows: Ints = np.zeros(0, np.int64)
     states = rows
@@ -38,20 +78,25 @@ def hints_for(
     if observed.allowed is not None:
         certain = observed.allowed.certain()
         rows = np.flatnonzero(certain >= 0)
-        states = certain[rows]
+        states = certain[rows].astype(np.int64)
     elif table is not None and np.triu(table, 1).any() and not np.tril(table, -1).any():
         # Left to right: the states share each sequence in turn, at first about equally.
-        rows = _some(int(offsets[-1]), _ORDERED_SAMPLE, rng)
+        rows = some_rows(int(offsets[-1]), _ORDERED_SAMPLE, rng)
         s = np.searchsorted(offsets, rows, side="right") - 1
         ends = np.cumsum(rng.dirichlet(np.full(k, 2 if restart else 200)))
         states = np.searchsorted(ends[:-1], (rows - offsets[s] + 0.5) / np.diff(offsets)[s])
-    return Hints(k, rows, states, rng, at_random=restart % 2 == 1)
+    return Hints(k, rows, states, rng, style)
 
 
 def chain_start(observed: Observed, hints: Hints) -> Params:
-    """Random transitions that favour staying, and on top of them any that the labels show."""
+    """Random transitions in the hints' style, and on top of them any that the labels show."""
     k = hints.k
-    table = np.eye(k) + hints.rng.dirichlet(np.full(k, 1 if hints.at_random else 5), k)
+    table = hints.rng.dirichlet([1 if hints.at_random else 5] * k, k)
+    if hints.style.moves is Moves.STAYING:
+        table.flat[:: k + 1] += 1
+    elif hints.style.moves is Moves.CYCLING:
+        order = hints.rng.permutation(k)
+        table[order[np.arange(-1, k - 1)], order] += _CYCLING
     if observed.allowed is not None:
         if len(hints.rows) == observed.offsets[-1]:  # a row that no pair counts stays as it starts
             table = np.ones((k, k))
@@ -74,19 +119,18 @@ class Clusters:
         """Group by the hints, by the nearest of `centres` if there are any, or by k-means."""
         k, rng = hints.k, hints.rng
         size = max(_LEAST_SAMPLE, min(128 * k, _DISTANCES // k), 4 * k)
-        hinted = _some(len(hints.rows), size, rng)
-        rows, known = hints.rows[hinted], hints.states[hinted]
+        rows, known = hints.rows, hints.states
+        if len(rows) > size:
+            hinted = some_rows(len(rows), size, rng)
+            rows, known = rows[hinted], known[hinted]
         if len(set(known.tolist())) < k:
-            present = np.flatnonzero(data.present())
-            more = present[_some(len(present), size, rng)]
-            rows, known = np.append(rows, more), np.append(known, np.full(len(more), -1))
+            more = _some_present(data, size, rng)
+            rows, known = np.concatenate([rows, more]), np.concatenate([known, _unknown(len(more))])
         median, spread = data.location()
         points = (data.values[rows] - median) / spread
         if centres is not None:
-            groups = _nearest(points, (centres - median) / spread)
-        else:
-            groups = k_means(points, k, known, rng, hints.at_random)
-        return Clusters(rows, points, np.where(known >= 0, known, groups))
+            return Clusters(rows, points, _nearest(points, (centres - median) / spread, known))
+        return Clusters(rows, points, k_means(points, k, known, rng, hints.style.seeding))
 
     @staticmethod
     def find_mixtures(data: Numbers, hints: Hints, n_mix: int) -> Clusters:
@@ -95,77 +139,90 @@ class Clusters:
         median, spread = data.location()
         fine = Clusters.find(data, replace(hints, k=n))
         following = (data.values.take(fine.rows + 1, axis=0, mode="clip") - median) / spread
-        next_groups = _nearest(following, group_means(fine.points, fine.groups, n)[0])
+        centres = group_means(fine.points, fine.groups, n)[0]
+        next_groups = _nearest(following, centres, _unknown(len(following)))
         counts = np.bincount(fine.groups * n + next_groups, minlength=n * n).reshape(n, n) + 1 / n
         profiles = np.sqrt(counts / counts.sum(axis=1, keepdims=True))
-        states = k_means(profiles, hints.k, np.full(n, -1), hints.rng, at_random=False)
+        states = k_means(profiles, hints.k, _unknown(n), hints.rng, Seeding.USUAL)
         return replace(fine, groups=states[fine.groups])
 
 
-def group_means(values: Floats, groups: Ints, k: int) -> tuple[Floats, Any]:
-    """Each group's mean and count in each column; where it has no value, the mean of all."""
-    cells = (groups[:, None] * values.shape[1] + np.arange(values.shape[1])).ravel()
-    size = k * values.shape[1]
-    sums = np.bincount(cells, _filled(values).ravel(), size).reshape(k, -1)
-    counts = np.bincount(cells, (values == values).ravel(), size).reshape(k, -1)
-    overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
-    return np.where(counts, sums / np.maximum(counts, 1), overall), counts
+def symbol_groups(pairs: Floats, k: int, rng: np.random.Generator) -> Ints:
+    """Group symbols by what comes before and after them, from the counts of neighbouring pairs.
+
+    Under k states, the pairs depart from independence in at most k − 1 directions, whether the
+    states persist or alternate. The symbols are clustered by their places along those.
+    """
+    shares = pairs / pairs.sum()
+    first, second = np.sqrt(shares.sum(axis=1))[:, None], np.sqrt(shares.sum(axis=0))[:, None]
+    left, sizes, right = np.linalg.svd(shares / (first * second.T) - first * second.T)
+    rank = max(k - 1, 1)
+    places = np.hstack([(left * sizes / first)[:, :rank], (right.T * sizes / second)[:, :rank]])
+    # Drawn by frequency, so that rare symbols, whose places are mostly noise, get no group.
+    drawn = rng.choice(len(pairs), 32 * k, p=shares.sum(axis=1))
+    groups = k_means(places[drawn], k, _unknown(len(drawn)), rng, Seeding.USUAL)
+    return _nearest(places, group_means(places[drawn], groups, k)[0], _unknown(len(places)))
 
 
-def k_means(points: Floats, k: int, known: Ints, rng: np.random.Generator, at_random: bool) -> Ints:
+def k_means(
+    points: Floats, k: int, known: Ints, rng: np.random.Generator, seeding: Seeding
+) -> Ints:
     """The group of each point, which is `known` unless that is -1. Free groups come in order."""
-    points, pinned = _filled(points), known >= 0
-    if pinned.all():
+    present = set(known.tolist()) if known.max() >= 0 else {-1}
+    if -1 not in present:
         return known
-    free = np.flatnonzero(np.bincount(known[pinned], minlength=k) == 0)
-    n_tries = 1 if at_random or k < 4 else 3
-    tries = [_seeds(points, k, known, free, rng, at_random) for _ in range(n_tries)]
-    centres, groups = min(tries, key=lambda seeded: seeded[1])[0], known
-    for _ in range(1 if at_random else _LLOYD_STEPS):
-        nearest = np.where(pinned, known, _distances(points, centres).argmin(axis=1))
-        if (nearest == groups).all():
+    points, free = _filled(points), [group for group in range(k) if group not in present]
+    n_tries = 3 if seeding is Seeding.USUAL and k >= 4 else 1
+    tries = [_seeds(points, k, known, free, rng, seeding) for _ in range(n_tries)]
+    centres, groups = min(tries, key=lambda seeded: seeded[1])[0], known.astype(np.int64)
+    for _ in range(1 if seeding is Seeding.RANDOM else _LLOYD_STEPS):
+        if not assign(points, centres, known, groups):
             break
-        groups, centres = nearest, group_means(points, nearest, k)[0]
-    rank = np.arange(k)
-    rank[free[np.argsort(centres[free, 0])]] = free
-    return rank[groups]
+        centres = group_means(points, groups, k)[0]
+    rank, places = list(range(k)), centres[:, 0].tolist()
+    for group, place in zip(sorted(free, key=places.__getitem__), free, strict=True):
+        rank[group] = place
+    return np.array(rank)[groups]
 
 
 def _seeds(
-    points: Floats, k: int, known: Ints, free: Ints, rng: np.random.Generator, at_random: bool
+    points: Floats, k: int, known: Ints, free: list[int], rng: np.random.Generator, seeding: Seeding
 ) -> tuple[Floats, float]:
-    """Centres for the `free` groups, by greedy k-means++ or `at_random`; and their cost."""
-    centres: Floats = np.zeros((k, points.shape[1]))
-    nearest = np.full(len(points), np.inf)
-    if len(free) < k:
-        centres = group_means(points[known >= 0], known[known >= 0], k)[0]
-        nearest = _distances(points, np.delete(centres, free, axis=0)).min(axis=1)
+    """Centres for the `free` groups, and their cost."""
+    centres = group_means(points, known, k)[0]
+    seeds = Seeds(points, centres)
+    for group in set(range(k)).difference(free):
+        seeds.keep(group)
     for group in free:
-        if at_random or not 0 < nearest.max() < np.inf:
-            picks = rng.integers(len(points), size=1)
+        if seeding is Seeding.RANDOM or not 0 < seeds.cost < np.inf:
+            seeds.place(group, int(rng.integers(len(points))))
+        elif seeding is Seeding.DISTINCT:
+            seeds.place_farthest(group)
         else:
-            running = np.cumsum(nearest)
-            picks = np.searchsorted(running, running[-1] * rng.random(2 + k.bit_length()))
-        options = np.minimum(nearest[:, None], _distances(points, points[picks]))
-        best = options.sum(axis=0).argmin()
-        centres[group], nearest = points[picks[best]], options[:, best]
-    return centres, float(nearest.sum())
+            seeds.place_greedily(group, rng.random(2 + k.bit_length()))
+    return centres, seeds.cost
 
 
-def _nearest(points: Floats, centres: Floats) -> Ints:
-    return _distances(_filled(points), centres).argmin(axis=1)
+def _nearest(points: Floats, centres: Floats, known: Ints) -> Ints:
+    groups = known.astype(np.int64)
+    assign(_filled(points), np.ascontiguousarray(centres), known, groups)
+    return groups
 
 
-def _distances(points: Floats, centres: Floats) -> Floats:
-    """Squared, from each point to each centre."""
-    products = np.einsum("id,jd->ij", points, centres)  # BLAS's threads would spin on into EM
-    norms = np.einsum("id,id->i", points, points)[:, None] + (centres * centres).sum(axis=1)
-    return np.maximum(norms - 2 * products, 0)
+def _unknown(n: int) -> Ints:
+    return np.full(n, -1, np.int64)
+
+
+def _some_present(data: Numbers, most: int, rng: np.random.Generator) -> Ints:
+    if not data.gaps:
+        return some_rows(len(data.values), most, rng)
+    present = np.flatnonzero(data.present())
+    return present[some_rows(len(present), most, rng)]
 
 
 def _filled(values: Floats) -> Floats:
-    return np.where(values == values, values, 0)
+    return np.ascontiguousarray(np.where(values == values, values, 0))
 
 
-def _some(n: int, most: int, rng: np.random.Generator) -> Ints:
+def some_rows(n: int, most: int, rng: np.random.Generator) -> Ints:
     return np.arange(n) if n <= most else rng.integers(n, size=most)

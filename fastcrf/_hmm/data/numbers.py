@@ -1,5 +1,6 @@
 """Numeric observations, read into one array with NaN for what is missing."""
 
+import functools
 import itertools
 import numbers
 from dataclasses import dataclass, replace
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_OBSERVATION
-from fastcrf._core.types import Bools, Floats
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas
 
 _QUANTILES = 16
+_SORTED_AT_ONCE = 1 << 21  # values; Ctrl-C is seen between sorts
+_THINNING = 64
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,11 @@ class Numbers:
     gaps: bool
     columns: list[str] | None  # their names, if they came with any
 
-    def take(self, rows: Bools) -> Self:
+    def take(self, rows: Bools | Ints) -> Self:
         return replace(self, values=self.values[rows])
 
     def has_values(self) -> bool:
-        return bool(self.present().any())
+        return bool(self.present().any() if self.gaps else len(self.values))
 
     def present(self) -> Bools:
         """Which positions have any value."""
@@ -41,13 +44,23 @@ class Numbers:
         distance between regimes inflates it. A constant column has 1. Beyond `most` values,
         it comes from a sample.
         """
+        most = min(most, len(self.values))
+        if most not in self._locations:
+            self._locations[most] = self._locate(most)
+        return self._locations[most]
+
+    @functools.cached_property
+    def _locations(self) -> dict[int, tuple[Floats, Floats]]:
+        return {}
+
+    def _locate(self, most: int) -> tuple[Floats, Floats]:
         medians, spreads = [], []
         for i, column in enumerate(self.values.T):
             seen = column[~np.isnan(column)] if self.gaps else column
             if not len(seen):
                 name = repr(self.columns[i]) if self.columns else i
                 raise ValueError(f"column {name} of X has no value; drop it")
-            ordered = np.sort(seen[:: len(seen) // (most + 1) + 1])
+            ordered = _in_order(seen[:: len(seen) // (most + 1) + 1])
             if ordered[0] == ordered[-1]:  # the sample may have missed what little differs
                 ordered[0], ordered[-1] = seen.min(), seen.max()
             marks = ordered[np.arange(_QUANTILES + 1) * (len(ordered) - 1) // _QUANTILES].tolist()
@@ -55,6 +68,16 @@ class Numbers:
             medians.append(marks[_QUANTILES // 2])
             spreads.append(5 * steps[(len(steps) - 1) // 2] if steps else 1.0)
         return np.array(medians), np.maximum(spreads, 1 / MAX_OBSERVATION**2)
+
+
+def _in_order(values: Floats) -> Floats:
+    """Sorted; or, if there are very many, evenly spaced ranks of each part of them, sorted."""
+    if len(values) <= _SORTED_AT_ONCE:
+        return np.sort(values)
+    parts = np.array_split(values, 1 + len(values) // _SORTED_AT_ONCE)
+    ranks = np.linspace(0, 1, len(parts[-1]) // _THINNING)
+    kept = [np.sort(part)[(ranks * (len(part) - 1)).astype(np.int64)] for part in parts]
+    return _in_order(np.concatenate(kept))
 
 
 def read_numbers(X: Sequences) -> Numbers:

@@ -18,7 +18,7 @@ from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._hmm.emissions.family import Dirichlet, Domain, Family, MStep, distribution, draw_from_rows
-from fastcrf._hmm.starts import Hints
+from fastcrf._hmm.starts import Hints, Moves, Seeding, some_rows, symbol_groups
 from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import logs
 from fastcrf._labels.coding import Coded
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 _SUSPICIOUS = 25  # positions, or letters in one symbol, of which none is known
+_MOST_GROUPED = 127  # symbols; the rarer ones are grouped as if they were one
+_PAIRS = 1 << 18  # from which symbols are grouped
 
 Prepared = tuple[Floats, Floats | None]  # [symbol, state], and their logs
 
@@ -106,6 +108,9 @@ class Categorical(Family):
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]
 
+    def size(self) -> int:
+        return len(self.symbols)
+
     def widened(self, emissionprob: Floats, seen: Iterable[Any]) -> tuple[Categorical, Floats]:
         """An alphabet that holds the symbols seen too, with room for those that had none."""
         union = dict.fromkeys([*self.symbols, *seen])
@@ -148,6 +153,8 @@ class CategoricalMStep(MStep):
         assert data.row_of is not None
         known = data.row_of >= 0
         frequencies = np.bincount(data.row_of[known], data.frequencies[known], size) + 1e-3
+        if hints.style.seeding is Seeding.DISTINCT and not len(hints.rows):
+            return self._start_from_pairs(frequencies, hints)
         table = frequencies[:, None] * hints.rng.gamma(1 if hints.at_random else 4, size=(size, k))
         symbols = data.row_of[data.codes[hints.rows]].astype(np.int64)
         counts = np.bincount((symbols * k + hints.states)[symbols >= 0], minlength=size * k)
@@ -155,6 +162,24 @@ class CategoricalMStep(MStep):
         table *= (1 + counts.sum(axis=0) / 10) / table.sum(axis=0)
         table += counts
         return {"emissionprob": (table / table.sum(axis=0)).T}
+
+    def _start_from_pairs(self, frequencies: Floats, hints: Hints) -> Params:
+        """Each state favours a group of symbols, and may follow others as its group does."""
+        (k, size), data, rng = self._shape, self._data, hints.rng
+        assert data.row_of is not None
+        rank = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_GROUPED)
+        n = int(rank.max()) + 1
+        firsts = some_rows(len(data.codes) - 1, _PAIRS, rng)
+        a, b = data.row_of[data.codes[firsts]], data.row_of[data.codes[firsts + 1]]
+        cells = (rank[a] * n + rank[b])[(a >= 0) & (b >= 0)]
+        pairs = np.bincount(cells, minlength=n * n).reshape(n, n) + 1 / n
+        members = np.eye(k)[symbol_groups(pairs, k, rng)] + rng.gamma(4, 0.05 / k, (n, k))
+        table = frequencies[:, None] * members[rank]
+        start = {"emissionprob": (table / table.sum(axis=0)).T}
+        if hints.style.moves is Moves.NOTHING:
+            moves = members.T @ pairs @ members
+            start["transmat"] = moves / moves.sum(axis=1, keepdims=True)
+        return start
 
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
         return {"emissionprob": self._prior.transposed_mode(counts, old["emissionprob"], least)}

@@ -59,6 +59,10 @@ class Family(abc.ABC):
         """Multiply-adds for each position and state."""
         return 1
 
+    def size(self) -> int:
+        """About how many parameters a state has."""
+        return self.work() // 4
+
 
 @dataclass(frozen=True)
 class NumericFamily(Family):

@@ -21,7 +21,8 @@ from fastcrf._hmm.emissions import covariances
 from fastcrf._hmm.emissions.covariances import outer
 from fastcrf._hmm.emissions.family import PROBABILITIES, Dirichlet, Domain, MStep, prior
 from fastcrf._hmm.emissions.gaussian import Gaussian
-from fastcrf._hmm.starts import Clusters, Hints, group_means, k_means
+from fastcrf._hmm.starts import Clusters, Hints, k_means
+from fastcrf._kernels.hmm.clusters import group_means
 from fastcrf._kernels.hmm.extrapolation import Kind
 
 if TYPE_CHECKING:
@@ -48,13 +49,15 @@ class GaussianMStep(MStep):
         if self._min_covar is not None:
             self._min_covar = prior(self._min_covar, "min_covar", (d,), 0, MAX_VARIANCE)
         self._location = data.location()
+        rough = 1000 * RELATIVE_FLOOR * self._location[1] ** 2
+        self._far_above_floor = np.maximum(rough, 1 / MAX_VARIANCE)
 
     @functools.cached_property
     def _floor(self) -> Floats:
         floor = self._min_covar
         if floor is None:  # from all the data, so that its order cannot matter
             floor = RELATIVE_FLOOR * self._data.location(len(self._data.values))[1] ** 2
-        floor = np.maximum(np.broadcast_to(floor, self._family.d), 1 / MAX_VARIANCE)
+        floor = np.maximum(floor, np.full(self._family.d, 1 / MAX_VARIANCE))
         return np.array(floor.max()) if self._family.covariance_type == "spherical" else floor
 
     def _exceed(self, covars: Floats, floor: Floats) -> bool:
@@ -64,8 +67,7 @@ class GaussianMStep(MStep):
 
     def _need_no_floor(self, covars: Floats) -> bool:
         """Whether they are so far above the default floor that sorting the data can be spared."""
-        rough = np.maximum(1000 * RELATIVE_FLOOR * self._location[1] ** 2, 1 / MAX_VARIANCE)
-        return self._min_covar is None and self._exceed(covars, rough)
+        return self._min_covar is None and self._exceed(covars, self._far_above_floor)
 
     def start(self, given: Params, hints: Hints) -> Params:
         family, (median, spread) = self._family, self._location
@@ -78,8 +80,8 @@ class GaussianMStep(MStep):
         points, groups = clusters.points, clusters.groups * n_mix
         for state in range(k if n_mix > 1 else 0):
             if (own := clusters.groups == state).any():
-                unknown = np.full(own.sum(), -1)
-                groups[own] += k_means(points[own], n_mix, unknown, rng, hints.at_random)
+                unknown = np.full(own.sum(), -1, np.int64)
+                groups[own] += k_means(points[own], n_mix, unknown, rng, hints.style.seeding)
         means, counts = group_means(points, groups, k * n_mix)
         squares = (points - means[groups]) ** 2
         within = group_means(squares, groups, k * n_mix)[0]
@@ -95,7 +97,7 @@ class GaussianMStep(MStep):
         each = variances[..., None] * np.eye(d) if family.full else variances
         params: Params = {
             "means": (median + means * spread).reshape(shape),
-            "covars": family.pooled(each) / family.pooled(np.ones_like(each)),
+            "covars": family.pooled(each) / (each.size // math.prod(family.covars_shape(k))),
         }
         if family.n_mix is not None:
             params["weights"] = np.full((k, n_mix), 1 / n_mix)

@@ -16,8 +16,9 @@ from fastcrf._hmm.data.numbers import Numbers, read_numbers, refuse
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.emissions.family import Domain, MStep, NumericFamily, prior, shaped
-from fastcrf._hmm.starts import Clusters, Hints, group_means
+from fastcrf._hmm.starts import Clusters, Hints
 from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.clusters import group_means
 from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import poisson_rates
 
@@ -76,11 +77,14 @@ class PoissonMStep(MStep):
         self._exposure = prior(exposure, "lambdas_weight", (k, self._d))
         self._flat = not np.count_nonzero(self._events + self._exposure)
 
+    @functools.cached_property
+    def _roots(self) -> Numbers:
+        """The square root of a Poisson variable has about the same variance at any rate."""
+        return Numbers(np.sqrt(self._data.values), self._data.gaps, self._data.columns)
+
     def start(self, given: Params, hints: Hints) -> Params:
-        # The square root of a Poisson variable has about the same variance at any rate.
-        data = self._data
-        clusters = Clusters.find(Numbers(np.sqrt(data.values), data.gaps, data.columns), hints)
-        means, counts = group_means(data.values[clusters.rows], clusters.groups, hints.k)
+        clusters = Clusters.find(self._roots, hints)
+        means, counts = group_means(self._data.values[clusters.rows], clusters.groups, hints.k)
         return {"lambdas": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
 
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
