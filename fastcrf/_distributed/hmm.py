@@ -13,6 +13,7 @@ from fastcrf._base.estimator import with_fit
 from fastcrf._core.types import Floats
 from fastcrf._distributed.excerpts import Excerpt, share_of
 from fastcrf._distributed.partitions import DaskPartitions
+from fastcrf._hmm.data.containers import snapshot
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed
 from fastcrf._hmm.data.sequences import Sequences
@@ -52,6 +53,7 @@ def as_sequence(x: Any) -> Any:
 
 
 def _read(hmm: HMM, elements: Iterable[Any]) -> Partition | None:
+    elements = elements if isinstance(elements, list) else map(snapshot, elements)
     pairs = [element if isinstance(element, tuple) else (element, None) for element in elements]
     for number, pair in enumerate(pairs):
         if len(pair) != 2 or not np.iterable(pair[0]):

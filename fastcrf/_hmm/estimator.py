@@ -16,6 +16,8 @@ from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_LABELS, require_memory, whole_number
 from fastcrf._core.partitions import Partitions
 from fastcrf._hmm import fitted
+from fastcrf._hmm.cautions import warn_of_rows
+from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
 from fastcrf._hmm.emissions.family import Family, MStep
@@ -171,6 +173,8 @@ class HMM(Inference):
         self
         """
         part, sequences = read_partition(self, X, y, lengths, sample_weight)
+        if y is None and isinstance(part.data, Numbers):
+            warn_of_rows(sequences)
         fit_hmm(self, TrainingData(Partitions([part]), sequences), validation, checkpoint)
         return self
 

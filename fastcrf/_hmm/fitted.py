@@ -1,5 +1,6 @@
 """What a fit leaves: seen as attributes, and saved as docs/format.md says."""
 
+import functools
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -9,12 +10,13 @@ from numpy.typing import ArrayLike
 from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._core.arrays import as_indices, read_only
 from fastcrf._core.limits import MAX_LABELS
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.model import HiddenChain, check_parameter
 from fastcrf._labels.values import distinct_labels
 
 _REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihood
+_FORCED = 1 - 1e-4  # a probability that leaves the other states no real chance
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,20 @@ class Fit:
             for name, value in model.params.items()
             if name not in self.fixed
         )
+
+    @functools.cached_property
+    def forced_start(self) -> int | None:
+        """The state in which every sequence must begin, if that was learned rather than given."""
+        start = self.model.params["startprob"]
+        is_learned = self.history and "startprob" not in self.fixed
+        has_choice = len(start) - len(self.zeros.get("startprob", ())) > 1
+        return int(start.argmax()) if is_learned and has_choice and start.max() > _FORCED else None
+
+    def learned_zeros(self, name: str) -> Bools:
+        """Where a distribution is 0 without having been given so."""
+        learned: Bools = self.model.params[name] == 0
+        learned.flat[self.zeros.get(name, [])] = False
+        return learned
 
     def revived(self, params: Params, fixed: set[str]) -> Params:
         """A warm start. EM cannot raise a probability from 0, though new data may need it."""

@@ -111,7 +111,9 @@ class HMMTraining(Training):
                     if is_saved:
                         record.must_beat(start)
                     has_rival = self._em.accelerates and not self._validates
-                    run = self._em.run(start, record, best.score if best and has_rival else -math.inf)
+                    run = self._em.run(
+                        start, record, best.score if best and has_rival else -math.inf
+                    )
                 best = run if best is None or run.score > best.score else best
                 checkpoint.arrays = {f"best.{name}.f64": v for name, v in best.params.items()}
         assert best is not None

@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from fastcrf._base.estimator import Estimator, with_fit
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import generator
+from fastcrf._core.errors import warn
 from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Floats
+from fastcrf._hmm.cautions import warn_of_forced_start, warn_of_unseen_moves
+from fastcrf._hmm.data.containers import is_pandas
 from fastcrf._hmm.data.numbers import read_numbers
 from fastcrf._hmm.data.observed import Observed
-from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas, shaped_like
+from fastcrf._hmm.data.sequences import Sequences, is_missing, shaped_like
 from fastcrf._hmm.data.states import Labelling
 from fastcrf._hmm.fitted import Fit, Parameter
 from fastcrf._hmm.model import HiddenChain
@@ -56,7 +59,7 @@ class Inference(Estimator):
         observed = self._observe(X, lengths, y, "y")[1]
         if sample_weight is not None:
             observed = observed.weighted(sample_weight)
-        return observed.total(self._model.log_likelihoods(observed, self.n_jobs))
+        return observed.total(self._log_likelihoods(observed))
 
     def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Compute the log-likelihood of each sequence.
@@ -70,7 +73,7 @@ class Inference(Estimator):
         -------
         ndarray of shape (sequences,)
         """
-        return self._model.log_likelihoods(self._observe(X, lengths)[1], self.n_jobs)
+        return self._log_likelihoods(self._observe(X, lengths)[1])
 
     def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Compute Akaike's criterion, 2 `n_parameters_` − 2 log P(X). Lower is better.
@@ -101,7 +104,7 @@ class Inference(Estimator):
         observed = self._observe(X, lengths)[1]
         if not (n := np.count_nonzero(observed.data.present())):
             raise ValueError("there is no data to score: X is empty or missing")
-        likelihood = float(self._model.log_likelihoods(observed, self.n_jobs).sum())
+        likelihood = float(self._log_likelihoods(observed).sum())
         return self.n_parameters_ * math.log(n) - 2 * likelihood
 
     def predict(
@@ -131,7 +134,7 @@ class Inference(Estimator):
         """
         if algorithm not in ("viterbi", "posterior"):
             raise ValueError(f'algorithm must be "viterbi" or "posterior", not {algorithm!r}')
-        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
+        model, sequences, observed = self._query(X, lengths, allowed)
         if algorithm == "viterbi":
             path = model.decode(observed, self.n_jobs)
         else:
@@ -152,7 +155,7 @@ class Inference(Estimator):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
+        model, sequences, observed = self._query(X, lengths, allowed)
         return sequences.per_position(model.posteriors(observed, self.n_jobs), model.classes)
 
     def predict_nbest(
@@ -172,7 +175,7 @@ class Inference(Estimator):
         list of Decoding, or for several sequences a list of such lists
             Best first. `score` is log P(path | X).
         """
-        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
+        model, sequences, observed = self._query(X, lengths, allowed)
         parts, potentials = sequences.each(), model.potentials(observed, self.n_jobs)
         found = potentials.likeliest(n, lambda s, path: shaped_like(parts[s], model.named(path)))
         return found[0] if sequences.single else found
@@ -189,7 +192,7 @@ class Inference(Estimator):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        model, (sequences, observed) = self._model, self._observe(X, lengths)
+        model, sequences, observed = self._query(X, lengths)
         rows = chain_of(model.potentials(observed, self.n_jobs), single=False).filter()
         return sequences.per_position(rows, model.classes)
 
@@ -207,7 +210,7 @@ class Inference(Estimator):
         -------
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
-        model, (sequences, observed) = self._model, self._observe(X, lengths)
+        model, sequences, observed = self._query(X, lengths)
         following = model.following(observed, self.n_jobs)
         rows = model.forecast(following, whole_number(steps, "steps", 0))
         return rows[0] if sequences.single else rows
@@ -288,9 +291,33 @@ class Inference(Estimator):
     ) -> tuple[Sequences, Observed]:
         model, sequences = self._model, Sequences.read(X, lengths, self._nests)
         data = model.family.adapt(self._read(sequences), sequences)
+        if (unseen := self._option("unseen")) != "missing":
+            data = model.family.without_unseen(data, model.prepared, sequences, unseen)
         labelling = None if states is None else Labelling(states, sequences, name)
         allowed = None if labelling is None else labelling.allowed(model.classes)
         return sequences, Observed(data, sequences.offsets, allowed)
+
+    def _query(
+        self, X: Any, lengths: ArrayLike | None, allowed: Any = None
+    ) -> tuple[HiddenChain, Sequences, Observed]:
+        """The model and the data for a question about the states."""
+        sequences, observed = self._observe(X, lengths, allowed)
+        warn_of_forced_start(self._fit, observed)
+        return self._model, sequences, observed
+
+    def _log_likelihoods(self, observed: Observed) -> Floats:
+        model = self._model
+        totals = model.log_likelihoods(observed, self.n_jobs)
+        if count := model.family.count_unseen(observed.data, model.prepared):
+            warn(
+                f"X holds {count:,} symbol(s) that no state emits. They count as missing, with "
+                'probability 1, which flatters the score; see the option unseen="impossible", '
+                "or pass None in their place"
+            )
+        if observed.allowed is None:
+            warn_of_forced_start(self._fit, observed)
+        warn_of_unseen_moves(self._fit, observed, totals)
+        return totals
 
     def _option(self, name: str) -> str:
         """One of `CHOICES`, or its default where a subclass has its own use for the name."""

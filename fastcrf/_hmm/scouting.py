@@ -30,7 +30,9 @@ def excerpt_of(observed: Observed, work: int, n_parameters: int) -> Observed | N
     firsts = np.linspace(0, n - run, most // run).astype(np.int64)
     rows = (firsts[:, None] + np.arange(run)).ravel()
     sequences = np.searchsorted(observed.offsets, rows, side="right") - 1
-    begins = np.flatnonzero((np.diff(sequences, prepend=-1) > 0) | (np.arange(len(rows)) % run == 0))
+    begins = np.flatnonzero(
+        (np.diff(sequences, prepend=-1) > 0) | (np.arange(len(rows)) % run == 0)
+    )
     weights = None if observed.weights is None else observed.weights[sequences[begins]]
     offsets = offsets_of(np.diff(begins, append=len(rows)))
     return Observed(observed.data.take(rows), offsets, None, weights)
@@ -51,7 +53,9 @@ def scout(em: BaumWelch, starts: list[Params], tol: float) -> tuple[Params, Para
         for number in living:
             last = runs.get(number)
             if last is None or not last.converged:
-                runs[number] = em.run(last.params if last else starts[number], Progress(updates, tol))
+                runs[number] = em.run(
+                    last.params if last else starts[number], Progress(updates, tol)
+                )
         living = sorted(living, key=merit, reverse=True)[: (len(living) + 1) // 2]
     return starts[living[0]], runs[living[0]].params
 

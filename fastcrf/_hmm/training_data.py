@@ -85,7 +85,9 @@ class TrainingData:
 
     def excerpt(self, observed: Observed, family: Family) -> TrainingData:
         """Training data on this machine, from some of `sample()`."""
-        small = TrainingData(Partitions([Partition(observed.data, observed.offsets, None)]), self._X)
+        small = TrainingData(
+            Partitions([Partition(observed.data, observed.offsets, None)]), self._X
+        )
         passes = ForwardBackward(family, observed, len(self._classes), Team(1), keeps_buffers=True)
         small.parts, small.overview, small._classes = Partitions([passes]), observed, self._classes
         return small

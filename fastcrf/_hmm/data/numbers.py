@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_OBSERVATION
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas
+from fastcrf._hmm.data.containers import as_numpy, column_names, is_pandas
+from fastcrf._hmm.data.sequences import Sequences, is_missing
 
 _QUANTILES = 16
 _SORTED_AT_ONCE = 1 << 21  # values; Ctrl-C is seen between sorts
@@ -114,12 +115,11 @@ def refuse(X: Sequences, values: NDArray[Any], wrong: Bools, rule: str) -> None:
 
 
 def _column_names(X: Sequences) -> list[str] | None:
-    named = [(s, part) for s, part in enumerate(X.parts) if hasattr(part, "columns")]
-    names = [list(map(str, part.columns)) for _, part in named]
-    for (s, _), own in zip(named, names, strict=True):
-        if own != names[0]:
-            raise ValueError(f"{X.name}[{s}] has columns {own}, not {names[0]}")
-    return names[0] if names else None
+    named = [(s, names) for s, names in enumerate(map(column_names, X.parts)) if names is not None]
+    for s, names in named:
+        if names != named[0][1]:
+            raise ValueError(f"{X.name}[{s}] has columns {names}, not {named[0][1]}")
+    return named[0][1] if named else None
 
 
 def _as_array(part: Any) -> NDArray[Any]:
@@ -127,7 +127,7 @@ def _as_array(part: Any) -> NDArray[Any]:
         return np.where(np.ma.getmaskarray(part), np.nan, np.asarray(part))
     if is_pandas(part) and {t.kind for t in np.atleast_1d(part.dtypes)} <= set("biuf"):
         return np.asarray(part.to_numpy(np.float64, na_value=np.nan))
-    array = np.asarray(part)
+    array = as_numpy(part)
     return np.array(list(part), object) if array.dtype.kind in "SU" else array  # numbers stay so
 
 

@@ -13,21 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_indices, locate, offsets_of
 from fastcrf._core.types import Ints
+from fastcrf._hmm.data.containers import is_array, is_pandas, snapshot, unnested
 
 
 def is_missing(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return bool(value != value)
     return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
-
-
-def is_pandas(part: Any) -> bool:
-    pandas = sys.modules.get("pandas")  # if it is not loaded, nothing is of its types
-    return pandas is not None and isinstance(part, pandas.Series | pandas.DataFrame)
-
-
-def _is_array(kind: type) -> bool:
-    return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
 
 
 @dataclass(frozen=True)
@@ -43,13 +35,14 @@ class Sequences:
     @staticmethod
     def read(X: Any, lengths: ArrayLike | None, nests: Any = list, name: str = "X") -> Sequences:
         """`nests` are the types, beside arrays, that inside a list are sequences of their own."""
-        if not isinstance(X, str | bytes | list) and not _is_array(type(X)):
+        X = unnested(X)
+        if not isinstance(X, str | bytes | list) and not is_array(type(X)):
             if not isinstance(X, Iterable) or isinstance(X, Mapping | Set) or hasattr(X, "nnz"):
                 raise ValueError(f"{name} must be a list, array or data frame, not {X!r:.60}")
-            X = list(X)
+            X = list(X if isinstance(X, tuple) else map(snapshot, X))
 
         def is_sequence(kind: type) -> bool:
-            return issubclass(kind, nests) or _is_array(kind)
+            return issubclass(kind, nests) or is_array(kind)
 
         nested = isinstance(X, list) and bool(X) and is_sequence(type(X[0]))
         parts = X if nested else [X]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._hmm.data.containers import unnested
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._labels.allowed import AllowedLabels
@@ -14,6 +15,7 @@ class Labelling:
     """A label, a set of labels or None for each position of X."""
 
     def __init__(self, y: Any, X: Sequences, name: str) -> None:
+        y = unnested(y)
         if X.nested and isinstance(y, list) and len(y) == len(X.parts):
             y = [[None] * len(x) if own is None else own for x, own in zip(X.parts, y, strict=True)]
         self._y = Sequences.read(y, None, name=name)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.types import Ints
-from fastcrf._hmm.data.sequences import Sequences, is_missing, is_pandas
+from fastcrf._hmm.data.containers import as_numpy, is_pandas
+from fastcrf._hmm.data.sequences import Sequences, is_missing
 from fastcrf._labels.coding import CHUNK, Coded, Coder, NotALabel
 
 _WIDEST_RANGE = 1 << 20
@@ -43,7 +44,7 @@ def _as_vector(part: Any, name: str) -> Any:
         return part
     if isinstance(part, bytes):
         return np.frombuffer(part, np.uint8)
-    array: NDArray[Any] = part if isinstance(part, np.ma.MaskedArray) else np.asarray(part)
+    array: NDArray[Any] = part if isinstance(part, np.ma.MaskedArray) else as_numpy(part)
     if is_pandas(part) and array.dtype.kind == "f":  # nullable integers must not turn into floats
         array = part.astype(object).to_numpy()
     if array.shape[1:] not in ((), (1,)):

@@ -6,18 +6,26 @@ import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.errors import warn
 from fastcrf._core.limits import MAX_INDEX, require_memory
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
-from fastcrf._hmm.emissions.family import Dirichlet, Domain, Family, MStep, distribution, draw_from_rows
+from fastcrf._hmm.emissions.family import (
+    Dirichlet,
+    Domain,
+    Family,
+    Listener,
+    MStep,
+    distribution,
+    draw_from_rows,
+)
 from fastcrf._hmm.starts import Hints, Moves, Seeding, some_rows, symbol_groups
 from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import logs
@@ -30,8 +38,15 @@ if TYPE_CHECKING:
 _SUSPICIOUS = 25  # positions, or letters in one symbol, of which none is known
 _MOST_GROUPED = 127  # symbols; the rarer ones are grouped as if they were one
 _PAIRS = 1 << 18  # from which symbols are grouped
+_PLAIN = frozenset(
+    [str, bytes, int, float, bool, type(None), np.str_, np.int64, np.int32, np.uint8]
+)
 
-Prepared = tuple[Floats, Floats | None]  # [symbol, state], and their logs
+
+class Prepared(NamedTuple):
+    table: Floats  # [symbol, state]; when predicting, it ends with a row for impossible symbols
+    logs: Floats | None = None
+    is_unseen: Any = None  # when predicting, for each of those rows
 
 
 @dataclass(frozen=True)
@@ -86,24 +101,58 @@ class Categorical(Family):
             letters = max((len(s) for s in seen if isinstance(s, str)), default=0)
             if seen and max(len(data.codes), letters) >= _SUSPICIOUS:
                 warn(
-                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet, so all "
-                    "count as missing; note that a string inside a list is one symbol"
+                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet; "
+                    "note that a string inside a list is one symbol"
                 )
         return data.placed(row_of)
 
     def prepare(self, params: Params, predicting: bool) -> Prepared:
-        table = np.ascontiguousarray(params["emissionprob"].T)
         if not predicting:
-            return table, None
-        never = ~table.any(axis=1, keepdims=True)
-        table = np.where(never, 1.0, table) if never.any() else table  # as good as missing
-        return table, logs(table)
+            return Prepared(np.ascontiguousarray(params["emissionprob"].T))
+        table = np.zeros((len(self.symbols) + 1, len(params["emissionprob"])))
+        table[:-1] = params["emissionprob"].T
+        is_unseen: Any = ~table.any(axis=1)
+        table[:-1][is_unseen[:-1]] = 1  # as good as missing
+        return Prepared(table, logs(table), is_unseen)
 
     def kernels(
         self, engine: Engine, prepared: Prepared, data: Coded
     ) -> Callable[[], Engine.Emissions]:
         assert data.row_of is not None
-        return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *prepared)
+        tables = prepared.table, prepared.logs
+        return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *tables)
+
+    def _unseen_codes(self, data: Coded, prepared: Prepared) -> Bools:
+        """Those that occur and count as missing. Outside the alphabet, a code's row is -1."""
+        suspects: Bools = prepared.is_unseen[data.row_of] & (data.row_of != len(self.symbols))
+        return suspects & data.is_used if suspects.any() else suspects
+
+    def count_unseen(self, data: Coded, prepared: Prepared) -> int:
+        unseen = self._unseen_codes(data, prepared)
+        return int(data.frequencies[unseen].sum()) if unseen.any() else 0
+
+    def without_unseen(self, data: Coded, prepared: Prepared, X: Sequences, unseen: str) -> Coded:
+        assert data.row_of is not None
+        is_unseen = self._unseen_codes(data, prepared)
+        if unseen == "error" and is_unseen.any():
+            row = int(is_unseen[data.codes].argmax())
+            raise ValueError(
+                f"{X.place(row)}: no state emits {data.meanings[data.codes[row]]!r:.40}, and "
+                'unseen is "error"'
+            )
+        return data.placed(np.where(is_unseen, np.int32(len(self.symbols)), data.row_of))
+
+    def listener(self, engine: Engine, prepared: Prepared) -> Listener:
+        """Its data is the alphabet, and then a missing symbol."""
+        size = len(self.symbols)
+        codes = np.arange(size + 1, dtype=np.int32)
+        data = Coded(codes, range(size + 1), np.where(codes < size, codes, np.int32(-1)))
+        positions = dict(itertools.compress(self.index.items(), ~prepared.is_unseen)) | {None: size}
+
+        def position(x: Any) -> int | None:
+            return positions.get(x) if type(x) in _PLAIN else None
+
+        return Listener(self.kernels(engine, prepared, data)(), position)
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]

@@ -23,6 +23,15 @@ from fastcrf._kernels.hmm.m_step import dirichlet_mode
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
+_PLAIN = frozenset([float, int, np.float64, np.int64, np.int32])
+
+
+class Listener(NamedTuple):
+    """A kernel on data of its own, and what turns an observation into a position in that data."""
+
+    emissions: Engine.Emissions
+    position: Callable[[Any], int | None]  # None for anything unusual, which is then read in full
+
 
 @dataclass(frozen=True)
 class Family(abc.ABC):
@@ -51,6 +60,18 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         """An observation for each state."""
+
+    def count_unseen(self, data: Any, prepared: Any) -> int:
+        """How many observations count as missing because no state emits them."""
+        return 0
+
+    def without_unseen(self, data: Any, prepared: Any, X: Sequences, unseen: str) -> Any:
+        """The data with those made "impossible", unless `unseen` asks for an "error"."""
+        return data
+
+    def listener(self, engine: Engine, prepared: Any) -> Listener | None:
+        """A stream's short cut past `adapt`, if the family has one."""
+        return None
 
     def n_free(self, name: str, value: Floats) -> int:
         return value.size
@@ -140,6 +161,27 @@ class MStep(abc.ABC):
     def warning(self, params: Params, free: Collection[str]) -> str | None:
         """What is degenerate about a finished fit."""
         return None
+
+
+def row_writer(
+    row: Floats, low: float, high: float, written: Callable[[], bool] | None = None
+) -> Callable[[Any], int | None]:
+    """For a `Listener`: it copies plain numbers in this range to `row`, and may ask `written`."""
+    d = len(row)
+
+    def position(x: Any) -> int | None:
+        if type(x) is np.ndarray:
+            x = x.tolist()
+        values = x if type(x) is list or type(x) is tuple else [x] * (d if x is None else 1)
+        if len(values) != d:
+            return None
+        for i, value in enumerate(values):
+            if value is not None and (type(value) not in _PLAIN or value < low or value > high):
+                return None
+            row[i] = value  # None becomes NaN
+        return 0 if written is None or written() else None
+
+    return position
 
 
 def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:

@@ -20,7 +20,14 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import covariances
-from fastcrf._hmm.emissions.family import NumericFamily, distribution, draw_from_rows, shaped
+from fastcrf._hmm.emissions.family import (
+    Listener,
+    NumericFamily,
+    distribution,
+    draw_from_rows,
+    row_writer,
+    shaped,
+)
 from fastcrf._kernels.hmm.m_step import logs
 
 if TYPE_CHECKING:
@@ -105,6 +112,11 @@ class Gaussian(NumericFamily):
         return functools.partial(
             engine.GaussianEmissions, data.values, data.gaps, self.full, *prepared
         )
+
+    def listener(self, engine: Engine, prepared: list[Floats]) -> Listener:
+        row = np.zeros((1, self.d))
+        emissions = self.kernels(engine, prepared, Numbers(row, True, None))()
+        return Listener(emissions, row_writer(row[0], -MAX_OBSERVATION, MAX_OBSERVATION))
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Floats:
         means, covars, d = params["means"], params["covars"], self.d

@@ -15,7 +15,15 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.numbers import Numbers, read_numbers, refuse
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
-from fastcrf._hmm.emissions.family import Domain, MStep, NumericFamily, prior, shaped
+from fastcrf._hmm.emissions.family import (
+    Domain,
+    Listener,
+    MStep,
+    NumericFamily,
+    prior,
+    row_writer,
+    shaped,
+)
 from fastcrf._hmm.starts import Clusters, Hints
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.clusters import group_means
@@ -63,6 +71,12 @@ class Poisson(NumericFamily):
         self, engine: Engine, prepared: Floats, data: Counts
     ) -> Callable[[], Engine.Emissions]:
         return functools.partial(engine.PoissonEmissions, data.values, data.constants, prepared)
+
+    def listener(self, engine: Engine, prepared: Floats) -> Listener:
+        row, constant = np.zeros((1, self.d)), np.zeros(1)
+        written = functools.partial(engine.poisson_constants, row, constant)
+        emissions = engine.PoissonEmissions(row, constant, prepared)
+        return Listener(emissions, row_writer(row[0], 0, MAX_COUNT, written))
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Ints:
         return rng.poisson(params["lambdas"][states])

@@ -4,6 +4,9 @@
 #
 # Needs hmm/emissions.pxi.
 
+from libc.math cimport floor
+
+
 @cython.final
 cdef class PoissonEmissions(Emissions):
     cdef const real* values
@@ -56,11 +59,15 @@ cdef class PoissonEmissions(Emissions):
 
 
 def poisson_constants(const real[:, ::1] values, real[::1] out):
-    """Write −Σ_i log x_i! for each row."""
+    """Write −Σ_i log x_i! for each row. Returns whether no count has a fraction."""
     cdef Py_ssize_t i, j
+    cdef bint are_whole = True
     with nogil:
         for j in range(values.shape[0]):
             out[j] = 0
             for i in range(values.shape[1]):
                 if values[j, i] > 1:
                     out[j] -= lgamma(values[j, i] + 1)
+                if floor(values[j, i]) < values[j, i]:
+                    are_whole = False
+    return are_whole
