@@ -1,0 +1,99 @@
+"""Whole HMM fits as a user waits for them, the optima that they find, and streams."""
+
+import functools
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bench.hmm import peer_of, symbol_model
+from bench.measure import Figure, Result, Row, added_megabytes, duration, in_new_process, once, race
+from bench.series import HARD_STARTS, WHOLE_FITS
+from fastcrf import ConvergenceWarning, GaussianHMM, PoissonHMM
+
+SEEDS = 10
+LEAST_RUN = 0.03  # seconds; the collection before each timing empties the caches
+
+
+def per_call(*calls: Callable[[], Any], rounds: int = 5) -> list[float]:
+    """`race`, with each short call repeated."""
+    counts = [1 + int(LEAST_RUN / once(call)[0]) for call in calls]
+    runs = [lambda f=f, n=n: [f() for _ in range(n)] for f, n in zip(calls, counts, strict=True)]
+    return [t / n for t, n in zip(race(*runs, rounds=rounds), counts, strict=True)]
+
+
+def whole_fit(name: str) -> Row:
+    hmm, X = WHOLE_FITS[name]()
+    peers = []
+
+    def theirs() -> None:
+        peers.append(peer_of(hmm, n_iter=10_000, tol=1e-7 * len(X)).fit(X))
+
+    ours = [lambda n=n: hmm.set_params(n_jobs=n).fit(X) for n in (1, None)]
+    times = per_call(theirs, *ours, rounds=3)
+    lead = (hmm.score(X) - peers[-1].score(X)) / len(X)
+    assert lead > -1e-5, f"{name} ends {-lead:.1e} a position below the peer"
+    note = f"{hmm.n_iter_} updates against {peers[-1].monitor_.iter}, {lead:+.1e} a position"
+    return Row(f"whole fit on `{name}`", "hmmlearn", *times, 12, note)
+
+
+def restarts(name: str) -> Figure:
+    hmm, X = WHOLE_FITS[name]()
+    one, many = per_call(*(functools.partial(type(hmm)(3, n_init=n).fit, X) for n in (1, 20)))
+    measured = f"{duration(many)}, {many / one:.1f}× the {duration(one)} of one"
+    return Figure(f"20 restarts on `{name}`", measured, "6× at most")
+
+
+def stream(k: int) -> Figure:
+    chain = {"startprob": np.full(k, 1 / k), "transmat": 0.7 * np.eye(k) + 0.3 / k}
+    models = {
+        "symbols": symbol_model(k, 4),
+        "counts": PoissonHMM.from_params(lambdas=1 + np.arange(k), **chain),
+        "Gaussian": GaussianHMM.from_params(means=np.arange(k), covars=np.ones(k), **chain),
+    }
+    found = []
+    for name, hmm in models.items():
+        values, update = hmm.sample(10_000, 0)[0].ravel().tolist(), hmm.stream().update
+        (seconds,) = race(lambda update=update, values=values: list(map(update, values)), rounds=5)
+        found.append(f"{name} {duration(seconds / len(values))}")
+    return Figure(f"`stream().update`, {k} states", ", ".join(found), "5 µs")
+
+
+def hard_start(name: str) -> Figure:
+    """Each seed draws both the data, unless it is real, and the start."""
+    reached = 0
+    for seed in range(SEEDS):
+        truth, X = HARD_STARTS[name](np.random.default_rng(seed))
+        found = type(truth)(truth.n_components, random_state=seed).fit(X)
+        reached += found.score(X) > truth.fit(X).score(X) - 1e-4 * len(X)
+    return Figure(f"default fits of `{name}` that reach the optimum", f"{reached} of {SEEDS}", "9")
+
+
+def _genome(k: int) -> tuple[float, float]:
+    letters = np.frombuffer(b"ACGT", np.uint8)
+    genome = letters[np.random.default_rng(0).integers(4, size=10**8, dtype=np.uint8)]
+    text, hmm = genome.tobytes().decode(), symbol_model(k, 4)
+    hmm = type(hmm).from_params(**hmm.init, symbols=list("ACGT"))
+    megabytes, (seconds, _) = added_megabytes(lambda: once(lambda: hmm.predict(text)))
+    return megabytes, seconds
+
+
+def genome(k: int) -> Figure:
+    megabytes, seconds = in_new_process(_genome, k)
+    measured = f"{duration(seconds)}, {megabytes:,.0f} MB beyond the string"
+    return Figure(f"`predict` on 100 million bases, {k} states", measured)
+
+
+def run() -> Iterator[Result]:
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        rows = [whole_fit(name) for name in WHOLE_FITS]
+        yield from rows
+        median = np.median([row.peer_time / row.all_threads for row in rows])
+        yield Figure("the median of those whole fits", f"{median:.0f}×", "30×")
+        yield from map(restarts, ["quakes", "geyser"])
+        yield from map(stream, [2, 10])
+        yield from map(hard_start, HARD_STARTS)
+    yield from map(genome, [2, 8])
