@@ -10,7 +10,19 @@ from bench import charts
 from bench.measure import Curve, Result, Row, table
 from fastcrf import show_config
 
-SUITES = ("chains", "crf", "settings", "hmm", "maxent", "tokens", "adapters", "cluster", "memory")
+SUITES = (
+    "chains",
+    "crf",
+    "settings",
+    "hmm",
+    "fits",
+    "structured",
+    "maxent",
+    "tokens",
+    "adapters",
+    "cluster",
+    "memory",
+)
 
 
 def main() -> None:
@@ -23,7 +35,7 @@ def main() -> None:
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")
     if (
-        set(suites) != {"chains"}
+        set(suites) - {"chains", "structured"}
         and not Path(os.environ.get("FASTCRF_DATA", ""), "conll2000").is_dir()
     ):
         parser.error("set FASTCRF_DATA to the folder of corpora; see docs/performance.md")

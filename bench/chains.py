@@ -12,7 +12,7 @@ from fastcrf._chain import reference
 SHAPES = {"long": (1, 1_000_000, 4), "batch": (4000, 25, 22), "wide": (200, 25, 256)}
 TARGETS = {
     "marginals": {"long": 2, "batch": 4, "wide": 2},
-    "viterbi": {"long": 2, "batch": 8, "wide": 8},
+    "viterbi": {"long": 2, "batch": 10, "wide": 8},
 }
 
 

@@ -25,7 +25,6 @@ from fastcrf import (
     CategoricalHMM,
     ConvergenceWarning,
     GaussianHMM,
-    PoissonHMM,
 )
 from fastcrf._chain import reference
 from fastcrf._chain.chain import potentials_of
@@ -112,24 +111,6 @@ def decoding(name: str, workload: Workload, target: float) -> Row:
     )
 
 
-def earthquakes() -> Iterator[Row]:
-    X = np.loadtxt(Path(os.environ["FASTCRF_DATA"], "series/earthquakes.txt"), int)[:, None]
-    start = {
-        "startprob": np.full(3, 1 / 3),
-        "transmat": 0.1 + 0.7 * np.eye(3),
-        "lambdas": [10, 20, 30],
-    }
-    hmm = PoissonHMM.from_params(**start, tol=1e-6)
-    peers = [
-        functools.partial(peer_of, hmm, way, n_iter=1000, tol=1e-6) for way in ("scaling", "log")
-    ]
-    fits = [*(lambda peer=peer: peer().fit(X) for peer in peers), lambda: hmm.fit(X)]
-    # In runs of 50, since the collection before each timing empties the caches.
-    *theirs, ours = (t / 50 for t in race(*(lambda f=f: [f() for _ in range(50)] for f in fits)))
-    note = f"{hmm.n_iter_} iterations, −log L {-hmm.score(X):.4f}"
-    yield Row("whole fit on `earthquakes`", "hmmlearn", min(theirs), ours, ours, 5, note)
-
-
 def against_python() -> Row:
     """Only the marginals and pairs of the reference are timed, on one sentence in a hundred."""
     hmm, X, lengths = words()
@@ -138,8 +119,7 @@ def against_python() -> Row:
     start, table = np.log(hmm.startprob_).tolist(), np.log(hmm.transmat_).tolist()
     seconds, _ = once(
         lambda: [
-            reference.pairwise_marginals(s, [table] * (len(s) - 1), start, [0.0] * 44)
-            for s in some
+            reference.pairwise_marginals(s, [table] * (len(s) - 1), start, [0.0] * 44) for s in some
         ]
     )
     hmm.set_params(max_iter=ITERATIONS, tol=-math.inf)
@@ -163,12 +143,11 @@ def _huge() -> tuple[float, float, float]:
 def run() -> Iterator[Result]:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for make, targets in [(dna, (10, 3)), (words, (25, 8)), (gauss, (10, 8))]:
+        for make, targets in [(dna, (30, 3)), (words, (25, 8)), (gauss, (10, 8))]:
             yield iteration(make.__name__, make(), targets[0])
             yield decoding(make.__name__, make(), targets[1])
         yield iteration("gauss-full", gauss("full"), 5)
         yield iteration("gauss-mixed", gauss("diag", 3, count=250), 5)
-        yield from earthquakes()
         yield against_python()
     fit, seconds, score = in_new_process(_huge)
     measured = f"`fit` {fit:.0f} MB ({duration(seconds)} for two updates), `score` {score:.0f} MB"

@@ -21,6 +21,7 @@ _FREE = (
     "warm_start",
     "random_state",
     "n_init",
+    "unseen",
 )
 _WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time
 

@@ -3,18 +3,16 @@
 SQUAREM takes two plain steps, extrapolates along them, and keeps the guess if it is no worse.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.steps import Iterate, Problem, Steps, steps_for
+from fastcrf._kernels.hmm.checks import alike_rows
 
 _ALIKE = 1e-3  # between two states' profiles
 # The limit on a guess's length begins at this, and moves by this factor as guesses at the limit
@@ -114,8 +112,8 @@ class BaumWelch:
         """Signs that the data does not support the model."""
         problem = self.problem
         found = [problem.m_step.warning(run.params, problem.free)]
-        if len(idle := np.flatnonzero(run.occupancy < 0.5 * problem.weights.min())):
-            names = [self.classes[state] for state in idle]
+        least, occupancy = problem.least_weight / 2, run.occupancy.tolist()
+        if names := [name for name, n in zip(self.classes, occupancy, strict=True) if n < least]:
             found.append(f"the data all but never visits the states {names!r:.200}")
         if "transmat" in problem.free and problem.k > 1 and problem.data.longest() == 1:
             found.append(
@@ -127,14 +125,10 @@ class BaumWelch:
         return [warning for warning in found if warning]
 
     def _alike_states(self, params: Params) -> str | None:
-        profiles = self.problem.m_step.profiles(params)
-        # Alike rows sort together.
-        keys = (profiles * np.cos(np.arange(profiles.shape[1]))).sum(axis=1)
-        for a, b in itertools.pairwise(keys.argsort().tolist() if profiles.size else ()):
-            if abs(profiles[a] - profiles[b]).max() < _ALIKE:
-                a, b = sorted([a, b])
-                return (
-                    f"states {self.classes[a]!r} and {self.classes[b]!r} emit alike and cannot "
-                    "separate; use fewer states, or a start in which they differ"
-                )
-        return None
+        if (pair := alike_rows(self.problem.m_step.profiles(params), _ALIKE)) is None:
+            return None
+        a, b = (self.classes[state] for state in pair)
+        return (
+            f"states {a!r} and {b!r} emit alike and cannot separate; use fewer states, or a start "
+            "in which they differ"
+        )

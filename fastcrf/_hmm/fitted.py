@@ -64,7 +64,8 @@ class Fit:
 
 
 def zeros_of(model: HiddenChain, given: Params) -> dict[str, Ints]:
-    return {name: np.flatnonzero(given[name] == 0) for name in model.distributions if name in given}
+    names = [name for name in model.distributions if name in given]
+    return {name: (given[name].ravel() == 0).nonzero()[0] for name in names}
 
 
 class Parameter:

@@ -86,8 +86,11 @@ class HMMTraining(Training):
         return self._given.classes, self._data.digest()
 
     def unfinished(self, parameters: Params) -> Fit:
-        model = replace(self._given, params=parameters)
-        return Fit(model, self._zeros, sorted(self._fixed), converged=False, history=[])
+        return self._fit(parameters, converged=False, history=[])
+
+    def _fit(self, params: Params, converged: bool, history: list[dict[str, Any]]) -> Fit:
+        model = HiddenChain(self._given.family, self._given.classes, params)
+        return Fit(model, self._zeros, sorted(self._fixed), converged, history)
 
     def validator(self, X: Any, y: Any) -> Validate:
         self._validates = True
@@ -121,8 +124,7 @@ class HMMTraining(Training):
         if not best.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
-        fit = self.unfinished(best.params)
-        return replace(fit, converged=best.converged, history=best.history), messages
+        return self._fit(best.params, best.converged, best.history), messages
 
     def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Params, bool]]:
         """Each restart's first parameters, and whether they come from the checkpoint."""

@@ -325,7 +325,7 @@ class Inference(Estimator):
         if name not in self._own_options:
             if isinstance(value, str) and value in choices:
                 return value
-            if type(self).__module__.startswith("fastcrf."):  # else its __init__ may have set it
+            if type(self).__module__ == "fastcrf":  # a subclass's __init__ may have set it
                 raise ValueError(f"{name} must be one of {choices}, not {value!r:.60}")
         return choices[0]
 

@@ -32,14 +32,15 @@ class Problem:
     free: Collection[str]  # the names of the parameters that are learned
 
     @property
-    def weights(self) -> Floats:
-        """What the sequences count for, but for those that are left out."""
+    def least_weight(self) -> float:
+        """Of the sequences that are not left out."""
         weights = self.data.overview.weights
-        return np.ones(1) if weights is None else weights[weights > 0]
+        return 1.0 if weights is None else float(weights[weights > 0].min())
 
     @property
     def least_mass(self) -> float:
-        return _NO_MASS * (1 if self.data.overview.weights is None else float(self.weights.mean()))
+        weights = self.data.overview.weights
+        return _NO_MASS * (1 if weights is None else float(weights[weights > 0].mean()))
 
     @property
     def learns_emissions(self) -> bool:

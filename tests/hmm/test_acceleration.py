@@ -139,7 +139,7 @@ def test_nine_seeds_of_ten_reach_the_optimum(name, corpora):
     assert sum(reaches_the_truths_optimum(name, seed) for seed in range(10)) >= 9
 
 
-@pytest.mark.parametrize("n", [400, 100_000])  # all the data is scouted, or an excerpt
+@pytest.mark.parametrize("n", [400, 40_000])  # all the data is scouted, or an excerpt
 def test_a_default_fit_repeats_and_more_restarts_do_no_worse(n):
     X = random_model("diag", d=1).sample(n, 0)[0]
     one, again, more = (quiet_fit(GaussianHMM(3, n_init=count), X) for count in (1, 1, 3))

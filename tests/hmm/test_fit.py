@@ -325,8 +325,8 @@ def test_silent_nonsense_is_pointed_out():
     genome = "".join(letters.sample(5000, 0)[0])
     for call, message in [
         (lambda: GaussianHMM(2).fit([[v] for v in range(30)]), "no transition"),
-        (lambda: letters.score(genome.lower()), "no symbol"),
-        (lambda: letters.score([genome[:50], genome[50:]]), "one symbol"),
+        (lambda: letters.predict(genome.lower()), "no symbol"),
+        (lambda: letters.predict([genome[:50], genome[50:]]), "one symbol"),
         (
             lambda: CategoricalHMM(2, init={"emissionprob": np.full((2, 5), 0.2)}, tol=1).fit(
                 genome

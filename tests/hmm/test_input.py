@@ -41,6 +41,7 @@ PLANE = random_model("full")
         pd.DataFrame({"base": [*"ACéGT", None]}, dtype="string"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:X holds 1 symbol")
 def test_forms_of_symbols(text):
     assert LETTERS.score(text) == LETTERS.score([*"ACéGT", None])
 
@@ -67,6 +68,7 @@ def test_symbols_and_labels_come_back_as_they_went_in(symbols, tmp_path):
     assert set(hmm.sample(5, 0)[0].tolist()) <= set(plain)
 
 
+@pytest.mark.filterwarnings("ignore:X holds 1 symbol")
 def test_gaps_in_the_alphabet_and_unseen_symbols_are_missing():
     X = np.array([0, 0, 0, 5, 5, 5, 0, 0, 2, 5, 5] * 5)
     for options, symbols in ({}, [0, 2, 5]), ({"symbols": range(7)}, list(range(7))):
@@ -199,7 +201,7 @@ def test_parameters_are_read_set_saved_and_pickled(kind, tmp_path):
 
 
 def test_a_family_in_python_is_the_built_in_one(tmp_path):
-    builtin = random_model("counts", max_iter=5)
+    builtin = random_model("counts", max_iter=5, algorithm="baum-welch")
     X = draw(builtin, [90, 60])
     X[0][::7] = np.nan
     plain = Plain.from_params(**builtin.init, max_iter=5)
@@ -228,7 +230,8 @@ def test_mistakes_in_a_family_are_named():
 
 def test_scikit_learn():
     X = draw(random_model("diag", 2, seed=3), [150] * 6)
-    search = GridSearchCV(GaussianHMM(), {"n_components": [1, 2]}, cv=KFold(2)).fit(X)
+    hmm = GaussianHMM(startprob_prior=2)
+    search = GridSearchCV(hmm, {"n_components": [1, 2]}, cv=KFold(2)).fit(X)
     assert search.best_params_ == {"n_components": 2}
     pipeline = make_pipeline(StandardScaler(), GaussianHMM(2)).fit(X[0])
     assert_array_equal(pipeline.predict(X[0]), GaussianHMM(2).fit(X[0]).predict(X[0]))

@@ -46,6 +46,8 @@ def as_numpy(part: Any) -> NDArray[Any]:
         return np.asarray(part)
     if (names := column_names(part)) is not None:
         columns = [as_numpy(part[name]) for name in names]
+        if any(column.dtype.kind not in "biuf" for column in columns):  # or numbers would be text
+            columns = [column.astype(object) for column in columns]
         return np.column_stack(columns) if columns else np.zeros((len(part), 0))
     array, nulls = np.asarray(part), part.null_count
     if (nulls() if callable(nulls) else nulls) and not _type_name(part).startswith(_FLOATS):

@@ -17,6 +17,7 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.starts import Hints
+from fastcrf._kernels.hmm.checks import are_within, worst_total
 from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import dirichlet_mode
 
@@ -189,7 +190,7 @@ def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high
     array = as_floats(value, name).copy()
     if array.shape + (1,) * (len(shape) - array.ndim) != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if array.size and not low <= array.min() <= array.max() <= high:
+    if not are_within(array.ravel(), low, high):
         place = np.argwhere(~((array >= low) & (array <= high)))[0].tolist()
         found = array[tuple(place)]
         raise ValueError(f"{name}{place or ''} is {found}, outside {low:g} to {high:g}")
@@ -200,8 +201,8 @@ def prior(
     value: ArrayLike, name: str, shape: tuple[int, ...], low: float = 0, high: float = MAX_VALUE
 ) -> Floats:
     """A prior that broadcasts to this shape. It stays as small as it came."""
-    if isinstance(value, float) and low <= value <= high:
-        return np.array(value)
+    if isinstance(value, (float, int)) and low <= value <= high:
+        return np.array(float(value))
     own = as_floats(value, name).shape
     if own + (1,) * (len(shape) - len(own)) == shape:
         own = shape
@@ -213,22 +214,25 @@ def prior(
 def distribution(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
     """Rows of probabilities. Those that are a little off, as from printing, are normalised."""
     array = shaped(value, name, shape, 0, 1 + 1e-9)
+    if array.size and worst_total(array.reshape(-1, shape[-1])) <= 1e-10:
+        return array
     totals = array.sum(axis=-1, keepdims=True)
     errors = abs(totals - 1)
     if errors.max() > 1e-3:
         row = f"[{errors.argmax()}]" if array.ndim > 1 else ""
         raise ValueError(f"{name}{row} sums to {totals.flat[errors.argmax()]:g}, not 1")
-    return array / totals if errors.max() > 1e-10 else array
+    return array / totals
 
 
 class Dirichlet:
     """A prior on rows of probabilities: the density is Π p^(concentration − 1)."""
 
     def __init__(self, value: ArrayLike, name: str, shape: tuple[int, ...]) -> None:
-        extra = prior(value, name, shape) - 1
-        flat = not np.count_nonzero(extra)
-        self._shape = shape
-        self._extra = None if flat else np.atleast_2d(np.broadcast_to(extra, shape))
+        self._shape, self._extra = shape, None
+        if isinstance(value, (float, int)) and value == 1:
+            return
+        if np.count_nonzero(extra := prior(value, name, shape) - 1):
+            self._extra = np.atleast_2d(np.broadcast_to(extra, shape))
 
     @property
     def is_flat(self) -> bool:

@@ -94,7 +94,8 @@ class Gaussian(NumericFamily):
     def prepare(self, params: Params, predicting: bool) -> list[Floats]:
         means, d = params["means"], self.d
         factors = self.spread_out(self.whitening(params["covars"]))
-        factors = np.broadcast_to(factors, means.shape + (d,) * self.full)
+        if factors.shape != (shape := means.shape + (d,) * self.full):
+            factors = np.broadcast_to(factors, shape)
         scales = covariances.diagonals(factors) if self.full else factors
         constants = np.log(scales).sum(axis=-1) - d * math.log(2 * math.pi) / 2
         if self.n_mix is not None:

@@ -43,7 +43,7 @@ class GaussianMStep(MStep):
         self._centre = prior(options["means_prior"], "means_prior", (*each, d), -size, size)
         self._pull = prior(options["means_weight"], "means_weight", each)[..., None]
         self._scatter, self._nu = _covariance_prior(family, k, options)
-        self._flat = not (self._pull.any() or self._scatter.any() or self._nu.any())
+        self._flat = not any(map(np.count_nonzero, (self._pull, self._scatter, self._nu)))
         self._shares = Dirichlet(options.get("weights_prior", 1), "weights_prior", each)
         self._min_covar = options["min_covar"]
         if self._min_covar is not None:
@@ -63,7 +63,8 @@ class GaussianMStep(MStep):
     def _exceed(self, covars: Floats, floor: Floats) -> bool:
         if self._family.full:
             return covariances.exceed(covars, floor)
-        return bool((self._family.spread_out(covars) > floor).all())
+        above = self._family.spread_out(covars) > floor
+        return bool(np.count_nonzero(above) == above.size)
 
     def _need_no_floor(self, covars: Floats) -> bool:
         """Whether they are so far above the default floor that sorting the data can be spared."""
@@ -184,12 +185,14 @@ class GaussianMStep(MStep):
         family, (median, spread) = self._family, self._location
         covars = family.spread_out(params["covars"])
         scales = np.sqrt(covariances.diagonals(covars) if family.full else covars)
-        parts = np.broadcast_arrays((params["means"] - median) / spread, np.log(scales))
+        parts = [(params["means"] - median) / spread, np.log(scales)]
+        if scales.shape != parts[0].shape:
+            parts[1] = np.broadcast_to(parts[1], parts[0].shape)
         if family.covariance_type == "full":
-            parts += (covars / outer(scales, scales),)
+            parts.append(covars / outer(scales, scales))
         if family.n_mix is not None:
-            parts += (params["weights"],)
-        return np.hstack([part.reshape(self._k, -1) for part in parts])
+            parts.append(params["weights"])
+        return np.concatenate([part.reshape(self._k, -1) for part in parts], axis=1)
 
     def warning(self, params: Params, free: Collection[str]) -> str | None:
         covars = params["covars"]

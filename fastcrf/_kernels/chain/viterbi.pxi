@@ -3,40 +3,59 @@
 #     δ_j(b) = max_a [δ_{j-1}(a) + T_j(a, b)] + scores_j(b),   back_j(b) = the lowest such a
 # The best path ends on the lowest b that maximises δ_m(b) + end(b), and follows `back`.
 #
+# The path needs only one back_j(b) of each row. So where a dense sequence's rows fit the cache, it
+# is quicker to keep the maxima, and to search for that one on the way back.
+#
 # Needs chain/transitions.pxi.
+
+cdef enum:
+    SEARCHED_NUMBERS = 1 << 15  # the most positions times padded labels
+
 
 @cython.final
 cdef class Viterbi(Scratch):
     cdef Transitions transitions
     cdef uint16_t* back  # rows of k: each overwrites the padding of the one before
-    cdef real* delta     # every row if `keeps_rows`, else two that take turns
-    cdef bint keeps_rows
+    cdef real* delta     # every row if it `keeps_rows` or `searches`, else two that take turns
+    cdef real* maxima    # every δ before its scores were added, if it `searches`
+    cdef Py_ssize_t most_searched
+    cdef bint keeps_rows, searches
     cdef double removed  # from every δ so far
 
     def __init__(self, Transitions transitions, Py_ssize_t longest, bint keeps_rows=False):
         cdef Py_ssize_t width = transitions.width
         self.transitions, self.keeps_rows = transitions, keeps_rows
         self.back = <uint16_t*>self.take(longest * transitions.k + width, sizeof(uint16_t))
-        self.delta = <real*>self.take((longest if keeps_rows else 2) * width, sizeof(real))
+        if transitions.shared and width > LANES and not keeps_rows:
+            self.most_searched = min(longest, SEARCHED_NUMBERS // width)
+            self.maxima = <real*>self.take(self.most_searched * width, sizeof(real))
+        cdef Py_ssize_t rows = longest if keeps_rows else max(self.most_searched, 2)
+        self.delta = <real*>self.take(rows * width, sizeof(real))
 
     cdef double decode(self, Sequence x, int64_t* path) noexcept nogil:
         """Write the best path and return its score."""
         if x.m == 0:
             return 0
+        self.begin(x.m)
         self.extend(x, 0)
         return self.finish(x.m, path)
+
+    cdef inline void begin(self, Py_ssize_t m) noexcept nogil:
+        self.transitions.examine()
+        self.searches = m <= self.most_searched and self.transitions.structure == DENSE
+        self.removed = 0
 
     cdef void extend(self, Sequence x, Py_ssize_t done) noexcept nogil:
         """Take the scores of the next x.m positions, after `done` others."""
         cdef Py_ssize_t j, k = self.transitions.k, width = self.transitions.width
-        cdef Py_ssize_t row_mask = -1 if self.keeps_rows else 1
+        cdef Py_ssize_t row_mask = -1 if self.keeps_rows or self.searches else 1
         cdef matrix table = self.transitions.logs_for(x.m)
         cdef bint shared = self.transitions.shared
         cdef uint16_t* back = self.back
         cdef real* rows = self.delta
         cdef real* previous
+        cdef const real* scores
         if done == 0:
-            self.removed = 0
             pad(rows, x.scores, k, -INFINITY)
             add_scaled(rows, 1, self.transitions.start, width)
         for j in range(max(done, 1), done + x.m):
@@ -45,19 +64,41 @@ cdef class Viterbi(Scratch):
                 self.removed += subtract_max(previous, width)
             if not shared:
                 self.transitions.select(x.edge + j - 1)
-            self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous, table,
-                                      x.scores + (j - done) * x.stride)
+            scores = x.scores + (j - done) * x.stride
+            if self.searches:
+                max_plus_values(previous + width, self.maxima + j * width, previous, table, scores)
+            else:
+                self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous,
+                                          table, scores)
 
     cdef double finish(self, Py_ssize_t m, int64_t* path) noexcept nogil:
         """Write the best path through all m positions and return its score."""
-        cdef Py_ssize_t b, last = 0, row = (m - 1) & (-1 if self.keeps_rows else 1)
+        cdef Py_ssize_t b, last = 0, row = (m - 1) & (-1 if self.keeps_rows or self.searches else 1)
         cdef const real* delta = self.delta + row * self.transitions.width
         cdef const real* end = self.transitions.end
         for b in range(1, self.transitions.k):
             if delta[b] + end[b] > delta[last] + end[last]:
                 last = b
-        self.trace(path, m - 1, last)
+        if self.searches:
+            self.search(path, m - 1, last)
+        else:
+            self.trace(path, m - 1, last)
         return self.removed + (delta[last] + end[last])
+
+    cdef inline void search(self, int64_t* path, Py_ssize_t j, Py_ssize_t label) noexcept nogil:
+        """`trace`, from the maxima."""
+        cdef Py_ssize_t last = self.transitions.k - 1, width = self.transitions.width
+        cdef const real* column
+        cdef const real* delta
+        cdef real best
+        while j > 0:
+            path[j], best = label, self.maxima[j * width + label]
+            column, delta = self.transitions.logs + label, self.delta + (j - 1) * width
+            label = 0
+            while label < last and delta[label] + column[label * width] < best:
+                label += 1
+            j -= 1
+        path[0] = label
 
     cdef inline void trace(self, int64_t* path, Py_ssize_t j, Py_ssize_t label) noexcept nogil:
         """Write the best path up to `label` at position j."""

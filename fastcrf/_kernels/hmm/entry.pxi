@@ -225,6 +225,7 @@ cdef class Decoder(Scratch):
         with nogil:
             for s in range(n):
                 m, done = offsets[s + 1] - offsets[s], 0
+                viterbi.begin(m)
                 while done < m:
                     x.m = min(m - done, SCORED_AT_ONCE)
                     self.emissions.scores(self.rows, offsets[s] + done, x.m)

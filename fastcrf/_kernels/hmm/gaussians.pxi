@@ -12,6 +12,7 @@
 
 cdef enum:
     TILE = 8  # positions that share each load of a parameter
+    MOST_PLAIN_COLUMNS = 3
 
 cdef double LOG_TWO_PI = 1.8378770664093453
 
@@ -223,6 +224,48 @@ cdef class GaussianEmissions(Emissions):
                     (<vec*>out)[(j + r) * step + v] = logs[r]
             j += TILE
 
+    cdef inline bint is_plain(self) noexcept nogil:
+        """Whether a position is so little work that tiles would cost more than they save."""
+        return (self.step == 1 and self.n_mix == 1 and self.d <= MOST_PLAIN_COLUMNS
+                and not (self.full or self.gaps or self.allowed))
+
+    cdef double likelihoods(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+        if not self.is_plain():
+            return Emissions.likelihoods(self, out, first, n)
+        cdef Py_ssize_t i, j, d = self.d
+        cdef const real* x = self.values + first * d
+        cdef const vec* means = self.means
+        cdef const vec* factors = self.factors
+        cdef vec z, logs, top, removed = splat(0), constant = self.constants[0]
+        for j in range(n):
+            logs = constant
+            for i in range(d):
+                z = mul(sub(splat(x[j * d + i]), means[i]), factors[i])
+                logs = mul_add(mul(splat(-0.5), z), z, logs)
+            top = splat(max_lanes(logs))
+            (<vec*>out)[j], removed = sub(logs, top), add(removed, top)
+        if not max_lanes(removed) > -INFINITY:  # a square overflowed in every state
+            return Emissions.likelihoods(self, out, first, n)
+        exponentiate(out, out, 0, n * LANES)
+        return max_lanes(removed)
+
+    cdef void count_plainly(self, vec* counts, const vec* gamma, const real* x,
+                            Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t i, j, d = self.d
+        cdef vec mean, delta, weighted, mass, first, second
+        for i in range(d):
+            mean = self.means[i]
+            mass = first = second = splat(0)
+            for j in range(n):
+                delta = sub(splat(x[j * d + i]), mean)
+                weighted = mul(gamma[j], delta)
+                mass, first = add(mass, gamma[j]), add(first, weighted)
+                second = add(second, mul(weighted, delta))
+            if i == 0:
+                counts[0] = add(counts[0], mass)
+            counts[1 + i] = add(counts[1 + i], first)
+            counts[1 + d + i] = add(counts[1 + d + i], second)
+
     cdef void count_gaps(self, vec* counts, vec* gamma, Py_ssize_t mix,
                          Py_ssize_t v) noexcept nogil:
         """Fill the tile's gaps, and add what they alone add to the counts."""
@@ -273,6 +316,9 @@ cdef class GaussianEmissions(Emissions):
         cdef vec gamma[TILE]
         cdef vec top[TILE]
         cdef vec total[TILE]
+        if self.is_plain():
+            self.count_plainly(<vec*>counts, <vec*>posteriors, self.values + first * self.d, n)
+            return
         while j < n:
             rows = min(n - j, TILE)
             self.take_tile(first + j, rows)

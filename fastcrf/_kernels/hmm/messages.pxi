@@ -5,7 +5,7 @@
 # and is kept, in logs, only there. Each entry of m must stay exact however small it is, so a
 # segment in which one falls below least_safe() is done again in logs.
 #
-# Needs hmm/emissions.pxi, chain/forward.pxi.
+# Needs hmm/runs.pxi, chain/forward.pxi.
 
 ctypedef struct Segment:
     int64_t first     # its first position, among all
@@ -54,6 +54,8 @@ cdef class MessagePassing(Scratch):
     cdef real* rows
     cdef real* message
     cdef real* joint
+    cdef vec* via  # for narrow rows and each d, the diagonals of F(·, d) F(d, ·)
+    cdef SymbolRuns runs
 
     def __init__(self, Emissions emissions, log_table, segments, Py_ssize_t longest, bint forward):
         self.emissions, self.transitions = emissions, shared_table(log_table)
@@ -63,6 +65,20 @@ cdef class MessagePassing(Scratch):
         self.rows = <real*>self.take(longest * self.width, sizeof(real))
         self.message = <real*>self.take(self.width, sizeof(real))
         self.joint = <real*>self.take(self.width, sizeof(real))
+        if self.width == LANES:
+            self.make_via()
+            if run_length(emissions) > 1:
+                self.runs = SymbolRuns(emissions, self.transitions)
+
+    cdef make_via(self):
+        cdef const real* factors = self.transitions.factors
+        cdef vec table[LANES]
+        cdef Py_ssize_t a, d
+        self.via = <vec*>self.zeros(LANES * LANES, sizeof(vec))
+        for d in range(self.k):
+            for a in range(self.k):
+                table[a] = mul(splat(factors[a * LANES + d]), load(factors + d * LANES))
+            diagonals_of(self.via + d * LANES, <real*>table, self.k)
 
     def run(self, Py_ssize_t low, Py_ssize_t high, real[:, ::1] messages, double[::1] gained):
         """Carry the message over these segments; `gained` takes what each cut subtracts."""
@@ -86,11 +102,18 @@ cdef class MessagePassing(Scratch):
         cdef Py_ssize_t first = segment.first + (0 if self.forward else 1)
         cdef Py_ssize_t step = width if self.forward else -width
         cdef const real* rows = self.rows + (0 if self.forward else (n - 1) * width)
-        cdef LongProduct mass = LongProduct(1, self.emissions.likelihoods(self.rows, first, n))
+        cdef LongProduct mass = LongProduct(1, 0)
+        cdef bint is_safe
         pad(self.message, source, k, -INFINITY)
         exponentiate(self.message, self.message, 0, width)
-        if (self.carry_narrow(rows, step, n, &mass) if width == LANES
-                else self.carry_scaled(rows, step, n, &mass)):
+        if self.runs is not None:
+            is_safe = self.runs.carry(self.message, first if self.forward else first + n - 1,
+                                      1 if self.forward else -1, n, &mass)
+        else:
+            mass.logs = self.emissions.likelihoods(self.rows, first, n)
+            is_safe = (self.carry_narrow(rows, step, n, &mass) if width == LANES
+                       else self.carry_scaled(rows, step, n, &mass))
+        if is_safe:
             for b in range(k):
                 self.message[b] = log(self.message[b])
             mass.logs += log(mass.factor) + n * self.transitions.top
@@ -134,25 +157,21 @@ cdef class MessagePassing(Scratch):
         Each step waits for the one before, so two are taken as one, by F diag(e_{j+1}) F, which
         waits for nothing.
         """
-        cdef vec table[LANES]
+        cdef vec table[LANES]        # these are by diagonals
         cdef vec twice[LANES]
-        cdef vec via[LANES * LANES]  # F(a, d) F(d, ·)
+        cdef const vec* via = self.via
         cdef vec m = load(self.message), least = splat(1)
         cdef size_t j, a, d
         cdef real total
-        for a in range(<size_t>LANES):
-            table[a] = load(self.transitions.factors + min(a, <size_t>self.k - 1) * LANES)
-        for a in range(<size_t>LANES):
-            for d in range(<size_t>LANES):
-                via[a * LANES + d] = mul(lane(table[a], d), table[d])
+        diagonals_of(table, self.transitions.factors, self.k)
         if n % 2:
             least = m = multiply_lanes(mul(m, load(rows)), table)
             rows += step
         for j in range(<size_t>n // 2):
             for a in range(<size_t>LANES):
-                twice[a] = mul(splat(rows[step]), via[a * LANES])
+                twice[a] = mul(splat(rows[step]), via[a])
                 for d in range(1, <size_t>LANES):
-                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), via[a * LANES + d],
+                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), via[d * LANES + a],
                                        twice[a])
             m = multiply_lanes(mul(m, load(rows)), twice)
             least, rows = smaller(least, m), rows + 2 * step

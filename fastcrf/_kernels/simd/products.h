@@ -99,13 +99,24 @@ INLINE vec multiply_narrow(vec x, const real *table, ptrdiff_t depth) {
     return sum;
 }
 
-/* The same for a square table, summed as a tree for the least latency. */
-INLINE vec multiply_lanes(vec x, const vec *table) {
+/* Such a table, filled out with rows of 0, as out[s][b] = table[b ^ s, b]. Swapping lanes is
+ * quicker than spreading one over all. */
+INLINE void diagonals_of(vec *out, const real *table, ptrdiff_t depth) {
+    real diagonal[LANES];
+    for (int s = 0; s < LANES; s++) {
+        for (int b = 0; b < LANES; b++)
+            diagonal[b] = (b ^ s) < depth ? table[(b ^ s) * LANES + b] : 0;
+        out[s] = load(diagonal);
+    }
+}
+
+/* x times the table that has these diagonals, summed as a tree for the least latency. */
+INLINE vec multiply_lanes(vec x, const vec *diagonals) {
     enum { PAIRS = (LANES + 1) / 2 };
     vec sum[PAIRS];
-    for (int d = 0; d < PAIRS; d++) sum[d] = mul(lane(x, d), table[d]);
-    for (int d = PAIRS; d < LANES; d++)
-        sum[d - PAIRS] = mul_add(lane(x, d), table[d], sum[d - PAIRS]);
+    for (int s = 0; s < PAIRS; s++) sum[s] = mul(swapped(x, s), diagonals[s]);
+    for (int s = PAIRS; s < LANES; s++)
+        sum[s - PAIRS] = mul_add(swapped(x, s), diagonals[s], sum[s - PAIRS]);
     for (int half = PAIRS / 2; half; half /= 2)
         for (int d = 0; d < half; d++) sum[d] = add(sum[d], sum[d + half]);
     return sum[0];
@@ -136,6 +147,32 @@ INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, matrix m, co
  * Reads `depth` scores; writes `width` entries of out and back. */
 INLINE void max_plus(real *out, uint16_t *back, const real *x, matrix m, const real *scores) {
 #define TILE(column, vectors) max_plus_tile(out, back, x, m, scores, column, vectors)
+    EACH_TILE(m.width, TILE);
+#undef TILE
+}
+
+INLINE void max_plus_values_tile(real *out, real *best, const real *x, matrix m, const real *scores,
+                                 ptrdiff_t column, int vectors) {
+    const real *table = tile_start(m, column);
+    const ptrdiff_t stride = tile_stride(m, vectors);
+    vec even[3], odd[3]; /* two rows a turn, so that neither waits for the other */
+    EACH_VECTOR even[v] = odd[v] = add(splat(x[0]), load(table + v * LANES));
+    for (ptrdiff_t a = m.depth % 2; a < m.depth; a += 2) {
+        const real *row = table + a * stride;
+        EACH_VECTOR even[v] = larger(add(splat(x[a]), load(row + v * LANES)), even[v]);
+        EACH_VECTOR odd[v] = larger(add(splat(x[a + 1]), load(row + stride + v * LANES)), odd[v]);
+    }
+    EACH_VECTOR {
+        ptrdiff_t b = column + v * LANES, n = m.depth - b;
+        vec top = larger(even[v], odd[v]);
+        store(best + b, top);
+        store(out + b, add(top, load_first(scores + b, n < LANES ? n : LANES, splat(0))));
+    }
+}
+
+/* The same in half the instructions, with each maximum in `best` rather than its place. */
+INLINE void max_plus_values(real *out, real *best, const real *x, matrix m, const real *scores) {
+#define TILE(column, vectors) max_plus_values_tile(out, best, x, m, scores, column, vectors)
     EACH_TILE(m.width, TILE);
 #undef TILE
 }

@@ -119,8 +119,14 @@ cdef inline real subtract_max(real* row, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline void exponentiate(real* out, const real* row, real top, Py_ssize_t n) noexcept nogil:
-    cdef size_t i
-    for i in range(vectors(n)):
+    cdef vec some[EXPONENTIALS_AT_ONCE]
+    cdef size_t i, done = 0
+    while done + EXPONENTIALS_AT_ONCE <= vectors(n):
+        for i in range(<size_t>EXPONENTIALS_AT_ONCE):
+            some[i] = sub((<vec*>row)[done + i], splat(top))
+        exponentials(<vec*>out + done, some, EXPONENTIALS_AT_ONCE)
+        done += EXPONENTIALS_AT_ONCE
+    for i in range(done, vectors(n)):
         (<vec*>out)[i] = exponential(sub((<vec*>row)[i], splat(top)))
 
 

@@ -17,6 +17,7 @@ cdef extern from "simd/vector.h" nogil:
     enum:
         LANES
         REAL_BITS
+        EXPONENTIALS_AT_ONCE
 
     vec splat(real x)
     vec load(const real* p)
@@ -33,9 +34,10 @@ cdef extern from "simd/vector.h" nogil:
     vec smaller(vec x, vec y)
     vec if_above(vec x, vec y, vec yes, vec no)
     vec keep(vec x, unsigned bits)
-    vec lane(vec x, int i)
+    vec swapped(vec x, int s)
     vec shrink(vec x, vec threshold)
     vec exponential(vec x)
+    void exponentials(vec* out, const vec* x, int count)
     vec logarithm(vec x)
     bint any_below(vec x, vec y)
     real sum_lanes(vec x)
@@ -72,8 +74,10 @@ cdef extern from "simd/products.h" nogil:
               Py_ssize_t width, real filler)
     void multiply(real* out, strided x, matrix m, Py_ssize_t n, bint accumulate)
     vec multiply_narrow(vec x, const real* table, Py_ssize_t depth)
-    vec multiply_lanes(vec x, const vec* table)
+    void diagonals_of(vec* out, const real* table, Py_ssize_t depth)
+    vec multiply_lanes(vec x, const vec* diagonals)
     void max_plus(real* out, uint16_t* back, const real* x, matrix m, const real* scores)
+    void max_plus_values(real* out, real* best, const real* x, matrix m, const real* scores)
     void gather(real* out, const real* table, selection s, real threshold, Py_ssize_t width)
     void scatter(real* table, pattern p, selection s, const real* x, const stepping* step,
                  bint square, Py_ssize_t width)
