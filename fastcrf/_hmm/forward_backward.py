@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # Sizes in numbers, which is positions times the padded states.
 LONGEST_WHOLE = 1 << 20  # a longer sequence is cut, which costs it two more recursions
 BLOCK = 24_576  # three such arrays stay in the second cache
+CALLS_A_WHOLE = 8  # a sequence that is more work is cut too, so that Ctrl-C is seen within it
 SHARES_A_THREAD = 8  # of a cut sequence, so that no thread waits long for a slower one
 FIRST, SIZE, ENTRY, EXIT, SEQUENCE = range(5)  # the fields of `Segment`, in messages.pxi
 
@@ -66,7 +67,9 @@ class ForwardBackward:
         self._block_rows = max(BLOCK // self._width, 256)
         # An odd size keeps segments that step together out of each other's cache sets.
         step = max(self._block_rows // 32 - 1, 32) * 2
-        plan = observed.offsets, max(LONGEST_WHOLE // self._width, 4 * step), step
+        self._rows_a_call = max(LONGEST_CALL // work_of(family, k), 1)
+        longest_whole = min(LONGEST_WHOLE // self._width, CALLS_A_WHOLE * self._rows_a_call)
+        plan = observed.offsets, max(longest_whole, 4 * step), step
         count, self._n_cuts = self.engine.cut_segments(*plan, None)
         self._segments = self._ends = np.empty((count, 5), np.int64)
         self.engine.cut_segments(*plan, self._segments)
@@ -75,7 +78,6 @@ class ForwardBackward:
         room = int(min(rows, max(self._block_rows, self.longest)))
         self._new_kernel = functools.partial(self.engine.EStep, k, room, observed.weights)
         self._kept_kernel = per_thread(self._new_kernel) if keeps_buffers else None
-        self._rows_a_call = max(LONGEST_CALL // work_of(family, k), 1)
         self._shares = self._end_shares = self._share(self._segments, team.size)
         if self._n_cuts:
             self._ends = self._segments[self._segments[:, EXIT] == 0]
