@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
 
 from fastcrf import Chain, InfeasibleError
 from fastcrf._chain import potentials, reference
@@ -99,13 +100,18 @@ def test_structured_tables_agree_with_the_reference(shape):
     assert Chain(scores, table).viterbi().path.tolist() == reference.viterbi(*model)[0]
 
 
-@pytest.mark.parametrize("shape", [banded, stay_or_jump])
-def test_a_long_sequence_is_smoothed_as_a_short_one_is(shape):
-    rng, k = np.random.default_rng(2), 96
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_long_sequence_needs_no_lattice_for_the_same_results(shape):
+    rng, k = np.random.default_rng(2), 95
     scores, table = rng.normal(size=(3000, k)), shape(k, functools.partial(rng.normal, 0, 1))
-    chain = Chain(scores, table)
-    in_logs = chain.forward() + chain.backward() - chain.log_partition()
-    assert_allclose(chain.marginals(), np.exp(in_logs), atol=1e-9)
+    chain = Chain(scores, table, *rng.normal(size=(2, k)))
+    alpha, beta, log_z = chain.forward(), chain.backward(), chain.log_partition()
+    assert_allclose(log_z, logsumexp(alpha[-1] + beta[-1]), 1e-13)
+    assert_allclose(chain.marginals(), np.exp(alpha + beta - log_z), atol=1e-8)
+    paths, uniforms = chain.sample(2, 0), np.random.default_rng(0).random((2, 3000))
+    for path, drawn in zip(paths, uniforms, strict=True):
+        ways = softmax(alpha + np.vstack([table.T[path[1:]], beta[-1]]), axis=1).cumsum(axis=1)
+        assert_array_equal(path, (ways <= drawn[:, None]).sum(axis=1))
 
 
 def test_a_jump_survives_beside_a_label_that_dwarfs_the_rest():

@@ -138,20 +138,25 @@ cdef class Chains(Scratch):
         cdef LogLattice lattice = self.log_lattice()
         cdef const double* draws = <double*>self.call.hold(uniforms, sizeof(double))
         cdef int64_t* out = <int64_t*>self.call.hold(paths, sizeof(int64_t))
-        cdef Py_ssize_t s, n = paths.shape[0], rows = paths.shape[1]
+        cdef Py_ssize_t s, at, n = paths.shape[0], rows = paths.shape[1]
+        cdef Smoother smoother = Smoother(self.transitions)
+        cdef Sequence x
         with nogil:
             for s in range(self.first, self.stop):
-                log_z[s] = lattice.sample(self.sequence(s), draws + self.offsets[s],
-                                          out + self.offsets[s], n, rows)
+                x, at = self.sequence(s), self.offsets[s]
+                if smoother.suits(x.m) and smoother.sample(x, lattice.alpha, draws + at, out + at,
+                                                           n, rows):
+                    log_z[s] = smoother.log_z
+                else:
+                    log_z[s] = lattice.sample(x, draws + at, out + at, n, rows)
 
     def log_partition(self, double[::1] log_z):
-        self.sweep(log_z, None, None, None, False)
+        self.sweep(log_z, None, None, None, False, Smoother(self.transitions))
 
     def filter(self, double[::1] log_z, out):
         self.sweep(log_z, None, out, None, True)
 
     def marginals(self, double[::1] log_z, out):
-        """log Z is written only for some sequences, among them all that have no path."""
         self.sweep(log_z, None, out, None, False, Smoother(self.transitions))
 
     def pairwise_marginals(self, double[::1] log_z, out):
@@ -187,8 +192,10 @@ cdef class Chains(Scratch):
                     out = <real*>results + at
                 if smoother is not None and smoother.suits(self.length(stop - 1)) and s < stop - 1:
                     stop -= 1  # it ends this block, and will have the next to itself
-                if (smoother is None or not smoother.suits(self.length(s))
-                        or not smoother.run(self.sequence(s), out)):
+                if (smoother is not None and smoother.suits(self.length(s))
+                        and smoother.run(self.sequence(s), out)):
+                    log_z[s] = smoother.log_z
+                else:
                     lattice.load(self.scores_of(s, stop), k, self.offsets + s, self.edges + s,
                                  stop - s)
                     lattice.forward(&log_z[s], not filtered)

@@ -46,6 +46,20 @@ cdef vec log_sum_exp_columns(const real* x, Panel panel) noexcept nogil:
     return add(top, logarithm(larger(total, splat(1))))
 
 
+cdef Py_ssize_t draw_share(real* row, Py_ssize_t n, double uniform) noexcept nogil:
+    """An i below n, with probability ∝ row(i). It clears the row's padding."""
+    cdef Py_ssize_t i, drawn = 0
+    pad(row, row, n, 0)
+    cdef double remaining = uniform * row_sum(row, padded(n))
+    for i in range(n):
+        if row[i] > 0:  # rounding may leave a remainder; a forbidden label must not get it
+            drawn = i
+            remaining -= row[i]
+            if remaining < 0:
+                break
+    return drawn
+
+
 @cython.final
 cdef class LogLattice(Scratch):
     cdef Transitions transitions
@@ -200,19 +214,10 @@ cdef class LogLattice(Scratch):
 
     cdef Py_ssize_t draw(self, Py_ssize_t n, double uniform) noexcept nogil:
         """An i below n, with probability ∝ exp row(i)."""
-        cdef Py_ssize_t i, drawn = 0, width = padded(n)
-        cdef real* row = self.row
-        pad(row, row, n, -INFINITY)
-        subtract_max(row, width)
-        exponentiate(row, row, 0, width)
-        cdef double remaining = uniform * row_sum(row, width)
-        for i in range(n):
-            if row[i] > 0:  # rounding may leave a remainder; a forbidden label must not get it
-                drawn = i
-                remaining -= row[i]
-                if remaining < 0:
-                    break
-        return drawn
+        pad(self.row, self.row, n, -INFINITY)
+        subtract_max(self.row, padded(n))
+        exponentiate(self.row, self.row, 0, padded(n))
+        return draw_share(self.row, n, uniform)
 
     cdef Py_ssize_t draw_before(self, Py_ssize_t j, Py_ssize_t b, double uniform) noexcept nogil:
         """A label a, with probability ∝ exp[α_j(a) + T(a, b)]."""

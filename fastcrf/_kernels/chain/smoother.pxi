@@ -2,6 +2,7 @@
 # on any scale, where γ_j = p(s_j) will go, and the way back needs nothing else:
 #     γ_m = α_m / Σ α_m        γ_{j-1} = α_{j-1} ⊙ F (γ_j / (α_{j-1} F))
 # This is safe where every (α_{j-1} F)(b) is at least least_safe(), as forward.pxi explains.
+# The forward pass alone gives log Z with no lattice at all, and samples with no logarithm.
 #
 # Needs chain/backward.pxi.
 
@@ -17,6 +18,7 @@ cdef class Smoother(Scratch):
     cdef real* window  # e_j on the way forward, α_{j-1} F on the way back
     cdef real* row     # α_j, then γ_j
     cdef real* ahead
+    cdef double log_z  # of the last forward pass that was safe
 
     def __init__(self, Transitions transitions):
         self.transitions, self.k, self.width = transitions, transitions.k, transitions.width
@@ -30,20 +32,25 @@ cdef class Smoother(Scratch):
                 and m >= max(SMOOTHED_FROM // self.k, BLOCK_ROWS))
 
     cdef bint run(self, Sequence x, real* out) noexcept nogil:
-        """Returns whether `out` holds the marginals; if not, the sequence needs a lattice."""
+        """Returns whether `out` holds the marginals; if not, the sequence needs a lattice.
+
+        Without `out`, it only finds log Z.
+        """
         if not self.forward(x, out):
             return False
-        self.backward(x.m, out)
+        if out:
+            self.backward(x.m, out)
         return True
 
     cdef bint forward(self, Sequence x, real* out) noexcept nogil:
         cdef Py_ssize_t j, width = self.width
         cdef real total = 1
+        cdef LongProduct mass = LongProduct(1, (x.m - 1) * <double>self.transitions.top)
         fill(self.ahead, 1, width)
         for j in range(x.m):
             if j % WINDOW == 0:
-                exponentiate_rows(self.window, x, self.transitions, j, min(j + WINDOW, x.m),
-                                  True, 0)
+                mass.logs += exponentiate_rows(self.window, x, self.transitions, j,
+                                               min(j + WINDOW, x.m), True, 0)
             if j:
                 self.transitions.forward(self.ahead, self.row)
             if row_below(self.ahead, least_safe() * total, width):
@@ -52,7 +59,44 @@ cdef class Smoother(Scratch):
             total = row_sum(self.row, width)
             if not total >= least_safe():
                 return False
-            unpad(out + j * self.k, self.row, self.k)
+            multiply_by(&mass, total, 0)
+            if out:
+                unpad(out + j * self.k, self.row, self.k)
+        self.log_z = mass.logs + log(mass.factor)
+        return True
+
+    cdef Py_ssize_t draw_before(self, const real* alpha, Py_ssize_t b,
+                                double uniform) noexcept nogil:
+        """A label a, with probability ∝ α(a) F(a, b)."""
+        cdef Panel panel = self.transitions.panel(vectors(b))
+        cdef Py_ssize_t i, a
+        if self.transitions.structure == STAY_OR_JUMP:
+            pad(self.row, alpha, self.k, 0)
+            scale(self.row, self.transitions.stay_or_jump.jump[b], self.width)
+            self.row[b] = alpha[b] * self.transitions.stay_or_jump.stay[b]
+        else:
+            for i in range(panel.n):
+                a = panel.rows[i] if panel.rows else i
+                self.row[i] = alpha[a] * self.transitions.factors[a * self.width + b]
+        i = draw_share(self.row, panel.n, uniform)
+        return panel.rows[i] if panel.rows else i
+
+    cdef bint sample(self, Sequence x, real* alpha, const double* uniforms, int64_t* paths,
+                     Py_ssize_t n, Py_ssize_t stride) noexcept nogil:
+        """As `LogLattice.sample`, in the room `alpha`. Returns whether that was safe."""
+        cdef Py_ssize_t i, j, at
+        mode = flush_subnormals()
+        cdef bint is_safe = self.forward(x, alpha)
+        restore_subnormals(mode)
+        if not is_safe:
+            return False
+        for i in range(n):
+            at = i * stride + x.m - 1
+            paths[at] = draw_share(self.row, self.k, uniforms[at])
+        for j in reversed(range(x.m - 1)):
+            for i in range(n):
+                at = i * stride + j
+                paths[at] = self.draw_before(alpha + j * self.k, paths[at + 1], uniforms[at])
         return True
 
     cdef void backward(self, Py_ssize_t m, real* out) noexcept nogil:

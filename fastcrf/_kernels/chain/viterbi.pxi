@@ -48,28 +48,36 @@ cdef class Viterbi(Scratch):
     cdef void extend(self, Sequence x, Py_ssize_t done) noexcept nogil:
         """Take the scores of the next x.m positions, after `done` others."""
         cdef Py_ssize_t j, k = self.transitions.k, width = self.transitions.width
-        cdef Py_ssize_t row_mask = -1 if self.keeps_rows or self.searches else 1
+        cdef Py_ssize_t row_mask = -1 if self.keeps_rows else 1
         cdef matrix table = self.transitions.logs_for(x.m)
         cdef bint shared = self.transitions.shared
         cdef uint16_t* back = self.back
         cdef real* rows = self.delta
         cdef real* previous
-        cdef const real* scores
         if done == 0:
             pad(rows, x.scores, k, -INFINITY)
             add_scaled(rows, 1, self.transitions.start, width)
+        if self.searches:
+            self.keep_maxima(x, done, table)
+            return
         for j in range(max(done, 1), done + x.m):
             previous = rows + ((j - 1) & row_mask) * width
             if REAL_BITS == 32:  # a growing total would swamp the differences between labels
                 self.removed += subtract_max(previous, width)
             if not shared:
                 self.transitions.select(x.edge + j - 1)
-            scores = x.scores + (j - done) * x.stride
-            if self.searches:
-                max_plus_values(previous + width, self.maxima + j * width, previous, table, scores)
-            else:
-                self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous,
-                                          table, scores)
+            self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous, table,
+                                      x.scores + (j - done) * x.stride)
+
+    cdef void keep_maxima(self, Sequence x, Py_ssize_t done, matrix table) noexcept nogil:
+        cdef Py_ssize_t j
+        cdef real* previous
+        for j in range(max(done, 1), done + x.m):
+            previous = self.delta + (j - 1) * table.width
+            if REAL_BITS == 32:
+                self.removed += subtract_max(previous, table.width)
+            max_plus_values(previous + table.width, self.maxima + j * table.width, previous, table,
+                            x.scores + (j - done) * x.stride)
 
     cdef double finish(self, Py_ssize_t m, int64_t* path) noexcept nogil:
         """Write the best path through all m positions and return its score."""
