@@ -8,7 +8,7 @@ COMPILED := pyproject.toml setup.py $(shell find fastcrf -name '*.h' -o -name '*
 # pip compiles nothing ahead, so Python must keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-checked lint bench clean
+.PHONY: demo test test-all test-checked test-oldest lint bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -33,6 +33,14 @@ bench: .venv-bench/ready
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --no-compile --editable ".$(if $(filter demo,$*),,[$*])"
 	touch $@
+
+# The quick tests, with each dependency and extra at the lowest version that pyproject.toml allows.
+FLOORS = $(shell grep -E '^(dependencies|plot|sklearn|torch|dask) =' pyproject.toml | \
+	grep -oE '"[^"]+"' | sed 's/>=/==/')
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --no-compile --editable ".[test]" pytorch-crf $(FLOORS)
+	$(subst .venv-test,.venv-oldest,$(PYTEST)) -m "not slow"
 
 # The suite under bounds checks and GCC's sanitizers, on a copy of the source.
 test-checked: .venv-test/ready

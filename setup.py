@@ -12,10 +12,25 @@ GENERATED = Path("build/cython")
 MSVC = sysconfig.get_platform().startswith("win")
 CHECKED = os.environ.get("FASTCRF_CHECKED") == "1"
 
-INSTRUCTION_SETS = {"baseline": []}
-if sysconfig.get_platform().endswith(("x86_64", "amd64")):
-    INSTRUCTION_SETS["avx2"] = ["/arch:AVX2"] if MSVC else ["-mavx2", "-mfma"]
-    INSTRUCTION_SETS["avx512"] = ["/arch:AVX512"] if MSVC else ["-mavx512f", "-mavx2", "-mfma"]
+
+def instruction_sets(platform, mac_flags):
+    """The compiler's flags for each. On a Mac, ARCHFLAGS overrides the platform's CPUs."""
+    is_mac = platform.startswith("macosx")
+    cpus = mac_flags if is_mac and "-arch" in mac_flags else platform
+    if not any(cpu in cpus for cpu in ("x86_64", "amd64", "universal2")):
+        return {"baseline": []}
+    if platform.startswith("win"):
+        return {"baseline": [], "avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
+    sets = {"baseline": [], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mavx2", "-mfma"]}
+    if "universal2" in cpus or "arm64" in cpus:  # one file for both CPUs; arm64 never picks these
+        return {
+            name: [word for flag in flags for word in ("-Xarch_x86_64", flag)]
+            for name, flags in sets.items()
+        }
+    return sets
+
+
+INSTRUCTION_SETS = instruction_sets(sysconfig.get_platform(), os.environ.get("ARCHFLAGS", ""))
 
 # Only the fused multiply-adds that the source names may happen, or a sequence
 # would round differently alone and in a batch.

@@ -1,4 +1,4 @@
-"""Pictures of fitted models. This module needs Matplotlib: ``pip install fastcrf[plot]``.
+"""Pictures of fitted models. This module needs Matplotlib: ``pip install matplotlib``.
 
 Each function draws on `ax`, or else on a new pyplot figure, and returns the axes.
 """
@@ -18,7 +18,7 @@ try:
     from matplotlib.colors import CenteredNorm, ListedColormap
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
-    raise ImportError("fastcrf.plot needs Matplotlib: pip install 'fastcrf[plot]'") from error
+    raise ImportError("fastcrf.plot needs Matplotlib: pip install matplotlib") from error
 
 __all__ = ["history", "marginals", "states", "transitions"]
 

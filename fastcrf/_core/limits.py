@@ -1,17 +1,17 @@
 """What fastcrf refuses, and the checks of plain arguments that every layer shares."""
 
-import contextlib
-import functools
-import math
 import numbers
-import os
 from collections.abc import Hashable
-from pathlib import Path
+
+from fastcrf._core.machine import memory_size
 
 MAX_LABELS = 32_767  # back-pointers are 16-bit
 MAX_INDEX = 2**31 - 1  # attributes, and rows of weights, are numbered in 32 bits
 MAX_NAME_BYTES = 1 << 20
 MAX_LINE_CHARACTERS = 1 << 22  # in a file
+MAX_EXPANSION = 200  # of gzip data, beyond the allowances below; corpora expand 3 to 30 times
+GZIP_ALLOWANCE = 64 << 20
+FASTA_GZIP_ALLOWANCE = 256 << 20  # a chromosome may begin with tens of millions of N
 MAX_TEMPLATE_CHARACTERS = 1 << 20
 MAX_TEMPLATE_LINES = 1000
 MAX_MACROS = 32  # in a line of a template
@@ -24,22 +24,6 @@ MAX_COUNT = 1e9  # a Poisson log density is a small difference of terms this lar
 MAX_SAMPLE_WEIGHT = 1e12
 MAX_WEIGHT = 1e100  # in a file; times any value, it is still a valid score
 MAX_SCORE = {64: 1e290, 32: 1e30}  # by precision; a chain's sum stays finite
-
-
-@functools.cache
-def memory_size() -> float:
-    """The bytes of memory that this process may have; infinite if it does not say."""
-    size = math.inf
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with contextlib.suppress(OSError, ValueError):
-        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with contextlib.suppress(ImportError):
-        import resource
-
-        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
-            size = min(size, cap)
-    return size
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:

@@ -13,6 +13,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from fastcrf._core.machine import cpu_count
 from fastcrf._core.types import Ints
 
 Job = TypeVar("Job")
@@ -33,7 +34,7 @@ def thread_count(n_jobs: int | None) -> int:
     check_n_jobs(n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = cpu_count()
     if n_jobs is not None:
         return max(cpus + 1 + int(n_jobs), 1)
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
