@@ -2,23 +2,32 @@
 
 Each function takes two iterables, with a list of labels for each sequence. Scores are shares from
 0 to 1, and one that would divide by 0 is 0.
+
+With `names`, labels may be integers that index it, as in Hugging Face datasets. Positions whose
+true label is −100 are then left out.
 """
 
 import functools
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastcrf._core.arrays import is_ordered, locate, offsets_of
+from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.limits import MAX_LABELS, require_memory
 from fastcrf._core.types import Ints
 from fastcrf._labels.coding import LabelReader
-from fastcrf._labels.schemes import Scheme
-from fastcrf._labels.values import in_order
+from fastcrf._labels.schemes import Scheme, spelling_of
+from fastcrf._labels.values import distinct_labels, find_labels, in_order
 
 __all__ = [
     "Report",
     "Scores",
+    "confusion_matrix",
     "label_report",
     "scorer",
     "sequence_accuracy",
@@ -29,6 +38,10 @@ __all__ = [
 ]
 
 _Labellings = Iterable[Iterable[Any]]
+_Names = Sequence[Any] | None
+
+_IGNORED = -100
+_ENOUGH_SPANS = 20  # to be sure that true labels follow another scheme than the one named
 
 
 class Scores(NamedTuple):
@@ -58,6 +71,27 @@ class Report(dict[Any, Scores]):
 
     overall: Scores
 
+    def average(self, average: str) -> Scores:
+        """Average the scores, as scikit-learn does.
+
+        Parameters
+        ----------
+        average : {"micro", "macro", "weighted"}
+            `overall`; the mean of the rows; or their mean weighted by support.
+
+        Returns
+        -------
+        Scores
+        """
+        if average not in ("micro", "macro", "weighted"):
+            raise ValueError(f'average must be "micro", "macro" or "weighted", not {average!r}')
+        if average == "micro":
+            return self.overall
+        rows = np.array(list(self.values()), float).reshape(-1, 4)
+        weights = rows[:, 3] if average == "weighted" else np.ones(len(rows))
+        precision, recall, f1 = (weights @ rows[:, :3] / max(weights.sum(), 1)).tolist()
+        return Scores(precision, recall, f1, self.overall.support)
+
     def __str__(self) -> str:
         rows = [(str(label), scores) for label, scores in self.items()]
         rows.append(("overall", self.overall))
@@ -73,15 +107,45 @@ class _Coded(NamedTuple):
     offsets: Ints
 
 
-def _code(y_true: _Labellings, y_pred: _Labellings) -> _Coded:
-    sides = []
-    for name, y in ("y_true", y_true), ("y_pred", y_pred):
-        rows = list(y) if is_ordered(y) else [y]
-        if not all(map(is_ordered, rows)):
+def _rows(y: _Labellings, name: str) -> list[list[Any]]:
+    rows = []
+    for row in unwrapped(y) if is_ordered(y) else [y]:
+        if not is_ordered(row := unwrapped(row)):
             raise ValueError(f"{name} must hold a list of labels for each sequence")
-        sides.append([row if isinstance(row, list) else list(row) for row in rows])
+        rows.append(row.tolist() if hasattr(row, "tolist") else list(held(row)))
+    return rows
+
+
+def _named(number: int, row: list[Any], kept: list[bool], names: list[Any]) -> list[Any]:
+    """The labels that are kept, with names in place of integers."""
+    labels = []
+    for position, label in itertools.compress(enumerate(row), kept):
+        if isinstance(label, int | np.integer):
+            if not 0 <= label < len(names):
+                raise BadPlace(
+                    number, position, f"label {label} has none of the {len(names)} names"
+                )
+            label = names[label]
+        labels.append(label)
+    return labels
+
+
+def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
+    sides = _rows(y_true, "y_true"), _rows(y_pred, "y_pred")
     if len(sides[0]) != len(sides[1]):
         raise ValueError(f"y_true has {len(sides[0])} sequences but y_pred has {len(sides[1])}")
+    if names is not None:
+        if not is_ordered(names):
+            raise ValueError(f"names must be a list of the labels, in order, not {names!r:.40}")
+        names = list(held(names))
+        for number, (true, predicted) in enumerate(zip(*sides, strict=True)):
+            if len(true) != len(predicted):
+                raise ValueError(
+                    f"sequence {number} has {len(true)} true labels but {len(predicted)} predicted"
+                )
+            kept = [not isinstance(label, int | np.integer) or label != _IGNORED for label in true]
+            for side in sides:
+                side[number] = _named(number, side[number], kept, names)
     reader, lengths = LabelReader("y_pred"), list(map(len, sides[0]))
     for side in sides:
         for number, (row, length) in enumerate(zip(side, lengths, strict=True)):
@@ -113,53 +177,125 @@ def _report(names: list[Any], right: Ints, predicted: Ints, true: Ints) -> Repor
     return report
 
 
-def token_accuracy(y_true: _Labellings, y_pred: _Labellings) -> float:
+def token_accuracy(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = None) -> float:
     """Compute the share of positions whose label is right.
 
     Parameters
     ----------
     y_true, y_pred : iterable of lists
+    names : list, optional
+        The label that each integer stands for.
 
     Returns
     -------
     float
     """
-    coded = _code(y_true, y_pred)
+    coded = _code(y_true, y_pred, names)
     return float(np.mean(coded.true == coded.predicted))
 
 
-def sequence_accuracy(y_true: _Labellings, y_pred: _Labellings) -> float:
+def sequence_accuracy(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = None) -> float:
     """Compute the share of sequences in which every label is right.
 
     Parameters
     ----------
     y_true, y_pred : iterable of lists
+    names : list, optional
+        The label that each integer stands for.
 
     Returns
     -------
     float
     """
-    coded = _code(y_true, y_pred)
+    coded = _code(y_true, y_pred, names)
     return float(np.mean(np.diff(offsets_of(coded.true != coded.predicted)[coded.offsets]) == 0))
 
 
-def label_report(y_true: _Labellings, y_pred: _Labellings) -> Report:
+def label_report(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = None) -> Report:
     """Score each label, position by position.
 
     Parameters
     ----------
     y_true, y_pred : iterable of lists
+    names : list, optional
+        The label that each integer stands for.
 
     Returns
     -------
     Report
     """
-    labels, true, predicted, _ = _code(y_true, y_pred)
+    labels, true, predicted, _ = _code(y_true, y_pred, names)
     return _report(labels, true[true == predicted], predicted, true)
 
 
+def confusion_matrix(
+    y_true: _Labellings,
+    y_pred: _Labellings,
+    *,
+    labels: Sequence[Any] | None = None,
+    names: _Names = None,
+    normalize: str | None = None,
+) -> NDArray[Any]:
+    """Count the positions of each true label (row) and predicted label (column).
+
+    Parameters
+    ----------
+    y_true, y_pred : iterable of lists
+    labels : list, optional
+        The rows and columns. By default `names`, or else all the labels that occur, sorted.
+    names : list, optional
+        The label that each integer stands for.
+    normalize : {"true", "pred", "all"}, optional
+        Give shares of each row, of each column, or of the whole.
+
+    Returns
+    -------
+    ndarray of shape (labels, labels)
+    """
+    if normalize not in (None, "true", "pred", "all"):
+        raise ValueError(f'normalize must be "true", "pred", "all" or None, not {normalize!r}')
+    coded = _code(y_true, y_pred, names)
+    chosen = next(own for own in (labels, names, coded.labels) if own is not None)
+    order = distinct_labels(
+        list(held(chosen)) if is_ordered(chosen) else None, "labels", MAX_LABELS
+    )
+    k = len(order)
+    require_memory(16 * k * k, f"a matrix of {k:,} labels", "choose some with labels=")
+    places = find_labels(coded.labels, order).astype(np.int64)
+    rows, columns = places[coded.true], places[coded.predicted]
+    cells = (rows * k + columns)[(rows >= 0) & (columns >= 0)]
+    counts = np.bincount(cells, minlength=k * k).reshape(k, k)
+    if normalize is None:
+        return counts
+    axis = {"true": 1, "pred": 0, "all": None}[normalize]
+    return counts / np.maximum(counts.sum(axis=axis, keepdims=True), 1)
+
+
+def _followed(reading: Scheme, coded: _Coded, is_named: bool) -> Scheme:
+    """The scheme for strict scores. Under one that the true labels break, most spans are lost."""
+    n_spans = len(reading.spans(coded.true, coded.offsets)[0])
+    faults = {
+        own.name: own.count_faults(coded.true, coded.offsets) for own in reading.alternatives()
+    }
+    best = min(faults, key=faults.__getitem__)
+    if not is_named:
+        reading = replace(reading, name=best)
+    is_sure = not is_named or (n_spans >= _ENOUGH_SPANS and not faults[best])
+    if is_sure and 2 * faults[reading.name] > n_spans:
+        remedy = f"they follow {best}" if is_named else "name their scheme, or drop strict"
+        raise ValueError(f"most of the true spans are ill-formed in {reading.name}; {remedy}")
+    return reading
+
+
 def span_report(
-    y_true: _Labellings, y_pred: _Labellings, *, strict: bool = False, scheme: str = "auto"
+    y_true: _Labellings,
+    y_pred: _Labellings,
+    *,
+    strict: bool = False,
+    scheme: str = "auto",
+    names: _Names = None,
+    suffix: bool = False,
+    outside: Any = "O",
 ) -> Report:
     """Score each kind of span. A span is right if its kind and both its ends are.
 
@@ -167,18 +303,28 @@ def span_report(
     ----------
     y_true, y_pred : iterable of lists
     strict : bool
-        Count only well-formed spans. By default, as in conlleval, a stray I-X begins one.
-    scheme : {"auto", "BIO", "BIOES", "BMES", "BILOU", "runs"}
-        How labels spell spans, as in `CRF.predict_spans`. "auto" refuses plain labels.
+        Count only well-formed spans, as seqeval's strict mode does. By default, as in conlleval,
+        a stray I-X begins one.
+    scheme : str
+        How labels spell spans, as in `CRF.predict_spans`. "auto" is the scheme that the true
+        labels follow best, and refuses plain labels.
+    names : list, optional
+        The label that each integer stands for.
+    suffix : bool
+        Tags are written PER-B, not B-PER.
+    outside
+        The label of positions in no span.
 
     Returns
     -------
     Report
     """
-    labels, true, predicted, offsets = _code(y_true, y_pred)
-    remedy = 'score plain labels one by one, or their runs with scheme="runs"'
-    reading = Scheme.of(labels, scheme, remedy)
-    strict = strict and scheme != "runs"
+    labels, true, predicted, offsets = coded = _code(y_true, y_pred, names)
+    reading = Scheme.of(
+        labels, scheme, _remedy(labels, suffix, outside), suffix=suffix, outside=outside
+    )
+    if strict and scheme != "runs":
+        reading = _followed(reading, coded, is_named=scheme != "auto")
     wanted = np.array(reading.spans(true, offsets, strict))
     found = np.array(reading.spans(predicted, offsets, strict))
     _, i, j = np.intersect1d(wanted[0], found[0], assume_unique=True, return_indices=True)
@@ -186,38 +332,76 @@ def span_report(
     return _report(reading.names, right, found[2], wanted[2])
 
 
+def _remedy(labels: list[Any], suffix: bool, outside: Any) -> str:
+    """What to do if the labels turn out not to be tags."""
+    if all(isinstance(label, int) for label in labels):
+        return "if integers stand for tags, list those in names="
+    given, shown = {"suffix": suffix, "outside": outside}, spelling_of(labels)
+    if changes := [
+        f"{key}={value!r} or --{key}" for key, value in shown.items() if value != given[key]
+    ]:
+        return f"if they are tags, use {' and '.join(changes)}"
+    return 'score plain labels one by one, or their runs with scheme="runs"'
+
+
 def span_scores(
-    y_true: _Labellings, y_pred: _Labellings, *, strict: bool = False, scheme: str = "auto"
+    y_true: _Labellings,
+    y_pred: _Labellings,
+    *,
+    strict: bool = False,
+    scheme: str = "auto",
+    names: _Names = None,
+    suffix: bool = False,
+    outside: Any = "O",
+    average: str = "micro",
 ) -> Scores:
     """Compute precision, recall and F1 over all spans.
 
     Parameters
     ----------
-    y_true, y_pred, strict, scheme
+    y_true, y_pred, strict, scheme, names, suffix, outside
         As for `span_report`.
+    average : {"micro", "macro", "weighted"}
+        Over the kinds of span, as for `Report.average`.
 
     Returns
     -------
     Scores
     """
-    return span_report(y_true, y_pred, strict=strict, scheme=scheme).overall
+    report = span_report(
+        y_true, y_pred, strict=strict, scheme=scheme, names=names, suffix=suffix, outside=outside
+    )
+    return report.average(average)
 
 
 def span_f1(
-    y_true: _Labellings, y_pred: _Labellings, *, strict: bool = False, scheme: str = "auto"
+    y_true: _Labellings,
+    y_pred: _Labellings,
+    *,
+    strict: bool = False,
+    scheme: str = "auto",
+    names: _Names = None,
+    suffix: bool = False,
+    outside: Any = "O",
+    average: str = "micro",
 ) -> float:
     """Compute F1 over all spans.
 
     Parameters
     ----------
-    y_true, y_pred, strict, scheme
+    y_true, y_pred, strict, scheme, names, suffix, outside
         As for `span_report`.
+    average : {"micro", "macro", "weighted"}
+        Over the kinds of span, as for `Report.average`.
 
     Returns
     -------
     float
     """
-    return span_report(y_true, y_pred, strict=strict, scheme=scheme).overall.f1
+    report = span_report(
+        y_true, y_pred, strict=strict, scheme=scheme, names=names, suffix=suffix, outside=outside
+    )
+    return report.average(average).f1
 
 
 def scorer(metric: Callable[..., float], **options: Any) -> Callable[[Any, Any, Any], float]:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from fastcrf._core.limits import require_memory
+from fastcrf._core.limits import MAX_NESTING, require_memory
 from fastcrf._core.types import Floats, Ints
+
+_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 def as_array(value: ArrayLike, name: str, kinds: str, meaning: str) -> NDArray[Any]:
@@ -110,3 +112,33 @@ def locate(offsets: Ints, row: int) -> tuple[int, int]:
     """The sequence that a row of stacked sequences is in, and its position there."""
     sequence = int(np.searchsorted(offsets, row, "right")) - 1
     return sequence, int(row - offsets[sequence])
+
+
+def unwrapped(value: Any) -> Any:
+    """A column of pandas, Polars or Arrow as a list of Python values; anything else as it is."""
+    if type(value) is not list and not hasattr(value, "columns"):
+        for method in "to_pylist", "to_list", "as_py":
+            if hasattr(value, method):
+                return getattr(value, method)()
+    return value
+
+
+def snapshot(value: Any, depth: int = 0) -> Any:
+    """A copy of what an iterator yielded, since it may fill the same object again."""
+    if type(value) in _IMMUTABLE or depth > MAX_NESTING:
+        return value
+    if type(value) is dict or isinstance(value, Mapping):
+        if _IMMUTABLE.issuperset(map(type, value.values())):
+            return dict(value)
+        return {key: snapshot(part, depth + 1) for key, part in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        is_flat = _IMMUTABLE.issuperset(map(type, value))
+        parts = list(value) if is_flat else [snapshot(part, depth + 1) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    return value.copy() if isinstance(value, np.ndarray | set) else value
+
+
+def held(values: Iterable[Any]) -> Iterable[Any]:
+    """The values, in a form that may be kept while later ones are read."""
+    values = unwrapped(values)
+    return values if isinstance(values, list | tuple | np.ndarray) else map(snapshot, values)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastcrf._core.arrays import is_ordered
+from fastcrf._core.arrays import held, is_ordered
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.types import Bools, Ints
@@ -144,7 +144,7 @@ class LabelReader:
                     f"{self._name}[{number}] is {labels!r:.40}, not a list of labels; "
                     "pass [x] and [labels] for a single sequence"
                 )
-            labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+            labels = labels.tolist() if isinstance(labels, np.ndarray) else list(held(labels))
         if len(labels) != length:
             where = "" if self._name == "y" else f" in {self._name}"
             raise ValueError(

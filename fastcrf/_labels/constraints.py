@@ -11,7 +11,7 @@ from fastcrf._core.errors import BadPlace, InfeasibleError
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._labels.allowed import AllowedLabels
-from fastcrf._labels.schemes import SCHEMES, Scheme
+from fastcrf._labels.schemes import SCHEMES, Scheme, spelling_of
 
 
 def check_option(option: Any) -> Any:
@@ -23,7 +23,7 @@ def check_option(option: Any) -> Any:
         if all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             return pairs
     raise ValueError(
-        f"constraints must be one of {tuple(SCHEMES)} or a set of the allowed (previous, next) "
+        f"constraints must be one of {SCHEMES} or a set of the allowed (previous, next) "
         f"pairs, not {option!r:.60}"
     )
 
@@ -35,7 +35,7 @@ def forbidden_by(option: Any, classes: list[Any]) -> Bools | None:
     require_memory(16 * len(classes) ** 2, f"constraints on {len(classes):,} labels", "use fewer")
     if isinstance(option, str):
         remedy = "name the scheme that the labels follow, or list the allowed pairs"
-        return Scheme.of(classes, option, remedy).forbidden()
+        return Scheme.of(classes, option, remedy, **spelling_of(classes)).forbidden()
     k = len(classes)
     index = {label: i for i, label in enumerate([*classes, None])}
     forbidden = np.ones((k + 1, k + 1), bool)
@@ -89,7 +89,7 @@ def require_legal(
     remedy = "correct the labels, or allow that in constraints"
     if isinstance(option, str):
         remedy = (
-            f"convert the labels to {option}, where each span opens with B, or drop constraints"
+            f"convert the labels to {option}, name the scheme that they follow, or drop constraints"
         )
     if (bad := bad_step | bad_end).any():
         row = int(bad.argmax())

@@ -4,18 +4,50 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Ints
 
-# Each scheme's letters for: begin, inside, end, single. All have O, for outside.
-SCHEMES = {"BIO": "BI", "BIOES": "BIES", "BMES": "BMES", "BILOU": "BILU"}
+# Each scheme's letters for: begin, inside, end, single. A dash is a role that it lacks.
+_LETTERS = {
+    "BIO": "BI--",
+    "BIOES": "BIES",
+    "BMES": "BMES",
+    "BILOU": "BILU",
+    "IOB1": "BI--",  # B only parts a span from one of its kind just before it
+    "IOE2": "-IE-",
+    "IOE1": "-IE-",  # E only parts a span from one of its kind just after it
+}
+_ALIASES = {"IOB2": "BIO", "IOBES": "BIOES", "BILUO": "BILOU"}
+SCHEMES = (*_LETTERS, *_ALIASES)
 BEGIN, INSIDE, END, SINGLE, OUTSIDE = range(5)
 
-_TAG = re.compile(r"([A-Z])(?:[-_](.+))?", re.DOTALL)
+_PREFIXED = re.compile(r"(?P<letter>[A-Z])(?:[-_](?P<kind>.+))?", re.DOTALL)
+_SUFFIXED = re.compile(r"(?:(?P<kind>.+)[-_])?(?P<letter>[A-Z])", re.DOTALL)
+
+
+def _tags(labels: Sequence[Any], suffix: bool) -> list[re.Match[str] | None]:
+    pattern = _SUFFIXED if suffix else _PREFIXED
+    return [pattern.fullmatch(label) if isinstance(label, str) else None for label in labels]
+
+
+def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
+    """The `suffix` and `outside` that labels show, once they are known to be tags.
+
+    Without an O, the one label that is no tag is the outside.
+    """
+    letters = "".join(_LETTERS.values())
+    n_prefixed, n_suffixed = (
+        sum(tag["letter"] in letters for tag in _tags(labels, own) if tag) for own in (False, True)
+    )
+    suffix = n_suffixed > n_prefixed
+    plain = [label for label, tag in zip(labels, _tags(labels, suffix), strict=True) if not tag]
+    has_own = len(plain) == 1 < len(labels) and "O" not in labels
+    return {"suffix": suffix, "outside": plain[0] if has_own else "O"}
 
 
 @dataclass(frozen=True)
@@ -25,37 +57,54 @@ class Scheme:
     roles: Ints
     kinds: Ints  # indices into `names`; -1 outside
     names: list[Any]
-    has_ends: bool
+    name: str  # a key of _LETTERS, or "runs"
 
     @staticmethod
-    def of(labels: Sequence[Any], scheme: str, remedy: str) -> Scheme:
-        """`scheme` is a key of SCHEMES, "auto" for the first that fits, or "runs"."""
+    def of(
+        labels: Sequence[Any], scheme: str, remedy: str, *, suffix: bool = False, outside: Any = "O"
+    ) -> Scheme:
+        """`scheme` is one of SCHEMES, "auto" for the first whose letters fit, or "runs"."""
         if scheme == "runs":
-            return Scheme(np.full(len(labels), INSIDE), np.arange(len(labels)), list(labels), False)
+            return Scheme(
+                np.full(len(labels), INSIDE), np.arange(len(labels)), list(labels), scheme
+            )
         if scheme not in ("auto", *SCHEMES):
             raise ValueError(f"scheme must be one of {('auto', *SCHEMES, 'runs')}, not {scheme!r}")
-        tags = [_TAG.fullmatch(label) if isinstance(label, str) else None for label in labels]
+        tags = _tags(labels, flag(suffix, "suffix"))
         misfits = {
             name: [
                 label
                 for label, tag in zip(labels, tags, strict=True)
-                if label != "O" and not (tag and tag[1] in letters)
+                if label != outside and not (tag and tag["letter"] in letters)
             ]
-            for name, letters in SCHEMES.items()
-            if scheme in ("auto", name)
+            for name, letters in _LETTERS.items()
+            if _ALIASES.get(scheme, scheme) in ("auto", name)
         }
         name = min(misfits, key=lambda name: len(misfits[name]))
         if misfits[name]:
+            letter = _LETTERS[name].strip("-")[0]
+            example = f"PER-{letter}" if suffix else f"{letter}-PER"
             raise ValueError(
-                f"label {misfits[name][0]!r:.40} is not a {name} tag such as B-PER or O; {remedy}"
+                f"label {misfits[name][0]!r:.40} is not a {name if scheme == 'auto' else scheme} "
+                f"tag such as {example} or {outside}; {remedy}"
             )
         index: dict[str, int] = {}
         roles, kinds = np.full(len(labels), OUTSIDE), np.full(len(labels), -1)
         for i, tag in enumerate(tags):
-            if tag and tag[0] != "O":
-                roles[i] = SCHEMES[name].index(tag[1])
-                kinds[i] = index.setdefault(tag[2] or "", len(index))
-        return Scheme(roles, kinds, list(index), name != "BIO")
+            if tag and labels[i] != outside:
+                roles[i] = _LETTERS[name].index(tag["letter"])
+                kinds[i] = index.setdefault(tag["kind"] or "", len(index))
+        return Scheme(roles, kinds, list(index), name)
+
+    def alternatives(self) -> list[Scheme]:
+        """This scheme, and then the others that have all the roles of its labels."""
+        used = set(self.roles.tolist()) - {OUTSIDE}
+        others = [
+            name
+            for name in ("BIO", "IOB1", "IOE2", "IOE1")
+            if name != self.name and all(_LETTERS[name][role] != "-" for role in used)
+        ]
+        return [self, *(replace(self, name=name) for name in others)]
 
     def continues(self, previous: Any, following: Any) -> Bools:
         """Whether two labels in a row are of one span."""
@@ -63,12 +112,28 @@ class Scheme:
         alike = self.kinds[previous] == self.kinds[following]
         return stays_open[previous] & goes_on[following] & alike
 
+    def _forbids(self, previous: Ints, following: Ints) -> Bools:
+        """Whether no well-formed labelling has these pairs. Label k is the boundary."""
+        roles, kinds = np.append(self.roles, OUTSIDE), np.append(self.kinds, -1)
+        before, after = roles[previous], roles[following]
+        alike = kinds[previous] == kinds[following]
+        if self.name == "IOB1":
+            return (after == BEGIN) & ~alike
+        if self.name == "IOE1":
+            return (before == END) & ~alike
+        is_open, goes_on = before <= INSIDE, (after == INSIDE) | (after == END)
+        must_continue = {"BIO": goes_on, "IOE2": is_open}.get(self.name, is_open | goes_on)
+        return must_continue & ~(is_open & goes_on & alike)
+
     def forbidden(self) -> Bools:
         """The (previous, next) pairs that no well-formed labelling has; index k is the boundary."""
-        k = len(self.roles)
-        roles = np.append(self.roles, OUTSIDE)
-        needs_one = np.isin(roles, (INSIDE, END)) | (self.has_ends & (roles <= INSIDE))[:, None]
-        return needs_one & ~np.pad(self.continues(*np.ogrid[:k, :k]), (0, 1))
+        every = np.arange(len(self.roles) + 1)
+        return self._forbids(every[:, None], every)
+
+    def count_faults(self, path: Ints, offsets: Ints) -> int:
+        """How many forbidden steps stacked sequences take."""
+        bounded = np.insert(path, offsets, len(self.roles))
+        return int(self._forbids(bounded[:-1], bounded[1:]).sum())
 
     def spans(self, path: Ints, offsets: Ints, strict: bool = False) -> tuple[Ints, Ints, Ints]:
         """The first row, stop row and kind of each span in stacked sequences."""
@@ -78,9 +143,31 @@ class Scheme:
         inside = self.kinds[path] >= 0
         starts = np.flatnonzero(inside & ~joined[:-1])
         stops = np.flatnonzero(inside & ~joined[1:]) + 1
-        if strict:
-            whole = np.isin(self.roles[path[starts]], (BEGIN, SINGLE))
-            if self.has_ends:
-                whole &= np.isin(self.roles[path[stops - 1]], (END, SINGLE))
-            starts, stops = starts[whole], stops[whole]
+        if strict and self.name != "runs":
+            kept = self._well_formed(path, offsets, starts, stops)
+            return *kept, self.kinds[path[kept[0]]]
         return starts, stops, self.kinds[path[starts]]
+
+    def _well_formed(
+        self, path: Ints, offsets: Ints, starts: Ints, stops: Ints
+    ) -> tuple[Ints, Ints]:
+        """What seqeval's strict mode keeps of the spans."""
+        roles, kinds = np.append(self.roles[path], OUTSIDE), self.kinds[path]
+        first, last = roles[starts], roles[stops - 1]
+        is_edge = np.zeros(len(path) + 1, bool)
+        is_edge[offsets] = True
+        touches = ~is_edge  # whether a row is of the same kind as the one before it
+        touches[1:-1] &= kinds[:-1] == kinds[1:]
+        if self.name == "BIO":
+            kept = first == BEGIN
+        elif self.name == "IOE2":
+            kept = last == END
+        elif self.name == "IOB1":  # a needless B is passed over, and the span begins after it
+            starts = starts + ((first == BEGIN) & ~touches[starts])
+            before_stray = (roles[stops] == BEGIN) & ~is_edge[stops] & ~touches[stops]
+            kept = (starts < stops) & ~((last == BEGIN) & before_stray)
+        elif self.name == "IOE1":  # a lone E counts only after another E
+            kept = ((first == INSIDE) | touches[starts]) & ((last == INSIDE) | touches[stops])
+        else:
+            kept = np.isin(first, (BEGIN, SINGLE)) & np.isin(last, (END, SINGLE))
+        return starts[kept], stops[kept]

@@ -31,7 +31,13 @@ def test_runs():
 
 @pytest.mark.parametrize(
     ("name", "labels", "followers"),
-    [("BIO", "BIO", "BIO. BIO. BO. BO."), ("BIOES", "BIESO", "IE IE BSO. BSO. BSO. BSO.")],
+    [
+        ("BIO", "BIO", "BIO. BIO. BO. BO."),
+        ("IOB1", "BIO", "BIO. BIO. IO. IO."),
+        ("IOE1", "IEO", "IEO. IE IEO. IEO."),
+        ("IOE2", "IEO", "IE IEO. IEO. IEO."),
+        ("BIOES", "BIESO", "IE IE BSO. BSO. BSO. BSO."),
+    ],
 )
 def test_what_may_follow_each_tag_and_the_boundary(name, labels, followers):
     tags = np.array([*labels, "."])

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,11 @@ PICKLES = pickle.loads((V1 / "pickles.pickle").read_bytes())
 
 def test_every_name_keeps_its_parameters():
     released, now = json.loads((V1 / "names.json").read_text()), recipes.public_names()
-    assert {name: now.get(name) for name in released} == released
+    assert released.keys() <= now.keys()
+    for name, signature in released.items():
+        # Keyword-only options with defaults may have been added at the end.
+        kept = re.escape(signature.removesuffix(")"))
+        assert not signature or re.fullmatch(rf"{kept}((, \*)?(, \w+=[^,]+)+)?\)?", now[name]), name
 
 
 def assert_same(ours, theirs):
