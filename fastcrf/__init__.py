@@ -7,7 +7,7 @@ from fastcrf import _released as _released
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._config import show_config
-from fastcrf._core.errors import ConvergenceWarning, InfeasibleError
+from fastcrf._core.errors import ConvergenceWarning, InfeasibleError, NotFittedError
 from fastcrf._features.templates.template import Template
 from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._hmm.estimator import HMM
@@ -33,6 +33,7 @@ __all__ = [
     "GaussianHMM",
     "InfeasibleError",
     "MaxEnt",
+    "NotFittedError",
     "PoissonHMM",
     "Span",
     "Template",

@@ -21,7 +21,7 @@ try:
     from dask import delayed
     from dask.bag import Bag
 except ImportError as error:
-    raise ImportError("fastcrf.dask needs Dask: pip install 'fastcrf[dask]'") from error
+    raise ImportError("fastcrf.dask needs Dask: pip install 'dask[distributed]'") from error
 
 __all__ = ["fit", "predict"]
 
@@ -43,6 +43,10 @@ def _named(value: Any) -> str:
 def _require_bag(data: Any) -> None:
     if not isinstance(data, Bag):
         raise ValueError(f"data must be a dask.bag.Bag, not {_named(data)}")
+
+
+def _is_in_a_task() -> bool:
+    return hasattr(distributed.worker.thread_state, "execution_state")
 
 
 def fit(
@@ -83,6 +87,9 @@ def fit(
     if client is not None and not isinstance(client, distributed.Client):
         raise ValueError(f"client must be a distributed.Client, not {_named(client)}")
     with contextlib.ExitStack() as stack:
+        if _is_in_a_task():  # which must give up its thread, or the fit's own tasks may never run
+            own = stack.enter_context(distributed.worker_client())
+            client = client or own
         if client is None:
             with contextlib.suppress(ValueError):
                 client = distributed.get_client()

@@ -1,17 +1,19 @@
 """The container of a saved model: a ZIP of one JSON document and raw arrays. See docs/format.md."""
 
 import contextlib
+import io
 import json
 import math
-import os
+import struct
 import zipfile
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcrf._core.files import replacing
+from fastcrf._core.files import PathOrFile, name_of, saving
 from fastcrf._core.limits import MAX_NESTING
 from fastcrf._features.templates.template import Template
 
@@ -29,6 +31,8 @@ _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
 # What zipfile, json and the checks raise when the bytes are not what they expect.
 _DAMAGE = (
     zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
     ArithmeticError,
     AttributeError,
     EOFError,
@@ -42,9 +46,9 @@ _DAMAGE = (
 Arrays = dict[str, NDArray[Any]]
 
 
-def write_archive(path: str | os.PathLike[str], document: dict[str, Any], arrays: Arrays) -> None:
+def write_archive(path: PathOrFile, document: dict[str, Any], arrays: Arrays) -> None:
     text = json.dumps({"format": "fastcrf", "version": FORMAT_VERSION, **document}, allow_nan=False)
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with saving(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
         for name, array in arrays.items():
             flat = np.ascontiguousarray(array, _DTYPES[name.rpartition(".")[2]]).reshape(-1)
@@ -52,19 +56,19 @@ def write_archive(path: str | os.PathLike[str], document: dict[str, Any], arrays
 
 
 @contextlib.contextmanager
-def refusing_damage(path: str | os.PathLike[str]) -> Iterator[None]:
+def refusing_damage(path: PathOrFile) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{os.fspath(path)} is not a usable model: {cause}") from error
+        raise ValueError(f"{name_of(path)} is not a usable model: {cause}") from error
 
 
 def read_archive(file: Any) -> tuple[dict[str, Any], Arrays]:
     """The document and flat arrays of an open file. They are no larger than the file."""
     if not zipfile.is_zipfile(file):
         raise ValueError("it is cut short, or is not from fastcrf, CRFsuite or CRF++")
-    size = os.fstat(file.fileno()).st_size
+    size = file.seek(0, io.SEEK_END)
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import abc
 import inspect
 import numbers
-import os
-from typing import Any, BinaryIO, ClassVar, Self, TypeVar
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 from fastcrf._base.archive import Arrays, from_json, read_archive, to_json, write_archive
+from fastcrf._base.routing import MetadataRouting
 from fastcrf._core.arrays import realigned
 from fastcrf._core.errors import NotFittedError
+from fastcrf._core.files import PathOrFile
 
 
-class Estimator(abc.ABC):
+class Estimator(MetadataRouting, abc.ABC):
     """Constructors only store their options; `fit` checks them and sets `_fitted`."""
 
     _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
@@ -72,13 +73,14 @@ class Estimator(abc.ABC):
         vars(self).update(params)
         return self
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the fitted model, for `fastcrf.load`. The file holds no pickle.
 
         Parameters
         ----------
-        path : str or path-like
-            Replaced in one step; if saving fails, an earlier file there is intact.
+        path : str, path-like or binary file
+            A path is replaced in one step; if saving fails, an earlier file there is intact. An
+            open file is written from where it stands, and stays open.
         """
         write_model(self, path, {}, {})
 
@@ -115,6 +117,9 @@ class Estimator(abc.ABC):
             document, arrays = state["_fitted"]
             self._restore(document, realigned(arrays))
 
+    def __dask_tokenize__(self) -> Any:
+        return dask_token(self, self.__getstate__())
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
 
@@ -133,6 +138,13 @@ class Estimator(abc.ABC):
 # For fastcrf's other packages. These are functions so that estimators gain no public method.
 
 AnyEstimator = TypeVar("AnyEstimator", bound=Estimator)
+
+
+def dask_token(estimator: object, state: Any) -> Any:
+    """What Dask tells estimators apart by. Left alone, it sees only the fields of a dataclass."""
+    from dask.base import normalize_token
+
+    return normalize_token((type(estimator), state))
 
 
 def fit_of(estimator: Estimator) -> Any:
@@ -155,7 +167,7 @@ def set_reading(estimator: Estimator, reading: dict[str, Any]) -> None:
 
 
 def write_model(
-    estimator: Estimator, path: str | os.PathLike[str], notes: dict[str, Any], more: Arrays
+    estimator: Estimator, path: PathOrFile, notes: dict[str, Any], more: Arrays
 ) -> None:
     """Save an estimator. A checkpoint adds `notes` to its document, and `more` to its arrays."""
     document, arrays = estimator._dump()
@@ -169,12 +181,36 @@ def write_model(
     write_archive(path, {"kind": kind, "options": options, **document, **notes}, arrays | more)
 
 
-def read_model(file: BinaryIO) -> Estimator:
+def read_model(file: IO[bytes]) -> Estimator:
     document, arrays = read_archive(file)
     options = {name: from_json(value) for name, value in document["options"].items()}
     if (kind := document["kind"]) not in Estimator._kinds:
         raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
     estimator = Estimator._kinds[kind](**options)
-    estimator._restore(document, arrays)
+    restore(estimator, document, arrays)
     estimator._reading = document.get("reading")
     return estimator
+
+
+def restore(estimator: Estimator, document: dict[str, Any], arrays: Arrays) -> None:
+    """Give an estimator the fit in a file, after checking the record that every kind keeps."""
+    record = document["fit"]
+    history = record["history"]
+    if type(history) is not list or not all(map(_is_iteration, history)):
+        raise ValueError("its history is damaged")
+    figures = record.get("objective"), record.get("gap")
+    if record["converged"] not in (True, False) or not all(map(_is_figure, figures)):
+        raise ValueError("its record of the fit is damaged")
+    estimator._restore(document, arrays)
+
+
+def _is_figure(value: Any) -> bool:
+    return value is None or type(value) is float or (type(value) is int and abs(value) < 2**63)
+
+
+def _is_iteration(entry: Any) -> bool:
+    return (
+        type(entry) is dict
+        and type(entry.get("iteration")) is int
+        and all(_is_figure(v) or type(v) in (str, bool) for v in entry.values())
+    )

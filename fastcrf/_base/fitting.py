@@ -8,7 +8,7 @@ from typing import Any
 from fastcrf._base.checkpoint import Checkpoint
 from fastcrf._core.errors import ConvergenceWarning, warn
 from fastcrf._core.limits import flag
-from fastcrf._core.progress import Progress, Validate
+from fastcrf._core.progress import LINES, Progress, Validate
 
 
 class Training(abc.ABC):
@@ -46,7 +46,10 @@ def run_fit(
     is_warm = flag(estimator.warm_start, "warm_start")
     checkpoint = Checkpoint(path, estimator)
     training = prepare(estimator._fitted if is_warm else None)
-    checkpoint.resume(training.job)
+    checkpoint.resume(training.job, validation)
+    if checkpoint.is_finished:
+        estimator._fitted = checkpoint.fit
+        return
     try:
         validate = None if validation is None else training.validator(*validation)
     except ValueError as error:
@@ -56,7 +59,7 @@ def run_fit(
         checkpoint.offer(lambda: training.unfinished(parameters()))
 
     def progress() -> Progress:
-        verbose = bool(estimator.verbose)
+        verbose = LINES if estimator.verbose == LINES else bool(estimator.verbose)
         saver = None if path is None else keep
         return Progress(training.max_iter, training.tol, verbose, validate, saver)
 

@@ -1,6 +1,8 @@
 """The record of a fit's iterations, and the decision when to end it."""
 
+import contextlib
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -10,7 +12,30 @@ from fastcrf._core.types import Floats
 # Held-out loss must fail to improve for this many iterations, or a fifth of all so far.
 PATIENCE = 5
 
+# With this for `verbose`, progress is a line now and then, which suits a log file.
+LINES = "lines"
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # seconds between those lines; the pause doubles
+
 Validate = Callable[[Any], tuple[float, float | None]]
+
+
+class _StandardError:
+    """Standard error, whose being closed or full must not cost a fit."""
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+def say(line: str) -> None:
+    _StandardError().write(f"{line}\n")
 
 
 def extrapolate(values: Sequence[float], least_window: int) -> float:
@@ -44,7 +69,7 @@ class Progress:
         self,
         max_iter: int,
         tol: float,
-        verbose: bool = False,
+        verbose: bool | str = False,
         validate: Validate | None = None,
         keep: Callable[[Callable[[], Any]], None] | None = None,
     ) -> None:
@@ -56,10 +81,12 @@ class Progress:
         self.best_loss, self._best_iteration = math.inf, 0
         self._started = time.perf_counter()
         self._bar = None
-        if verbose:
+        self._line_due = 0.0 if verbose == LINES else math.inf
+        if verbose and verbose != LINES:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(desc="fit", unit=" iterations")
+            stream: Any = _StandardError()
+            self._bar = tqdm(desc="fit", unit=" iterations", file=stream, dynamic_ncols=True)
 
     def __enter__(self) -> Self:
         return self
@@ -109,8 +136,16 @@ class Progress:
         self.history.append({"iteration": iteration, "seconds": seconds, **scores})
         if self._keep is not None:
             self._keep(weights if self.best is None else self.best.copy)
+        if self._bar is not None or seconds >= self._line_due:
+            self._show(iteration, seconds, scores)
+        return not self.finished
+
+    def _show(self, iteration: int, seconds: float, scores: dict[str, Any]) -> None:
+        shown = {name: f"{v:.6g}" for name, v in scores.items() if isinstance(v, float)}
         if self._bar is not None:
-            shown = {name: f"{v:.6g}" for name, v in scores.items() if isinstance(v, float)}
             self._bar.set_postfix(shown, refresh=False)
             self._bar.update()
-        return not self.finished
+            return
+        values = "".join(f", {name} {value}" for name, value in shown.items())
+        say(f"Iteration {iteration}, {seconds:.1f} s{values}")
+        self._line_due = seconds + min(max(seconds, _FIRST_PAUSE), _LONGEST_PAUSE)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.arrays import is_ordered, locate, offsets_of
+from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_INDEX, MAX_VALUE, require_memory
 from fastcrf._core.types import Floats
@@ -26,16 +26,16 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     """Each sequence with its number, as a list, a matrix or a string."""
     if type(X) is not list and (is_matrix(X) or not is_ordered(X)):
         raise ValueError(f"X is one {type(X).__name__}, but {_WRAP_IT}")
-    for number, x in enumerate(X):
+    for number, x in enumerate(unwrapped(X)):
         if type(x) is list or isinstance(x, str) or is_matrix(x):
             yield number, x
         elif hasattr(x, "columns"):
             raise ValueError(
-                f'sequence {number} is a data frame; pass its to_dict("records"), '
-                "or for numbers or a template its to_numpy()"
+                f'sequence {number} is a data frame; pass its rows, by to_dict("records"), '
+                "to_dicts() or to_pylist(), or for numbers or a template np.asarray(frame)"
             )
         elif is_ordered(x):
-            yield number, list(x)
+            yield number, list(held(x))
         else:
             raise _no_sequence(number, x)
 
@@ -53,7 +53,7 @@ def length_of(x: Any) -> int:
 
 def is_matrix(x: Any) -> bool:
     if isinstance(x, np.ndarray):
-        return x.ndim == 2 and x.dtype.kind not in "OSU"
+        return x.ndim == 2 and x.dtype.kind not in "OSTU"
     return hasattr(x, "tocsr") and x.ndim == 2
 
 
@@ -110,6 +110,10 @@ class Piece:
         schema = self.schema
         if schema.vocabulary is not None:
             raise ValueError(f"sequence {number} is a matrix, but {self._precedent} lists of items")
+        if x.dtype.kind == "c":
+            raise ValueError(
+                f"sequence {number} must hold real numbers. Complex data not supported"
+            )
         if x.dtype.kind not in "biuf" or np.ma.is_masked(x):
             raise ValueError(f"sequence {number} must hold real numbers, none of them masked")
         if schema.n_columns is None:
@@ -189,6 +193,8 @@ class Piece:
     def _bad_value(self, row: int, what: str, value: float) -> ValueError:
         s, position = locate(np.array(self.offsets), row)
         cause = f"the value of {what} is {value}; it must be finite and within ±{MAX_VALUE:g}"
+        if np.isnan(value):
+            cause += "; fill in each NaN first"
         return BadPlace(self.numbers[s], position, cause)
 
 

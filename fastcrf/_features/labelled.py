@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastcrf._core.arrays import is_ordered
+from fastcrf._core.arrays import held, is_ordered, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
@@ -30,7 +30,7 @@ class Labelled(LabelReader):
         if not is_ordered(y):
             raise ValueError(f"y must hold a list of labels for each sequence, not {y!r:.40}")
         super().__init__("y")
-        self._X, self._y, self._weights = X, y, weights
+        self._X, self._y, self._weights = unwrapped(X), unwrapped(y), weights
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         y, weights = iter(self._y), self._weights
@@ -78,7 +78,7 @@ class Restriction:
     def __init__(self, allowed: Iterable[Any], classes: list[Any]) -> None:
         if not is_ordered(allowed):
             raise ValueError(f"allowed must hold a list for each sequence, not {allowed!r:.40}")
-        self._allowed, self._classes = list(allowed), classes
+        self._allowed, self._classes = list(held(allowed)), classes
 
     def counting(self, sequences: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         count, expected = 0, len(self._allowed)

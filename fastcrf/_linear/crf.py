@@ -1,9 +1,8 @@
 """The linear-chain conditional random field, and its locally normalised sibling."""
 
-import os
 from dataclasses import dataclass
 
-from fastcrf._core.files import replacing
+from fastcrf._core.files import PathOrFile, saving
 from fastcrf._formats import crfsuite_model
 from fastcrf._linear.layout import Form
 from fastcrf._linear.tagger import SequenceTagger
@@ -32,15 +31,17 @@ class CRF(SequenceTagger, kind="CRF"):
     boundaries : bool
         Learn weights for the first and the last label. False is CRFsuite's model.
     min_count : int
-        Drop attributes that occur less often, under any labels and whatever the sample weights.
+        Drop attributes that occur less often, under any labels. A sequence counts once here,
+        whatever its positive `sample_weight`; one that is given twice counts twice.
     edge_features : list, optional
         Keys, or matrix columns, whose attributes also weigh (previous, next) pairs of labels.
         Key "pos" selects the attribute "pos" and all that start with "pos:".
     template : Template, "words" or "characters", optional
         Makes the attributes, so that a sequence is just a list of tokens or of column tuples.
-    constraints : {"BIO", "BIOES", "BMES", "BILOU"} or set of pairs, optional
-        The only (previous, next) labels that can occur, in training and after. In a pair, None is
-        the start or the end; if no pair mentions it, any label may be there.
+    constraints : str or set of pairs, optional
+        A tagging scheme, such as "BIO" or "BIOES", or the only (previous, next) labels that can
+        occur, in training and after. In a pair, None is the start or the end; if no pair mentions
+        it, any label may be there.
     max_iter : int, optional
         The most iterations, or passes over the data. By default 2000, with a warning if they run
         out; for a rough model, 10, without one.
@@ -66,13 +67,13 @@ class CRF(SequenceTagger, kind="CRF"):
 
     _form = Form.SEQUENCE
 
-    def save_crfsuite(self, path: str | os.PathLike[str]) -> None:
+    def save_crfsuite(self, path: PathOrFile) -> None:
         """Write a model file with which CRFsuite tags as this model does.
 
         Parameters
         ----------
-        path : str or path-like
-            Replaced in one step.
+        path : str, path-like or binary file
+            As for `save`.
 
         Raises
         ------
@@ -82,7 +83,7 @@ class CRF(SequenceTagger, kind="CRF"):
         weights = self._model.to_weights()
         if cause := crfsuite_model.misfit(weights):
             raise ValueError(f"this model does not fit CRFsuite's format: {cause}")
-        with replacing(path) as file:
+        with saving(path) as file:
             file.write(crfsuite_model.Contents.of(weights).to_bytes())
 
 

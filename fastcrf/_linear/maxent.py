@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastcrf._base.archive import Arrays
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
@@ -19,7 +20,7 @@ from fastcrf._linear.estimator import LogLinear, sample_weights
 from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.layout import Form
-from fastcrf._linear.samples import Samples
+from fastcrf._linear.samples import Samples, column_names
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import TrainingSet, read_training_set
 from fastcrf._linear.training.validation import Validation
@@ -46,6 +47,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
     """
 
     _form = Form.SAMPLE
+    _column_names: list[str] | None = None
 
     def fit(
         self,
@@ -61,8 +63,8 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         Parameters
         ----------
         X : iterable of items, or matrix
-            A dict or a list of strings for each sample, read once; or a 2-D array or sparse matrix
-            with a row for each.
+            A dict or a list of strings for each sample, read once; or a 2-D array, a sparse
+            matrix or a data frame of numbers, with a row for each.
         y : iterable
             A label for each sample, or a set of candidates, or None.
         sample_weight : array_like, optional
@@ -77,6 +79,10 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         self
         """
         samples = Samples(X, _given(y), sample_weights(sample_weight))
+        samples.require_learnable()
+        names = column_names(X)
+        if validation is not None and names is not None:
+            _require_columns(next(iter(validation), None), names)
 
         def read(structure: Structure, team: Team) -> TrainingSet:
             with samples.naming():
@@ -86,6 +92,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
             return data
 
         fit_linear(self, read, validation, checkpoint)
+        self._column_names = names
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -131,6 +138,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         float
         """
         model = self._model
+        _require_columns(X, self._column_names)
         samples = Samples(X, _given(y), sample_weights(sample_weight), model.schema)
         labelled = Labelled(samples.items(), samples.labels())
         with samples.naming():
@@ -149,7 +157,9 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         -------
         Explanation
         """
-        samples = Samples(x if is_matrix(x) else [x], schema=self._model.schema)
+        _require_columns(x, self._column_names)
+        is_table = is_matrix(x) or hasattr(x, "columns")
+        samples = Samples(x if is_table else [x], schema=self._model.schema)
         with samples.naming():
             found = [one for batch in samples.items() for one in self._explain(batch)]
         if len(found) != 1:
@@ -161,7 +171,33 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         """The labels, sorted where they compare. An array, as scikit-learn's scorers need."""
         return label_array(self._model.classes)
 
+    @property
+    def n_features_in_(self) -> int:
+        """The columns of the matrix that it was fitted on. A model of items lacks this."""
+        if (n_columns := self._model.schema.n_columns) is None:
+            raise AttributeError("n_features_in_ is for a model of matrices; see attributes_")
+        return n_columns
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        """The names of those columns, if it was fitted on a data frame."""
+        if self._column_names is None:
+            raise AttributeError("feature_names_in_ is for a model that was fitted on a data frame")
+        return np.array(self._column_names, object)
+
+    def _dump(self) -> tuple[dict[str, Any], Arrays]:
+        document, arrays = super()._dump()
+        if self._column_names is not None:
+            document["column_names"] = self._column_names
+        return document, arrays
+
+    def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
+        super()._restore(document, arrays)
+        if "column_names" in document:
+            self._column_names = list(map(str, document["column_names"]))
+
     def _apply(self, task: Callable[[Corpus], Any], X: Any, none: NDArray[Any]) -> NDArray[Any]:
+        _require_columns(X, self._column_names)
         samples = Samples(X, schema=self._model.schema)
         with samples.naming():
             pieces = self._model.over_pieces(task, numbered(samples.items()), self.n_jobs)
@@ -181,7 +217,12 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         return tags
 
 
+def _require_columns(X: Any, names: list[str] | None) -> None:
+    if names is not None and (found := column_names(X)) not in (None, names):
+        raise ValueError(f"X has the columns {found!r:.200}, but in fit they were {names!r:.200}")
+
+
 def _given(y: Any) -> Any:
     if y is None:
-        raise ValueError("y must hold a label for each sample, not None")
+        raise ValueError("y must hold a label for each sample, not None; y should be a 1d array")
     return y

@@ -8,13 +8,90 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.arrays import as_floats, is_ordered
-from fastcrf._core.errors import BadPlace
+from fastcrf._core.arrays import as_floats, held, is_ordered, unwrapped
+from fastcrf._core.errors import BadPlace, DataConversionWarning, warn
 from fastcrf._core.types import Floats
 from fastcrf._features.encoding import is_matrix
 from fastcrf._features.schema import Schema
 
 BATCH = 1024
+_FEW_CLASSES = 20  # so many fractions may still be classes, such as ratings
+
+_AS_DICTS = 'pass its rows as dicts, by to_dict("records"), to_dicts() or to_pylist()'
+_RESHAPE = "Reshape your data to a row for each sample"
+
+
+def column_names(X: Any) -> list[str] | None:
+    """Those of a pandas, Polars or Arrow table, if they are all strings."""
+    if not hasattr(X, "columns"):
+        return None
+    names = list(getattr(X, "column_names", X.columns))
+    return names if all(isinstance(name, str) for name in names) else None
+
+
+def _as_numbers(array: Any) -> Floats:
+    """Of a 2-D array of objects. NumPy would also turn strings of digits into numbers."""
+    if any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
+        raise ValueError(f"X mixes strings and other values; {_AS_DICTS}")
+    return array.astype(np.float64)
+
+
+def _as_samples(X: Any) -> Any:
+    """A matrix, or an iterable of items that may be kept."""
+    if hasattr(X, "columns"):
+        try:
+            return array if is_matrix(array := np.asarray(X)) else _as_numbers(array.astype(object))
+        except (TypeError, ValueError):
+            raise ValueError(f"X is a data frame of more than numbers; {_AS_DICTS}") from None
+    if not isinstance(X, Iterable) and hasattr(X, "__array__"):
+        X = np.asarray(X)
+    if is_matrix(X):
+        return X
+    if not is_ordered(X) or getattr(X, "ndim", 1) > 2 or hasattr(X, "tocsr"):
+        hint = (
+            "pass [x] for a single sample" if isinstance(X, Mapping) else "a 2-D array of numbers"
+        )
+        raise ValueError(f"X must be a list of dicts or of lists of strings, or a matrix: {hint}")
+    items = iter(held(X))
+    head = list(itertools.islice(items, 1))
+    first = unwrapped(head[0]) if head else None
+    if head and first is not head[0]:  # each sample is a column of some library
+        head, items = [first], map(unwrapped, items)
+    if isinstance(first, str):
+        raise ValueError("sample 0 is a str; pass dicts, or lists of strings such as text.split()")
+    if isinstance(first, Real):
+        raise ValueError(f"X is one row of numbers, not a 2-D matrix. {_RESHAPE}")
+    if getattr(X, "ndim", 1) == 2 and not (isinstance(X, np.ndarray) and X.dtype.kind in "SUT"):
+        if not all(isinstance(value, str | bytes) for value in np.asarray(X).flat):
+            return _as_numbers(np.asarray(X))
+    elif isinstance(first, list | tuple | np.ndarray) and len(first) and isinstance(first[0], Real):
+        return as_floats([first, *items], "X")
+    return itertools.chain(head, items)
+
+
+def _require_as_in_fit(X: Any, n_columns: int | None) -> None:
+    if n_columns == (X.shape[1] if is_matrix(X) else None):
+        return
+    wanted = "items" if n_columns is None else f"a matrix of {n_columns} columns"
+    message = f"X must be {wanted}, as it was in fit"
+    if n_columns is not None and is_matrix(X):  # in the words that scikit-learn's users know
+        message += (
+            f": X has {X.shape[1]} features, but MaxEnt is expecting {n_columns} features as input"
+        )
+    raise ValueError(message)
+
+
+def _as_labels(y: Any) -> list[Any]:
+    if hasattr(y, "columns") or (not isinstance(y, Iterable) and hasattr(y, "__array__")):
+        y = np.asarray(y)
+    if not is_ordered(y):
+        raise ValueError(f"y must hold a label for each sample, not {y!r:.40}")
+    if not isinstance(y, np.ndarray):
+        return list(held(y))
+    if y.shape[1:] == (1,):
+        warn("A column-vector y was passed when a 1d array was expected", DataConversionWarning)
+        y = y[:, 0]
+    return y.tolist()
 
 
 class Samples:
@@ -23,42 +100,27 @@ class Samples:
     def __init__(
         self, X: Any, y: Any = None, weights: Floats | None = None, schema: Schema | None = None
     ) -> None:
-        if hasattr(X, "columns"):
-            raise ValueError(
-                'X is a data frame; pass its to_dict("records"), or if it holds only numbers its '
-                "to_numpy(float)"
-            )
-        first = X[0] if type(X) is list and X else None
-        if isinstance(first, str):
-            raise ValueError(
-                "sample 0 is a str; pass dicts, or lists of strings such as text.split()"
-            )
-        if (
-            isinstance(first, list | tuple | np.ndarray)
-            and len(first)
-            and isinstance(first[0], Real)
-        ):
-            X = as_floats(X, "X")
-        if not is_matrix(X) and (not is_ordered(X) or getattr(X, "ndim", 1) > 1):
-            hint = (
-                "pass [x] for a single sample"
-                if isinstance(X, Mapping)
-                else "a 2-D array of numbers"
-            )
-            raise ValueError(
-                f"X must be a list of dicts or of lists of strings, or a matrix: {hint}"
-            )
-        if y is not None and not is_ordered(y):
-            raise ValueError(f"y must hold a label for each sample, not {y!r:.40}")
-        if schema is not None and schema.n_columns != (X.shape[1] if is_matrix(X) else None):
-            wanted = (
-                "items" if schema.n_columns is None else f"a matrix of {schema.n_columns} columns"
-            )
-            raise ValueError(f"X must be {wanted}, as it was in fit")
+        X = _as_samples(X)
+        if schema is not None:
+            _require_as_in_fit(X, schema.n_columns)
         self._X, self._weights = X.tocsr() if hasattr(X, "tocsr") else X, weights
-        self._y = None if y is None else y.tolist() if isinstance(y, np.ndarray) else list(y)
+        self._y = None if y is None else _as_labels(y)
         if weights is not None and self._y is not None and len(weights) != len(self._y):
             raise ValueError(f"sample_weight has {len(weights)} entries for {len(self._y)} labels")
+
+    def require_learnable(self) -> None:
+        """Refuse, for a fit, what is data for some other kind of model."""
+        X, y = self._X, self._y or []
+        if is_matrix(X) and X.shape[0] and not X.shape[1]:
+            raise ValueError(
+                f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+        if self._weights is not None and len(self._weights) and not self._weights.any():
+            raise ValueError("there is no data to fit: every sample weight is zero")
+        if y and isinstance(y[0], float):
+            fractions = {label for label in y if isinstance(label, float) and label % 1 > 0}
+            if len(fractions) > max(_FEW_CLASSES, len(y) // 2):
+                raise ValueError("y is continuous, and MaxEnt takes classes; put it into bins")
 
     def _kept(self, batch: Any, first: int) -> Any:
         if self._weights is None or (kept := self._weights[first : first + BATCH] > 0).all():

@@ -12,6 +12,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcrf._base.estimator import with_fit
+from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._core.limits import flag, whole_number
@@ -20,13 +22,13 @@ from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, encode_alone, numbered
 from fastcrf._features.labelled import Labelled, Restriction
 from fastcrf._features.templates.template import Template, compile_template
-from fastcrf._labels.constraints import check_option
+from fastcrf._labels.constraints import check_option, forbidden_by
 from fastcrf._labels.schemes import Scheme
 from fastcrf._labels.spans import Span, best_spans
 from fastcrf._linear.estimator import LogLinear, sample_weights
 from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.fitting import fit_linear
-from fastcrf._linear.model import Result
+from fastcrf._linear.model import LinearModel, Result
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import read_training_set
 
@@ -60,7 +62,7 @@ class SequenceTagger(LogLinear):
         y : iterable of lists
             For each position of each sequence a label, a set of candidates, or None if unknown.
         sample_weight : array_like, optional
-            How many times each sequence counts. One of weight 0 is left out altogether.
+            How many times each sequence counts in the loss. One of weight 0 is left out.
         validation : (X, y), optional
             Held-out data. Training stops when its loss no longer falls, and keeps the best weights.
         checkpoint : path, optional
@@ -90,10 +92,10 @@ class SequenceTagger(LogLinear):
         """
         model, labellings = self._model, []
         if allowed is None and (alone := encode_alone(X, model.schema)):
-            return model.labels(alone)
+            return joinable(model.labels(alone))
         for some in self._over(model.labels, X, allowed):
             labellings += some
-        return labellings
+        return joinable(labellings)
 
     def predict_proba(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[Floats]:
         """Compute the probability of each label at each position.
@@ -138,7 +140,13 @@ class SequenceTagger(LogLinear):
         return [best for some in pieces for best in some]
 
     def predict_spans(
-        self, X: Iterable[Any], scheme: str = "auto", *, allowed: Allowed = None
+        self,
+        X: Iterable[Any],
+        scheme: str = "auto",
+        *,
+        allowed: Allowed = None,
+        suffix: bool = False,
+        outside: Any = "O",
     ) -> list[list[Span]]:
         """Find the spans of each most probable labelling, with their exact probabilities.
 
@@ -146,21 +154,47 @@ class SequenceTagger(LogLinear):
         ----------
         X, allowed
             As for `predict`.
-        scheme : {"auto", "BIO", "BIOES", "BMES", "BILOU", "runs"}
-            How labels spell spans; "auto" is whichever tagging scheme they fit. With "runs", each
-            run of one label is a span.
+        scheme : str
+            How labels spell spans: "BIO" or "IOB2", "IOB1", "IOE1", "IOE2", "BIOES" or "IOBES",
+            "BILOU" or "BILUO", or "BMES". "auto" is whichever they fit. With "runs", each run of
+            one label is a span.
+        suffix : bool
+            Tags are written PER-B, not B-PER.
+        outside
+            The label of positions in no span.
 
         Returns
         -------
         list of lists of Span
         """
         model = self._model
-        reading = Scheme.of(model.classes, scheme, 'for runs of plain labels, pass scheme="runs"')
+        remedy = 'for runs of plain labels, pass scheme="runs"'
+        reading = Scheme.of(model.classes, scheme, remedy, suffix=suffix, outside=outside)
 
         def find(corpus: Corpus) -> list[list[Span]]:
             return best_spans(model.potentials(corpus)[0], model.decode(corpus), reading)
 
         return [spans for some in self._over(find, X, allowed, holds_tables=True) for spans in some]
+
+    def with_constraints(self, constraints: str | Collection[tuple[Any, Any]] | None) -> Self:
+        """Copy the fitted model, with other constraints and the same weights.
+
+        Parameters
+        ----------
+        constraints : str, set of pairs, or None
+            As the option. They replace any that the model has.
+
+        Returns
+        -------
+        estimator
+            Its `objective_` and `gap_` are None. This model is unchanged.
+        """
+        model = self._model
+        forbidden = forbidden_by(check_option(constraints), model.classes)
+        weights = model.to_weights()._replace(forbidden=forbidden)
+        model = LinearModel.from_weights(weights, self._form)
+        fit = replace(self._fit, model=model, objective=None, gap=None)
+        return with_fit(self, fit).set_params(constraints=constraints)
 
     def explain(self, x: Any) -> list[Explanation]:
         """Show which attributes decided each label of one prediction.

@@ -30,8 +30,10 @@ def install() -> None:
     """Make ``import pycrfsuite`` and ``import sklearn_crfsuite`` give fastcrf's, from now on.
 
     Call it before importing anything that uses them: a module that already holds the real ones
-    keeps them. Pickles of a real ``sklearn_crfsuite.CRF`` then load as fastcrf's. A process that
-    is spawned, such as a joblib worker, must call it for itself.
+    keeps them. Pickles of a real ``sklearn_crfsuite.CRF`` then load as fastcrf's.
+
+    Estimators sent to other processes stay fastcrf's. A spawned worker that imports the two names
+    itself must call this too: pass ``initializer=install`` to its pool.
     """
     if not any(isinstance(finder, _Redirect) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Redirect())

@@ -64,7 +64,7 @@ def test_a_killed_fit_resumes_to_the_same_optimum(model, data, saves, tmp_path):
     whole, resumed = clone(model).fit(*data), clone(model).fit(*data, checkpoint=path)
     assert value(resumed, data) == pytest.approx(value(whole, data), rel=1e-8)
     assert value(fastcrf.load(path), data) == value(resumed, data)
-    assert clone(model).fit(*data, checkpoint=path).n_iter_ < whole.n_iter_
+    assert clone(model).fit(*data, checkpoint=path).history_ == resumed.history_
 
 
 @pytest.mark.parametrize(
@@ -111,3 +111,33 @@ def test_saves_are_spaced_by_twenty_times_their_cost(tmp_path, monkeypatch):
         clock[0] = now
         keeper.offer(lambda: clock[0])
     assert saved == [0, 40, 81]
+
+
+@pytest.mark.parametrize(
+    ("model", "data"), [(CRF(c1=0.1), (X[:40], Y[:40])), (GaussianHMM(2, n_init=2), (SERIES,))]
+)
+def test_a_finished_fit_is_not_trained_further_unless_an_option_changed(model, data, tmp_path):
+    path = tmp_path / "progress"
+    first = clone(model).fit(*data, checkpoint=path)
+    before = path.read_bytes()
+    again = clone(model).set_params(n_jobs=1).fit(*data, checkpoint=path)
+    assert (again.history_, value(again, data)) == (first.history_, value(first, data))
+    assert path.read_bytes() == before
+    assert clone(model).set_params(tol=1e-7).fit(*data, checkpoint=path).history_ != first.history_
+
+
+@pytest.mark.filterwarnings("ignore::fastcrf.ConvergenceWarning")
+def test_a_fit_that_ran_out_of_iterations_trains_on(tmp_path):
+    fits = [MEMM(max_iter=2).fit(X, Y, checkpoint=tmp_path / "progress") for _ in range(2)]
+    assert fits[1].objective_ < fits[0].objective_
+
+
+def test_other_held_out_data_is_a_reason_to_train_on(tmp_path):
+    def history(validation):
+        path = tmp_path / "progress"
+        return CRF().fit(X[:30], Y[:30], validation=validation, checkpoint=path).history_
+
+    first = history((X[30:60], Y[30:60]))
+    assert history((X[30:60], Y[30:60])) == first
+    assert history((X[60:90], Y[60:90])) != first
+    assert "validation_loss" not in history(None)[0]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._core.arrays import held
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.templates.tokens import Tokens
@@ -69,7 +70,7 @@ class Template:
         """
         compiled, vocabulary = self._compiled, Vocabulary()
         read = Tokens(compiled.columns)
-        n = read.read(list(tokens), 0)
+        n = read.read(list(held(tokens)), 0)
         numbers = compiled.run(read, np.array([0, n]), vocabulary, adds=True)
         names = vocabulary.names.to_strings()
         return [[names[i] for i in row] for row in numbers.reshape(n, compiled.n_lines).tolist()]

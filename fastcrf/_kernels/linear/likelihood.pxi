@@ -7,10 +7,13 @@ cdef class Likelihood(LinearPotentials):
     cdef const int32_t* gold
     cdef const double* sample_weights
     cdef Lattice lattice
+    cdef real* shares  # room for a block's probabilities, if positions stand alone
     cdef double log_z[BLOCK_SEQUENCES]
 
     def __init__(self, Design design, weights, gold, sample_weights):
         LinearPotentials.__init__(self, design, weights)
+        if design.separate:
+            self.shares = <real*>self.take((1 + BLOCK_ROWS) * self.width, sizeof(real))
         self.gold = <int32_t*>self.hold(gold, sizeof(int32_t))
         self.sample_weights = <double*>self.hold(sample_weights, sizeof(double))
         self.lattice = Lattice(self.transitions, design.longest)
@@ -68,7 +71,7 @@ cdef class Likelihood(LinearPotentials):
                                       PairSink sink) noexcept nogil:
         """`infer`, from the scores as they are."""
         if self.design.separate:
-            self.normalise(stop - first, weights, marginals if marginals else self.lattice.emit)
+            self.normalise(stop - first, weights, marginals if marginals else self.shares)
             return
         self.load(self.lattice, first, stop)
         self.lattice.forward(self.log_z, True)

@@ -113,7 +113,9 @@ cdef class LinearScores(Scratch):
             raise ValueError("the weights are laid out for another build")
         self.pattern = pattern(design.places.bits, design.places.words)
         self.weights = <real*>self.hold(weights, sizeof(real))
-        self.transitions = WeightedTransitions(self.k, design.places.n_tables <= 1)
+        # A model without tables never reads these, and must not pay k × k for them.
+        self.transitions = WeightedTransitions(self.k if design.places.n_tables else 1,
+                                               design.places.n_tables <= 1)
         self.transitions.edges, self.transitions.weights = design.edges, self.weights
         if design.places.forbidden:
             self.transitions.forbid(design.places.forbidden)

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcrf._base.estimator import dask_token
 from fastcrf._core.arrays import is_ordered, offsets_of
 from fastcrf._core.errors import ConvergenceWarning, NotFittedError, warn
 from fastcrf._core.limits import non_negative
@@ -253,6 +254,9 @@ class CRFCV:
         if inner := {n.removeprefix("estimator__"): params[n] for n in params.keys() - own.keys()}:
             self.estimator.set_params(**inner)
         return self
+
+    def __dask_tokenize__(self) -> Any:
+        return dask_token(self, (self.get_params(), vars(self).get("best_estimator_")))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")

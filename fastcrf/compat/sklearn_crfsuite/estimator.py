@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
+from fastcrf._base.estimator import dask_token
 from fastcrf._core.errors import BadPlace, NotFittedError
 from fastcrf._features.corpus import Corpus
 from fastcrf._linear.model import LinearModel
@@ -143,6 +144,10 @@ training_log_
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_opened"}
+
+    def __dask_tokenize__(self) -> Any:
+        is_absent = self.model_filename and not Path(self.model_filename).exists()
+        return dask_token(self, (self.__getstate__(), None if is_absent else self.modelfile.read()))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.tagger_ is not None
