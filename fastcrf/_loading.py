@@ -1,14 +1,18 @@
 """Open a saved model, whichever tool wrote it."""
 
+import contextlib
+import io
 import os
 from collections.abc import Callable
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from fastcrf._base.archive import refusing_damage
 from fastcrf._base.estimator import read_model, with_fit
+from fastcrf._core.files import PathOrFile, require_binary
 from fastcrf._features.templates.template import Template
 from fastcrf._features.weights import Weights
 from fastcrf._formats import crfpp_model, crfsuite_model
+from fastcrf._formats.streams import GZIP, unpacked
 from fastcrf._linear.crf import CRF
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
@@ -19,7 +23,7 @@ class Reader(NamedTuple):
     """Opens another tool's models."""
 
     magic: bytes | tuple[bytes, ...]  # how its files begin, in at most 16 bytes
-    read: Callable[[BinaryIO, str], Weights]  # of the open file, and the `encoding`
+    read: Callable[[IO[bytes], str], Weights]  # of the open file, and the `encoding`
     options: dict[str, Any]  # with which `CRF` would train such a model
 
 
@@ -29,13 +33,13 @@ READERS = [
 ]
 
 
-def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
+def load(path: PathOrFile, *, encoding: str = "utf-8") -> Any:
     """Open a model from `save`, from CRFsuite, or in CRF++'s text form. No code in it is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like or binary file
+        It may be gzipped. An open file is read from where it stands to its end, and stays open.
     encoding : str
         That of a CRF++ text model.
 
@@ -49,13 +53,33 @@ def load(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> Any:
     ValueError
         If the file is damaged, or is not a model.
     """
-    with open(path, "rb") as file, refusing_damage(path):
-        head = file.peek(16)
-        for reader in READERS:
-            if head.startswith(reader.magic):
-                weights = reader.read(file, encoding)
-                compiled = weights.schema.template
-                template = None if compiled is None else Template(compiled.text)
-                crf = CRF(template=template, **reader.options)
-                return with_fit(crf, Fit(LinearModel.from_weights(weights, Form.SEQUENCE)))
-        return read_model(file)
+    with contextlib.ExitStack() as stack:
+        if isinstance(path, str | bytes | os.PathLike):
+            file: Any = stack.enter_context(open(path, "rb"))
+        else:
+            require_binary(file := path, "read")
+        with refusing_damage(path):
+            if file is path or not file.seekable():
+                file = io.BytesIO(file.read())
+            if _head(file).startswith(GZIP):
+                file = io.BytesIO(unpacked(file).read())
+            return _read(file, encoding)
+
+
+def _head(file: IO[bytes]) -> bytes:
+    head = file.read(16)
+    file.seek(0)
+    return head
+
+
+def _read(file: IO[bytes], encoding: str) -> Any:
+    head = _head(file)
+    for reader in READERS:
+        if head.startswith(reader.magic):
+            weights = reader.read(file, encoding)
+            compiled = weights.schema.template
+            template = None if compiled is None else Template(compiled.text)
+            crf = CRF(template=template, **reader.options)
+            return with_fit(crf, Fit(LinearModel.from_weights(weights, Form.SEQUENCE)))
+    crfpp_model.refuse_binary(head)
+    return read_model(file)

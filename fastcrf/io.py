@@ -7,22 +7,25 @@ import itertools
 from collections.abc import Iterator
 
 from fastcrf._core.limits import whole_number
-from fastcrf._formats import columns, crfsuite_data, lines
+from fastcrf._formats import columns, conllu, crfsuite_data, fasta, lines, tagged
+from fastcrf._formats.streams import Source
 
-__all__ = ["read_columns", "read_conllu", "read_crfsuite"]
+__all__ = ["read_columns", "read_conllu", "read_crfsuite", "read_fasta", "read_tagged"]
 
 
-def _lines(source: lines.Source, encoding: str, skip: int) -> columns.Lines:
+def _lines(source: Source, encoding: str, skip: int) -> Iterator[lines.Line]:
     return itertools.islice(lines.read_lines(source, encoding), whole_number(skip, "skip", 0), None)
 
 
 def read_columns(
-    source: lines.Source,
+    source: Source,
     *,
     encoding: str = "utf-8",
     separator: str | None = None,
     skip: int = 0,
     sentence_column: int | None = None,
+    comments: str | None = None,
+    quotes: bool = True,
 ) -> Iterator[list[tuple[str, ...]]]:
     """Read a CoNLL or CRF++ file: a token on each line, and blank lines between sentences.
 
@@ -35,14 +38,20 @@ def read_columns(
     skip : int
         How many title lines to pass over.
     sentence_column : int, optional
-        A column of sentence ids: a sentence also begins where it has a new value.
+        A column of sentence ids: a sentence begins where it has a new value, and only there.
+    comments : str, optional
+        What comment lines begin with, or "" if there are none. By default a line that begins with
+        # is a comment if it is not shaped like the rows.
+    quotes : bool
+        Remove a spreadsheet's quotes. With False, a quote is always data.
 
     Yields
     ------
     list of tuples of str
-        A sentence, with the columns of each token. ``-DOCSTART-`` lines are no tokens.
+        A sentence, with the columns of each token. Comments and ``-DOCSTART-`` lines are no tokens.
     """
-    table = columns.Table(source, _lines(source, encoding, skip), separator, conllu=False)
+    dialect, rest = columns.Dialect(separator, comments, quotes), _lines(source, encoding, skip)
+    table = columns.Table(source, columns.read_head(rest), rest, dialect)
     if sentence_column is not None and table.width:
         if whole_number(sentence_column, "sentence_column", 0) >= table.width:
             raise ValueError(f"sentence_column must be below {table.width}, the number of columns")
@@ -51,26 +60,30 @@ def read_columns(
 
 
 def read_conllu(
-    source: lines.Source, *, encoding: str = "utf-8", skip: int = 0
+    source: Source, *, encoding: str = "utf-8", skip: int = 0, quotes: bool = True
 ) -> Iterator[list[tuple[str, ...]]]:
     """Read the words of a CoNLL-U file, without comments, ranges and empty nodes.
 
     Parameters
     ----------
-    source, encoding, skip
+    source, encoding, skip, quotes
         As for `read_columns`.
 
     Yields
     ------
     list of tuples of str
-        A sentence, with the ten columns of each word: FORM is column 1, UPOS 3 and XPOS 4.
+        A sentence, with the columns of each word: FORM is column 1, UPOS 3 and XPOS 4, unless a
+        ``# global.columns`` line declares others.
     """
-    table = columns.Table(source, _lines(source, encoding, skip), None, conllu=True)
+    rest = _lines(source, encoding, skip)
+    table = conllu.ConlluTable(
+        source, columns.read_head(rest), rest, columns.Dialect(quotes=quotes)
+    )
     yield from (sentence.rows for sentence in table if sentence.rows)
 
 
 def read_crfsuite(
-    source: lines.Source, *, encoding: str = "utf-8", skip: int = 0
+    source: Source, *, encoding: str = "utf-8", skip: int = 0, comments: str | None = None
 ) -> Iterator[tuple[list[dict[str, float]], list[str], float]]:
     """Read CRFsuite's data format: on each line a label, then ``name`` or ``name:value`` fields.
 
@@ -78,11 +91,47 @@ def read_crfsuite(
     ----------
     source, encoding, skip
         As for `read_columns`.
+    comments : str, optional
+        What comment lines begin with. The format itself has none.
 
     Yields
     ------
     items, labels, weight
         A sequence, as `fit` takes it in X, y and `sample_weight`.
     """
-    for instance in crfsuite_data.read_instances(source, _lines(source, encoding, skip)):
+    for instance in crfsuite_data.read_instances(source, _lines(source, encoding, skip), comments):
         yield instance.items, instance.labels, instance.weight
+
+
+def read_tagged(
+    source: Source, *, encoding: str = "utf-8", skip: int = 0, comments: str | None = None
+) -> Iterator[list[tuple[str, ...]]]:
+    """Read a sentence from each line, such as ``The/DT dog/NN``. The last slash parts the two.
+
+    Parameters
+    ----------
+    source, encoding, skip, comments
+        As for `read_columns`.
+
+    Yields
+    ------
+    list of (word, tag)
+    """
+    sentences = tagged.read_sentences(source, _lines(source, encoding, skip), comments)
+    yield from (sentence.rows for sentence in sentences if sentence.rows)
+
+
+def read_fasta(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
+    """Read the records of a FASTA file, in little more memory than each one's letters.
+
+    Parameters
+    ----------
+    source, encoding
+        As for `read_columns`.
+
+    Yields
+    ------
+    name, sequence : str
+        The first word after ``>``, and the letters without white space, in the case that they have.
+    """
+    yield from fasta.read_records(source, encoding)

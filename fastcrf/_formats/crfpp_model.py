@@ -1,24 +1,44 @@
 """Read CRF++'s text models, as `crf_learn -t` writes them."""
 
 import itertools
+import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 
+from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema, to_bytes
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.weights import Weights
-from fastcrf._formats.lines import GZIP, read_lines
+from fastcrf._formats.lines import read_lines
 from fastcrf._labels.values import distinct_labels
 
-MAGIC = b"version:", "\ufeffversion:".encode(), GZIP
+MAGIC = b"version:", "\ufeffversion:".encode()
+
+_WHOLE_WEIGHT = re.compile(r"[\r\n]\Z|\.[0-9]{16}\Z")  # CRF++ writes 16 decimals
 
 
-def read(file: BinaryIO, encoding: str) -> Weights:
-    lines = (line for _, line in read_lines(file, encoding))
+def refuse_binary(head: bytes) -> None:
+    """A binary model begins with a checksum of its size, and then the version."""
+    if head[4:8] == (100).to_bytes(4, "little") and not head.startswith((b"PK", b"lCRF")):
+        raise ValueError(
+            "it is a binary CRF++ model; train with crf_learn -t, and load the .txt file that "
+            "it also writes"
+        )
+
+
+def read(file: IO[bytes], encoding: str) -> Weights:
+    last = ""
+
+    def without_ends() -> Iterator[str]:
+        nonlocal last
+        for _, last in read_lines(file, encoding, keeps_ends=True):
+            yield last.rstrip("\r\n")
+
+    lines = without_ends()
 
     def block() -> Iterator[str]:
         return itertools.takewhile(bool, lines)
@@ -30,15 +50,22 @@ def read(file: BinaryIO, encoding: str) -> Weights:
     k = len(classes)
     template = CompiledTemplate("\n".join(block()))
     bases = {name: int(base) for base, _, name in (line.partition(" ") for line in block())}
-    weights = float(header["cost-factor"]) * np.fromiter(map(float, block()), float)
+    with np.errstate(over="ignore", invalid="ignore"):  # refused below
+        weights = float(header["cost-factor"]) * np.fromiter(map(float, block()), float)
+    if any(line.strip() for line in lines):  # reading on to the end also checks gzip's checksum
+        raise ValueError("it goes on after its weights")
+    if not _WHOLE_WEIGHT.search(last):
+        raise ValueError("it is cut short, inside its last line")
 
     is_edge = np.array([name.startswith("B") for name in bases], bool)
     sizes, firsts = np.where(is_edge, k * k, k), np.array(list(bases.values()), np.int64)
     if not len(weights) == int(header["maxid"]) == sizes.sum():
         raise ValueError(f"it has {len(weights):,} weights, and should have {sizes.sum():,}")
-    is_outside = (firsts < 0) | (firsts > len(weights) - sizes)
-    if is_outside.any() or not (abs(weights) <= MAX_WEIGHT).all():
-        raise ValueError("a weight is out of place, or is not a finite number")
+    order = np.argsort(firsts)
+    if (firsts[order] != offsets_of(sizes[order])[:-1]).any():
+        raise ValueError("its ids overlap, or put a weight out of place")
+    if not (abs(weights) <= MAX_WEIGHT).all():
+        raise ValueError("a weight is not a finite number")
     if not is_edge.any() and k * k > max(len(weights), 1 << 24):
         raise ValueError("it has far more labels than weights")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fastcrf._core.limits import MAX_SAMPLE_WEIGHT, MAX_VALUE
-from fastcrf._formats.columns import Lines, Sentence
-from fastcrf._formats.lines import BadLine, Source
+from fastcrf._formats.lines import BadLine, Lines, Sentence, check_comments
+from fastcrf._formats.streams import Source
 
 _NAME = re.compile(r"(?:[^\\:]+|\\[\\:]?)*+")
 _ESCAPE = re.compile(r"\\([\\:])")
@@ -21,13 +21,17 @@ class Instance(Sentence):
     weight: float = 1.0
 
 
-def read_instances(source: Source, lines: Lines) -> Iterator[Instance]:
+def read_instances(source: Source, lines: Lines, comments: str | None) -> Iterator[Instance]:
+    check_comments(comments)
     instance = Instance()
     for number, line in lines:
         if not line.strip(" \t"):
             if instance.rows:
                 yield instance
                 instance = Instance()
+            continue
+        if comments and line.startswith(comments):
+            instance.asides.append((len(instance.rows), line))
             continue
         try:
             _add(instance, number, line)

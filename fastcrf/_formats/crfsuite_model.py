@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -187,7 +187,7 @@ def _read_strings(data: bytes, at: int, count: int) -> list[bytes]:
     return texts
 
 
-def read(file: BinaryIO, encoding: str) -> Weights:
+def read(file: IO[bytes], encoding: str) -> Weights:
     return Contents.from_bytes(file.read()).weights()
 
 

@@ -1,22 +1,25 @@
-"""The numbered lines of a text file, plain or gzipped."""
+"""The numbered lines of a text file, and the sentences that readers make of them."""
 
-import codecs
-import contextlib
 import functools
-import gzip
-import io
-import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import IO, Any
 
+from fastcrf._core.files import name_of
 from fastcrf._core.limits import MAX_LINE_CHARACTERS
+from fastcrf._formats.streams import BAD_BYTES, BadStream, Source, opened_text
 
-Source = str | os.PathLike[str] | IO[Any]
-GZIP = b"\x1f\x8b"
+Line = tuple[int, str]
+Lines = Iterable[Line]
 
-# Decoding runs ahead of the lines, so it marks bad bytes, and the line that has them is refused.
-codecs.register_error("fastcrf.mark", lambda error: ("\0", error.end))
+
+@dataclass
+class Sentence:
+    """The tokens of a sentence, with what a tagged copy must keep of the rest."""
+
+    rows: list[tuple[str, ...]] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)  # the line of each row
+    asides: list[tuple[int, str]] = field(default_factory=list)  # (rows before it, other line)
 
 
 class BadLine(ValueError):
@@ -29,48 +32,48 @@ class BadLine(ValueError):
         return "{}, line {}: {}".format(*self.args)
 
 
-def name_of(source: Any) -> str:
-    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    return os.fspath(name) if isinstance(name, str | os.PathLike) else "<stream>"
+def not_text(encoding: str) -> str:
+    return f"it is not {encoding} text; name the file's encoding with --encoding or encoding="
 
 
-def read_lines(source: Source, encoding: str) -> Iterator[tuple[int, str]]:
-    """Lines are numbered from 1, and lose their ends. A file that the caller opened stays open."""
+def check_comments(comments: Any) -> str | None:
+    if comments is not None and not isinstance(comments, str):
+        raise ValueError(f"comments must be what comment lines begin with, not {comments!r:.40}")
+    return comments
+
+
+def _ended_lines(text: IO[str]) -> Iterator[str]:
+    """Python takes CR CR LF, which is CRLF written as text on Windows, for two ends. It is one."""
+    is_after_cr, n_held = False, 0
+    for line in iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 3), ""):
+        if is_after_cr:
+            if line == "\r":
+                n_held += 1
+                continue
+            if line == "\r\n":
+                is_after_cr, n_held = False, 0
+                continue
+            yield from ("\r" for _ in range(n_held))
+        is_after_cr, n_held = line[-1] == "\r", 0
+        yield line
+    yield from ("\r" for _ in range(n_held))
+
+
+def read_lines(source: Source, encoding: str, keeps_ends: bool = False) -> Iterator[Line]:
+    """Lines are numbered from 1. A file that the caller opened stays open."""
     number = 0
-    with contextlib.ExitStack() as stack:
-        text = _as_text(source, encoding, stack)
-        try:
-            lines = iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 2), "")
-            for number, line in enumerate(lines, 1):
-                line = line.rstrip("\r\n")
-                if "\0" in line:
+    try:
+        with opened_text(source, encoding, newline="") as text:
+            for number, ended in enumerate(_ended_lines(text), 1):
+                if number == 1:
+                    ended = ended.removeprefix("\ufeff")
+                line = ended.rstrip("\r\n")
+                if BAD_BYTES in line:
                     raise UnicodeError
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise BadLine(source, number, f"it is over {MAX_LINE_CHARACTERS:,} characters")
-                yield number, line.removeprefix("\ufeff") if number == 1 else line
-        except UnicodeError:
-            remedy = "name the file's encoding with --encoding or encoding="
-            raise BadLine(source, max(number, 1), f"it is not {encoding} text; {remedy}") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise BadLine(source, number + 1, f"the gzip data is damaged: {error}") from None
-
-
-def _as_text(source: Any, encoding: str, stack: contextlib.ExitStack) -> IO[str]:
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise ValueError(f"there is no text encoding called {encoding!r}") from None
-    if isinstance(source, str | os.PathLike):
-        source = stack.enter_context(open(source, "rb"))  # noqa: SIM115
-    if not hasattr(source, "read"):
-        raise ValueError(f"the source must be a path or an open file, not {source!r:.40}")
-    if isinstance(source.read(0), str):
-        return source
-    if not hasattr(source, "peek"):
-        source = io.BufferedReader(source)
-        stack.callback(source.detach)
-    if source.peek(2).startswith(GZIP):
-        source = stack.enter_context(gzip.open(source))  # noqa: SIM115
-    text = io.TextIOWrapper(source, encoding, "fastcrf.mark")
-    stack.callback(lambda: text.closed or text.detach())
-    return text
+                yield number, ended if keeps_ends else line
+    except UnicodeError:
+        raise BadLine(source, max(number, 1), not_text(encoding)) from None
+    except BadStream as error:
+        raise BadLine(source, number + 1, str(error)) from None

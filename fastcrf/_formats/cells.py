@@ -1,0 +1,117 @@
+"""Part a line into cells. A sample of the file's rows settles how."""
+
+import contextlib
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+Row = tuple[str, ...]
+
+SEPARATOR_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
+NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")  # with CoNLL-U's ranges and empty nodes
+
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_CALLS_FOR_QUOTES = frozenset('",;')
+
+
+class Splitter:
+    """Only ASCII spaces are ever trimmed, and never a whole token.
+
+    Where the rows make a grid, as a spreadsheet's do, an empty cell keeps its place unless its
+    whole column is empty. Elsewhere a run of separators is one.
+    """
+
+    def __init__(self, separator: str, sample: list[str], quotes: bool) -> None:
+        self.separator = separator
+        self._is_csv = quotes and separator != "\t"
+        self._filled: set[int] = set()  # the columns of a grid that hold anything
+        grid = []
+        with contextlib.suppress(csv.Error):  # reported when the line's turn comes
+            grid = [cells for cells in map(self._cells, sample) if any(cells)]
+        if len(set(map(len, grid))) == 1:
+            self._filled = {i for cells in grid for i, cell in enumerate(cells) if cell}
+        rows: list[Row] = []
+        for line in sample:
+            with contextlib.suppress(csv.Error):
+                rows.append(self.split(line))
+        widths = Counter(len(row) for row in rows if row)
+        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
+        self.rows = [row for row in rows if row and len(row) == self.width]
+
+    def _cells(self, line: str) -> list[str]:
+        if self.separator == " ":
+            return [cell for cell in line.replace("\t", " ").split(" ") if cell]
+        if self._is_csv and '"' in line:
+            (cells,) = csv.reader(
+                [line], delimiter=self.separator, skipinitialspace=True, strict=True
+            )
+        else:
+            cells = line.split(self.separator)
+        if " " not in line:
+            return cells
+        last = max((i for i, cell in enumerate(cells) if cell.strip(" ")), default=-1)
+        return [cell.strip(" ") or (cell if i < last else "") for i, cell in enumerate(cells)]
+
+    def split(self, line: str) -> Row:
+        if "" not in (cells := self._cells(line)):
+            return tuple(cells)
+        if not any(cells):
+            return ()
+        return tuple(cell for i, cell in enumerate(cells) if cell or i in self._filled)
+
+
+def choose_separator(sample: list[str], name: str, quotes: bool) -> str:
+    """Tabs if there are any; otherwise what parts the most lines alike."""
+    if any("\t" in line.strip(" \t") for line in sample):
+        return "\t"
+    if all(re.fullmatch("[0-9.,]+", line) for line in sample):
+        return " "
+    is_csv = name.lower().removesuffix(".gz").endswith(".csv")
+
+    def support(separator: str) -> int:
+        splitter = Splitter(separator, sample, quotes)
+        count = len(splitter.rows)
+        # A comma is a common token, so it must part nearly all the lines.
+        convinces = separator == " " or is_csv or count >= max(2, 0.8 * len(sample))
+        return count if splitter.width > 1 and convinces else 0
+
+    return max(",; " if is_csv else " ,;", key=support)
+
+
+def is_quoted(cell: str) -> bool:
+    return cell.startswith('"') and _QUOTED.fullmatch(cell) is not None
+
+
+def unquoted(row: Row) -> Row:
+    return tuple(cell[1:-1].replace('""', '"') if is_quoted(cell) else cell for cell in row)
+
+
+class TabQuoting:
+    """Between tabs a quote is data, unless a spreadsheet would have quoted just these cells."""
+
+    def __init__(self) -> None:
+        self._has_bare_text = False
+        self._bare: set[str] = set()  # characters that went without quotes, so call for none
+        self._causes: set[frozenset[str]] = set()  # for each quoted cell, what might call for them
+
+    def observe(self, cells: Iterable[str]) -> None:
+        for cell in cells:
+            if is_quoted(cell):
+                self._causes.add(_CALLS_FOR_QUOTES.intersection(cell[1:-1]))
+            elif cell:
+                self._bare |= _CALLS_FOR_QUOTES.intersection(cell)
+                self._has_bare_text = self._has_bare_text or not NUMBER.fullmatch(cell)
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether all text is quoted, or else only the cells that call for it."""
+        return not self._has_bare_text or (
+            '"' not in self._bare and all(cause - self._bare for cause in self._causes)
+        )
+
+    @property
+    def is_evident(self) -> bool:
+        """Whether there is more to go by than quotes around a comma."""
+        has_doubled = any('"' in cause for cause in self._causes)
+        return self.is_possible and (has_doubled or not self._has_bare_text)

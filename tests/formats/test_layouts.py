@@ -1,0 +1,153 @@
+"""The layouts of real corpora: comments, quotes, empty tokens, ids, and word/TAG."""
+
+import csv
+from io import BytesIO, StringIO
+
+import pytest
+
+from fastcrf import io
+
+
+def read(text, **options):
+    return list(io.read_columns(BytesIO(text.encode()), **options))
+
+
+def words(sentences, column=0):
+    return [[row[column] for row in rows] for rows in sentences]
+
+
+@pytest.mark.parametrize("repeats", [1, 2, 60])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r\r\n", "\r\r\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("comments", "rows"),
+    [
+        ("# sent_id = 7\n# text = Hej Oslo\n", "1\tHej\tO\n2\tOslo\tB-LOC\n3\t#\tO\n"),
+        ("# sent_id = 7\n", "Hej _ _ O\nOslo _ _ B-LOC\n"),
+        ("# id 4f\tdomain=en\n", "Hej _ _ O\n# _ _ O\nOslo _ _ B-LOC\n"),
+        ("## 12\tHej <Oslo:LC>\n", "H\tO\n \tO\n#\tO\nO\tB-LC\n"),
+        ("#\tsource\t[2009]\n", "1\tHej\tO\n2\tOslo\tB-LOC\n"),
+        ("#\tsource\t[2009]\t\n", "1\tHej\tO\tO\n2\tOslo\tB-LOC\tO\n"),
+        ("#\tsource\t[2009]\n", "Hej\tIN\tO\nOslo\tPN\tB-LOC\n"),
+        ("#begin document (a); part 0\n", "Hej O\nOslo B-LOC\n"),
+        ("#doc1\n#\n", "#hej\tO\nOslo\tB-LOC\n"),
+        ('"# text = Hej, Oslo",\n', "Hej,O\nOslo,B-LOC\n"),
+        ("# a note\n" * 150, "Hej\tO\nOslo\tB-LOC\n"),
+    ],
+    ids=range(11),
+)
+def test_comments_are_no_tokens(comments, rows, end, repeats):
+    expected = read(rows, comments="")
+    assert len(expected[0]) == rows.count("\n")
+    assert read(((comments + rows + "\n") * repeats).replace("\n", end)) == expected * repeats
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# # B-NP\n200 CD I-NP\n\n# # B-NP\n3 CD I-NP\n# # I-NP\n",
+        "#\tO\n#oslo\tB-location\n\n#\tO\nhej\tO\n",
+        "#\tSYM\n1\tNUM\n\n#\tSYM\n2\tNUM\n",
+        "#a\n#b\n",
+        "a,O\n#,O\n",
+        "hej\tx\n##s\ty\n#\tz\n",
+    ],
+)
+def test_the_token_hash_is_no_comment(text):
+    assert sum(map(len, read(text))) == len(list(filter(None, text.split("\n"))))
+
+
+def test_a_flag_settles_what_is_ambiguous():
+    text = "# first\nHej intj\nOslo name\n"
+    with pytest.raises(ValueError, match=r"line 1: .*--comments"):
+        read(text)
+    assert words(read(text, comments="# ")) == [["Hej", "Oslo"]]
+    assert words(read(text, comments="")) == [["#", "Hej", "Oslo"]]
+    assert words(read("% a\tb\nHej O\n# O\n", comments="%")) == [["Hej", "#"]]
+    with pytest.raises(ValueError, match=r"line 4: .*--comments"):
+        read("a\tO\nb\tO\n\n#unlabelled\nc\tO\n")
+
+
+def test_sentence_ids_overrule_blank_rows():
+    text = "1,a,O\n,,\n1,b,O\n\n2,c,O\n\n,d,O\n3,e,O\n"
+    assert words(read(text, sentence_column=0), 1) == [["a", "b"], ["c", "d"], ["e"]]
+    with pytest.raises(ValueError, match=r"column 0 is empty.*--sentence-column"):
+        read(text)
+
+
+@pytest.mark.parametrize("gap", [0, 500])
+@pytest.mark.parametrize("other", ['"', ",", '"so"', "5'3\""])
+def test_quotes_stay_unless_the_whole_file_is_a_spreadsheets(other, gap):
+    for tokens in ['","', *["a"] * gap, other, "b"], ["b", other, *["a"] * gap, '","']:
+        assert words(read("".join(f"{token}\tO\n" for token in tokens))) == [tokens]
+
+
+def test_a_spreadsheets_quotes_go_unless_that_is_overruled():
+    text = 'a\tO\n","\tO\n""""\tO\n'
+    assert words(read(text)) == [["a", ",", '"']]
+    assert words(read(text, quotes=False)) == [["a", '","', '""""']]
+    assert words(read('a,O\n",O\n', quotes=False)) == [["a", '"']]
+
+
+def conllu(*forms, more=""):
+    return "".join(f"{i}\t{form}" + "\t_" * 8 + f"{more}\n" for i, form in enumerate(forms, 1))
+
+
+def test_conllu_keeps_its_quotes_and_further_columns():
+    assert words(io.read_conllu(StringIO(conllu("a", '","'))), 1) == [["a", '","']]
+    text = conllu("a", "b", more="\tX") + "\n" + conllu("c", more="\tY\tZ") + "\n" + conllu("d")
+    assert words(io.read_conllu(StringIO(text)), -1) == [["X", "X"], ["Z"], ["_"]]
+    with pytest.raises(ValueError, match=r"line 3: .*11 column"):
+        list(io.read_conllu(StringIO(conllu("a", "b") + "3\tc\td\t_\t_\t_\tA=b\t0\t_\t_\t_\n")))
+
+
+def test_conllu_plus():
+    text = "# global.columns = ID FORM NE\n# text = a\n1-2\tab\t_\n1\ta\tO\n2\t#\tB-X\n"
+    assert list(io.read_conllu(StringIO(text))) == [[("1", "a", "O"), ("2", "#", "B-X")]]
+    text = "# global.columns = FORM NE\n# text = a\n#\tO\nb\tB-X\n"
+    assert list(io.read_conllu(StringIO(text))) == [[("#", "O"), ("b", "B-X")]]
+
+
+@pytest.mark.parametrize(
+    ("line", "row"),
+    [
+        ("\tO", ("", "O")),
+        (",O", ("", "O")),
+        (" O", ("", "O")),
+        ("  O", (" ", "O")),
+        ("\tN\tO", ("", "N", "O")),
+    ],
+)
+def test_a_token_may_be_empty_or_a_space(line, row):
+    usual = line[0].join(["a", *row[1:]])
+    assert read(f"{usual}\n{line}\n{usual}\n")[0][1] == row
+    assert read(f"{line}\n{usual}\n{usual}\n")[0][0] == row
+
+
+def test_unusual_column_names_get_a_warning_in_a_long_file():
+    rows = "a\tO\nb\tB-X\n" * 40
+    with pytest.warns(UserWarning, match=r"line 1: .*'Klasse'.*--skip 1"):
+        assert read("Wort\tKlasse\n" + rows)[0][0] == ("Wort", "Klasse")
+    assert len(read("Wort\tKlasse\n" + rows, skip=1)[0]) == 80
+    assert len(read("a\tRARE\nb\tO\n")[0]) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("separator", "\t,;")
+def test_a_commented_corpus_that_went_through_a_spreadsheet(separator, encoding):
+    rows = [("1", "Åsa", "B-P"), ("2", ",", "O"), ("3", '"', "O"), ("4", "#", "O")]
+    out = StringIO()
+    comments = [("# sent_id = 1", "", ""), ('# text = Åsa, "#', "", "")]
+    csv.writer(out, delimiter=separator).writerows([*comments, *rows, ("",) * 3] * 2)
+    source = BytesIO(out.getvalue().encode(encoding))
+    assert list(io.read_columns(source, encoding=encoding)) == [rows] * 2
+
+
+def test_words_with_slashed_tags():
+    text = "# a note\n\tThe/DT  1/2/CD //SYM\r\n\n#/# a\u00a0b/X"
+    assert list(io.read_tagged(StringIO(text))) == [
+        [("The", "DT"), ("1/2", "CD"), ("/", "SYM")],
+        [("#", "#"), ("a\u00a0b", "X")],
+    ]
+    for token in "dog", "dog/", "/NN":
+        with pytest.raises(ValueError, match=f"line 2: '{token}' is not a word"):
+            list(io.read_tagged(StringIO(f"a/B\nThe/DT {token}")))
