@@ -5,24 +5,47 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fastcrf._cli.columns import Reading, choose, column_number
+from fastcrf._cli.columns import Reading, choose
+from fastcrf._cli.pipe import Pipe, is_pipe
 from fastcrf._core.errors import BadPlace
+from fastcrf._core.files import name_of
 from fastcrf._core.limits import whole_number
-from fastcrf._formats.columns import CONLLU_COLUMNS, HEAD_LINES, Lines, Sentence, Table
+from fastcrf._features.templates.template import BUILT_IN
+from fastcrf._formats import conllu, tagged
+from fastcrf._formats.columns import Dialect, Table, read_head
 from fastcrf._formats.crfsuite_data import Instance, read_instances
-from fastcrf._formats.lines import BadLine, name_of, read_lines
+from fastcrf._formats.lines import BadLine, Line, Lines, Sentence, read_lines
 
-FORMATS = ("columns", "conllu", "crfsuite", "text")
+FORMATS = ("columns", "conllu", "crfsuite", "tagged", "text")
 
-_FIRST_WORD = re.compile(r"1(-[0-9]+)?(\t[^\t]*){9,}")
+_TABLES = ("columns", "conllu")
+_COUNT = re.compile("[0-9]{1,9}")
+
+
+def _detect(path: str, head: list[Line], labelled: bool, trained: Reading | None) -> str:
+    if ".conllu" in os.path.basename(path).lower() or conllu.is_conllu(head):
+        return "conllu"
+    lines = [line for _, line in head]
+    was = trained.format if trained else None
+    if was != "columns" and tagged.is_tagged(lines, is_expected=labelled):
+        return "tagged"
+    if was == "tagged" and not labelled and not any("\t" in line.strip() for line in lines):
+        return "text" if any(" " in line.strip() for line in lines) else "columns"
+    # A model of columns can be given word/TAG too, unless its own columns may all hold slashes.
+    if was == "columns" and len({len(line.split()) for line in lines} - {0}) > 1:
+        return "tagged" if tagged.is_tagged(lines, is_expected=False) else "columns"
+    return "columns"
 
 
 class CorpusFile:
-    """`trained` is the `reading` of the model's training file."""
+    """`trained` is the `reading` of the model's training file.
+
+    If the file is a pipe, `on_pause` is called whenever reading it may have to wait.
+    """
 
     def __init__(
         self,
@@ -31,46 +54,75 @@ class CorpusFile:
         labelled: bool,
         trained: Reading | None = None,
         characters: bool = False,
+        on_pause: Callable[[], None] | None = None,
     ) -> None:
-        self.source = sys.stdin.buffer if path == "-" else path
-        skip = whole_number(options.skip, "--skip", 0)
-        lines = read_lines(self.source, options.encoding)
-        lines = itertools.islice(lines, skip, None)
-        if (kind := options.format) is None:
-            head = list(itertools.islice(lines, HEAD_LINES))
-            first = next((line for _, line in head if line.strip() and line[0] != "#"), "")
-            conllu = ".conllu" in os.path.basename(path).lower() or _FIRST_WORD.fullmatch(first)
-            kind, lines = "conllu" if conllu else "columns", itertools.chain(head, lines)
+        if path == "-" and sys.stdin is None:
+            raise ValueError("standard input is closed")
+        self.source: Any = sys.stdin.buffer if path == "-" else path
+        skip, kind = whole_number(options.skip, "--skip", 0), options.format
+        at_hand = None if kind in (None, *_TABLES) else 0  # the others need no first lines
+        if on_pause is not None and is_pipe(self.source):
+            self.source = Pipe(self.source, on_pause)
+            is_by_line = kind is None and trained is not None and trained.format == "tagged"
+            at_hand = self.source.lines_at_hand(skip, is_by_line) if at_hand is None else 0
+        rest = itertools.islice(read_lines(self.source, options.encoding), skip, None)
+        head = read_head(rest, at_hand)
+        kind = kind or _detect(path, head, labelled, trained)
+
+        before = trained if trained and trained.format == kind else Reading(kind)
+        self.reading = Reading(
+            kind,
+            unknown=before.unknown if options.unknown is None else options.unknown,
+            comments=before.comments if options.comments is None else options.comments,
+            quotes=before.quotes and not options.no_quotes,
+        )
         self.sentences: Iterable[Sentence]
-        unknown = trained.unknown if trained and trained.format == kind else None
-        unknown = unknown if options.unknown is None else options.unknown
-        self.reading = Reading(kind, unknown=unknown)
+        if kind in _TABLES:
+            self.sentences = self._table(head, rest, options, labelled, trained)
+            return
         flags = options.columns, options.label_column, options.sentence_column, options.separator
-        if kind in ("crfsuite", "text") and any(flag is not None for flag in flags):
+        if any(flag is not None for flag in flags):
             raise ValueError(f"--format {kind} has no columns to choose, and no separator")
+        lines, comments = itertools.chain(head, rest), self.reading.comments
         if kind == "crfsuite":
-            self.sentences = read_instances(self.source, lines)
+            self.sentences = read_instances(self.source, lines, comments)
             self.reading = replace(self.reading, label=0)
-        elif kind == "text":
-            if labelled:
-                raise ValueError("--format text has no labels, and is only for tag")
-            self.sentences = (_split(number, line, characters) for number, line in lines)
+        elif kind == "tagged":
+            self.sentences = tagged.read_sentences(self.source, lines, comments)
+            self.reading = replace(self.reading, width=2, label=1)
+        elif labelled:
+            raise ValueError("--format text has no labels, and is only for tag")
         else:
-            self.sentences = self._table(lines, options, labelled, trained)
+            self.sentences = (_split(*line, characters, comments) for line in lines)
 
     def _table(
-        self, lines: Lines, options: argparse.Namespace, labelled: bool, trained: Reading | None
+        self,
+        head: list[Line],
+        rest: Lines,
+        options: argparse.Namespace,
+        labelled: bool,
+        trained: Reading | None,
     ) -> Table:
-        name, conllu = name_of(self.source), self.reading.format == "conllu"
         separator = "\t" if options.separator == r"\t" else options.separator
-        table = Table(self.source, lines, separator, conllu)
+        shape = self.reading
+        dialect = Dialect(separator, shape.comments, shape.quotes)
+        if shape.format == "conllu":
+            table: Table = conllu.ConlluTable(self.source, head, rest, dialect)
+            shape = replace(shape, declared=conllu.declared_columns(head))
+        else:
+            table = Table(self.source, head, rest, dialect)
         if table.width:
-            shape = replace(self.reading, width=max(table.width, conllu * len(CONLLU_COLUMNS)))
-            if options.sentence_column is not None:
-                table.sentence_column = column_number(options.sentence_column, name, shape)
-            self.reading = choose(name, shape, options, labelled, trained, table.sentence_column)
-            if self.reading.unknown == "" or not labelled:
-                table.label_column = self.reading.label
+            shape = replace(shape, width=table.width)
+            # A template of one's own counts its columns with the numbers among them.
+            wants_words = getattr(options, "template", None) in (None, *BUILT_IN)
+            is_fresh = trained is None or trained.format != shape.format
+            counters = (0,) if wants_words and is_fresh and _numbers_tokens(table) else ()
+            self.reading = choose(name_of(self.source), shape, options, labelled, trained, counters)
+            table.sentence_column = self.reading.sentence
+            table.label_column = self.reading.label
+            table.token_column = self.reading.columns[0]
+            table.labels_may_be_empty = self.reading.unknown == "" or not labelled
+        table.may_look_ahead = not isinstance(self.source, Pipe)
         return table
 
     def inputs(self, sentence: Sentence, n_columns: int) -> list[Any]:
@@ -88,7 +140,7 @@ class CorpusFile:
         if isinstance(sentence, Instance):
             labels = sentence.labels
         else:
-            labels = [row[self.reading.label or 0] for row in sentence.rows]
+            labels = list(map(self.reading.label_of, sentence.rows))
         return [None if label == self.reading.unknown else label for label in labels]
 
     def located(self, error: BadPlace, numbers: list[int]) -> BadLine:
@@ -96,7 +148,19 @@ class CorpusFile:
         return BadLine(self.source, numbers[error.args[1]], error.args[2])
 
 
-def _split(number: int, line: str, characters: bool) -> Sentence:
+def _numbers_tokens(table: Table) -> bool:
+    """Whether the first column counts the tokens of each sentence, and words follow it."""
+    firsts = [row[0] for row in table.sample]
+    if table.width < 3 or len(firsts) < 2 or not all(map(_COUNT.fullmatch, firsts)):
+        return False
+    numbers = list(map(int, firsts))
+    steps = [b == a + 1 for a, b in itertools.pairwise(numbers) if b != numbers[0]]
+    return numbers[0] <= 1 and bool(steps) and all(steps)
+
+
+def _split(number: int, line: str, characters: bool, comments: str | None) -> Sentence:
+    if comments and line.startswith(comments):
+        return Sentence(asides=[(0, line)])
     tokens = list("".join(line.split())) if characters else line.split()
     return Sentence([(token,) for token in tokens], [number] * len(tokens))
 

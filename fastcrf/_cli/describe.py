@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._base.estimator import fit_of
-from fastcrf._core.limits import whole_number
+from fastcrf._core.limits import non_negative, whole_number
 from fastcrf._core.types import Floats
 from fastcrf._linear.estimator import LogLinear
 from fastcrf._loading import load
@@ -26,7 +26,8 @@ def run(options: argparse.Namespace) -> None:
     if isinstance(model, LogLinear):
         print(f"{len(model.attributes_):,} attributes, {model.state_weights_.nnz:,} state weights")
         if model.objective_ is not None:
-            print(f"c1 {model.c1:g}, c2 {model.c2:g}, objective {model.objective_:.6g}")
+            c1, c2 = non_negative(model.c1, "its c1"), non_negative(model.c2, "its c2")
+            print(f"c1 {c1:g}, c2 {c2:g}, objective {model.objective_:.6g}")
         if template := fit_of(model).model.schema.template:
             print(f"\n{template.text.strip()}")
     table = getattr(model, "transitions_", getattr(model, "transmat_", None))

@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fastcrf._cli import demo, describe, tag, train
+from fastcrf._cli import demo, describe, evaluate, tag, train
 from fastcrf._cli.corpus import FORMATS
+from fastcrf._core.progress import say
 from fastcrf._labels.schemes import SCHEMES
 from fastcrf._optimize.solvers import SOLVERS
 from fastcrf._version import __version__
@@ -36,11 +37,16 @@ def _parser() -> _Parser:
             how("--encoding", default="utf-8", help="default: utf-8")
             how("--separator", metavar="CHARACTER", help="by default, the first lines tell")
             how("--skip", type=int, default=0, metavar="N", help="title lines to pass over")
+            how(
+                "--comments", metavar="PREFIX", help="how comment lines begin; '' if there are none"
+            )
+            how("--no-quotes", action="store_true", help="a quote is data, never a spreadsheet's")
             how("--columns", metavar="A,B", help="what the model sees; default: all but the label")
-            label_help = "from 0, or a CoNLL-U name; default: last, or upos"
+            label_help = "from 0, a CoNLL-U name, or misc:KEY; default: last, or upos"
             how("--label-column", metavar="COLUMN", help=label_help)
             how("--sentence-column", metavar="COLUMN", help="a sentence begins where it changes")
             how("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
+            own.add_argument("--constraints", choices=SCHEMES, help="allow only well-formed spans")
             own.add_argument("--jobs", type=int, metavar="N", help="threads; default: all")
         return own.add_argument
 
@@ -49,7 +55,7 @@ def _parser() -> _Parser:
     add("-o", "--output", required=True, metavar="MODEL", help="where to save it")
     add("--model", choices=train.MODELS, default="crf", help="default: crf")
     add("--template", metavar="NAME|FILE", help="words (the default), characters, or a file")
-    add("--constraints", choices=SCHEMES, help="allow only well-formed spans")
+    add("--checkpoint", metavar="FILE", help="save progress there, and go on from it if it exists")
     add("--validation", metavar="FILE", help="held-out data: stop early on it, and score it")
     add("--c1", type=float, help="the L1 penalty; default: 0")
     add("--c2", type=float, help="the L2 penalty; default: 1")
@@ -68,11 +74,14 @@ def _parser() -> _Parser:
     add("--jsonl", action="store_true", help="write a JSON object for each sentence")
     add("--replace", action="store_true", help="write into the label column, not after the last")
 
-    add = command("eval", tag.evaluate, "score a model on labelled files")
+    add = command("eval", evaluate.run, "score a model on labelled files")
     add("files", nargs="+", metavar="file", help="- is standard input")
     add("--strict", action="store_true", help="count only well-formed spans")
     schemes = "auto", *SCHEMES, "runs"
     add("--scheme", choices=schemes, default="auto", help="how labels spell spans")
+    add("--suffix", action="store_true", help="tags are written PER-B")
+    add("--outside", default="O", metavar="LABEL", help="the label of no span; default: O")
+    add("--json", action="store_true", help="write the scores and confusion matrix as JSON")
 
     add = command("inspect", describe.run, "show what a model has learned", reads=False)
     add("--label", help="show only this label")
@@ -84,7 +93,29 @@ def _parser() -> _Parser:
 
 
 def _say(message: object, *_: Any) -> None:
-    print("fastcrf:", " ".join(str(message).splitlines()), file=sys.stderr)
+    say("fastcrf: " + " ".join(str(message).splitlines()))
+
+
+def _flush_or_drop(stream: Any) -> None:
+    """Drop what cannot be written, or Python would fail on it again at exit."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except (AttributeError, ValueError):  # it is closed
+        pass
+
+
+def _run(options: argparse.Namespace) -> None:
+    if sys.stdout is None and not getattr(options, "output", None):
+        raise ValueError("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the same bytes on every platform
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    with warnings.catch_warnings():
+        warnings.showwarning = _say  # type: ignore[assignment]
+        options.run(options)
+    if sys.stdout is not None:
+        sys.stdout.flush()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -95,15 +126,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:  # files that came after a flag
         options.files += rest
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _say  # type: ignore[assignment]
-            options.run(options)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader has had enough; Python would flush again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _run(options)
+    except BrokenPipeError:  # the reader has had enough
         sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -111,3 +136,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         named = isinstance(error, OSError) and error.filename
         _say(f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory")  # type: ignore[union-attr]
         sys.exit(1)
+    finally:
+        _flush_or_drop(sys.stdout)
+        _flush_or_drop(sys.stderr)

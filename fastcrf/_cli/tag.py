@@ -1,4 +1,4 @@
-"""`fastcrf tag` and `fastcrf eval`."""
+"""`fastcrf tag`."""
 
 import argparse
 import codecs
@@ -6,10 +6,9 @@ import contextlib
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from fastcrf import metrics
 from fastcrf._base.estimator import fit_of, reading_of
 from fastcrf._chain.potentials import Decoding
 from fastcrf._cli.columns import Reading
@@ -17,9 +16,10 @@ from fastcrf._cli.corpus import CorpusFile, require_other_file
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import replacing
 from fastcrf._core.limits import whole_number
-from fastcrf._formats.columns import Sentence
+from fastcrf._formats.columns import DOCSTART
+from fastcrf._formats.lines import Sentence
 from fastcrf._hmm.builtin import CategoricalHMM
-from fastcrf._labels.schemes import Scheme
+from fastcrf._labels.schemes import spelling_of
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._loading import load
 
@@ -49,54 +49,90 @@ class Tagger:
                 )
         elif not isinstance(model, CategoricalHMM):
             raise ValueError(f"{options.model} does not label tokens; use it from Python")
+        if options.constraints is not None:
+            if not isinstance(model, SequenceTagger):
+                raise ValueError("--constraints is for a crf or an memm")
+            self.model = model.with_constraints(options.constraints)
 
-    def tag(self, labelled: bool, nbest: int | None, marginals: bool) -> Iterator[Tagged]:
-        model, options = self.model, self._options
-        room = _BATCH_NUMBERS // max(len(model.classes_), nbest or 1, 20)
-        for path in options.files or ["-"]:
-            trained = Reading.saved(reading_of(model))
-            file = CorpusFile(path, options, labelled, trained, self._characters)
-            for batch in _batches(file.sentences, room):
-                X = [file.inputs(sentence, self._n_columns) for sentence in batch]
-                try:
-                    if nbest:
-                        found = model.predict_nbest(X, nbest)
-                    else:
-                        found = [[Decoding(path, None)] for path in model.predict(X)]
-                except BadPlace as error:
-                    raise file.located(error, batch[error.args[0]].numbers) from None
-                shares = model.predict_proba(X) if marginals else [None] * len(X)
-                yield from (Tagged(file, *own) for own in zip(batch, found, shares, strict=True))
+    def tag(
+        self,
+        take: Callable[[list[Tagged]], None],
+        *,
+        labelled: bool,
+        nbest: int | None = None,
+        marginals: bool = False,
+    ) -> None:
+        """Hand `take` each batch: when it is full, and before waiting for more of a pipe."""
+        room = _BATCH_NUMBERS // max(len(self.model.classes_), nbest or 1, 20)
+        trained = Reading.saved(reading_of(self.model))
+        batch: list[Sentence] = []
+        size = 0
+
+        def flush() -> None:
+            nonlocal size
+            if batch:
+                take(self._tagged(file, batch, nbest, marginals))
+            batch.clear()
+            size = 0
+
+        for path in self._options.files or ["-"]:
+            on_pause = None if labelled else flush
+            file = CorpusFile(path, self._options, labelled, trained, self._characters, on_pause)
+            for sentence in file.sentences:
+                batch.append(sentence)
+                size += 1 + len(sentence.rows) + len(sentence.asides)
+                if size >= room:
+                    flush()
+            flush()
+
+    def _tagged(
+        self, file: CorpusFile, batch: list[Sentence], nbest: int | None, marginals: bool
+    ) -> list[Tagged]:
+        X = [file.inputs(sentence, self._n_columns) for sentence in batch]
+        try:
+            if nbest:
+                found = self.model.predict_nbest(X, nbest)
+            else:
+                found = [[Decoding(path, None)] for path in self.model.predict(X)]
+        except BadPlace as error:
+            raise file.located(error, batch[error.args[0]].numbers) from None
+        shares = self.model.predict_proba(X) if marginals else [None] * len(X)
+        return [Tagged(file, *own) for own in zip(batch, found, shares, strict=True)]
 
 
-def _batches(sentences: Iterable[Sentence], room: int) -> Iterator[list[Sentence]]:
-    batch, size = [], 0
-    for sentence in sentences:
-        batch.append(sentence)
-        if (size := size + 1 + len(sentence.rows) + len(sentence.asides)) >= room:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _document_row(line: str, width: int, added: list[str]) -> str:
+    """A -DOCSTART- line with as many columns as the tokens have, which conlleval insists on."""
+    given = line.replace(",", " ").replace(";", " ").replace('"', " ").split()[1:]
+    cells = [*[added[0]] * width, *given][-width:]
+    return "\t".join([DOCSTART, *cells[1:], *added])
 
 
-def _as_columns(tagged: Tagged, index: dict[Any, int], replace: bool) -> Iterator[str]:
+def _as_columns(
+    tagged: Tagged, index: dict[Any, int], outside: str, replace: bool
+) -> Iterator[str]:
     file, sentence, best, marginals = tagged
-    if replace and file.reading.label is None:
+    reading = file.reading
+    if replace and reading.label is None and sentence.rows:
         raise ValueError("--replace needs a label column; name it with --label-column")
+    added = [outside] if marginals is None else [outside, f"{1:.6f}"]
     for rank, (path, score) in enumerate(best):
         if score is not None and sentence.rows:
             yield f"# {rank} {math.exp(score):.6f}"
-        lines = []
+        rows = []
         for j, (row, label) in enumerate(zip(sentence.rows, path, strict=True)):
-            at = file.reading.label if replace and file.reading.label is not None else len(row)
-            extra = () if marginals is None else (f"{marginals[j, index[label]]:.6f}",)
-            lines.append("\t".join((*row[:at], str(label), *row[at + 1 :], *extra)))
+            row = reading.relabelled(row, str(label)) if replace else (*row, str(label))
+            rows.append(row if marginals is None else (*row, f"{marginals[j, index[label]]:.6f}"))
+        if replace and reading.format == "tagged" and marginals is None:
+            yield from (aside for _, aside in sentence.asides)
+            yield " ".join(map("/".join, rows))
+            continue
         done = 0
         for before, aside in sentence.asides:
-            yield from [*lines[done:before], aside]
+            if aside.lstrip(' \t"').startswith(DOCSTART) and not replace:
+                aside = _document_row(aside, reading.width, added)
+            yield from [*map("\t".join, rows[done:before]), aside]
             done = before
-        yield from [*lines[done:], ""]
+        yield from [*map("\t".join, rows[done:]), ""]
 
 
 def _as_json(tagged: Tagged, names: list[str]) -> Iterator[str]:
@@ -118,45 +154,20 @@ def run(options: argparse.Namespace) -> None:
     nbest = None if options.nbest is None else whole_number(options.nbest, "--nbest", 1)
     index = {label: i for i, label in enumerate(tagger.model.classes_)}
     names = list(map(str, index))
+    outside = spelling_of(names)["outside"]
     with contextlib.ExitStack() as stack:
         out: Any = sys.stdout
         if options.output:
             require_other_file(options.output, [options.model, *options.files])
             out = codecs.getwriter("utf-8")(stack.enter_context(replacing(options.output)))
-        for tagged in tagger.tag(False, nbest, options.marginals):
-            if options.jsonl:
-                lines = _as_json(tagged, names)
-            else:
-                lines = _as_columns(tagged, index, options.replace)
-            out.write("".join(f"{line}\n" for line in lines))
 
+        def write(batch: list[Tagged]) -> None:
+            for tagged in batch:
+                if options.jsonl:
+                    lines = _as_json(tagged, names)
+                else:
+                    lines = _as_columns(tagged, index, outside, options.replace)
+                out.write("".join(f"{line}\n" for line in lines))
+            out.flush()
 
-def evaluate(options: argparse.Namespace) -> None:
-    tagger, true, predicted, unknown = Tagger(options), [], [], 0
-    for file, sentence, best, _ in tagger.tag(True, None, False):
-        both = zip(file.labels(sentence), best[0].path, strict=True)
-        pairs = [(label, guess) for label, guess in both if label is not None]
-        unknown += len(sentence.rows) - len(pairs)
-        if pairs:
-            true.append([sys.intern(label) for label, _ in pairs])
-            predicted.append([sys.intern(str(label)) for _, label in pairs])
-    report = metrics.label_report(true, predicted)
-    known = map(str, tagger.model.classes_)
-    if not any(report[label].support for label in known if label in report):
-        cause = f"the model has none of the labels, such as {true[0][0]!r}"
-        raise ValueError(f"{cause}; set --label-column")
-    scheme = options.scheme
-    if scheme == "auto" and not options.strict:
-        try:
-            Scheme.of(tagger.model.classes_, scheme, "")
-        except ValueError:  # plain labels
-            scheme = None
-    if scheme:
-        report = metrics.span_report(true, predicted, strict=options.strict, scheme=scheme)
-    note = f"; {unknown:,} without a label were left out" if unknown else ""
-    print(f"{len(true):,} sentences, {sum(map(len, true)):,} tokens{note}")
-    print(f"token accuracy     {metrics.token_accuracy(true, predicted):.2%}")
-    print(f"sentence accuracy  {metrics.sequence_accuracy(true, predicted):.2%}")
-    if scheme:
-        print(f"span F1            {report.overall.f1:.2%}")
-    print(f"\n{report}")
+        tagger.tag(write, labelled=False, nbest=nbest, marginals=options.marginals)

@@ -6,18 +6,19 @@ import itertools
 import os
 import sys
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
 from fastcrf._base.estimator import set_reading
+from fastcrf._cli.advice import LabelCheck, advise
 from fastcrf._cli.corpus import CorpusFile, require_other_file
 from fastcrf._core.errors import BadPlace
-from fastcrf._core.files import require_writable
+from fastcrf._core.files import name_of, require_writable
+from fastcrf._core.progress import LINES, say
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.templates.template import BUILT_IN, Template
-from fastcrf._formats.lines import name_of, read_lines
+from fastcrf._formats.lines import read_lines
 from fastcrf._hmm.builtin import CategoricalHMM
 from fastcrf._linear.crf import CRF, MEMM
 
@@ -46,7 +47,8 @@ def _model(options: argparse.Namespace) -> tuple[Any, int]:
     unused = {"hmm": _LINEAR, "maxent": ("constraints",)}.get(options.model, ())
     if wrong := [name for name in unused if name in given]:
         raise ValueError(f"--model {options.model} takes no --{wrong[0].replace('_', '-')}")
-    given |= {"n_jobs": options.jobs, "verbose": sys.stderr.isatty() and not options.quiet}
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    given |= {"n_jobs": options.jobs, "verbose": not options.quiet and (is_terminal or LINES)}
     kind = CRF if options.model == "crf" else MEMM
     if options.format == "crfsuite":
         if options.model not in ("crf", "memm") or "template" in given:
@@ -62,17 +64,13 @@ def _model(options: argparse.Namespace) -> tuple[Any, int]:
     return kind(template=template, **given), CompiledTemplate(template.text).width
 
 
-def _show(x: list[Any], labels: list[Any], options: argparse.Namespace) -> None:
-    """The start of the data as the model sees it, which gives a wrong column away."""
-    if not options.quiet:
-        print(f"Read tokens {x[:4]!r:.70} with labels {labels[:4]!r:.50}", file=sys.stderr)
-    if len(x) > 3 and all(isinstance(token, str) and token.isdecimal() for token in x):
-        remedy = "if they are ids, use --sentence-column or --columns"
-        warnings.warn(f"the first sentence's tokens are all numbers; {remedy}", stacklevel=1)
-
-
 def run(options: argparse.Namespace) -> None:
-    require_other_file(options.output, [*options.files, options.validation, options.template])
+    inputs = [*options.files, options.validation, options.template]
+    require_other_file(options.output, inputs)
+    if options.checkpoint is not None:
+        require_other_file(options.checkpoint, inputs)
+        if os.path.realpath(options.checkpoint) == os.path.realpath(options.output):
+            raise ValueError("--checkpoint must be another file than the output")
     suffixes = {PurePath(path).suffix for path in options.files} - {""}
     if PurePath(options.output).suffix in suffixes and os.path.exists(options.output):
         raise ValueError(f"the output {options.output} exists, and looks like a corpus")
@@ -81,23 +79,22 @@ def run(options: argparse.Namespace) -> None:
     files = [CorpusFile(path, options, labelled=True) for path in options.files]
     first = files[0]
     for file in files:
-        if file.reading != first.reading:
+        if not file.reading.is_like(first.reading, n_columns):
             raise ValueError(f"{name_of(file.source)} is laid out unlike {name_of(first.source)}")
     places: list[tuple[CorpusFile, Any]] = []
     opening: list[Any] = []
 
     def examples(files: list[CorpusFile], places: list[Any]) -> Iterator[tuple[Any, Any, float]]:
         for file in files:
+            check = LabelCheck(file, options)
             for sentence in filter(lambda sentence: sentence.rows, file.sentences):
+                check.observe(sentence.rows)
                 places.append((file, array.array("q", sentence.numbers)))
                 x, labels = file.inputs(sentence, n_columns), file.labels(sentence)
                 if len(places) == 1 and n_columns and file is first:
                     opening.extend([x, labels])
                 yield x, labels, getattr(sentence, "weight", 1.0)
-
-    def say(message: str) -> None:
-        if not options.quiet:
-            print(message, file=sys.stderr)
+            check.conclude()
 
     validation = None
     if options.validation:
@@ -109,15 +106,17 @@ def run(options: argparse.Namespace) -> None:
     y: Any = (labels for _, labels, _ in copies[1])
     if options.model == "hmm":
         X, y = list(X), list(y)
+    set_reading(model, first.reading.to_saved())  # first, so that a checkpoint has it too
     try:
-        model.fit(X, y, sample_weight=weights, validation=validation)
+        model.fit(X, y, sample_weight=weights, validation=validation, checkpoint=options.checkpoint)
     except BadPlace as error:
         file, numbers = places[error.args[0]]
         raise file.located(error, numbers) from None
-    if opening:
-        _show(opening[0], opening[1], options)
-    set_reading(model, first.reading.to_saved())
     model.set_params(n_jobs=None, verbose=False).save(options.output)
+    if opening:
+        advise(opening[0], opening[1], first.reading, options)
+    if options.quiet:
+        return
     say(
         f"Learned {len(model.classes_):,} labels from {len(places):,} sentences and "
         f"{sum(len(numbers) for _, numbers in places):,} tokens in {model.n_iter_} iterations and "

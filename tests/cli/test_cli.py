@@ -41,7 +41,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_train_tag_eval_and_inspect(run, model):
     assert run(f"train a.txt -o m --model {model} --validation a.txt") == ""
     assert run("tag m a.txt").startswith(
-        "-DOCSTART- O\n\nin\tO\tO\nNew\tB-C\tB-C\nYork\tI-C\tI-C\n\n"
+        "-DOCSTART-\tO\tO\n\nin\tO\tO\nNew\tB-C\tB-C\nYork\tI-C\tI-C\n\n"
     )
     assert "span F1            100.00%" in run("eval m a.txt")
     assert "York" in run("inspect m --label I-C --top 30")
