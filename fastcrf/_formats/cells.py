@@ -4,15 +4,11 @@ import contextlib
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
 
 Row = tuple[str, ...]
 
 SEPARATOR_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
 NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")  # with CoNLL-U's ranges and empty nodes
-
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_CALLS_FOR_QUOTES = frozenset('",;')
 
 
 class Splitter:
@@ -27,8 +23,9 @@ class Splitter:
         self._is_csv = quotes and separator != "\t"
         self._filled: set[int] = set()  # the columns of a grid that hold anything
         grid = []
-        with contextlib.suppress(csv.Error):  # reported when the line's turn comes
-            grid = [cells for cells in map(self._cells, sample) if any(cells)]
+        if separator != " ":
+            with contextlib.suppress(csv.Error):  # reported when the line's turn comes
+                grid = [cells for cells in map(self._cells, sample) if any(cells)]
         if len(set(map(len, grid))) == 1:
             self._filled = {i for cells in grid for i, cell in enumerate(cells) if cell}
         rows: list[Row] = []
@@ -40,8 +37,6 @@ class Splitter:
         self.rows = [row for row in rows if row and len(row) == self.width]
 
     def _cells(self, line: str) -> list[str]:
-        if self.separator == " ":
-            return [cell for cell in line.replace("\t", " ").split(" ") if cell]
         if self._is_csv and '"' in line:
             (cells,) = csv.reader(
                 [line], delimiter=self.separator, skipinitialspace=True, strict=True
@@ -54,6 +49,8 @@ class Splitter:
         return [cell.strip(" ") or (cell if i < last else "") for i, cell in enumerate(cells)]
 
     def split(self, line: str) -> Row:
+        if self.separator == " ":
+            return tuple(filter(None, line.replace("\t", " ").split(" ")))
         if "" not in (cells := self._cells(line)):
             return tuple(cells)
         if not any(cells):
@@ -77,41 +74,3 @@ def choose_separator(sample: list[str], name: str, quotes: bool) -> str:
         return count if splitter.width > 1 and convinces else 0
 
     return max(",; " if is_csv else " ,;", key=support)
-
-
-def is_quoted(cell: str) -> bool:
-    return cell.startswith('"') and _QUOTED.fullmatch(cell) is not None
-
-
-def unquoted(row: Row) -> Row:
-    return tuple(cell[1:-1].replace('""', '"') if is_quoted(cell) else cell for cell in row)
-
-
-class TabQuoting:
-    """Between tabs a quote is data, unless a spreadsheet would have quoted just these cells."""
-
-    def __init__(self) -> None:
-        self._has_bare_text = False
-        self._bare: set[str] = set()  # characters that went without quotes, so call for none
-        self._causes: set[frozenset[str]] = set()  # for each quoted cell, what might call for them
-
-    def observe(self, cells: Iterable[str]) -> None:
-        for cell in cells:
-            if is_quoted(cell):
-                self._causes.add(_CALLS_FOR_QUOTES.intersection(cell[1:-1]))
-            elif cell:
-                self._bare |= _CALLS_FOR_QUOTES.intersection(cell)
-                self._has_bare_text = self._has_bare_text or not NUMBER.fullmatch(cell)
-
-    @property
-    def is_possible(self) -> bool:
-        """Whether all text is quoted, or else only the cells that call for it."""
-        return not self._has_bare_text or (
-            '"' not in self._bare and all(cause - self._bare for cause in self._causes)
-        )
-
-    @property
-    def is_evident(self) -> bool:
-        """Whether there is more to go by than quotes around a comma."""
-        has_doubled = any('"' in cause for cause in self._causes)
-        return self.is_possible and (has_doubled or not self._has_bare_text)

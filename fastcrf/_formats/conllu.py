@@ -2,7 +2,7 @@
 
 import re
 
-from fastcrf._formats.cells import NUMBER, Row, TabQuoting
+from fastcrf._formats.cells import NUMBER, Row
 from fastcrf._formats.columns import DOCSTART, Dialect, Table
 from fastcrf._formats.comments import may_be_comment
 from fastcrf._formats.lines import BadLine, Line, Lines
@@ -46,6 +46,8 @@ class ConlluTable(Table):
     Columns after the tenth may differ in number from row to row, as PropBank's do.
     """
 
+    _has_quoting = False
+
     def __init__(self, source: Source, head: list[Line], rest: Lines, dialect: Dialect) -> None:
         self.declared = declared_columns(head)
         self.names = self.declared or COLUMNS
@@ -58,18 +60,21 @@ class ConlluTable(Table):
     def _without_comments(self, lines: list[str]) -> list[str]:
         return [line for line in super()._without_comments(lines) if not may_be_comment(line)]
 
-    def _trusts(self, quoting: TabQuoting) -> bool:
-        """The format has no quoting, so only a plain sign of a spreadsheet counts."""
-        return quoting.is_evident
+    def _asides_begin(self) -> tuple[str, ...]:
+        return ("",)  # any row may be a range
 
-    def _is_aside(self, number: int, line: str, row: Row, opens: bool, is_first: bool) -> bool:
+    def _is_aside(
+        self, number: int, line: str, row: Row, n_before: int | None, is_first: bool
+    ) -> bool:
         prefix = self._dialect.comments
+        if self._id == 0 and len(row) == self.width and row[0].isascii() and row[0].isdigit():
+            return False
         if row[0].startswith(DOCSTART) or (prefix and line.startswith(prefix)):
             return True
         if may_be_comment(row[0]):
             if self._id == 0 or _DECLARATION.match(line):
                 return True
-            return super()._is_aside(number, line, row, opens, is_first)
+            return super()._is_aside(number, line, row, n_before, is_first)
         if self._id is None:
             return False
         if len(row) < len(self.names) or not NUMBER.fullmatch(row[self._id]):

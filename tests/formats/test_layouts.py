@@ -56,6 +56,26 @@ def test_the_token_hash_is_no_comment(text):
     assert sum(map(len, read(text))) == len(list(filter(None, text.split("\n"))))
 
 
+def test_ids_before_every_sentence_are_comments_but_hashtags_are_not():
+    ids = "".join(f"#tweet\t{i}\nhej\tintj\n\n" for i in range(9))
+    assert words(read(ids)) == [["hej"]] * 9
+    lemmas = "".join(f"#tag{i}\ttag{i}\nhej\thej\n\n" for i in range(9))
+    assert words(read(lemmas)) == [[f"#tag{i}", "hej"] for i in range(9)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# text = a\na\tnoun\nb\tverb\n\n# text = # a\n#\tsym\na\tnoun\n",
+        "#\tsym\na\tnoun\n\n#b\tnoun\n",
+    ],
+)
+def test_a_hash_with_a_rare_label_is_never_dropped_in_silence(text):
+    with pytest.raises(ValueError, match="may be a comment or the token #"):
+        read(text)
+    assert ("#", "sym") in [row for rows in read(text, comments="# ") for row in rows]
+
+
 def test_a_flag_settles_what_is_ambiguous():
     text = "# first\nHej intj\nOslo name\n"
     with pytest.raises(ValueError, match=r"line 1: .*--comments"):
@@ -121,6 +141,19 @@ def test_a_token_may_be_empty_or_a_space(line, row):
     usual = line[0].join(["a", *row[1:]])
     assert read(f"{usual}\n{line}\n{usual}\n")[0][1] == row
     assert read(f"{line}\n{usual}\n{usual}\n")[0][0] == row
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("My corpus,,\na,N,O\nb,V,O\n", "line 1: .*title, pass over it with --skip 1"),
+        ("a,O\n" * 9 + '"b\nc",O\n', "line 10: .*cannot span lines"),
+        ("a,O\nb\tc,O\nd,O\n", "line 2: .*--separator"),
+    ],
+)
+def test_what_a_spreadsheet_adds_is_named(text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
 
 
 def test_unusual_column_names_get_a_warning_in_a_long_file():
