@@ -10,6 +10,7 @@ from fastcrf._core.files import name_of
 from fastcrf._core.progress import say
 from fastcrf._features.templates.template import BUILT_IN
 from fastcrf._formats.cells import Row
+from fastcrf._formats.comments import are_span_tags
 
 _ENOUGH_ROWS = 2000
 _FEW_LABELS = 50
@@ -22,6 +23,7 @@ class LabelCheck:
     def __init__(self, file: CorpusFile, options: argparse.Namespace) -> None:
         self._name, self._reading = name_of(file.source), file.reading
         self._is_default = file.reading.format == "columns" and options.label_column is None
+        self._is_quiet = options.quiet
         self._rows: list[Row] = []
         self._lacks_key = file.reading.key is not None
 
@@ -41,14 +43,27 @@ class LabelCheck:
 
     def _require_labels_last(self) -> None:
         rows, self._rows, self._is_default = self._rows, [], False
-        firsts, lasts = {row[0] for row in rows}, {row[-1] for row in rows}
+        if not rows:
+            return
+        columns = [set(column) for column in zip(*rows, strict=True)]
+        firsts, lasts = columns[0], columns[-1]
         are_ids = self._reading.sentence == 0 or all(any(map(str.isdigit, x)) for x in firsts)
+        if are_ids and len(columns) > 2:
+            firsts = columns[1]
+        if are_span_tags(lasts):
+            return
+        tagged = [i for i, column in enumerate(columns) if are_span_tags(column)]
         most = max(_FEW_LABELS, _WORDS_PER_ROW * len(rows), 4 * len(firsts))
-        if len(lasts) > most and not are_ids:
+        if len(lasts) > (len(columns[0]) if 0 in tagged else most):
             raise ValueError(
                 f"{self._name} has {len(lasts):,} labels in {len(rows):,} rows, but only "
                 f"{len(firsts)} tokens; if the label comes first, use --label-column 0, and if it "
                 "does come last, --label-column -1"
+            )
+        if tagged and not self._is_quiet:
+            say(
+                f"Note: the label is the last column of {self._name}, but column {tagged[0]} holds "
+                f"span tags. To learn those, use --label-column {tagged[0]}"
             )
 
 

@@ -59,8 +59,9 @@ def test_sentence_ids_comments_and_quotes_are_remembered(cli):
     assert cli("tag m b", b='s1,in\ns2,"\n').out == 's1\tin\tO\n\ns2\t"\tB\n\n'
 
 
-def test_a_label_in_the_first_column_is_refused_early(cli, capsys):
-    text = "".join(f"{'OB'[i % 2]}\tword{i}\n" for i in range(3000)) + "\nunread\n"
+@pytest.mark.parametrize(("labels", "n"), [("OB", 3000), ("01", 3000), (["O", "B-X"], 4)])
+def test_a_label_in_the_first_column_is_refused_early(cli, capsys, labels, n):
+    text = "".join(f"{labels[i % 2]}\tword{i}\n" for i in range(n)) + "\nunread\n" * (n > 2000)
     with pytest.raises(SystemExit):
         cli("train a -o m", a=text)
     assert "--label-column 0" in capsys.readouterr().err
@@ -73,6 +74,11 @@ def test_words_with_slashed_tags(cli):
     assert "100.00%" in cli("eval m a").out
     for raw in "The dog\n", "The\ndog\n":
         assert cli("tag m b", b=raw).out == "The\tDT\ndog\tNN\n\n"
+
+
+def test_tags_in_another_column_get_a_note(cli):
+    assert "use --label-column 2" in cli("train a -o m", a="1 in O -\n2 Oslo B-LOC ann\n").err
+    assert "span tags" not in cli("train a -o m --label-column 3").err
 
 
 def test_unused_columns_get_a_note(cli):
