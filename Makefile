@@ -35,12 +35,13 @@ bench: .venv-bench/ready
 	touch $@
 
 # The quick tests, with each dependency and extra at the lowest version that pyproject.toml allows.
+# Those use what their own dependencies have since deprecated.
 FLOORS = $(shell grep -E '^(dependencies|plot|sklearn|torch|dask) =' pyproject.toml | \
 	grep -oE '"[^"]+"' | sed 's/>=/==/')
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --no-compile --editable ".[test]" pytorch-crf $(FLOORS)
-	$(subst .venv-test,.venv-oldest,$(PYTEST)) -m "not slow"
+	$(subst .venv-test,.venv-oldest,$(PYTEST)) -m "not slow" -W ignore::DeprecationWarning
 
 # The suite under bounds checks and GCC's sanitizers, on a copy of the source.
 test-checked: .venv-test/ready
