@@ -72,13 +72,13 @@ class MetadataRouting:
         return self
 
 
-def joinable(results: list[Any]) -> Any:
+def joinable(results: Any) -> Any:
     """A result for each sequence, to be returned by `predict`.
 
     `cross_val_predict` joins its folds with NumPy, which refuses lists of unequal lengths, and it
     has no hook for that. It alone is given a vector of objects.
     """
-    frame = inspect.currentframe()
+    frame = inspect.currentframe() if type(results) is list else None
     while frame is not None and frame.f_globals.get("__name__", "").startswith(
         ("fastcrf.", "sklearn.")
     ):

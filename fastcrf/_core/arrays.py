@@ -1,6 +1,7 @@
 """Turn what callers pass into the clean arrays that the kernels trust."""
 
 import zlib
+from collections import UserDict
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -127,10 +128,12 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     """A copy of what an iterator yielded, since it may fill the same object again."""
     if type(value) in _IMMUTABLE or depth > MAX_NESTING:
         return value
-    if type(value) is dict or isinstance(value, Mapping):
+    if isinstance(value, dict):
         if _IMMUTABLE.issuperset(map(type, value.values())):
             return dict(value)
         return {key: snapshot(part, depth + 1) for key, part in value.items()}
+    if isinstance(value, Mapping):  # which python-crfsuite reads otherwise than a dict
+        return UserDict(snapshot(dict(value), depth))
     if isinstance(value, list) or type(value) is tuple:
         is_flat = _IMMUTABLE.issuperset(map(type, value))
         parts = list(value) if is_flat else [snapshot(part, depth + 1) for part in value]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._base.estimator import Estimator, with_fit
+from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import generator
 from fastcrf._core.limits import whole_number
@@ -132,7 +133,7 @@ class Inference(Estimator):
             path = model.decode(observed, self.n_jobs)
         else:
             path = model.posteriors(observed, self.n_jobs).argmax(axis=1)
-        return sequences.per_position(model.named(path))
+        return joinable(sequences.per_position(model.named(path)))
 
     def predict_proba(
         self, X: Any, lengths: ArrayLike | None = None, *, allowed: Any = None

@@ -98,6 +98,7 @@ def test_the_first_warning_of_a_process_is_already_scikit_learns():
 def test_cross_val_predict_gives_each_sequence_its_labels():
     found = cross_val_predict(CRF(template="words", c2=0.01), X, Y, cv=KFold(2))
     assert found.tolist() == Y
+    assert cross_val_predict(CategoricalHMM(), X, Y, cv=KFold(2)).tolist() == Y
 
 
 def test_sample_weights_are_routed():
@@ -108,7 +109,10 @@ def test_sample_weights_are_routed():
             cross_validate(CRF(), ITEMS, Y, **options)
         crf = CRF().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
         fitted = cross_validate(clone(crf), ITEMS, Y, **options)["estimator"][0]
+        search = CRFCV(CRF(), c1=0, c2=1, cv=2).set_fit_request(sample_weight=True)
+        best = cross_validate(search, ITEMS, Y, **options)["estimator"][0].best_estimator_
     assert fitted.objective_ == CRF().fit(ITEMS[4:], Y[4:], sample_weight=weights[4:]).objective_
+    assert best.objective_ == pytest.approx(fitted.objective_, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +133,9 @@ def test_a_column_of_lists_is_read_as_the_lists(form):
         assert model.fit(form(x), form(Y)).objective_ == expected.objective_
         assert model.predict(form(x), allowed=form(Y)) == Y
     assert metrics.span_f1(form(Y), form(Y)) == 1
+    assert (
+        sklearn_crfsuite.CRF(c2=0.01).fit(form(ITEMS), form(Y)).predict(form(ITEMS)).tolist() == Y
+    )
     labels = [y[0] for y in Y]
     column = form([labels])[0]
     assert MaxEnt().fit(form(X), column).objective_ == MaxEnt().fit(X, labels).objective_
@@ -177,6 +184,15 @@ def test_a_generator_may_refill_one_object(make):
     if not isinstance(make(0), np.ndarray):
         assert CRF().fit([refilled(rows())], [y]).objective_ == CRF().fit([rows()], [y]).objective_
     assert metrics.token_accuracy(refilled([["a"], ["b"]]), [["a"], ["b"]]) == 1
+
+
+def test_the_stand_in_reads_a_refilled_item_as_crfsuite_does():
+    def items():
+        return refilled([["in"], ["Oslo"]])
+
+    crf = sklearn_crfsuite.CRF().fit([items()], [["O", "B-C"]])
+    assert crf.attributes_ == ["in", "Oslo"]
+    assert crf.predict([items()]).tolist() == [["O", "B-C"]]
 
 
 def test_only_a_continuous_target_is_refused():

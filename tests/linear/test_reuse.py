@@ -63,9 +63,9 @@ def test_the_memory_of_maxent_follows_its_weights(has_numbers):
         sample["vector"] = np.array([number, number + rng.normal() / 100])
     tracemalloc.start()
     try:
-        model = MaxEnt(max_iter=2).fit(samples, range(k))
+        model = MaxEnt(max_iter=2, n_jobs=1).fit(samples, range(k))
         model.predict(samples[:3])
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < k * k
+    assert peak < 2 * k * k  # a quarter of one k × k table; scratch is a few hundred rows of k

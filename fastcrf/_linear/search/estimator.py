@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._base.estimator import dask_token
+from fastcrf._base.routing import MetadataRouting
 from fastcrf._core.arrays import is_ordered, offsets_of
 from fastcrf._core.errors import ConvergenceWarning, NotFittedError, warn
 from fastcrf._core.limits import non_negative
@@ -36,7 +37,7 @@ Scoring = str | Callable[[Any, Any, Any], float]
 
 
 @dataclass(eq=False)
-class CRFCV:
+class CRFCV(MetadataRouting):
     """Choose a CRF's penalties by cross-validation, and refit it with the best.
 
     It finds what scikit-learn's `GridSearchCV` would, but encodes X only once, and starts each fit
