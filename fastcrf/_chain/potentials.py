@@ -197,7 +197,7 @@ class Potentials:
         *,
         rescales: bool = True,
     ) -> Floats:
-        """Run a task that writes one number per sequence. It `rescales` unless it only adds logs."""
+        """Run a task that writes a number per sequence. It `rescales` unless it only adds logs."""
         totals = np.zeros(self.n_sequences)
         self._run(lambda kernel: task(kernel, totals), repeats, rescales=rescales)
         return totals

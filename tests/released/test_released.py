@@ -22,8 +22,11 @@ def test_every_name_keeps_its_parameters():
     released, now = json.loads((V1 / "names.json").read_text()), recipes.public_names()
     assert released.keys() <= now.keys()
     for name, signature in released.items():
-        # Keyword-only options with defaults may have been added at the end.
+        # Keyword-only options with defaults may have been added. Those of `HMM` come before the
+        # ones of its subclasses.
         kept = re.escape(signature.removesuffix(")"))
+        if name.endswith("HMM"):
+            kept = kept.replace("n_jobs=None", r"n_jobs=None(, \w+=[^,]+)*")
         assert not signature or re.fullmatch(rf"{kept}((, \*)?(, \w+=[^,]+)+)?\)?", now[name]), name
 
 

@@ -214,7 +214,7 @@ class CategoricalMStep(MStep):
 
     def _start_from_pairs(self, frequencies: Floats, hints: Hints) -> Params:
         """Each state favours a group of symbols, and may follow others as its group does."""
-        (k, size), data, rng = self._shape, self._data, hints.rng
+        k, data, rng = self._shape[0], self._data, hints.rng
         assert data.row_of is not None
         rank = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_GROUPED)
         n = int(rank.max()) + 1

@@ -98,8 +98,8 @@ cdef class EStep(Scratch):
                     self.backward(self.log_z)
             for i in range(self.count):
                 if both_ways and self.log_z[i] > -INFINITY:
-                    self.use_posteriors(self.block[i], self.posteriors + self.offsets[i] * self.width,
-                                        out, finals)
+                    self.use_posteriors(self.block[i],
+                                        self.posteriors + self.offsets[i] * self.width, out, finals)
                 if not self.block[i].exit:
                     totals[self.block[i].sequence] += self.log_z[i]
             low += self.count

@@ -4,7 +4,7 @@
 # the two recursions run together, on scales of their own that are set only now and then,
 #     α_j = (α_{j-1} F) ⊙ e_j        r_j = (F r_{j+1}) ⊙ e_j
 # and a third pass, in which nothing waits, puts them together:
-#     Z_j = (α_{j-1} F) · r_j        γ_j = (α_{j-1} F) ⊙ r_j / Z_j        q_j = F ⊙ α_{j-1}ᵀ r_j / Z_j
+#     Z_j = (α_{j-1} F) · r_j      γ_j = (α_{j-1} F) ⊙ r_j / Z_j      q_j = F ⊙ α_{j-1}ᵀ r_j / Z_j
 # Both are rescaled at the same positions, and between those Z_j stays the same.
 # This is safe where every (α_{j-1} F)(b) and Z_j is at least least_safe(); see chain/forward.pxi.
 #
