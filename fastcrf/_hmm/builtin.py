@@ -184,9 +184,9 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
 
     Examples
     --------
-    >>> series = [0.1, -0.2, None, 0.1, 5.2, 4.9, 5.0, 4.9]
+    >>> series = [1.1, 0.8, None, 1.1, 5.2, 4.9, 5.0, 4.9]
     >>> GaussianHMM(2).fit(series).means_.round(1).tolist()
-    [[0.0], [5.0]]
+    [[1.0], [5.0]]
     """
 
     _emission_names = ("means", "covars")

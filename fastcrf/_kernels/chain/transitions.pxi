@@ -51,7 +51,7 @@ cdef class Transitions(Scratch):
                 self.sparse, self.stay_or_jump = SparseTable(k), StayOrJump(k)
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
-        """Make `logs` describe this edge."""
+        """Make `logs` describe this edge. A shared table must be left as it is."""
 
     @cython.final
     cdef void read(self, const real* table, Py_ssize_t stride) noexcept nogil:

@@ -65,6 +65,8 @@ cdef class WeightedTransitions(Transitions):
         return total
 
     cdef void select(self, Py_ssize_t edge) noexcept nogil:
+        if self.shared:  # reading it again would forget its structure
+            return
         cdef selection tables = entries_at(self.edges, edge + 1, 0)
         cdef Py_ssize_t e, size = self.k * self.width
         self.read_plain()
