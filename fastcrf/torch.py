@@ -1,164 +1,30 @@
-"""A CRF layer for PyTorch, with pytorch-crf's interface, on fastcrf's engine.
-
-It computes on the CPU; tensors on another device are copied there and back.
-"""
+"""A CRF layer for PyTorch, with pytorch-crf's interface. It compiles and exports."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastcrf._chain.chain import Chain, potentials_of
-from fastcrf._chain.potentials import Decoding, Potentials
-from fastcrf._core.arrays import offsets_of
-from fastcrf._core.limits import MAX_LABELS, MAX_SCORE, whole_number
-from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._labels.constraints import check_option, forbidden_by
+from fastcrf._chain.potentials import Decoding
+from fastcrf._core.limits import MAX_LABELS, flag, whole_number
+from fastcrf._labels.constraints import as_logs, check_option, forbidden_by
+from fastcrf._labels.schemes import Scheme
+from fastcrf._labels.spans import Span, best_spans
 from fastcrf._labels.values import distinct_labels
+from fastcrf._torch import operators
+from fastcrf._torch.backend import FAILED, MASKED, Batch
+from fastcrf._torch.inputs import Inputs, checked_potentials, require_paths, require_possible_tags
+from fastcrf._torch.loops import is_exporting
+from fastcrf._torch.parameters import FIRST_RANGE, Deferred
 
 __all__ = ["CRF"]
 
-_IGNORED = -100
-_WORTH_THREADS = 10**8  # multiply-adds; PyTorch's own threads spin for a while after each operation
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
-
-
-def _tensor(value: Any, name: str) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise ValueError(f"{name} must be a tensor, not {type(value).__name__}")
-    return value
-
-
-class _Batch:
-    """The positions that count, stacked sequence by sequence into `Potentials`."""
-
-    def __init__(
-        self, layer: CRF, emissions: Tensor, mask: Tensor | None, tags: Any = None
-    ) -> None:
-        k = layer.num_tags
-        if _tensor(emissions, "emissions").ndim != 3 or emissions.shape[2] != k:
-            raise ValueError(
-                f"emissions must have three dimensions, the last {k}, not {tuple(emissions.shape)}"
-            )
-        self._batch_first, self._shape = layer.batch_first, tuple(emissions.shape)
-        weights = layer.transitions, layer.start_transitions, layer.end_transitions
-        is_double = torch.float64 in (emissions.dtype, layer.transitions.dtype)
-        self.dtype = torch.float64 if is_double else torch.float32
-        rows = self.host(emissions.detach().to(self.dtype), "emissions", 3)
-        self.kept = np.ones(rows.shape[:2], bool) if mask is None else self.flags(mask, "mask", 2)
-        if tags is not None:
-            tags = self.host(tags, "tags", 2)
-            self.kept = self.kept & (tags != _IGNORED)
-        self.lengths = self.kept.sum(axis=1)
-        self.offsets = offsets_of(self.lengths)
-        scores = self.stack(rows)
-        if not scores.max(initial=0) < MAX_SCORE[8 * scores.itemsize]:
-            row = int((~(scores < MAX_SCORE[8 * scores.itemsize])).any(axis=1).argmax())
-            raise ValueError(f"emissions hold NaN, +inf or a huge number at {self.place(row)}")
-        table, start, end = (w.detach().to("cpu", self.dtype, copy=True).numpy() for w in weights)
-        self._forbidden = forbidden = layer._forbidden
-        if forbidden is not None:
-            table[forbidden[:k, :k]] = start[forbidden[k, :k]] = end[forbidden[:k, k]] = -np.inf
-        n_jobs = torch.get_num_threads() if scores.size * k > _WORTH_THREADS else 1
-        self.potentials = potentials_of(Chain(scores, table, start, end, self.lengths, n_jobs))
-        self.path: Any = None if tags is None else self._check(self.stack(tags), k)
-
-    def host(self, tensor: Tensor, name: str, ndim: int) -> Any:
-        """An array with the batch first."""
-        shape = self._shape[:ndim]
-        if tuple(tensor.shape) != shape:
-            raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
-        array = tensor.detach().cpu().numpy()
-        return array if self._batch_first else array.swapaxes(0, 1)
-
-    def flags(self, tensor: Tensor, name: str, ndim: int) -> Any:
-        """A copy, since the caller may change it before the backward pass."""
-        if _tensor(tensor, name).dtype != torch.bool and (tensor != tensor.bool()).any():
-            raise ValueError(f"{name} must hold only booleans, or 0 and 1")
-        return self.host(tensor.bool(), name, ndim).copy()
-
-    def stack(self, array: Any) -> Any:
-        if self.offsets[-1] == self.kept.size:  # a plain copy is far quicker than a mask
-            return array.copy().reshape(self.kept.size, *array.shape[2:])
-        return array[self.kept]
-
-    def spread(self, rows: Floats) -> Tensor:
-        """Back in the shape of the emissions, with zeros where nothing counts."""
-        if len(rows) == self.kept.size:
-            out = rows.reshape(*self.kept.shape, rows.shape[1])
-        else:
-            out = np.zeros((*self.kept.shape, rows.shape[1]), rows.dtype)
-            out[self.kept] = rows
-        return torch.from_numpy(out if self._batch_first else out.swapaxes(0, 1))
-
-    def place(self, row: int) -> str:
-        return "sequence {}, position {}".format(*np.argwhere(self.kept)[row])
-
-    def impossible(self, s: int) -> str:
-        first, stop, where = *self.offsets[s : s + 2], f"sequence {s}"
-        if self.path is not None and self._forbidden is not None:
-            path, edge = self.path[first:stop], [self._shape[2]]
-            if (broken := self._forbidden[np.append(edge, path), np.append(path, edge)]).any():
-                where = self.place(min(first + broken.argmax(), stop - 1))
-        return f"the tags break the constraints, or score -inf, at {where}"
-
-    def _check(self, path: Ints, k: int) -> Ints:
-        if path.dtype.kind not in "iu":
-            raise ValueError(f"tags must be integers, or booleans for each tag, not {path.dtype}")
-        if len(wrong := np.flatnonzero((path < 0) | (path >= k))):
-            row = wrong[0]
-            raise ValueError(f"the tag at {self.place(row)} is {path[row]}, not 0 to {k - 1}")
-        return path.astype(np.int64)
-
-    def within(self, allowed: Tensor | None, name: str = "allowed") -> Potentials:
-        if allowed is None:
-            return self.potentials
-        return self.potentials.restricted(self.stack(self.flags(allowed, name, 3)))
-
-
-class _LogLikelihood(torch.autograd.Function):
-    """Its gradient is the counts under the tags minus the counts that the model expects."""
-
-    @staticmethod
-    def forward(ctx: Any, batch: _Batch, clamped: Potentials | None, *inputs: Tensor) -> Tensor:
-        ctx.batch, ctx.clamped, ctx.devices = batch, clamped, [x.device for x in inputs]
-        scores = (
-            batch.potentials.path_scores(batch.path) if clamped is None else clamped.log_partition()
-        )
-        if scores.min(initial=0) == -np.inf:
-            raise ValueError(batch.impossible(int(scores.argmin())))
-        values = torch.from_numpy(scores - batch.potentials.log_partition())
-        return values.to(inputs[0].device, batch.dtype)
-
-    @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():  # or else second derivatives would be silently 0
-            raise RuntimeError("fastcrf.torch.CRF has no second derivatives; drop create_graph")
-        batch, weights = ctx.batch, slopes.to("cpu", torch.float64).numpy()
-        with np.errstate(invalid="ignore", over="ignore"):  # a loss scaler looks for these itself
-            rows, pairs = batch.potentials.expected_counts(-weights, with_marginals=True)
-            if ctx.clamped is None:
-                _add_gold(rows, pairs, batch, weights)
-            else:
-                more = ctx.clamped.expected_counts(weights, with_marginals=True)
-                rows, pairs = rows + more[0], pairs + more[1]
-            filled: Bools = batch.lengths > 0
-            start = rows[batch.offsets[:-1][filled]].sum(axis=0)
-            end = rows[batch.offsets[1:][filled] - 1].sum(axis=0)
-        gradients = batch.spread(rows), *map(torch.from_numpy, (pairs, start, end))
-        return None, None, *(g.to(device) for g, device in zip(gradients, ctx.devices, strict=True))
-
-
-def _add_gold(rows: Floats, pairs: Floats, batch: _Batch, weights: Floats) -> None:
-    path, each, k = batch.path, np.repeat(weights, batch.lengths), len(pairs)
-    rows.reshape(-1)[np.arange(0, rows.size, k) + path] += each
-    each[batch.offsets[:-1][batch.lengths > 0]] = 0  # no step leads into a first position
-    pairs += np.bincount(path[:-1] * k + path[1:], each[1:], k * k).reshape(k, k)
 
 
 class CRF(torch.nn.Module):
@@ -175,6 +41,14 @@ class CRF(torch.nn.Module):
         As for `fastcrf.CRF`. They are no part of the `state_dict`.
     labels : list, optional
         The name of each tag, to which `constraints` refers; by default, its number.
+    backend : {"auto", "cpu", "triton", "torch"}
+        The Cython engine, to which other devices' tensors are copied; fused kernels for CUDA; or
+        plain tensor operations. "auto" is "cpu" for emissions on the CPU, and otherwise "torch".
+        An exported graph always uses "torch".
+    validate : bool
+        Whether bad tags, or a sequence that cannot be decoded, raise `ValueError`, which makes the
+        host wait for the device once a call. If not, and in a compiled or exported graph, such a
+        sequence gets NaN, or a path of -1.
 
     Attributes
     ----------
@@ -189,25 +63,36 @@ class CRF(torch.nn.Module):
         *,
         constraints: str | Collection[tuple[Any, Any]] | None = None,
         labels: Sequence[Any] | None = None,
+        backend: str = "auto",
+        validate: bool = True,
     ) -> None:
         super().__init__()
-        self.num_tags, self.batch_first = whole_number(num_tags, "num_tags", 1), batch_first
-        if isinstance(labels, Mapping | Set):
-            raise ValueError("labels must be a list, in the order of the tags' numbers")
-        given = range(min(num_tags, MAX_LABELS + 1)) if labels is None else labels
-        names = distinct_labels(list(given), "labels", MAX_LABELS)
-        if len(names) != num_tags or (isinstance(constraints, str) and labels is None):
+        self.num_tags = whole_number(num_tags, "num_tags", 1)
+        self.batch_first = batch_first
+        self.backend = operators.check_backend(backend)
+        self.validate = flag(validate, "validate")
+        if isinstance(constraints, str) and labels is None:
             raise ValueError(f"labels must name each of the {num_tags} tags")
+        given = range(min(num_tags, MAX_LABELS + 1)) if labels is None else labels
+        names = _tag_names(given, "labels", num_tags)
         self._forbidden = forbidden_by(check_option(constraints), names)
         self.start_transitions = torch.nn.Parameter(torch.empty(num_tags))
         self.end_transitions = torch.nn.Parameter(torch.empty(num_tags))
         self.transitions = torch.nn.Parameter(torch.empty(num_tags, num_tags))
+        for name, parameter in self._parameters.items():  # a loader may have just moved them
+            if parameter.is_meta:
+                self._parameters[name] = Deferred(parameter)
         self.reset_parameters()
+        self._place_penalties()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"backend": "auto", "validate": True} | state)  # later options
+        self._place_penalties()
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly from −0.1 to 0.1."""
         for parameter in self.start_transitions, self.end_transitions, self.transitions:
-            torch.nn.init.uniform_(parameter, -0.1, 0.1)
+            torch.nn.init.uniform_(parameter, *FIRST_RANGE)
 
     def extra_repr(self) -> str:
         return f"num_tags={self.num_tags}"
@@ -230,18 +115,25 @@ class CRF(torch.nn.Module):
         Returns
         -------
         Tensor
-            float32, or float64 if the emissions or parameters are.
+            float32, or float64 if the emissions or parameters are. Scores that overflowed give
+            NaN here and in the gradient, so that a loss scaler skips the step.
         """
         if reduction not in _REDUCTIONS:
             raise ValueError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}")
-        is_partial = _tensor(tags, "tags").ndim == 3 and tags.dtype == torch.bool
-        batch = _Batch(self, emissions, mask, None if is_partial else tags)
-        clamped = batch.within(tags, "tags") if is_partial else None
-        weights = self.transitions, self.start_transitions, self.end_transitions
-        values = _LogLikelihood.apply(batch, clamped, emissions, *weights)
+        inputs = self._inputs(emissions, mask)
+        tags = inputs.read_tags(tags)
+        batch = inputs.batch
+        if reduction == "none":
+            value = operators.log_likelihoods(batch, tags, self.backend)
+        else:
+            value = operators.total_log_likelihood(batch, tags, self.backend)
+        if self.validate and _has_values(value) and inputs.has_faults(value.isnan().any()):
+            require_possible_tags(batch, tags, self._forbidden)
         if reduction in ("none", "sum"):
-            return values if reduction == "none" else values.sum()
-        return values.sum() / max(len(values) if reduction == "mean" else int(batch.offsets[-1]), 1)
+            return value
+        # Counted in a tensor, so that neither the host waits nor a graph holds the number.
+        counted = batch.kept if reduction == "token_mean" else batch.kept.sum(1) >= 0
+        return value / counted.sum().clamp(min=1)
 
     def decode(
         self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
@@ -259,9 +151,34 @@ class CRF(torch.nn.Module):
         list of lists of int
             For each sequence, a tag for each position that is not masked.
         """
-        batch = _Batch(self, emissions, mask)
-        path, ends = batch.within(allowed).viterbi().path.tolist(), batch.offsets.tolist()
-        return [path[a:b] for a, b in itertools.pairwise(ends)]
+
+        def find() -> list[list[int]]:
+            paths = self._paths(self._inputs(emissions, mask, allowed), checks=True)
+            padded = paths.numpy(force=True)
+            is_kept = padded != MASKED
+            tags, ends = padded[is_kept].tolist(), is_kept.sum(axis=1).cumsum().tolist()
+            return [tags[a:b] for a, b in itertools.pairwise([0, *ends])]
+
+        return _outside_graphs(find, "decode")
+
+    def decode_padded(
+        self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
+    ) -> Tensor:
+        """Find the most probable tags, as a tensor. Unlike `decode`, this compiles and exports.
+
+        Parameters
+        ----------
+        emissions, mask, allowed
+            As for `decode`.
+
+        Returns
+        -------
+        Tensor
+            int64, in the shape of the mask and on the emissions' device, with -100 where masked.
+        """
+        inputs = self._inputs(emissions, mask, allowed)
+        checks = self.validate and _has_values(emissions)
+        return inputs.arranged(self._paths(inputs, checks=checks))
 
     def decode_nbest(
         self,
@@ -284,8 +201,49 @@ class CRF(torch.nn.Module):
         list of lists of Decoding
             Best first. `path` is a list of tags, and `score` the log of its probability.
         """
-        potentials = _Batch(self, emissions, mask).within(allowed)
-        return potentials.likeliest(n, lambda _, path: path.tolist())
+
+        def find() -> list[list[Decoding]]:
+            potentials = checked_potentials(self._inputs(emissions, mask, allowed).checked_batch())
+            return potentials.likeliest(n, lambda _, path: path.tolist())
+
+        return _outside_graphs(find, "decode_nbest")
+
+    def spans(
+        self,
+        emissions: Tensor,
+        names: Sequence[Any],
+        mask: Tensor | None = None,
+        *,
+        scheme: str = "auto",
+        allowed: Tensor | None = None,
+    ) -> list[list[Span]]:
+        """Find the spans of the most probable tags, with their exact probabilities.
+
+        Parameters
+        ----------
+        emissions, mask, allowed
+            As for `decode`.
+        names : list
+            The name of each tag, such as "B-PER".
+        scheme : str
+            How the names spell spans, as for `fastcrf.CRF.predict_spans`.
+
+        Returns
+        -------
+        list of lists of Span
+            `start` and `stop` index the lists of `decode`, so masked positions are not counted.
+        """
+
+        def find() -> list[list[Span]]:
+            remedy = 'for runs of plain labels, pass scheme="runs"'
+            reading = Scheme.of(_tag_names(names, "names", self.num_tags), scheme, remedy)
+            batch = self._inputs(emissions, mask, allowed).checked_batch()
+            path = checked_potentials(batch).viterbi().path
+            # A probability is a small difference of logs that grow with the length.
+            precise = Batch(batch.emissions, batch.table.cpu().double(), batch.kept)
+            return best_spans(checked_potentials(precise), path, reading)
+
+        return _outside_graphs(find, "spans")
 
     def marginals(
         self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
@@ -302,5 +260,66 @@ class CRF(torch.nn.Module):
         Tensor
             In the shape of the emissions, with zeros where masked.
         """
-        batch = _Batch(self, emissions, mask)
-        return batch.spread(batch.within(allowed).marginals()).to(emissions.device)
+        inputs = self._inputs(emissions, mask, allowed)
+        marginals = operators.marginals(inputs.batch, self.backend)
+        checks = self.validate and _has_values(emissions)
+        if checks and inputs.has_faults(marginals[:, :, 0].isnan().any()):
+            require_paths(inputs.batch)
+        return inputs.arranged(marginals)
+
+    def _paths(self, inputs: Inputs, *, checks: bool) -> Tensor:
+        paths = operators.viterbi(inputs.batch, self.backend)
+        if checks and inputs.has_faults((paths == FAILED).any()):
+            require_paths(inputs.batch)
+        return paths
+
+    def _inputs(
+        self, emissions: Tensor, mask: Tensor | None, allowed: Tensor | None = None
+    ) -> Inputs:
+        parts = [self.transitions, self.start_transitions, self.end_transitions]
+        table = torch.vstack([x.float() if x.element_size() < 4 else x for x in parts])
+        if self._penalties is not None:
+            penalties = self._penalties
+            if penalties.device != table.device:  # a loader assigned the parameters
+                penalties = penalties.to(table.device)
+                if _has_values(table):
+                    self._penalties = penalties
+            table = table + penalties
+        return Inputs(table, self.batch_first, emissions, mask, allowed=allowed)
+
+    def _place_penalties(self) -> None:
+        """The constraints as 0 or -inf. In a buffer, loaders would replace them with garbage."""
+        self._penalties: Tensor | None = None
+        if self._forbidden is not None:
+            logs = np.vstack(as_logs(self._forbidden)).astype(np.float32)
+            device = self.transitions.device
+            self._penalties = torch.from_numpy(logs).to("cpu" if device.type == "meta" else device)
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """`to`, `cuda` and their like all come here."""
+        super()._apply(*arguments, **options)
+        self._place_penalties()
+        return self
+
+
+def _tag_names(given: Sequence[Any], name: str, count: int) -> list[Any]:
+    if isinstance(given, Mapping | Set):
+        raise ValueError(f"{name} must be a list, in the order of the tags' numbers")
+    names = distinct_labels(list(given), name, MAX_LABELS)
+    if len(names) != count:
+        raise ValueError(f"{name} must name each of the {count} tags")
+    return names
+
+
+def _has_values(tensor: Tensor) -> bool:
+    """Not while a graph is recorded, nor on the meta device."""
+    return not (torch.compiler.is_compiling() or is_exporting() or tensor.is_meta)
+
+
+def _outside_graphs(function: Callable[[], Any], name: str) -> Any:
+    """Call a function that returns Python lists, which a graph would hold as constants."""
+    if is_exporting():
+        raise RuntimeError(
+            f"{name} returns lists, which cannot be traced or exported; use decode_padded"
+        )
+    return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)()

@@ -1,0 +1,1 @@
+"""The operators and back ends behind `fastcrf.torch`."""

@@ -1,0 +1,60 @@
+"""What every back end takes and gives.
+
+A back end never raises because of a tensor's values, since that would make the host wait for the
+device. It marks each *failed* sequence instead: one with a score that is NaN, +inf or huge, with
+no possible labelling, or with tags that are out of range or impossible.
+"""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from fastcrf._core.limits import MAX_SCORE
+
+MASKED = -100  # as a tag, and in a path
+FAILED = -1  # in a path
+
+
+class Batch(NamedTuple):
+    """Padded sequences, all on one device. Results have the precision of `table`."""
+
+    emissions: Tensor  # (sequences, length, k), of any floating type and any strides
+    table: Tensor  # (k + 2, k), float32 or float64: the transitions, then start, then end
+    kept: Tensor  # (sequences, length) booleans; any other position is as if deleted
+
+    @property
+    def score_limit(self) -> float:
+        return MAX_SCORE[64 if self.table.dtype == torch.float64 else 32]
+
+    def restricted(self, allowed: Tensor) -> "Batch":
+        """With every tag forbidden that is not flagged at its position."""
+        return Batch(torch.where(allowed, self.emissions, -torch.inf), self.table, self.kept)
+
+
+class Gradient(NamedTuple):
+    """Each sequence's log-likelihood, and the gradient of their weighted sum."""
+
+    values: Tensor
+    emissions: Tensor
+    table: Tensor
+
+
+class Backend(Protocol):
+    """A module of these functions. Results are new, contiguous tensors on the batch's device.
+
+    Tags are int64 in the shape of `kept`. With None in their place, a value is just −log Z.
+    Values may be more precise than the table.
+    """
+
+    def log_likelihoods(self, batch: Batch, tags: Tensor | None) -> Tensor:
+        """score(tags) − log Z of each sequence: 0 if it is empty, and NaN if it failed."""
+
+    def gradient(self, batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradient:
+        """The tags' counts less the expected counts. A failed sequence adds NaN to both parts."""
+
+    def marginals(self, batch: Batch) -> Tensor:
+        """0 where masked, and otherwise NaN in a failed sequence."""
+
+    def viterbi(self, batch: Batch) -> Tensor:
+        """MASKED where masked, and otherwise FAILED in a failed sequence."""

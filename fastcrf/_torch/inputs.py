@@ -1,0 +1,167 @@
+"""Check what the caller passes. Shapes are checked at once, and values only after a failure."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastcrf._chain.chain import Chain, potentials_of
+from fastcrf._chain.potentials import Potentials
+from fastcrf._core.arrays import offsets_of
+from fastcrf._core.types import Bools, Ints
+from fastcrf._labels.constraints import neighbours
+from fastcrf._torch.backend import MASKED, Batch
+from fastcrf._torch.cpu import Stacked, threads_for
+
+
+class Inputs:
+    """The arguments of one call, with the batch first and on the emissions' device."""
+
+    def __init__(
+        self,
+        table: Tensor,
+        batch_first: bool,
+        emissions: Tensor,
+        mask: Tensor | None,
+        *,
+        allowed: Tensor | None = None,
+    ) -> None:
+        k = _shape(table, "the parameters")[1]
+        self._shape = _shape(emissions, "emissions")
+        if len(self._shape) != 3 or self._shape[2] != k:
+            raise ValueError(
+                f"emissions must have three dimensions, the last {k}, not {self._shape}"
+            )
+        self._batch_first = batch_first
+        self._device = emissions.device
+        self._numeric_flags: dict[str, Tensor] = {}
+
+        if emissions.dtype == torch.float64:
+            table = table.double()
+        if not emissions.is_floating_point():
+            emissions = emissions.to(table.dtype)
+        emissions = self.arranged(emissions)
+        if mask is None:
+            kept = torch.ones_like(emissions[:, :, 0], dtype=torch.bool)
+        else:
+            kept = self._flags(mask, "mask", 2)
+        self.batch = Batch(emissions, self._moved(table), kept)
+        if allowed is not None:
+            self.batch = self.batch.restricted(self._flags(allowed, "allowed", 3))
+
+    def arranged(self, tensor: Tensor) -> Tensor:
+        """From the caller's order of dimensions to the batch first, or back."""
+        return tensor if self._batch_first else tensor.transpose(0, 1)
+
+    def read_tags(self, tags: Tensor) -> Tensor:
+        """As the operators take them. From now on, the batch leaves out where they are MASKED."""
+        if len(_shape(tags, "tags")) == 3 and tags.dtype == torch.bool:
+            return self._flags(tags, "tags", 3)
+        tags = self._checked(tags, "tags", 2)
+        if tags.dtype == torch.bool or tags.is_floating_point() or tags.is_complex():
+            raise ValueError(f"tags must be integers, or booleans for each tag, not {tags.dtype}")
+        tags = tags.long()
+        emissions, table, kept = self.batch
+        self.batch = Batch(emissions, table, kept & (tags != MASKED))
+        return tags
+
+    def has_faults(self, is_failed: Tensor) -> bool:
+        """Whether anything failed. This is the one wait for the device, unless flags are wrong."""
+        strays = {name: (x != x.bool()).any() for name, x in self._numeric_flags.items()}
+        if not functools.reduce(torch.logical_or, strays.values(), is_failed):
+            return False
+        for name, is_stray in strays.items():
+            if is_stray:
+                raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+        return True
+
+    def checked_batch(self) -> Batch:
+        """The batch, once its flags are known to be 0 or 1."""
+        self.has_faults(self.batch.kept.new_zeros(()))
+        return self.batch
+
+    def _flags(self, tensor: Tensor, name: str, ndim: int) -> Tensor:
+        tensor = self._checked(tensor, name, ndim)
+        if tensor.dtype == torch.bool:
+            return tensor
+        self._numeric_flags[name] = tensor
+        return tensor.bool()
+
+    def _checked(self, tensor: Tensor, name: str, ndim: int) -> Tensor:
+        if (shape := _shape(tensor, name)) != self._shape[:ndim]:
+            raise ValueError(f"{name} must have shape {self._shape[:ndim]}, not {shape}")
+        return self.arranged(self._moved(tensor))
+
+    def _moved(self, tensor: Tensor) -> Tensor:
+        """A needless `to` would tie a traced graph to one device."""
+        return tensor if tensor.device == self._device else tensor.to(self._device)
+
+
+def _shape(value: Any, name: str) -> tuple[int, ...]:
+    if not isinstance(value, Tensor):
+        raise ValueError(f"{name} must be a tensor, not {type(value).__name__}")
+    if torch.jit.is_tracing():  # sizes are then tensors; these serve only to check the example
+        with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+            return tuple(map(int, value.shape))
+    return tuple(value.shape)
+
+
+def checked_potentials(batch: Batch) -> Potentials:
+    """The batch for the engine, or an error that names a score which it cannot take."""
+    emissions, table, kept = (x.detach().cpu() for x in batch)
+    scores = emissions.to(table.dtype)[kept].numpy()
+    if (is_wrong := ~(scores < batch.score_limit)).any():
+        where = _place(kept.numpy(), is_wrong.any(axis=1).argmax())
+        raise ValueError(f"emissions hold NaN, +inf or a huge number at {where}")
+    weights, lengths = table.numpy(), kept.sum(1).numpy()
+    n_jobs = threads_for(scores)
+    return potentials_of(Chain(scores, weights[:-2], weights[-2], weights[-1], lengths, n_jobs))
+
+
+def require_paths(batch: Batch) -> None:
+    """Say why decoding failed."""
+    potentials = checked_potentials(batch)
+    potentials.require_paths(potentials.log_partition() == -np.inf)
+    raise ValueError("the scores are so far below 0 that their sums overflow; use -inf to forbid")
+
+
+def require_possible_tags(batch: Batch, tags: Tensor, forbidden: Bools | None) -> None:
+    """Refuse bad tags. Scores that overflowed pass: a loss scaler must see their NaN loss."""
+    kept = batch.kept.numpy(force=True)
+    if tags.dtype != torch.bool:
+        _require_legal(tags.numpy(force=True)[kept], kept, batch.table.shape[1], forbidden)
+    stacked = Stacked(batch)
+    if stacked.has_invalid_scores:
+        return
+    potentials = stacked.potentials
+    if batch.emissions.dtype == torch.float16:  # here -inf may be an overflow too
+        potentials.scores = np.zeros_like(potentials.scores)
+    if tags.dtype == torch.bool:
+        scores = potentials.restricted(stacked.stack(tags)).log_partition()
+    else:
+        scores = potentials.path_scores(stacked.stack(tags))
+    if scores.min(initial=0) == -np.inf:
+        raise _impossible(f"sequence {scores.argmin()}")
+
+
+def _require_legal(path: Ints, kept: Bools, k: int, forbidden: Bools | None) -> None:
+    if len(wrong := np.flatnonzero((path < 0) | (path >= k))):
+        row = wrong[0]
+        raise ValueError(f"the tag at {_place(kept, row)} is {path[row]}, not 0 to {k - 1}")
+    if forbidden is not None:
+        previous, is_last = neighbours(offsets_of(kept.sum(axis=1)), path, k)
+        if (is_broken := forbidden[previous, path] | (is_last & forbidden[path, k])).any():
+            raise _impossible(_place(kept, is_broken.argmax()))
+
+
+def _impossible(where: str) -> ValueError:
+    return ValueError(f"the tags break the constraints, or score -inf, at {where}")
+
+
+def _place(kept: Bools, row: int | np.integer[Any]) -> str:
+    return "sequence {}, position {}".format(*np.argwhere(kept)[row])

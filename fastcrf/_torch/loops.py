@@ -1,0 +1,53 @@
+"""A loop over positions that a captured graph keeps as a loop, so that any length fits it."""
+
+import functools
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# (state, the position's row, what all positions share) -> the next state
+Step = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def is_exporting() -> bool:
+    """Whether `torch.export`, `torch.jit.trace` or an ONNX exporter is recording this call."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
+
+def states_of(step: Step, state: Tensor, rows: Tensor, shared: Tensor) -> Tensor:
+    """The state after each of the rows, stacked. TorchScript must be able to compile `step`."""
+    if torch.jit.is_tracing():
+        return _scripted(step)(state, rows, shared)
+    if torch.compiler.is_exporting():
+        return _scanned(step, state, rows, shared)
+    return _loop(step)(state, rows, shared)
+
+
+def _loop(step: Step) -> Step:
+    def loop(state: Tensor, rows: Tensor, shared: Tensor) -> Tensor:
+        states = []
+        for j in range(rows.size(0)):
+            state = step(state, rows[j], shared)
+            states.append(state)
+        return torch.stack(states)
+
+    return loop
+
+
+@functools.cache
+def _scripted(step: Step) -> Step:
+    with warnings.catch_warnings():  # whoever traces has been told that TorchScript is deprecated
+        warnings.filterwarnings("ignore", ".*torch.jit.script")
+        return torch.jit.script(_loop(step))
+
+
+def _scanned(step: Step, state: Tensor, rows: Tensor, shared: Tensor) -> Tensor:
+    from torch._higher_order_ops.scan import scan_op
+
+    def body(state: Tensor, row: Tensor, shared: Tensor) -> list[Tensor]:
+        state = step(state, row, shared)
+        return [state, state.clone()]  # results may not share memory
+
+    return scan_op(body, [state.contiguous()], [rows], (shared,))[1]

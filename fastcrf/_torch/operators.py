@@ -1,0 +1,180 @@
+"""The `torch.library` operators, which `torch.compile` keeps whole, and their derivatives.
+
+Each takes the three tensors of a `Batch` first, and the name of a back end last. Tags are integers
+in the shape of `kept`, or booleans in the shape of the emissions that mark the candidates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastcrf._torch import cpu, plain
+from fastcrf._torch.backend import Backend, Batch, Gradient
+from fastcrf._torch.loops import is_exporting
+
+BACKENDS = ("auto", "cpu", "triton", "torch")
+
+
+def check_backend(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}, not {name!r}")
+    return name
+
+
+def log_likelihoods(batch: Batch, tags: Tensor, backend: str) -> Tensor:
+    """One for each sequence. The backward pass runs the recursions again, with its weights."""
+    return _call("log_likelihoods", _log_likelihoods, *batch, tags, backend=backend)
+
+
+def total_log_likelihood(batch: Batch, tags: Tensor, backend: str) -> Tensor:
+    """Their sum. Its gradient is known up to a factor, so it is found in the same sweep."""
+    learns = batch.emissions.requires_grad or batch.table.requires_grad
+    if learns and torch.is_grad_enabled() and not is_exporting():
+        return torch.ops.fastcrf.total_log_likelihood(*batch, tags, None, backend)[0]
+    return log_likelihoods(batch, tags, backend).sum()
+
+
+def marginals(batch: Batch, backend: str) -> Tensor:
+    return _call("marginals", _marginals, *(x.detach() for x in batch), backend=backend)
+
+
+def viterbi(batch: Batch, backend: str) -> Tensor:
+    return _call("viterbi", _viterbi, *(x.detach() for x in batch), backend=backend)
+
+
+def _call(name: str, function: Callable[..., Tensor], *tensors: Tensor, backend: str) -> Tensor:
+    """An exported graph must run without fastcrf, so it gets plain operations and no operator."""
+    if is_exporting():
+        return function(*tensors, "torch")
+    return getattr(torch.ops.fastcrf, name)(*tensors, backend)
+
+
+def _backend(name: str, emissions: Tensor) -> Backend:
+    if name == "triton":
+        try:
+            from fastcrf._torch import fused
+        except ModuleNotFoundError as error:
+            error.add_note('backend="triton" needs Triton: pip install triton')
+            raise
+        return fused
+    # "auto" leaves Triton out until its kernels have been run on a real device.
+    return cpu if name == "cpu" or (check_backend(name) == "auto" and emissions.is_cpu) else plain
+
+
+def _centred(batch: Batch) -> Batch:
+    """The same distribution with a small log Z, so that a difference of two keeps its digits."""
+    emissions = batch.emissions.to(batch.table.dtype)
+    tops = emissions.detach().amax(2, keepdim=True)
+    tops = tops.masked_fill(~(tops < tops.new_full((), batch.score_limit)), torch.nan)
+    return Batch(emissions - tops.masked_fill(~batch.kept.unsqueeze(2), 0.0), *batch[1:])
+
+
+def _log_likelihoods(
+    emissions: Tensor, table: Tensor, kept: Tensor, tags: Tensor, backend: str
+) -> Tensor:
+    batch, find = Batch(emissions, table, kept), _backend(backend, emissions).log_likelihoods
+    if tags.dtype != torch.bool:
+        return find(batch, tags).to(table.dtype)
+    batch = _centred(batch)
+    return (find(batch, None) - find(batch.restricted(tags), None)).to(table.dtype)
+
+
+def _total_log_likelihood(
+    emissions: Tensor,
+    table: Tensor,
+    kept: Tensor,
+    tags: Tensor,
+    weights: Tensor | None,
+    backend: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted sum, and its gradients by the emissions and by the table."""
+    batch, find = Batch(emissions, table, kept), _backend(backend, emissions).gradient
+    if tags.dtype != torch.bool:
+        found = find(batch, tags, weights)
+    else:
+        batch = _centred(batch)
+        free, clamped = find(batch, None, weights), find(batch.restricted(tags), None, weights)
+        found = Gradient(*map(torch.sub, free, clamped))
+    values = found.values if weights is None else found.values * weights
+    return values.sum().to(table.dtype), found.emissions, found.table
+
+
+def _marginals(emissions: Tensor, table: Tensor, kept: Tensor, backend: str) -> Tensor:
+    return _backend(backend, emissions).marginals(Batch(emissions, table, kept))
+
+
+def _viterbi(emissions: Tensor, table: Tensor, kept: Tensor, backend: str) -> Tensor:
+    return _backend(backend, emissions).viterbi(Batch(emissions, table, kept))
+
+
+def _refuse_second_derivatives() -> None:
+    if torch.is_grad_enabled():  # or else they would be silently 0
+        raise RuntimeError("fastcrf.torch.CRF has no second derivatives; drop create_graph")
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    *tensors, ctx.backend = inputs
+    ctx.save_for_backward(*(x.detach().clone() for x in tensors))  # the caller may refill them
+
+
+def _weighted_gradient(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+    _refuse_second_derivatives()
+    found = torch.ops.fastcrf.total_log_likelihood(*ctx.saved_tensors, slopes, ctx.backend)
+    return found[1], found[2], None, None, None
+
+
+def _save_gradient(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*output[1:])
+
+
+def _scaled_gradient(ctx: Any, slope: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    _refuse_second_derivatives()
+    if slope is None:
+        return (None,) * 6
+    emissions, table = ctx.saved_tensors
+    return slope * emissions, slope * table, None, None, None, None
+
+
+def _register(
+    function: Callable[..., Any], signature: str, fake: Callable[[Tensor, Tensor], Any]
+) -> None:
+    """`custom_op` would do this too, but costs more a call, and imports the compiler."""
+    name = f"fastcrf::{function.__name__.removeprefix('_')}"
+    schema = f"(Tensor emissions, Tensor table, Tensor kept, {signature}"
+    torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(name, "default", function)
+    torch.library.register_fake(name, lambda emissions, table, *_: fake(emissions, table))
+
+
+_register(
+    _log_likelihoods,
+    "Tensor tags, str backend) -> Tensor",
+    lambda emissions, table: table.new_empty(emissions.shape[:1]),
+)
+_register(
+    _total_log_likelihood,
+    "Tensor tags, Tensor? weights, str backend) -> (Tensor, Tensor, Tensor)",
+    lambda emissions, table: tuple(map(table.new_empty, [(), emissions.shape, table.shape])),
+)
+_register(
+    _marginals,
+    "str backend) -> Tensor",
+    lambda emissions, table: table.new_empty(emissions.shape),
+)
+_register(
+    _viterbi,
+    "str backend) -> Tensor",
+    lambda emissions, table: table.new_empty(emissions.shape[:2], dtype=torch.int64),
+)
+torch.library.register_autograd(
+    "fastcrf::log_likelihoods", _weighted_gradient, setup_context=_save_inputs
+)
+torch.library.register_autograd(
+    "fastcrf::total_log_likelihood", _scaled_gradient, setup_context=_save_gradient
+)
