@@ -23,3 +23,5 @@ include "linear/gradient.pxi"
 include "linear/online.pxi"
 
 include "optimize/merge.pxi"
+
+include "layer/padded.pxi"

@@ -34,6 +34,20 @@ class Engine:
             self, log_z: Floats, weights: Floats, rows: Floats | None, out: Floats
         ) -> None: ...
 
+    class PaddedChains:
+        def __init__(
+            self, emissions: Floats, table: Floats, kept: Bools, limit: float, first: int, stop: int
+        ) -> None: ...
+        def viterbi(self, paths: Ints, failed: int) -> None: ...
+        def log_likelihoods(
+            self,
+            values: Floats,
+            tags: Ints | None,
+            weights: Floats | None = None,
+            rows: Floats | None = None,
+            counts: Floats | None = None,
+        ) -> None: ...
+
     class Tagger:
         impossible: int | None
         def __init__(self, design: Design, weights: Floats) -> None: ...

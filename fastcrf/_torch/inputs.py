@@ -16,7 +16,7 @@ from fastcrf._core.arrays import offsets_of
 from fastcrf._core.types import Bools, Ints
 from fastcrf._labels.constraints import neighbours
 from fastcrf._torch.backend import MASKED, Batch
-from fastcrf._torch.cpu import Stacked, threads_for
+from fastcrf._torch.cpu import threads_for
 
 
 class Inputs:
@@ -119,7 +119,7 @@ def checked_potentials(batch: Batch) -> Potentials:
         where = _place(kept.numpy(), is_wrong.any(axis=1).argmax())
         raise ValueError(f"emissions hold NaN, +inf or a huge number at {where}")
     weights, lengths = table.numpy(), kept.sum(1).numpy()
-    n_jobs = threads_for(scores)
+    n_jobs = threads_for(*scores.shape)
     return potentials_of(Chain(scores, weights[:-2], weights[-2], weights[-1], lengths, n_jobs))
 
 
@@ -135,16 +135,18 @@ def require_possible_tags(batch: Batch, tags: Tensor, forbidden: Bools | None) -
     kept = batch.kept.numpy(force=True)
     if tags.dtype != torch.bool:
         _require_legal(tags.numpy(force=True)[kept], kept, batch.table.shape[1], forbidden)
-    stacked = Stacked(batch)
-    if stacked.has_invalid_scores:
+    emissions, table, is_kept = (x.detach().cpu() for x in batch)
+    if emissions.dtype == torch.float16:  # here -inf may be an overflow too
+        emissions = emissions.masked_fill(emissions == -torch.inf, 0)
+    try:
+        potentials = checked_potentials(Batch(emissions, table, is_kept))
+    except ValueError:
         return
-    potentials = stacked.potentials
-    if batch.emissions.dtype == torch.float16:  # here -inf may be an overflow too
-        potentials.scores = np.zeros_like(potentials.scores)
+    gold = tags.numpy(force=True)[kept]
     if tags.dtype == torch.bool:
-        scores = potentials.restricted(stacked.stack(tags)).log_partition()
+        scores = potentials.restricted(gold).log_partition()
     else:
-        scores = potentials.path_scores(stacked.stack(tags))
+        scores = potentials.path_scores(gold)
     if scores.min(initial=0) == -np.inf:
         raise _impossible(f"sequence {scores.argmin()}")
 
