@@ -127,7 +127,7 @@ class CRF(torch.nn.Module):
             value = operators.log_likelihoods(batch, tags, self.backend)
         else:
             value = operators.total_log_likelihood(batch, tags, self.backend)
-        if self.validate and _has_values(value) and inputs.has_faults(value.isnan().any()):
+        if self.validate and _has_values(value) and inputs.has_faults(value):
             require_possible_tags(batch, tags, self._forbidden)
         if reduction in ("none", "sum"):
             return value
@@ -263,13 +263,13 @@ class CRF(torch.nn.Module):
         inputs = self._inputs(emissions, mask, allowed)
         marginals = operators.marginals(inputs.batch, self.backend)
         checks = self.validate and _has_values(emissions)
-        if checks and inputs.has_faults(marginals[:, :, 0].isnan().any()):
+        if checks and inputs.has_faults(marginals[:, :, 0]):
             require_paths(inputs.batch)
         return inputs.arranged(marginals)
 
     def _paths(self, inputs: Inputs, *, checks: bool) -> Tensor:
         paths = operators.viterbi(inputs.batch, self.backend)
-        if checks and inputs.has_faults((paths == FAILED).any()):
+        if checks and inputs.has_faults(torch.where(paths == FAILED, torch.nan, 0.0)):
             require_paths(inputs.batch)
         return paths
 

@@ -33,9 +33,9 @@ class Batch(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """Each sequence's log-likelihood, and the gradient of their weighted sum."""
+    """The sum of the log-likelihoods, and the gradient of their weighted sum."""
 
-    values: Tensor
+    total: Tensor
     emissions: Tensor
     table: Tensor
 
@@ -44,7 +44,6 @@ class Backend(Protocol):
     """A module of these functions. Results are new, contiguous tensors on the batch's device.
 
     Tags are int64 in the shape of `kept`. With None in their place, a value is just −log Z.
-    Values may be more precise than the table.
     """
 
     def log_likelihoods(self, batch: Batch, tags: Tensor | None) -> Tensor:

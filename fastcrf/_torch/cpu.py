@@ -39,7 +39,7 @@ class _OnHost:
         emissions = batch.emissions
         if emissions.dtype != batch.table.dtype:
             emissions = emissions.cpu().to(batch.table.dtype)
-        self.emissions = emissions.numpy(force=True)
+        self.emissions = _view(emissions)
         if self.emissions.strides[2] != self.emissions.itemsize or not self.emissions.flags.aligned:
             self.emissions = self.emissions.copy()
         self.kept = _array(batch.kept)
@@ -65,14 +65,21 @@ class _OnHost:
 
     def tensor(self, array: Any) -> Tensor:
         """On the batch's device, and by then in its precision: Apple's GPUs have no float64."""
+        if array.dtype == np.float64:
+            with np.errstate(over="ignore"):  # a loss scaler looks for that itself
+                array = np.asarray(array, self.table.dtype)
         tensor = torch.from_numpy(array)
-        if array.dtype == np.float64 and self.table.dtype != np.float64:
-            tensor = tensor.float()
         return tensor if self._device.type == "cpu" else tensor.to(self._device)
 
 
+def _view(tensor: Tensor) -> Any:
+    """As `numpy(force=True)`, which takes several times as long."""
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
+
+
 def _array(tensor: Tensor | None) -> Any:
-    return None if tensor is None else np.ascontiguousarray(tensor.numpy(force=True))
+    return None if tensor is None else np.ascontiguousarray(_view(tensor))
 
 
 def log_likelihoods(batch: Batch, tags: Tensor | None) -> Tensor:
@@ -91,9 +98,11 @@ def gradient(batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradi
         kernel.log_likelihoods(host.values, gold, factors, rows, counts)
         return counts
 
-    first, *others = map(torch.from_numpy, host.run(count))
-    counts = sum(others, first).numpy()  # NumPy would warn of an overflow, which a scaler expects
-    return Gradient(host.tensor(host.values), host.tensor(rows), host.tensor(counts))
+    counts, *others = host.run(count)
+    if others:
+        with np.errstate(all="ignore"):
+            counts = sum(others, counts)
+    return Gradient(host.tensor(host.values.sum()), host.tensor(rows), host.tensor(counts))
 
 
 def marginals(batch: Batch) -> Tensor:

@@ -35,7 +35,7 @@ class _Recursion:
         self.previous = self.table.new_empty(
             (count, length + 1), dtype=torch.int64
         )  # then the last
-        self.values = self.table.new_empty(count, dtype=torch.float64)
+        self.values = self.table.new_empty(count)
         self.launch(
             kernels.recur[count, directions],
             *(emissions, self.table, self.kept, self.tags),
@@ -92,7 +92,7 @@ def gradient(batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradi
     recursion = _Recursion(batch, tags, both_ways=True)
     weights = None if weights is None else weights.contiguous()
     rows, tables = recursion.count(weights, with_pairs=True)
-    return Gradient(recursion.values, rows, tables.sum(0))
+    return Gradient(recursion.values.sum(), rows, tables.sum(0))
 
 
 def marginals(batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import warnings
 from typing import Any
 
@@ -70,19 +70,21 @@ class Inputs:
         self.batch = Batch(emissions, table, kept & (tags != MASKED))
         return tags
 
-    def has_faults(self, is_failed: Tensor) -> bool:
-        """Whether anything failed. This is the one wait for the device, unless flags are wrong."""
-        strays = {name: (x != x.bool()).any() for name, x in self._numeric_flags.items()}
-        if not functools.reduce(torch.logical_or, strays.values(), is_failed):
+    def has_faults(self, results: Tensor) -> bool:
+        """Whether any result is NaN; flags other than 0 and 1 are refused. The host waits once."""
+        total = results.detach().sum() if results.ndim else results
+        for flags in self._numeric_flags.values():
+            total = torch.where((flags != flags.bool()).any(), torch.nan, total.detach())
+        if not math.isnan(total.item()):
             return False
-        for name, is_stray in strays.items():
-            if is_stray:
-                raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+        self.checked_batch()
         return True
 
     def checked_batch(self) -> Batch:
         """The batch, once its flags are known to be 0 or 1."""
-        self.has_faults(self.batch.kept.new_zeros(()))
+        for name, flags in self._numeric_flags.items():
+            if (flags != flags.bool()).any():
+                raise ValueError(f"{name} must hold only booleans, or 0 and 1")
         return self.batch
 
     def _flags(self, tensor: Tensor, name: str, ndim: int) -> Tensor:

@@ -139,7 +139,7 @@ def recur(
             gold += tl.where(labels == last_tag, end.to(tl.float64), 0.0)
         score = tl.sum(gold, 0)
         is_sound = (tl.max(faults, 0) == 0) & (score > FORBIDDEN) & (log_z > FORBIDDEN)
-        value = tl.where(is_sound, score - _or_zero(log_z), float("nan"))
+        value = tl.where(is_sound, score - _or_zero(log_z), float("nan")).to(real)
         tl.store(values + s, tl.where(last < 0, 0.0, value))
         tl.store(previous + length, last)
 
@@ -179,7 +179,8 @@ def count(
     betas = messages + (tl.num_programs(0) + s) * length * k
     previous += s * (length + 1)
 
-    weight = (0.0 * tl.load(values + s) + 1.0).to(real)  # NaN if the sequence failed
+    value = tl.load(values + s)
+    weight = tl.where(value == value, 1.0, value)  # NaN if the sequence failed
     if weights is not None:
         weight *= tl.load(weights + s)
     if tables is not None:
@@ -246,7 +247,8 @@ def trace_back(
     s = tl.program_id(0).to(tl.int64)
     labels = tl.arange(0, WIDTH)
     is_label = labels < k
-    is_sound = tl.load(values + s) > FORBIDDEN
+    value = tl.load(values + s)
+    is_sound = value == value
     onward = tl.load(table + (k + 1) * k + labels, is_label, FORBIDDEN)
     for j in range(length - 1, -1, -1):
         place = s * length + j

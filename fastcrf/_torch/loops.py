@@ -44,10 +44,16 @@ def _scripted(step: Step) -> Step:
 
 
 def _scanned(step: Step, state: Tensor, rows: Tensor, shared: Tensor) -> Tensor:
-    from torch._higher_order_ops.scan import scan_op
+    from torch._higher_order_ops.scan import scan, scan_op
 
-    def body(state: Tensor, row: Tensor, shared: Tensor) -> list[Tensor]:
+    def body(state: Tensor, row: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
         state = step(state, row, shared)
-        return [state, state.clone()]  # results may not share memory
+        return state, state.clone()  # results may not share memory
 
-    return scan_op(body, [state.contiguous()], [rows], (shared,))[1]
+    state = state.contiguous()
+    if torch.compiler.is_dynamo_compiling():  # a strict export
+        return scan(lambda state, row: body(state, row, shared), state, rows)[1]
+    if torch.onnx.is_in_onnx_export():  # it needs no gradient, and fails on that of a scan
+        state, rows, shared = state.detach(), rows.detach(), shared.detach()
+    # `scan` would start the compiler on the body, which loses track of sizes that may vary.
+    return scan_op(body, [state], [rows], (shared,))[1]

@@ -33,9 +33,11 @@ def log_likelihoods(batch: Batch, tags: Tensor, backend: str) -> Tensor:
 def total_log_likelihood(batch: Batch, tags: Tensor, backend: str) -> Tensor:
     """Their sum. Its gradient is known up to a factor, so it is found in the same sweep."""
     learns = batch.emissions.requires_grad or batch.table.requires_grad
-    if learns and torch.is_grad_enabled() and not is_exporting():
-        return torch.ops.fastcrf.total_log_likelihood(*batch, tags, None, backend)[0]
-    return log_likelihoods(batch, tags, backend).sum()
+    if not (learns and torch.is_grad_enabled()) or is_exporting():
+        return log_likelihoods(batch, tags, backend).sum()
+    if _is_eager(batch.emissions):
+        return _EagerTotal.apply(*batch, tags, None, backend)
+    return torch.ops.fastcrf.total_log_likelihood(*batch, tags, None, backend)[0]
 
 
 def marginals(batch: Batch, backend: str) -> Tensor:
@@ -51,6 +53,13 @@ def _call(name: str, function: Callable[..., Tensor], *tensors: Tensor, backend:
     if is_exporting():
         return function(*tensors, "torch")
     return getattr(torch.ops.fastcrf, name)(*tensors, backend)
+
+
+def _is_eager(tensor: Tensor) -> bool:
+    """Whether this is an ordinary tensor with values, whose operations nothing is recording."""
+    if torch.compiler.is_compiling() or torch.overrides.has_torch_function((tensor,)):
+        return False
+    return type(tensor) is Tensor and not tensor.is_meta
 
 
 def _backend(name: str, emissions: Tensor) -> Backend:
@@ -78,9 +87,9 @@ def _log_likelihoods(
 ) -> Tensor:
     batch, find = Batch(emissions, table, kept), _backend(backend, emissions).log_likelihoods
     if tags.dtype != torch.bool:
-        return find(batch, tags).to(table.dtype)
+        return find(batch, tags)
     batch = _centred(batch)
-    return (find(batch, None) - find(batch.restricted(tags), None)).to(table.dtype)
+    return find(batch, None) - find(batch.restricted(tags), None)
 
 
 def _total_log_likelihood(
@@ -90,17 +99,13 @@ def _total_log_likelihood(
     tags: Tensor,
     weights: Tensor | None,
     backend: str,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted sum, and its gradients by the emissions and by the table."""
+) -> Gradient:
     batch, find = Batch(emissions, table, kept), _backend(backend, emissions).gradient
     if tags.dtype != torch.bool:
-        found = find(batch, tags, weights)
-    else:
-        batch = _centred(batch)
-        free, clamped = find(batch, None, weights), find(batch.restricted(tags), None, weights)
-        found = Gradient(*map(torch.sub, free, clamped))
-    values = found.values if weights is None else found.values * weights
-    return values.sum().to(table.dtype), found.emissions, found.table
+        return find(batch, tags, weights)
+    batch = _centred(batch)
+    free, clamped = find(batch, None, weights), find(batch.restricted(tags), None, weights)
+    return Gradient(*map(torch.sub, free, clamped))
 
 
 def _marginals(emissions: Tensor, table: Tensor, kept: Tensor, backend: str) -> Tensor:
@@ -139,6 +144,18 @@ def _scaled_gradient(ctx: Any, slope: Tensor | None, *_: Any) -> tuple[Tensor | 
         return (None,) * 6
     emissions, table = ctx.saved_tensors
     return slope * emissions, slope * table, None, None, None, None
+
+
+class _EagerTotal(torch.autograd.Function):
+    """`total_log_likelihood` without the dispatcher, which is a fifth of a step on few labels."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        total, *gradients = _total_log_likelihood(*inputs)
+        ctx.save_for_backward(*gradients)
+        return total
+
+    backward = staticmethod(_scaled_gradient)
 
 
 def _register(

@@ -158,7 +158,7 @@ def gradient(batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradi
         pairs.index_put_((path[:-1], path[1:]), each[1:].squeeze(2), accumulate=True)
     ends = rows.masked_fill(~chain.is_last.unsqueeze(2), 0).sum((0, 1))
     table = torch.cat([pairs, torch.stack([rows[0].sum(0), ends])])
-    return Gradient(values, chain.restore(rows, values.isnan(), torch.nan, 0.0), table)
+    return Gradient(values.sum(), chain.restore(rows, values.isnan(), torch.nan, 0.0), table)
 
 
 def marginals(batch: Batch) -> Tensor:

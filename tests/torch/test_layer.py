@@ -1,13 +1,15 @@
 """The PyTorch layer, against pytorch-crf, finite differences and enumeration."""
 
+import copy
 import itertools
+import pickle
+from pathlib import Path
 
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-torchcrf = pytest.importorskip("torchcrf")
-
-from fastcrf.torch import CRF  # noqa: E402
+from fastcrf._torch import cpu, operators, plain
+from fastcrf.torch import CRF
 
 close = torch.testing.assert_close
 
@@ -30,6 +32,7 @@ def gradients(layer, emissions, *rest, **options):
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean", "token_mean"])
 @pytest.mark.parametrize("masked", [False, True])
 def test_agrees_with_pytorch_crf(dtype, batch_first, reduction, masked):
+    torchcrf = pytest.importorskip("torchcrf")
     emissions, tags, mask = (x.transpose(0, int(batch_first)) for x in batch(19, dtype))
     layers = torchcrf.CRF(19, batch_first).to(dtype), CRF(19, batch_first).to(dtype)
     layers[1].load_state_dict(layers[0].state_dict())
@@ -99,11 +102,14 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert all(slope.isfinite().all() for slope in slopes)
 
 
-def test_no_gradient_is_silently_wrong():
+@pytest.mark.parametrize("reduction", ["none", "sum"])
+def test_no_gradient_is_silently_wrong(reduction):
     layer, (emissions, tags, mask) = CRF(4).double(), batch()
     with pytest.raises(RuntimeError, match="second derivatives"):
-        torch.autograd.grad(layer(emissions, tags, mask), emissions, create_graph=True)
-    expected, value = (layer(emissions, tags, own) for own in (mask.clone(), mask))
+        torch.autograd.grad(
+            layer(emissions, tags, mask, reduction).sum(), emissions, create_graph=True
+        )
+    expected, value = (layer(emissions, tags, own, reduction).sum() for own in (mask.clone(), mask))
     mask.copy_(mask.flip(1))
     close(torch.autograd.grad(value, emissions), torch.autograd.grad(expected, emissions))
 
@@ -125,6 +131,13 @@ def test_bad_input():
         (lambda: layer(emissions, None), "must be a tensor"),
         (lambda: CRF(4, constraints="BIO"), "labels must name"),
         (lambda: CRF(0), "num_tags"),
+        (lambda: CRF(4, backend="cuda"), "backend must be one of"),
+        (lambda: CRF(4, validate="no"), "validate must be"),
+        (lambda: layer.decode_padded(emissions, 2 * mask), "mask must hold only"),
+        (lambda: layer.decode_nbest(emissions, 2, allowed=emissions), "allowed must hold only"),
+        (lambda: layer(emissions, emissions > 9), "score -inf, at sequence 0"),
+        (lambda: layer.spans(emissions, ["O", "B-X"]), "names must name each of the 4"),
+        (lambda: layer.spans(emissions, list("abcd")), 'scheme="runs"'),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
@@ -133,3 +146,75 @@ def test_bad_input():
 def test_emissions_need_a_column_for_each_tag():
     with pytest.raises(ValueError, match="the last 3, not"):
         CRF(3).decode(torch.zeros(2, 2, 4))
+
+
+def test_spans_agree_with_enumeration():
+    names, layer = ["O", "B-X", "I-X"], CRF(3).double()
+    emissions = torch.tensor([[0, 2, 0], [9, 9, 9], [0, 0, 2], [2, 0, 0], [0, 2, 0]]).double()
+    emissions, mask = emissions[:, None], torch.tensor([1, 0, 1, 1, 1])[:, None]
+    paths = torch.tensor(list(itertools.product(range(3), repeat=4))).T
+    p = layer(emissions[[0, 2, 3, 4]].expand(4, 81, 3), paths, reduction="none").detach().exp()
+    first = (paths[0] > 0) & (paths[1] == 2) & (paths[2] != 2)  # a stray I begins a span
+    second = (paths[3] == 1) | ((paths[3] == 2) & (paths[2] == 0))
+    assert layer.spans(emissions, names, mask) == [
+        [
+            (0, 2, "X", pytest.approx(p[first].sum().item())),
+            (3, 4, "X", pytest.approx(p[second].sum().item())),
+        ]
+    ]
+    assert layer.spans(emissions, names, 0 * mask) == [[]]
+
+
+def test_auto_never_chooses_triton():
+    assert operators._backend("auto", torch.zeros(1)) is cpu
+    with torch._subclasses.FakeTensorMode():
+        assert operators._backend("auto", torch.empty(1, device="cuda")) is plain
+
+
+def assign_through_state_dict(layer):
+    """As Transformers 4 fills in the weights that a checkpoint lacks."""
+    empty = {name: torch.empty_like(x, device="cpu") for name, x in layer.state_dict().items()}
+    layer.load_state_dict(empty, assign=True)
+
+
+def assign_attributes(layer):
+    """As Transformers 5 does."""
+    for name, parameter in list(layer.named_parameters()):
+        setattr(layer, name, torch.nn.Parameter(torch.empty_like(parameter, device="cpu")))
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [lambda layer: layer.to_empty(device="cpu"), assign_through_state_dict, assign_attributes],
+)
+def test_a_layer_built_on_the_meta_device_is_initialised(fill):
+    with torch.device("meta"):
+        layer = CRF(3, constraints="BIO", labels=["O", "B-X", "I-X"])
+        assert layer(torch.zeros(4, 2, 3), torch.zeros(4, 2).long()).is_meta
+    layer = copy.deepcopy(layer).double()
+    torch.use_deterministic_algorithms(True)  # which fills uninitialised memory with NaN
+    try:
+        fill(layer)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    for parameter in layer.parameters():
+        assert type(parameter) is torch.nn.Parameter
+        assert parameter.requires_grad
+        assert 0 < parameter.abs().min() <= parameter.abs().max() <= 0.1
+    assert layer.decode(torch.tensor([[[0.0, 1, 9]]])) == [[1]]
+
+
+def test_a_layer_built_on_the_meta_device_keeps_loaded_weights():
+    with torch.device("meta"):
+        layer = CRF(3)
+    weights = CRF(3).state_dict()
+    layer.load_state_dict(weights, assign=True)
+    close(layer.state_dict(), weights, rtol=0, atol=0)
+
+
+def test_a_layer_pickled_by_the_first_release_opens():
+    layer = pickle.loads(Path(__file__).with_name("released.pickle").read_bytes())
+    for own in layer, pickle.loads(pickle.dumps(layer)):
+        emissions = torch.tensor([[[0.0, 1, 9], [0, 0, 9]]])
+        assert own.decode(emissions) == [[1, 2]]
+        assert own(emissions, torch.tensor([[1, 2]])).item() == pytest.approx(-0.0003151, abs=1e-6)

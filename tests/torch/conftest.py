@@ -1,0 +1,28 @@
+import importlib.util
+import os
+import warnings
+
+import pytest
+
+DEVICE = "cpu"
+if importlib.util.find_spec("torch") is None:
+    collect_ignore_glob = ["test_*.py"]
+elif importlib.import_module("torch").cuda.is_available():
+    DEVICE = "cuda"
+else:
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
+
+
+@pytest.fixture(params=["cpu", "torch", "triton"])
+def backend(request):
+    """Each back end's name. The test's tensors are on the GPU, if there is one."""
+    import torch
+
+    with warnings.catch_warnings():
+        if request.param == "triton":
+            pytest.importorskip("triton")
+            # The interpreter computes in NumPy, which warns where a GPU just gives NaN or inf.
+            warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton|numpy")
+        torch.set_default_device(None if DEVICE == "cpu" else DEVICE)
+        yield request.param
+        torch.set_default_device(None)

@@ -1,0 +1,75 @@
+"""The Triton kernels compile, as the back end launches them, and it refuses what they cannot do."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+triton = pytest.importorskip("triton")
+
+from triton.runtime.jit import mangle_type  # noqa: E402
+
+from fastcrf._torch import fused, kernels  # noqa: E402
+from fastcrf.torch import CRF  # noqa: E402
+
+
+class Recorder:
+    """Stands in for a kernel, and notes how it is launched."""
+
+    def __init__(self, name, launches):
+        self.name, self.launches = name, launches
+        self.parameters = getattr(kernels, name).arg_names
+
+    def __getitem__(self, grid):
+        return self.launch
+
+    def launch(self, *arguments, num_warps, **constants):
+        given = dict(zip(self.parameters, arguments, strict=False))
+        constants |= {name: None for name, value in given.items() if value is None}
+        types = {
+            name: "constexpr" if name in constants else mangle_type(given[name])
+            for name in self.parameters
+        }
+        self.launches.append([self.name, types, constants, num_warps])
+
+
+def test_they_compile_for_sm_80_and_sm_90(monkeypatch, tmp_path):
+    launches = []
+    for name in "recur", "count", "trace_back":
+        monkeypatch.setattr(kernels, name, Recorder(name, launches))
+    small, large = (CRF(k, backend="triton", validate=False) for k in (9, 256))
+    tags = torch.zeros(2, 2).long()
+    small(torch.zeros(2, 2, 9).half(), tags)
+    small.decode_padded(torch.zeros(2, 2, 9).bfloat16())
+    small.marginals(torch.zeros(2, 2, 9).double())
+    large(torch.zeros(2, 2, 256), tags)
+
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    environment.pop("LD_PRELOAD", None)  # the checked build's sanitizers
+    result = subprocess.run(
+        [sys.executable, Path(__file__).with_name("compile_kernels.py"), kernels.__file__],
+        input=json.dumps(launches),
+        capture_output=True,
+        text=True,
+        env=environment,
+    )
+    assert result.returncode == 0, result.stderr
+    binaries = [line.split() for line in result.stdout.splitlines()]
+    assert len(binaries) == 2 * len(launches)
+    assert {name for name, size in binaries if int(size)} == {"recur", "count", "trace_back"}
+
+
+def test_too_many_labels_are_refused():
+    k = fused.MAX_LABELS + 1
+    with pytest.raises(ValueError, match="at most 1024 tags"):
+        CRF(k, backend="triton").decode(torch.zeros(1, 1, k))
+
+
+def test_the_cpu_is_refused_outside_the_interpreter(monkeypatch):
+    monkeypatch.setattr(kernels, "recur", triton.JITFunction(kernels.recur.fn))
+    with pytest.raises(ValueError, match="on a CUDA device, not on cpu"):
+        CRF(2, backend="triton").decode(torch.zeros(1, 1, 2))
