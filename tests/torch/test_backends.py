@@ -152,6 +152,25 @@ def test_every_build_and_many_blocks(k, shape, dtype):
     check(*example("cpu", k, shape, dtype, 30, forbid=0.3), scale=30)
 
 
+@pytest.mark.parametrize("structure", ["banded", "stay or jump"])
+def test_structured_tables(structure):
+    layer, emissions, tags, mask = example("cpu", 130, (4, 12))
+    distances = (torch.arange(130) - torch.arange(130)[:, None]).abs()
+    if structure == "banded":
+        layer.transitions.data[distances > 1] = -torch.inf
+    else:
+        layer.transitions.data.copy_(2.0 * (distances == 0))
+    check(layer, emissions, torch.full_like(tags, 7), mask)
+
+
+def test_a_slope_of_nan_is_passed_back(backend):
+    layer, emissions = CRF(2, True, backend=backend), torch.zeros(1, 2, 2, requires_grad=True)
+    value = layer(emissions, torch.tensor([[[True, False]] * 2]), reduction="none")
+    value.backward(torch.tensor([torch.nan]))
+    assert emissions.grad.isnan().all()
+    assert layer.transitions.grad.isnan().all()
+
+
 def test_work_in_parts_gives_the_same_bits_on_any_number_of_threads(monkeypatch):
     monkeypatch.setattr(cpu, "_WORTH_A_RANGE", 100_000)
     monkeypatch.setattr(plain, "_PAIRS_AT_ONCE", 100)

@@ -121,7 +121,7 @@ cdef class PaddedChains(Scratch):
                 self.gather_block(s)
                 for i in range(self.count):
                     log_z[i] = 0
-                    factors[i] = -weight[s + i] / unit if unit else 0
+                    factors[i] = -weight[s + i] / (unit if unit else 1) if weight else 0
                 lattice.load(self.scores, self.width, self.offsets, self.edges, self.count)
                 lattice.forward(log_z, True)
                 if weight:
@@ -155,7 +155,9 @@ cdef class PaddedChains(Scratch):
                 return -INFINITY
             total += <double>self.table[previous * k + tag] + self.scores[row * self.width + tag]
             previous = tag
-        return total + self.table[(k + 1) * k + previous] if previous < k else 0
+        if previous < k:  # Cython would round a conditional expression to `real`
+            total += self.table[(k + 1) * k + previous]
+        return total
 
     cdef void spread(self, Py_ssize_t i, const int64_t* gold, double weight, real* expected,
                      double unit, real* out, double* counts) noexcept nogil:
