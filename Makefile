@@ -42,7 +42,7 @@ test-checked: .venv-test/ready
 	.venv-test/bin/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
 	cd build/checked && FASTCRF_CHECKED=1 ../../.venv-test/bin/python setup.py -q build_ext --inplace
 	cd build/checked && LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(PYTEST) --capture sys
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(PYTEST) --capture sys -m "not no_cython"
 
 clean:
 	rm -rf build .venv-* *.egg-info

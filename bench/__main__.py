@@ -10,7 +10,10 @@ from bench import charts
 from bench.measure import Curve, Result, Row, table
 from fastcrf import show_config
 
-SUITES = ("chains", "crf", "settings", "hmm", "maxent", "tokens", "adapters", "cluster", "memory")
+SUITES = (
+    *("chains", "crf", "settings", "hmm", "maxent"),
+    *("tokens", "adapters", "layer", "cluster", "memory"),
+)
 
 
 def main() -> None:
@@ -23,7 +26,7 @@ def main() -> None:
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")
     if (
-        set(suites) != {"chains"}
+        set(suites) - {"chains", "layer"}
         and not Path(os.environ.get("FASTCRF_DATA", ""), "conll2000").is_dir()
     ):
         parser.error("set FASTCRF_DATA to the folder of corpora; see docs/performance.md")

@@ -1,7 +1,6 @@
 """The examples in the docs and docstrings run, and print what they show."""
 
 import doctest
-import importlib.util
 import re
 from pathlib import Path
 
@@ -10,10 +9,11 @@ import pytest
 import fastcrf
 
 ROOT = Path(__file__).parents[1]
+TORCH_PAGE = ROOT / "docs/torch.md"  # it needs large extras, so tests/torch runs it
 PAGES = [
     page
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if ">>>" in page.read_text("utf-8")
+    if ">>>" in page.read_text("utf-8") and page != TORCH_PAGE
 ]
 
 
@@ -30,8 +30,6 @@ def check(text, name, names):
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = page.read_text("utf-8")
-    if not importlib.util.find_spec("torch"):
-        text = text.partition(">>> import torch")[0]
     check(re.sub(r"(?m)^```.*$", "", text), page.name, {})
 
 

@@ -14,7 +14,7 @@ ROOT = Path(fastcrf.__file__).parent
 LAYERS = [
     *("_version", "_core", "_kernels", "_chain", "_labels", "_features", "_formats", "_optimize"),
     *("_base", "_linear", "_hmm", "_config", "_loading", "_released", "io", "metrics", "plot"),
-    *("torch", "_distributed", "dask", "_cli", "compat", "__main__", "__init__"),
+    *("_torch", "torch", "_distributed", "dask", "_cli", "compat", "__main__", "__init__"),
 ]
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(

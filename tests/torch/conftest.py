@@ -13,7 +13,13 @@ else:
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
 
 
-@pytest.fixture(params=["cpu", "torch", "triton"])
+@pytest.fixture(
+    params=[
+        "cpu",
+        pytest.param("torch", marks=pytest.mark.no_cython),
+        pytest.param("triton", marks=[pytest.mark.no_cython, pytest.mark.slow]),
+    ]
+)
 def backend(request):
     """Each back end's name. The test's tensors are on the GPU, if there is one."""
     import torch

@@ -6,10 +6,15 @@ import pytest
 import torch
 
 from fastcrf.torch import CRF
+from tests import test_docs
 
 close = torch.testing.assert_close
 # PyTorch's compilers and exporters warn of their own deprecations.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.slow,
+    pytest.mark.no_cython,
+]
 
 NAMES = ["emissions", "tags", "mask"]
 
@@ -148,4 +153,14 @@ def test_make_fx_records_the_operator():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     model, inputs = Tagger("sum"), batch(2, 5)
-    close(make_fx(model)(*batch(2, 5))(*inputs), model(*inputs))
+    model.crf.validate = False  # unlike the compiler, it does not say that it is recording
+    graph = make_fx(model)(*batch(2, 5))
+    assert "fastcrf.total_log_likelihood" in graph.code
+    close(graph(*inputs), model(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:torch.onnx")
+def test_the_manual_page(tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
+    test_docs.test_page(test_docs.TORCH_PAGE, tmp_path, monkeypatch)

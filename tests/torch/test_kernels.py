@@ -16,6 +16,8 @@ from triton.runtime.jit import mangle_type  # noqa: E402
 from fastcrf._torch import fused, kernels  # noqa: E402
 from fastcrf.torch import CRF  # noqa: E402
 
+pytestmark = pytest.mark.no_cython
+
 
 class Recorder:
     """Stands in for a kernel, and notes how it is launched."""
@@ -30,6 +32,8 @@ class Recorder:
     def launch(self, *arguments, num_warps, **constants):
         given = dict(zip(self.parameters, arguments, strict=False))
         constants |= {name: None for name, value in given.items() if value is None}
+        # A real launch makes a constant of a stride of 1.
+        constants |= {name: 1 for name in given if name.endswith("_stride") and given[name] == 1}
         types = {
             name: "constexpr" if name in constants else mangle_type(given[name])
             for name in self.parameters
@@ -37,6 +41,7 @@ class Recorder:
         self.launches.append([self.name, types, constants, num_warps])
 
 
+@pytest.mark.slow
 def test_they_compile_for_sm_80_and_sm_90(monkeypatch, tmp_path):
     launches = []
     for name in "recur", "count", "trace_back":
@@ -49,7 +54,6 @@ def test_they_compile_for_sm_80_and_sm_90(monkeypatch, tmp_path):
     large(torch.zeros(2, 2, 256), tags)
 
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    environment.pop("LD_PRELOAD", None)  # the checked build's sanitizers
     result = subprocess.run(
         [sys.executable, Path(__file__).with_name("compile_kernels.py"), kernels.__file__],
         input=json.dumps(launches),
