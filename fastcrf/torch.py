@@ -56,6 +56,8 @@ class CRF(torch.nn.Module):
         The last is indexed [previous, next].
     """
 
+    _penalties: Tensor | None
+
     def __init__(
         self,
         num_tags: int,
@@ -153,8 +155,10 @@ class CRF(torch.nn.Module):
         """
 
         def find() -> list[list[int]]:
-            paths = self._paths(self._inputs(emissions, mask, allowed), checks=True)
-            padded = paths.numpy(force=True)
+            batch = self._inputs(emissions, mask, allowed).checked_batch()
+            padded = operators.viterbi(batch, self.backend).numpy(force=True)
+            if (padded == FAILED).any():
+                require_paths(batch)
             is_kept = padded != MASKED
             tags, ends = padded[is_kept].tolist(), is_kept.sum(axis=1).cumsum().tolist()
             return [tags[a:b] for a, b in itertools.pairwise([0, *ends])]
@@ -177,8 +181,11 @@ class CRF(torch.nn.Module):
             int64, in the shape of the mask and on the emissions' device, with -100 where masked.
         """
         inputs = self._inputs(emissions, mask, allowed)
+        paths = operators.viterbi(inputs.batch, self.backend)
         checks = self.validate and _has_values(emissions)
-        return inputs.arranged(self._paths(inputs, checks=checks))
+        if checks and inputs.has_faults(torch.where(paths == FAILED, torch.nan, 0.0)):
+            require_paths(inputs.batch)
+        return inputs.arranged(paths)
 
     def decode_nbest(
         self,
@@ -267,12 +274,6 @@ class CRF(torch.nn.Module):
             require_paths(inputs.batch)
         return inputs.arranged(marginals)
 
-    def _paths(self, inputs: Inputs, *, checks: bool) -> Tensor:
-        paths = operators.viterbi(inputs.batch, self.backend)
-        if checks and inputs.has_faults(torch.where(paths == FAILED, torch.nan, 0.0)):
-            require_paths(inputs.batch)
-        return paths
-
     def _inputs(
         self, emissions: Tensor, mask: Tensor | None, allowed: Tensor | None = None
     ) -> Inputs:
@@ -289,7 +290,7 @@ class CRF(torch.nn.Module):
 
     def _place_penalties(self) -> None:
         """The constraints as 0 or -inf. In a buffer, loaders would replace them with garbage."""
-        self._penalties: Tensor | None = None
+        self._penalties = None
         if self._forbidden is not None:
             logs = np.vstack(as_logs(self._forbidden)).astype(np.float32)
             device = self.transitions.device

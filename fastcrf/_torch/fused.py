@@ -32,9 +32,8 @@ class _Recursion:
 
         directions = 2 if both_ways else 1
         self.messages = self.table.new_empty((directions, count, length, k))
-        self.previous = self.table.new_empty(
-            (count, length + 1), dtype=torch.int64
-        )  # then the last
+        # For each position the kept one before it, and then the last kept one.
+        self.previous = self.table.new_empty((count, length + 1), dtype=torch.int64)
         self.values = self.table.new_empty(count)
         self.launch(
             kernels.recur[count, directions],
