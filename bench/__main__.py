@@ -11,17 +11,8 @@ from bench.measure import Curve, Result, Row, table
 from fastcrf import show_config
 
 SUITES = (
-    "chains",
-    "crf",
-    "settings",
-    "hmm",
-    "fits",
-    "structured",
-    "maxent",
-    "tokens",
-    "adapters",
-    "cluster",
-    "memory",
+    *("chains", "crf", "settings", "hmm", "fits", "structured", "maxent"),
+    *("tokens", "adapters", "layer", "cluster", "memory"),
 )
 
 
@@ -35,7 +26,7 @@ def main() -> None:
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")
     if (
-        set(suites) - {"chains", "structured"}
+        set(suites) - {"chains", "layer", "structured"}
         and not Path(os.environ.get("FASTCRF_DATA", ""), "conll2000").is_dir()
     ):
         parser.error("set FASTCRF_DATA to the folder of corpora; see docs/performance.md")
