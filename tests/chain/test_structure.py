@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 from fastcrf import Chain, InfeasibleError
 from fastcrf._chain import potentials, reference
+from fastcrf._chain.chain import potentials_of
 from fastcrf._core import threads
 
 pytestmark = pytest.mark.usefixtures("every_build")
@@ -70,6 +71,10 @@ def test_results_are_the_dense_kernels(shape, k, spread):
     for name in "log_partition", "marginals", "filter", "forward", "backward", "entropy":
         assert_allclose(getattr(ours, name)(), getattr(dense, name)(), 1e-11, 1e-10, err_msg=name)
     assert_allclose(ours.expected_transitions(), dense.pairwise_marginals().sum(0), atol=1e-10)
+    weights = np.array([-2, 1, 1, 0, 0.5])  # a gradient's may be negative
+    counts = [potentials_of(c).expected_counts(weights, with_marginals=True) for c in (ours, dense)]
+    for found, expected in zip(*counts, strict=True):
+        assert_allclose(found, expected, atol=1e-10)
     assert_allclose(ours.pairwise_marginals(), dense.pairwise_marginals(), atol=1e-10)
     assert_array_equal(ours.sample(3, 0), dense.sample(3, 0))
     for found, expected in zip(ours.viterbi(), dense.viterbi(), strict=True):

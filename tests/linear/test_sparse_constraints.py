@@ -13,13 +13,12 @@ K = 96
 @pytest.mark.usefixtures("every_build")
 @pytest.mark.parametrize("algorithm", ["auto", "lbfgs"])
 def test_a_fit_under_sparse_constraints_reaches_the_dense_optimum(algorithm):
-    X, y = toy_corpus(150, K)
-    names = sorted({label for labels in y for label in labels})
+    X, y = toy_corpus(300, K)
     y = [[f"{int(label[1:]):02}" for label in labels] for labels in y]
     pairs = {(f"{a:02}", f"{(a + step) % K:02}") for a in range(K) for step in (0, 1)}
-    assert len(names) == K
     crf = CRF(constraints=pairs, algorithm=algorithm, tol=1e-6).fit(X, y)
     assert_allclose(crf.objective_, objective_of(crf, X, y), rtol=1e-9)
+    assert len(crf.classes_) == K
     residuals = np.zeros((K, K))
     for items, labels, rows, path in zip(X, y, crf.predict_proba(X), crf.predict(X), strict=True):
         case = case_of(crf, items)  # with a table for each edge, so dense

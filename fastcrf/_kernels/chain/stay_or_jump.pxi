@@ -5,18 +5,20 @@
 # Needs simd/rows.pxi.
 
 cdef void sum_others(real* row, Py_ssize_t width) noexcept nogil:
-    """Replace each number, none being negative, with the sum of the others.
+    """Replace each number with the sum of the others. They have one sign: that of a weight.
 
     Taking it from the total would lose the rest to rounding where it dwarfs them, as one may.
     """
     cdef vec* x = <vec*>row
-    cdef vec total = splat(row_sum(row, width)), most = mul(total, splat(0.75)), rest = splat(0)
+    cdef vec total = splat(row_sum(row, width)), rest = splat(0)
+    cdef vec sign = if_above(splat(0), total, splat(-1), splat(1))
+    cdef vec most = mul(mul(sign, total), splat(0.75))
     cdef size_t v
     for v in range(vectors(width)):
-        rest = add(rest, if_above(x[v], most, splat(0), x[v]))
+        rest = add(rest, if_above(mul(sign, x[v]), most, splat(0), x[v]))
     rest = splat(sum_lanes(rest))
     for v in range(vectors(width)):
-        x[v] = if_above(x[v], most, rest, sub(total, x[v]))
+        x[v] = if_above(mul(sign, x[v]), most, rest, sub(total, x[v]))
 
 
 cdef inline vec if_equal(vec x, vec y, vec yes, vec no) noexcept nogil:
