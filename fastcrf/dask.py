@@ -40,9 +40,9 @@ def _named(value: Any) -> str:
     return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
 
 
-def _require_bag(data: Any) -> None:
+def _require_bag(data: Any, name: str = "data") -> None:
     if not isinstance(data, Bag):
-        raise ValueError(f"data must be a dask.bag.Bag, not {_named(data)}")
+        raise ValueError(f"{name} must be a dask.bag.Bag, not {_named(data)}")
 
 
 def _is_in_a_task() -> bool:
@@ -55,13 +55,15 @@ def fit(
     client: Any = None,
     *,
     checkpoint: str | os.PathLike[str] | None = None,
+    sample_weight: Any = None,
+    validation: Any = None,
 ) -> _Model:
     """Fit a model on data that stays on the workers.
 
     Parameters
     ----------
     model : CRF, MEMM or a built-in HMM
-        The first two are fitted by L-BFGS, so their algorithm must be "auto" or "lbfgs".
+        The algorithm of the first two must be "auto", "sdca" or "lbfgs".
     data : dask.bag.Bag
         Of tuples (x, y); for an HMM, of those or of sequences that are not tuples. Computing a
         partition again must give the same elements, as that is how a lost worker's share is
@@ -70,6 +72,10 @@ def fit(
         By default the current one, or else one on this process's threads.
     checkpoint : path, optional
         As for the model's own `fit`; it is written on this machine.
+    sample_weight : dask.bag.Bag, optional
+        For a CRF or an MEMM: a number for each element of `data`, partitioned as that is.
+    validation : dask.bag.Bag, optional
+        For a CRF or an MEMM: held-out tuples (x, y), on which the fit stops early.
 
     Returns
     -------
@@ -77,8 +83,16 @@ def fit(
         Fitted in place, as by its own `fit`.
     """
     _require_bag(data)
+    for name, bag in ("sample_weight", sample_weight), ("validation", validation):
+        if bag is not None:
+            _require_bag(bag, name)
+            if isinstance(model, HMM):
+                raise ValueError(f"on Dask, {name} is for a CRF or an MEMM, not an HMM")
+    if sample_weight is not None and sample_weight.npartitions != data.npartitions:
+        sizes = f"{sample_weight.npartitions} partitions, and data has {data.npartitions}"
+        raise ValueError(f"sample_weight has {sizes}; partition them alike")
     if isinstance(model, SequenceTagger):
-        names = [name for name, solver in SOLVERS.items() if solver.needs_gradient_only]
+        names = [name for name, solver in SOLVERS.items() if solver.is_general]
         if model.algorithm not in names:
             choices = " or ".join(f'"{name}"' for name in names)
             raise ValueError(f"on Dask, algorithm must be {choices}, not {model.algorithm!r}")
@@ -98,7 +112,12 @@ def fit(
         if isinstance(model, HMM):
             fit_hmm(model, hmm.RemoteData(client, data, model), None, checkpoint)
         else:
-            fit_linear(model, functools.partial(linear.read, client, data), None, checkpoint)
+            bags = [data] if sample_weight is None else [data, sample_weight]
+            read = functools.partial(linear.read, client, bags)
+            held_out = None if validation is None else (validation, None)
+            fit_linear(
+                model, read, held_out, checkpoint, functools.partial(linear.hold_out, client)
+            )
     return model
 
 

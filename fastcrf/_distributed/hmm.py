@@ -95,7 +95,7 @@ def _excerpt(part: ForwardBackward, share: float) -> Excerpt:
 
 class RemoteData(TrainingData):
     def __init__(self, client: Any, bag: Any, hmm: HMM) -> None:
-        parts = DaskPartitions.of(client, bag, functools.partial(_read, with_fit(hmm, None)))
+        parts = DaskPartitions.of(client, functools.partial(_read, with_fit(hmm, None)), bag)
         self._whole: Summary = parts.reduce(_summary, _merge)
         if not any(self._whole.present):
             raise ValueError("there is no data to fit: the bag is empty or missing")

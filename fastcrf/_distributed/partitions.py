@@ -9,7 +9,7 @@ import functools
 import pickle
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,11 +102,13 @@ class DaskPartitions(Partitions):
         self._client, self._futures, self._sizes = client, futures, sizes
 
     @staticmethod
-    def of(client: Any, bag: Any, read: Callable[[Iterable[Any]], Any]) -> DaskPartitions:
+    def of(client: Any, read: Callable[..., Any], *bags: Any) -> DaskPartitions:
+        """What `read` makes of each partition, which it takes from every bag."""
         from dask import delayed
 
         run = delayed(_run, pure=False, traverse=False)
-        tasks = [run(_named, read, i, part) for i, part in enumerate(bag.to_delayed())]
+        parts = zip(*(bag.to_delayed() for bag in bags), strict=True)
+        tasks = [run(_named, read, i, *own) for i, own in enumerate(parts)]
         return DaskPartitions(client, dict(enumerate(client.compute(tasks))))
 
     @property

@@ -20,7 +20,9 @@ include "linear/potentials.pxi"
 include "linear/tagger.pxi"
 include "linear/likelihood.pxi"
 include "linear/gradient.pxi"
+include "linear/segments.pxi"
 include "linear/online.pxi"
+include "linear/screening.pxi"
 
 include "optimize/merge.pxi"
 

@@ -4,7 +4,6 @@ import enum
 from typing import Any
 
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._kernels.linear.batches import Batches
 from fastcrf._kernels.linear.design import Design
 
 class Engine:
@@ -60,7 +59,12 @@ class Engine:
 
     class Likelihood:
         def __init__(
-            self, design: Design, weights: Floats, gold: Ints, sample_weights: Floats
+            self,
+            design: Design,
+            weights: Floats,
+            gold: Ints,
+            sample_weights: Floats,
+            sets: Bools | None = None,
         ) -> None: ...
         def loss(self, first: int, stop: int) -> float: ...
 
@@ -73,6 +77,7 @@ class Engine:
             sample_weights: Floats,
             gradient: Floats,
         ) -> None: ...
+        def write_residuals_to(self, out: Floats | None) -> None: ...
         def add(self, first: int, stop: int, curvature: Floats | None = None) -> float: ...
 
     class PartialGradient(Engine.Gradient):
@@ -100,10 +105,6 @@ class Engine:
         def observe(self, first: int, stop: int) -> float: ...
         def add(self, first: int, stop: int) -> float: ...
 
-    class OnlineRule(enum.IntEnum):
-        DUAL_ASCENT = 0
-        GRADIENT = 1
-
     class UpdateRule(enum.IntEnum):
         PERCEPTRON = 0
         PASSIVE_AGGRESSIVE = 1
@@ -127,17 +128,19 @@ class Engine:
     class OnlineSteps(Engine.Likelihood):
         def __init__(
             self,
-            batches: Batches,
-            rule: Engine.OnlineRule,
+            design: Design,
             weights: Floats,
             gold: Ints,
             sample_weights: Floats,
-            marginals: Floats | None,
-            pair_duals: Floats | None,
+            batches: Any,
+            rates: Any,
         ) -> None: ...
-        def visit(
-            self, order: Ints, rate: float, threshold: float, damping: float
-        ) -> tuple[float, float]: ...
+        def step(self, order: Ints, share: float, damping: float) -> None: ...
+        def adopt(self, order: Ints, share: float) -> None: ...
+        def replay(self, order: Ints) -> None: ...
+
+    class Sweep:
+        def __init__(self, n_rows: int, width: int, low: int, high: int) -> None: ...
 
     class Emissions:
         n_counts: int
@@ -208,25 +211,33 @@ class Engine:
     def all_below(self, numbers: Floats, limit: float) -> bool: ...
     def merge(
         self,
-        low: int,
-        high: int,
+        sweep: Engine.Sweep,
         replicas: Floats,
         base: Floats,
         average: Floats,
-        share: float,
+        gains: Floats,
+        blend: float,
         threshold: float,
         decay: float,
-        blend: float,
     ) -> None: ...
     def recentre(
         self,
-        low: int,
-        high: int,
+        sweep: Engine.Sweep,
         replicas: Floats,
         base: Floats,
         average: Floats,
+        result: Floats,
         centre: Floats,
-        threshold: float,
+        shape: Floats,
+        c1: float,
+        ridge: float,
         strength: float,
         next_strength: float,
-    ) -> float: ...
+        momentum: float,
+    ) -> tuple[float, float]: ...
+    def bound_gradients(
+        self, design: Design, low: int, high: int, residuals: Floats, bounds: Floats
+    ) -> None: ...
+    def add_gradients(
+        self, design: Design, low: int, high: int, residuals: Floats, row_of: Ints, out: Floats
+    ) -> None: ...

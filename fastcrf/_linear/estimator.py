@@ -12,6 +12,7 @@ from fastcrf._base.archive import Arrays
 from fastcrf._base.estimator import Estimator
 from fastcrf._core.arrays import as_weights
 from fastcrf._core.limits import MAX_SAMPLE_WEIGHT, flag, whole_number
+from fastcrf._core.partitions import Partitions
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.encoding import numbered
@@ -103,7 +104,7 @@ class LogLinear(Estimator):
         return self._require_fit().model
 
     def _validation(self, X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
-        return Validation(X, y, data, team)
+        return Validation(Partitions([(X, y)]), data, team)
 
     def _structure(self) -> Structure:
         all_states = flag(self.all_states, "all_states")

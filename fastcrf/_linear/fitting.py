@@ -24,9 +24,13 @@ _ROUGH_PASSES = 10
 _MAX_ITER = 2000
 
 Read = Callable[[Structure, Team], TrainingSet]
+HoldOut = Callable[[Any, Any, TrainingSet, Team], Validate]
 
 
-def fit_linear(estimator: Any, read: Read, validation: Any, checkpoint: Any) -> None:
+def fit_linear(
+    estimator: Any, read: Read, validation: Any, checkpoint: Any, hold_out: HoldOut | None = None
+) -> None:
+    """`hold_out` reads the validation pair, where the estimator's own way does not serve."""
     if validation is not None and not (
         isinstance(validation, tuple | list) and len(validation) == 2
     ):
@@ -34,14 +38,22 @@ def fit_linear(estimator: Any, read: Read, validation: Any, checkpoint: Any) -> 
     with Team(estimator.n_jobs) as team:
         run_fit(
             estimator,
-            lambda last: LinearTraining(estimator, read, team, last),
+            lambda last: LinearTraining(estimator, read, team, last, hold_out),
             validation,
             checkpoint,
         )
 
 
 class LinearTraining(Training):
-    def __init__(self, estimator: Any, read: Read, team: Team, last: Fit | None) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        read: Read,
+        team: Team,
+        last: Fit | None,
+        hold_out: HoldOut | None = None,
+    ) -> None:
+        self._hold_out: HoldOut = hold_out or estimator._validation
         self._estimator, self._team, self._last = estimator, team, last
         c1, c2 = non_negative(estimator.c1, "c1"), non_negative(estimator.c2, "c2")
         self.tol = non_negative(estimator.tol, "tol")
@@ -59,16 +71,16 @@ class LinearTraining(Training):
             estimator._structure(), takes_negative_values=solver.takes_negative_values
         )
         self._rng = generator(estimator.random_state)
-        if solver.needs_l2 and not c2:
-            raise ValueError(f'algorithm="{name}" needs c2 > 0; use "auto" or "lbfgs"')
+        if name == "sdca" and not c1 + c2:
+            raise ValueError('algorithm="sdca" needs c1 > 0 or c2 > 0; use "auto" or "lbfgs"')
         if c1 and not solver.takes_l1:
             raise ValueError(f'algorithm={name!r} cannot take c1 > 0; use "lbfgs"')
 
         self._data = read(structure, team)
-        if self._data.is_partial and not solver.needs_gradient_only:
+        if self._data.is_partial and not solver.is_general:
             raise ValueError(
                 f"algorithm={name!r} needs every label, and y holds None or a set, which makes "
-                'the objective non-convex; use "lbfgs"'
+                'the objective non-convex; use "auto" or "lbfgs"'
             )
         self._objective = LinearObjective(self._data, c1, c2, team)
 
@@ -79,7 +91,7 @@ class LinearTraining(Training):
         return Fit(self._data.model(parameters), converged=False)
 
     def validator(self, X: Any, y: Any) -> Validate:
-        return self._estimator._validation(X, y, self._data, self._team)
+        return self._hold_out(X, y, self._data, self._team)
 
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
@@ -107,6 +119,8 @@ class LinearTraining(Training):
         point = point or evaluate(self._objective, weights)
         if not math.isfinite(point.value):
             raise ValueError(f'algorithm={self._name!r} diverged; raise c2, or use "lbfgs"')
+        if record.best is None and record.history and record.history[-1]["algorithm"] == "sdca":
+            record.history[-1]["objective"] = point.value  # which it seldom measures
         model = self._data.model(weights).compacted()
         return Fit(model, point.value, point.gap, record.converged, record.history)
 

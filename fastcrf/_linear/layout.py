@@ -43,6 +43,11 @@ def to_bits(flags: Bools) -> Ints:
     return np.packbits(whole, axis=1, bitorder="little").view("<u2").astype(np.uint16)
 
 
+def to_flags(bits: Ints, width: int) -> Ints:
+    """The inverse of `to_bits`, with rows padded to this width."""
+    return np.unpackbits(bits.astype("<u2").view(np.uint8), 1, width, "little")
+
+
 class Layout:
     """Rows of k weights, padded to whole vectors, and then single (attribute, label) pairs.
 
@@ -76,7 +81,7 @@ class Layout:
         forbidden: Bools | None,
     ) -> None:
         self.k, self.edges, self.form, self.forbidden = k, edges, form, forbidden
-        self.n_tables = form.n_tables(len(edges))
+        self.n_attributes, self.n_tables = len(seen), form.n_tables(len(edges))
         self.local = form is not Form.SEQUENCE  # whether each step is normalised on its own
         n_labels = np.zeros(len(seen), np.int32)
         patterns.count_labels(seen, n_labels)
@@ -185,9 +190,36 @@ class Layout:
         self.rows(target)[:], self.pairs(target)[:] = self.rows(source), self.pairs(source)
         return target
 
+    def unpadded(self, weights: Floats) -> Floats:
+        """A copy that is the same on every build."""
+        return self.copy(weights, np.empty(self.n_rows * self.k + self.n_pairs, weights.dtype))
+
+    def copy_to(self, other: Layout, source: Floats, target: Floats) -> Floats:
+        """Copy what weights it also has to a layout for another subset of the same attributes."""
+        if other is self:
+            return self.copy(source, target)
+        (our_rows, our_pairs), (their_rows, their_pairs) = self._shared(other), other._shared(self)
+        other.rows(target)[their_rows] = self.rows(source)[our_rows]
+        other.pairs(target)[their_pairs] = self.pairs(source)[our_pairs]
+        return target
+
+    def _shared(self, other: Layout) -> tuple[Bools, Bools]:
+        """Which of our rows and pairs the other has too. They come in the same order there."""
+        has = np.zeros(self.n_attributes, bool)
+        has[other.row_attributes] = has[other.pair_attributes] = True
+        rows = np.append(np.ones(self.head_rows, bool), has[self.row_attributes])
+        return rows, np.repeat(has[self.pair_attributes], self.pair_counts)
+
+    def in_use(self, weights: Floats) -> Bools:
+        """Which attributes have a state weight that is not 0."""
+        used = np.zeros(self.n_attributes, bool)
+        used[self.row_attributes] = self.rows(weights)[self.head_rows :].any(axis=1)
+        used[np.repeat(self.pair_attributes, self.pair_counts)[self.pairs(weights) != 0]] = True
+        return used
+
     def is_weight(self) -> Ints:
         """1 for each entry of the vector that is a weight, and 0 for gaps and padding."""
-        rows = np.unpackbits(self.bits.astype("<u2").view(np.uint8), 1, self.width, "little")
+        rows = to_flags(self.bits, self.width)
         return np.concatenate([rows.reshape(-1), np.ones(self.n_pairs, np.uint8)])
 
     def per_weight(self, per_attribute: Floats) -> Floats:

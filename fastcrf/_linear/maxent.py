@@ -206,7 +206,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
     def _validation(self, X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
         samples = Samples(X, _given(y), schema=data.schema)
         with samples.naming():
-            return Validation(samples.items(), samples.labels(), data, team)
+            return super()._validation(samples.items(), samples.labels(), data, team)
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags

@@ -1,8 +1,9 @@
-"""Stochastic dual coordinate ascent with a moving proximal centre.
+"""Stochastic dual coordinate ascent inside an accelerated proximal-point loop.
 
-Each pass works on the objective plus (m − 1) c2 ‖w − centre‖², and then moves the centre to the
-pass's average weights. The extra term vanishes at the minimum. Until then it makes the L2 term
-m times as strong, which lets the duals take longer steps. docs/solver.md derives this.
+Each pass works on the objective plus ½ Σ σ_f (w_f − centre_f)², and then moves the centre to the
+pass's average weights and, with momentum, beyond. The extra term vanishes at the minimum. Until
+then it stands in for a strong L2 penalty, so the duals take long steps whatever c1 and c2 are.
+docs/solver.md derives this.
 """
 
 from __future__ import annotations
@@ -15,126 +16,138 @@ import numpy as np
 
 from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
-from fastcrf._optimize.objective import Evaluator, MergeRule, Objective, Solution
+from fastcrf._optimize.objective import Duals, Objective, Solution
 
 SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
 DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
-USUAL_RATIO = 0.12  # of the average's distance from the minimum to the gap; only says when to look
-LEAST_RATIO = 0.04
-MARGIN = 2.0  # the ratio drifts upwards between measurements
+PATIENCE = 40  # passes in which the gap must halve
 
+EASY_PENALTY = 0.6  # the loss is phased in from the share at which c1 + 2·c2 looks this strong
+STRENGTH = 0.4  # σ at first, where the penalty and the coupling are 1
+PENALTY_POWER = 0.4
+COUPLING_POWER = 0.6
+FIRST_COUPLING = 0.05  # for each attribute at a position
+STEADY_DRIFT = 0.5  # the drift at which the momentum stays as it is
+MOMENTA = 0.1, 0.9
+STEADY_MOMENTUM = 0.22  # at which σ stays as it is
+EASING = 0.15
 
-def coupling(objective: Objective) -> float:
-    """A guess at s in γ = 1 / (1 + s / m): how hard the scores answer a change in the duals."""
-    return objective.mean_square_norm * objective.unit / (8 * objective.c2)
-
-
-def proximal_strength(coupling: float) -> float:
-    """The m at which the duals' pace, γ = m / (m + s), equals the centre's, 1 / m."""
-    return (1 + math.sqrt(1 + 4 * coupling)) / 2
+NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.1, 0.2, 0.3
 
 
 class Pass(NamedTuple):
-    gap: float  # an estimate of the duality gap, averaged over the pass
-    step: float  # the mean γ
-    gain: float  # about how much the dual rose
+    noise: float  # H / 2, about the duality gap of the pass's own problem
+    move: float  # Σ σ (result − centre)²
+    fall: float  # about how much the objective fell from the last result
+    is_whole: bool  # whether it had the whole loss
 
 
-class Safeguard:
-    """Shortens the steps when the gap does not fall as steps of their length promise."""
+class Pace:
+    """Chooses each pass's share of the loss, its σ and its momentum.
 
-    def __init__(self) -> None:
-        self.damping, self._gap, self._promised = DAMPING, math.inf, 1.0
+    If the results keep drifting one way, the centre is the slow part: it gets more momentum, and σ
+    eases. If they jump about, the duals are: σ grows, so that they take longer steps.
+    """
 
-    def observe(self, last: Pass) -> None:
-        self._promised *= (1 - last.step) ** 2
-        if last.gap < self._gap / 2:
-            self._gap, self._promised = last.gap, 1.0
-        elif self._promised < 0.02:
-            self.damping *= 1.5
-            self._gap, self._promised = last.gap, 1.0
+    def __init__(self, objective: Objective, share: float | None = None) -> None:
+        self._unit = objective.unit
+        self._penalty = (objective.c1 + 2 * objective.c2) / objective.unit
+        self.share = _within(self._penalty / EASY_PENALTY, 1e-6, 1) if share is None else share
+        self.momentum = MOMENTA[0]
+        # How hard the scores answer a change in the duals: the s in γ = 1 / (1 + s / σ).
+        self._coupling = FIRST_COUPLING * objective.n_attributes_at_once
+        self._ease = 1.0
+
+    @property
+    def strength(self) -> float:
+        penalty = max(self._penalty / self.share, 1e-6)
+        usual = STRENGTH * penalty**PENALTY_POWER * self._coupling**COUPLING_POWER
+        return usual * self.share * self._unit / self._ease
+
+    def observe_steps(self, step: float) -> None:
+        """Given the mean γ of a pass. The next one has more of the loss."""
+        seen = self.strength / (self.share * self._unit) * (1 / _within(step, 1e-3, 0.99) - 1)
+        self._coupling = math.sqrt(self._coupling * seen)
+        self.share = _within(1, self.share / 2, self.share * 2)
+
+    def observe_result(self, last: Pass, momentum: float) -> None:
+        """The drift is how much of the last move went on in the direction of those before."""
+        if last.move > 0:
+            drift = _within((last.fall / last.move - 1) * (1 - momentum) / momentum, -0.5, 1.2)
+            friction = (1 - self.momentum) * math.exp((STEADY_DRIFT - drift) / 3)
+            self.momentum = _within(1 - friction, *MOMENTA)
+            ease = self._ease * math.exp(EASING * (momentum - STEADY_MOMENTUM))
+            self._ease = _within(ease, 1e-2, 1e2)
+
+
+def _within(value: float, low: float, high: float) -> float:
+    return max(low, min(value, high))
 
 
 class DualAscent:
-    """`centre` holds the result of the last pass."""
+    def __init__(self, objective: Objective, bits: int, start: Floats | None) -> None:
+        self.duals: Duals = objective.duals(bits)
+        self.damping = DAMPING
+        self._pace = pace = Pace(objective)
+        if start is not None and start.any():
+            warm = Pace(objective, balancing_share(objective, start))
+            if self.duals.resume(start, warm.strength, warm.share):
+                self._pace = warm
+                return
+        self.duals.begin(start, pace.strength, pace.share)
 
-    def __init__(
-        self, objective: Objective, bits: int, rng: np.random.Generator, start: Floats | None
-    ) -> None:
-        self.objective = objective
-        self.replicas = objective.online_steps("DUAL_ASCENT", bits, rng)
-        self.centre = self.replicas.zeros()
-        self.coupling = coupling(objective)
-        if start is not None:
-            self._start_from(start)
-
-    def _start_from(self, start: Floats) -> None:
-        """Set the duals to the marginals of these weights, and the weights to match the duals."""
-        objective, m = self.objective, proximal_strength(self.coupling)
-        self.replicas.assign(start)
-        self.replicas.sweep(0, 0, 0, lambda done, step: MergeRule(0))  # at rate 0, γ is 1
-        gradient = np.empty_like(start)
-        Evaluator(objective, start)(gradient, np.empty_like(start))
-        self.replicas.assign(start - gradient / (2 * objective.c2 * m))
-        self.replicas.convert(start, self.centre)
-
-    def iterate(self) -> Iterator[Pass]:
-        objective, replicas, safeguard = self.objective, self.replicas, Safeguard()
+    def iterate(self, rng: np.random.Generator) -> Iterator[Pass]:
+        pace, duals, number, momentum = self._pace, self.duals, 0, MOMENTA[0]
         while True:
-            m = proximal_strength(self.coupling)
-            rate = 1 / (2 * objective.c2 * m)
-            distance, progress = replicas.sweep(
-                rate,
-                objective.c1 * rate,
-                safeguard.damping,
-                lambda done, step: MergeRule(step / done),
-            )
-            step = progress / distance if distance else 1.0
-            seen = m * (1 / max(step, 1e-12) - 1) * DAMPING / safeguard.damping
-            self.coupling = math.sqrt(self.coupling * max(seen, 1e-3))
-            moved = objective.over_weights(
-                replicas.engine.recentre,
-                *(replicas.copies, replicas.weights, replicas.average, self.centre),
-                *(objective.c1 * rate, m, proximal_strength(self.coupling)),
-                size=replicas.size,
-            )
-            last = Pass(distance / 2 + objective.c2 * (m - 1) ** 2 * moved, step, progress / 2)
-            safeguard.observe(last)
+            number, is_whole = number + 1, pace.share == 1
+            distance, progress = duals.sweep(rng, pace.share, self.damping)
+            pace.observe_steps(progress / distance if distance else 1)
+            earlier, momentum = momentum, pace.momentum
+            last = Pass(distance / 2, *duals.recentre(pace.strength, momentum), is_whole)
+            if is_whole and number > 2:
+                pace.observe_result(last, earlier)
             yield last
 
-    def weights(self) -> Floats:
-        return self.replicas.convert(self.centre, self.objective.zeros())
+
+def balancing_share(objective: Objective, start: Floats) -> float:
+    """The share of the loss under which no multiple of these weights does better than they do."""
+    scaled, penalties, losses = objective.zeros(), [], []
+    for factor in 0.99, 1.01:
+        np.multiply(start, factor, out=scaled)
+        penalties.append(objective.penalty(scaled))
+        losses.append(objective.value(scaled) - penalties[-1])
+    if not losses[0] > losses[1]:
+        return 1
+    share = _within((penalties[1] - penalties[0]) / (losses[0] - losses[1]), 1e-6, 16)
+    return 1 if 0.7 < share < 1.4 else share
 
 
 class Distance:
-    """Estimates how far the centre is from the minimum, measuring the objective only a few times.
+    """Estimates how far a pass's result is from the minimum.
 
-    The distance falls in step with the gap but is far smaller, since averaging removes the noise of
-    single steps. Two measurements give the ratio: the objective's fall over the gap's.
+    Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
+    falls by f in pass n has a multiple of n·f left to fall, and more if the results drift one way.
     """
 
-    def __init__(self, objective: Objective, centre: Floats, tol: float) -> None:
-        self._objective, self._centre, self._tol = objective, centre, tol
-        self._ratio = USUAL_RATIO
-        self._measured: list[tuple[float, float]] = []  # gap and objective
-        self._rise = 0.0  # of the dual, which tells the objective's size before it is measured
+    def __init__(self, objective: Objective, duals: Duals, tol: float) -> None:
+        self._objective, self._duals, self._tol = objective, duals, tol
+        self._passes: list[Pass] = []
+        self._size, self._is_size_known = objective.value_at_zero, False
 
     def after(self, last: Pass) -> tuple[float | None, float]:
-        """The objective, if it was worth measuring, and the relative distance."""
-        self._rise += last.gain
-        size = self._measured[-1][1] if self._measured else self._rise
-        gap = self._objective.relative(last.gap, size)
-        if self._ratio * gap > self._tol * (1 if self._measured else 8):
-            return None, self._ratio * gap
-        value = self._objective.value(self._centre)
-        earlier = [pair for pair in self._measured if pair[0] >= 2 * last.gap > 0]
-        self._measured.append((last.gap, value))
-        gap = self._objective.relative(last.gap, value)
-        if not earlier:
-            return value, gap
-        ratio = (earlier[-1][1] - value) / (earlier[-1][0] - last.gap)
-        self._ratio = max(MARGIN * ratio, LEAST_RATIO) if ratio > 0 else 1.0
-        return value, self._ratio * gap
+        """The objective, if it had to be measured, and the relative distance."""
+        self._passes.append(last)
+        if not last.is_whole:
+            return None, math.inf
+        n = len(self._passes)
+        _, move, fall, _ = np.mean(self._passes[-max(1, n // 8) :], axis=0).tolist()
+        pace = FALL_LEFT * abs(fall) + DRIFT_LEFT * max(fall - move, 0)
+        distance, value = NOISE_LEFT * last.noise + n * pace, None
+        if not self._is_size_known and self._objective.relative(distance, self._size) <= self._tol:
+            value = self._duals.value()
+            self._is_size_known = distance < value / 10
+            self._size = value - distance if self._is_size_known else value
+        return value, self._objective.relative(distance, self._size)
 
 
 def ascend(
@@ -142,21 +155,31 @@ def ascend(
     start: Floats | None,
     progress: Progress,
     rng: np.random.Generator,
-    slowest: float = math.inf,
+    patience: int | None = None,
 ) -> Solution:
-    """Make passes until `progress` says to stop, or halving the gap takes `slowest` passes.
+    """Make passes until `progress` says to stop.
 
-    In the second case, passes that got nowhere give back zeros, which are the better start.
+    They have stalled if the gap has not halved in `patience` passes, nor in half as many as came
+    before. Then this gives up or, with no `patience`, shortens the steps.
     """
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
-    solver = DualAscent(objective, bits, rng, start)
-    estimate = Distance(objective, solver.centre, progress.tol)
-    halved_gap, halved_at, halvings = math.inf, 0, -1
-    for number, last in enumerate(solver.iterate()):
-        if not progress.record("sdca", *estimate.after(last), solver.weights):
+    solver = DualAscent(objective, bits, start)
+    duals = solver.duals
+    estimate = Distance(objective, duals, progress.tol)
+    halved_gap, halved_at = math.inf, 0
+    for number, last in enumerate(solver.iterate(rng)):
+        value, distance = estimate.after(last)
+        if distance <= progress.tol and not duals.has_every_weight():
+            distance = math.inf
+        if not progress.record("sdca", value, distance, duals.weights):
             break
-        if last.gap <= halved_gap / 2:
-            halved_gap, halved_at, halvings = last.gap, number, halvings + 1
-        elif number - halved_at >= slowest:
-            return solver.weights() if halvings >= 2 else objective.zeros(), None
-    return solver.weights(), None
+        if (gap := last.noise + last.move) <= halved_gap / 2 or not last.is_whole:
+            halved_gap, halved_at = gap if last.is_whole else math.inf, number
+        elif number - halved_at >= max(patience or PATIENCE, halved_at // 2) or not math.isfinite(
+            gap
+        ):
+            if patience or not math.isfinite(gap):
+                return duals.weights(), None
+            solver.damping *= 2
+            halved_gap, halved_at = gap, number
+    return duals.weights(), duals.evaluation()

@@ -87,7 +87,8 @@ class Lbfgs:
         objective.require_vectors(7 + self.memory + 2 * objective.n_threads)
         self.objective, self.weights = objective, weights
         is_heavy = objective.work > max(WORTH_FLOAT32 * len(weights), 10**8)
-        is_safe = objective.fits_float32 and objective.is_convex and self.allows_float32
+        is_safe = objective.fits_float32 and objective.c2 > 1e-9 and objective.is_convex
+        is_safe &= self.allows_float32
         self.is_float32 = is_heavy and is_safe and objective.gains_from_float32
         self.evaluator = Evaluator(objective, weights, 32 if self.is_float32 else 64)
         self.origin, self.direction = np.empty_like(weights), np.empty_like(weights)

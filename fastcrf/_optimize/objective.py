@@ -36,6 +36,35 @@ class Block(Protocol):
     def solve(self, slope: Floats, fixed: Floats | float = 0.0) -> tuple[Floats, Floats]: ...
 
 
+class Duals(Protocol):
+    """The duals of share · loss + penalties + ½ Σ σ_f (w_f − centre_f)², and the weights that they
+    imply. Each σ_f is `strength` times a number that suits weight f's feature."""
+
+    def begin(self, start: Floats | None, strength: float, share: float) -> None:
+        """Put the centre here, and the duals at the gold labels."""
+
+    def resume(self, start: Floats, strength: float, share: float) -> bool:
+        """Put the duals at these weights' marginals instead. Returns whether that is better."""
+
+    def sweep(self, rng: np.random.Generator, share: float, damping: float) -> tuple[float, float]:
+        """Make a pass. Returns ΣH, about twice the duality gap, and ΣγH, with γ a step's size."""
+
+    def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
+        """Take that pass's result, and move the centre. merge.pxi says what it returns."""
+
+    def value(self) -> float:
+        """The objective of the result."""
+
+    def weights(self) -> Floats:
+        """The result."""
+
+    def has_every_weight(self) -> bool:
+        """Whether L1 holds at 0 all that the passes leave out. If not, they now take those in."""
+
+    def evaluation(self) -> Evaluation | None:
+        """Of the result, where that is cheaper than to evaluate all the weights."""
+
+
 class Objective(abc.ABC):
     """Weights are one flat vector of `size` numbers, of which some are padding and stay 0."""
 
@@ -47,9 +76,11 @@ class Objective(abc.ABC):
     n_threads: int  # that share a pass
     n_examples: int
     unit: float  # the mean weight of an example
+    value_at_zero: float  # roughly
     mean_square_norm: float  # of the features at one position
+    n_attributes_at_once: float  # at a position, on average
     is_convex: bool
-    is_local: bool  # if not, a pass waits for other machines, and there are no online steps
+    is_local: bool  # if not, a pass waits for other machines
     is_moderate: bool  # whether float32 has the range for the data
     gains_from_float32: bool
 
@@ -84,8 +115,12 @@ class Objective(abc.ABC):
         """The weights among which neither a diagonal nor `centring` would see a flat direction."""
 
     @abc.abstractmethod
-    def online_steps(self, rule: str, bits: int, rng: np.random.Generator) -> Any:
-        """`Replicas`, which step through the examples on every thread."""
+    def replicas(self, bits: int) -> Any:
+        """`Replicas`, which take gradient steps through the examples on every thread."""
+
+    @abc.abstractmethod
+    def duals(self, bits: int) -> Duals:
+        """What dual ascent steps."""
 
     @abc.abstractmethod
     def n_dual_steps(self) -> int:
@@ -104,6 +139,10 @@ class Objective(abc.ABC):
     def zeros(self) -> Floats:
         return aligned_zeros(self.size)
 
+    def penalty(self, weights: Floats) -> float:
+        l2 = self.c2 and self.c2 * float(np.square(weights).sum())
+        return l2 + (self.c1 and self.c1 * float(np.abs(weights).sum()))
+
     @property
     def unit_rate(self) -> float:
         """The rate at which a residual of 1 moves a typical position's score by 1."""
@@ -111,17 +150,15 @@ class Objective(abc.ABC):
 
     @property
     def fits_float32(self) -> bool:
-        return self.is_moderate and 1e-9 < self.c2 < 1e9
+        return self.is_moderate and 1e-9 < self.c1 + self.c2 < 1e9
 
     def relative(self, distance: float, value: float) -> float:
         """A distance from the minimum, in the terms of `tol`."""
         return distance / max(value, self.unit)
 
-    def over_weights(
-        self, kernel: Callable[..., Any], *arguments: Any, size: int = 0, cost: int = 1
-    ) -> Any:
+    def over_weights(self, kernel: Callable[..., Any], *arguments: Any, cost: int = 1) -> Any:
         """Run kernel(low, high, *arguments) over a weight vector, and add up what it returns."""
-        size = size or self.size
+        size = self.size
         parts = max(1, min(self.team.size * cost, size * cost >> 16), size * cost >> 25)
         if parts == 1:
             return kernel(0, size, *arguments)
@@ -181,6 +218,15 @@ def evaluate(objective: Objective, weights: Floats) -> Evaluation:
     evaluator, gradient = Evaluator(objective, weights), np.empty_like(weights)
     slope = np.empty_like(weights) if objective.c1 else gradient
     return evaluator.tightened(evaluator(gradient, slope), gradient)
+
+
+class Stiffness(NamedTuple):
+    """Weight f has the rate 1 / (strength · shape_f + ridge), and the threshold c1 · rate."""
+
+    strength: float
+    ridge: float
+    c1: float = 0.0
+    near: float = 0.0  # a weight counts in a step's size from this share of its threshold
 
 
 class MergeRule(NamedTuple):

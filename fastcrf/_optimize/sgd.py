@@ -1,4 +1,4 @@
-"""Averaged stochastic gradient lbfgs_steps: a rough model in a few passes."""
+"""Averaged stochastic gradient descent: a rough model in a few passes."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ import numpy as np
 
 from fastcrf._core.progress import Progress, extrapolate
 from fastcrf._core.types import Floats
-from fastcrf._optimize.objective import MergeRule, Objective, Solution, evaluate
+from fastcrf._optimize.objective import MergeRule, Objective, Solution, Stiffness, evaluate
 
 
 def descend(
     objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
     """SGD. The kernel shortens any step that would overshoot, so the rate needs no search."""
-    replicas = objective.online_steps("GRADIENT", 32 if objective.is_moderate else 64, rng)
+    replicas = objective.replicas(32 if objective.is_moderate else 64)
     if start is not None:
         replicas.assign(start)
     values = []
 
     def average() -> Floats:
-        return replicas.convert(replicas.average, objective.zeros())
+        return replicas.layout.copy(replicas.average, objective.zeros())
 
     def merge_rule(passes: int, rate: float, done: float, step: float) -> MergeRule:
         # The penalties act at the merges, and late merges weigh more in the average.
@@ -34,7 +34,8 @@ def descend(
 
     for passes in itertools.count():
         rate = 1 / (math.sqrt(1 + passes) / (4 * objective.unit_rate) + 2 * objective.c2 * passes)
-        replicas.sweep(rate, 0, 1, functools.partial(merge_rule, passes, rate))
+        replicas.rates.set(Stiffness(0, 1 / rate))
+        replicas.sweep(rng, functools.partial(merge_rule, passes, rate))
         values.append(objective.value(replicas.average))
         distance = objective.relative(extrapolate(values, 5), values[-1])
         if distance <= progress.tol:  # SGD slows down long before the minimum, so ask for proof

@@ -14,20 +14,20 @@ from fastcrf._core.types import Floats
 from fastcrf._optimize import dual_ascent, iterative_scaling, lbfgs, mistake_driven, sgd
 from fastcrf._optimize.objective import Objective, Solution
 
-# L-BFGS halves its distance from the minimum in about this many iterations, once past its start.
-LBFGS_HALVING = 8
-# Dual ascent wins by stepping many times a pass.
-FEWEST_STEPS = 32
+FEWEST_STEPS = 32  # dual ascent wins by stepping many times a pass
+# With few weights L-BFGS is nearly Newton's method, and a weak penalty hardly slows it.
+FEW_WEIGHTS = 2**13
+LEAST_PENALTY, LEAST_FOR_FEW = 1e-6, 0.1  # of c1 + 2·c2, for dual ascent
+PATIENCE_FOR_FEW = 8  # passes in which L-BFGS would halve the gap
 
 
 class Solver(NamedTuple):
     """run(objective, start, progress, rng) may overwrite `start`, which is None for zeros."""
 
     run: Callable[[Objective, Floats | None, Progress, np.random.Generator], Solution]
-    needs_gradient_only: bool = False  # then it takes partial labels, and runs on Dask
+    is_general: bool = False  # then it takes partial labels, and runs on Dask
     is_for_crf_only: bool = False
     is_rough: bool = False  # it stops after a few passes, and does not warn of that
-    needs_l2: bool = False
     takes_l1: bool = True
     takes_negative_values: bool = True
 
@@ -35,24 +35,26 @@ class Solver(NamedTuple):
 def quickest(
     objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
-    """Dual ascent while it outpaces L-BFGS, and then L-BFGS."""
-    if start is None and suits_dual_ascent(objective):
+    """Dual ascent, unless it does not suit the problem or stalls; then L-BFGS."""
+    if suits_dual_ascent(objective):
+        has_few = objective.size <= FEW_WEIGHTS
+        patience = PATIENCE_FOR_FEW if has_few else dual_ascent.PATIENCE
         with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
-            start, _ = dual_ascent.ascend(objective, None, progress, rng, LBFGS_HALVING)
+            weights, point = dual_ascent.ascend(objective, start, progress, rng, patience)
             if progress.finished:
-                return start, None
+                return weights, point
+            if not has_few and objective.value(weights) < objective.value(objective.zeros()):
+                start = weights
     return lbfgs.minimise(objective, start, progress, rng)
 
 
 def suits_dual_ascent(objective: Objective) -> bool:
-    """Whether its passes, which each cut the gap by about 2 / m, promise to beat L-BFGS."""
+    """Without a penalty there may be no minimum, and collinear features need whitening."""
+    least = LEAST_FOR_FEW if objective.size <= FEW_WEIGHTS else LEAST_PENALTY
     return (
-        objective.c2 > 0
-        and objective.is_convex
-        and objective.is_local
-        and dual_ascent.proximal_strength(dual_ascent.coupling(objective)) <= 2 * LBFGS_HALVING
-        and not objective.centring()
+        objective.c1 + 2 * objective.c2 >= least * objective.unit
         and objective.n_dual_steps() >= FEWEST_STEPS
+        and not objective.centring()
     )
 
 
@@ -68,9 +70,9 @@ def _iterative_scaling(name: str) -> Solver:
 
 
 SOLVERS = {
-    "auto": Solver(quickest, needs_gradient_only=True, is_for_crf_only=True),
-    "lbfgs": Solver(lbfgs.minimise, needs_gradient_only=True),
-    "sdca": Solver(dual_ascent.ascend, is_for_crf_only=True, needs_l2=True),
+    "auto": Solver(quickest, is_general=True, is_for_crf_only=True),
+    "lbfgs": Solver(lbfgs.minimise, is_general=True),
+    "sdca": Solver(dual_ascent.ascend, is_general=True, is_for_crf_only=True),
     "sgd": Solver(sgd.descend, is_for_crf_only=True, is_rough=True),
     **{name: _mistake_driven(name) for name in mistake_driven.RULES},
     **{name: _iterative_scaling(name) for name in ("gis", "iis")},

@@ -68,6 +68,43 @@ def test_taggers_match_a_local_fit(client, model, X, y):
     assert fastcrf.dask.predict(local, bag_of(X)).compute() == local.predict(X)
 
 
+@pytest.mark.parametrize("options", [{}, {"c1": 0.3, "c2": 0}])
+def test_a_crf_takes_dual_passes_with_sample_weights(client, options):
+    X, y = toy_corpus(400)
+    weights = np.random.default_rng(0).integers(0, 4, len(X))
+    least = CRF(tol=1e-9, **options).fit(X, y, sample_weight=weights).objective_
+    remote = fastcrf.dask.fit(CRF(**options), bag_of(X, y), client, sample_weight=bag_of(weights))
+    assert {step["algorithm"] for step in remote.history_} == {"sdca"}
+    assert remote.objective_ == pytest.approx(least, rel=2e-4)
+
+
+def test_held_out_data_stops_a_fit(client):
+    held_out = toy_corpus(60, k=3, seed=1)
+    crf = CRF(c2=0.002, all_states=True)
+    fastcrf.dask.fit(crf, bag_of(X, Y), client, validation=bag_of(*held_out))
+    best = min(crf.history_, key=lambda step: step["validation_loss"])
+    assert best["iteration"] + 5 == crf.n_iter_
+    assert best["validation_accuracy"] == crf.score(*held_out)
+    gold = [crf.classes_.index(label) for labels in held_out[1] for label in labels]
+    likelihoods = np.concatenate(crf.predict_proba(held_out[0]))[np.arange(len(gold)), gold]
+    assert best["validation_loss"] == pytest.approx(-np.log(likelihoods).mean())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sample_weight": [1] * 80}, "sample_weight must be a dask.bag.Bag"),
+        ({"sample_weight": dask.bag.range(80, 2)}, "has 2 partitions, and data has 4"),
+        ({"sample_weight": dask.bag.range(80, 4)}, "in partition ., .*sample_weight"),
+        ({"validation": bag_of(X)}, "in validation, in partition ., element . is not a pair"),
+        ({"validation": bag_of([], [])}, "in validation, no position has a label"),
+    ],
+)
+def test_bad_weights_and_held_out_data(client, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        fastcrf.dask.fit(CRF(), bag_of(X, Y), client, **arguments)
+
+
 @pytest.mark.parametrize(
     ("model", "X", "y"),
     [
@@ -183,7 +220,7 @@ def test_a_worker_may_die_mid_fit(client, model, X, monkeypatch):
     [
         (CRF(), X, "must be a dask.bag.Bag"),
         (MaxEnt(), bag_of(X, Y), "takes a CRF"),
-        (CRF(algorithm="sdca"), bag_of(X, Y), "algorithm must be"),
+        (CRF(algorithm="sgd"), bag_of(X, Y), "algorithm must be"),
         (CRF(), bag_of([], []), "no data"),
         (CRF(), bag_of([[{}]]), "not a pair"),
         (

@@ -160,7 +160,7 @@ def test_explicit_pairs_and_their_boundaries():
         ({}, [None, None], "no position has a label"),
         *(
             ({"algorithm": name}, ["O", None], "non-convex")
-            for name in ("sdca", "sgd", "perceptron", "gis")
+            for name in ("sgd", "perceptron", "gis")
         ),
     ],
 )

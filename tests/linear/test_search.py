@@ -216,7 +216,7 @@ def test_it_follows_scikit_learn(tmp_path):
     ("options", "arguments", "message"),
     [
         ({"estimator": fastcrf.MaxEnt()}, {}, "must be a CRF"),
-        ({"estimator": CRF(algorithm="sdca"), "c2": [1, 0]}, {}, "needs c2 > 0"),
+        ({"estimator": CRF(algorithm="sdca"), "c2": [1, 0]}, {}, "needs c1 > 0 or c2 > 0"),
         ({"c1": []}, {}, "at least one"),
         ({"c2": [1, -1]}, {}, "c2 must be a number"),
         ({"cv": 1}, {}, "at least 2"),

@@ -77,12 +77,13 @@ def test_auto_takes_dual_passes_where_they_pay():
     crf = CRF().fit(*LARGE)
     assert routes(crf) == ["sdca"]
     assert 2 * crf.n_iter_ < CRF(algorithm="lbfgs").fit(*LARGE).n_iter_
-    assert routes(CRF(c2=0.0001).fit(X, Y)) == ["lbfgs"]
+    assert routes(CRF(c2=0.0001).fit(X, Y)) == ["lbfgs"]  # few weights
+    assert routes(CRF(c2=0).fit(*DENSE)) == ["lbfgs"]
 
 
 def test_steps_that_are_too_long_are_shortened_or_handed_over(monkeypatch):
     least = CRF(c2=0.1, tol=1e-9).fit(X, Y).objective_
-    monkeypatch.setattr("fastcrf._optimize.dual_ascent.DAMPING", 0.002)
+    monkeypatch.setattr("fastcrf._optimize.dual_ascent.DAMPING", 0.01)
     handed_over, shortened = (CRF(algorithm=a, c2=0.1).fit(X, Y) for a in ("auto", "sdca"))
     assert routes(handed_over) == ["sdca", "lbfgs"]
     assert max(handed_over.objective_, shortened.objective_) < least * (1 + 2e-4)
@@ -260,8 +261,9 @@ def test_sgd_does_not_take_slowing_down_for_arriving():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_fit_that_diverges_is_refused():
-    crf = CRF(algorithm="sdca", c2=1e-300, max_iter=50)
+def test_a_fit_that_diverges_is_refused(monkeypatch):
+    monkeypatch.setattr("fastcrf._optimize.dual_ascent.STRENGTH", 1e-320)
+    crf = CRF(algorithm="sdca", c2=1e-320, max_iter=50)
     with pytest.raises(ValueError, match="diverged"):
         crf.fit(*dense_sequences(100, 10, 3, 3))
     assert not hasattr(crf, "classes_")

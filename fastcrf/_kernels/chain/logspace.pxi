@@ -57,6 +57,7 @@ cdef class LogLattice(Scratch):
         """
         cdef Py_ssize_t i, k = self.k, width = self.width
         cdef const real* logs = self.transitions.logs
+        cdef bint has_logs = self.transitions.shared
         self.transitions.prepare(edge)
         exponentiate(self.shares, row, 0, width)
         if forward:
@@ -66,7 +67,11 @@ cdef class LogLattice(Scratch):
         for i in range(k):
             if out[i] >= least_safe():
                 out[i] = log(out[i]) + self.transitions.top
-            elif forward:
+                continue
+            if not has_logs:
+                self.transitions.select(edge)
+                has_logs = True
+            if forward:
                 out[i] = log_sum_exp(row, logs + i, width, k)
             else:
                 out[i] = log_sum_exp(row, logs + i * width, 1, k)

@@ -70,12 +70,15 @@ cdef class Transitions(Scratch):
             pack(<real*>self.onward.first, factors, width, 1, k, width, 1)
             pack(<real*>self.transposed.first, factors, 1, width, k, width, 0)
 
+    cdef void prepare_edge(self, Py_ssize_t edge) noexcept nogil:
+        self.select(edge)
+        self.exponentiate()
+
     @cython.final
     cdef inline void prepare(self, Py_ssize_t edge) noexcept nogil:
-        """Make `logs` and `factors` describe this edge."""
+        """Make `factors` and `top` describe this edge."""
         if not self.shared:
-            self.select(edge)
-            self.exponentiate()
+            self.prepare_edge(edge)
 
     @cython.final
     cdef inline void forward(self, real* out, const real* row) noexcept nogil:

@@ -7,6 +7,8 @@ per edge attribute), a start row for each table, the end row, one per dense colu
 
 from libc.string cimport memset
 
+import numpy as np
+
 
 cdef extern from "simd/prefetch.h" nogil:
     void prefetch(const void* address)
@@ -120,6 +122,23 @@ cdef class Design(Scratch):
     def fill(self, Py_ssize_t first, Py_ssize_t stop):
         with nogil:
             self.walk(first, stop, True)
+
+    def cut(self, offsets):
+        """After `fill`: the same positions, as these shorter sequences."""
+        cdef Design other = Design.__new__(Design)
+        other.owned.append(self)
+        other.places, other.n_positions, other.dense = self.places, self.n_positions, self.dense
+        other.attributes, other.rows, other.edges = self.attributes, self.rows, self.edges
+        other.pairs, other.cells = self.pairs, self.cells
+        other.offsets = <int64_t*>other.hold(offsets, sizeof(int64_t))
+        other.n_sequences, other.longest = len(offsets) - 1, np.diff(offsets).max()
+        return other
+
+    def edge_entries(self):
+        """Where each position's edge tables start, and their numbers."""
+        cdef Py_ssize_t n = self.n_positions
+        tables = np.array(<int32_t[:self.edges.starts[n] + 1]>self.edges.targets)
+        return np.array(<int64_t[:n + 1]>self.edges.starts), tables[:len(tables) - 1]
 
     def set_apart(self, offsets):
         """After `fill`, take the offsets 0, 1, 2 and so on."""

@@ -8,6 +8,7 @@
 cdef class Gradient(Likelihood):
     cdef real* gradient
     cdef real* residuals
+    cdef real* all_residuals  # of every position, if they are wanted
     cdef PairSink sink
 
     def __init__(self, Design design, weights, gold, sample_weights, gradient):
@@ -15,6 +16,9 @@ cdef class Gradient(Likelihood):
         self.gradient = <real*>self.hold(gradient, sizeof(real))
         self.residuals = <real*>self.take((design.longest + BLOCK_ROWS) * self.width, sizeof(real))
         self.sink = self.sink_into(self.gradient)
+
+    def write_residuals_to(self, out):
+        self.all_residuals = <real*>self.hold(out, sizeof(real))
 
     def add(self, Py_ssize_t first, Py_ssize_t stop, real[::1] curvature=None):
         """Add these sequences' gradient, and curvature if asked, and return their loss.
@@ -50,6 +54,9 @@ cdef class Gradient(Likelihood):
         cdef const int64_t* offsets = self.design.offsets
         cdef double loss = self.compare(first, stop)
         self.add_counts(self.gradient, self.residuals, offsets[first], offsets[stop], False)
+        if self.all_residuals:
+            memcpy(self.all_residuals + offsets[first] * self.width, self.residuals,
+                   (offsets[stop] - offsets[first]) * self.width * sizeof(real))
         if curvature:
             for s in range(first, stop):
                 self.to_variances(s)
@@ -65,7 +72,7 @@ cdef class Gradient(Likelihood):
         cdef vec size, factor = splat(-1 / self.sample_weights[s])
         cdef size_t v
         for v in range(vectors(self.sequence(s).m * self.width)):
-            size = larger(row[v], sub(splat(0), row[v]))
+            size = magnitude(row[v])
             row[v] = larger(mul(size, mul_add(size, factor, splat(1))), splat(0))
 
     cdef void add_table_curvature(self, real* out, Py_ssize_t s) noexcept nogil:

@@ -6,16 +6,18 @@
 cdef class Likelihood(LinearPotentials):
     cdef const int32_t* gold
     cdef const double* sample_weights
+    cdef const uint8_t* sets  # of candidates, if some labels are only partly known
     cdef Lattice lattice
     cdef real* shares  # room for a block's probabilities, if positions stand alone
     cdef double log_z[BLOCK_SEQUENCES]
 
-    def __init__(self, Design design, weights, gold, sample_weights):
+    def __init__(self, Design design, weights, gold, sample_weights, sets=None):
         LinearPotentials.__init__(self, design, weights)
         if design.separate:
             self.shares = <real*>self.take((1 + BLOCK_ROWS) * self.width, sizeof(real))
         self.gold = <int32_t*>self.hold(gold, sizeof(int32_t))
         self.sample_weights = <double*>self.hold(sample_weights, sizeof(double))
+        self.sets = <uint8_t*>self.hold(sets, sizeof(uint8_t))
         self.lattice = Lattice(self.transitions, design.longest)
 
     def loss(self, Py_ssize_t first, Py_ssize_t stop):
@@ -28,7 +30,7 @@ cdef class Likelihood(LinearPotentials):
             while first < stop:
                 end = block_end(self.design.offsets, first, stop)
                 self.infer(first, end, NULL, None)
-                loss += self.block_loss(first, end)
+                loss += self.partial_loss(first, end) if self.sets else self.block_loss(first, end)
                 first = end
             restore_subnormals(mode)
         return loss
@@ -49,6 +51,28 @@ cdef class Likelihood(LinearPotentials):
             if x.m:
                 loss += self.sample_weights[s] * (self.log_z[s - first] - gold_score)
         return loss
+
+    @cython.final
+    cdef double partial_loss(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        """The same for partly known labels, as partial.pxi defines it."""
+        cdef double loss = self.weighted_log_z(first, stop)
+        self.keep_candidates(first, stop)
+        self.forward_backward(first, stop, NULL, NULL, None)
+        return loss - self.weighted_log_z(first, stop)
+
+    @cython.final
+    cdef void keep_candidates(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t low = self.design.offsets[first], high = self.design.offsets[stop]
+        keep_allowed(self.scores, self.gold + low, self.sets, high - low, self.k, -INFINITY)
+
+    @cython.final
+    cdef double weighted_log_z(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t s
+        cdef double total = 0
+        for s in range(first, stop):
+            if self.design.offsets[s] < self.design.offsets[s + 1]:
+                total += self.sample_weights[s] * self.log_z[s - first]
+        return total
 
     @cython.final
     cdef void subtract_gold_pairs(self, real* out, Py_ssize_t first,
@@ -96,6 +120,5 @@ cdef class Likelihood(LinearPotentials):
     cdef inline void add_counts(self, real* out, const real* rows, Py_ssize_t low, Py_ssize_t high,
                                 bint square) noexcept nogil:
         """out(f, b) += Σ_j x_jf rows_j(b), or with x_jf²."""
-        cdef stepping whole = steps(1, 1, 0)
-        self.add_sparse(out, rows, low, high, pattern(NULL, 0), whole, whole, square)
+        self.add_sparse(out, rows, low, high, pattern(NULL, 0), profile(NULL, 0), square)
         self.add_dense(out, rows, low, high, square)

@@ -1,157 +1,249 @@
-# Solvers that step after each batch, a short run of sequences. Each step is
-#     w ← w − γ rate Δ,    Δ = Σ_j x_j d_j = the counts under p minus those under μ.
+# Solvers that step after each batch, a short run of segments. Each batch keeps duals: the residuals
+# r = μ − observed under some marginals μ. With p the model's marginals and d = p − μ, a step is
+#     r ← r + γ d        w_f ← w_f − γ rate_f Δ_f,    Δ_f = Σ_j x_jf d_j
+#     γ = H / (H + damping caution Σ_f rate_f ‖Δ_f‖²),    H = Σ d² / ((p + μ) / 2)
+# H stands for the curvature of the entropy along d, so that γ is a Newton step on the dual.
+# Stochastic gradient descent is the same with duals that stay 0.
 #
-#                 p                     μ                          γ
-#   dual ascent   the marginals         the batch's dual variable  H / (H + damping rate ‖Δ‖²)
-#   gradient      the marginals         the gold labels            the same
+# A weight that L1 holds at 0 does not answer a step, so the sum in γ leaves out those that lie
+# below their `floors`.
 #
-# H = Σ d² / ((p + μ) / 2) stands for the curvature of the entropy along d, so that γ is a Newton
-# step on the dual. Dual ascent then moves μ by γ d, which keeps w = rate (observed − counts(μ)).
-#
-# Weights below the `frequent` marks step `gain` times as far: see `Replicas`.
-#
-# Needs linear/likelihood.pxi.
+# Needs linear/segments.pxi.
 
-from fastcrf._kernels.linear.batches cimport Batches
-
-
-cpdef enum OnlineRule:
-    DUAL_ASCENT
-    GRADIENT
+cdef enum:
+    SKETCH_PAIRS = 1024
+    SLIGHT = 10  # the sketch leaves out a position whose ‖d‖² is this many times below the mean
 
 
 @cython.final
-cdef class OnlineSteps(Likelihood):
-    cdef OnlineRule rule
-    cdef Batches batches
-    cdef real* marginals   # μ: a padded row per position
-    cdef real* pair_duals  # per batch and table, its pair counts under μ minus the gold ones
-    cdef real* residuals
-    cdef real* change      # Δ of the tables and dense rows, laid out like the weights
-    cdef PairSink sink
-    cdef real* row
-    cdef real gain
+cdef class OnlineSteps(SegmentResiduals):
+    cdef const int64_t* bounds  # batch i is the segments from bounds[i] to bounds[i + 1]
+    cdef Entries tables         # per batch, the transition tables that it touches
+    cdef real* duals            # a padded row per position; NULL if they stay 0
+    cdef real* table_duals      # per entry of `tables`
+    cdef double* distances      # per batch, H at its last visit
+    cdef double* progress       # and γH
+    cdef real* echoes           # per batch, a vector that sketches d at its last visit
+    cdef double* cautions       # per batch, a factor on the damping
+    cdef profile rates
+    cdef profile roots          # ±√rate
+    cdef profile floors
+    cdef real* marginals
+    cdef real* direction        # d
+    cdef real* sketched
+    cdef real* squares          # per position of the batch, ‖d‖²
 
-    def __init__(self, Batches batches, OnlineRule rule, weights, gold, sample_weights,
-                 marginals, pair_duals):
-        Likelihood.__init__(self, batches.design, weights, gold, sample_weights)
-        self.rule, self.batches, self.gain = rule, batches, batches.gain
-        self.marginals = <real*>self.hold(marginals, sizeof(real))
-        self.pair_duals = <real*>self.hold(pair_duals, sizeof(real))
-        self.residuals = <real*>self.take(batches.longest * self.width, sizeof(real))
-        self.change = <real*>self.zeros(self.dense_at + self.n_dense * self.width, sizeof(real))
-        self.row = <real*>self.zeros(self.width, sizeof(real))
-        self.sink = self.sink_into(self.change)
+    def __init__(self, Design design, weights, gold, sample_weights, batches, rates):
+        SegmentResiduals.__init__(self, design, weights, gold, sample_weights, batches)
+        self.bounds = <int64_t*>self.hold(batches.bounds, sizeof(int64_t))
+        self.tables.starts = <int64_t*>self.hold(batches.table_starts, sizeof(int64_t))
+        self.tables.targets = <int32_t*>self.hold(batches.tables, sizeof(int32_t))
+        self.duals = <real*>self.hold(batches.duals, sizeof(real))
+        self.table_duals = <real*>self.hold(batches.table_duals, sizeof(real))
+        self.distances = <double*>self.hold(batches.distances, sizeof(double))
+        self.progress = <double*>self.hold(batches.progress, sizeof(double))
+        self.echoes = <real*>self.hold(batches.echoes, sizeof(real))
+        self.cautions = <double*>self.hold(batches.cautions, sizeof(double))
+        self.rates, self.roots = self.profile_of(rates.steps), self.profile_of(rates.roots)
+        self.thresholds = self.profile_of(rates.thresholds)
+        self.floors = self.profile_of(rates.floors)
+        self.marginals = <real*>self.take(batches.longest * self.width, sizeof(real))
+        self.direction = <real*>self.take(batches.longest * self.width, sizeof(real))
+        self.sketched = <real*>self.take(SKETCH_ROWS * self.width + SKETCH_PAIRS, sizeof(real))
+        self.squares = <real*>self.take(batches.longest, sizeof(real))
 
-    def visit(self, const int64_t[::1] order, real rate, real threshold, real damping):
-        """Step on these batches. Returns ΣH and ΣγH."""
-        cdef Py_ssize_t i
-        cdef double distance, gamma, distances = 0, progress = 0
-        self.threshold = threshold
+    cdef profile profile_of(self, numbers):
+        return profile(<real*>self.hold(numbers, sizeof(real)),
+                       0 if numbers is None else len(numbers) - 1)
+
+    def step(self, const int64_t[::1] order, double share, real damping):
+        """Step on these batches, with this share of their sample weights."""
+        cdef Py_ssize_t i, batch
+        cdef double distance
+        cdef real gamma
         with nogil:
             mode = flush_subnormals()
             for i in range(order.shape[0]):
-                distance = self.compare(order[i])
-                gamma = 1 if distance > 0 else 0
-                if gamma:
-                    gamma = distance / (distance + damping * rate * self.norm(order[i]))
-                self.step(order[i], gamma, rate)
-                distances += distance
-                progress += gamma * distance
+                batch = order[i]
+                self.distances[batch] = distance = self.find_direction(batch, share)
+                gamma = 0
+                if distance > 0:
+                    gamma = distance / (
+                        distance + damping * self.caution(batch) * self.response(batch))
+                self.progress[batch] = gamma * distance
+                self.move_duals(batch, gamma)
+                self.move_weights(batch, gamma)
             restore_subnormals(mode)
-        return distances, progress
 
-    cdef double compare(self, Py_ssize_t batch) noexcept nogil:
-        """Fill `residuals` and `change`, and return H."""
+    def adopt(self, const int64_t[::1] order, double share):
+        """Set these batches' duals to their residuals, and leave the weights."""
+        cdef Py_ssize_t i
+        with nogil:
+            mode = flush_subnormals()
+            for i in range(order.shape[0]):
+                self.find_direction(order[i], share)
+                self.move_duals(order[i], 1)
+                self.move_weights(order[i], 0)
+            restore_subnormals(mode)
+
+    def replay(self, const int64_t[::1] order):
+        """Move the weights as they would have moved while these batches' duals grew from 0."""
+        cdef Py_ssize_t i, batch, low, high, width = self.width
+        with nogil:
+            mode = flush_subnormals()
+            for i in range(order.shape[0]):
+                batch = order[i]
+                low, high = self.start_of(batch), self.start_of(batch + 1)
+                memcpy(self.direction, self.duals + low * width,
+                       (high - low) * width * sizeof(real))
+                self.add_table_duals(batch, 1)
+                self.add_dense(self.change, self.direction, low, high, False)
+                self.move_weights(batch, 1)
+            restore_subnormals(mode)
+
+    cdef inline Py_ssize_t start_of(self, Py_ssize_t batch) noexcept nogil:
+        return self.design.offsets[self.bounds[batch]]
+
+    cdef void add_table_duals(self, Py_ssize_t batch, real sign) noexcept nogil:
+        cdef Py_ssize_t i, size = self.k * self.width
+        for i in range(self.tables.starts[batch], self.tables.starts[batch + 1]):
+            add_scaled(self.change + self.tables.targets[i] * size, sign,
+                       self.table_duals + i * size, size)
+
+    cdef double find_direction(self, Py_ssize_t batch, double share) noexcept nogil:
+        """Fill `direction`, and `change` with Δ of the tables and dense rows. Returns H."""
         cdef const int64_t* offsets = self.design.offsets
-        cdef Py_ssize_t first = self.batches.bounds[batch], stop = self.batches.bounds[batch + 1]
-        cdef Py_ssize_t i, j, end, s = first, low = offsets[first], size = self.k * self.width
-        cdef Entries tables = self.batches.tables
-        cdef double distance = 0
+        cdef Py_ssize_t at, end, s = self.bounds[batch], stop = self.bounds[batch + 1]
+        cdef Py_ssize_t width = self.width, low = offsets[s], m = offsets[stop] - low
         self.prepare()
         while s < stop:
-            end = block_end(offsets, s, stop)
-            self.infer(s, end, self.residuals + (offsets[s] - low) * self.width, self.sink)
+            end, at = block_end(offsets, s, stop), (offsets[s] - low) * width
+            self.compare(s, end, share, self.marginals + at, self.direction + at)
             s = end
-        self.subtract_gold_pairs(self.change, first, stop)
-        if self.rule == DUAL_ASCENT:
-            distance = subtract(self.residuals, self.marginals + low * self.width,
-                                (offsets[stop] - low) * self.width)
-            distance *= independence(self.residuals, offsets[stop] - low, self.width)
-            for i in range(tables.starts[batch], tables.starts[batch + 1]):
-                add_scaled(self.change + tables.targets[i] * size, -1, self.pair_duals + i * size,
-                           size)
-        else:
-            for s in range(first, stop):
-                for j in range(offsets[s], offsets[s + 1]):
-                    self.row[self.gold[j]] = self.sample_weights[s]
-                    distance += subtract(self.residuals + (j - low) * self.width, self.row,
-                                         self.width)
-                    self.row[self.gold[j]] = 0
-        self.add_dense(self.change, self.residuals, low, offsets[stop], False)
-        return distance
+        if self.duals:
+            add_scaled(self.direction, -1, self.duals + low * width, m * width)
+            self.add_table_duals(batch, -1)
+        cdef double distance = add_marginals(self.direction, self.marginals, m * width)
+        self.add_dense(self.change, self.direction, low, low + m, False)
+        return distance * independence(self.direction, m, width) if self.duals else distance
 
-    cdef double norm(self, Py_ssize_t batch) noexcept nogil:
-        """About ‖Δ‖², with gains: exact for tables and dense rows, and as `Batches` says else."""
-        cdef Py_ssize_t i, j, width = self.width, size = self.k * width
-        cdef Py_ssize_t low = self.design.offsets[self.batches.bounds[batch]]
-        cdef Py_ssize_t high = self.design.offsets[self.batches.bounds[batch + 1]]
-        cdef Entries repeats = self.batches.repeats, tables = self.batches.tables
-        cdef const real* numbers = self.change + self.dense_at
-        cdef double repeated = dot(numbers, numbers, self.n_dense * width)
-        cdef vec total = splat(0), load_here, d
+    cdef double caution(self, Py_ssize_t batch) noexcept nogil:
+        """Grows while each d undoes the one before, which shows that the steps overshoot."""
+        if not self.duals:
+            return 1
+        cdef Py_ssize_t m = self.start_of(batch + 1) - self.start_of(batch)
+        cdef vec* last = <vec*>self.echoes + batch
+        cdef vec sign, echo = splat(0)
         cdef size_t v
-        for i in range(tables.starts[batch], tables.starts[batch + 1]):
-            numbers = self.change + tables.targets[i] * size
-            repeated += dot(numbers, numbers, size)
-        for i in range(self.batches.groups[batch], self.batches.groups[batch + 1]):
-            gather(self.row, self.residuals, entries_at(repeats, i, 0), 0, width)
-            for v in range(vectors(width)):
-                d = (<vec*>self.row)[v]
-                total = mul_add(d, d, total)
-        total = mul(total, splat(self.gain))
-        clear(self.row, width)
+        for v in range(vectors(m * self.width)):
+            sign = splat(<int>(v * v * 40503 >> 14 & 2) - 1)  # as good as random
+            echo = mul_add(sign, (<vec*>self.direction)[v], echo)
+        cdef double agreement, size = sum_lanes(mul_add(echo, echo, mul(last[0], last[0])))
+        if size > 0:
+            agreement = 2 * sum_lanes(mul(echo, last[0])) / size
+            self.cautions[batch] = min(max(self.cautions[batch] * exp(-0.3 * agreement), 1), 8)
+        last[0] = echo
+        return self.cautions[batch]
+
+    cdef double response(self, Py_ssize_t batch) noexcept nogil:
+        """Σ_f rate_f ‖Δ_f‖²: exact for the tables and dense rows, and sketched for the rest."""
+        cdef Py_ssize_t i, j, k = self.k, width = self.width
+        cdef Py_ssize_t low = self.start_of(batch), high = self.start_of(batch + 1)
+        cdef Py_ssize_t n_sketched = SKETCH_ROWS * width + SKETCH_PAIRS
+        cdef sketch rows = sketch(self.sketched, self.roots.of, self.floors.of)
+        cdef double total = self.response_of_rows(self.design.places.dense_row, self.n_dense)
+        for i in range(self.tables.starts[batch], self.tables.starts[batch + 1]):
+            total += self.response_of_rows(self.tables.targets[i] * k, k)
+        cdef const real* d
+        cdef real least = 0
+        for j in range(high - low):
+            d = self.direction + j * width
+            self.squares[j] = dot(d, d, width)
+            least += self.squares[j]
+        least /= SLIGHT * (high - low)
+        clear(self.sketched, n_sketched)
         for j in range(low, high):
-            load_here = splat(self.batches.loads[j])
+            if self.squares[j - low] > least:
+                d = self.direction + (j - low) * width
+                add_to_sketch(rows, self.weights, self.pattern, entries_at(self.design.rows, j, 0),
+                              d, width)
+                self.sketch_pairs(j, d)
+        return total + dot(self.sketched, self.sketched, n_sketched)
+
+    cdef inline double response_of_rows(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t row, width = self.width
+        cdef vec d, total = splat(0)
+        cdef size_t v
+        for row in range(first, first + n):
             for v in range(vectors(width)):
-                d = (<vec*>(self.residuals + (j - low) * width))[v]
-                total = mul_add(mul(d, load_here), d, total)
-        return self.gain * repeated + sum_lanes(total)
+                d = keep((<vec*>(self.change + row * width))[v],
+                         pattern_at(self.pattern, row, v * LANES))
+                d = mul(d, splat(self.roots.of[row]))
+                total = mul_add(d, d, total)
+        return sum_lanes(total)
 
-    cdef void step(self, Py_ssize_t batch, real gamma, real rate) noexcept nogil:
-        cdef Py_ssize_t i, table, k = self.k, size = k * self.width
-        cdef Py_ssize_t low = self.design.offsets[self.batches.bounds[batch]]
-        cdef Py_ssize_t high = self.design.offsets[self.batches.bounds[batch + 1]]
-        cdef real move = -gamma * rate
-        if self.rule == DUAL_ASCENT:
-            add_scaled(self.marginals + low * self.width, gamma, self.residuals,
-                       (high - low) * self.width)
-        for i in range(self.batches.tables.starts[batch], self.batches.tables.starts[batch + 1]):
-            table = self.batches.tables.targets[i]
-            if self.rule == DUAL_ASCENT:
-                add_scaled(self.pair_duals + i * size, gamma, self.change + table * size, size)
-            self.apply_change(table * k, k, move * self.gain)
-        self.apply_change(self.design.places.dense_row, self.n_dense, move * self.gain)
+    cdef inline void sketch_pairs(self, Py_ssize_t j, const real* d) noexcept nogil:
+        cdef Entries pairs = self.design.pairs
+        cdef const Cell* cells = self.design.cells
+        cdef const real* weights = self.weights + self.pairs_at
+        cdef real* out = self.sketched + SKETCH_ROWS * self.width
+        cdef profile roots = of_pairs(self.roots, self.design.places.n_rows)
+        cdef profile floors = of_pairs(self.floors, self.design.places.n_rows)
+        cdef Py_ssize_t e, pair
+        cdef real size
+        for e in range(pairs.starts[j], pairs.starts[j + 1]):
+            pair = pairs.targets[e]
+            size = profile_at(roots, pair)
+            if floors.of:
+                size *= <int>(fabs(weights[pair]) > profile_at(floors, pair))
+            if pairs.values:
+                size *= <real>pairs.values[e]
+            out[pair & (SKETCH_PAIRS - 1)] += size * d[cells[e].label]
+
+    cdef void move_duals(self, Py_ssize_t batch, real gamma) noexcept nogil:
+        cdef Py_ssize_t i, low = self.start_of(batch), size = self.k * self.width
+        if not self.duals:
+            return
+        add_scaled(self.duals + low * self.width, gamma, self.direction,
+                   (self.start_of(batch + 1) - low) * self.width)
+        for i in range(self.tables.starts[batch], self.tables.starts[batch + 1]):
+            add_scaled(self.table_duals + i * size, gamma,
+                       self.change + self.tables.targets[i] * size, size)
+
+    cdef void move_weights(self, Py_ssize_t batch, real gamma) noexcept nogil:
+        """This uses up `direction` and `change`."""
+        cdef Py_ssize_t i, low = self.start_of(batch), high = self.start_of(batch + 1)
+        for i in range(self.tables.starts[batch], self.tables.starts[batch + 1]):
+            self.move_rows(self.tables.targets[i] * self.k, self.k, gamma)
+        self.move_rows(self.design.places.dense_row, self.n_dense, gamma)
         if gamma:
-            self.add_sparse(self.weights, self.residuals, low, high, self.pattern,
-                            steps(move, move * self.gain, self.batches.frequent_rows),
-                            steps(move, move * self.gain, self.batches.frequent_pairs), False)
+            scale(self.direction, -gamma, (high - low) * self.width)
+            self.add_sparse(self.weights, self.direction, low, high, self.pattern, self.rates,
+                            False)
 
-    cdef inline void apply_change(self, Py_ssize_t row, Py_ssize_t n, real move) noexcept nogil:
-        cdef Py_ssize_t at = row * self.width
-        self.mask(self.change, row, row + n)
-        add_scaled(self.weights + at, move, self.change + at, n * self.width)
-        clear(self.change + at, n * self.width)
+    cdef inline void move_rows(self, Py_ssize_t first, Py_ssize_t n, real gamma) noexcept nogil:
+        cdef Py_ssize_t row, width = self.width
+        cdef vec* weights
+        cdef vec* change
+        cdef vec step
+        cdef size_t v
+        for row in range(first, first + n):
+            weights, change = <vec*>(self.weights + row * width), <vec*>(self.change + row * width)
+            step = splat(-gamma * self.rates.of[row])
+            for v in range(vectors(width)):
+                change[v] = keep(change[v], pattern_at(self.pattern, row, v * LANES))
+                weights[v] = mul_add(step, change[v], weights[v])
+                change[v] = splat(0)
 
 
-cdef double subtract(real* p, const real* mu, Py_ssize_t n) noexcept nogil:
-    """Replace p by d = p − μ, and return H."""
+cdef double add_marginals(real* minus_mu, const real* p, Py_ssize_t n) noexcept nogil:
+    """Turn −μ into d = p − μ, and return H."""
     cdef vec d, size, total = splat(0)
     cdef size_t v
     for v in range(vectors(n)):
-        d = sub((<vec*>p)[v], (<vec*>mu)[v])
-        size = larger(add((<vec*>p)[v], (<vec*>mu)[v]), splat(1e-30))
-        (<vec*>p)[v], total = d, mul_add(d, divide(d, size), total)
+        d = add((<vec*>p)[v], (<vec*>minus_mu)[v])
+        size = add(add((<vec*>p)[v], magnitude((<vec*>minus_mu)[v])), splat(1e-30))
+        (<vec*>minus_mu)[v], total = d, mul_add(d, divide(d, size), total)
     return 2 * sum_lanes(total)
 
 

@@ -8,7 +8,6 @@
 
 @cython.final
 cdef class PartialGradient(Gradient):
-    cdef const uint8_t* sets
     cdef real* clamped  # −u p_j over A_i
     cdef double negated[BLOCK_SEQUENCES]
 
@@ -25,7 +24,7 @@ cdef class PartialGradient(Gradient):
         else:
             self.infer(first, stop, self.residuals, self.sink)
             loss = self.weighted_log_z(first, stop)
-        keep_allowed(self.scores, self.gold + low, self.sets, high - low, self.k, -INFINITY)
+        self.keep_candidates(first, stop)
         for s in range(first, stop):
             self.negated[s - first] = -self.sample_weights[s]
         self.forward_backward(first, stop, self.negated, self.clamped, self.sink)
@@ -36,14 +35,6 @@ cdef class PartialGradient(Gradient):
                 self.count_local_choices(self.sequence(s), self.sample_weights[s])
         add_scaled(self.residuals, 1, self.clamped, (high - low) * self.width)
         return loss
-
-    cdef double weighted_log_z(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        cdef Py_ssize_t s
-        cdef double total = 0
-        for s in range(first, stop):
-            if self.design.offsets[s] < self.design.offsets[s + 1]:
-                total += self.sample_weights[s] * self.log_z[s - first]
-        return total
 
     cdef void count_local_choices(self, Sequence x, real weight) noexcept nogil:
         """Count q_j(a, b) = u p(s_{j-1} = a | A) p(b | a at j), and write its sums over a."""

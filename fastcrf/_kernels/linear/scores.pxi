@@ -1,6 +1,7 @@
 # The log-linear model on a `Design`: from weights to scores, and from residuals back to weights.
 #     scores_j(b) = Σ_f x_jf w(f, b)        T_j = Σ_t x_jt w(table t), where x_j0 = 1
-# Every weight is read through shrink(·, threshold), which is how the online solvers apply L1.
+# Given thresholds, each weight is read through shrink(·, threshold), which is how dual ascent
+# applies L1.
 #
 # Needs chain/backward.pxi.
 
@@ -9,6 +10,8 @@ from fastcrf._kernels.linear.design cimport LOOK_AHEAD, Cell, Design, Entries
 
 cdef enum:
     CELL_SPAN = 1 << 16  # positions that a `Cell` can tell apart
+    MOST_REMEMBERED = 256  # exponentiated tables,
+    REMEMBERED_BYTES = 1 << 19  # which should stay in the second cache
 
 
 cdef inline selection entries_at(Entries entries, Py_ssize_t j, Py_ssize_t ahead) noexcept nogil:
@@ -21,14 +24,62 @@ cdef inline real value_of(selection chosen, Py_ssize_t e) noexcept nogil:
     return <real>chosen.values[e] if chosen.values else 1
 
 
+cdef inline bint are_equal(selection one, selection other) noexcept nogil:
+    cdef Py_ssize_t e
+    if one.n != other.n:
+        return False
+    for e in range(one.n):
+        if one.rows[e] != other.rows[e] or value_of(one, e) != value_of(other, e):
+            return False
+    return True
+
+
+cdef inline profile of_pairs(profile whole, Py_ssize_t n_rows) noexcept nogil:
+    """The part of a profile that follows the rows' numbers."""
+    return profile(whole.of + n_rows, whole.last - n_rows) if whole.of else whole
+
+
 @cython.final
 cdef class WeightedTransitions(Transitions):
-    """Edge j leads from position j to j + 1."""
+    """Edge j leads from position j to j + 1.
+
+    Edges with the same attributes have the same table, so recent tables are kept, by hash.
+    """
 
     cdef Entries edges
     cdef const real* weights
-    cdef real threshold
+    cdef const real* thresholds  # by row, if any
     cdef real* constraint_logs  # 0 or -inf, if any pair is forbidden
+    cdef Py_ssize_t n_slots
+    cdef real* remembered  # each slot's factors
+    cdef real tops[MOST_REMEMBERED]
+    cdef Py_ssize_t owners[MOST_REMEMBERED]  # an edge whose table the slot holds, or -1
+
+    def __init__(self, Py_ssize_t k, bint shared):
+        Transitions.__init__(self, k, shared)
+        if not shared:
+            self.n_slots = MOST_REMEMBERED
+            n_bytes = k * self.width * sizeof(real)
+            while self.n_slots > 1 and self.n_slots * n_bytes > REMEMBERED_BYTES:
+                self.n_slots //= 2
+            self.remembered = <real*>self.take(self.n_slots * k * self.width, sizeof(real))
+
+    cdef void forget(self) noexcept nogil:
+        memset(self.owners, -1, self.n_slots * sizeof(Py_ssize_t))
+
+    cdef void prepare_edge(self, Py_ssize_t edge) noexcept nogil:
+        cdef selection tables = entries_at(self.edges, edge + 1, 0)
+        cdef size_t slot = 0
+        cdef Py_ssize_t e, owner
+        for e in range(tables.n):
+            slot = 37 * slot + tables.rows[e]
+        slot &= self.n_slots - 1
+        self.onward.first = self.factors = self.remembered + slot * self.k * self.width
+        owner = self.owners[slot]
+        if owner < 0 or not are_equal(tables, entries_at(self.edges, owner + 1, 0)):
+            Transitions.prepare_edge(self, edge)
+            self.owners[slot], self.tops[slot] = edge, self.top
+        self.top = self.tops[slot]
 
     cdef forbid(self, const uint8_t* forbidden):
         """Take (k + 1, k + 1) flags, in which index k is the start or the end."""
@@ -43,9 +94,9 @@ cdef class WeightedTransitions(Transitions):
 
     cdef void read_plain(self) noexcept nogil:
         cdef Py_ssize_t size = self.k * self.width
-        if self.threshold:
+        if self.thresholds:
             clear(self.logs, size)
-            add_shrunk(self.logs, 1, self.weights, self.threshold, size)
+            add_shrunk(self.logs, 1, self.weights, self.thresholds[0], size)
             self.read(self.logs, self.width)
         else:
             self.read(self.weights, self.width)
@@ -70,7 +121,7 @@ cdef class WeightedTransitions(Transitions):
         self.read_plain()
         for e in range(tables.n):
             add_shrunk(self.logs, value_of(tables, e), self.weights + tables.rows[e] * size,
-                       self.threshold, size)
+                       self.thresholds[tables.rows[e] * self.k] if self.thresholds else 0, size)
 
 
 @cython.final
@@ -97,7 +148,7 @@ cdef class LinearScores(Scratch):
     cdef Py_ssize_t dense_at, pairs_at  # where those weights start in the vector
     cdef pattern pattern
     cdef real* weights
-    cdef real threshold
+    cdef profile thresholds  # for the rows and then the pairs, if any
     cdef real* scores        # of the positions from `first_row`
     cdef Py_ssize_t first_row
     cdef real* dense_rows
@@ -138,13 +189,16 @@ cdef class LinearScores(Scratch):
     @cython.final
     cdef void refresh(self) noexcept nogil:
         """Take note of changed weights."""
-        self.transitions.threshold = self.threshold
+        cdef Py_ssize_t i, row, width = self.width
+        self.transitions.thresholds = self.thresholds.of
+        self.transitions.forget()
         if self.is_chain():
             self.transitions.read_plain()
-        if self.n_dense:
-            clear(self.dense_weights, self.n_dense * self.width)
-            add_shrunk(self.dense_weights, 1, self.weights + self.dense_at, self.threshold,
-                       self.n_dense * self.width)
+        for i in range(self.n_dense):
+            row = self.design.places.dense_row + i
+            clear(self.dense_weights + i * width, width)
+            add_shrunk(self.dense_weights + i * width, 1, self.weights + row * width,
+                       self.thresholds.of[row] if self.thresholds.of else 0, width)
 
     @cython.final
     cdef const real* dense_from(self, Py_ssize_t row, Py_ssize_t n, bint square) noexcept nogil:
@@ -166,10 +220,10 @@ cdef class LinearScores(Scratch):
         cdef Entries rows = self.design.rows
         cdef const real* weights = self.weights
         cdef real* scores = self.scores
-        cdef real threshold = self.threshold
+        cdef const real* thresholds = self.thresholds.of
         self.first_row = low
         for j in range(low, high):
-            gather(scores + (j - low) * width, weights, entries_at(rows, j, LOOK_AHEAD), threshold,
+            gather(scores + (j - low) * width, weights, entries_at(rows, j, LOOK_AHEAD), thresholds,
                    width)
         j = low
         while j < high:
@@ -188,12 +242,14 @@ cdef class LinearScores(Scratch):
         cdef Entries pairs = self.design.pairs
         cdef const Cell* cells = self.design.cells
         cdef const real* weights = self.weights + self.pairs_at
-        cdef real weight, threshold = self.threshold
+        cdef profile thresholds = of_pairs(self.thresholds, self.design.places.n_rows)
+        cdef real weight, threshold
         cdef Py_ssize_t e, width = self.width
         for e in range(pairs.starts[low], pairs.starts[high]):
             prefetch(weights + pairs.targets[e + LOOK_AHEAD])
             weight = weights[pairs.targets[e]]
-            if threshold:
+            if thresholds.of:
+                threshold = profile_at(thresholds, pairs.targets[e])
                 weight -= max(min(weight, threshold), -threshold)
             if pairs.values:
                 weight *= <real>pairs.values[e]
@@ -208,27 +264,28 @@ cdef class LinearScores(Scratch):
 
     @cython.final
     cdef inline void load(self, Lattice lattice, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """Hand over the block last scored."""
-        lattice.load(self.scores, self.width, self.design.offsets + first,
+        """Hand over these sequences of the block last scored."""
+        lattice.load(self.sequence(first).scores, self.width, self.design.offsets + first,
                      self.design.offsets + first, stop - first)
 
     @cython.final
     cdef inline void add_sparse(self, real* out, const real* residuals, Py_ssize_t low,
-                                Py_ssize_t high, pattern kept, stepping row_step,
-                                stepping pair_step, bint square) noexcept nogil:
-        """out(f, b) += step Σ_j x_jf residuals_j(b), over the rows and pairs of these positions."""
+                                Py_ssize_t high, pattern kept, profile sizes,
+                                bint square) noexcept nogil:
+        """out(f, b) += size_f Σ_j x_jf residuals_j(b), over these positions' rows and pairs."""
         cdef Py_ssize_t j, e, width = self.width
         cdef Entries rows = self.design.rows, pairs = self.design.pairs
         cdef const Cell* cells = self.design.cells
+        cdef profile pair_sizes = of_pairs(sizes, self.design.places.n_rows)
         cdef real size
         for j in range(low, high):
             scatter(out, kept, entries_at(rows, j, LOOK_AHEAD), residuals + (j - low) * width,
-                    &row_step, square, width)
+                    sizes.of, square, width)
         out += self.pairs_at
         while low < high:
             for e in range(pairs.starts[low], pairs.starts[min(low + CELL_SPAN, high)]):
                 prefetch(out + pairs.targets[e + LOOK_AHEAD])
-                size = step_at(&pair_step, pairs.targets[e])
+                size = profile_at(pair_sizes, pairs.targets[e]) if sizes.of else 1
                 if pairs.values:
                     size *= <real>(pairs.values[e] * pairs.values[e] if square else pairs.values[e])
                 j = <uint16_t>(cells[e].position - low)

@@ -1,53 +1,99 @@
-# Steps over a range of the whole weight vector, between the online solvers' visits.
+# Steps over the whole weight vector, between the online solvers' visits.
 #
-# Needs simd/vector.pxi.
+# Needs simd/products.h.
 
-def merge(Py_ssize_t low, Py_ssize_t high, real[:, ::1] replicas, real[::1] base,
-          real[::1] average, real share, real threshold, real decay, real blend):
+@cython.final
+cdef class Sweep:
+    """Walks from unit `low` to unit `high`, a vector at a time. A unit is a row, or after those a
+    pair, and a profile has a number for each."""
+
+    cdef Py_ssize_t n_rows, width, stop
+    cdef Py_ssize_t unit, column, at, n  # the current vector: its n numbers start at `at`
+
+    def __init__(self, Py_ssize_t n_rows, Py_ssize_t width, Py_ssize_t low, Py_ssize_t high):
+        self.n_rows, self.width, self.unit, self.stop = n_rows, width, low, high
+        self.at = low + min(low, n_rows) * (width - 1)
+
+    cdef inline bint advance(self) noexcept nogil:
+        self.at += self.n
+        if self.unit >= self.n_rows:
+            self.unit += self.n
+        else:
+            self.column += self.n
+            if self.column == self.width:
+                self.unit, self.column = self.unit + 1, 0
+        self.n = LANES if self.unit < self.n_rows else min(self.stop - self.unit, LANES)
+        return self.unit < self.stop
+
+    cdef inline vec numbers(self, const real[::1] per_unit) noexcept nogil:
+        cdef Py_ssize_t last = per_unit.shape[0] - 1
+        if self.unit < self.n_rows or self.unit >= last:
+            return splat(per_unit[min(self.unit, last)])
+        return load_first(&per_unit[self.unit], min(last - self.unit, LANES), splat(per_unit[last]))
+
+    cdef inline vec read(self, const real* vector) noexcept nogil:
+        if self.n == LANES:
+            return load(vector + self.at)
+        return load_first(vector + self.at, self.n, splat(0))
+
+    cdef inline void write(self, real* vector, vec x) noexcept nogil:
+        if self.n == LANES:
+            store(vector + self.at, x)
+        else:
+            store_first(vector + self.at, self.n, x)
+
+
+def merge(Sweep sweep, real[:, ::1] replicas, real[::1] base, real[::1] average,
+          const real[::1] gains, real blend, real threshold, real decay):
     """Merge the threads' steps and hand the result back to each.
 
-    base ← decay shrink(base + share Σ (replica − base), threshold)
+    base ← decay shrink(base + Σ (replica − base) / gain, threshold)
     average ← average + blend (base − average)
     """
-    cdef Py_ssize_t r, n
-    cdef vec old, new, mean, zero = splat(0)
+    cdef Py_ssize_t r
+    cdef vec old, new, mean
     with nogil:
-        while low < high:
-            n = min(high - low, LANES)
-            old, new = load_first(&base[low], n, zero), zero
+        while sweep.advance():
+            old, new = sweep.read(&base[0]), splat(0)
             for r in range(replicas.shape[0]):
-                new = add(new, sub(load_first(&replicas[r, low], n, zero), old))
-            new = mul(shrink(mul_add(splat(share), new, old), splat(threshold)), splat(decay))
-            store_first(&base[low], n, new)
+                new = add(new, sub(sweep.read(&replicas[r, 0]), old))
+            new = add(old, divide(new, sweep.numbers(gains)))
+            new = mul(shrink(new, splat(threshold)), splat(decay))
+            sweep.write(&base[0], new)
             for r in range(replicas.shape[0]):
-                store_first(&replicas[r, low], n, new)
-            mean = load_first(&average[low], n, zero)
-            store_first(&average[low], n, mul_add(splat(blend), sub(new, mean), mean))
-            low += LANES
+                sweep.write(&replicas[r, 0], new)
+            mean = sweep.read(&average[0])
+            sweep.write(&average[0], mul_add(splat(blend), sub(new, mean), mean))
 
 
-def recentre(Py_ssize_t low, Py_ssize_t high, real[:, ::1] replicas, real[::1] base,
-             const real[::1] average, real[::1] centre, real threshold, real strength,
-             real next_strength):
-    """Move the centre to shrink(average), and return how far it went, squared.
+def recentre(Sweep sweep, real[:, ::1] replicas, real[::1] base, const real[::1] average,
+             real[::1] result, real[::1] centre, const real[::1] shape, real c1, real ridge,
+             real strength, real next_strength, real momentum):
+    """Take a pass's result, and move the centre to it and, with momentum, beyond.
 
-    With m the proximal strength, m base − (m − 1) centre depends on the duals alone, and is kept.
+    With σ = strength · shape, base = (σ centre − counts(duals)) / (σ + ridge) stays true. Returns
+    Σ σ (result − centre)², and Σ σ (result − centre) (result − the last result).
     """
-    cdef Py_ssize_t r, n
-    cdef vec old, new, step, weights, zero = splat(0)
-    cdef double moved = 0
+    cdef Py_ssize_t r
+    cdef vec sigma, stiffness, old, new, pull, weights, change, slope
+    cdef vec squares = splat(0), fall = splat(0)
     with nogil:
-        while low < high:
-            n = min(high - low, LANES)
-            old = load_first(&centre[low], n, zero)
-            new = shrink(load_first(&average[low], n, zero), splat(threshold))
-            step = sub(new, old)
-            weights = sub(mul(sub(load_first(&base[low], n, zero), old), splat(strength)), step)
-            weights = mul_add(weights, splat(1 / next_strength), new)
-            store_first(&centre[low], n, new)
-            store_first(&base[low], n, weights)
+        mode = flush_subnormals()
+        while sweep.advance():
+            sigma = mul(sweep.numbers(shape), splat(strength))
+            stiffness = add(sigma, splat(ridge))
+            new = shrink(sweep.read(&average[0]), divide(splat(c1), stiffness))
+            old, change = sweep.read(&centre[0]), sub(new, sweep.read(&result[0]))
+            pull = sub(mul(stiffness, sweep.read(&base[0])), mul(sigma, old))
+            slope = mul(sigma, sub(new, old))
+            squares, fall = mul_add(slope, sub(new, old), squares), mul_add(slope, change, fall)
+            sweep.write(&result[0], new)
+            new = mul_add(splat(momentum), change, new)
+            sweep.write(&centre[0], new)
+            sigma = mul(sweep.numbers(shape), splat(next_strength))
+            weights = divide(mul_add(sigma, new, pull), add(sigma, splat(ridge)))
+            sweep.write(&base[0], weights)
             for r in range(replicas.shape[0]):
-                store_first(&replicas[r, low], n, weights)
-            moved += sum_lanes(mul(step, step))
-            low += LANES
-    return moved
+                sweep.write(&replicas[r, 0], weights)
+        restore_subnormals(mode)
+    return sum_lanes(squares), sum_lanes(fall)

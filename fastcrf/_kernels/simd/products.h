@@ -148,8 +148,17 @@ typedef struct {
     ptrdiff_t n, ahead;
 } selection;
 
-INLINE void gather_tile(real *out, const real *table, selection s, real threshold, ptrdiff_t width,
-                        int vectors) {
+/* A number for each row, or each pair, of the weights. Those beyond `last` share its number, which
+ * spares the many rare ones a trip to memory. */
+typedef struct {
+    const real *of;
+    ptrdiff_t last;
+} profile;
+
+INLINE real profile_at(profile p, ptrdiff_t index) { return p.of[index < p.last ? index : p.last]; }
+
+INLINE void gather_tile(real *out, const real *table, selection s, const real *thresholds,
+                        ptrdiff_t width, int vectors) {
     vec sum[3];
     EACH_VECTOR sum[v] = splat(0);
     for (ptrdiff_t e = 0; e < s.n; e++) {
@@ -158,15 +167,17 @@ INLINE void gather_tile(real *out, const real *table, selection s, real threshol
         EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + v * LANES);
         EACH_VECTOR {
             vec weight = load(row + v * LANES);
-            sum[v] = mul_add(value, threshold ? shrink(weight, splat(threshold)) : weight, sum[v]);
+            if (thresholds) weight = shrink(weight, splat(thresholds[s.rows[e]]));
+            sum[v] = mul_add(value, weight, sum[v]);
         }
     }
     EACH_VECTOR store(out + v * LANES, sum[v]);
 }
 
-/* out = sum_e values[e] shrink(table[rows[e]], threshold) */
-INLINE void gather(real *out, const real *table, selection s, real threshold, ptrdiff_t width) {
-#define TILE(c, vectors) gather_tile(out + c, table + c, s, threshold, width, vectors)
+/* out = sum_e values[e] table[rows[e]], each row shrunk by its threshold if there are any. */
+INLINE void gather(real *out, const real *table, selection s, const real *thresholds,
+                   ptrdiff_t width) {
+#define TILE(c, vectors) gather_tile(out + c, table + c, s, thresholds, width, vectors)
     EACH_TILE(width, TILE);
 #undef TILE
 }
@@ -181,27 +192,13 @@ INLINE unsigned pattern_at(pattern p, ptrdiff_t row, size_t column) {
     return p.bits[row * p.words + column / 16] >> (LANES == 16 ? 0 : column % 16);
 }
 
-/* A step that is sizes[1] for indices below `frequent`, and sizes[0] for the rest. */
-typedef struct {
-    real sizes[2];
-    ptrdiff_t frequent;
-} stepping;
-
-INLINE stepping steps(real size, real frequent_size, ptrdiff_t frequent) {
-    return (stepping){{size, frequent_size}, frequent};
-}
-
-INLINE real step_at(const stepping *step, ptrdiff_t index) {
-    return step->sizes[index < step->frequent]; /* a branch here is unpredictable */
-}
-
-INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, const stepping *step,
+INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, const real *sizes,
                          int square, ptrdiff_t width, ptrdiff_t column, int vectors) {
     vec term[3];
     EACH_VECTOR term[v] = load(x + column + v * LANES);
     for (ptrdiff_t e = 0; e < s.n; e++) {
         ptrdiff_t index = s.rows[e];
-        real *row = table + index * width + column, size = step_at(step, index);
+        real *row = table + index * width + column, size = sizes ? sizes[index] : 1;
         if (s.values) size *= (real)(square ? s.values[e] * s.values[e] : s.values[e]);
         EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + column + v * LANES);
         EACH_VECTOR {
@@ -211,10 +208,45 @@ INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, con
     }
 }
 
-/* table[rows[e]] += step values[e] x within the pattern, if any; with `square`, values[e]^2. */
-INLINE void scatter(real *table, pattern p, selection s, const real *x, const stepping *step, int square,
-                    ptrdiff_t width) {
-#define TILE(c, vectors) scatter_tile(table, p, s, x, step, square, width, c, vectors)
+/* table[rows[e]] += sizes[rows[e]] values[e] x. The pattern and the sizes may be absent; with
+ * `square`, it takes values[e]^2. */
+INLINE void scatter(real *table, pattern p, selection s, const real *x, const real *sizes,
+                    int square, ptrdiff_t width) {
+#define TILE(c, vectors) scatter_tile(table, p, s, x, sizes, square, width, c, vectors)
+    EACH_TILE(width, TILE);
+#undef TILE
+}
+
+/* A count sketch of such a scatter: a few rows, whose squares add up to about those of the change
+ * in the whole table. Given `floors`, only the weights larger than their row's floor count. */
+enum { SKETCH_ROWS = 64 };
+typedef struct {
+    real *rows;
+    const real *sizes, *floors;
+} sketch;
+
+INLINE void sketch_tile(sketch to, const real *table, pattern p, selection s, const real *x,
+                        ptrdiff_t width, ptrdiff_t column, int vectors) {
+    vec term[3], zero = splat(0);
+    EACH_VECTOR term[v] = load(x + column + v * LANES);
+    for (ptrdiff_t e = 0; e < s.n; e++) {
+        ptrdiff_t index = s.rows[e];
+        real *row = to.rows + (index & (SKETCH_ROWS - 1)) * width + column;
+        vec size = splat(s.values ? to.sizes[index] * (real)s.values[e] : to.sizes[index]);
+        EACH_VECTOR {
+            vec kept = keep(term[v], pattern_at(p, index, column + v * LANES));
+            if (to.floors) {
+                vec weight = load(table + index * width + column + v * LANES);
+                kept = if_above(magnitude(weight), splat(to.floors[index]), kept, zero);
+            }
+            store(row + v * LANES, mul_add(size, kept, load(row + v * LANES)));
+        }
+    }
+}
+
+INLINE void add_to_sketch(sketch to, const real *table, pattern p, selection s, const real *x,
+                          ptrdiff_t width) {
+#define TILE(c, vectors) sketch_tile(to, table, p, s, x, width, c, vectors)
     EACH_TILE(width, TILE);
 #undef TILE
 }

@@ -247,6 +247,8 @@ INLINE vec to_exponent(vec x) {
 }
 #endif
 
+INLINE vec magnitude(vec x) { return larger(x, sub(splat(0), x)); }
+
 /* sign(x) max(|x| - threshold, 0) */
 INLINE vec shrink(vec x, vec threshold) {
     return sub(x, larger(smaller(x, threshold), sub(splat(0), threshold)));

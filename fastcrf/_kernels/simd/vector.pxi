@@ -3,7 +3,7 @@
 # Needs simd/vector.h, simd/products.h, simd/prefetch.h.
 
 cimport cython
-from libc.math cimport INFINITY, exp, lgamma, log, sqrt
+from libc.math cimport INFINITY, exp, fabs, lgamma, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 from libc.string cimport memcpy, memset
 
@@ -33,6 +33,7 @@ cdef extern from "simd/vector.h" nogil:
     vec if_above(vec x, vec y, vec yes, vec no)
     vec keep(vec x, unsigned bits)
     vec lane(vec x, int i)
+    vec magnitude(vec x)
     vec shrink(vec x, vec threshold)
     vec exponential(vec x)
     bint any_below(vec x, vec y)
@@ -63,8 +64,15 @@ cdef extern from "simd/products.h" nogil:
     ctypedef struct pattern:
         const uint16_t* bits
         Py_ssize_t words
-    ctypedef struct stepping:
-        pass
+    ctypedef struct profile:
+        const real* of
+        Py_ssize_t last
+    ctypedef struct sketch:
+        real* rows
+        const real* sizes
+        const real* floors
+    enum:
+        SKETCH_ROWS
 
     void pack(real* out, const real* source, Py_ssize_t row, Py_ssize_t step, Py_ssize_t k,
               Py_ssize_t width, real filler)
@@ -72,12 +80,13 @@ cdef extern from "simd/products.h" nogil:
     vec multiply_narrow(vec x, const real* table, Py_ssize_t depth)
     vec multiply_lanes(vec x, const vec* table)
     void max_plus(real* out, uint16_t* back, const real* x, matrix m, const real* scores)
-    void gather(real* out, const real* table, selection s, real threshold, Py_ssize_t width)
-    void scatter(real* table, pattern p, selection s, const real* x, const stepping* step,
-                 bint square, Py_ssize_t width)
+    void gather(real* out, const real* table, selection s, const real* thresholds, Py_ssize_t width)
+    void scatter(real* table, pattern p, selection s, const real* x, const real* sizes, bint square,
+                 Py_ssize_t width)
+    void add_to_sketch(sketch to, const real* table, pattern p, selection s, const real* x,
+                       Py_ssize_t width)
     unsigned pattern_at(pattern p, Py_ssize_t row, size_t column)
-    stepping steps(real size, real frequent_size, Py_ssize_t frequent)
-    real step_at(const stepping* step, Py_ssize_t index)
+    real profile_at(profile p, Py_ssize_t index)
 
 
 cpdef Py_ssize_t padded(Py_ssize_t k) noexcept nogil:

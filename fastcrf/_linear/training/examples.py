@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from dataclasses import dataclass, replace
@@ -69,6 +70,7 @@ class Examples:
     def __init__(self, part: Aligned, features: FeatureSet) -> None:
         corpus, labels, weights = part
         self._corpus, self.features = replace(corpus), features
+        self.kept: Any = None  # on a worker, what dual ascent keeps between rounds
         self.offsets = self.sequence_offsets = corpus.offsets
         self.gold = labels.codes  # negative where a label is only partly known
         self.candidates = labels.sets if labels.is_partial else None
@@ -87,9 +89,13 @@ class Examples:
         return self._design(Team(1))
 
     def settle(self, team: Team) -> None:
-        """For examples that will not travel: build the design on threads, and free the corpus."""
+        """For examples that will not travel: build the design on threads."""
         self.design = self._design(team)
-        del self._corpus
+
+    def with_features(self, features: FeatureSet) -> Examples:
+        other = copy.copy(self)  # which leaves out the design
+        other.features = features
+        return other
 
     def _design(self, team: Team) -> Design:
         gold = self.gold if self._are_positions else None
@@ -102,6 +108,10 @@ class Examples:
         """The arguments with which the training kernels begin."""
         return self.design, weights, self.gold, self.sample_weights
 
+    def likelihood(self, weights: Floats) -> Engine.Likelihood:
+        engine = engine_for(8 * weights.itemsize, self.features.k)
+        return engine.Likelihood(*self.inputs(weights), self.candidates)
+
     def gradient(self, weights: Floats, sums: Floats) -> Engine.Gradient:
         engine = engine_for(8 * weights.itemsize, self.features.k)
         if self.candidates is None:
@@ -109,7 +119,8 @@ class Examples:
         return engine.PartialGradient(*self.inputs(weights), sums, self.candidates)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "design"}
+        state = {name: value for name, value in vars(self).items() if name != "design"}
+        return {**state, "kept": None}  # both are laid out for this machine's build
 
     def __sizeof__(self) -> int:
         return 3 * sys.getsizeof(self._corpus)

@@ -24,6 +24,8 @@ class ThreadedLoss:
             self._sums = stacked_zeros(n_threads, size, np.float32)
             self._diagonals = stacked_zeros(n_threads, size, np.float32)
         self._kernels = [objective.data.local.gradient(self._own, sums) for sums in self._sums]
+        for kernel in self._kernels:
+            kernel.write_residuals_to(objective.residuals)
 
     def __call__(self, curvature: Floats | None) -> float:
         objective, layout = self._objective, self._objective.data.layout
@@ -77,3 +79,10 @@ def _loss(parts: list[Examples], values: Floats, with_curvature: bool) -> Floats
     return np.concatenate(
         [[loss], gradient[places], [] if curvature is None else curvature[places]]
     )
+
+
+def remote_loss(parts: list[Examples], values: Floats) -> float:
+    """The loss alone, on a worker, of weights without padding."""
+    layout = parts[0].features.layout
+    weights = layout.copy(values, layout.zeros())
+    return sum(own.likelihood(weights).loss(0, len(own.offsets) - 1) for own in parts)

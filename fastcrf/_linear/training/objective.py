@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+import math
+import operator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +14,15 @@ import numpy as np
 from fastcrf._core.limits import require_memory
 from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_work, split
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._kernels import engine_for
+from fastcrf._kernels import aligned_zeros
 from fastcrf._linear.layout import SMALLER_MODEL
 from fastcrf._linear.training.counts import CountsByTotal
-from fastcrf._linear.training.loss import RemoteLoss, ThreadedLoss
-from fastcrf._linear.training.replicas import Replicas, batch_bounds
+from fastcrf._linear.training.loss import RemoteLoss, ThreadedLoss, remote_loss
+from fastcrf._linear.training.online.batches import LONGEST_WHOLE, batch_size
+from fastcrf._linear.training.online.crews import Threads
+from fastcrf._linear.training.online.duals import LinearDuals
+from fastcrf._linear.training.online.replicas import Replicas
+from fastcrf._linear.training.online.workers import Workers
 from fastcrf._linear.training.training_set import TrainingSet
 from fastcrf._linear.training.whitening import Whitening
 from fastcrf._optimize.objective import Loss, Objective
@@ -33,18 +40,33 @@ class LinearObjective(Objective):
         self.data, self.c1, self.c2, self.team = data, c1, c2, team
         k, (_, counts, squares, _) = data.layout.k, data.statistics
         self.is_local = data.parts.local is not None
-        weights = data.local.sample_weights if self.is_local else np.ones(1)
-        self.size, self.n_examples = data.layout.size, len(weights)
-        self.unit = float(weights.mean())
+        weights = data.sample_weights
+        self.size, self.n_examples = data.layout.size, weights.n
+        self.unit = weights.total / weights.n
+        self.value_at_zero = self.unit * data.n_positions * math.log(k + 1)
         self.mean_square_norm = 1 + float((counts * squares).sum()) / data.n_positions
+        self.n_attributes_at_once = 1 + float(counts.sum()) / data.n_positions
         self.is_convex = not data.is_partial
-        has_range = squares.max(initial=1) < 1e12 and weights.max() < 1e6 and weights.min() > 1e-6
-        self.is_moderate = self.is_local and bool(has_range)
-        self.gains_from_float32 = k > 8  # fewer labels fit a vector or two anyway
+        has_range = squares.max(initial=1) < 1e12 and 1e-6 < weights.least <= weights.most < 1e6
+        self.is_moderate = bool(has_range)
+        self.gains_from_float32 = self.is_local and k > 8  # fewer labels fit a vector or two anyway
         is_separate = self.is_local and data.local.design.separate
         step = 100 + 20 * k if is_separate else 3 * position_work(k)
         self.work = data.n_positions * step + 2 * int(counts.sum()) * max(k, 8)
-        self.n_threads = max(1, min(team.size, self.work // WORTH_A_THREAD, self.n_examples))
+        most = min(team.size, self.work // WORTH_A_THREAD, self.n_examples)
+        self.n_threads = max(1, most) if self.is_local else 1
+        self.residuals: Floats | None = None
+
+    def narrowed(self, kept: Bools) -> LinearObjective:
+        """The same objective, with every state weight held to 0 but those of these attributes."""
+        return LinearObjective(self.data.narrowed(kept, self.team), self.c1, self.c2, self.team)
+
+    @contextlib.contextmanager
+    def keeping_residuals(self) -> Iterator[Floats]:
+        """Within the block, a float64 gradient also leaves each position's padded residuals."""
+        self.residuals = aligned_zeros(self.data.n_positions * self.data.layout.width)
+        yield self.residuals
+        self.residuals = None
 
     def over_examples(self, task: Callable[[int, int, int], float]) -> float:
         """Add up task(thread, first, stop). Each thread has a fixed share, so results repeat."""
@@ -75,11 +97,12 @@ class LinearObjective(Objective):
         )
 
     def value(self, weights: Floats) -> float:
-        engine = engine_for(8 * weights.itemsize, self.data.layout.k)
-        inputs = self.data.local.inputs(weights)
-        value = self.over_examples(lambda _, *bounds: engine.Likelihood(*inputs).loss(*bounds))
-        value += self.c2 * float(np.square(weights).sum())
-        return value + (self.c1 and self.c1 * float(np.abs(weights).sum()))
+        data = self.data
+        if self.is_local:
+            loss = self.over_examples(lambda _, *ends: data.local.likelihood(weights).loss(*ends))
+        else:
+            loss = data.parts.total(remote_loss, operator.add, data.layout.unpadded(weights))
+        return loss + self.penalty(weights)
 
     def squares(self) -> Floats:
         squares = np.clip(self.data.statistics.squares * self.unit, 1e-30, 1e38)
@@ -99,11 +122,17 @@ class LinearObjective(Objective):
             layout.rows(squares)[: layout.head_rows] = np.inf
         return squares > LARGE_SQUARE
 
-    def online_steps(self, rule: str, bits: int, rng: np.random.Generator) -> Replicas:
-        return Replicas(self.data, self, rule, bits, rng)
+    def replicas(self, bits: int) -> Replicas:
+        return Replicas(self, Threads(self, bits, has_duals=False), has_l1=False)
+
+    def duals(self, bits: int) -> LinearDuals:
+        crew = Threads(self, bits, has_duals=True) if self.is_local else Workers(self, bits)
+        return LinearDuals(self, crew)
 
     def n_dual_steps(self) -> int:
-        return len(batch_bounds(self.data, dual=True)) - 1
+        n = self.data.n_positions
+        n_segments = max(self.data.n_sequences, n // LONGEST_WHOLE)
+        return min(n // batch_size(self.data.layout, n, has_duals=True), n_segments)
 
     def mistake_steps(
         self, rule: str, settings: tuple[float, float, bool], weights: Floats, weighted: Floats

@@ -5,6 +5,7 @@ Each step asks every partition a question, and merges the answers.
 
 from __future__ import annotations
 
+import functools
 import operator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -56,6 +57,19 @@ class TrainingSet:
     def local(self) -> Examples:
         return self.parts.local
 
+    @functools.cached_property
+    def sample_weights(self) -> WeightSummary:
+        return self.parts.reduce(WeightSummary.of, WeightSummary.merged)
+
+    def narrowed(self, kept: Bools, team: Team) -> TrainingSet:
+        """On this machine: with state weights for these attributes and the dense columns only."""
+        kept[self.features.dense] = True
+        statistics = self.statistics._replace(seen=self.statistics.seen * kept[:, None])
+        features = replace(self.features, statistics=statistics)
+        parts = self.parts.map(Examples.with_features, features)
+        parts.local.settle(team)
+        return replace(self, features=features, parts=parts)
+
     def model(self, weights: Floats) -> LinearModel:
         return LinearModel(self.schema, self.classes, self.layout, weights)
 
@@ -64,6 +78,24 @@ class TrainingSet:
         if self.parts.local is not None:
             return digest(counts, sums, self.local.gold, self.local.sample_weights, 0)
         return digest(counts, sums, np.ones(1), self.parts.reduce(_digest, operator.add))
+
+
+class WeightSummary(NamedTuple):
+    """Of the examples' sample weights."""
+
+    n: int
+    total: float
+    least: float
+    most: float
+
+    @staticmethod
+    def of(part: Examples) -> WeightSummary:
+        own = part.sample_weights
+        return WeightSummary(len(own), float(own.sum()), float(own.min()), float(own.max()))
+
+    def merged(self, other: WeightSummary) -> WeightSummary:
+        extremes = min(self.least, other.least), max(self.most, other.most)
+        return WeightSummary(self.n + other.n, self.total + other.total, *extremes)
 
 
 class Summary(NamedTuple):
@@ -161,4 +193,5 @@ def _seen_transitions(part: Aligned, unseen: Bools, dense: Ints, edges: Ints) ->
 
 
 def _digest(part: Examples) -> int:
-    return digest(part.sequence_offsets, part.gold)
+    weights = [] if (part.sample_weights == 1).all() else [part.sample_weights]
+    return digest(part.sequence_offsets, part.gold, *weights)

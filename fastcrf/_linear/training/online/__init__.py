@@ -1,0 +1,1 @@
+"""What the online solvers step: batches of examples, copies of the weights, and duals."""

@@ -1,0 +1,129 @@
+"""A partition's examples as the online solvers visit them, and the duals that they keep."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastcrf._core.limits import require_memory
+from fastcrf._core.types import Floats, Ints
+from fastcrf._kernels import aligned_zeros, engine_for
+from fastcrf._linear.layout import Layout
+from fastcrf._linear.training.examples import Examples
+from fastcrf._linear.training.online.rates import Rates
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+BATCH_POSITIONS = 80  # about four sentences, which can step together
+FEWEST_BATCHES = 256  # small data gets shorter batches
+LONGEST_WHOLE = 128  # a longer sequence is cut,
+SEGMENT_POSITIONS = 40  # into segments of about this length
+EVEN_SHARE = 0.35  # of the visits go to all batches alike, so that none is forgotten
+MOST_VISITS = 5  # to a batch in a pass
+EVEN_PASSES = 2  # before which nothing is known of the batches
+
+
+def batch_size(layout: Layout, n_positions: int, *, has_duals: bool) -> int:
+    """A step costs k² whatever its size, and a batch's duals hold k² numbers for each table."""
+    least = layout.k * (layout.n_tables if has_duals else 1) / 8
+    return math.ceil(max(least, min(BATCH_POSITIONS, n_positions / FEWEST_BATCHES)))
+
+
+def cut_points(offsets: Ints, gold: Ints) -> Ints:
+    """The positions at which a segment starts, though no sequence does."""
+    lengths = np.diff(offsets)
+    (long,) = np.nonzero(lengths > LONGEST_WHOLE)
+    parts = lengths[long] // SEGMENT_POSITIONS
+    nth = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
+    within = nth * np.repeat(lengths[long], parts) // np.repeat(parts, parts)
+    cuts = (np.repeat(offsets[long], parts) + within)[nth > 0]
+    return cuts[(gold[cuts - 1] >= 0) & (gold[cuts] >= 0)]
+
+
+class Batches:
+    """Segments, which are sequences or parts of long ones, grouped into the batches of a step.
+
+    segments.pxi and online.pxi explain the arrays that their kernels take from here.
+    """
+
+    def __init__(self, examples: Examples, bits: int, n_positions: int, *, has_duals: bool) -> None:
+        layout, n = examples.features.layout, len(examples.gold)
+        cuts = cut_points(examples.offsets, examples.gold) if has_duals else examples.offsets[:0]
+        self.offsets = np.union1d(examples.offsets, cuts)
+        self.is_cut = np.zeros(len(self.offsets), bool)
+        self.is_cut[np.searchsorted(self.offsets, cuts)] = True
+        sequences = np.searchsorted(examples.offsets, self.offsets[:-1], "right") - 1
+        self.sample_weights = examples.sample_weights[sequences]
+        self.candidates = examples.candidates
+
+        size = batch_size(layout, n_positions, has_duals=has_duals)
+        _, firsts = np.unique(self.offsets[:-1] // size, return_index=True)
+        self.bounds = np.append(firsts, len(self.offsets) - 1)
+        self.count = len(firsts)
+        self.longest = int(np.diff(self.offsets[self.bounds]).max())
+        self._list_tables(examples)
+
+        width, dtype = engine_for(bits, layout.k).padded(layout.k), np.dtype(f"float{bits}")
+        self.duals: Floats | None = None
+        self.table_duals: Floats | None = None
+        if has_duals:
+            table_rows = len(self.tables) * layout.k
+            n_bytes = (n + table_rows) * width * dtype.itemsize
+            require_memory(n_bytes, "dual ascent", 'use algorithm="lbfgs"')
+            self.duals = aligned_zeros(n * width, dtype)
+            self.table_duals = aligned_zeros(table_rows * width, dtype)
+        n_messages = 2 * len(self.offsets) if len(cuts) else 0
+        self.heard, self.said = (aligned_zeros(n_messages * width, dtype) for _ in range(2))
+        self.said.reshape(-1, width)[:, : layout.k] = 1 / layout.k
+        self.pass_messages()
+        self.visits_to_settle = 3 if len(cuts) else 1  # the messages start out uniform
+        self.last_visits = np.zeros((2, self.count))
+        self.distances, self.progress = self.last_visits  # each batch's H, and γH
+        self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)
+        self.cautions = np.ones(self.count)
+        self._n_passes = 0
+        self._needs = np.zeros(self.count)
+        self._credit = np.arange(self.count) * 0.618 % 1  # visits owed, evenly spread
+
+    def _list_tables(self, examples: Examples) -> None:
+        n_tables, numbers = examples.features.layout.n_tables, np.arange(self.count)
+        keys = numbers * n_tables  # every batch has the plain table
+        if n_tables > 1:
+            starts, tables = examples.design.edge_entries()
+            entries = np.diff(starts[self.offsets[self.bounds]])
+            keys = np.union1d(keys, np.repeat(keys, entries) + tables)
+        self.tables = (keys % n_tables).astype(np.int32)
+        self.table_starts = np.searchsorted(keys, np.arange(self.count + 1) * n_tables)
+
+    def steps(self, examples: Examples, weights: Floats, rates: Rates) -> Engine.OnlineSteps:
+        """The kernel that steps these weights. The examples may have any features of ours."""
+        engine = engine_for(8 * weights.itemsize, examples.features.k)
+        design = examples.design.cut(self.offsets)
+        return engine.OnlineSteps(design, weights, examples.gold, self.sample_weights, self, rates)
+
+    def pass_messages(self) -> None:
+        """Between rounds only, so that what a segment hears does not depend on timing."""
+        np.copyto(self.heard, self.said)
+
+    def draw(self, rng: np.random.Generator, n_threads: int) -> list[Ints]:
+        """Each thread's visits in a pass. No batch is on two threads.
+
+        A batch is visited the more often the further its duals were off.
+        """
+        order = rng.permutation(self.count)
+        latest = np.sqrt(self.distances)
+        self._needs += (latest / (latest.mean() or 1) - self._needs) / 2
+        self._n_passes += 1
+        needs = self._needs[order]
+        if self._n_passes <= EVEN_PASSES or self.duals is None or not 0 < needs.sum() < math.inf:
+            return np.array_split(order, n_threads)
+        expected = EVEN_SHARE + (1 - EVEN_SHARE) * needs / needs.mean()
+        self._credit[order] += np.minimum(expected, MOST_VISITS)
+        counts = self._credit[order].astype(np.int64)
+        self._credit[order] -= counts
+        visits, ends = np.repeat(order, counts), np.cumsum(counts)
+        cuts = ends[np.searchsorted(ends, ends[-1] * np.arange(1, n_threads) // n_threads)]
+        return [rng.permutation(own) for own in np.split(visits, cuts)]

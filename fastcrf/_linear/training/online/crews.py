@@ -1,0 +1,93 @@
+"""Who takes the online steps: this machine's threads or, in workers.py, a cluster."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.threads import LONGEST_CALL
+from fastcrf._core.types import Floats, Ints
+from fastcrf._linear.training.online.batches import Batches
+from fastcrf._linear.training.online.rates import Rates
+
+ROUNDS = 8  # merges a pass
+RARE_EVERY = 4  # rounds between merges of the rare weights, which are most of the vector
+MAX_THREADS = 16
+
+
+class Crew(abc.ABC):
+    """Holds the batches with their duals, and steps copies of the weights on them."""
+
+    bits: int
+    n_threads: int  # that step at once
+    n_copies: int  # that hold their steps on this machine
+    n_rounds: int
+    rare_every: int
+    has_lost_duals = False  # since the last `replay`
+
+    @abc.abstractmethod
+    def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
+        """From now on, step these copies of this objective's weights."""
+
+    @abc.abstractmethod
+    def draw(self, rng: np.random.Generator) -> None:
+        """Choose the visits of the next pass."""
+
+    @abc.abstractmethod
+    def step(self, number: int, share: float, damping: float) -> Floats:
+        """Make a round of that pass. Returns ΣH and ΣγH over each batch's last visit."""
+
+    @abc.abstractmethod
+    def adopt(self, share: float) -> None:
+        """Set the duals to the residuals of the weights, under this share of the loss."""
+
+    @abc.abstractmethod
+    def replay(self) -> None:
+        """Move the copies as they would have moved while the duals grew from 0."""
+
+
+class Threads(Crew):
+    def __init__(self, objective: Any, bits: int, *, has_duals: bool) -> None:
+        data, self.bits, self.rare_every = objective.data, bits, RARE_EVERY
+        self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)
+        most = min(objective.n_threads, MAX_THREADS, batches.count // (2 * ROUNDS))
+        self.n_threads = self.n_copies = max(1, most)
+        self.n_rounds = min(ROUNDS, batches.count)
+        self._in_order = np.array_split(np.arange(batches.count), self.n_threads)
+
+    def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
+        self._team = objective.team
+        self._per_call = max(1, LONGEST_CALL * self.batches.count // objective.work)
+        self._kernels = [self.batches.steps(objective.data.local, own, rates) for own in copies]
+
+    def draw(self, rng: np.random.Generator) -> None:
+        self._orders = self.batches.draw(rng, self.n_threads)
+
+    def step(self, number: int, share: float, damping: float) -> Floats:
+        orders = [nth_part(order, number, self.n_rounds) for order in self._orders]
+        self._visit("step", orders, share, damping)
+        return self.batches.last_visits.sum(axis=1)
+
+    def adopt(self, share: float) -> None:
+        for _ in range(self.batches.visits_to_settle):
+            self._visit("adopt", self._in_order, share)
+
+    def replay(self) -> None:
+        self._visit("replay", self._in_order)
+
+    def _visit(self, method: str, orders: Sequence[Ints], *arguments: float) -> None:
+        def visit(thread: int) -> None:
+            kernel, order = getattr(self._kernels[thread], method), orders[thread]
+            for first in range(0, len(order), self._per_call):
+                if not self._team.stopping:
+                    kernel(order[first : first + self._per_call], *arguments)
+
+        self._team.map(visit, range(len(orders)))
+        self.batches.pass_messages()
+
+
+def nth_part(order: Ints, number: int, n_parts: int) -> Ints:
+    return order[len(order) * number // n_parts : len(order) * (number + 1) // n_parts]

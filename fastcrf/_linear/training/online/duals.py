@@ -1,0 +1,139 @@
+"""The state of dual ascent on a training set: the duals, the centre, and the working set."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.types import Bools, Floats
+from fastcrf._linear.training.online.crews import Crew, Threads
+from fastcrf._linear.training.online.replicas import Replicas
+from fastcrf._linear.training.online.working_set import steepest_slopes
+from fastcrf._optimize.objective import Evaluation, MergeRule, Stiffness, evaluate
+
+NEAR = 0.8  # a weight this near its threshold may well cross it in a step
+MARGIN = 0.7  # an attribute whose slope is this share of c1 stays in the working set
+FIRST_SLOPE = 0.1  # supposed of each occurrence of an attribute, before any is known
+
+
+class LinearDuals:
+    """`Duals` for a `LinearObjective`. It holds the weights to
+
+        weights = (σ centre − counts(duals)) / (σ + 2·c2), read through the L1 threshold.
+
+    Where L1 leaves most of many weights at 0, only the attributes of a working set have weights.
+    """
+
+    def __init__(self, objective: Any, crew: Crew) -> None:
+        self._whole, self._crew = objective, crew
+        n_entries = objective.data.statistics.counts.sum()
+        self._narrows = objective.is_local and objective.c1 > 0 and objective.size > n_entries / 2
+        self._kept: Bools | None = None
+        self._n_passes, self._next_screening = 0, 2
+        self._evaluation: Evaluation | None = None
+
+    def begin(self, start: Floats | None, strength: float, share: float) -> None:
+        self._set_up(start, strength, share)
+        if start is not None:
+            self._crew.adopt(0)
+            self._restore()
+
+    def resume(self, start: Floats, strength: float, share: float) -> bool:
+        self._set_up(start, strength, share)
+        replicas, (_, ridge, c1, _) = self._replicas, self._stiffness
+        stiffness = replicas.per_weight(strength * replicas.rates.shape + ridge)
+        replicas.rates.set(self._stiffness)
+        replicas.assign(self._centre + np.sign(self._centre) * c1 / stiffness)
+        self._crew.adopt(share)
+        self._restore()
+        # The weights have now taken a proximal gradient step. If it promises more than there is
+        # to gain, it overshot, and duals of 0 are the better guess.
+        step = np.sign(replicas.weights) * np.maximum(abs(replicas.weights) - c1 / stiffness, 0)
+        promise = float((stiffness * np.square(step - self._centre)).sum()) / 2
+        loss = self.value() - replicas.objective.penalty(self._result)
+        return promise < share * loss
+
+    def _set_up(self, start: Floats | None, strength: float, share: float) -> None:
+        whole = self._whole
+        self._stiffness = Stiffness(strength, 2 * whole.c2, whole.c1)
+        if self._narrows:
+            slopes = FIRST_SLOPE * share * whole.unit * whole.data.statistics.counts
+            self._kept = slopes > whole.c1
+            if start is not None:
+                self._kept |= whole.data.layout.in_use(start)
+        self._lay_out(whole.data.layout, start, start)
+
+    def _lay_out(self, layout: Any, result: Floats | None, centre: Floats | None) -> None:
+        """Make room for the working set, and bring these over from their layout."""
+        objective = self._whole if self._kept is None else self._whole.narrowed(self._kept)
+        self._replicas = replicas = Replicas(objective, self._crew, has_l1=objective.c1 > 0)
+        self._result, self._centre = replicas.zeros(), replicas.zeros()
+        for source, target in (result, self._result), (centre, self._centre):
+            if source is not None:
+                layout.copy_to(replicas.layout, source, target)
+
+    def _restore(self) -> None:
+        """Compute the weights afresh from the centre and the duals."""
+        replicas, (strength, ridge, _, _) = self._replicas, self._stiffness
+        replicas.rates.set(self._stiffness)
+        sigma = strength * replicas.rates.shape
+        replicas.assign(self._centre * replicas.per_weight(sigma / (sigma + ridge)))
+        replicas.replay()
+
+    def _change_to(self, kept: Bools | None) -> None:
+        self._kept = kept
+        self._lay_out(self._replicas.layout, self._result, self._centre)
+        self._restore()
+
+    def sweep(self, rng: np.random.Generator, share: float, damping: float) -> tuple[float, float]:
+        if self._crew.has_lost_duals:
+            self._change_to(self._kept)
+        elif self._narrows and self._n_passes == self._next_screening:
+            self._next_screening = max(self._n_passes + 2, int(1.4 * self._n_passes))
+            self._screen()
+        self._replicas.rates.set(self._stiffness._replace(near=NEAR if self._n_passes else 0))
+        self._n_passes, self._evaluation = self._n_passes + 1, None
+        return self._replicas.sweep(rng, lambda done, step: MergeRule(step / done), share, damping)
+
+    def _screen(self) -> None:
+        """The duals are the residuals of the last pass, so they tell each attribute's slope."""
+        assert isinstance(self._crew, Threads)
+        assert self._kept is not None
+        assert self._crew.batches.duals is not None
+        c1 = self._whole.c1
+        slopes = steepest_slopes(self._whole, self._crew.batches.duals, MARGIN * c1)
+        kept = (slopes > MARGIN * c1) | self._replicas.layout.in_use(self._centre)
+        if (slopes[~self._kept] > c1).any() or kept.sum() < self._kept.sum() / 2:
+            self._change_to(kept)
+
+    def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
+        earlier, ridge, c1, _ = self._stiffness
+        self._stiffness = Stiffness(strength, ridge, c1)
+        vectors = self._result, self._centre, self._replicas.rates.shape
+        return self._replicas.recentre(*vectors, c1, ridge, earlier, strength, momentum)
+
+    def value(self) -> float:
+        return float(self._replicas.objective.value(self._result))
+
+    def weights(self) -> Floats:
+        layout = self._whole.data.layout
+        return self._replicas.layout.copy_to(layout, self._result, layout.zeros())
+
+    def has_every_weight(self) -> bool:
+        if self._kept is None:
+            return True
+        objective, layout, c1 = self._replicas.objective, self._replicas.layout, self._whole.c1
+        with objective.keeping_residuals() as residuals:
+            point = evaluate(objective, layout.copy(self._result, layout.zeros()))
+        slopes = steepest_slopes(self._whole, residuals, MARGIN * c1)
+        if (slopes[~self._kept] > c1).any():
+            self._change_to(self._kept | (slopes > MARGIN * c1))
+            return False
+        self._evaluation = point  # the others have a subgradient of 0, and add nothing
+        return True
+
+    def evaluation(self) -> Evaluation | None:
+        while self._kept is not None and self._evaluation is None:
+            self.has_every_weight()
+        return self._evaluation

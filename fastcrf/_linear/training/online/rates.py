@@ -1,0 +1,65 @@
+"""How far an online step moves each weight."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastcrf._core.types import Floats
+from fastcrf._linear.training.structure import FeatureSet
+from fastcrf._optimize.objective import Stiffness
+
+RARE = 3  # attributes that occur no more often are all treated alike
+# The dual of a frequent attribute's weight is a sum of many terms, and so the noisier.
+COUNT_POWER = 0.35
+# n threads that each remove an error e, merged with 1 / gain, leave e (1 − n / gain). So the gain
+# must exceed n / 2, and any more shortens the steps.
+GAIN_PER_THREAD = 0.65
+COLLISIONS = 8  # occurrences for each thread, from which threads often touch a weight at once
+
+
+class Rates:
+    """Each array is a profile: a number for each row of the weights and then for each pair, the
+    last of which stands for all further pairs. online.pxi explains those that it reads."""
+
+    def __init__(
+        self, features: FeatureSet, sizes: tuple[int, int], n_threads: int, bits: int, has_l1: bool
+    ) -> None:
+        """`sizes` are the numbers of positions and of sequences."""
+        counts, squares = (p.astype(f"float{bits}") for p in _counts_and_squares(features, *sizes))
+        self.shape = squares * counts**COUNT_POWER
+        shared = -np.expm1((RARE - counts) / (COLLISIONS * n_threads))
+        self.gains = 1 + max(GAIN_PER_THREAD * n_threads - 1, 0) * shared
+        self.steps, self.roots = np.zeros_like(counts), np.zeros_like(counts)
+        self.thresholds = np.zeros_like(counts) if has_l1 else None
+        self.floors = np.zeros_like(counts) if has_l1 else None
+        self.stiffness = Stiffness(0, np.inf)
+        # Random signs make the terms that share a row of the sketch cancel on average.
+        self._signs = np.random.default_rng(0).integers(2, size=len(counts), dtype=np.int8) * 2 - 1
+
+    def set(self, stiffness: Stiffness) -> None:
+        if stiffness == self.stiffness:
+            return
+        strength, ridge, c1, near = self.stiffness = stiffness
+        rates = 1 / (strength * self.shape + ridge)
+        np.multiply(rates, self.gains, out=self.steps)
+        np.multiply(np.sqrt(self.steps), self._signs, out=self.roots)
+        if self.thresholds is not None and self.floors is not None:
+            np.multiply(rates, c1, out=self.thresholds)
+            self.floors[:] = self.thresholds * near if near else -1
+
+
+def _counts_and_squares(
+    features: FeatureSet, n_positions: int, n_sequences: int
+) -> tuple[Floats, Floats]:
+    """How often each weight's feature occurs, and the mean square of its values."""
+    layout, (_, counts, squares, _) = features.layout, features.statistics
+    pairs, k = layout.pair_attributes, layout.k
+    (unusual,) = np.nonzero((counts[pairs] > RARE) | (squares[pairs] != 1))
+    n = unusual.max(initial=-1) + 2  # one usual attribute stands for the rest
+    states = np.concatenate([layout.row_attributes, np.repeat(pairs[:n], layout.pair_counts[:n])])
+    tables = np.append(n_positions, counts[layout.edges]) / k
+    boundaries = np.full(layout.n_tables + 1, n_sequences)
+    own_counts = np.concatenate([np.repeat(tables, k), boundaries, counts[states], [0]])
+    tables = np.append(1, squares[layout.edges])
+    own_squares = np.concatenate([np.repeat(tables, k), tables, [1], squares[states], [1]])
+    return np.maximum(own_counts, RARE), np.clip(own_squares, 1e-20, 1e36)

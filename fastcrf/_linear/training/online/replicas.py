@@ -1,0 +1,118 @@
+"""Online passes on several threads, with results that repeat.
+
+Each thread steps its own copy of the weights through its share of a round, and the copies are
+then merged. A rare weight is seldom touched by two threads at once, so their steps simply add.
+On a frequent weight every thread would correct the same error, so each takes steps `gain` times
+as long, as if it stood for the others too, and the merge divides by as much.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.threads import even_ranges
+from fastcrf._core.types import Floats
+from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
+from fastcrf._linear.training.online.crews import Crew
+from fastcrf._linear.training.online.rates import Rates
+from fastcrf._optimize.objective import MergeRule
+
+FREQUENT = 16  # occurrences from which an attribute's weights are merged in every round
+
+Units = tuple[int, int]  # a range of the rows, or of the pairs, which are numbered after them
+
+
+class Replicas:
+    """The threads' copies, their merged `weights`, and the `average` of those over merges."""
+
+    def __init__(self, objective: Any, crew: Crew, has_l1: bool) -> None:
+        data, bits = objective.data, crew.bits
+        self.objective, self.crew, self.layout = objective, crew, data.layout
+        layout, self.dtype = data.layout, np.dtype(f"float{bits}")
+        self._engine = engine_for(bits, layout.k)
+        self._width = self._engine.padded(layout.k)
+        self._size = layout.n_rows * self._width + layout.n_pairs
+        objective.require_vectors((4 + crew.n_copies) * bits / 64)
+
+        sizes = data.n_positions, data.n_sequences
+        self.rates = Rates(data.features, sizes, crew.n_threads, bits, has_l1)
+        rows, pairs = layout.most_frequent(data.statistics.counts >= FREQUENT)
+        pairs += layout.n_rows
+        self._frequent = [(0, rows), (layout.n_rows, pairs)]
+        self._rare = [(rows, layout.n_rows), (pairs, layout.n_rows + layout.n_pairs)]
+
+        self._copies = stacked_zeros(crew.n_copies, self._size, self.dtype)
+        self.weights, self.average = self.zeros(), self.zeros()
+        crew.attach(objective, self._copies[:, : self._size], self.rates)
+
+    def zeros(self) -> Floats:
+        return aligned_zeros(self._size, self.dtype)
+
+    def per_weight(self, profile: Floats) -> Floats:
+        out, n_rows = np.full(self._size, profile[-1]), self.layout.n_rows
+        self.layout.rows(out)[:] = profile[:n_rows, None]
+        self.layout.pairs(out)[: len(profile) - 1 - n_rows] = profile[n_rows:-1]
+        return out
+
+    def assign(self, weights: Floats) -> None:
+        """Go on from these weights, of either precision."""
+        self._copies[:, : self._size] = self.layout.copy(weights, self.weights)
+
+    def sweep(
+        self,
+        rng: np.random.Generator,
+        merge_rule: Callable[[float, float], MergeRule],
+        share: float = 1,
+        damping: float = 1,
+    ) -> tuple[float, float]:
+        """Make a pass with this share of the loss, and return ΣH and ΣγH (see online.pxi).
+
+        A merge asks `merge_rule(done, step)`, with the share of the pass that is over and the share
+        since those weights were last merged.
+        """
+        n_rounds, rare_merged = self.crew.n_rounds, 0
+        self.crew.draw(rng)
+        for done in range(1, n_rounds + 1):
+            distance, progress = self.crew.step(done - 1, share, damping)
+            rule = merge_rule(done / n_rounds, 1 / n_rounds)
+            merges = [(units, rule) for units in self._frequent]
+            if done % self.crew.rare_every == 0 or done == n_rounds:
+                rule = merge_rule(done / n_rounds, (done - rare_merged) / n_rounds)
+                merges += [(units, rule) for units in self._rare]
+                rare_merged = done
+            self._merge(merges)
+        return float(distance), float(progress)
+
+    def replay(self) -> None:
+        """Subtract the counts of the duals from the weights, at the rates last set."""
+        self.crew.replay()
+        self._merge([(units, MergeRule(0)) for units in self._frequent + self._rare])
+
+    def _merge(self, merges: list[tuple[Units, MergeRule]]) -> None:
+        vectors = self._copies, self.weights, self.average, self.rates.gains
+        self._over_units([(units, self._engine.merge, *vectors, *rule) for units, rule in merges])
+
+    def recentre(self, *arguments: Any) -> tuple[float, float]:
+        """Run merge.pxi's `recentre`, from its argument `result` on."""
+        call = self._engine.recentre, self._copies, self.weights, self.average, *arguments
+        results = self._over_units([(units, *call) for units in self._frequent + self._rare])
+        move, fall = map(sum, zip(*results, strict=True))
+        return move, fall
+
+    def _over_units(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        """For each (units, kernel, *arguments), run the kernel on that range of rows or pairs."""
+        n_rows, width = self.layout.n_rows, self._width
+        size = sum((high - low) * (width if low < n_rows else 1) for (low, high), *_ in calls)
+        parts = len(self._copies) if size >> 17 else 1
+
+        def run(part: int) -> list[Any]:
+            results = []
+            for (low, high), kernel, *rest in calls:
+                own = even_ranges(low, high, parts)[part]
+                results.append(kernel(self._engine.Sweep(n_rows, width, *own), *rest))
+            return results
+
+        return [result for some in self.objective.team.map(run, range(parts)) for result in some]

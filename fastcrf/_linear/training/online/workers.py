@@ -1,0 +1,128 @@
+"""Dual ascent's steps on a cluster, where each worker keeps the duals of its partitions."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcrf._core.types import Floats
+from fastcrf._kernels import aligned_zeros, engine_for
+from fastcrf._linear.training.examples import Examples
+from fastcrf._linear.training.online.batches import Batches
+from fastcrf._linear.training.online.crews import Crew, nth_part
+from fastcrf._linear.training.online.rates import Rates
+from fastcrf._optimize.objective import Stiffness
+
+ROUNDS = 4  # merges a pass
+TURNS = 8  # that a worker's partitions take in a round, so that their batches mix
+
+
+class Job(NamedTuple):
+    """What a worker must know to visit its partitions, apart from the weights."""
+
+    sizes: tuple[int, int]
+    n_threads: int
+    bits: int
+    stiffness: Stiffness
+    serial: int  # of this job; a partition that missed the one before has lost its duals
+    seed: int
+    round: int | None  # None visits every batch in order
+
+
+class Report(NamedTuple):
+    change: Floats  # of the weights, without padding
+    sums: Floats  # ΣH and ΣγH
+    n_threads: int
+    n_lost: int
+
+    def plus(self, other: Report) -> Report:
+        return Report._make(map(operator.add, self, other))
+
+
+class Workers(Crew):
+    """Each partition keeps its duals on its worker. The one copy here takes the sum of all steps.
+
+    Dask cannot compute duals again, so a partition that has moved or died starts from duals of 0.
+    """
+
+    n_copies, n_rounds, rare_every = 1, ROUNDS, 1
+
+    def __init__(self, objective: Any, bits: int) -> None:
+        self.bits, self._serial, self._seed = bits, 0, 0
+        self.n_threads = objective.data.parts.total(_one, int.__add__)
+
+    def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
+        self._data, self._copy, self._rates = objective.data, copies[0], rates
+        self._gains_for = self.n_threads
+
+    def draw(self, rng: np.random.Generator) -> None:
+        self._seed = int(rng.integers(2**63))
+
+    def step(self, number: int, share: float, damping: float) -> Floats:
+        return self._visit(number, "step", share, damping)
+
+    def adopt(self, share: float) -> None:
+        self._visit(None, "adopt", share)
+
+    def replay(self) -> None:
+        self._visit(None, "replay")
+        self.has_lost_duals = False
+
+    def _visit(self, number: int | None, method: str, *arguments: float) -> Floats:
+        data, layout, self._serial = self._data, self._data.layout, self._serial + 1
+        setting = (data.n_positions, data.n_sequences), self._gains_for, self.bits
+        job = Job(*setting, self._rates.stiffness, self._serial, self._seed, number)
+        weights = layout.unpadded(self._copy)
+        report = data.parts.total(_visit, Report.plus, weights, job, method, arguments)
+        layout.copy(weights + report.change, self._copy)
+        self.n_threads = report.n_threads
+        self.has_lost_duals |= report.n_lost > 0
+        return report.sums
+
+
+def _one(parts: list[Examples]) -> int:
+    return 1
+
+
+class Kept:
+    """What a partition keeps between jobs."""
+
+    def __init__(self, part: Examples, job: Job) -> None:
+        self.batches = Batches(part, job.bits, job.sizes[0], has_duals=True)
+        self.serial, self.order = 0, np.zeros(0, np.int64)
+        self.rates: dict[int, Rates] = {}  # by the number of threads
+
+
+def _visit(
+    parts: list[Examples], weights: Floats, job: Job, method: str, arguments: tuple[float, ...]
+) -> Report:
+    """One thread's share of a round, on a worker."""
+    features, layout = parts[0].features, parts[0].features.layout
+    width = engine_for(job.bits, layout.k).padded(layout.k)
+    own = layout.copy(weights, aligned_zeros(layout.n_rows * width + layout.n_pairs, weights.dtype))
+    for part in parts:
+        part.kept = part.kept or Kept(part, job)
+    known = parts[0].kept.rates
+    if job.n_threads not in known:
+        has_l1 = job.stiffness.c1 > 0
+        known[job.n_threads] = Rates(features, job.sizes, job.n_threads, job.bits, has_l1)
+    (rates := known[job.n_threads]).set(job.stiffness)
+
+    visits, n_lost = [], 0
+    for part in parts:
+        kept, order = part.kept, np.arange(part.kept.batches.count)
+        n_lost, kept.serial = n_lost + (kept.serial != job.serial - 1), job.serial
+        if job.round == 0:
+            (kept.order,) = kept.batches.draw(np.random.default_rng([job.seed, len(part.gold)]), 1)
+        if job.round is not None:
+            order = nth_part(kept.order, job.round, ROUNDS)
+        visits.append((getattr(kept.batches.steps(part, own, rates), method), order))
+    for turn in range(TURNS):
+        for kernel, order in visits:
+            kernel(nth_part(order, turn, TURNS), *arguments)
+    for part in parts:
+        part.kept.batches.pass_messages()
+    sums = np.sum([part.kept.batches.last_visits.sum(axis=1) for part in parts], axis=0)
+    return Report(layout.unpadded(own) - weights, sums, 1, n_lost)
