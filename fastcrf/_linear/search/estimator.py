@@ -117,7 +117,7 @@ class CRFCV(MetadataRouting):
         params = [{"c1": a, "c2": b} for a, b in itertools.product(c1, c2)]
         candidates = [_clone(self.estimator).set_params(**own) for own in params]
         grid = np.arange(len(params)).reshape(len(c1), len(c2))
-        grid = grid[np.ix_(np.argsort(c1)[::-1], np.argsort(c2)[::-1])]
+        grid = grid[np.ix_(np.argsort(c1)[::-1], np.argsort(c2)[::-1])].T
         weights, cv = sample_weights(sample_weight), self.cv
         if callable(self.scoring) or is_splitter(cv):
             X = _listed((x for _, x in numbered(X)), copies=not isinstance(X, Sized))

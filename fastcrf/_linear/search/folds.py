@@ -121,9 +121,10 @@ class Fold:
 def walk_grid(make_fold: Callable[[int], Fold], n_folds: int, grid: Ints, team: Team) -> Floats:
     """Run every trial, and return the fields of `Trial` as a (fields, candidates, folds) array.
 
-    `grid` holds the candidates' numbers, with c1 falling down the rows and c2 along them. Each fold
-    first walks down the first column, and then every row of every fold is a job of its own. So no
-    fit's start depends on the threads, and there are enough jobs to share among them evenly.
+    `grid` holds the candidates' numbers, with c2 falling down the rows and c1, which moves the
+    optimum less, along them. Each fold first walks down the first column, and then every row of
+    every fold is a job of its own. So no fit's start depends on the threads, and there are enough
+    jobs to share among them evenly.
     """
 
     def first_column(number: int) -> list[tuple[Fold, list[int], Floats]]:
