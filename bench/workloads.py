@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from bench.corpora import TASKS
 
 GROBID = "names", "affiliation"  # Wapiti is the peer on these, and CRFsuite on the others
-MAP_CORPORA = "ner", "ewt", "chunk-small"
+MAP_CORPORA = "ner", "ewt-small", "chunk-small"
 PENALTIES = 0, 0.01, 0.1, 1, 10
-SMALL = 2000  # sentences in `chunk-small`
+SMALL = 2000  # sentences in a `-small` corpus
 
 
 class Workload(NamedTuple):
@@ -55,9 +55,10 @@ def read_grobid(corpus: str) -> tuple[list[Any], list[Any]]:
 def training_data(corpus: str) -> tuple[list[Any], list[Any]]:
     if corpus in GROBID:
         X, y = read_grobid(corpus)
-    elif corpus == "chunk-small":
-        X = list(itertools.islice(TASKS["chunk"].items("train"), SMALL))
-        y = list(itertools.islice(TASKS["chunk"].labels("train"), SMALL))
+    elif corpus.endswith("-small"):
+        task = TASKS[corpus.removesuffix("-small")]
+        X = list(itertools.islice(task.items("train"), SMALL))
+        y = list(itertools.islice(task.labels("train"), SMALL))
     else:
         X, y = TASKS[corpus].load("train")
     gc.freeze()  # or each collection would walk millions of lists, on either side's time
