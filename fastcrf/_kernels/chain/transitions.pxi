@@ -9,8 +9,8 @@ cdef enum:
     STRUCTURED_FROM = 48          # labels; with fewer, a dense step is about as quick
 
 cdef enum Structure:
+    DENSE  # until a table is read, too
     UNEXAMINED
-    DENSE
     SPARSE
     STAY_OR_JUMP
 
@@ -59,18 +59,16 @@ cdef class Transitions(Scratch):
         for a in range(self.k):
             pad(self.logs + a * self.width, table + a * stride, self.k, -INFINITY)
         self.is_packed = False
-        self.structure = UNEXAMINED
+        self.structure = DENSE if self.sparse is None else UNEXAMINED
 
     @cython.final
     cdef inline void examine(self) noexcept nogil:
         if self.structure != UNEXAMINED:
             return
-        self.structure = DENSE
-        if self.sparse is not None:
-            if self.sparse.read(self.logs):
-                self.structure = SPARSE
-            elif self.stay_or_jump.read(self.logs):
-                self.structure = STAY_OR_JUMP
+        if self.sparse.read(self.logs):
+            self.structure = SPARSE
+        else:
+            self.structure = STAY_OR_JUMP if self.stay_or_jump.read(self.logs) else DENSE
 
     @cython.final
     cdef inline matrix logs_for(self, Py_ssize_t steps) noexcept nogil:
@@ -102,12 +100,15 @@ cdef class Transitions(Scratch):
             pack(<real*>self.onward.first, factors, width, 1, k, width, 1)
             pack(<real*>self.transposed.first, factors, 1, width, k, width, 0)
 
+    cdef void prepare_edge(self, Py_ssize_t edge) noexcept nogil:
+        self.select(edge)
+        self.exponentiate()
+
     @cython.final
     cdef inline void prepare(self, Py_ssize_t edge) noexcept nogil:
-        """Make `logs` and `factors` describe this edge."""
+        """Make `factors` and `top` describe this edge."""
         if not self.shared:
-            self.select(edge)
-            self.exponentiate()
+            self.prepare_edge(edge)
 
     @cython.final
     cdef inline void forward(self, real* out, const real* row) noexcept nogil:
