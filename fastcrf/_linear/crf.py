@@ -18,7 +18,7 @@ class CRF(SequenceTagger, kind="CRF"):
     ----------
     algorithm : {"auto", "lbfgs", "sdca", "sgd", "perceptron", "pa", "arow", "gis", "iis"}
         The first three reach the same minimum, and "auto" picks the quickest way. "sdca" needs
-        c2 > 0. "sgd" gives a rough model; so do "perceptron", "pa" (passive-aggressive) and
+        a penalty. "sgd" gives a rough model; so do "perceptron", "pa" (passive-aggressive) and
         "arow", which ignore `c1`, `c2` and `tol`. "gis" and "iis", iterative scaling, creep to
         the minimum; they need c1 = 0 and values that are not negative.
     c1, c2 : float

@@ -20,7 +20,7 @@ from fastcrf._optimize.objective import Duals, Objective, Solution
 
 SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
 DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
-PATIENCE = 40  # passes in which the gap must halve
+PATIENCE = 20  # passes between measurements of the objective, or a quarter of all so far
 
 EASY_PENALTY = 0.6  # the loss is phased in from the share at which c1 + 2·c2 looks this strong
 STRENGTH = 0.4  # σ at first, where the penalty and the coupling are 1
@@ -127,27 +127,38 @@ class Distance:
 
     Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
     falls by f in pass n has a multiple of n·f left to fall, and more if the results drift one way.
+    A long fit also measures the objective now and then, to see whether it still falls.
     """
 
     def __init__(self, objective: Objective, duals: Duals, tol: float) -> None:
         self._objective, self._duals, self._tol = objective, duals, tol
         self._passes: list[Pass] = []
         self._size, self._is_size_known = objective.value_at_zero, False
+        self._due, self._last_value = PATIENCE, math.inf
+        self.has_stalled = False
 
     def after(self, last: Pass) -> tuple[float | None, float]:
         """The objective, if it had to be measured, and the relative distance."""
         self._passes.append(last)
+        n, relative, self.has_stalled = len(self._passes), self._objective.relative, False
         if not last.is_whole:
             return None, math.inf
-        n = len(self._passes)
         _, move, fall, _ = np.mean(self._passes[-max(1, n // 8) :], axis=0).tolist()
         pace = FALL_LEFT * abs(fall) + DRIFT_LEFT * max(fall - move, 0)
-        distance, value = NOISE_LEFT * last.noise + n * pace, None
-        if not self._is_size_known and self._objective.relative(distance, self._size) <= self._tol:
-            value = self._duals.value()
-            self._is_size_known = distance < value / 10
-            self._size = value - distance if self._is_size_known else value
-        return value, self._objective.relative(distance, self._size)
+        distance = NOISE_LEFT * last.noise + n * pace
+        is_near = relative(distance, self._size) <= self._tol
+        if n < self._due and (self._is_size_known or not is_near):
+            return None, relative(distance, self._size)
+
+        value = self._duals.value()
+        self._is_size_known = distance < value / 10
+        self._size = value - distance if self._is_size_known else value
+        if n >= self._due:
+            left = 4 * (self._last_value - value)
+            self._due, self._last_value = n + max(PATIENCE, n // 4), value
+            self.has_stalled = not relative(left, value) > self._tol
+            distance = _within(abs(left), distance / 10, distance)
+        return value, relative(distance, self._size)
 
 
 def ascend(
@@ -155,31 +166,23 @@ def ascend(
     start: Floats | None,
     progress: Progress,
     rng: np.random.Generator,
-    patience: int | None = None,
+    gives_up: bool = False,
 ) -> Solution:
-    """Make passes until `progress` says to stop.
-
-    They have stalled if the gap has not halved in `patience` passes, nor in half as many as came
-    before. Then this gives up or, with no `patience`, shortens the steps.
-    """
+    """Make passes until `progress` says to stop. If they stall, shorten the steps or give up."""
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(objective, bits, start)
     duals = solver.duals
     estimate = Distance(objective, duals, progress.tol)
-    halved_gap, halved_at = math.inf, 0
-    for number, last in enumerate(solver.iterate(rng)):
+    for last in solver.iterate(rng):
         value, distance = estimate.after(last)
-        if distance <= progress.tol and not duals.has_every_weight():
-            distance = math.inf
-        if not progress.record("sdca", value, distance, duals.weights):
-            break
-        if (gap := last.noise + last.move) <= halved_gap / 2 or not last.is_whole:
-            halved_gap, halved_at = gap if last.is_whole else math.inf, number
-        elif number - halved_at >= max(patience or PATIENCE, halved_at // 2) or not math.isfinite(
-            gap
+        is_incomplete = distance <= progress.tol and not duals.has_every_weight()
+        if not progress.record(
+            "sdca", value, math.inf if is_incomplete else distance, duals.weights
         ):
-            if patience or not math.isfinite(gap):
-                return duals.weights(), None
+            break
+        has_stalled = estimate.has_stalled and not is_incomplete
+        if (has_stalled and gives_up) or not math.isfinite(last.noise + last.move):
+            return duals.weights(), None
+        if has_stalled:
             solver.damping *= 2
-            halved_gap, halved_at = gap, number
     return duals.weights(), duals.evaluation()

@@ -18,7 +18,6 @@ FEWEST_STEPS = 32  # dual ascent wins by stepping many times a pass
 # With few weights L-BFGS is nearly Newton's method, and a weak penalty hardly slows it.
 FEW_WEIGHTS = 2**13
 LEAST_PENALTY, LEAST_FOR_FEW = 1e-6, 0.1  # of c1 + 2·c2, for dual ascent
-PATIENCE_FOR_FEW = 8  # passes in which L-BFGS would halve the gap
 
 
 class Solver(NamedTuple):
@@ -37,13 +36,14 @@ def quickest(
 ) -> Solution:
     """Dual ascent, unless it does not suit the problem or stalls; then L-BFGS."""
     if suits_dual_ascent(objective):
-        has_few = objective.size <= FEW_WEIGHTS
-        patience = PATIENCE_FOR_FEW if has_few else dual_ascent.PATIENCE
         with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
-            weights, point = dual_ascent.ascend(objective, start, progress, rng, patience)
+            weights, point = dual_ascent.ascend(objective, start, progress, rng, gives_up=True)
             if progress.finished:
                 return weights, point
-            if not has_few and objective.value(weights) < objective.value(objective.zeros()):
+            # With few weights, a fresh start is cheap and has no plateau to cross.
+            if objective.size > FEW_WEIGHTS and objective.value(weights) < objective.value(
+                objective.zeros()
+            ):
                 start = weights
     return lbfgs.minimise(objective, start, progress, rng)
 
