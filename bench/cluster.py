@@ -1,9 +1,9 @@
-"""Training on Dask: two one-thread workers against one, and the client's memory."""
+"""Training on Dask: two one-thread workers against one, what moves, and the client's memory."""
 
 import time
-import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import dask.bag
 import numpy as np
@@ -11,42 +11,79 @@ from distributed import Client, LocalCluster
 
 import fastcrf.dask
 from bench.corpora import CONLL, read_sentences
-from bench.measure import Figure, duration, in_new_process, iteration, resident_megabytes
+from bench.measure import Figure, Grid, Result, duration, in_new_process, resident_megabytes
 from bench.tokens import CHUNK_LINES
-from fastcrf import CRF, ConvergenceWarning, Template
+from fastcrf import CRF, Template
+from fastcrf._distributed.partitions import DaskPartitions
 
-ITERATIONS = 100
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None}
+COPIES = 10
 
 
-def half(number: int) -> list[Any]:
-    sentences = list(read_sentences(CONLL[0]))[number % 2 :: 2]
+def share(number: int, n_shares: int) -> list[Any]:
+    sentences = list(read_sentences(CONLL[0]))[number % n_shares :: n_shares]
     return [([tuple(row[:2]) for row in rows], [row[2] for row in rows]) for rows in sentences]
 
 
-def fit(workers: int, copies: int, iterations: int) -> tuple[float, float, float]:
-    """Seconds in all, this process's peak megabytes, and the seconds of an iteration."""
-    bag = dask.bag.from_delayed([dask.delayed(half)(i) for i in range(2 * copies)])
-    model = CRF(template=Template("\n".join([*CHUNK_LINES, "B"])), max_iter=iterations, n_jobs=1)
-    local = {"host": "127.0.0.1", "dashboard_address": None}
+def chunker(copies: int = 1) -> CRF:
+    """The penalty grows with the copies of the data, so that the minimum stays where it is."""
+    return CRF(template=Template("\n".join([*CHUNK_LINES, "B"])), c2=copies, n_jobs=1)
+
+
+def fit(workers: int, copies: int) -> tuple[float, float, int]:
+    """Seconds in all, this process's peak megabytes, and the passes."""
+    bag = dask.bag.from_delayed([dask.delayed(share)(i, 2) for i in range(2 * copies)])
     with (
-        LocalCluster(n_workers=workers, threads_per_worker=1, **local) as cluster,
+        LocalCluster(n_workers=workers, threads_per_worker=1, **LOCAL) as cluster,
         Client(cluster) as client,
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         started = time.perf_counter()
-        fastcrf.dask.fit(model, bag, client)
+        model = fastcrf.dask.fit(chunker(copies), bag, client)
         seconds = time.perf_counter() - started
-    return seconds, resident_megabytes(), iteration(model)
+    return seconds, resident_megabytes(), model.n_iter_
 
 
-def run() -> Iterator[Figure]:
+def traffic(n_partitions: int) -> list[str]:
+    """With a thread for each partition, as if it were a machine. Counts need no cores."""
+    sizes, total = [], DaskPartitions.total
+
+    def counted(*arguments: Any) -> Any:
+        result = total(*arguments)
+        values = *arguments, *(result if isinstance(result, tuple) else [result])
+        sizes.append(sum(value.nbytes for value in values if isinstance(value, np.ndarray)))
+        return result
+
+    pairs = dask.bag.from_sequence(data := share(0, 1), -(-len(data) // n_partitions))
+    with (
+        Client(processes=False, n_workers=1, threads_per_worker=n_partitions, **LOCAL) as client,
+        mock.patch.object(DaskPartitions, "total", counted),
+    ):
+        model = fastcrf.dask.fit(chunker(), pairs, client)
+    megabytes = sum(sizes) / 1e6
+    numbers = pairs.npartitions, model.n_iter_, len(sizes), megabytes, megabytes * pairs.npartitions
+    return [*(f"{number:,.0f}" for number in numbers), f"{model.objective_:.1f}"]
+
+
+def speed() -> Iterator[Figure]:
     # In this order, a drift in the machine's speed hits both alike.
-    runs = np.array([in_new_process(fit, workers, 10, ITERATIONS) for workers in (1, 2, 2, 1)])
+    runs = np.array([in_new_process(fit, workers, COPIES) for workers in (1, 2, 2, 1)])
     one, two = runs[[0, 3]].mean(axis=0), runs[[1, 2]].mean(axis=0)
     measured = f"{duration(two[0])} against {duration(one[0])}, **{one[0] / two[0]:.2f}×**"
-    measured += f"; an iteration, {duration(two[2])} against {duration(one[2])}"
-    work = f"{ITERATIONS} iterations on ten times `chunk`: two Dask workers against one"
-    yield Figure(work, measured, "1.6×")
-    small = in_new_process(fit, 2, 1, ITERATIONS)
+    measured += f"; {two[2]:.0f} passes against {one[2]:.0f}"
+    yield Figure("`fit` on ten times `chunk`: two Dask workers against one", measured, "1.6×")
+    small = in_new_process(fit, 2, 1)
     measured = f"{small[1]:.0f} MB for `chunk`, {two[1]:.0f} MB for ten times as much"
     yield Figure("peak memory of the Dask client and scheduler", measured, "no growth")
+
+
+def rounds() -> Iterator[Grid]:
+    yield Grid(
+        "`fit` on `chunk` on Dask, with a worker thread for each partition",
+        ["Partitions", "Passes", "Rounds", "MB to and from each", "MB in all", "Objective"],
+        [traffic(n) for n in (2, 4, 8, 16, 32, 64)],
+    )
+
+
+def run() -> Iterator[Result]:
+    yield from speed()
+    yield from rounds()

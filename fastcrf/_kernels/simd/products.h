@@ -178,7 +178,10 @@ INLINE void gather_tile(real *out, const real *table, selection s, const real *t
 INLINE void gather(real *out, const real *table, selection s, const real *thresholds,
                    ptrdiff_t width) {
 #define TILE(c, vectors) gather_tile(out + c, table + c, s, thresholds, width, vectors)
-    EACH_TILE(width, TILE);
+    /* The branches are alike, but in the usual cases the compiler can drop the loop's tests. */
+    if (!s.values && !thresholds) EACH_TILE(width, TILE);
+    else if (!s.values) EACH_TILE(width, TILE);
+    else EACH_TILE(width, TILE);
 #undef TILE
 }
 
@@ -200,11 +203,14 @@ INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, con
         ptrdiff_t index = s.rows[e];
         real *row = table + index * width + column, size = sizes ? sizes[index] : 1;
         if (s.values) size *= (real)(square ? s.values[e] * s.values[e] : s.values[e]);
-        EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + column + v * LANES);
+        if (!sizes) /* a step's rows have just been read */
+            EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + column + v * LANES);
+        vec sum[3];
         EACH_VECTOR {
             vec kept = p.bits ? keep(term[v], pattern_at(p, index, column + v * LANES)) : term[v];
-            store(row + v * LANES, mul_add(splat(size), kept, load(row + v * LANES)));
+            sum[v] = mul_add(splat(size), kept, load(row + v * LANES));
         }
+        EACH_VECTOR store(row + v * LANES, sum[v]);
     }
 }
 
@@ -213,7 +219,8 @@ INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, con
 INLINE void scatter(real *table, pattern p, selection s, const real *x, const real *sizes,
                     int square, ptrdiff_t width) {
 #define TILE(c, vectors) scatter_tile(table, p, s, x, sizes, square, width, c, vectors)
-    EACH_TILE(width, TILE);
+    if (!s.values && sizes && p.bits) EACH_TILE(width, TILE); /* as in `gather` */
+    else EACH_TILE(width, TILE);
 #undef TILE
 }
 
