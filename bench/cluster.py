@@ -55,7 +55,13 @@ def traffic(n_partitions: int) -> list[str]:
 
     pairs = dask.bag.from_sequence(data := share(0, 1), -(-len(data) // n_partitions))
     with (
-        Client(processes=False, n_workers=1, threads_per_worker=n_partitions, **LOCAL) as client,
+        Client(
+            processes=False,
+            protocol="tcp://",
+            n_workers=1,
+            threads_per_worker=n_partitions,
+            **LOCAL,
+        ) as client,
         mock.patch.object(DaskPartitions, "total", counted),
     ):
         model = fastcrf.dask.fit(chunker(), pairs, client)
