@@ -13,9 +13,9 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._linear.training.online.batches import Batches
 from fastcrf._linear.training.online.rates import Rates
 
-ROUNDS = 8  # merges a pass
-RARE_EVERY = 4  # rounds between merges of the rare weights, which are most of the vector
+ROUNDS = 8  # merges a pass, or two for each thread if that is more
 MAX_THREADS = 16
+WORTH_A_COPY = 8_000_000  # multiply-adds a pass; each further copy costs merges, and passes too
 
 
 class Crew(abc.ABC):
@@ -25,7 +25,7 @@ class Crew(abc.ABC):
     n_threads: int  # that step at once
     n_copies: int  # that hold their steps on this machine
     n_rounds: int
-    rare_every: int
+    rare_every: int  # rounds between merges of the rare weights, which are most of the vector
     has_lost_duals = False  # since the last `replay`
 
     @abc.abstractmethod
@@ -51,11 +51,12 @@ class Crew(abc.ABC):
 
 class Threads(Crew):
     def __init__(self, objective: Any, bits: int, *, has_duals: bool) -> None:
-        data, self.bits, self.rare_every = objective.data, bits, RARE_EVERY
+        data, self.bits = objective.data, bits
         self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)
         most = min(objective.n_threads, MAX_THREADS, batches.count // (2 * ROUNDS))
-        self.n_threads = self.n_copies = max(1, most)
-        self.n_rounds = min(ROUNDS, batches.count)
+        self.n_threads = self.n_copies = max(1, min(most, objective.work // WORTH_A_COPY))
+        self.n_rounds = min(max(ROUNDS, 2 * self.n_threads), batches.count)
+        self.rare_every = max(1, self.n_rounds // 2)
         self._in_order = np.array_split(np.arange(batches.count), self.n_threads)
 
     def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:

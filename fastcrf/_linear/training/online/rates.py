@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastcrf._core.types import Floats
@@ -14,21 +16,27 @@ COUNT_POWER = 0.35
 # n threads that each remove an error e, merged with 1 / gain, leave e (1 − n / gain). So the gain
 # must exceed n / 2, and any more shortens the steps.
 GAIN_PER_THREAD = 0.65
-COLLISIONS = 8  # occurrences for each thread, from which threads often touch a weight at once
+COLLISIONS = 3  # occurrences for each thread in a round, from which they correct the same error
+
+
+class Sizes(NamedTuple):
+    """Of all the data, and of the crew that steps through it."""
+
+    n_positions: int
+    n_sequences: int
+    n_threads: int
+    n_rounds: int  # merges a pass
 
 
 class Rates:
     """Each array is a profile: a number for each row of the weights and then for each pair, the
     last of which stands for all further pairs. online.pxi explains those that it reads."""
 
-    def __init__(
-        self, features: FeatureSet, sizes: tuple[int, int], n_threads: int, bits: int, has_l1: bool
-    ) -> None:
-        """`sizes` are the numbers of positions and of sequences."""
-        counts, squares = (p.astype(f"float{bits}") for p in _counts_and_squares(features, *sizes))
+    def __init__(self, features: FeatureSet, sizes: Sizes, bits: int, has_l1: bool) -> None:
+        counts, squares = (p.astype(f"float{bits}") for p in _counts_and_squares(features, sizes))
         self.shape = squares * counts**COUNT_POWER
-        shared = -np.expm1((RARE - counts) / (COLLISIONS * n_threads))
-        self.gains = 1 + max(GAIN_PER_THREAD * n_threads - 1, 0) * shared
+        shared = -np.expm1((RARE - counts) / (COLLISIONS * sizes.n_threads * sizes.n_rounds))
+        self.gains = 1 + max(GAIN_PER_THREAD * sizes.n_threads - 1, 0) * shared
         self.steps, self.roots = np.zeros_like(counts), np.zeros_like(counts)
         self.thresholds = np.zeros_like(counts) if has_l1 else None
         self.floors = np.zeros_like(counts) if has_l1 else None
@@ -48,17 +56,15 @@ class Rates:
             self.floors[:] = self.thresholds * near if near else -1
 
 
-def _counts_and_squares(
-    features: FeatureSet, n_positions: int, n_sequences: int
-) -> tuple[Floats, Floats]:
+def _counts_and_squares(features: FeatureSet, sizes: Sizes) -> tuple[Floats, Floats]:
     """How often each weight's feature occurs, and the mean square of its values."""
     layout, (_, counts, squares, _) = features.layout, features.statistics
     pairs, k = layout.pair_attributes, layout.k
     (unusual,) = np.nonzero((counts[pairs] > RARE) | (squares[pairs] != 1))
     n = unusual.max(initial=-1) + 2  # one usual attribute stands for the rest
     states = np.concatenate([layout.row_attributes, np.repeat(pairs[:n], layout.pair_counts[:n])])
-    tables = np.append(n_positions, counts[layout.edges]) / k
-    boundaries = np.full(layout.n_tables + 1, n_sequences)
+    tables = np.append(sizes.n_positions, counts[layout.edges]) / k
+    boundaries = np.full(layout.n_tables + 1, sizes.n_sequences)
     own_counts = np.concatenate([np.repeat(tables, k), boundaries, counts[states], [0]])
     tables = np.append(1, squares[layout.edges])
     own_squares = np.concatenate([np.repeat(tables, k), tables, [1], squares[states], [1]])

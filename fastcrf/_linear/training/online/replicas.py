@@ -17,10 +17,10 @@ from fastcrf._core.threads import even_ranges
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
 from fastcrf._linear.training.online.crews import Crew
-from fastcrf._linear.training.online.rates import Rates
+from fastcrf._linear.training.online.rates import Rates, Sizes
 from fastcrf._optimize.objective import MergeRule
 
-FREQUENT = 16  # occurrences from which an attribute's weights are merged in every round
+FREQUENT = 2  # occurrences a round, from which an attribute's weights are merged every time
 
 Units = tuple[int, int]  # a range of the rows, or of the pairs, which are numbered after them
 
@@ -37,9 +37,9 @@ class Replicas:
         self._size = layout.n_rows * self._width + layout.n_pairs
         objective.require_vectors((4 + crew.n_copies) * bits / 64)
 
-        sizes = data.n_positions, data.n_sequences
-        self.rates = Rates(data.features, sizes, crew.n_threads, bits, has_l1)
-        rows, pairs = layout.most_frequent(data.statistics.counts >= FREQUENT)
+        sizes = Sizes(data.n_positions, data.n_sequences, crew.n_threads, crew.n_rounds)
+        self.rates = Rates(data.features, sizes, bits, has_l1)
+        rows, pairs = layout.most_frequent(data.statistics.counts >= FREQUENT * crew.n_rounds)
         pairs += layout.n_rows
         self._frequent = [(0, rows), (layout.n_rows, pairs)]
         self._rare = [(rows, layout.n_rows), (pairs, layout.n_rows + layout.n_pairs)]

@@ -12,7 +12,7 @@ from fastcrf._kernels import aligned_zeros, engine_for
 from fastcrf._linear.training.examples import Examples
 from fastcrf._linear.training.online.batches import Batches
 from fastcrf._linear.training.online.crews import Crew, nth_part
-from fastcrf._linear.training.online.rates import Rates
+from fastcrf._linear.training.online.rates import Rates, Sizes
 from fastcrf._optimize.objective import Stiffness
 
 ROUNDS = 4  # merges a pass
@@ -22,8 +22,7 @@ TURNS = 8  # that a worker's partitions take in a round, so that their batches m
 class Job(NamedTuple):
     """What a worker must know to visit its partitions, apart from the weights."""
 
-    sizes: tuple[int, int]
-    n_threads: int
+    sizes: Sizes
     bits: int
     stiffness: Stiffness
     serial: int  # of this job; a partition that missed the one before has lost its duals
@@ -55,7 +54,7 @@ class Workers(Crew):
 
     def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
         self._data, self._copy, self._rates = objective.data, copies[0], rates
-        self._gains_for = self.n_threads
+        self._sizes = Sizes(self._data.n_positions, self._data.n_sequences, self.n_threads, ROUNDS)
 
     def draw(self, rng: np.random.Generator) -> None:
         self._seed = int(rng.integers(2**63))
@@ -72,8 +71,7 @@ class Workers(Crew):
 
     def _visit(self, number: int | None, method: str, *arguments: float) -> Floats:
         data, layout, self._serial = self._data, self._data.layout, self._serial + 1
-        setting = (data.n_positions, data.n_sequences), self._gains_for, self.bits
-        job = Job(*setting, self._rates.stiffness, self._serial, self._seed, number)
+        job = Job(self._sizes, self.bits, self._rates.stiffness, self._serial, self._seed, number)
         weights = layout.unpadded(self._copy)
         report = data.parts.total(_visit, Report.plus, weights, job, method, arguments)
         layout.copy(weights + report.change, self._copy)
@@ -90,9 +88,9 @@ class Kept:
     """What a partition keeps between jobs."""
 
     def __init__(self, part: Examples, job: Job) -> None:
-        self.batches = Batches(part, job.bits, job.sizes[0], has_duals=True)
+        self.batches = Batches(part, job.bits, job.sizes.n_positions, has_duals=True)
         self.serial, self.order = 0, np.zeros(0, np.int64)
-        self.rates: dict[int, Rates] = {}  # by the number of threads
+        self.rates: dict[Sizes, Rates] = {}
 
 
 def _visit(
@@ -105,10 +103,9 @@ def _visit(
     for part in parts:
         part.kept = part.kept or Kept(part, job)
     known = parts[0].kept.rates
-    if job.n_threads not in known:
-        has_l1 = job.stiffness.c1 > 0
-        known[job.n_threads] = Rates(features, job.sizes, job.n_threads, job.bits, has_l1)
-    (rates := known[job.n_threads]).set(job.stiffness)
+    if job.sizes not in known:
+        known[job.sizes] = Rates(features, job.sizes, job.bits, job.stiffness.c1 > 0)
+    (rates := known[job.sizes]).set(job.stiffness)
 
     visits, n_lost = [], 0
     for part in parts:
