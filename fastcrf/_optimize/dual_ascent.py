@@ -32,7 +32,7 @@ MOMENTA = 0.1, 0.9
 STEADY_MOMENTUM = 0.22  # at which σ stays as it is
 EASING = 0.15
 
-NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.1, 0.2, 0.3
+NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.05, 0.22, 0.2
 
 
 class Pass(NamedTuple):
@@ -143,7 +143,8 @@ class Distance:
         n, relative, self.has_stalled = len(self._passes), self._objective.relative, False
         if not last.is_whole:
             return None, math.inf
-        _, move, fall, _ = np.mean(self._passes[-max(1, n // 8) :], axis=0).tolist()
+        window = min(max(n // 4 - 2, 1), 8)  # a long fit falls slowly and unevenly
+        _, move, fall, _ = np.mean(self._passes[-window:], axis=0).tolist()
         pace = FALL_LEFT * abs(fall) + DRIFT_LEFT * max(fall - move, 0)
         distance = NOISE_LEFT * last.noise + n * pace
         is_near = relative(distance, self._size) <= self._tol
