@@ -1,0 +1,1 @@
+"""The public emission families, one a file. `fastcrf.emissions` lists them."""
