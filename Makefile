@@ -8,7 +8,7 @@ COMPILED := pyproject.toml setup.py $(shell find fastcrf -name '*.h' -o -name '*
 # pip compiles nothing ahead, so Python must keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-checked test-oldest lint bench clean
+.PHONY: demo test test-all test-checked test-oldest lint docs bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -25,6 +25,9 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff format --check .
 	PATH="$$PWD/.venv-lint/bin:$$PATH" cython-lint $(filter %.pxd %.pxi %.pyx, $(COMPILED))
 	.venv-lint/bin/mypy
+
+docs: .venv-docs/ready
+	.venv-docs/bin/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m bench $(ARGS)

@@ -1,0 +1,18 @@
+"""The site's settings, for Sphinx. `make docs` builds it."""
+
+import fastcrf
+
+project, release = "fastcrf", fastcrf.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinxarg.ext"]
+html_theme, html_title = "furo", "fastcrf"
+html_show_copyright = False
+myst_heading_anchors = 3
+highlight_language = "none"  # an indented block is an equation
+
+default_role = "code"
+autodoc_default_options = {"members": True, "inherited-members": "tuple, BaseException, Module"}
+autodoc_member_order = "bysource"
+autodoc_mock_imports = ["torch"]  # a large download, of which the docstrings need nothing
+autodoc_typehints = "none"  # the docstrings give the types in words
+napoleon_use_ivar = True
+napoleon_use_rtype = False
