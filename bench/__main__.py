@@ -7,19 +7,21 @@ import sys
 from pathlib import Path
 
 from bench import charts
-from bench.measure import Curve, Result, Row, table
+from bench.measure import Curve, Result, table
+from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *("chains", "crf", "settings", "hmm", "maxent"),
+    *("chains", "crf", "settings", "penalty_map", "hmm", "maxent"),
     *("tokens", "adapters", "layer", "cluster", "memory"),
 )
+CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
-    parser.add_argument("--charts", type=Path, metavar="FOLDER", help="also draw the charts there")
+    parser.add_argument("--docs", type=Path, metavar="FOLDER", help="update the figures there")
     parser.add_argument("--only", nargs="+", metavar="PART", help="these parts of settings")
     arguments = parser.parse_args()
     suites = arguments.suites or (["settings"] if arguments.only else SUITES)
@@ -31,29 +33,27 @@ def main() -> None:
     ):
         parser.error("set FASTCRF_DATA to the folder of corpora; see docs/performance.md")
     if arguments.only:
-        if suites != ["settings"]:
-            parser.error("--only goes with the suite settings, and no other")
+        if suites != ["settings"] or arguments.docs:
+            parser.error("--only goes with the suite settings, and with no other, nor --docs")
         from bench.settings import PARTS
 
         if unknown := set(arguments.only) - PARTS.keys():
             parser.error(f"there is no part {unknown.pop()!r}; there are {', '.join(PARTS)}")
-        runs = [PARTS[name] for name in arguments.only]
+        runs = {name: PARTS[name] for name in arguments.only}
     else:
-        runs = (importlib.import_module(f"bench.{suite}").run for suite in suites)
+        runs = {name: lambda n=name: importlib.import_module(f"bench.{n}").run() for name in suites}
 
     show_config()
-    results: list[Result] = []
-    for run in runs:
+    for name, run in runs.items():
+        results: list[Result] = []
         for result in run():
             print(result, file=sys.stderr, flush=True)
             results.append(result)
-    print(f"\n{table(results)}")
-    if arguments.charts and (rows := [r for r in results if isinstance(r, Row)]):
-        charts.speedups(rows, arguments.charts / "speedups.png")
-    for corpus, name in {"chunk": "convergence", "ewt": "scaling"}.items():
-        curves = [r for r in results if isinstance(r, Curve) and r.corpus == corpus]
-        if arguments.charts and curves:
-            charts.convergence(curves, arguments.charts / f"{name}.png")
+        print(f"\n{table(results)}", flush=True)
+        if arguments.docs:
+            publish(name, results, arguments.docs)
+            if curves := [result for result in results if isinstance(result, Curve)]:
+                charts.convergence(curves, arguments.docs / CHARTS[curves[0].corpus])
 
 
 if __name__ == "__main__":

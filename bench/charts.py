@@ -4,23 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure as Canvas
 
-from bench.measure import Curve, Row, ratio
-
-
-def speedups(rows: list[Row], path: Path) -> None:
-    rows = [row for row in reversed(rows) if row.target]
-    canvas = Canvas(figsize=(8, 1 + 0.3 * len(rows)), layout="constrained")
-    axes = canvas.subplots()
-    names = [f"{row.work} / {row.peer.split()[0].strip(',')}".replace("`", "") for row in rows]
-    factors = [row.peer_time / row.all_threads for row in rows]
-    bars = axes.barh(names, factors, color="#4878a8", label="measured, all threads")
-    axes.bar_label(bars, list(map(ratio, factors)), padding=4)
-    axes.scatter([row.target for row in rows], names, 150, "black", marker="|", label="target")
-    axes.set(xscale="log", xlim=(1, 2.5 * max(factors)), xlabel="times faster than the peer")
-    axes.margins(y=0.01)
-    axes.spines[["top", "right"]].set_visible(False)
-    canvas.legend(loc="outside lower right", ncols=2, frameon=False)
-    canvas.savefig(path, dpi=110)
+from bench.measure import Curve
 
 
 def convergence(curves: list[Curve], path: Path) -> None:

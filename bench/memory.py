@@ -34,13 +34,14 @@ def cost(algorithm: str, copies: int, joined: int) -> tuple[float, float]:
 
 
 def run() -> Iterator[Figure]:
-    for work, name, options, target in [
-        ("chunk", "chunk", {}, f"CRFsuite's {in_new_process(peer_peak, 'chunk'):.0f} MB"),
-        ("chunk-dense", "chunk", {"all_states": True, "c2": 0.5}, "700 MB"),
-        ("morph", "morph", {}, "1,000 MB"),
+    peer = f" (CRFsuite {in_new_process(peer_peak, 'chunk'):.0f} MB)"
+    for work, name, options, beside, target in [
+        ("chunk", "chunk", {}, peer, "the peer's"),
+        ("chunk-dense", "chunk", {"all_states": True, "c2": 0.5}, "", "700 MB"),
+        ("morph", "morph", {}, "", "1,000 MB"),
     ]:
-        peak = in_new_process(our_peak, name, options)
-        yield Figure(f"peak memory of `{work}`, from a generator", f"{peak:.0f} MB", target)
+        measured = f"{in_new_process(our_peak, name, options):.0f} MB{beside}"
+        yield Figure(f"peak memory of `{work}`, from a generator", measured, target)
     for algorithm in ("auto", "lbfgs"):
         seconds, megabytes = in_new_process(cost, algorithm, 1, 1)
         for what, factors in {"sequences": (10, 1), "length": (1, 10)}.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bench.crf import TOLERANCE
 from bench.estimates import cached, estimated_time
 from bench.measure import Figure, Grid, Result, once, ratio
-from bench.workloads import PENALTIES, cells, training_data
+from bench.workloads import MAP_CORPORA, PENALTIES, cells, training_data
 from fastcrf import CRF
 
 TARGET = 50
@@ -31,5 +31,11 @@ def penalty_map(corpus: str) -> Iterator[Result]:
     )
     if ratios:
         c1, c2 = worst = min(ratios, key=ratios.get)
-        measured = f"{ratio(ratios[worst])} at c1 = {c1}, c2 = {c2}; {n_high} objectives too high"
+        measured = f"{ratio(ratios[worst])} at c1 = {c1}, c2 = {c2}"
+        measured += f"; {n_high} end too high" if n_high else ""
         yield Figure(f"the slowest of {len(ratios)} cells on `{corpus}`", measured, f"{TARGET}×")
+
+
+def run() -> Iterator[Result]:
+    for corpus in MAP_CORPORA:
+        yield from penalty_map(corpus)

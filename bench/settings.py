@@ -17,9 +17,8 @@ from bench.crf import outcome, timed_fits
 from bench.estimates import cached, estimated_time
 from bench.measure import Figure, Result, Row, duration, in_new_process, once, race, ratio, threads
 from bench.memory import our_peak
-from bench.penalty_map import penalty_map
 from bench.tokens import CHUNK_LINES
-from bench.workloads import GROBID, MAP_CORPORA, WORKLOADS, grobid_template, training_data
+from bench.workloads import GROBID, WORKLOADS, grobid_template, training_data
 from fastcrf import CRF, CRFCV, Template
 
 SEARCH_GRID = {"c1": [0, 0.01, 0.1, 1], "c2": [0.01, 0.1, 1, 10]}
@@ -128,7 +127,6 @@ PARTS: dict[str, Callable[[], Iterator[Result]]] = {
     "chunk-dense": dense_memory,
     "search": search,
     "drop-in": drop_in,
-    **{f"map-{corpus}": partial(penalty_map, corpus) for corpus in MAP_CORPORA},
 }
 
 
