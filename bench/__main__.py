@@ -12,7 +12,7 @@ from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *("chains", "crf", "settings", "penalty_map", "hmm", "maxent"),
+    *("chains", "crf", "convergence", "settings", "penalty_map", "hmm", "maxent"),
     *("tokens", "adapters", "layer", "cluster", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}

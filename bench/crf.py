@@ -1,17 +1,19 @@
 """Training and tagging against python-crfsuite. A fit is timed whole, from Python lists."""
 
 import gc
-import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bench.corpora import TASKS, span_f1
-from bench.measure import Curve, Figure, Result, Row, duration, once, race
+from bench.estimates import cached, estimated_time
+from bench.measure import Figure, Result, Row, duration, once, race
 from bench.peer import CRFsuite
 from bench.synthetic import dense_sequences
-from fastcrf import CRF, ConvergenceWarning
+from bench.workloads import WORKLOADS
+from fastcrf import CRF
 
 TOLERANCE = 1e-4  # how far above the peer's objective a fit may end
 # CRFsuite takes half an hour on `morph`. These are the end of its full run.
@@ -57,46 +59,26 @@ def tagging(name: str, model: CRF, peer: CRFsuite) -> Iterator[Row]:
     yield Row(f"one 10-token `{name}` sentence a call", "CRFsuite", theirs, own, own, 2)
 
 
-def curves(X: Any, y: Any, peer: CRFsuite, peer_time: float) -> Iterator[Curve]:
-    """Each point of ours is a whole fit that was cut short."""
-    least = CRF(boundaries=False, tol=1e-8).fit(X, y).objective_
-    spent = np.cumsum([iteration["time"] for iteration in peer.iterations])
-    excess = [iteration["loss"] / least - 1 for iteration in peer.iterations]
-    yield Curve("CRFsuite", (spent + peer_time - spent[-1]).tolist(), excess)
-    for algorithm, budgets in {
-        "auto": [1, 2, 4, 6, 9, 12, 16],
-        "lbfgs": [3, 10, 25, 50, 90, 140],
-        "sgd": [1, 2, 5, 10, 30],
-        "perceptron": [1, 2, 5, 10, 30],
-    }.items():
-        models = [CRF(algorithm=algorithm, boundaries=False, max_iter=n, tol=1e-5) for n in budgets]
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            seconds = [once(lambda model=model: model.fit(X, y))[0] for model in models]
-        label = "auto, sdca" if algorithm == "auto" else algorithm
-        yield Curve(label, seconds, [model.objective_ / least - 1 for model in models])
-
-
 def corpus(name: str) -> Iterator[Result]:
-    task, (X, y) = TASKS[name], load(name)
-    peer_time, peer = once(lambda: CRFsuite(X, y, task.c1, task.c2))
-    model = CRF(c1=task.c1, c2=task.c2, boundaries=False).fit(X, y)  # settings.py times this
-    ours = model.state_weights_.nnz + np.count_nonzero(model.transitions_)
-    theirs = peer.iterations[-1]["active_features"]
-    beside = f"CRFsuite {theirs:,}, {held_out(name, peer)}, {len(peer.iterations)} iterations"
-    yield Figure(f"non-zero weights on `{name}`", f"{ours:,}, {held_out(name, model)} ({beside})")
-    if name in ("chunk", "pos"):
-        yield from tagging(name, model, peer)
-        one, every, model = timed_fits(X, y, algorithm="lbfgs")
-        note = outcome(model, peer.objective)
-        yield Row(f"L-BFGS `fit` on `{name}`", "CRFsuite", peer_time, one, every, 10, note)
+    """CRFsuite's fit is estimated. With c1 = 0 it has every weight at once, so tagging is equal."""
+    work, (X, y) = WORKLOADS[name], load(name)
+    record = cached("workloads", name, work)
+    peer, peer_time = "CRFsuite, estimated,", estimated_time(work, record)
+    model = CRF(boundaries=False).fit(X, y)  # settings.py times this
+    yield Figure(f"`{name}`, held out", held_out(name, model))
+    yield from tagging(name, model, CRFsuite(X, y, max_iterations=3))
+    one, every, model = timed_fits(X, y, rounds=1, algorithm="lbfgs")
+    note = outcome(model, record["objective"])
+    yield Row(f"L-BFGS `fit` on `{name}`", peer, peer_time, one, every, 10, note)
     if name == "chunk":
         one, every, model = timed_fits(X, y, all_states=True, c2=0.5)
         note = f"{outcome(model, CHUNK_DENSE_OBJECTIVE)}, {held_out(name, model)}"
-        yield Row("`fit` on `chunk-dense`", "CRFsuite on `chunk`", peer_time, one, every, 10, note)
+        yield Row("`fit` on `chunk-dense`, against `chunk`", peer, peer_time, one, every, 10, note)
         for algorithm in ("sgd", "perceptron"):
-            one, every, model = timed_fits(X, y, algorithm=algorithm)
-            yield Figure(f"`{algorithm}` on `chunk`", f"{duration(every)}, {held_out(name, model)}")
-        yield from curves(X, y, peer, peer_time)
+            seconds, model = once(partial(CRF(algorithm=algorithm, boundaries=False).fit, X, y))
+            yield Figure(
+                f"`{algorithm}` on `chunk`", f"{duration(seconds)}, {held_out(name, model)}"
+            )
 
 
 def morph() -> Iterator[Row]:
@@ -120,7 +102,7 @@ def dense() -> Iterator[Row]:
 
 
 def run() -> Iterator[Result]:
-    for name in "chunk", "pos", "ner", "ewt":
+    for name in "chunk", "pos":
         yield from corpus(name)
     yield from morph()
     yield from dense()

@@ -4,9 +4,11 @@ A fit is timed whole, from Python lists, with the default algorithm and stopping
 """
 
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import sklearn_crfsuite
@@ -20,6 +22,8 @@ from bench.memory import our_peak
 from bench.tokens import CHUNK_LINES
 from bench.workloads import GROBID, WORKLOADS, grobid_template, training_data
 from fastcrf import CRF, CRFCV, Template
+from fastcrf._core.threads import Team
+from fastcrf._features import shares
 
 SEARCH_GRID = {"c1": [0, 0.01, 0.1, 1], "c2": [0.01, 0.1, 1, 10]}
 
@@ -118,11 +122,35 @@ def passes() -> Iterator[Figure]:
     yield Figure("passes on `chunk` with 1, 2, 4, 8 and 16 threads", measured, "1.3× at most")
 
 
+def serial_share() -> Iterator[Figure]:
+    """The time of a two-thread fit outside the calls that share out work."""
+    data, spells = training_data("chunk"), []
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            started, result = time.perf_counter(), function(*arguments, **options)
+            if not isinstance(result, list) or len(result) > 1:  # one job is not shared
+                spells.append(time.perf_counter() - started)
+            return result
+
+        return call
+
+    alone, _ = once(fit_of(*data, n_jobs=1))
+    with (
+        mock.patch.object(Team, "map", timed(Team.map)),
+        mock.patch.object(shares, "read_together", timed(shares.read_together)),
+    ):
+        serial = once(fit_of(*data, n_jobs=2))[0] - sum(spells)
+    measured = f"{duration(serial)}, {serial / alone:.0%} of a fit on one thread"
+    yield Figure("the serial part of `fit` on `chunk`", measured, "15% at most")
+
+
 PARTS: dict[str, Callable[[], Iterator[Result]]] = {
     **{name: partial(against_peer, name) for name in WORKLOADS},
     "chunk-partial": partial_labels,
     "chunk-documents": documents,
     "passes": passes,
+    "serial": serial_share,
     "chunk-edges": edges,
     "chunk-dense": dense_memory,
     "search": search,

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from bench.corpora import CHUNK_TEMPLATES, EWT, TASKS, chunk_features, read_sentences
 from bench.crf import outcome, timed_fits
+from bench.estimates import cached, estimated_time
 from bench.measure import Figure, Result, Row, duration, once, race
 from bench.peer import CRFsuite
+from bench.workloads import WORKLOADS
 from fastcrf import CRF, Template, metrics
 
 CHUNK_LINES = [
@@ -23,10 +25,15 @@ def chunk() -> Iterator[Row]:
     )
     y = list(task.labels("train"))
     gc.freeze()
-    peer_time, peer = once(lambda: CRFsuite(map(chunk_features, X), y))
+    record = cached("workloads", "chunk", work := WORKLOADS["chunk"])
+    spelling, items = once(lambda: list(map(chunk_features, X)))
+    peer_time = spelling + estimated_time(work, record)
+    peer = CRFsuite(items, y, max_iterations=3)  # by when it has every weight
     one, every, model = timed_fits(X, y, template=Template("\n".join([*CHUNK_LINES, "B"])))
-    name, note = "Python and CRFsuite", outcome(model, peer.objective)
-    yield Row("`fit` on `chunk`, from tokens", name, peer_time, one, every, 50, note)
+    name, note = "Python and CRFsuite", outcome(model, record["objective"])
+    yield Row(
+        "`fit` on `chunk`, from tokens", f"{name}, estimated,", peer_time, one, every, 50, note
+    )
     ours = [lambda n=n: model.set_params(n_jobs=n).predict(tests) for n in (1, None)]
     times = race(lambda: peer.predict(map(chunk_features, tests)), *ours)
     note = f"F1 {100 * metrics.span_f1(task.labels('test'), model.predict(tests)):.2f}"
