@@ -1,4 +1,4 @@
-"""Whole runs of CRFsuite: what its models hold beside ours, and each solver's way to the minimum."""
+"""Whole runs of CRFsuite: its models beside ours, and each solver's way to the minimum."""
 
 import warnings
 from collections.abc import Iterator
