@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -15,17 +16,18 @@ from numpy.typing import NDArray
 
 from fastcrf._core.files import PathOrFile, name_of, saving
 from fastcrf._core.limits import MAX_NESTING
-from fastcrf._features.templates.template import Template
+from fastcrf._features.templates.compiled import CompiledTemplate
+from fastcrf._features.templates.template import Template, compile_template, template_of
 
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
-_DTYPES = {"u8": "u1", "i32": "<i4", "f64": "<f8"}  # by the suffix of a member's name
+_DTYPES = {"u8": "u1", "i32": "<i4", "f32": "<f4", "f64": "<f8"}  # by a member's suffix
 _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
     "bytes": bytes.fromhex,
     "float": float,
     "tuple": tuple,
     "dict": dict,
-    "template": Template,
+    "pattern": lambda parts: re.compile(*parts),
 }
 
 # What zipfile, json and the checks raise when the bytes are not what they expect.
@@ -33,6 +35,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     struct.error,
+    re.error,
     ArithmeticError,
     AttributeError,
     EOFError,
@@ -67,7 +70,7 @@ def refusing_damage(path: PathOrFile) -> Iterator[None]:
 def read_archive(file: Any) -> tuple[dict[str, Any], Arrays]:
     """The document and flat arrays of an open file. They are no larger than the file."""
     if not zipfile.is_zipfile(file):
-        raise ValueError("it is cut short, or is not from fastcrf, CRFsuite or CRF++")
+        raise ValueError("it is cut short, or is not from fastcrf, CRFsuite, CRF++ or Wapiti")
     size = file.seek(0, io.SEEK_END)
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
@@ -87,12 +90,18 @@ def read_archive(file: Any) -> tuple[dict[str, Any], Arrays]:
         }
 
 
-def to_json(value: Any) -> Any:
-    """A label or an option, with the types that JSON lacks spelled out."""
+def to_json(value: Any, arrays: Arrays | None = None) -> Any:
+    """A label or an option, with the types that JSON lacks spelled out.
+
+    A template's lexicons and vectors are added to `arrays`.
+    """
     if hasattr(value, "__array__"):
         return to_json(np.asarray(value).tolist())
     if isinstance(value, Template):
-        return {"template": value.text}
+        compiled = compile_template(value)
+        return {"template": compiled and compiled.to_saved(arrays)}
+    if isinstance(value, re.Pattern):
+        return {"pattern": [value.pattern, value.flags]}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, float) and not math.isfinite(value):
@@ -106,12 +115,16 @@ def to_json(value: Any) -> Any:
     return value
 
 
-def from_json(value: Any, depth: int = 0) -> Any:
+def from_json(value: Any, arrays: Arrays | None = None, depth: int = 0) -> Any:
     if depth > 2 * MAX_NESTING + 2:
         raise ValueError("a value nests too deep")
     if isinstance(value, list):
-        return [from_json(part, depth + 1) for part in value]
+        return [from_json(part, arrays, depth + 1) for part in value]
     if isinstance(value, dict):
         ((kind, content),) = value.items()
-        return _SPELLED_OUT[kind](from_json(content, depth + 1))
+        if kind == "template":
+            return template_of(CompiledTemplate.from_saved(content, arrays or {}))
+        if kind == "pattern" and content[1] & re.DEBUG:
+            raise ValueError("a pattern has a flag that is never saved")
+        return _SPELLED_OUT[kind](from_json(content, arrays, depth + 1))
     return value

@@ -106,7 +106,7 @@ class Checkpoint:
         elif any("validation_loss" in entry for entry in document["fit"]["history"]):
             return False
         before = self._estimator._defaults()
-        before |= {name: from_json(value) for name, value in document["options"].items()}
+        before |= {name: from_json(v) for name, v in document["options"].items() if name in _FREE}
         return document["fit"]["converged"] and all(
             _comparable(value) == _comparable(before[name])
             for name, value in self._estimator.get_params().items()

@@ -171,22 +171,41 @@ def write_model(
 ) -> None:
     """Save an estimator. A checkpoint adds `notes` to its document, and `more` to its arrays."""
     document, arrays = estimator._dump()
+    description = describe(estimator, arrays)
+    if estimator._reading is not None:
+        document["reading"] = estimator._reading
+    write_archive(path, {**description, **document, **notes}, arrays | more)
+
+
+def describe(estimator: Estimator, arrays: Arrays) -> dict[str, Any]:
+    """Its kind and options, as JSON. What is too large for that is added to `arrays`."""
     kind = estimator._kind
     params = {name: getattr(estimator, name) for name in Estimator._kinds[kind]._defaults()}
     if not isinstance(params.get("random_state", 0), numbers.Integral):
         params["random_state"] = None  # a generator has no saved form
-    options = {name: to_json(value) for name, value in params.items()}
-    if estimator._reading is not None:
-        document["reading"] = estimator._reading
-    write_archive(path, {"kind": kind, "options": options, **document, **notes}, arrays | more)
+    options = {
+        name: {"estimator": describe(v, arrays)} if isinstance(v, Estimator) else to_json(v, arrays)
+        for name, v in params.items()
+    }
+    return {"kind": kind, "options": options}
+
+
+def construct(description: dict[str, Any], arrays: Arrays) -> Estimator:
+    """The inverse of `describe`, without a fit."""
+    options = {
+        name: construct(v["estimator"], arrays)
+        if isinstance(v, dict) and "estimator" in v
+        else from_json(v, arrays)
+        for name, v in description["options"].items()
+    }
+    if (kind := description["kind"]) not in Estimator._kinds:
+        raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
+    return Estimator._kinds[kind](**options)
 
 
 def read_model(file: IO[bytes]) -> Estimator:
     document, arrays = read_archive(file)
-    options = {name: from_json(value) for name, value in document["options"].items()}
-    if (kind := document["kind"]) not in Estimator._kinds:
-        raise ValueError(f"its kind is {kind!r}; define that class first, or upgrade")
-    estimator = Estimator._kinds[kind](**options)
+    estimator = construct(document, arrays)
     restore(estimator, document, arrays)
     estimator._reading = document.get("reading")
     return estimator

@@ -8,11 +8,12 @@ import numpy as np
 from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_INDEX, MAX_VALUE, require_memory
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Floats, Ints
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
+from fastcrf._features.templates.compiled import Views
 from fastcrf._features.templates.tokens import Tokens
 
 # A piece is full at about a millisecond of work, while it still fits the cache.
@@ -70,6 +71,7 @@ class Piece:
         self.offsets = [0]
         self.items = Items(_ArrayKeys(schema, learns), schema.as_crfsuite)
         self.tokens = None if schema.template is None else Tokens(schema.template.columns)
+        self._views: Views | None = None
         self.matrices: list[Any] = []
         self.matrix_entries = 0
 
@@ -134,6 +136,13 @@ class Piece:
             self.matrices.append(_sparse_rows(number, x))
             self.matrix_entries += len(self.matrices[-1][1])
 
+    def closed(self) -> "Piece":
+        """Run regular expressions now. On a helper thread, a slow one could not be interrupted."""
+        template = self.schema.template
+        if self.tokens is not None and template is not None and template.has_regex:
+            self._views = template.views(self.tokens, np.array(self.offsets))
+        return self
+
     def encode(self) -> Corpus:
         corpus = self._encode()
         corpus.numbers = self.numbers
@@ -143,10 +152,8 @@ class Piece:
         offsets, schema = np.array(self.offsets), self.schema
         if self.tokens is not None:
             assert schema.template is not None
-            assert schema.vocabulary is not None
-            attributes = schema.template.run(self.tokens, offsets, schema.vocabulary, self.learns)
-            starts = np.arange(offsets[-1] + 1) * schema.template.n_lines
-            return Corpus(offsets, starts, attributes, None, None)
+            views = self._views or schema.template.views(self.tokens, offsets)
+            return _expanded(views, offsets, schema, self.learns)
         if self.matrices and not schema.columns_are_dense:
             return self._encode_sparse()
         if self.matrices:
@@ -228,11 +235,33 @@ def _sparse_rows(number: int, x: Any) -> tuple[Any, Any, Any]:
     return sizes, x.indices[:total].copy(), x.data[:total].copy()
 
 
+def _expanded(views: Views, offsets: Ints, schema: Schema, learns: bool) -> Corpus:
+    template, vocabulary = schema.template, schema.vocabulary
+    assert template is not None
+    assert vocabulary is not None
+    attributes = template.attributes(views, offsets, vocabulary, learns)
+    n, step = views.ids.shape[1], template.n_lines
+    starts = np.arange(0, (n + 1) * step, step) if step else np.zeros(n + 1, np.int64)
+    return Corpus(offsets, starts, attributes, None, template.embeddings(views, offsets))
+
+
+def encode_tokens(sequences: list[Any], first: int, schema: Schema) -> Corpus:
+    """Lists of tokens, numbered from `first`, for a fitted model with a template."""
+    assert schema.template is not None
+    tokens = Tokens(schema.template.columns)
+    offsets = tokens.read_all(sequences, first)
+    corpus = _expanded(schema.template.views(tokens, offsets), offsets, schema, learns=False)
+    corpus.numbers = range(first, first + len(sequences))
+    return corpus
+
+
 def encode_alone(X: Any, schema: Schema) -> Corpus | None:
-    """A shortcut for tagging one list of items, where pieces would take as long as the work."""
+    """A shortcut for tagging one list, where pieces would take as long as the work."""
     if type(X) is not list or len(X) != 1 or type(X[0]) is not list:
         return None
-    if schema.vocabulary is None or schema.arrays or schema.template:
+    if schema.template is not None:
+        return encode_tokens(X, 0, schema) if len(X[0]) <= PIECE_POSITIONS else None
+    if schema.vocabulary is None or schema.arrays:
         return None
     return encode_items(Items(None), X[0], schema.vocabulary, learns=False)
 
@@ -254,7 +283,7 @@ def read_pieces(
     for number, x in sequences:
         piece.add(number, x)
         if piece.is_full:
-            yield piece
+            yield piece.closed()
             piece = Piece(schema, learns, positions)
     if piece.numbers:
-        yield piece
+        yield piece.closed()

@@ -1,3 +1,4 @@
+cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -43,3 +44,20 @@ cdef inline int append(Names names, const char* prefix, Py_ssize_t prefix_size, 
     names.used += n_words
     names.count += 1
     return 0
+
+
+@cython.final
+cdef class Vocabulary:
+    cdef readonly Names names
+    cdef uint64_t[::1] slots  # open addressing, at most half full
+    cdef int look_up(self, Names names, int32_t* out) except -1 nogil
+    cdef grow(self)
+    cdef const uint64_t* record_in(self, uint64_t slot) noexcept nogil
+    cdef size_t probe(self, uint64_t code, size_t i) noexcept nogil
+    cdef uint64_t* find(self, const uint64_t* record, uint64_t code, size_t i) noexcept nogil
+    cdef const uint64_t* number_wave(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
+                                     bint adds) except NULL nogil
+
+
+cdef int find_distinct(Names names, Names distinct, int32_t* ids, uint64_t* slots,
+                       size_t n_slots) except -1 nogil

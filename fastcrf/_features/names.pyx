@@ -5,7 +5,7 @@ Nothing here is a Python string, so names can be looked up without the GIL.
 
 cimport cython
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 import numpy as np
 
@@ -81,9 +81,6 @@ cdef inline bint same(const uint64_t* one, const uint64_t* other) noexcept nogil
 cdef class Vocabulary:
     """Distinct names, numbered by first appearance. Many threads may look up; one may add."""
 
-    cdef readonly Names names
-    cdef uint64_t[::1] slots  # open addressing, at most half full
-
     def __init__(self, texts=()):
         self.names, self.slots = Names(), np.zeros(1024, np.uint64)
         self.number(Names.of(texts), True)
@@ -110,6 +107,15 @@ cdef class Vocabulary:
                                               adds)
                     done += WAVE
         return numbers
+
+    cdef int look_up(self, Names names, int32_t* out) except -1 nogil:
+        """`number`, without adding any."""
+        cdef Py_ssize_t done = 0
+        cdef const uint64_t* record = names.words
+        while done < names.count:
+            record = self.number_wave(record, min(WAVE, names.count - done), out + done, False)
+            done += WAVE
+        return 0
 
     cdef grow(self):
         cdef Py_ssize_t i, n, at = 0, size = 4 * self.slots.shape[0]
@@ -170,20 +176,39 @@ cdef class Vocabulary:
         for i in range(n):
             slot = self.find(records[i], codes[i], starts[i])
             if not slot[0] and adds:
-                slot[0] = codes[i] & ~OFFSET_MASK | self.keep(records[i]) + 1
+                slot[0] = codes[i] & ~OFFSET_MASK | keep(self.names, records[i]) + 1
             out[i] = (<Name*>self.record_in(slot[0])).number if slot[0] else -1
         return record
 
-    cdef Py_ssize_t keep(self, const uint64_t* record) except -1 nogil:
-        """Copy a record in under the next number, and return its offset."""
-        cdef Py_ssize_t at = self.names.used, n_words = words_for((<Name*>record).size)
-        if at + n_words > self.names.room:
-            self.names.reserve(n_words)
-        memcpy(self.names.words + at, record, n_words * sizeof(uint64_t))
-        (<Name*>(self.names.words + at)).number = <int32_t>self.names.count
-        self.names.used += n_words
-        self.names.count += 1
-        return at
+
+cdef Py_ssize_t keep(Names names, const uint64_t* record) except -1 nogil:
+    """Copy a record in under the next number, and return its offset."""
+    cdef Py_ssize_t at = names.used, n_words = words_for((<Name*>record).size)
+    if at + n_words > names.room:
+        names.reserve(n_words)
+    memcpy(names.words + at, record, n_words * sizeof(uint64_t))
+    (<Name*>(names.words + at)).number = <int32_t>names.count
+    names.used += n_words
+    names.count += 1
+    return at
+
+
+cdef int find_distinct(Names names, Names distinct, int32_t* ids, uint64_t* slots,
+                       size_t n_slots) except -1 nogil:
+    """Number names among themselves, in a table lent for it: a power of 2, and more than they."""
+    cdef const uint64_t* record = names.words
+    cdef Py_ssize_t j
+    cdef size_t i
+    memset(slots, 0, n_slots * sizeof(uint64_t))
+    for j in range(names.count):
+        i = hash_of(record) & n_slots - 1
+        while slots[i] and not same(record, distinct.words + slots[i] - 1):
+            i = i + 1 & n_slots - 1
+        if not slots[i]:
+            slots[i] = keep(distinct, record) + 1
+        ids[j] = (<Name*>(distinct.words + slots[i] - 1)).number
+        record += words_for((<Name*>record).size)
+    return 0
 
 
 def renumber(const int32_t[::1] numbers, const int32_t[::1] new, int32_t[::1] out):

@@ -33,6 +33,10 @@ class Schema:
     template: CompiledTemplate | None = None  # if any, it makes the named attributes from tokens
     as_crfsuite: bool = False  # whether items are read by python-crfsuite's rules
 
+    def __post_init__(self) -> None:
+        if self.template is not None:
+            self.arrays = dict(self.template.arrays)
+
     @property
     def size(self) -> int:
         return len(self.vocabulary) if self.vocabulary is not None else self.n_columns or 0
@@ -73,7 +77,8 @@ class Schema:
         """The attributes of the template's B lines, which weigh pairs of labels only."""
         if self.template is None or self.vocabulary is None or not self.template.is_edge.any():
             return np.zeros(0, np.int64)
-        return np.flatnonzero([name.startswith(b"B") for name in self.vocabulary.names.to_list()])
+        marks = self.template.edge_marks
+        return np.flatnonzero([name.startswith(marks) for name in self.vocabulary.names.to_list()])
 
     def keeping(self, kept: Bools) -> tuple[Schema, Ints]:
         """Without the other named attributes; and each old one's new number, and last -1's."""

@@ -35,7 +35,7 @@ def encode_in_shares(X: list[Any], schema: Schema, team: Team) -> Corpus | None:
 
     None if the sequences are few, unusual or faulty. They are then untouched, for `read_pieces`.
     """
-    if not set(map(type, X)) <= {list, str}:
+    if not set(map(type, X)) <= {list, str} or (schema.template and schema.template.has_regex):
         return None
     offsets = offsets_of(list(map(len, X)))
     if offsets[-1] < SHARE_POSITIONS:

@@ -73,12 +73,13 @@ def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
     weights = _in_use(model.to_weights()) if prunes else model.to_weights()
     schema, k = weights.schema, len(model.classes)
     names = [] if schema.vocabulary is None else schema.vocabulary.names.to_list()
+    resources: Arrays = {}
     document = {
         "classes": to_json(model.classes),
         "columns": schema.n_columns,
         "dense": schema.columns_are_dense,
         "embeddings": [[key.hex(), width] for key, width in schema.arrays.items()],
-        "template": schema.template and schema.template.text,
+        "template": schema.template and schema.template.to_saved(resources),
         "fit": {
             "objective": fit.objective,
             "gap": fit.gap,
@@ -98,6 +99,7 @@ def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
             [weights.tables.reshape(-1, k), weights.starts, weights.end]
         ),
         **({} if forbidden is None else {"forbidden.u8": forbidden}),
+        **resources,
     }
 
 
@@ -139,7 +141,10 @@ def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
         raise ValueError("its attribute names are incomplete")
     schema = Schema(Vocabulary(text[a:b] for a, b in itertools.pairwise(ends)), widths)
     if document.get("template") is not None:
-        schema.template, schema.arrays = CompiledTemplate(document["template"]), {}
+        template = CompiledTemplate.from_saved(document["template"], arrays)
+        if template.arrays != widths:
+            raise ValueError("its template and its embeddings disagree")
+        schema = Schema(schema.vocabulary, template=template)
     schema.dense_attributes()  # which would add any name that is missing
     if schema.size != len(ends) - 1:
         raise ValueError("its attribute names are repeated or incomplete")

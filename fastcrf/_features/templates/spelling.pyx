@@ -1,4 +1,10 @@
-"""The string functions of a template's macros, for any script."""
+"""The string functions of a template's macros, for any script. ASCII needs no Python string."""
+
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memset
+
+from fastcrf._features.names cimport Name, Names, append, words_for
 
 from unicodedata import category, name
 
@@ -12,11 +18,7 @@ cdef inline bint is_joined(str text, Py_ssize_t i):
     return i > 0 and is_mark(text[i])
 
 
-def lower(str text, Py_ssize_t n):
-    return text.lower()
-
-
-def prefix(str text, Py_ssize_t n):
+cdef str prefix(str text, Py_ssize_t n):
     cdef Py_ssize_t i
     for i in range(len(text)):
         n -= not is_joined(text, i)
@@ -25,7 +27,7 @@ def prefix(str text, Py_ssize_t n):
     return text
 
 
-def suffix(str text, Py_ssize_t n):
+cdef str suffix(str text, Py_ssize_t n):
     cdef Py_ssize_t i
     for i in range(len(text) - 1, 0, -1):
         n -= not is_joined(text, i)
@@ -49,7 +51,7 @@ cdef str kind_of(Py_UCS4 c):
     return c
 
 
-def shape(str text, Py_ssize_t n):
+cdef str shape(str text):
     """The kind of each character, with runs cut to one."""
     cdef Py_ssize_t i
     cdef list kinds = []
@@ -61,3 +63,119 @@ def shape(str text, Py_ssize_t n):
                 kinds.append(kind)
             last = kind
     return "".join(kinds)
+
+
+cdef inline bint is_ascii(const char* text, Py_ssize_t size) noexcept:
+    """For the text of a record, which is padded with zeros to whole words."""
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i
+    for i in range(words_for(size) - 1):
+        bits |= (<const uint64_t*>text)[i]
+    return not bits & 0x8080808080808080ULL
+
+
+cdef inline str decoded(const char* text, Py_ssize_t size):
+    return text[:size].decode("utf-8", "surrogateescape")
+
+
+cdef int append_text(Names out, str text) except -1:
+    cdef bytes utf8 = text.encode("utf-8", "surrogateescape")
+    return append(out, NULL, 0, utf8, len(utf8))
+
+
+cdef class Function:
+    def map(self, Names names not None):
+        """The function of each name."""
+        cdef Names out = Names()
+        cdef Py_ssize_t size, at = 0
+        out.reserve(names.used // 2)
+        while at < names.used:
+            size = (<Name*>(names.words + at)).size
+            self.apply(out, <const char*>(names.words + at + 1), size)
+            at += words_for(size)
+        return out
+
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        """Append the function of one name."""
+        raise NotImplementedError
+
+
+cdef class LowerBytes(Function):
+    """Changes only A to Z."""
+
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        cdef Py_ssize_t i, at = out.used
+        append(out, NULL, 0, text, size)
+        cdef char* copy = <char*>(out.words + at + 1)
+        for i in range(size):
+            copy[i] += 32 * (c"A" <= copy[i] <= c"Z")
+        return 0
+
+
+@cython.final
+cdef class Lower(LowerBytes):
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        if is_ascii(text, size):
+            return LowerBytes.apply(self, out, text, size)
+        return append_text(out, decoded(text, size).lower())
+
+
+@cython.final
+cdef class Prefix(Function):
+    cdef Py_ssize_t n
+
+    def __init__(self, Py_ssize_t n):
+        self.n = n
+
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        if is_ascii(text, size):
+            return append(out, NULL, 0, text, min(size, self.n))
+        return append_text(out, prefix(decoded(text, size), self.n))
+
+
+@cython.final
+cdef class Suffix(Function):
+    cdef Py_ssize_t n
+
+    def __init__(self, Py_ssize_t n):
+        self.n = n
+
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        if is_ascii(text, size):
+            return append(out, NULL, 0, text + size - min(size, self.n), min(size, self.n))
+        return append_text(out, suffix(decoded(text, size), self.n))
+
+
+cdef bytes ASCII_KINDS = "".join([kind_of(chr(code)) for code in range(128)]).encode()
+
+
+@cython.final
+cdef class Shape(Function):
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        if not is_ascii(text, size):
+            return append_text(out, shape(decoded(text, size)))
+        cdef const char* kinds = ASCII_KINDS
+        cdef Py_ssize_t i, n = min(size, 1), at = out.used
+        append(out, NULL, 0, text, size)  # which makes room for any shape of it
+        cdef char* own = <char*>(out.words + at + 1)
+        own[0] = kinds[<size_t>text[0]]
+        for i in range(1, size):
+            own[n] = kinds[<size_t>text[i]]
+            n += own[n] != own[n - 1]
+        memset(own + n, 0, size - n)
+        (<Name*>(out.words + at)).size = <uint32_t>n
+        out.used = at + words_for(n)
+        return 0
+
+
+@cython.final
+cdef class Call(Function):
+    """A function in Python, from str to str."""
+
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
+        return append_text(out, self.function(decoded(text, size)))

@@ -2,14 +2,16 @@
 
 import importlib.resources
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from fastcrf._core.arrays import held
 from fastcrf._features.names import Vocabulary
+from fastcrf._features.templates import wapiti
 from fastcrf._features.templates.compiled import CompiledTemplate
+from fastcrf._features.templates.resources import Resources
 from fastcrf._features.templates.tokens import Tokens
 
 BUILT_IN = ("words", "characters")
@@ -29,12 +31,21 @@ class Template:
         The lines, or the name of a built-in template: "words" or "characters".
         ``%x[row,col]`` is column `col` of the token `row` places away. ``%lower[row,col]``,
         ``%shape[row,col]``, ``%prefix[row,col,n]`` and ``%suffix[row,col,n]`` are functions of it,
-        and may be chained, as in ``%lower.suffix[0,0,3]``.
+        and may be chained, as in ``%lower.suffix[0,0,3]``. ``%test[row,col,"re"]`` tells whether
+        a regular expression is found in it, and ``%match[row,col,"re"]`` gives the first match.
+    lexicons : dict of lists of str, optional
+        Word lists by name, for ``%lexicon[row,col,name]``. That gives B, I or O, by the longest
+        entry that covers the token. An entry may have several words.
+    vectors : dict of arrays, optional
+        Word vectors, for a U line whose only macro is ``%vector[row,col]``. Other words get zeros.
+    dialect : {"fastcrf", "wapiti"}
+        With "wapiti", the text is a file of Wapiti's patterns.
 
     Attributes
     ----------
     text : str
         The lines.
+    dialect : str
 
     Examples
     --------
@@ -42,18 +53,29 @@ class Template:
     [['U0:mccoy', 'U1:_B-1'], ['U0:left', 'U1:XxXx']]
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(
+        self,
+        text: str,
+        *,
+        lexicons: Mapping[str, Iterable[str]] | None = None,
+        vectors: Mapping[str, ArrayLike] | None = None,
+        dialect: str = "fastcrf",
+    ) -> None:
         if not isinstance(text, str):
             raise ValueError(f"a template is made from its text, a str, not {text!r:.60}")
         if text in BUILT_IN:
             text = (importlib.resources.files(__package__) / f"{text}.template").read_text("utf-8")
         if re.fullmatch(r"[^%\n]*[./\\][^%\n]*", text):
             raise ValueError(f"{text!r:.60} looks like a path; pass the text of the file")
-        self._compiled = CompiledTemplate(text)
+        self._compiled = CompiledTemplate(text, dialect, Resources.of(lexicons, vectors))
 
     @property
     def text(self) -> str:
         return self._compiled.text
+
+    @property
+    def dialect(self) -> str:
+        return self._compiled.dialect
 
     def expand(self, tokens: Iterable[Any]) -> list[list[str]]:
         """Show the attributes that one sequence gets. Models do not need this.
@@ -66,26 +88,47 @@ class Template:
         Returns
         -------
         list of lists of str
-            For each token, its attribute for each line but the bare ``B``.
+            For each token, its attribute for each line but the bare ``B`` and those of vectors.
         """
         compiled, vocabulary = self._compiled, Vocabulary()
         read = Tokens(compiled.columns)
-        n = read.read(list(held(tokens)), 0)
-        numbers = compiled.run(read, np.array([0, n]), vocabulary, adds=True)
+        offsets = read.read_all([list(held(tokens))], 0)
+        numbers = compiled.attributes(compiled.views(read, offsets), offsets, vocabulary, adds=True)
         names = vocabulary.names.to_strings()
-        return [[names[i] for i in row] for row in numbers.reshape(n, compiled.n_lines).tolist()]
+        rows = [[names[i] for i in row] for row in numbers.reshape(offsets[1], compiled.n_lines)]
+        if self.dialect == "wapiti":
+            return [[name for name in row if not name.startswith(wapiti.TWIN)] for row in rows]
+        return rows
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Template) and other.text == self.text
+        saved = self._compiled.to_saved(None)
+        return isinstance(other, Template) and other._compiled.to_saved(None) == saved
 
     def __hash__(self) -> int:
         return hash(self.text)
 
     def __repr__(self) -> str:
-        return f"Template({self.text!r})"
+        resources = self._compiled.resources
+        shown = [repr(self.text)]
+        if resources.lexicons:
+            shown.append(f"lexicons=<{', '.join(resources.lexicons)}>")
+        if resources.words:
+            shown.append("vectors=<{} by {}>".format(*resources.vectors.shape))
+        if self.dialect != "fastcrf":
+            shown.append(f"dialect={self.dialect!r}")
+        return f"Template({', '.join(shown)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Template, (self.text,)
+        return template_of, (self._compiled,)
+
+    def __deepcopy__(self, memo: Any) -> "Template":
+        return self  # it never changes, and scikit-learn's clone would copy the vectors
+
+
+def template_of(compiled: CompiledTemplate) -> Template:
+    template = object.__new__(Template)
+    template._compiled = compiled
+    return template
 
 
 def compile_template(option: object) -> CompiledTemplate | None:

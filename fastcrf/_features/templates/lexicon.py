@@ -1,0 +1,71 @@
+"""Mark the tokens that the entries of a word list cover."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from fastcrf._core.types import Ints
+from fastcrf._features.names import Names
+from fastcrf._features.segmentation import split_words
+from fastcrf._features.templates.spelling import Function
+from fastcrf._features.templates.tokens import names_of
+
+MARKS = "OBI"
+
+
+class Lexicon:
+    """Entries and tokens are both cut into words and signs, or else into characters.
+
+    So the entry "St. Louis" is found however the text was tokenized.
+    """
+
+    def __init__(self, entries: list[str], functions: list[Function], by_character: bool) -> None:
+        self._entries, self._functions, self._by_character = entries, functions, by_character
+
+    def _pieces(self, text: str) -> list[str]:
+        if text.isascii() and text.isalnum() and not self._by_character:
+            return [text]
+        return list("".join(text.split())) if self._by_character else split_words(text)[0]
+
+    @functools.cached_property
+    def _beginnings(self) -> dict[str, bool]:
+        """Whether each is a whole entry. A space follows every piece."""
+        words = [entry.split() for entry in self._entries]
+        names = names_of(itertools.chain.from_iterable(words))
+        for function in self._functions:
+            names = function.map(names)
+        mapped = iter(names.to_strings())
+        beginnings: dict[str, bool] = {}
+        for own in words:
+            text = ""
+            for word in itertools.islice(mapped, len(own)):
+                for piece in self._pieces(word):
+                    text += f"{piece} "
+                    beginnings.setdefault(text, False)
+            beginnings[text] = True
+        return beginnings
+
+    def mark(self, distinct: Names, ids: Ints, offsets: Ints) -> Ints:
+        """An index into MARKS for each token, by the longest entry over it, or the first such."""
+        beginnings = self._beginnings
+        texts = ["".join(f"{p} " for p in self._pieces(text)) for text in distinct.to_strings()]
+        may_begin = np.array([bool(text) and text in beginnings for text in texts], bool)
+        starts = np.flatnonzero(may_begin[ids])
+        ends = offsets[np.searchsorted(offsets, starts, "right")]
+        tokens, found = ids.tolist(), []
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            text, length = "", 0
+            for j in range(start, end):
+                text += texts[tokens[j]]
+                if (is_whole := beginnings.get(text)) is None:
+                    break
+                if is_whole and texts[tokens[j]]:
+                    length = j + 1 - start
+            if length:
+                found.append((length, -start))
+        marks = np.zeros(len(ids), np.int32)
+        for length, back in sorted(found):
+            marks[-back : length - back] = 2
+            marks[-back] = 1
+        return marks

@@ -1,0 +1,113 @@
+"""The word lists and word vectors that a template's macros read, and their saved form."""
+
+from __future__ import annotations
+
+import functools
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcrf._core.arrays import unwrapped
+from fastcrf._core.limits import MAX_ENTRY_CHARACTERS, MAX_VALUE
+from fastcrf._core.types import Floats, Ints
+from fastcrf._features.names import Names
+
+
+class Resources:
+    """`vectors` has a row for each of `words`."""
+
+    def __init__(self, lexicons: Any, words: list[str], vectors: Floats) -> None:
+        if not isinstance(lexicons, Mapping) or not all(isinstance(n, str) for n in lexicons):
+            raise ValueError(f"lexicons must map names to lists of entries, not {lexicons!r:.60}")
+        self.lexicons = {name: _entries(name, lexicons[name]) for name in sorted(lexicons)}
+        if len(words) != len(vectors) or not all(isinstance(word, str) for word in words):
+            raise ValueError("each of the vectors must have a str for its word")
+        if not (is_valid := (abs(vectors) <= MAX_VALUE).all(axis=1)).all():
+            word = words[is_valid.argmin()]
+            raise ValueError(f"the vector of {word!r:.40} must be finite and within ±{MAX_VALUE:g}")
+        self.words, self.vectors = words, vectors
+
+    @staticmethod
+    def of(lexicons: Any = None, vectors: Any = None) -> Resources:
+        """From the options of `Template`, which are copied."""
+        words, table = ([], np.zeros((0, 0))) if vectors is None else _table(vectors)
+        return Resources({} if lexicons is None else lexicons, words, table)
+
+    def __bool__(self) -> bool:
+        return bool(self.lexicons or self.words)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resources, (self.lexicons, self.words, self.vectors)
+
+    @functools.cached_property
+    def _rows(self) -> dict[str, int]:
+        return {word: row for row, word in enumerate(self.words)}
+
+    def embed(self, distinct: Names, ids: Ints, offsets: Ints, shift: int) -> Floats:
+        """The vector of the token `shift` places from each position; 0 where there is none."""
+        known = np.array([self._rows.get(word, -1) for word in distinct.to_strings()], np.int64)
+        lengths, at = np.diff(offsets), np.arange(len(ids)) + shift
+        inside = (at >= np.repeat(offsets[:-1], lengths)) & (at < np.repeat(offsets[1:], lengths))
+        rows = np.where(inside, known[ids.take(at, mode="clip")], -1)
+        embedded = self.vectors[rows]
+        embedded[rows < 0] = 0
+        return embedded
+
+    def _texts(self) -> bytes:
+        return json.dumps({"lexicons": self.lexicons, "words": self.words}).encode()
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """Names the members of a saved model, and tells templates apart."""
+        return f"{zlib.crc32(self._texts()):08x}{zlib.crc32(self.vectors.reshape(-1).data):08x}"
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        name = f"template.{self.checksum}"
+        return {
+            f"{name}.texts.u8": np.frombuffer(self._texts(), np.uint8),
+            f"{name}.vectors.f{8 * self.vectors.itemsize}": self.vectors.reshape(-1),
+        }
+
+    @staticmethod
+    def from_arrays(checksum: str, arrays: Mapping[str, NDArray[Any]]) -> Resources:
+        name = f"template.{checksum}"
+        texts = json.loads(arrays[f"{name}.texts.u8"].tobytes())
+        words = list(texts["words"])
+        flat = arrays[f"{name}.vectors.f{32 if f'{name}.vectors.f32' in arrays else 64}"]
+        return Resources(texts["lexicons"], words, flat.reshape(len(words), -1 if words else 0))
+
+
+def _entries(name: str, given: Any) -> list[str]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise ValueError(f"lexicon {name!r} must be a list of entries, not {given!r:.60}")
+    entries = set()
+    for entry in unwrapped(given):
+        words = entry if isinstance(entry, tuple | list) else [entry]
+        if not all(isinstance(word, str) for word in words):
+            raise ValueError(f"lexicon {name!r} must hold strings, not {entry!r:.60}")
+        if len(text := " ".join(" ".join(words).split())) > MAX_ENTRY_CHARACTERS:
+            raise ValueError(
+                f"lexicon {name!r} has an entry of over {MAX_ENTRY_CHARACTERS} characters, "
+                f"{text!r:.40}"
+            )
+        entries.add(text)
+    return sorted(entries - {""})
+
+
+def _table(vectors: Any) -> tuple[list[str], Floats]:
+    if not isinstance(vectors, Mapping) or not vectors:
+        raise ValueError(f"vectors must map words to arrays, not {vectors!r:.60}")
+    words, rows = list(vectors), [np.asarray(row) for row in vectors.values()]
+    for word, row in zip(words, rows, strict=True):
+        if row.dtype.kind not in "biuf" or row.ndim != 1 or not row.size:
+            raise ValueError(f"the vector of {word!r:.40} must be a 1-D array of real numbers")
+        if len(row) != len(rows[0]):
+            raise ValueError(
+                f"the vector of {word!r:.40} has {len(row)} entries, not {len(rows[0])}"
+            )
+    is_single = all(row.dtype in (np.float16, np.float32) for row in rows)
+    return words, np.array(rows, np.float32 if is_single else np.float64)

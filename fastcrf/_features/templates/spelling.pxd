@@ -1,0 +1,5 @@
+from fastcrf._features.names cimport Names
+
+
+cdef class Function:
+    cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1
