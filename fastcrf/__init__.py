@@ -16,6 +16,7 @@ from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.maxent import MaxEnt
 from fastcrf._linear.search.estimator import CRFCV
+from fastcrf._linear.span_tagger import SpanTagger
 from fastcrf._loading import load
 from fastcrf._version import __version__
 
@@ -36,6 +37,7 @@ __all__ = [
     "NotFittedError",
     "PoissonHMM",
     "Span",
+    "SpanTagger",
     "Template",
     "__version__",
     "load",

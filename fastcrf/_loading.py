@@ -9,11 +9,11 @@ from typing import IO, Any, NamedTuple
 from fastcrf._base.archive import refusing_damage
 from fastcrf._base.estimator import read_model, with_fit
 from fastcrf._core.files import PathOrFile, require_binary
-from fastcrf._features.templates.template import Template
+from fastcrf._features.templates.template import template_of
 from fastcrf._features.weights import Weights
-from fastcrf._formats import crfpp_model, crfsuite_model
+from fastcrf._formats import crfpp_model, crfsuite_model, wapiti_model
 from fastcrf._formats.streams import GZIP, unpacked
-from fastcrf._linear.crf import CRF
+from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
 from fastcrf._linear.model import LinearModel
@@ -24,29 +24,33 @@ class Reader(NamedTuple):
 
     magic: bytes | tuple[bytes, ...]  # how its files begin, in at most 16 bytes
     read: Callable[[IO[bytes], str], Weights]  # of the open file, and the `encoding`
-    options: dict[str, Any]  # with which `CRF` would train such a model
+    options: dict[str, Any]  # with which fastcrf would train such a model
+    form: Form = Form.SEQUENCE
 
 
+_DENSE = {"boundaries": False, "all_states": True}
 READERS = [
     Reader(crfsuite_model.MAGIC, crfsuite_model.read, {"boundaries": False}),
-    Reader(crfpp_model.MAGIC, crfpp_model.read, {"boundaries": False, "all_states": True}),
+    Reader(crfpp_model.MAGIC, crfpp_model.read, _DENSE),
+    Reader(wapiti_model.MEMM_MAGIC, wapiti_model.read, _DENSE, Form.STEP),
+    Reader(wapiti_model.MAGIC, wapiti_model.read, _DENSE),  # it labels with MaxEnt as with a CRF
 ]
 
 
 def load(path: PathOrFile, *, encoding: str = "utf-8") -> Any:
-    """Open a model from `save`, from CRFsuite, or in CRF++'s text form. No code in it is run.
+    """Open a model from `save`, CRFsuite or Wapiti, or CRF++'s text form. No code in it is run.
 
     Parameters
     ----------
     path : str, path-like or binary file
         It may be gzipped. An open file is read from where it stands to its end, and stays open.
     encoding : str
-        That of a CRF++ text model.
+        That of a model of CRF++ or Wapiti.
 
     Returns
     -------
     estimator
-        A fitted model of the class that was saved; a `CRF` if another tool wrote it.
+        A fitted model of the class that was saved; if another tool wrote it, a `CRF` or `MEMM`.
 
     Raises
     ------
@@ -78,8 +82,9 @@ def _read(file: IO[bytes], encoding: str) -> Any:
         if head.startswith(reader.magic):
             weights = reader.read(file, encoding)
             compiled = weights.schema.template
-            template = None if compiled is None else Template(compiled.text)
-            crf = CRF(template=template, **reader.options)
-            return with_fit(crf, Fit(LinearModel.from_weights(weights, Form.SEQUENCE)))
+            template = None if compiled is None else template_of(compiled)
+            kind = MEMM if reader.form is Form.STEP else CRF
+            fit = Fit(LinearModel.from_weights(weights, reader.form))
+            return with_fit(kind(template=template, **reader.options), fit)
     crfpp_model.refuse_binary(head)
     return read_model(file)

@@ -50,6 +50,22 @@ def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
     return {"suffix": suffix, "outside": plain[0] if has_own else "O"}
 
 
+def tags_of(spans: Sequence[tuple[int, int, str]], n: int, scheme: str) -> list[str]:
+    """The tags of n positions, for spans that are in order and do not overlap."""
+    name = _ALIASES.get(scheme, scheme)
+    begin, inside, end, single = _LETTERS[name]
+    firsts = {(start, kind) for start, _, kind in spans}
+    stops = {(stop, kind) for _, stop, kind in spans}
+    tags = ["O"] * n
+    for start, stop, kind in spans:
+        tags[start:stop] = [f"{inside}-{kind}"] * (stop - start)
+        if begin != "-" and (name != "IOB1" or (start, kind) in stops):
+            tags[start] = f"{begin}-{kind}"
+        if end != "-" and (name != "IOE1" or (stop, kind) in firsts):
+            tags[stop - 1] = f"{single if single != '-' and stop - start == 1 else end}-{kind}"
+    return tags
+
+
 @dataclass(frozen=True)
 class Scheme:
     """The role and kind of each of some labels. Spans follow conlleval: a stray I begins one."""

@@ -1,6 +1,7 @@
-"""The spans of the best labelling, each with its exact probability."""
+"""Spans, each with its exact probability."""
 
 import itertools
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Potentials
 from fastcrf._core.arrays import offsets_of
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._labels.schemes import Scheme
+
+_LEAST_THRESHOLD = 1e-12  # every stretch of a text is a span with some probability
 
 
 class Span(NamedTuple):
@@ -18,7 +21,7 @@ class Span(NamedTuple):
     Attributes
     ----------
     start, stop : int
-        It is ``tokens[start:stop]``.
+        It is ``tokens[start:stop]`` or, from a `SpanTagger`, ``text[start:stop]``.
     label
         Its kind: "PER" for B-PER and I-PER.
     probability : float
@@ -31,7 +34,53 @@ class Span(NamedTuple):
     probability: float
 
 
+class SpanTable(NamedTuple):
+    """A scheme, as the engine's `SpanFinder` takes it."""
+
+    kinds: Ints
+    members: Ints
+    continues: Bools
+    names: list[Any]
+
+    @staticmethod
+    def of(scheme: Scheme) -> "SpanTable":
+        members, every = _members(scheme), np.arange(len(scheme.kinds))
+        members[scheme.kinds[members] != np.arange(len(members))[:, None]] = -1
+        continues = scheme.continues(every[:, None], every)
+        kinds = scheme.kinds.astype(np.int32)
+        return SpanTable(kinds, np.ascontiguousarray(members, np.int32), continues, scheme.names)
+
+
+def _members(scheme: Scheme) -> Ints:
+    """A row for each kind, which begins with its labels."""
+    is_member = scheme.kinds == np.arange(len(scheme.names))[:, None]
+    return np.argsort(~is_member, axis=1, kind="stable")[:, : is_member.sum(axis=1).max(initial=0)]
+
+
+def check_threshold(threshold: object) -> float:
+    """None becomes 0, which the engine takes for the best labelling."""
+    if threshold is None:
+        return 0.0
+    is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
+    if not (is_number and 0 <= threshold <= 1):  # type: ignore[operator]
+        raise ValueError(f"threshold must be None or a number from 0 to 1, not {threshold!r:.40}")
+    return max(float(threshold), _LEAST_THRESHOLD)  # type: ignore[arg-type]
+
+
+def without_overlaps(spans: list[Span]) -> list[Span]:
+    """Take them from the likeliest down, and return them in order."""
+    if len(spans) < 2:
+        return spans
+    kept, taken = [], bytearray(max(span.stop for span in spans))
+    for span in sorted(spans, key=lambda span: -span.probability):
+        if taken.find(1, span.start, span.stop) < 0:
+            taken[span.start : span.stop] = b"\1" * (span.stop - span.start)
+            kept.append(span)
+    return sorted(kept, key=lambda span: span.start)
+
+
 def best_spans(potentials: Potentials, path: Ints, scheme: Scheme) -> list[list[Span]]:
+    """The spans of a path under any potentials."""
     offsets = potentials.offsets
     starts, stops, kinds = scheme.spans(path, offsets)
     sequences = np.searchsorted(offsets, starts, "right") - 1
@@ -57,9 +106,7 @@ def _log_masses(
     """
     if not len(starts):
         return np.zeros(0)
-    is_member = scheme.kinds == np.arange(len(scheme.names))[:, None]
-    members = np.argsort(~is_member, axis=1, kind="stable")[:, : is_member.sum(axis=1).max()]
-    every = np.arange(len(scheme.kinds))
+    members, every = _members(scheme), np.arange(len(scheme.kinds))
     bounds = offsets_of(stops - starts)
     span_of = np.repeat(np.arange(len(starts)), stops - starts)
     rows = np.arange(bounds[-1]) + (starts - bounds[:-1])[span_of]

@@ -70,9 +70,9 @@ class LogLinear(Estimator):
         best = np.argsort(-column.data, kind="stable")[: min(n, int((column.data > 0).sum()))]
         return [(self.attributes_[column.row[i]], float(column.data[i])) for i in best]
 
-    def _explain(self, x: Any) -> list[Explanation]:
+    def _explain(self, x: Any, y: Any = None) -> list[Explanation]:
         (corpus,) = self._model.over_pieces(lambda corpus: corpus, numbered([x]), 1)
-        return explain(self._model, corpus, self.attributes_, self.state_weights_)
+        return explain(self._model, corpus, self.attributes_, self.state_weights_, y)
 
     @property
     def attributes_(self) -> list[Any]:

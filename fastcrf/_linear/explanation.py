@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastcrf._core.arrays import held, is_ordered
+from fastcrf._core.types import Ints
 from fastcrf._features.corpus import Corpus
 from fastcrf._linear.model import LinearModel
 
@@ -26,7 +29,8 @@ class Explanation(NamedTuple):
     label, probability
         The predicted label, and its marginal probability.
     rival
-        The most probable other label; None if the model has no other.
+        The most probable other label; None if the model has no other. Given the true labels, it
+        is the true one wherever `label` is wrong.
     features : list of (attribute, float)
         Value times weight for the label, less that for the rival; the largest in size first.
     context : float
@@ -42,13 +46,16 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    model: LinearModel, corpus: Corpus, names: list[Any], weights: csr_array[np.float64]
+    model: LinearModel, corpus: Corpus, names: list[Any], weights: csr_array[np.float64], y: Any
 ) -> list[Explanation]:
     """For a corpus of one sequence."""
     path, marginals, n = model.decode(corpus), model.marginals(corpus), corpus.n_positions
     probabilities = marginals[np.arange(n), path].tolist()
     marginals[np.arange(n), path] = -1
     rivals = marginals.argmax(axis=1)
+    if y is not None:
+        gold = _gold(y, model.classes, n)
+        rivals = np.where((gold < 0) | (gold == path), rivals, gold)
     dense = model.schema.dense_attributes()
     margins = _margins(model, corpus, path, rivals) if model.layout.n_tables and n else None
     explanations = []
@@ -72,6 +79,20 @@ def explain(
             Explanation(model.classes[label], probabilities[j], other, features, context)
         )
     return explanations
+
+
+def _gold(y: Any, classes: list[Any], n: int) -> Ints:
+    """The number of each true label, or -1 for None."""
+    labels = list(held(y)) if is_ordered(y) else None
+    if labels is None or len(labels) != n:
+        raise ValueError(f"y must be a list of {n} labels, one for each position, not {y!r:.60}")
+    for j, label in enumerate(labels):
+        if label is not None and not (isinstance(label, Hashable) and label in classes):
+            raise ValueError(
+                f"y has {label!r:.40} at position {j}, which is not among the labels, "
+                f"{classes!r:.200}; put None there"
+            )
+    return np.array([-1 if label is None else classes.index(label) for label in labels], np.int64)
 
 
 def _margins(model: LinearModel, corpus: Corpus, path: Any, rivals: Any) -> Any:

@@ -146,12 +146,14 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         path = np.concatenate([np.zeros(0, np.int64), *found])
         return labelled.coded().allowed(model.classes).accuracy(path, samples.kept_weights())
 
-    def explain(self, x: Any) -> Explanation:
+    def explain(self, x: Any, y: Any = None) -> Explanation:
         """Show which attributes decided the label of one sample.
 
         Parameters
         ----------
         x : item, or row of a matrix
+        y : label, optional
+            The true label, which is the rival of a wrong prediction.
 
         Returns
         -------
@@ -161,7 +163,8 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         is_table = is_matrix(x) or hasattr(x, "columns")
         samples = Samples(x if is_table else [x], schema=self._model.schema)
         with samples.naming():
-            found = [one for batch in samples.items() for one in self._explain(batch)]
+            gold = None if y is None else [y]
+            found = [one for batch in samples.items() for one in self._explain(batch, gold)]
         if len(found) != 1:
             raise ValueError(f"explain takes one sample, not {len(found)}")
         return found[0]

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._chain.potentials import Decoding, Potentials
+from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import require_memory
-from fastcrf._core.threads import LONGEST_CALL, Team, position_work
+from fastcrf._core.threads import LONGEST_CALL, Team, position_work, split
 from fastcrf._core.types import Floats, Ints
 from fastcrf._features.corpus import Corpus
-from fastcrf._features.encoding import Piece, read_pieces
+from fastcrf._features.encoding import Piece, encode_tokens, read_pieces
 from fastcrf._features.schema import Schema
 from fastcrf._features.weights import Weights
+from fastcrf._kernels.linear.design import Design
+from fastcrf._labels.schemes import Scheme
+from fastcrf._labels.spans import Span, SpanTable, without_overlaps
 from fastcrf._labels.values import find_labels
 from fastcrf._linear.layout import Form, Layout
 from fastcrf._linear.local_chain import LocalChain
@@ -29,6 +33,8 @@ Result = TypeVar("Result")
 Sequences = Iterable[tuple[int, Any]]  # as `numbered` yields them
 
 _PIECES_PER_THREAD = 8  # held at once
+_TOKEN_ENTRIES = 1 << 18  # in a piece of tokens: the more, the more spellings are shared
+_LEAST_PIECE = 512  # tokens that are worth a thread
 _TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
 
 
@@ -38,6 +44,7 @@ class LinearModel:
     classes: list[Any]
     layout: Layout
     weights: Floats
+    _span_tables: dict[Any, SpanTable] = field(default_factory=dict, init=False, compare=False)
 
     def over_pieces(
         self,
@@ -65,8 +72,39 @@ class LinearModel:
             while some := list(itertools.islice(corpora, _PIECES_PER_THREAD * team.size)):
                 yield from team.map(task, some)
 
+    def over_tokens(
+        self, task: Callable[[Corpus], Result], X: Any, n_jobs: int | None
+    ) -> list[Result] | None:
+        """As `over_pieces`, for lists of tokens in memory: each thread also reads its own.
+
+        None if X is unusual or faulty, for `over_pieces` to read.
+        """
+        template = self.schema.template
+        if template is None or template.has_regex or type(X) is not list:
+            return None
+        if set(map(type, X)) != {list}:
+            return None
+        offsets = offsets_of(lengths := list(map(len, X)))
+        entries = template.n_lines + sum(template.arrays.values()) + 1
+        room = min(_TOKEN_ENTRIES // entries, LONGEST_CALL // position_work(self.layout.k)) + 1
+        if max(lengths) > 8 * room:
+            return None
+        with Team(n_jobs, np.inf if offsets[-1] >= 2 * _LEAST_PIECE else 0) as team:
+            rounds = 1 + int(offsets[-1]) // (room * team.size)
+            ranges = split(offsets, min(rounds * team.size, 1 + offsets[-1] // min(room, _LEAST_PIECE)))
+            try:
+                return team.map(
+                    lambda r: task(encode_tokens(X[r[0] : r[1]], r[0], self.schema)), ranges
+                )
+            except ValueError:  # an earlier piece may hold the first mistake
+                return None
+
     def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Engine.Tagger:
-        return self.layout.engine.Tagger(self.layout.design(corpus, None, boundaries), self.weights)
+        layout = self.layout
+        design = Design(layout.places, corpus, boundaries)
+        if layout.n_tables > 1 or corpus.values is not None or corpus.dense is not None:
+            design.build()  # which plain attributes do without, as tagger.pxi explains
+        return layout.engine.Tagger(design, self.weights)
 
     def _infer(self, corpus: Corpus, task: Callable[[Engine.Tagger], Result]) -> Result:
         result = task(tagger := self._tagger(corpus))
@@ -89,6 +127,17 @@ class LinearModel:
 
     def labels(self, corpus: Corpus) -> list[list[Any]]:
         return self._infer(corpus, lambda tagger: tagger.labels(self.classes))
+
+    def span_table(self, scheme: str, suffix: bool, outside: Any) -> SpanTable:
+        if (key := repr((scheme, suffix, outside))) not in self._span_tables:
+            remedy = 'for runs of plain labels, pass scheme="runs"'
+            reading = Scheme.of(self.classes, scheme, remedy, suffix=suffix, outside=outside)
+            self._span_tables[key] = SpanTable.of(reading)
+        return self._span_tables[key]
+
+    def spans(self, corpus: Corpus, table: SpanTable, threshold: float) -> list[list[Span]]:
+        found = self._infer(corpus, lambda tagger: tagger.spans(table, threshold, Span))
+        return list(map(without_overlaps, found)) if threshold else found
 
     def marginals(self, corpus: Corpus) -> Floats:
         if self.layout.form is Form.SAMPLE:

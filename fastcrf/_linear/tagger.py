@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -23,8 +23,7 @@ from fastcrf._features.encoding import Piece, encode_alone, numbered
 from fastcrf._features.labelled import Labelled, Restriction
 from fastcrf._features.templates.template import Template, compile_template
 from fastcrf._labels.constraints import check_option, forbidden_by
-from fastcrf._labels.schemes import Scheme
-from fastcrf._labels.spans import Span, best_spans
+from fastcrf._labels.spans import Span, SpanTable, check_threshold
 from fastcrf._linear.estimator import LogLinear, sample_weights
 from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.fitting import fit_linear
@@ -147,8 +146,9 @@ class SequenceTagger(LogLinear):
         allowed: Allowed = None,
         suffix: bool = False,
         outside: Any = "O",
+        threshold: float | None = None,
     ) -> list[list[Span]]:
-        """Find the spans of each most probable labelling, with their exact probabilities.
+        """Find the spans of each sequence, with their exact probabilities.
 
         Parameters
         ----------
@@ -162,19 +162,25 @@ class SequenceTagger(LogLinear):
             Tags are written PER-B, not B-PER.
         outside
             The label of positions in no span.
+        threshold : float, optional
+            Give the spans that are at least this probable, and of two that overlap the likelier.
+            A low one trades precision for recall. By default, those of the best labelling.
 
         Returns
         -------
         list of lists of Span
         """
+        table = self._model.span_table(scheme, suffix, outside)
+        return self._spans(X, allowed, table, check_threshold(threshold))
+
+    def _spans(
+        self, X: Iterable[Any], allowed: Allowed, table: SpanTable, threshold: float
+    ) -> list[list[Span]]:
         model = self._model
-        remedy = 'for runs of plain labels, pass scheme="runs"'
-        reading = Scheme.of(model.classes, scheme, remedy, suffix=suffix, outside=outside)
-
-        def find(corpus: Corpus) -> list[list[Span]]:
-            return best_spans(model.potentials(corpus)[0], model.decode(corpus), reading)
-
-        return [spans for some in self._over(find, X, allowed, holds_tables=True) for spans in some]
+        if allowed is None and (alone := encode_alone(X, model.schema)):
+            return model.spans(alone, table, threshold)
+        find = functools.partial(model.spans, table=table, threshold=threshold)
+        return [spans for some in self._over(find, X, allowed) for spans in some]
 
     def with_constraints(self, constraints: str | Collection[tuple[Any, Any]] | None) -> Self:
         """Copy the fitted model, with other constraints and the same weights.
@@ -196,13 +202,16 @@ class SequenceTagger(LogLinear):
         fit = replace(self._fit, model=model, objective=None, gap=None)
         return with_fit(self, fit).set_params(constraints=constraints)
 
-    def explain(self, x: Any) -> list[Explanation]:
+    def explain(self, x: Any, y: Iterable[Any] | None = None) -> list[Explanation]:
         """Show which attributes decided each label of one prediction.
 
         Parameters
         ----------
         x : sequence
             One sequence, not a list of them.
+        y : list of labels, optional
+            Its true labels, with None for any not known. Where the prediction is wrong, its rival
+            is then the true label, so the attributes that caused the mistake come first.
 
         Returns
         -------
@@ -213,7 +222,7 @@ class SequenceTagger(LogLinear):
         is_wrapped = type(x) is list and len(x) == 1 and type(x[0]) is list
         if template and is_wrapped and len(x[0]) > template.width:
             raise ValueError("explain takes one sequence, not a list of them")
-        return self._explain(x)
+        return self._explain(x, y)
 
     def chain(self, X: Iterable[Any]) -> Chain:
         """Score the sequences, for any kind of inference.
@@ -294,8 +303,10 @@ class SequenceTagger(LogLinear):
         X: Iterable[Any],
         allowed: Allowed,
         holds_tables: bool = False,
-    ) -> Iterator[Result]:
+    ) -> Iterable[Result]:
         model, sequences = self._model, numbered(X)
+        if allowed is None and not holds_tables and (done := model.over_tokens(task, X, self.n_jobs)):
+            return done
         if allowed is not None:
             held = Restriction(allowed, model.classes)
             task, sequences = held.before(task), held.counting(sequences)

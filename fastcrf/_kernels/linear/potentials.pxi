@@ -20,8 +20,13 @@ cdef class LinearPotentials(LinearScores):
 
     @cython.final
     cdef void chain_scores(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        cdef Py_ssize_t s
         self.score(first, stop)
+        self.make_chain(first, stop)
+
+    @cython.final
+    cdef void make_chain(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        """Of the block last scored."""
+        cdef Py_ssize_t s
         for s in range(first, stop if self.normalises_steps() else first):
             self.normalise_steps(self.sequence(s))
         if self.design.codes:

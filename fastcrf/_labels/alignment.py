@@ -1,0 +1,123 @@
+"""From spans of characters to the tags of tokens."""
+
+import bisect
+import itertools
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fastcrf._core.arrays import unwrapped
+from fastcrf._core.errors import warn
+from fastcrf._labels.schemes import tags_of
+from fastcrf._labels.spans import Span
+
+Marked = tuple[int, int, Any]  # start, stop, label
+
+
+class BadText(ValueError):
+    """Bad input in one text, or in its spans."""
+
+    def __init__(self, number: int, text: str | None, cause: str) -> None:
+        super().__init__(number, text and text[:40], cause)
+
+    def __str__(self) -> str:
+        number, text, cause = self.args
+        return f"text {number}{'' if text is None else f', {text!r}'}: {cause}"
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, numbers.Integral) and type(value) is not bool)
+
+
+def checked_span(text: str, span: Any) -> Marked:
+    """A ValueError says what is wrong with it."""
+    fields = span[:3] if isinstance(span, Span) else unwrapped(span)
+    if isinstance(fields, str | Mapping) or not hasattr(fields, "__len__") or len(fields) != 3:
+        raise ValueError(f"a span is (start, stop, label), not {span!r:.60}")
+    start, stop, label = fields
+    if not (_is_integer(start) and _is_integer(stop)):
+        raise ValueError(f"the offsets of {span!r:.60} must be integers")
+    if not (_is_integer(label) or (isinstance(label, str) and label)):
+        raise ValueError(f"the label of {span!r:.60} must be an integer, or a string with text")
+    if not 0 <= start < stop <= len(text):
+        cause = "is empty or reversed" if 0 <= stop <= start else "is out of range"
+        raise ValueError(f"the span {span!r:.60} {cause}; the text has {len(text)} characters")
+    return int(start), int(stop), str.__str__(label) if isinstance(label, str) else int(label)
+
+
+def checked_spans(number: int, text: str, spans: Any) -> list[Marked]:
+    """In order, and without the white space at their ends. One given twice counts once."""
+    if isinstance(spans, str | Mapping) or not isinstance(spans := unwrapped(spans), Iterable):
+        raise BadText(number, text, f"its spans must be a list, not {spans!r:.40}")
+    try:
+        own = sorted({checked_span(text, span) for span in spans}, key=lambda s: (*s[:2], str(s)))
+    except ValueError as error:
+        raise BadText(number, text, str(error)) from None
+    for first, second in itertools.pairwise(own):
+        if second[0] < first[1]:
+            raise BadText(number, text, f"the spans {first} and {second} overlap")
+    return [_trimmed(text, *span) for span in own]
+
+
+def _trimmed(text: str, start: int, stop: int, label: Any) -> Marked:
+    if not (inner := text[start:stop].strip()):
+        return start, stop, label
+    start = text.index(inner, start)
+    return start, start + len(inner), label
+
+
+class Aligner:
+    """Tags one text after another, and keeps count of the spans that do not fit the tokens."""
+
+    def __init__(self, scheme: str) -> None:
+        self._scheme = scheme
+        self.labels: dict[str, Any] = {}  # by the name that they have in tags
+        self._n_widened = self._n_lost = 0
+        self._example = ""
+
+    def tags(
+        self, number: int, text: str, spans: list[Marked], starts: list[int], stops: list[int]
+    ) -> list[str]:
+        """Of two spans that reach into one token, the first gets it."""
+        runs, done = [], 0
+        for start, stop, label in spans:
+            if self.labels.setdefault(str(label), label) != label:
+                raise BadText(number, text, f"the label {label} is both a string and an integer")
+            first = max(bisect.bisect_right(stops, start), done)
+            end = bisect.bisect_left(starts, stop)
+            given = text[start:stop]
+            if first >= end:
+                self._n_lost += 1
+                self._example = self._example or f"in text {number}, {given!r:.40} was left out"
+                continue
+            if starts[first] < start or stops[end - 1] > stop:
+                self._n_widened += 1
+                widened = text[starts[first] : stops[end - 1]]
+                example = f"in text {number}, {given!r:.40} became {widened!r:.60}"
+                self._example = example if self._n_widened == 1 else self._example
+            runs.append((first, end, str(label)))
+            done = end
+        return tags_of(runs, len(starts), self._scheme)
+
+    def warn(self) -> None:
+        counts = []
+        if self._n_widened:
+            counts.append(f"{self._n_widened:,} span(s) cut through a token and were widened")
+        if self._n_lost:
+            counts.append(f"{self._n_lost:,} span(s) had no token of their own and were left out")
+        if counts:
+            warn(f"{', and '.join(counts)}: {self._example}. Another tokenizer may fit them")
+
+
+def exact_matches(
+    examples: Iterable[tuple[str, list[Marked]]], found: Iterable[list[Span]]
+) -> tuple[Counter[Any], Counter[Any], Counter[Any]]:
+    """By label, how many spans are right, are predicted, and are true."""
+    right, predicted, true = Counter[Any](), Counter[Any](), Counter[Any]()
+    for (text, gold), spans in zip(examples, found, strict=True):
+        guesses = {_trimmed(text, *span[:3]) for span in spans}
+        right.update(label for _, _, label in guesses.intersection(gold))
+        predicted.update(label for _, _, label in guesses)
+        true.update(label for _, _, label in gold)
+    return right, predicted, true
