@@ -5,12 +5,23 @@ A mistake in a file is a ValueError that names the file and the line.
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
+from fastcrf._core.files import name_of
 from fastcrf._core.limits import whole_number
-from fastcrf._formats import columns, conllu, crfsuite_data, fasta, lines, tagged
+from fastcrf._formats import columns, conllu, crfsuite_data, detection, fasta, jsonl, lines, tagged
 from fastcrf._formats.streams import Source
+from fastcrf._formats.texts import brat, inline_xml, json_spans
 
-__all__ = ["read_columns", "read_conllu", "read_crfsuite", "read_fasta", "read_tagged"]
+__all__ = [
+    "read_columns",
+    "read_conllu",
+    "read_crfsuite",
+    "read_fasta",
+    "read_jsonl",
+    "read_spans",
+    "read_tagged",
+]
 
 
 def _lines(source: Source, encoding: str, skip: int) -> Iterator[lines.Line]:
@@ -119,6 +130,62 @@ def read_tagged(
     """
     sentences = tagged.read_sentences(source, _lines(source, encoding, skip), comments)
     yield from (sentence.rows for sentence in sentences if sentence.rows)
+
+
+def read_jsonl(
+    source: Source, *, encoding: str = "utf-8", key: str | None = None
+) -> Iterator[list[tuple[Any, ...]]]:
+    """Read JSON Lines of tokens with tags, such as ``{"tokens": ["Oslo"], "tags": ["B-LOC"]}``.
+
+    Parameters
+    ----------
+    source, encoding
+        As for `read_columns`.
+    key : str, optional
+        That of the tags; by default "ner_tags", "tags" or "labels". The tokens are under "tokens"
+        or "words".
+
+    Yields
+    ------
+    list of (token, tag)
+        A tag is a string or an integer, as in the file.
+    """
+    sentences = jsonl.read_sentences(source, lines.read_lines(source, encoding), key)
+    yield from (sentence.rows for sentence in sentences if sentence.rows)
+
+
+def read_spans(
+    path: Source, format: str | None = None, *, encoding: str = "utf-8"
+) -> Iterator[tuple[str, list[tuple[int, int, Any]]]]:
+    """Read texts with spans of characters, as annotation tools export them.
+
+    Parameters
+    ----------
+    path : path or open file
+        For BRAT, a folder or one ``.ann`` file.
+    format : {"jsonl", "brat", "xml"}, optional
+        By default, the path or the first lines tell.
+    encoding : str
+
+    Yields
+    ------
+    text, spans
+        As `SpanTagger.fit` takes them: each span is (start, stop, label).
+    """
+    if format not in (None, "jsonl", "brat", "xml"):
+        raise ValueError(f'format must be "jsonl", "brat" or "xml", not {format!r:.40}')
+    if format == "brat" or (format is None and brat.is_brat(path)):
+        documents = brat.read_documents(path, encoding, needs_spans=True)
+    else:
+        head = columns.read_head(rest := lines.read_lines(path, encoding))
+        format = format or detection.markup_of(name_of(path), head)
+        if format is None and any(line.strip() for _, line in head):
+            raise ValueError(f"{name_of(path)} looks like neither JSON Lines nor XML; give format=")
+        if format == "xml":
+            documents = inline_xml.read_documents(path, itertools.chain(head, rest))
+        else:
+            documents = json_spans.read_documents(path, itertools.chain(head, rest), True)
+    yield from ((document.text, document.spans) for document in documents)
 
 
 def read_fasta(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:

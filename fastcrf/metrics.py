@@ -22,6 +22,7 @@ from fastcrf._core.limits import MAX_LABELS, require_memory
 from fastcrf._core.types import Ints
 from fastcrf._labels.coding import LabelReader
 from fastcrf._labels.schemes import Scheme, spelling_of
+from fastcrf._labels.scores import Report, Scores, report_of
 from fastcrf._labels.values import distinct_labels, find_labels, in_order
 
 __all__ = [
@@ -42,62 +43,6 @@ _Names = Sequence[Any] | None
 
 _IGNORED = -100
 _ENOUGH_SPANS = 20  # to be sure that true labels follow another scheme than the one named
-
-
-class Scores(NamedTuple):
-    """How well one kind of thing was found.
-
-    Attributes
-    ----------
-    precision, recall, f1 : float
-    support : int
-        How many there truly are.
-    """
-
-    precision: float
-    recall: float
-    f1: float
-    support: int
-
-
-class Report(dict[Any, Scores]):
-    """A dict from each label, or kind of span, to its `Scores`. It prints as a table.
-
-    Attributes
-    ----------
-    overall : Scores
-        Of all the counts together: the micro average.
-    """
-
-    overall: Scores
-
-    def average(self, average: str) -> Scores:
-        """Average the scores, as scikit-learn does.
-
-        Parameters
-        ----------
-        average : {"micro", "macro", "weighted"}
-            `overall`; the mean of the rows; or their mean weighted by support.
-
-        Returns
-        -------
-        Scores
-        """
-        if average not in ("micro", "macro", "weighted"):
-            raise ValueError(f'average must be "micro", "macro" or "weighted", not {average!r}')
-        if average == "micro":
-            return self.overall
-        rows = np.array(list(self.values()), float).reshape(-1, 4)
-        weights = rows[:, 3] if average == "weighted" else np.ones(len(rows))
-        precision, recall, f1 = (weights @ rows[:, :3] / max(weights.sum(), 1)).tolist()
-        return Scores(precision, recall, f1, self.overall.support)
-
-    def __str__(self) -> str:
-        rows = [(str(label), scores) for label, scores in self.items()]
-        rows.append(("overall", self.overall))
-        width = max(len(name) for name, _ in rows)
-        lines = [f"{name:{width}}{p:11.2%}{r:9.2%}{f:9.2%}{n:10,}" for name, (p, r, f, n) in rows]
-        return "\n".join([f"{'':{width}}  precision   recall       F1   support", *lines])
 
 
 class _Coded(NamedTuple):
@@ -161,20 +106,11 @@ def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
     return _Coded(labels, codes[0], codes[1], offsets)
 
 
-def _scores(right: int, predicted: int, true: int) -> Scores:
-    return Scores(
-        right / max(predicted, 1), right / max(true, 1), 2 * right / max(predicted + true, 1), true
-    )
-
-
 def _report(names: list[Any], right: Ints, predicted: Ints, true: Ints) -> Report:
     """From the kind of each thing that is right, that was predicted, and that is true."""
     n = len(names)
     counts = [np.bincount(kinds, minlength=n).tolist() for kinds in (right, predicted, true)]
-    found = {name: _scores(*own) for name, *own in zip(names, *counts, strict=True) if any(own)}
-    report = Report({name: found[name] for name in in_order(found)})
-    report.overall = _scores(len(right), len(predicted), len(true))
-    return report
+    return report_of({name: own for name, *own in zip(names, *counts, strict=True)})
 
 
 def token_accuracy(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = None) -> float:

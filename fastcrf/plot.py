@@ -16,6 +16,7 @@ try:
     import matplotlib as mpl
     from matplotlib.axes import Axes
     from matplotlib.colors import CenteredNorm, ListedColormap
+    from matplotlib.patches import Patch
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
     raise ImportError("fastcrf.plot needs Matplotlib: pip install matplotlib") from error
@@ -23,6 +24,7 @@ except ImportError as error:
 __all__ = ["history", "marginals", "states", "transitions"]
 
 _MOST_TICKS = 60
+_STYLES = ("solid", "dashed", "dotted", "dashdot")
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}  # "$" is a common token
 
 
@@ -38,10 +40,24 @@ def _inches(ticks: int) -> float:
     return 2.5 + 0.22 * min(ticks, _MOST_TICKS)
 
 
+def _shortened(name: Any) -> str:
+    return text if len(text := str(name)) <= 24 else f"{text[:23]}…"
+
+
 def _name_ticks(axis: Any, names: Iterable[Any], **style: Any) -> None:
-    texts = [text if len(text) <= 24 else f"{text[:23]}…" for text in map(str, names)]
+    texts = list(map(_shortened, names))
     step = 1 + len(texts) // (_MOST_TICKS + 1)
     axis.set_ticks(range(0, len(texts), step), texts[::step], **_AS_TEXT, **style)
+
+
+def _legend(ax: Axes, handles: list[Any], names: Iterable[Any]) -> None:
+    """Above the axes, where it hides nothing."""
+    legend = ax.legend(
+        handles, ["-"] * len(handles), loc="lower left", bbox_to_anchor=(0, 1),
+        ncols=min(len(handles), 6), frameon=False, borderaxespad=0.2,
+    )  # fmt: skip
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=_shortened(name), **_AS_TEXT)  # only now, as a leading _ would hide it
 
 
 def _require(model: Any, *kinds: type, what: str) -> None:
@@ -70,6 +86,8 @@ def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
         colours = mpl.colormaps["RdBu"].with_extremes(bad="darkgrey")
         weights = np.ma.masked_invalid(model.transitions_)
         image = ax.imshow(weights, cmap=colours, norm=CenteredNorm())
+        if np.ma.is_masked(weights):
+            _legend(ax, [Patch(color="darkgrey")], ["forbidden"])
     ax.figure.colorbar(image, ax=ax, label="probability" if is_hmm else "weight", shrink=0.8)
     _name_ticks(ax.xaxis, labels, rotation=90)
     _name_ticks(ax.yaxis, labels)
@@ -112,7 +130,7 @@ def marginals(
     ax.figure.colorbar(image, ax=ax, label="probability")
     _name_ticks(ax.yaxis, labels)
     if len(rows) <= 4 * _MOST_TICKS:
-        ax.plot(chain.viterbi().path, ".", color="darkorange")
+        _legend(ax, ax.plot(chain.viterbi().path, ".", color="darkorange"), ["best labelling"])
     if names is not None and len(names) <= _MOST_TICKS:
         _name_ticks(ax.xaxis, names, rotation=60, ha="right", rotation_mode="anchor")
     else:
@@ -146,18 +164,39 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     colours = ListedColormap(palette(np.arange(k) if k <= 10 else np.linspace(0, 1, k)))
     edges = np.concatenate([times[:1], times[:-1] + np.diff(times) / 2, times[-1:]])
     (changes,) = np.nonzero(np.diff(path, prepend=-1))
+    handles: list[Any] = []
     if hasattr(hmm, "emissionprob_"):
         ax.set_yticks([])
     else:
-        ax.plot(times, observe(hmm, X).data.values, color="black", linewidth=0.8)
+        handles += ax.plot(times, observe(hmm, X).data.values, color="black", linewidth=0.8)
+    names = _tell_apart(handles, X)
     limits = ax.get_ylim()
     bands = ax.pcolormesh(
         np.append(edges[changes], edges[-1:]), limits, path[None, changes],
         cmap=colours, vmin=-0.5, vmax=k - 0.5, alpha=0.4, zorder=0,
     )  # fmt: skip
     ax.margins(x=0)
-    _name_ticks(ax.figure.colorbar(bands, ax=ax, label="state").ax.yaxis, hmm.classes_)
+    if k <= 10:
+        handles += [Patch(facecolor=colours(i), alpha=0.4) for i in range(k)]
+        names += [f"state {label}" for label in hmm.classes_]
+    else:
+        _name_ticks(ax.figure.colorbar(bands, ax=ax, label="state").ax.yaxis, hmm.classes_)
+    if handles:
+        _legend(ax, handles, names)
     return ax
+
+
+def _tell_apart(lines: list[Any], X: Any) -> list[Any]:
+    """Give each column's line a style, and return their names. With too many, list none."""
+    if len(lines) > len(_STYLES):
+        lines.clear()
+    for line, style in zip(lines, _STYLES, strict=False):
+        line.set_linestyle(style)
+    if len(columns := list(getattr(X, "columns", ()))) == len(lines):
+        return columns
+    if len(lines) == 1:
+        return [getattr(X, "name", None) or "observed"]
+    return [f"column {i}" for i in range(len(lines))]
 
 
 def history(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -181,13 +220,15 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
     if not keys:
         raise ValueError("this model has no curve to draw; fit it here, or with validation data")
     ax = _axes(ax, 6, 3.5)
+    lines = []
     for key, colour in zip(keys, ("C0", "C1"), strict=False):
         own = ax if key == keys[0] else ax.twinx()
         values = np.array([entry[key] for entry in entries], float)
-        own.plot([entry["iteration"] for entry in entries], values, ".-", color=colour)
+        lines += own.plot([entry["iteration"] for entry in entries], values, ".-", color=colour)
         own.set_ylabel(key.replace("_", " "), color=colour)
         if (values > 0).all() and values.max() > 20 * values.min():
             own.set_yscale("log")
+    _legend(ax, lines, [key.replace("_", " ") for key in keys])
     ax.set_xlabel("iteration")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax

@@ -25,7 +25,7 @@ class LabelCheck:
         self._is_default = file.reading.format == "columns" and options.label_column is None
         self._is_quiet = options.quiet
         self._rows: list[Row] = []
-        self._lacks_key = file.reading.key is not None
+        self._lacks_key = file.reading.has_pairs
 
     def observe(self, rows: list[Row]) -> None:
         if self._lacks_key:

@@ -26,7 +26,7 @@ class Reading:
     columns: tuple[int, ...] = (0,)
     unknown: str | None = None
     sentence: int | None = None  # the column of sentence ids
-    key: str | None = None  # the label is this key's value, in a cell such as NER=B-PER|Lang=sv
+    key: str | None = None  # of the label, in JSON or in a cell such as NER=B-PER|Lang=sv
     declared: tuple[str, ...] = ()  # the names of the columns, in CoNLL-U Plus
     comments: str | None = None
     quotes: bool = True
@@ -46,20 +46,24 @@ class Reading:
         return self == other
 
     @property
+    def has_pairs(self) -> bool:
+        return self.key is not None and self.format != "jsonl"
+
+    @property
     def _absent(self) -> str:
         """The label of a token that lacks `key`."""
         return "_" if self.name_of(self.label) == "feats" else "O"
 
     def label_of(self, row: Row) -> str:
         cell = row[self.label or 0]
-        if self.key is None:
+        if not self.has_pairs:
             return cell
         pairs = (pair.partition("=") for pair in cell.split("|"))
         return next((value for key, _, value in pairs if key == self.key), self._absent)
 
     def relabelled(self, row: Row, label: str) -> Row:
         at = self.label or 0
-        if self.key is not None:
+        if self.key is not None and self.has_pairs:
             if label == self.label_of(row):
                 return row
             pairs = dict(pair.partition("=")[::2] for pair in row[at].split("|") if pair != "_")

@@ -15,36 +15,32 @@ from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import name_of
 from fastcrf._core.limits import whole_number
 from fastcrf._features.templates.template import BUILT_IN
-from fastcrf._formats import conllu, tagged
+from fastcrf._formats import conllu, detection, jsonl, tagged
 from fastcrf._formats.columns import Dialect, Table, read_head
 from fastcrf._formats.crfsuite_data import Instance, read_instances
 from fastcrf._formats.lines import BadLine, Line, Lines, Sentence, read_lines
+from fastcrf._formats.texts import brat, inline_xml, json_spans
+from fastcrf._formats.texts.document import Document
 
-FORMATS = ("columns", "conllu", "crfsuite", "tagged", "text")
+FORMATS = ("columns", "conllu", "crfsuite", "tagged", "jsonl", "brat", "xml", "text")
 
 _TABLES = ("columns", "conllu")
+_BY_LINE = ("tagged", "jsonl", "spans")  # a model of these is given a sentence on each line
 _COUNT = re.compile("[0-9]{1,9}")
 
 
 def _detect(path: str, head: list[Line], labelled: bool, trained: Reading | None) -> str:
-    if ".conllu" in os.path.basename(path).lower() or conllu.is_conllu(head):
-        return "conllu"
-    lines = [line for _, line in head]
-    was = trained.format if trained else None
-    if was != "columns" and tagged.is_tagged(lines, is_expected=labelled):
-        return "tagged"
-    if was == "tagged" and not labelled and not any("\t" in line.strip() for line in lines):
-        return "text" if any(" " in line.strip() for line in lines) else "columns"
-    # A model of columns can be given word/TAG too, unless its own columns may all hold slashes.
-    if was == "columns" and len({len(line.split()) for line in lines} - {0}) > 1:
-        return "tagged" if tagged.is_tagged(lines, is_expected=False) else "columns"
-    return "columns"
+    was, width = (trained.format, trained.width) if trained else (None, 0)
+    if markup := detection.markup_of(path, head):
+        return markup
+    return "text" if was == "spans" else detection.layout_of(path, head, labelled, was, width)
 
 
 class CorpusFile:
-    """`trained` is the `reading` of the model's training file.
+    """`trained` is the `reading` of the model's training file; its format is "spans" if that had texts.
 
-    If the file is a pipe, `on_pause` is called whenever reading it may have to wait.
+    A file has `sentences` of tokens, or else `documents`. If it is a pipe, `on_pause` is called
+    whenever reading it may have to wait.
     """
 
     def __init__(
@@ -60,10 +56,17 @@ class CorpusFile:
             raise ValueError("standard input is closed")
         self.source: Any = sys.stdin.buffer if path == "-" else path
         skip, kind = whole_number(options.skip, "--skip", 0), options.format
-        at_hand = None if kind in (None, *_TABLES) else 0  # the others need no first lines
+        self.sentences: Iterable[Sentence] = ()
+        self.documents: Iterable[Document] | None = None
+        self.reading = Reading("spans")
+        if kind == "brat" or (kind is None and brat.is_brat(path)):
+            self.documents = brat.read_documents(path, options.encoding, labelled)
+            return
+        at_hand = None if kind in (None, "jsonl", *_TABLES) else 0  # the others need no first lines
         if on_pause is not None and is_pipe(self.source):
             self.source = Pipe(self.source, on_pause)
-            is_by_line = kind is None and trained is not None and trained.format == "tagged"
+            is_by_line = kind is None and trained is not None and trained.format in _BY_LINE
+            is_by_line |= kind == "jsonl"
             at_hand = self.source.lines_at_hand(skip, is_by_line) if at_hand is None else 0
         rest = itertools.islice(read_lines(self.source, options.encoding), skip, None)
         head = read_head(rest, at_hand)
@@ -76,15 +79,24 @@ class CorpusFile:
             comments=before.comments if options.comments is None else options.comments,
             quotes=before.quotes and not options.no_quotes,
         )
-        self.sentences: Iterable[Sentence]
         if kind in _TABLES:
             self.sentences = self._table(head, rest, options, labelled, trained)
             return
-        flags = options.columns, options.label_column, options.sentence_column, options.separator
+        has_tags = kind == "jsonl" and not detection.holds_texts(head)
+        label_column = None if has_tags else options.label_column
+        flags = options.columns, label_column, options.sentence_column, options.separator
         if any(flag is not None for flag in flags):
             raise ValueError(f"--format {kind} has no columns to choose, and no separator")
         lines, comments = itertools.chain(head, rest), self.reading.comments
-        if kind == "crfsuite":
+        if has_tags:
+            key = before.key if options.label_column is None else options.label_column
+            self.sentences = map(_as_text, jsonl.read_sentences(self.source, lines, key, labelled))
+            self.reading = replace(self.reading, width=2, label=1, key=key)
+        elif kind == "jsonl":
+            self.documents = json_spans.read_documents(self.source, lines, labelled)
+        elif kind == "xml":
+            self.documents = inline_xml.read_documents(self.source, lines)
+        elif kind == "crfsuite":
             self.sentences = read_instances(self.source, lines, comments)
             self.reading = replace(self.reading, label=0)
         elif kind == "tagged":
@@ -92,6 +104,8 @@ class CorpusFile:
             self.reading = replace(self.reading, width=2, label=1)
         elif labelled:
             raise ValueError("--format text has no labels, and is only for tag")
+        elif trained is not None and trained.format == "spans":
+            self.documents = (Document(line, [], self.source, number) for number, line in lines)
         else:
             self.sentences = (_split(*line, characters, comments) for line in lines)
 
@@ -125,6 +139,13 @@ class CorpusFile:
         table.may_look_ahead = not isinstance(self.source, Pipe)
         return table
 
+    def require_tokens(self) -> None:
+        if self.documents is not None:
+            raise ValueError(
+                f"{name_of(self.source)} holds texts with spans, and this model is one of tokens; "
+                "if it does hold tokens, give its --format"
+            )
+
     def inputs(self, sentence: Sentence, n_columns: int) -> list[Any]:
         """The sequence for a model that reads so many columns."""
         if isinstance(sentence, Instance):
@@ -156,6 +177,11 @@ def _numbers_tokens(table: Table) -> bool:
     numbers = list(map(int, firsts))
     steps = [b == a + 1 for a, b in itertools.pairwise(numbers) if b != numbers[0]]
     return numbers[0] <= 1 and bool(steps) and all(steps)
+
+
+def _as_text(sentence: Sentence) -> Sentence:
+    """With its integer tags as strings, as every other file has them."""
+    return replace(sentence, rows=[tuple(map(str, row)) for row in sentence.rows])
 
 
 def _split(number: int, line: str, characters: bool, comments: str | None) -> Sentence:

@@ -9,6 +9,7 @@ from fastcrf._base.estimator import fit_of
 from fastcrf._core.limits import non_negative, whole_number
 from fastcrf._core.types import Floats
 from fastcrf._linear.estimator import LogLinear
+from fastcrf._linear.span_tagger import SpanTagger
 from fastcrf._loading import load
 
 
@@ -18,6 +19,9 @@ def _largest(names: list[Any], values: Floats, n: int) -> list[tuple[Any, float]
 
 def run(options: argparse.Namespace) -> None:
     model, n = load(options.model, encoding=options.encoding), whole_number(options.top, "--top", 0)
+    if isinstance(model, SpanTagger):
+        print(f"SpanTagger with the tokenizer {model.tokenizer!r}, around this model:")
+        model = model.model_
     labels = list(model.classes_)
     shown = [i for i, label in enumerate(labels) if options.label in (None, str(label))]
     if not shown:

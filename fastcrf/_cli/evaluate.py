@@ -6,8 +6,11 @@ import sys
 from typing import Any
 
 from fastcrf import metrics
+from fastcrf._cli import texts
 from fastcrf._cli.tag import Tagged, Tagger
 from fastcrf._labels.schemes import Scheme
+from fastcrf._linear.span_tagger import SpanTagger
+from fastcrf._loading import load
 
 _Labellings = list[list[str]]
 
@@ -46,8 +49,27 @@ def _as_json(report: metrics.Report) -> dict[str, Any]:
     return {**averages, "each": {name: scores._asdict() for name, scores in report.items()}}
 
 
+def _score_texts(tagger: SpanTagger, options: argparse.Namespace) -> None:
+    n_texts, spans = texts.report(tagger, options)
+    if options.json:
+        result = {"texts": n_texts, "span_f1": spans.overall.f1, "spans": _as_json(spans)}
+        print(json.dumps(result, ensure_ascii=False))
+        return
+    print(f"{n_texts:,} texts, {spans.overall.support:,} spans")
+    print(f"span F1            {spans.overall.f1:.2%}")
+    print(f"macro F1           {spans.average('macro').f1:.2%}")
+    print(f"\n{spans}")
+
+
 def run(options: argparse.Namespace) -> None:
-    tagger = Tagger(options)
+    model = load(options.model, encoding=options.encoding)
+    if isinstance(model, SpanTagger):
+        _score_texts(model, options)
+    else:
+        _score_tokens(Tagger(model, options), options)
+
+
+def _score_tokens(tagger: Tagger, options: argparse.Namespace) -> None:
     true, predicted, left_out = _labellings(tagger)
     labels, spans = metrics.label_report(true, predicted), None
     classes = list(map(str, tagger.model.classes_))

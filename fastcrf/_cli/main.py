@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 from fastcrf._cli import demo, describe, evaluate, tag, train
 from fastcrf._cli.corpus import FORMATS
 from fastcrf._core.progress import say
+from fastcrf._features.templates.compiled import DIALECTS
+from fastcrf._features.tokenizers import TOKENIZERS
 from fastcrf._labels.schemes import SCHEMES
 from fastcrf._optimize.solvers import SOLVERS
 from fastcrf._version import __version__
@@ -42,12 +44,15 @@ def _parser() -> _Parser:
             )
             how("--no-quotes", action="store_true", help="a quote is data, never a spreadsheet's")
             how("--columns", metavar="A,B", help="what the model sees; default: all but the label")
-            label_help = "from 0, a CoNLL-U name, or misc:KEY; default: last, or upos"
+            label_help = "from 0, a CoNLL-U name, misc:KEY or a JSON key; default: last, or upos"
             how("--label-column", metavar="COLUMN", help=label_help)
             how("--sentence-column", metavar="COLUMN", help="a sentence begins where it changes")
             how("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
             own.add_argument("--constraints", choices=SCHEMES, help="allow only well-formed spans")
             own.add_argument("--jobs", type=int, metavar="N", help="threads; default: all")
+        if name in ("tag", "eval"):
+            least_help = "in texts, the spans that are at least this probable"
+            own.add_argument("--threshold", type=float, metavar="P", help=least_help)
         return own.add_argument
 
     add = command("train", train.run, "learn a tagger from labelled files")
@@ -55,6 +60,10 @@ def _parser() -> _Parser:
     add("-o", "--output", required=True, metavar="MODEL", help="where to save it")
     add("--model", choices=train.MODELS, default="crf", help="default: crf")
     add("--template", metavar="NAME|FILE", help="words (the default), characters, or a file")
+    add("--dialect", choices=tuple(DIALECTS), help="of that file; by default, the first that fits")
+    add("--lexicon", action="append", metavar="NAME=FILE", help="a word list that it reads")
+    add("--vectors", metavar="FILE", help="the word vectors that it reads, as text")
+    add("--tokenizer", choices=tuple(TOKENIZERS), help="for texts with spans; default: words")
     add("--checkpoint", metavar="FILE", help="save progress there, and go on from it if it exists")
     add("--validation", metavar="FILE", help="held-out data: stop early on it, and score it")
     add("--c1", type=float, help="the L1 penalty; default: 0")
@@ -66,7 +75,7 @@ def _parser() -> _Parser:
     add("--tol", type=float)
     add("-q", "--quiet", action="store_true", help="show no progress")
 
-    add = command("tag", tag.run, "copy files, adding a label to each token")
+    add = command("tag", tag.run, "copy files, adding a label to each token or spans to each text")
     add("files", nargs="*", metavar="file", help="default: standard input")
     add("-o", "--output", metavar="FILE", help="default: standard output")
     add("--marginals", action="store_true", help="add probabilities")
@@ -86,7 +95,7 @@ def _parser() -> _Parser:
     add = command("inspect", describe.run, "show what a model has learned", reads=False)
     add("--label", help="show only this label")
     add("--top", type=int, default=5, metavar="N", help="entries for each label; default: 5")
-    add("--encoding", default="utf-8", help="that of a CRF++ text model; default: utf-8")
+    add("--encoding", default="utf-8", help="that of a CRF++ or Wapiti model; default: utf-8")
 
     command("demo", lambda _: demo.run(), "learn to put the spaces back into text", reads=False)
     return parser

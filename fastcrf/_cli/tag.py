@@ -6,11 +6,12 @@ import contextlib
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fastcrf._base.estimator import fit_of, reading_of
 from fastcrf._chain.potentials import Decoding
+from fastcrf._cli import texts
 from fastcrf._cli.columns import Reading
 from fastcrf._cli.corpus import CorpusFile, require_other_file
 from fastcrf._core.errors import BadPlace
@@ -20,6 +21,7 @@ from fastcrf._formats.columns import DOCSTART
 from fastcrf._formats.lines import Sentence
 from fastcrf._hmm.builtin import CategoricalHMM
 from fastcrf._labels.schemes import spelling_of
+from fastcrf._linear.span_tagger import SpanTagger
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._loading import load
 
@@ -34,8 +36,10 @@ class Tagged(NamedTuple):
 
 
 class Tagger:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.model = model = load(options.model, encoding=options.encoding)
+    def __init__(self, model: Any, options: argparse.Namespace) -> None:
+        if options.threshold is not None:
+            raise ValueError("--threshold is for a model that was trained on texts with spans")
+        self.model = model
         model.set_params(n_jobs=options.jobs)
         self._options, self._n_columns, self._characters = options, 1, False
         if isinstance(model, SequenceTagger) and fit_of(model).model.schema.vocabulary is not None:
@@ -78,6 +82,7 @@ class Tagger:
         for path in self._options.files or ["-"]:
             on_pause = None if labelled else flush
             file = CorpusFile(path, self._options, labelled, trained, self._characters, on_pause)
+            file.require_tokens()
             for sentence in file.sentences:
                 batch.append(sentence)
                 size += 1 + len(sentence.rows) + len(sentence.asides)
@@ -147,27 +152,41 @@ def _as_json(tagged: Tagged, names: list[str]) -> Iterator[str]:
     yield json.dumps(entry, ensure_ascii=False, default=str)
 
 
-def run(options: argparse.Namespace) -> None:
-    if options.jsonl and options.replace:
-        raise ValueError("--replace is for columns, not for --jsonl")
-    tagger = Tagger(options)
+def _tag_tokens(
+    tagger: Tagger, options: argparse.Namespace, write: Callable[[Iterable[str]], None]
+) -> None:
     nbest = None if options.nbest is None else whole_number(options.nbest, "--nbest", 1)
     index = {label: i for i, label in enumerate(tagger.model.classes_)}
     names = list(map(str, index))
     outside = spelling_of(names)["outside"]
+
+    def lines(batch: list[Tagged]) -> Iterator[str]:
+        for tagged in batch:
+            if options.jsonl:
+                yield from _as_json(tagged, names)
+            else:
+                yield from _as_columns(tagged, index, outside, options.replace)
+
+    tagger.tag(
+        lambda batch: write(lines(batch)), labelled=False, nbest=nbest, marginals=options.marginals
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.jsonl and options.replace:
+        raise ValueError("--replace is for columns, not for --jsonl")
+    model = load(options.model, encoding=options.encoding)
     with contextlib.ExitStack() as stack:
         out: Any = sys.stdout
         if options.output:
             require_other_file(options.output, [options.model, *options.files])
             out = codecs.getwriter("utf-8")(stack.enter_context(replacing(options.output)))
 
-        def write(batch: list[Tagged]) -> None:
-            for tagged in batch:
-                if options.jsonl:
-                    lines = _as_json(tagged, names)
-                else:
-                    lines = _as_columns(tagged, index, outside, options.replace)
-                out.write("".join(f"{line}\n" for line in lines))
+        def write(lines: Iterable[str]) -> None:
+            out.write("".join(f"{line}\n" for line in lines))
             out.flush()
 
-        tagger.tag(write, labelled=False, nbest=nbest, marginals=options.marginals)
+        if isinstance(model, SpanTagger):
+            texts.tag(model, options, write)
+        else:
+            _tag_tokens(Tagger(model, options), options, write)

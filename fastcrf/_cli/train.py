@@ -11,14 +11,13 @@ from pathlib import PurePath
 from typing import Any
 
 from fastcrf._base.estimator import set_reading
+from fastcrf._cli import templates, texts
 from fastcrf._cli.advice import LabelCheck, advise
 from fastcrf._cli.corpus import CorpusFile, require_other_file
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import name_of, require_writable
 from fastcrf._core.progress import LINES, say
-from fastcrf._features.templates.compiled import CompiledTemplate
-from fastcrf._features.templates.template import BUILT_IN, Template
-from fastcrf._formats.lines import read_lines
+from fastcrf._features.templates.template import template_of
 from fastcrf._hmm.builtin import CategoricalHMM
 from fastcrf._linear.crf import CRF, MEMM
 
@@ -26,18 +25,6 @@ MODELS = ("crf", "memm", "maxent", "hmm")
 
 _SHARED = ("max_iter", "tol")
 _LINEAR = ("c1", "c2", "algorithm", "min_count", "all_states", "constraints", "template")
-
-
-def _template(name: str) -> Template:
-    if name in BUILT_IN:
-        return Template(name)
-    if not os.path.exists(name):
-        raise ValueError(f"--template is {', '.join(BUILT_IN)} or a file, and there is no {name}")
-    text = "\n".join(line for _, line in read_lines(name, "utf-8"))
-    try:
-        return Template(text)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
 
 
 def _model(options: argparse.Namespace) -> tuple[Any, int]:
@@ -56,16 +43,15 @@ def _model(options: argparse.Namespace) -> tuple[Any, int]:
         return kind(**given), 0
     if options.model == "hmm":
         return CategoricalHMM(**given), 1
-    template = _template(given.pop("template", "words"))
-    if options.model == "maxent":  # an MEMM that does not look at the label before
-        lines = template.text.split("\n")
-        template = Template("\n".join(x for x in lines if not x.lstrip().startswith("B")))
-        given["boundaries"] = False
-    return kind(template=template, **given), CompiledTemplate(template.text).width
+    maxent = options.model == "maxent"  # an MEMM that does not look at the label before
+    template = templates.from_flags(options, has_transitions=not maxent)
+    given |= {"template": template_of(template)} | ({"boundaries": False} if maxent else {})
+    return kind(**given), template.width
 
 
 def run(options: argparse.Namespace) -> None:
-    inputs = [*options.files, options.validation, options.template]
+    inputs = [*options.files, options.validation, options.template, options.vectors]
+    inputs += [flag.partition("=")[2] for flag in options.lexicon or ()]
     require_other_file(options.output, inputs)
     if options.checkpoint is not None:
         require_other_file(options.checkpoint, inputs)
@@ -78,6 +64,11 @@ def run(options: argparse.Namespace) -> None:
     (model, n_columns), started = _model(options), time.perf_counter()
     files = [CorpusFile(path, options, labelled=True) for path in options.files]
     first = files[0]
+    if first.documents is not None:
+        texts.train(model, files, options)
+        return
+    if options.tokenizer is not None:
+        raise ValueError(f"--tokenizer is for texts with spans, and {options.files[0]} has tokens")
     for file in files:
         if not file.reading.is_like(first.reading, n_columns):
             raise ValueError(f"{name_of(file.source)} is laid out unlike {name_of(first.source)}")
@@ -86,6 +77,7 @@ def run(options: argparse.Namespace) -> None:
 
     def examples(files: list[CorpusFile], places: list[Any]) -> Iterator[tuple[Any, Any, float]]:
         for file in files:
+            file.require_tokens()
             check = LabelCheck(file, options)
             for sentence in filter(lambda sentence: sentence.rows, file.sentences):
                 check.observe(sentence.rows)

@@ -50,6 +50,8 @@ class Splitter:
 
     def split(self, line: str) -> Row:
         if self.separator == " ":
+            if "\t" not in line and "" not in (cells := line.split(" ")):
+                return tuple(cells)
             return tuple(filter(None, line.replace("\t", " ").split(" ")))
         if "" not in (cells := self._cells(line)):
             return tuple(cells)

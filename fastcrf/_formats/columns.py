@@ -95,7 +95,17 @@ class Table:
         header = PossibleHeader(self.label_column if self.width > 1 else None)
         sentence, group, at = Sentence(), None, self.sentence_column
         marks, is_first = self._asides_begin(), True
-        for number, line, row, fault in self._rows():
+        split, lines, quotes = self._splitter.split, self._lines, None
+        if self._splitter.separator == "\t" and self._dialect.quotes:
+            quotes = TabQuotes(self._splitter, needs_evidence=not self._has_quoting)
+            lines = quotes.settling(lines, LOOKAHEAD if self.may_look_ahead else 0)
+        for number, line in lines:
+            try:
+                row, fault = split(line), None
+            except csv.Error as error:  # only a comment may have bad quotes
+                row, fault = (line,), error
+            if quotes is not None and quotes.are_markup and '"' in line:
+                row = unquoted(row) if any(unquoted(row)) else ()
             if not row:
                 if (sentence.rows or sentence.asides) and (at is None or not sentence.rows):
                     yield sentence
@@ -127,21 +137,6 @@ class Table:
             yield sentence
         if cause := header.warning():
             warn(str(BadLine(self._source, header.number, cause)))
-
-    def _rows(self) -> Iterator[tuple[int, str, Row, csv.Error | None]]:
-        """Each line with its cells, none if it is blank. Only a comment may have bad quotes."""
-        split, lines, quotes = self._splitter.split, self._lines, None
-        if self._splitter.separator == "\t" and self._dialect.quotes:
-            quotes = TabQuotes(self._splitter, needs_evidence=not self._has_quoting)
-            lines = quotes.settling(lines, LOOKAHEAD if self.may_look_ahead else 0)
-        for number, line in lines:
-            try:
-                row, fault = split(line), None
-            except csv.Error as error:
-                row, fault = (line,), error
-            if '"' in line and quotes is not None and quotes.are_markup:
-                row = unquoted(row) if any(unquoted(row)) else ()
-            yield number, line, row, fault
 
     def _asides_begin(self) -> tuple[str, ...]:
         """A line that begins otherwise is a token, and need not be judged."""

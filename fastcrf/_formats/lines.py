@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any
 
 from fastcrf._core.files import name_of
 from fastcrf._core.limits import MAX_LINE_CHARACTERS
@@ -42,30 +42,25 @@ def check_comments(comments: Any) -> str | None:
     return comments
 
 
-def _ended_lines(text: IO[str]) -> Iterator[str]:
-    """Python takes CR CR LF, which is CRLF written as text on Windows, for two ends. It is one."""
-    is_after_cr, n_held = False, 0
-    for line in iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 3), ""):
-        if is_after_cr:
-            if line == "\r":
-                n_held += 1
-                continue
-            if line == "\r\n":
-                is_after_cr, n_held = False, 0
-                continue
-            yield from ("\r" for _ in range(n_held))
-        is_after_cr, n_held = line[-1] == "\r", 0
-        yield line
-    yield from ("\r" for _ in range(n_held))
-
-
 def read_lines(source: Source, encoding: str, keeps_ends: bool = False) -> Iterator[Line]:
-    """Lines are numbered from 1. A file that the caller opened stays open."""
-    number = 0
+    """Lines are numbered from 1. A file that the caller opened stays open.
+
+    Python takes CR CR LF, which is CRLF written as text on Windows, for two ends. It is one.
+    """
+    number, is_after_cr, n_held = 0, False, 0
+    lone_cr = "\r" if keeps_ends else ""
     try:
         with opened_text(source, encoding, newline="") as text:
-            for number, ended in enumerate(_ended_lines(text), 1):
-                if number == 1:
+            for ended in iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 3), ""):
+                if is_after_cr:
+                    if ended in ("\r", "\r\n"):
+                        is_after_cr = ended == "\r"
+                        n_held = n_held + 1 if is_after_cr else 0
+                        continue
+                    yield from ((number + 1 + i, lone_cr) for i in range(n_held))
+                    number, n_held = number + n_held, 0
+                is_after_cr = ended[-1] == "\r"
+                if (number := number + 1) == 1:
                     ended = ended.removeprefix("\ufeff")
                 line = ended.rstrip("\r\n")
                 if BAD_BYTES in line:
@@ -73,7 +68,22 @@ def read_lines(source: Source, encoding: str, keeps_ends: bool = False) -> Itera
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise BadLine(source, number, f"it is over {MAX_LINE_CHARACTERS:,} characters")
                 yield number, ended if keeps_ends else line
+            yield from ((number + 1 + i, lone_cr) for i in range(n_held))
     except UnicodeError:
         raise BadLine(source, max(number, 1), not_text(encoding)) from None
     except BadStream as error:
         raise BadLine(source, number + 1, str(error)) from None
+
+
+def read_text(source: Source, encoding: str) -> str:
+    """All of it, with its line ends and any BOM as they are."""
+    try:
+        with opened_text(source, encoding, newline="") as file:
+            text = file.read()
+    except UnicodeError:
+        text = BAD_BYTES
+    except BadStream as error:
+        raise BadLine(source, 1, str(error)) from None
+    if (at := text.find(BAD_BYTES)) >= 0:
+        raise BadLine(source, 1 + text.count("\n", 0, at), not_text(encoding))
+    return text

@@ -10,6 +10,7 @@ from typing import Any
 from fastcrf._core.arrays import unwrapped
 from fastcrf._core.errors import warn
 from fastcrf._labels.schemes import tags_of
+from fastcrf._labels.scores import Report, report_of
 from fastcrf._labels.spans import Span
 
 Marked = tuple[int, int, Any]  # start, stop, label
@@ -112,12 +113,11 @@ class Aligner:
 
 def exact_matches(
     examples: Iterable[tuple[str, list[Marked]]], found: Iterable[list[Span]]
-) -> tuple[Counter[Any], Counter[Any], Counter[Any]]:
-    """By label, how many spans are right, are predicted, and are true."""
+) -> Report:
     right, predicted, true = Counter[Any](), Counter[Any](), Counter[Any]()
     for (text, gold), spans in zip(examples, found, strict=True):
         guesses = {_trimmed(text, *span[:3]) for span in spans}
         right.update(label for _, _, label in guesses.intersection(gold))
         predicted.update(label for _, _, label in guesses)
         true.update(label for _, _, label in gold)
-    return right, predicted, true
+    return report_of({own: (right[own], predicted[own], true[own]) for own in predicted | true})

@@ -91,7 +91,9 @@ class LinearModel:
             return None
         with Team(n_jobs, np.inf if offsets[-1] >= 2 * _LEAST_PIECE else 0) as team:
             rounds = 1 + int(offsets[-1]) // (room * team.size)
-            ranges = split(offsets, min(rounds * team.size, 1 + offsets[-1] // min(room, _LEAST_PIECE)))
+            ranges = split(
+                offsets, min(rounds * team.size, 1 + offsets[-1] // min(room, _LEAST_PIECE))
+            )
             try:
                 return team.map(
                     lambda r: task(encode_tokens(X[r[0] : r[1]], r[0], self.schema)), ranges

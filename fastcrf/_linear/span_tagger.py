@@ -194,8 +194,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         if not pairs:
             raise ValueError("there is no text to score")
         found = self.predict([text for text, _ in pairs], threshold)
-        right, predicted, true = (c.total() for c in exact_matches(pairs, found))
-        return 2 * right / max(predicted + true, 1)
+        return exact_matches(pairs, found).overall.f1
 
     @property
     def model_(self) -> SequenceTagger:
@@ -268,7 +267,9 @@ class SpanTagger(Estimator, kind="SpanTagger"):
 
 def _texts(texts: Any) -> Iterator[str]:
     if type(texts) is not list and not is_ordered(texts):
-        raise ValueError(f"texts must be a list of strings, not {texts!r:.40}; for one, pass [text]")
+        raise ValueError(
+            f"texts must be a list of strings, not {texts!r:.40}; for one, pass [text]"
+        )
     for number, text in enumerate(unwrapped(texts)):
         if not isinstance(text, str):
             raise BadText(number, None, f"it must be a str, not {text!r:.40}")

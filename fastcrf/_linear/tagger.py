@@ -305,7 +305,11 @@ class SequenceTagger(LogLinear):
         holds_tables: bool = False,
     ) -> Iterable[Result]:
         model, sequences = self._model, numbered(X)
-        if allowed is None and not holds_tables and (done := model.over_tokens(task, X, self.n_jobs)):
+        if (
+            allowed is None
+            and not holds_tables
+            and (done := model.over_tokens(task, X, self.n_jobs))
+        ):
             return done
         if allowed is not None:
             held = Restriction(allowed, model.classes)

@@ -14,7 +14,7 @@ cdef enum:
 
 
 ctypedef struct PairsAt:
-    Place place
+    int32_t first, count
     int32_t position  # in the run
 
 
@@ -69,7 +69,8 @@ cdef class Tagger(LinearPotentials):
                 prefetch(places + attributes[min(e + 4 * LOOK_AHEAD, last)])
                 place = places[attributes[e]]
                 # Write as if it had both, since a branch could not be predicted.
-                rows[n_rows], pairs[n_pairs] = place.first, PairsAt(place, <int32_t>(j - low))
+                rows[n_rows] = place.first
+                pairs[n_pairs] = PairsAt(place.first, place.pairs, <int32_t>(j - low))
                 n_rows += place.pairs < 0
                 n_pairs += place.pairs > 0
             if boundaries and j == self.design.offsets[s]:
@@ -80,15 +81,14 @@ cdef class Tagger(LinearPotentials):
                 n_rows += 1
             bounds[j - low + 1] = n_rows
         for e in range(n_pairs):
-            prefetch(pair_weights + pairs[e].place.first)
-            prefetch(pair_labels + pairs[e].place.first)
+            prefetch(pair_weights + pairs[e].first)
+            prefetch(pair_labels + pairs[e].first)
         for j in range(high - low):
             gather(scores + j * width, self.weights,
-                   selection(rows + bounds[j], NULL, bounds[j + 1] - bounds[j], LOOK_AHEAD), 0,
+                   selection(rows + bounds[j], NULL, bounds[j + 1] - bounds[j], LOOK_AHEAD), NULL,
                    width)
         for e in range(n_pairs):
-            place = pairs[e].place
-            for pair in range(place.first, place.first + place.pairs):
+            for pair in range(pairs[e].first, pairs[e].first + pairs[e].count):
                 scores[pairs[e].position * width + pair_labels[pair]] += pair_weights[pair]
 
     cdef inline void note(self, Py_ssize_t s, double total) noexcept nogil:

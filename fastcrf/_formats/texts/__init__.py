@@ -1,0 +1,1 @@
+"""Texts with spans of characters, as annotation tools export them."""

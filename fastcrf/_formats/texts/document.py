@@ -1,0 +1,17 @@
+"""A text with its spans, and where in which file it stands."""
+
+from typing import Any, NamedTuple
+
+from fastcrf._formats.lines import BadLine
+from fastcrf._labels.alignment import Marked
+
+
+class Document(NamedTuple):
+    text: str
+    spans: list[Marked]
+    source: Any
+    line: int
+    identifier: Any = None  # what a tagged copy keeps as "id"
+
+    def error(self, cause: str) -> BadLine:
+        return BadLine(self.source, self.line, cause)
