@@ -12,7 +12,7 @@ from fastcrf import show_config
 
 SUITES = (
     *("chains", "crf", "settings", "hmm", "maxent"),
-    *("tokens", "adapters", "layer", "cluster", "memory"),
+    *("tokens", "spans", "adapters", "layer", "cluster", "memory"),
 )
 
 

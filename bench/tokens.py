@@ -30,7 +30,7 @@ def chunk() -> Iterator[Row]:
     ours = [lambda n=n: model.set_params(n_jobs=n).predict(tests) for n in (1, None)]
     times = race(lambda: peer.predict(map(chunk_features, tests)), *ours)
     note = f"F1 {100 * metrics.span_f1(task.labels('test'), model.predict(tests)):.2f}"
-    yield Row("`predict` on `chunk`, from tokens", name, *times, 50, note)
+    yield Row("`predict` on `chunk`, from tokens", name, *times, 100, note)
 
 
 def columns(name: str) -> tuple[list[list[str]], list[list[str]]]:

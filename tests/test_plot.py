@@ -58,3 +58,19 @@ def test_tokens_are_named_while_they_fit():
     for extra, label in enumerate(["", "position"]):
         x = ["b"] * (plot._MOST_TICKS + extra)
         assert plot.marginals(crf, x, ax=Figure().subplots()).get_xlabel() == label
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_legends_name_what_is_drawn():
+    crf = CRF(template="words", constraints=[Y[0], ["_y", "_y"]]).fit(X, Y, validation=(X, Y))
+    assert legend(drawn(plot.transitions, crf)) == ["forbidden"]
+    assert legend(drawn(plot.marginals, crf, X[0])) == ["best labelling"]
+    assert legend(drawn(plot.history, crf))[1:] == ["validation loss"]
+    hmm = CategoricalHMM().fit(X, Y)
+    assert legend(drawn(plot.states, hmm, X[0])) == ["state $\\x$", "state _y"]
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["_a", "$\\no$"])
+    ax = drawn(plot.states, GaussianHMM(1).fit(frame), frame)
+    assert legend(ax) == [*frame.columns, "state 0"]

@@ -1,5 +1,6 @@
 """Damaged files get one ValueError: by example, and by mutating a file for every parser."""
 
+import functools
 import gzip
 import json
 import os
@@ -17,6 +18,7 @@ import pytest
 import fastcrf
 from fastcrf import CRF, Template, io
 from fastcrf._cli.main import main
+from fastcrf._formats.vectors import read_vectors
 
 WEIGHTS = "".join(f"{w:.16f}\n" for w in (1, 2, 3, 4, 0.5, 0.25))
 CRFPP = (
@@ -33,9 +35,24 @@ CORPORA = [
     b"@weight:2\nA\tw=a\tb\\:c:0.5\n\nB\tw=b\n",
     b"The/DT 1/2/CD\n# note\na/DT b/NN\n",
     b">one two\nACGT\n;note\nAC\n>three\nGG\n",
+    b'{"tokens": ["a", "b"], "ner_tags": ["O", "B-X"]}\n{"words": ["c"], "tags": [1]}\n',
+    b'{"text": "a b", "label": [[0, 1, "X"]]}\n["ab c", {"entities": [[3, 4, 5]]}]\n',
+    b'{"text": "a b", "spans": [{"start": 2, "end": 3, "labels": ["X"], "text": "b"}]}\n',
+    b'<?xml version="1.0"?>\n<a><s><N>12</N> <E type="X">a&amp;b</E></s>\n<s>c</s></a>\n',
+    b"<X>a</X> b\nc <Y>d</Y>\n",
 ]
+WAPITI = (
+    b'#mdl#1#3\n#rdr#2/0/0\n16:u:%M[@1,0,".*$"],\n1:*,\n#qrk#2\n1:N,\n1:V,\n'
+    b"#qrk#2\n3:u:a,\n1:*,\n1=0x1.8p+1\n2=0x1p-1\n5=-0x1p+0\n"
+)
+BRAT = b"T1\tX 0 1;2 3\ta b\nT2\tY 4 5\tc\nR1\tIn Arg1:T1 Arg2:T2\n"
+TEMPLATES = {
+    "fastcrf": b'# note\nU1:%x[0,0]/%lower.prefix[-1,1,2]\nU%test[0,0,"^(a|b)+"]%lexicon[1,0,a]\n'
+    b"U%vector[0,0]\nB\n",
+    "wapiti": b'u:%x[@-1,0]/%T[ -2,1,"^\\u?.*a$"] # note\n*%m[0,0,"a?."]\nb\n',
+}
 PIECES = [
-    *(bytes([byte]) for byte in b'\t\n\r ,;"#/:\\>|=-.%[]019\0\xff'),
+    *(bytes([byte]) for byte in b'\t\n\r ,;"#/:\\<>|=-.%[]{}*?@&019\0\xff'),
     *(b"\n\n", b"-DOCSTART-", b"1e999", b"nan", b"9" * 30, b"\xef\xbb\xbf", "²".encode()),
 ]
 VALUES = [None, True, -1, 0, 2**31, 10**400, 0.5, "", "x", [], [[]], [None], {}, {"a": 1}]
@@ -121,10 +138,19 @@ def fuzz(seed, rounds):
     Path("good").write_bytes(CORPORA[0])
     command("train", "good", "-o", "trained", "--constraints", "BIO")
     CRF(boundaries=False).fit([[["a"], ["b"]]], [["A", "B"]]).save_crfsuite(crfsuite := BytesIO())
-    saved = sorted((Path(__file__).parents[1] / "released/v1").glob("*.fastcrf"))
+    saved = sorted((Path(__file__).parents[1] / "released").glob("v*/*.fastcrf"))
     saved = [path.read_bytes() for path in [Path("trained")] * 4 + saved]
-    template = b"# note\nU1:%x[0,0]/%lower.prefix[-1,1,2]\nB\n"
+    resources = {"lexicons": {"a": ["a b"]}, "vectors": {"a": [1]}}
+    fastcrf.load(BytesIO(WAPITI))
+    Path("brat").mkdir()
     readers = io.read_columns, io.read_conllu, io.read_crfsuite, io.read_tagged, io.read_fasta
+    readers += io.read_jsonl, io.read_spans, lambda file: io.read_spans(file, "xml")
+
+    finder = (Path(__file__).parents[1] / "released/v2/span-tagger.fastcrf").read_bytes()
+
+    def expand(file, dialect):
+        text = file.read().decode("latin-1")
+        Template(text, dialect=dialect, **resources).expand([("a", "b"), ("b", "")])
 
     def attempt(read, data):
         try:
@@ -142,8 +168,16 @@ def fuzz(seed, rounds):
         attempt(
             lambda file: list(io.read_columns(file)), mutated(gzip.compress(corpus, mtime=0), rng)
         )
-        attempt(lambda file: Template(file.read().decode("latin-1")), mutated(template, rng))
-        for model in CRFPP, crfsuite.getvalue(), rng.choice(saved):
+        for dialect, template in TEMPLATES.items():
+            attempt(functools.partial(expand, dialect=dialect), mutated(template, rng))
+        Path("brat/a.txt").write_bytes(rng.choice([b"a\nb c", mutated(b"a\nb c", rng)]))
+        Path("brat/a.ann").write_bytes(notes := mutated(BRAT, rng))
+        attempt(lambda _: list(io.read_spans("brat")), notes)
+        attempt(lambda file: read_vectors(file, "utf-8"), mutated(b"2 2\na 1 2\nb 0 -1e3\n", rng))
+        attempt(
+            lambda file: fastcrf.load(file).predict(["a b"]), with_a_changed_member(finder, rng)
+        )
+        for model in CRFPP, WAPITI, crfsuite.getvalue(), rng.choice(saved):
             attempt(lambda file: fastcrf.load(file).predict([["a"]]), mutated(model, rng))
         attempt(fastcrf.load, model := with_a_changed_member(rng.choice(saved), rng))
         if number % 4 == 0:

@@ -104,3 +104,20 @@ def test_a_saved_hmm_opens(name, x, score):
     hmm = fastcrf.load(V1 / f"hmm-{name}.fastcrf")
     assert_allclose(hmm.score(x), score, 1e-12)
     assert hmm.n_iter_ == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "last_row"),
+    [
+        ("crf-macros", [0.568680925, 0.1742880718, 0.2570310032]),
+        ("memm-patterns", [0.4380559006, 0.2316324608, 0.3303116386]),
+    ],
+)
+def test_a_saved_model_with_lexicons_vectors_or_patterns_opens(name, last_row):
+    model = fastcrf.load(V1.parent / f"v2/{name}.fastcrf")
+    assert_allclose(model.predict_proba([["to", "Quito"]])[0][-1], last_row, atol=1e-9)
+
+
+def test_a_saved_span_tagger_opens():
+    ner = fastcrf.load(V1.parent / "v2/span-tagger.fastcrf")
+    assert ner.predict(["😀 Quito is far"]) == [[(2, 7, "CITY", pytest.approx(0.8455208618))]]
