@@ -100,7 +100,7 @@ def race_wapiti(path: str, X: list[Any]) -> Row:
     import wapiti
 
     peer, crf = wapiti.Model(model=path), fastcrf.load(path)
-    texts = ["\n".join(map(" ".join, rows)).encode() for rows in X]
+    texts = ["\n".join(map(" ".join, rows)) for rows in X]  # it would write into bytes
     theirs = [peer.label_sequence(text).decode().split() for text in texts]
     n_equal = sum(a == b for a, b in zip(crf.predict(X), theirs, strict=True))
     gc.freeze()

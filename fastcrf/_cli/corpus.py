@@ -37,7 +37,7 @@ def _detect(path: str, head: list[Line], labelled: bool, trained: Reading | None
 
 
 class CorpusFile:
-    """`trained` is the `reading` of the model's training file; its format is "spans" if that had texts.
+    """`trained` is the `reading` of the model's training file; for texts, its format is "spans".
 
     A file has `sentences` of tokens, or else `documents`. If it is a pipe, `on_pause` is called
     whenever reading it may have to wait.

@@ -28,7 +28,7 @@ cdef class Names:
         PyMem_RawFree(self.words)
 
     cdef int reserve(self, Py_ssize_t n_words) except -1 nogil:
-        cdef Py_ssize_t room = 2 * (self.used + n_words) + 512
+        cdef Py_ssize_t room = 2 * (self.used + n_words) + 64
         cdef void* moved = PyMem_RawRealloc(self.words, room * sizeof(uint64_t))
         if moved == NULL:
             with gil:
@@ -174,7 +174,9 @@ cdef class Vocabulary:
                 prefetch(likely)
                 prefetch(likely + words_for((<Name*>records[i]).size) - 1)  # maybe on the next line
         for i in range(n):
-            slot = self.find(records[i], codes[i], starts[i])
+            slot = &self.slots[starts[i]]
+            if slot[0] and not same(records[i], self.record_in(slot[0])):
+                slot = self.find(records[i], codes[i], starts[i])
             if not slot[0] and adds:
                 slot[0] = codes[i] & ~OFFSET_MASK | keep(self.names, records[i]) + 1
             out[i] = (<Name*>self.record_in(slot[0])).number if slot[0] else -1

@@ -28,7 +28,7 @@ class BadText(ValueError):
 
 
 def _is_integer(value: Any) -> bool:
-    return type(value) is int or (isinstance(value, numbers.Integral) and type(value) is not bool)
+    return not isinstance(value, bool) and isinstance(value, int | numbers.Integral)
 
 
 def checked_span(text: str, span: Any) -> Marked:

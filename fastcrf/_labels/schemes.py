@@ -53,7 +53,7 @@ def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
 def tags_of(spans: Sequence[tuple[int, int, str]], n: int, scheme: str) -> list[str]:
     """The tags of n positions, for spans that are in order and do not overlap."""
     name = _ALIASES.get(scheme, scheme)
-    begin, inside, end, single = _LETTERS[name]
+    begin, inside, end, single = list(_LETTERS[name])
     firsts = {(start, kind) for start, _, kind in spans}
     stops = {(stop, kind) for _, stop, kind in spans}
     tags = ["O"] * n

@@ -121,7 +121,8 @@ class CompiledTemplate:
         self._constants = [Names() for _ in self.columns]  # what the tokens do not fill in
         self.paddings = [self._padding for _ in self.columns]
         self._steps: list[tuple[int, spelling.Function, int]] = []  # view = function(view)
-        self._lexicons: list[tuple[Lexicon, int, int]] = []  # with the view and column it reads
+        # Each with the view and the row of ids that it reads, and the row that it writes.
+        self._lexicons: list[tuple[Lexicon, int, int, int]] = []
 
     def _view(self, key: Hashable, texts: Names, padding: Names) -> int:
         if key not in self._views:
@@ -145,7 +146,8 @@ class CompiledTemplate:
         functions = [self._functions[function] for function in before]
         lexicon = Lexicon(self.resources.lexicons[name], functions, self.splits_strings)
         source = self._derived(macro.column, before)
-        self._lexicons.append((lexicon, source, self.columns.index(macro.column)))
+        row = len(self.columns) + len(self._lexicons)
+        self._lexicons.append((lexicon, source, self.columns.index(macro.column), row))
 
     def _without_vectors(self, lines: list[Line]) -> list[Line]:
         macros = {
@@ -156,7 +158,7 @@ class CompiledTemplate:
         }
         if macros and not self.resources.words:
             raise ValueError("the template has %vector, but no vectors were given")
-        self.arrays = dict.fromkeys(macros, self.resources.vectors.shape[1])
+        self.arrays: dict[bytes, int] = dict.fromkeys(macros, int(self.resources.vectors.shape[1]))
         self._vectors = [
             (self._derived(own.column, own.functions[:-1]), self.columns.index(own.column), own.row)
             for own in macros.values()
@@ -217,7 +219,7 @@ class CompiledTemplate:
         texts += self._constants[len(texts) :]
         for view, function, source in self._steps:
             texts[view] = function.map(texts[source])
-        for row, (lexicon, view, column) in enumerate(self._lexicons, len(self.columns)):
+        for lexicon, view, column, row in self._lexicons:
             ids[row] = lexicon.mark(texts[view], ids[column], offsets)
         return Views(texts, ids)
 

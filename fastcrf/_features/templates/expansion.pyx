@@ -9,6 +9,9 @@ from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
 
+cdef enum:
+    FEW_POSITIONS = 48  # so few repeat little, and gain more from looking all lines up together
+
 
 ctypedef struct Cell:
     int32_t row
@@ -46,10 +49,13 @@ cdef class Expansion(Scratch):
         cdef Py_ssize_t n_cells = len(template.cells), n_keys = len(template.keys)
         cdef Py_ssize_t i, n_sequences = len(offsets) - 1, reach = template.reach
         cdef Py_ssize_t n = bounds[n_sequences]
+        cdef int32_t* out
+        cdef const int32_t* ids
         self.n, self.n_lines, self.bits = n, template.n_lines, 4
         while 1 << self.bits < 2 * min(n, 1 << 16):
             self.bits += 1
-        self.recent = <int32_t*>self.take(1 << self.bits, sizeof(int32_t))
+        cdef Py_ssize_t n_ids = 2 * reach + max(n, 3)  # a lexicon has three marks
+        self.recent = <int32_t*>self.take(max(1 << self.bits, n_ids), sizeof(int32_t))
         self.ids = <int32_t*>self.take((1 + n_cells) * n, sizeof(int32_t))
         self.earlier = <int32_t*>self.take((1 + n_keys) * n, sizeof(int32_t))
         self.line_keys = <int32_t*>self.hold(template.line_keys, sizeof(int32_t))
@@ -61,8 +67,11 @@ cdef class Expansion(Scratch):
                 fill_cell(self.ids + (1 + i) * n, tokens + cells[i].column * n, bounds,
                           n_sequences, cells[i], reach)
             for i in range(n_keys):
-                self.match(self.earlier + (1 + i) * n, self.earlier + keys[2 * i] * n,
-                           self.ids + keys[2 * i + 1] * n)
+                out, ids = self.earlier + (1 + i) * n, self.ids + keys[2 * i + 1] * n
+                if keys[2 * i]:
+                    self.match(out, self.earlier + keys[2 * i] * n, ids)
+                else:
+                    find_first(out, ids, n, self.recent)
         self.index(template, views)
 
     cdef void match(self, int32_t* out, const int32_t* a, const int32_t* b) noexcept nogil:
@@ -126,27 +135,44 @@ cdef class Expansion(Scratch):
     def look_up(self, Vocabulary vocabulary):
         """The same, with -1 for what is new. Line by line, the branches repeat and are cheap."""
         cdef Names names = Names()
-        cdef Py_ssize_t j, line, count = 0, n = self.n, width = self.n_lines
-        cdef int32_t* new = <int32_t*>self.take(3 * (n + 1), sizeof(int32_t))
-        cdef int32_t* rank = new + n + 1  # of a new position, among those
-        cdef int32_t* numbers = rank + n + 1
-        cdef const int32_t* earlier = NULL
+        cdef Py_ssize_t j, line, n = self.n, width = self.n_lines
+        cdef int32_t* by_line = <int32_t*>self.take(n * width + 3 * (n + 1), sizeof(int32_t))
         attributes = np.empty(n * width, np.int32)
         cdef int32_t* out = <int32_t*>self.hold(attributes, sizeof(int32_t))
         with nogil:
-            for line in range(width):
-                if earlier != self.earlier + self.line_keys[line] * n:
-                    earlier, count = self.earlier + self.line_keys[line] * n, 0
+            if n <= FEW_POSITIONS:
+                names.reserve(2 * n * width)
+                for line in range(width):
                     for j in range(n):
-                        new[count], rank[j] = <int32_t>j, <int32_t>count
-                        count += earlier[j] == j
-                names.used = names.count = 0
-                for j in range(count):
-                    self.spell(names, line, new[j])
-                vocabulary.look_up(names, numbers)
-                for j in range(n):
-                    out[j * width + line] = numbers[rank[earlier[j]]]
+                        self.spell(names, line, j)
+                vocabulary.look_up(names, by_line)
+            else:
+                self.look_up_new(vocabulary, names, by_line, by_line + n * width)
+            for j in range(n):
+                for line in range(width):
+                    out[j * width + line] = by_line[line * n + j]
         return attributes
+
+    cdef int look_up_new(self, Vocabulary vocabulary, Names names, int32_t* by_line,
+                         int32_t* new) except -1 nogil:
+        """`new` is room for three lists of n + 1."""
+        cdef Py_ssize_t j, line, count = 0, n = self.n
+        cdef int32_t* rank = new + n + 1  # of a new position, among those
+        cdef int32_t* numbers = rank + n + 1
+        cdef const int32_t* earlier = NULL
+        for line in range(self.n_lines):
+            if earlier != self.earlier + self.line_keys[line] * n:
+                earlier, count = self.earlier + self.line_keys[line] * n, 0
+                for j in range(n):
+                    new[count], rank[j] = <int32_t>j, <int32_t>count
+                    count += earlier[j] == j
+            names.used = names.count = 0
+            for j in range(count):
+                self.spell(names, line, new[j])
+            vocabulary.look_up(names, numbers)
+            for j in range(n):
+                by_line[line * n + j] = numbers[rank[earlier[j]]]
+        return 0
 
     cdef inline int spell(self, Names names, Py_ssize_t line, Py_ssize_t j) except -1 nogil:
         if names.used + self.worst > names.room:
@@ -173,6 +199,15 @@ cdef class Expansion(Scratch):
         names.used += words_for(size)
         names.count += 1
         return 0
+
+
+cdef void find_first(int32_t* out, const int32_t* ids, Py_ssize_t n, int32_t* first) noexcept nogil:
+    """Where each id first occurs. A single cell needs no hash, as `first` has room for every id."""
+    cdef Py_ssize_t j
+    for j in range(n - 1, -1, -1):
+        first[ids[j]] = <int32_t>j
+    for j in range(n):
+        out[j] = first[ids[j]]
 
 
 cdef inline int32_t id_at(const int32_t* tokens, Py_ssize_t at, Py_ssize_t low, Py_ssize_t high,
