@@ -20,7 +20,7 @@ from fastcrf import CRF, SpanTagger, Template
 WNUT_DEV = "wnut17/emerging.dev.conll.gz"
 THRESHOLDS = [n / 100 for n in range(1, 51)]
 SHORT = 10  # tokens, as in the other suites' single calls
-WAPITI_ITERATIONS = 30  # its labelling costs the same after any number; ours falls as weights go
+WAPITI_ITERATIONS = 25  # a short fit, so the model is denser than a finished one
 
 
 def texts_with_spans(name: str) -> tuple[list[str], list[list[tuple[int, int, str]]]]:

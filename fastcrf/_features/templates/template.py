@@ -119,6 +119,8 @@ class Template:
         return f"Template({', '.join(shown)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._compiled.to_saved(None) == self.text:
+            return Template, (self.text,)
         return template_of, (self._compiled,)
 
     def __deepcopy__(self, memo: Any) -> "Template":
