@@ -13,7 +13,7 @@ from fastcrf import show_config
 
 SUITES = (
     *("chains", "crf", "convergence", "settings", "penalty_map", "hmm", "maxent"),
-    *("tokens", "adapters", "layer", "cluster", "memory"),
+    *("tokens", "spans", "adapters", "layer", "cluster", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}
 
