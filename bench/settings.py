@@ -4,9 +4,11 @@ A fit is timed whole, from Python lists, with the default algorithm and stopping
 """
 
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import sklearn_crfsuite
@@ -17,10 +19,11 @@ from bench.crf import outcome, timed_fits
 from bench.estimates import cached, estimated_time
 from bench.measure import Figure, Result, Row, duration, in_new_process, once, race, ratio, threads
 from bench.memory import our_peak
-from bench.penalty_map import penalty_map
 from bench.tokens import CHUNK_LINES
-from bench.workloads import GROBID, MAP_CORPORA, WORKLOADS, grobid_template, training_data
+from bench.workloads import GROBID, WORKLOADS, grobid_template, training_data
 from fastcrf import CRF, CRFCV, Template
+from fastcrf._core.threads import Team
+from fastcrf._features import shares
 
 SEARCH_GRID = {"c1": [0, 0.01, 0.1, 1], "c2": [0.01, 0.1, 1, 10]}
 
@@ -119,16 +122,39 @@ def passes() -> Iterator[Figure]:
     yield Figure("passes on `chunk` with 1, 2, 4, 8 and 16 threads", measured, "1.3× at most")
 
 
+def serial_share() -> Iterator[Figure]:
+    """The time of a two-thread fit outside the calls that share out work."""
+    data, spells = training_data("chunk"), []
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            started, result = time.perf_counter(), function(*arguments, **options)
+            if not isinstance(result, list) or len(result) > 1:  # one job is not shared
+                spells.append(time.perf_counter() - started)
+            return result
+
+        return call
+
+    alone, _ = once(fit_of(*data, n_jobs=1))
+    with (
+        mock.patch.object(Team, "map", timed(Team.map)),
+        mock.patch.object(shares, "read_together", timed(shares.read_together)),
+    ):
+        serial = once(fit_of(*data, n_jobs=2))[0] - sum(spells)
+    measured = f"{duration(serial)}, {serial / alone:.0%} of a fit on one thread"
+    yield Figure("the serial part of `fit` on `chunk`", measured, "15% at most")
+
+
 PARTS: dict[str, Callable[[], Iterator[Result]]] = {
     **{name: partial(against_peer, name) for name in WORKLOADS},
     "chunk-partial": partial_labels,
     "chunk-documents": documents,
     "passes": passes,
+    "serial": serial_share,
     "chunk-edges": edges,
     "chunk-dense": dense_memory,
     "search": search,
     "drop-in": drop_in,
-    **{f"map-{corpus}": partial(penalty_map, corpus) for corpus in MAP_CORPORA},
 }
 
 
