@@ -4,10 +4,12 @@ The log prior, with C each covariance and μ each mean, is
     −[ν log det C + trace(scatter C⁻¹) + means_weight (μ − means_prior)ᵀ C⁻¹ (μ − means_prior)] / 2
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +19,14 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import covariances
 from fastcrf._hmm.emissions.covariances import outer
-from fastcrf._hmm.emissions.family import Dirichlet, MStep, prior
+from fastcrf._hmm.emissions.family import PROBABILITIES, Dirichlet, Domain, MStep, prior
 from fastcrf._hmm.emissions.gaussian import Gaussian
-from fastcrf._hmm.starts import Clusters, Hints, group_means, k_means
+from fastcrf._hmm.starts import Clusters, Hints, k_means
+from fastcrf._kernels.hmm.clusters import group_means
+from fastcrf._kernels.hmm.extrapolation import Kind
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
 
 RELATIVE_FLOOR = 1e-6  # of a column's spread, squared
 
@@ -36,30 +43,32 @@ class GaussianMStep(MStep):
         self._centre = prior(options["means_prior"], "means_prior", (*each, d), -size, size)
         self._pull = prior(options["means_weight"], "means_weight", each)[..., None]
         self._scatter, self._nu = _covariance_prior(family, k, options)
-        self._flat = not (self._pull.any() or self._scatter.any() or self._nu.any())
+        self._flat = not any(map(np.count_nonzero, (self._pull, self._scatter, self._nu)))
         self._shares = Dirichlet(options.get("weights_prior", 1), "weights_prior", each)
         self._min_covar = options["min_covar"]
         if self._min_covar is not None:
             self._min_covar = prior(self._min_covar, "min_covar", (d,), 0, MAX_VARIANCE)
         self._location = data.location()
+        rough = 1000 * RELATIVE_FLOOR * self._location[1] ** 2
+        self._far_above_floor = np.maximum(rough, 1 / MAX_VARIANCE)
 
     @functools.cached_property
     def _floor(self) -> Floats:
         floor = self._min_covar
         if floor is None:  # from all the data, so that its order cannot matter
             floor = RELATIVE_FLOOR * self._data.location(len(self._data.values))[1] ** 2
-        floor = np.maximum(np.broadcast_to(floor, self._family.d), 1 / MAX_VARIANCE)
+        floor = np.maximum(floor, np.full(self._family.d, 1 / MAX_VARIANCE))
         return np.array(floor.max()) if self._family.covariance_type == "spherical" else floor
 
     def _exceed(self, covars: Floats, floor: Floats) -> bool:
         if self._family.full:
             return covariances.exceed(covars, floor)
-        return bool((self._family.spread_out(covars) > floor).all())
+        above = self._family.spread_out(covars) > floor
+        return bool(np.count_nonzero(above) == above.size)
 
     def _need_no_floor(self, covars: Floats) -> bool:
         """Whether they are so far above the default floor that sorting the data can be spared."""
-        rough = np.maximum(1000 * RELATIVE_FLOOR * self._location[1] ** 2, 1 / MAX_VARIANCE)
-        return self._min_covar is None and self._exceed(covars, rough)
+        return self._min_covar is None and self._exceed(covars, self._far_above_floor)
 
     def start(self, given: Params, hints: Hints) -> Params:
         family, (median, spread) = self._family, self._location
@@ -72,8 +81,8 @@ class GaussianMStep(MStep):
         points, groups = clusters.points, clusters.groups * n_mix
         for state in range(k if n_mix > 1 else 0):
             if (own := clusters.groups == state).any():
-                unknown = np.full(own.sum(), -1)
-                groups[own] += k_means(points[own], n_mix, unknown, rng, hints.at_random)
+                unknown = np.full(own.sum(), -1, np.int64)
+                groups[own] += k_means(points[own], n_mix, unknown, rng, hints.style.seeding)
         means, counts = group_means(points, groups, k * n_mix)
         squares = (points - means[groups]) ** 2
         within = group_means(squares, groups, k * n_mix)[0]
@@ -89,7 +98,7 @@ class GaussianMStep(MStep):
         each = variances[..., None] * np.eye(d) if family.full else variances
         params: Params = {
             "means": (median + means * spread).reshape(shape),
-            "covars": family.pooled(each) / family.pooled(np.ones_like(each)),
+            "covars": family.pooled(each) / (each.size // math.prod(family.covars_shape(k))),
         }
         if family.n_mix is not None:
             params["weights"] = np.full((k, n_mix), 1 / n_mix)
@@ -138,6 +147,24 @@ class GaussianMStep(MStep):
             new["weights"] = self._shares.mode(total[..., 0], old["weights"], least)
         return new
 
+    def domains(self, start: Params) -> dict[str, Domain]:
+        family, covars, size = self._family, start["covars"], 2 * MAX_OBSERVATION
+        variances = covariances.diagonals(covars) if family.full else family.spread_out(covars)
+        units = np.sqrt(np.maximum.reduce(variances.reshape(-1, variances.shape[-1])))
+        domains = {"weights": PROBABILITIES} if family.n_mix else {}
+        domains["means"] = Domain(Kind.REAL, -size, size, units)
+        if family.full:
+            pairs = outer(units, units).ravel()
+            domains["covars"] = Domain(Kind.REAL, -MAX_VARIANCE, MAX_VARIANCE, pairs)
+        else:
+            domains["covars"] = Domain(Kind.POSITIVE, 1 / MAX_VARIANCE, MAX_VARIANCE)
+        return domains
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        if self._family.covariance_type != "diag" or self._family.n_mix or not self._flat:
+            return None
+        return engine.DiagonalUpdate(self._k, self._floor, "means" in free, "covars" in free)
+
     def log_prior(self, params: Params) -> float:
         family = self._family
         shares = self._shares.log_density(params["weights"]) if family.n_mix else 0.0
@@ -158,12 +185,14 @@ class GaussianMStep(MStep):
         family, (median, spread) = self._family, self._location
         covars = family.spread_out(params["covars"])
         scales = np.sqrt(covariances.diagonals(covars) if family.full else covars)
-        parts = np.broadcast_arrays((params["means"] - median) / spread, np.log(scales))
+        parts = [(params["means"] - median) / spread, np.log(scales)]
+        if scales.shape != parts[0].shape:
+            parts[1] = np.broadcast_to(parts[1], parts[0].shape)
         if family.covariance_type == "full":
-            parts += (covars / outer(scales, scales),)
+            parts.append(covars / outer(scales, scales))
         if family.n_mix is not None:
-            parts += (params["weights"],)
-        return np.hstack([part.reshape(self._k, -1) for part in parts])
+            parts.append(params["weights"])
+        return np.concatenate([part.reshape(self._k, -1) for part in parts], axis=1)
 
     def warning(self, params: Params, free: Collection[str]) -> str | None:
         covars = params["covars"]
