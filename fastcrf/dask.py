@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from fastcrf._base.estimator import Estimator, fit_of, with_fit
 from fastcrf._distributed import hmm, linear
-from fastcrf._hmm.estimator import HMM, is_built_in
+from fastcrf._hmm.estimator import HMM, runs_on_cluster
 from fastcrf._hmm.fitting import fit_hmm
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.tagger import SequenceTagger
@@ -62,8 +62,9 @@ def fit(
 
     Parameters
     ----------
-    model : CRF, MEMM or a built-in HMM
-        The algorithm of the first two must be "auto", "sdca" or "lbfgs".
+    model : CRF, MEMM or HMM
+        The algorithm of the first two must be "auto", "sdca" or "lbfgs". An HMM must be a preset or
+        have `emissions`.
     data : dask.bag.Bag
         Of tuples (x, y); for an HMM, of those or of sequences that are not tuples. Computing a
         partition again must give the same elements, as that is how a lost worker's share is
@@ -73,9 +74,9 @@ def fit(
     checkpoint : path, optional
         As for the model's own `fit`; it is written on this machine.
     sample_weight : dask.bag.Bag, optional
-        For a CRF or an MEMM: a number for each element of `data`, partitioned as that is.
+        A number for each element of `data`, partitioned as that is.
     validation : dask.bag.Bag, optional
-        For a CRF or an MEMM: held-out tuples (x, y), on which the fit stops early.
+        Held-out elements like those of `data`, on which the fit stops early.
 
     Returns
     -------
@@ -86,8 +87,6 @@ def fit(
     for name, bag in ("sample_weight", sample_weight), ("validation", validation):
         if bag is not None:
             _require_bag(bag, name)
-            if isinstance(model, HMM):
-                raise ValueError(f"on Dask, {name} is for a CRF or an MEMM, not an HMM")
     if sample_weight is not None and sample_weight.npartitions != data.npartitions:
         sizes = f"{sample_weight.npartitions} partitions, and data has {data.npartitions}"
         raise ValueError(f"sample_weight has {sizes}; partition them alike")
@@ -96,7 +95,7 @@ def fit(
         if model.algorithm not in names:
             choices = " or ".join(f'"{name}"' for name in names)
             raise ValueError(f"on Dask, algorithm must be {choices}, not {model.algorithm!r}")
-    elif not is_built_in(model):
+    elif not runs_on_cluster(model):
         raise ValueError(f"fit takes a CRF, an MEMM or a built-in HMM, not {_named(model)}")
     if client is not None and not isinstance(client, distributed.Client):
         raise ValueError(f"client must be a distributed.Client, not {_named(client)}")
@@ -109,12 +108,12 @@ def fit(
                 client = distributed.get_client()
         if client is None:
             client = stack.enter_context(distributed.Client(**_PRIVATE_CLUSTER))
+        bags = [data] if sample_weight is None else [data, sample_weight]
+        held_out = None if validation is None else (validation, None)
         if isinstance(model, HMM):
-            fit_hmm(model, hmm.RemoteData(client, data, model), None, checkpoint)
+            fit_hmm(model, hmm.RemoteData(client, bags, model), held_out, checkpoint)
         else:
-            bags = [data] if sample_weight is None else [data, sample_weight]
             read = functools.partial(linear.read, client, bags)
-            held_out = None if validation is None else (validation, None)
             fit_linear(
                 model, read, held_out, checkpoint, functools.partial(linear.hold_out, client)
             )

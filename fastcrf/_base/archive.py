@@ -29,6 +29,7 @@ _SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
     "dict": dict,
     "pattern": lambda parts: re.compile(*parts),
 }
+_SPELLERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}  # of the types of higher layers
 
 # What zipfile, json and the checks raise when the bytes are not what they expect.
 _DAMAGE = (
@@ -90,6 +91,13 @@ def read_archive(file: Any) -> tuple[dict[str, Any], Arrays]:
         }
 
 
+def spell_out(
+    name: str, kind: type, write: Callable[[Any], Any], read: Callable[[Any], Any]
+) -> None:
+    """Let an option be of this type, which is saved as what `write` makes of it."""
+    _SPELLERS[kind], _SPELLED_OUT[name] = (name, write), read
+
+
 def to_json(value: Any, arrays: Arrays | None = None) -> Any:
     """A label or an option, with the types that JSON lacks spelled out.
 
@@ -112,6 +120,10 @@ def to_json(value: Any, arrays: Arrays | None = None) -> Any:
         return {"dict": [to_json(list(pair)) for pair in value.items()]}
     if isinstance(value, Collection) and not isinstance(value, str):
         return [to_json(part) for part in value]
+    if not isinstance(value, str | int | float):
+        for kind, (name, write) in _SPELLERS.items():
+            if isinstance(value, kind):
+                return {name: to_json(write(value))}
     return value
 
 

@@ -80,7 +80,8 @@ class Checkpoint:
         if validation is not None:
             self._held_out = {"validation": _checksum(validation)}
         params = self._estimator.get_params()
-        options = {name: _comparable(value) for name, value in params.items() if name not in _FREE}
+        ignored = *_FREE, *self._estimator._unused_options()
+        options = {name: _comparable(v) for name, v in params.items() if name not in ignored}
         self._fingerprint = digest(self._estimator._kind, options, *job())
         if not os.path.exists(self._path) or not os.path.getsize(self._path):
             return

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.arrays import offsets_of
-from fastcrf._core.types import Ints
-from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.observed import Observed
+from fastcrf._hmm.parts.table import Table
 from fastcrf._labels.coding import Coded
 
 _VALUES = 1 << 18
@@ -38,6 +38,7 @@ class Excerpt(NamedTuple):
     values: NDArray[np.generic]  # rows of numbers, or places in the model's alphabet
     states: Ints  # -1 where not certain
     lengths: Ints
+    covariates: Floats  # of the transitions; it may have no column
 
     @staticmethod
     def of(part: Observed, share: float) -> Excerpt:
@@ -47,9 +48,13 @@ class Excerpt(NamedTuple):
         most = max(int(share * offsets[-1]), _FEWEST_SEQUENCES * _RUN)
         labelled = present[states[present] >= 0]
         rows = np.union1d(_thinned(present, offsets, most), _thinned(labelled, offsets, most))
-        values = data.values[rows] if isinstance(data, Numbers) else data.row_of[data.codes[rows]]
+        if isinstance(data, Table):
+            values = data.take(rows).dense().values
+        else:
+            values = data.row_of[data.codes[rows]] if isinstance(data, Coded) else data.values[rows]
         lengths = np.diff(np.searchsorted(rows, offsets))
-        return Excerpt(values, states[rows], lengths[lengths > 0])
+        covariates = np.zeros((len(rows), 0)) if part.covariates is None else part.covariates[rows]
+        return Excerpt(values, states[rows], lengths[lengths > 0], covariates)
 
     def joined(self, other: Excerpt) -> Excerpt:
         return Excerpt._make(map(np.concatenate, zip(self, other, strict=True)))
@@ -59,7 +64,10 @@ class Excerpt(NamedTuple):
         if isinstance(whole.data, Coded):
             places, codes = np.unique(self.values, return_inverse=True)
             data = Coded(codes, range(len(places)), places.astype(np.int32))
+        elif isinstance(whole.data, Table):
+            data = replace(whole.data, values=self.values)
         else:
             data = replace(whole.data, values=self.values, gaps=True)
         allowed = whole.allowed and replace(whole.allowed, codes=self.states)
-        return Observed(data, offsets_of(self.lengths), allowed)
+        covariates = self.covariates if self.covariates.size else None
+        return Observed(data, offsets_of(self.lengths), allowed, None, covariates)

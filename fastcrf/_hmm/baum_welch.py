@@ -38,26 +38,26 @@ class Run:
 def plain_updates(steps: Steps, iterate: Iterate, goes_on: Callable[[], bool]) -> Updates:
     """A pass that nothing `goes_on` from only measures, and is spared the counts."""
     while True:
-        iterate = steps.expect(steps.maximise(iterate), goes_on())
+        iterate = steps.advance(iterate, steps.maximise(iterate), goes_on())
         yield iterate, True
 
 
 def squarem_updates(steps: Steps, first: Iterate, goes_on: Callable[[], bool]) -> Updates:
     longest = _STRIDE
     while True:
-        second = steps.expect(steps.maximise(first), goes_on())
+        second = steps.advance(first, steps.maximise(first), goes_on())
         yield second, True
-        following = steps.maximise(second)
+        origin, following = second, steps.maximise(second)
         guess, length = steps.extrapolate((first.point, second.point, following), longest)
         if guess is not None:
             tried = steps.attempt(guess, goes_on())
             if tried.log_posterior >= second.log_posterior:
                 yield tried, False
-                following = steps.maximise(tried)
+                origin, following = tried, steps.maximise(tried)
                 longest *= _STRIDE if length == longest else 1
             else:
                 longest = max(length / _STRIDE, 2)
-        first = steps.expect(following, goes_on())
+        first = steps.advance(origin, following, goes_on())
         yield first, True
 
 
@@ -111,11 +111,17 @@ class BaumWelch:
     def warnings(self, run: Run) -> list[str]:
         """Signs that the data does not support the model."""
         problem = self.problem
-        found = [problem.m_step.warning(run.params, problem.free)]
+        found = [
+            part.warning(run.params, problem.free) for part in (problem.m_step, problem.transitions)
+        ]
         least, occupancy = problem.least_weight / 2, run.occupancy.tolist()
         if names := [name for name, n in zip(self.classes, occupancy, strict=True) if n < least]:
             found.append(f"the data all but never visits the states {names!r:.200}")
-        if "transmat" in problem.free and problem.k > 1 and problem.data.longest() == 1:
+        if (
+            problem.transitions.names[-1] in problem.free
+            and problem.k > 1
+            and problem.data.longest() == 1
+        ):
             found.append(
                 "every sequence has one position, so no transition was seen; a list of lists is "
                 "several sequences, so pass rows as an array"

@@ -1,4 +1,4 @@
-"""The four hidden Markov estimators that come with fastcrf."""
+"""The four presets of `HMM`. Each has one family, with priors and names of its own."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from fastcrf._hmm.emissions.family import Family, MStep
 from fastcrf._hmm.emissions.gaussian import Gaussian
 from fastcrf._hmm.emissions.gaussian_m_step import GaussianMStep
 from fastcrf._hmm.emissions.poisson import Poisson, PoissonMStep, read_counts
-from fastcrf._hmm.estimator import HMM
+from fastcrf._hmm.estimator import Preset
 from fastcrf._hmm.fitted import Parameter
 from fastcrf._hmm.model import HiddenChain
 from fastcrf._labels.coding import Coded
@@ -38,7 +38,7 @@ def _columns(data: Numbers | None, given: Floats | None, axis: int) -> tuple[int
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CategoricalHMM(HMM, kind="CategoricalHMM"):
+class CategoricalHMM(Preset, kind="CategoricalHMM"):
     """A hidden Markov model that emits symbols, such as words, letters or integers.
 
     When predicting, a symbol that no state emits counts as a missing observation.
@@ -52,7 +52,8 @@ class CategoricalHMM(HMM, kind="CategoricalHMM"):
         Dirichlet concentrations. By default 1, which is no smoothing; with `y`, 1.001, so that a
         symbol may later take a label that it never had.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs, algorithm, unseen
+warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
+sequence_column, algorithm, unseen
         As for `HMM`.
 
     Examples
@@ -79,7 +80,7 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
     def _read(self, X: Sequences) -> Coded:
         return read_symbols(X)
 
-    def _family(self, data: Coded | None, given: Params) -> Family:
+    def _family(self, data: Coded | None, given: Params, k: int) -> Family:
         if self.symbols is not None:
             return Categorical.of(self.symbols)
         seen = [] if data is None else list(data.used().values())
@@ -107,7 +108,7 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class PoissonHMM(HMM, kind="PoissonHMM"):
+class PoissonHMM(Preset, kind="PoissonHMM"):
     """A hidden Markov model that emits counts, one independent Poisson variable per column.
 
     Parameters
@@ -116,7 +117,8 @@ class PoissonHMM(HMM, kind="PoissonHMM"):
         A gamma prior: each state is taken to have seen `lambdas_prior` more events, in
         `lambdas_weight` more positions.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs, algorithm, unseen
+warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
+sequence_column, algorithm, unseen
         As for `HMM`.
 
     Examples
@@ -137,7 +139,7 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
     def _read(self, X: Sequences) -> Numbers:
         return read_counts(X)
 
-    def _family(self, data: Numbers | None, given: Params) -> Family:
+    def _family(self, data: Numbers | None, given: Params, k: int) -> Family:
         return Poisson(*_columns(data, given.get("lambdas"), 1))
 
     def _m_step(self, family: Poisson, observed: Observed, k: int) -> MStep:
@@ -145,7 +147,7 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Normal(HMM):
+class _Normal(Preset):
     covariance_type: str = "diag"
     min_covar: ArrayLike | None = None
     means_prior: ArrayLike = 0.0
@@ -179,7 +181,8 @@ class GaussianHMM(_Normal, kind="GaussianHMM"):
         `covars_prior` is added to each state's sum of squares, and `covars_weight` − 1 (less d
         for full and tied), if positive, to its count. By default there is no prior.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs, algorithm, unseen
+warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
+sequence_column, algorithm, unseen
         As for `HMM`.
 
     Examples
@@ -191,7 +194,7 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
 
     _emission_names = ("means", "covars")
 
-    def _family(self, data: Numbers | None, given: Params) -> Family:
+    def _family(self, data: Numbers | None, given: Params, k: int) -> Family:
         return Gaussian(*_columns(data, given.get("means"), 1), self.covariance_type, None)
 
 
@@ -214,7 +217,8 @@ class GMMHMM(_Normal, kind="GMMHMM"):
     min_covar, means_prior, means_weight
         As for `GaussianHMM`.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
-warm_start, random_state, verbose, n_jobs, algorithm, unseen
+warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
+sequence_column, algorithm, unseen
         As for `HMM`.
     """
 
@@ -231,6 +235,6 @@ warm_start, random_state, verbose, n_jobs, algorithm, unseen
         more.setdefault("n_mix", (1, *as_floats(more.get("weights", 1), "weights").shape[1:])[-1])
         return super().from_params(startprob=startprob, transmat=transmat, **more)
 
-    def _family(self, data: Numbers | None, given: Params) -> Family:
+    def _family(self, data: Numbers | None, given: Params, k: int) -> Family:
         n_mix = whole_number(self.n_mix, "n_mix", 1)
         return Gaussian(*_columns(data, given.get("means"), 2), self.covariance_type, n_mix)

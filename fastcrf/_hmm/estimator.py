@@ -2,55 +2,82 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._base.archive import Arrays
+from fastcrf._base.archive import Arrays, from_json
 from fastcrf._base.estimator import with_fit
 from fastcrf._core.arrays import as_floats
-from fastcrf._core.limits import MAX_LABELS, require_memory, whole_number
+from fastcrf._core.limits import MAX_LABELS, flag, require_memory, whole_number
 from fastcrf._core.partitions import Partitions
 from fastcrf._hmm import fitted
 from fastcrf._hmm.cautions import warn_of_rows
+from fastcrf._hmm.data.columns import Key, Roles, as_key, as_keys
+from fastcrf._hmm.data.covariates import Standard
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.diagnostics.methods import Diagnostics
 from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
 from fastcrf._hmm.emissions.family import Family, MStep
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.fitting import fit_hmm, read_partition
-from fastcrf._hmm.inference import CHOICES, Inference
-from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
+from fastcrf._hmm.inference import CHOICES
+from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.parts import settling
+from fastcrf._hmm.parts.joint import Parts
+from fastcrf._hmm.parts.m_step import PartsMStep
+from fastcrf._hmm.parts.part import Part, parts_of
 from fastcrf._hmm.training_data import TrainingData
+from fastcrf._hmm.transitions.logit import COEF, Logit
+from fastcrf._hmm.transitions.plain import PLAIN, Transitions
+from fastcrf._hmm.transitions.stationary import Stationary
+
+# The options that put a model together, with their defaults. Subclasses written before them may
+# have their own use for these names.
+_PARTS: dict[str, Any] = {
+    "emissions": None,
+    "transition_covariates": (),
+    "stationary": False,
+    "sequence_column": None,
+}
 
 
 @dataclass(eq=False, repr=False)
-class HMM(Inference):
-    """The base of the hidden Markov models. Subclass it to add an emission family.
+class HMM(Diagnostics, kind="HMM"):
+    """A hidden Markov model from parts: a start, transitions, and a family for each column.
 
-    A subclass defines two methods, and a third if it is to `sample`. In them X is a float array
-    of shape (positions, columns), from which rows with a missing value have been left out.
+    One table holds the responses, the covariates and the ids. A column is given by its name or
+    number. For a family of your own, subclass `fastcrf.emissions.Family`.
 
-    ``log_density(self, X, a, b, ...)``
-        The (positions, states) log densities. Its further arguments name the family's
-        parameters, which become keys of `init` and attributes ``a_``, ``b_``.
-    ``estimate(self, X, posteriors)``
-        A dict of the parameters that maximise Σ posteriors · log_density.
-    ``draw(self, states, rng, a, b, ...)``
-        An observation for each entry of `states`.
+    A subclass may instead define ``log_density(self, X, a, b, ...)``, ``estimate(self, X,
+    posteriors)`` and optionally ``draw(self, states, rng, a, b, ...)``, and then has the parameters
+    ``a_``, ``b_``.
 
     Parameters
     ----------
     n_components : int, optional
         The number of states. It may be left out if `y` or `init` tells it.
+    emissions : Family or dict
+        From `fastcrf.emissions`: a family for each column or tuple of columns, or one for all that
+        are not ids or covariates. Given the state, the parts are independent.
+    transition_covariates : list of columns
+        Each row of the table of transitions becomes a multinomial logit in these, with staying as
+        the reference. A step uses the covariates of the row that it enters.
+    stationary : bool
+        Start from the stationary distribution of the transitions.
+    sequence_column : column, optional
+        Ids that cut the table into sequences. The rows of each must lie together.
     startprob_prior, transmat_prior : float or array_like
         Dirichlet concentrations: each count gains its concentration less 1.
     init : dict, optional
-        Starting values by name, such as ``{"transmat": A}``. The rest are drawn at each restart.
+        Starting values by their names in `params_`. The rest are drawn at each restart.
         Zeros in "startprob" and "transmat" stay zero.
     fixed : tuple of str
         Names in `init` that `fit` leaves as they are.
@@ -76,6 +103,13 @@ class HMM(Inference):
     unseen : {"missing", "impossible", "error"}
         What a symbol that no state emits is, when predicting or scoring. As "missing" it has
         probability 1, and scores warn of that.
+
+    Examples
+    --------
+    >>> waits = {"wait": [0.9, 1.2, 1.0, 0.8, 9.0, 12.0, 10.0, 11.0]}
+    >>> hmm = HMM(2, emissions={"wait": emissions.Gamma()}).fit(waits).sort_states("wait.mean")
+    >>> hmm.params_["wait.mean"].round(1).tolist()
+    [1.0, 10.5]
     """
 
     n_components: int | None = None
@@ -91,15 +125,27 @@ class HMM(Inference):
     random_state: Any = 0
     verbose: bool = False
     n_jobs: int | None = None
+    emissions: Any = None
+    transition_covariates: Sequence[Key] = ()
+    stationary: bool = False
+    sequence_column: Key | None = None
     algorithm: str = "auto"
     unseen: str = "missing"
 
     _emission_names: ClassVar[tuple[str, ...]] = ()
     _family_type: ClassVar[type[Family]] = Custom
     _needs_y = False
+    _undeclared: ClassVar[frozenset[str]] = frozenset()  # `_own_options` that are not fields
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls._own_options |= CHOICES.keys() & {*vars(cls), *inspect.get_annotations(cls)}
+        if not cls.__module__.startswith("fastcrf."):
+            declared = _PARTS.keys() & inspect.get_annotations(cls)
+            undeclared = (_PARTS.keys() & _members(cls)) - declared - cls._own_options
+            cls._own_options |= declared | undeclared
+            cls._undeclared |= undeclared
+            if undeclared:
+                cls.__setattr__ = _keeping_own  # type: ignore[method-assign, assignment]
         if cls._family_type is not Custom:
             if hooks := vars(cls).keys() & {"log_density", "estimate", "draw"}:
                 raise TypeError(f"only a direct subclass of HMM may define {min(hooks)}")
@@ -110,32 +156,56 @@ class HMM(Inference):
         super().__init_subclass__(kind)
 
     @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        defaults = super()._defaults()
+        if not cls._undeclared or "__init__" in _members(cls):
+            return defaults
+        return {name: value for name, value in defaults.items() if name not in cls._undeclared}
+
+    def _unused_options(self) -> list[str]:
+        unused = {
+            "emissions": self._part("emissions") is None,
+            "stationary": not self._part("stationary"),
+        }
+        unused |= {"transition_covariates": not self._roles().covariates}
+        unused |= {"sequence_column": self._roles().sequence_column is None}
+        return [name for name in _PARTS if unused[name] and name not in self._own_options]
+
+    @classmethod
     def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
         """Make a model that is usable at once. Its parameters also become its `init`.
 
         Parameters
         ----------
         startprob, transmat : array_like
-            Of shapes (states,) and (states, states).
+            Of shapes (states,) and (states, states). Pass None for `startprob` with `stationary`,
+            and for `transmat` with `transition_coef`.
         **more
-            Each emission parameter, named as its attribute is but for the last underscore, and
-            any of the constructor's options.
+            Each other parameter, by its name in `params_`, and any of the constructor's options.
 
         Returns
         -------
         HMM
         """
-        names = cls._emission_names
-        if lacking := [name for name in names if name not in more]:
-            raise ValueError(f"{cls.__name__}.from_params needs {' and '.join(lacking)} too")
+        known = {*cls._emission_names, COEF}
+        is_open = cls._family_type is Custom and not cls._emission_names  # its parts name them
+        options = cls._defaults()
+        names = [name for name in more if name in known or (is_open and name not in options)]
         init = {"startprob": startprob, "transmat": transmat} | {n: more.pop(n) for n in names}
-        hmm = cls(init=init, **more)
-        given = hmm._given()
+        hmm = cls(init={name: value for name, value in init.items() if value is not None}, **more)
+        given, roles = hmm._given(), hmm._roles()
         hmm.n_components = k = len(hmm._classes([], given, None))
-        family = hmm._family(None, given)
-        params = {name: check_parameter(family, name, given[name], k) for name in given}
+        p = len(roles.covariates)
+        transitions = hmm._transitions(Standard(np.zeros(p), np.ones(p)) if p else None)
+        family = hmm._family(None, given, k)
+        names = [*transitions.names, *hmm._names_of(family)]
+        given = hmm._chosen(given, names, transitions, is_warm=False)
+        if lacking := [name for name in names if name not in given]:
+            raise ValueError(f"{cls.__name__}.from_params needs {' and '.join(lacking)} too")
+        model = HiddenChain(family, list(range(k)), {}, transitions, roles)
+        params = {name: model.check(name, given[name]) for name in names}
         hmm.init = {name: value.copy() for name, value in params.items()}
-        model = HiddenChain(family, list(range(k)), params)
+        model = replace(model, params=transitions.complete(family.finished(params)))
         hmm._fitted = Fit(model, zeros_of(model, params), sorted(hmm._fixed()), False, [])
         return hmm
 
@@ -178,46 +248,97 @@ class HMM(Inference):
         fit_hmm(self, TrainingData(Partitions([part]), sequences), validation, checkpoint)
         return self
 
-    # What the built-in families override.
+    # What the presets override.
 
-    def _family(self, data: Any, given: Params) -> Family:
+    def _family(self, data: Any, given: Params, k: int) -> Family:
         """The emissions that suit this data or, without any, these parameters."""
+        if (parts := self._parts()) is not None:
+            if data is None:
+                return settling.from_values(parts, given, k, self._roles())
+            is_warm = self.warm_start and self._fitted
+            return settling.settled(data, given, k, self._model.family if is_warm else None)
         if not (hasattr(self, "log_density") and hasattr(self, "estimate")):
-            raise TypeError(f"{type(self).__name__} must define log_density and estimate")
+            raise TypeError(
+                f"{type(self).__name__} needs emissions=, such as fastcrf.emissions.Gaussian(); or "
+                "else a subclass must define log_density and estimate"
+            )
         d, columns = (0, None) if data is None else (data.values.shape[1], data.columns)
         return Custom(d, columns, with_fit(self, None))
 
     def _m_step(self, family: Any, observed: Observed, k: int) -> MStep:
-        return CustomMStep(family, observed.data)
+        return (PartsMStep if isinstance(family, Parts) else CustomMStep)(family, observed.data)
 
     def _resume(self, last: HiddenChain, family: Any, data: Any) -> tuple[Family, Params]:
         """The family and parameters with which a warm start goes on."""
+        if isinstance(family, Parts):
+            return family, last.params
         columns = getattr(last.family, "columns", None)
         return replace(family, columns=columns or family.columns), last.params
 
     # The options.
 
-    def _require_names(self, names: Collection[Any], option: str) -> None:
-        known = CHAIN_NAMES + self._emission_names
-        if unknown := [name for name in names if name not in known]:
-            raise ValueError(f"{option} names {unknown[0]!r}; the parameters are {known}")
+    def _part(self, name: str) -> Any:
+        """One of `_PARTS`, or its default where a subclass has its own use for the name."""
+        return _PARTS[name] if name in self._own_options else getattr(self, name)
+
+    def _parts(self) -> list[Part] | None:
+        if (emissions := self._part("emissions")) is None or self._family_type is not Custom:
+            return None
+        if self._emission_names:
+            raise ValueError(f"{type(self).__name__} defines log_density, so leave out emissions")
+        return parts_of(emissions)
+
+    def _roles(self) -> Roles:
+        ids = self._part("sequence_column")
+        covariates = as_keys(self._part("transition_covariates"), "transition_covariates")
+        return Roles(None if ids is None else as_key(ids, "sequence_column"), covariates)
+
+    def _transitions(self, terms: Standard | None) -> Transitions:
+        """`terms` are those of the covariates, if there are any."""
+        if not flag(self._part("stationary"), "stationary"):
+            return PLAIN if terms is None else Logit(terms)
+        if terms is not None:
+            raise ValueError(
+                "with transition_covariates there is no one stationary distribution, so leave out "
+                "stationary"
+            )
+        return Stationary()
+
+    def _names_of(self, family: Family) -> Iterable[str]:
+        return family.forms if isinstance(family, Parts) else self._emission_names
+
+    def _chosen(
+        self, given: Params, names: Sequence[str], transitions: Transitions, *, is_warm: bool
+    ) -> Params:
+        """Those that are not derived, after a check of every name. `params_` may serve as `init`."""
+        known = tuple(names)
+        unread = transitions.derived if is_warm else ["startprob"]
+        given = {
+            name: value for name, value in given.items() if name in known or name not in unread
+        }
+        source = "the last fit, which warm_start goes on from," if is_warm else "init"
+        for option, own in (source, given), ("fixed", sorted(self._fixed())):
+            if unknown := [name for name in own if name not in known]:
+                raise ValueError(f"{option} names {unknown[0]!r}; the parameters are {known}")
+        return given
 
     def _given(self) -> Params:
         init = {} if self.init is None else self.init
         if not isinstance(init, Mapping):
             raise ValueError(f"init must be a dict of starting values, not {init!r:.60}")
-        self._require_names(init, "init")
         return {name: as_floats(value, name) for name, value in init.items()}
 
     def _fixed(self) -> set[str]:
         names = [self.fixed] if isinstance(self.fixed, str) else self.fixed
-        if not isinstance(names, Collection):
+        if not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
             raise ValueError(f"fixed must be a tuple of parameter names, not {names!r:.60}")
-        self._require_names(names, "fixed")
         return set(names)
 
     def _classes(self, labels: list[Any], given: Params, warm: HiddenChain | None) -> list[Any]:
-        sizes = [len(given[n]) for n in given if n != "covars" and given[n].ndim]
+        telling = [
+            n for n in given if given[n].ndim and not str(n).endswith(("covars", "variance"))
+        ]
+        sizes = [len(given[n]) for n in sorted(telling, key=lambda n: n not in PLAIN.names)]
         if self.n_components is not None:
             sizes = [whole_number(self.n_components, "n_components", 1)]
         if warm is not None:
@@ -242,10 +363,50 @@ class HMM(Inference):
         return fitted.dump(self._fit)
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
-        hooks = [with_fit(self, None)] if self._family_type is Custom else []
-        names = CHAIN_NAMES + self._emission_names
-        self._fitted = fitted.restore(document, arrays, self._family_type, names, *hooks)
+        self._fitted = fitted.restore(document, arrays, self._saved_family)
+
+    def _saved_family(self, saved: dict[str, Any], k: int) -> tuple[Family, Iterable[str]]:
+        if self._family_type is Custom and not self._emission_names and "parts" in saved:
+            family: Family = Parts.restored(saved, k)
+        else:
+            hooks = [with_fit(self, None)] if self._family_type is Custom else []
+            fields = [from_json(saved[key]) for key in self._family_type.saved_keys]
+            family = self._family_type(*fields, *hooks)
+        return family, self._names_of(family)
 
 
-def is_built_in(model: object) -> bool:
-    return isinstance(model, HMM) and model._family_type is not Custom
+@dataclass(eq=False, repr=False)
+class Preset(HMM):
+    """An HMM whose emissions are settled by its class."""
+
+    emissions: ClassVar[None] = None  # type: ignore[misc]
+
+
+def _members(cls: type) -> set[str]:
+    """What a user's classes define, and the attributes that their methods set."""
+    names = set()
+    for base in cls.__mro__:
+        if base.__module__.partition(".")[0] in ("fastcrf", "abc", "builtins"):
+            continue
+        for name, member in vars(base).items():
+            if inspect.isfunction(member) and member.__code__.co_filename == "<string>":
+                continue  # a dataclass's constructor sets every option
+            names.add(name)
+            if inspect.isfunction(member):
+                steps = dis.get_instructions(member)
+                names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return names
+
+
+def _keeping_own(hmm: HMM, name: str, value: Any) -> None:
+    """The constructor's default must not hide what a subclass has under the same name."""
+    is_default = name in hmm._undeclared and value is _PARTS[name] and "unseen" not in vars(hmm)
+    if not (is_default and (name in vars(hmm) or getattr(type(hmm), name) is not value)):
+        super(HMM, hmm).__setattr__(name, value)
+
+
+def runs_on_cluster(model: object) -> bool:
+    """Whether its M-step needs no more than what the partitions hand back."""
+    return isinstance(model, HMM) and (
+        model._family_type is not Custom or model._parts() is not None
+    )

@@ -1,7 +1,8 @@
 """What a fit leaves: seen as attributes, and saved as docs/format.md says."""
 
 import functools
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,16 @@ from numpy.typing import ArrayLike
 
 from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._core.arrays import as_indices, read_only
-from fastcrf._core.limits import MAX_LABELS
+from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
 from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.data.columns import Roles, as_keys
+from fastcrf._hmm.data.covariates import Standard
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.model import HiddenChain, check_parameter
+from fastcrf._hmm.emissions.family import Family, shaped
+from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.transitions.logit import Logit
+from fastcrf._hmm.transitions.plain import PLAIN, Transitions
+from fastcrf._hmm.transitions.stationary import Stationary
 from fastcrf._labels.values import distinct_labels
 
 _REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihood
@@ -30,19 +37,28 @@ class Fit:
     @property
     def n_parameters(self) -> int:
         model = self.model
-        return sum(
-            value.size - value.size // value.shape[-1] - len(self.zeros.get(name, ()))
-            if name in model.distributions
-            else model.family.n_free(name, value)
-            for name, value in model.params.items()
-            if name not in self.fixed
-        )
+        free = model.params.keys() - {*self.fixed, *model.transitions.derived}
+        return max(sum(map(self._n_free, free)) - model.family.n_constraints(model.params), 0)
+
+    def _n_free(self, name: str) -> int:
+        model, value = self.model, self.model.params[name]
+        count, is_own = value.size, name not in model.chain_names
+        if name in model.distributions:
+            count -= value.size // value.shape[-1] + len(self.zeros.get(name, ()))
+        elif not is_own:  # staying is the reference
+            count -= value.size // model.k
+        elif model.family.is_symmetric(name):
+            count = value.size // value.shape[-1] * (value.shape[-1] + 1) // 2
+        return count // model.k if is_own and model.family.is_shared(name) else count
 
     @functools.cached_property
     def forced_start(self) -> int | None:
         """The state in which every sequence must begin, if that was learned rather than given."""
         start = self.model.params["startprob"]
-        is_learned = self.history and "startprob" not in self.fixed
+        is_learned = self.history and "startprob" not in (
+            *self.fixed,
+            *self.model.transitions.derived,
+        )
         has_choice = len(start) - len(self.zeros.get("startprob", ())) > 1
         return int(start.argmax()) if is_learned and has_choice and start.max() > _FORCED else None
 
@@ -65,6 +81,7 @@ class Fit:
 
 def zeros_of(model: HiddenChain, given: Params) -> dict[str, Ints]:
     names = [name for name in model.distributions if name in given]
+    names = [name for name in names if name not in model.transitions.derived]
     return {name: (given[name].ravel() == 0).nonzero()[0] for name in names}
 
 
@@ -89,39 +106,73 @@ class Parameter:
                 f"{type(hmm).__name__}.from_params(...), or pass starting values as init="
             )
         model: HiddenChain = hmm._model
-        changed = {self._name: check_parameter(model.family, self._name, value, model.k)}
+        if self._name in model.transitions.derived:
+            source = model.transitions.names[-1]
+            raise AttributeError(f"{self._name}_ follows from {source}, and so cannot be set")
+        changed = {self._name: model.check(self._name, value)}
         zeros = hmm._fit.zeros
         if not np.array_equal(changed[self._name], model.params[self._name]):
             zeros = zeros | zeros_of(model, changed)
-        model = replace(model, params=model.params | changed)
+        model = replace(model, params=model.transitions.complete(model.params | changed))
         hmm._fitted = replace(hmm._fit, model=model, zeros=zeros)
+
+
+class AllParameters:
+    """The parameters by name, as read-only arrays. `init` and `fixed` use the same names."""
+
+    # It has no __set__, so that a subclass may keep something else under its name.
+    def __get__(self, hmm: Any, owner: type | None = None) -> Params:
+        if hmm is None:
+            return self  # type: ignore[return-value]
+        return {name: read_only(hmm._model.params[name]) for name in hmm._model.public_names}
 
 
 def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
     model = fit.model
-    saved = zip(model.family.saved_keys, fields(model.family), strict=False)
     document = {
         "classes": to_json(model.classes),
-        "emissions": {key: to_json(getattr(model.family, field.name)) for key, field in saved},
+        "emissions": model.family.saved(),
         "shapes": {name: value.shape for name, value in model.params.items()},
         "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
         "zeros": {name: places.tolist() for name, places in fit.zeros.items()},
     }
+    if model.transitions is not PLAIN or model.roles != Roles():
+        terms = model.transitions.terms if isinstance(model.transitions, Logit) else None
+        document["chain"] = {
+            "stationary": isinstance(model.transitions, Stationary),
+            "sequence_column": model.roles.sequence_column,
+            "covariates": list(model.roles.covariates),
+            "terms": terms and [part.tolist() for part in terms],
+            "names": model.roles.names,
+        }
     return document, {f"{name}.f64": value for name, value in model.params.items()}
 
 
 def restore(
-    document: dict[str, Any], arrays: Arrays, kind: Any, names: tuple[str, ...], *unsaved: Any
+    document: dict[str, Any],
+    arrays: Arrays,
+    read_family: Callable[[dict[str, Any], int], tuple[Family, Iterable[str]]],
 ) -> Fit:
-    """`kind` is the class of the family, and `unsaved` the last of its fields."""
+    """`read_family` takes what was saved of it and the number of states, and names its parameters."""
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
-    saved = [from_json(document["emissions"][key]) for key in kind.saved_keys]
-    family = kind(*saved, *unsaved)
-    params = {}
-    for name in names:
+    family, names = read_family(document["emissions"], len(classes))
+    model, params = HiddenChain(family, classes, {}, *_chain(document.get("chain"))), {}
+    for name in *model.chain_names, *names:
         value = arrays[f"{name}.f64"].reshape(document["shapes"][name])
-        params[name] = check_parameter(family, name, value, len(classes))
+        params[name] = model.check(name, value)
     places = document["zeros"]
     zeros = {name: as_indices(at, "zeros", params[name].size) for name, at in places.items()}
     report = (document["fit"][key] for key in ("fixed", "converged", "history"))
-    return Fit(HiddenChain(family, classes, params), zeros, *report)
+    return Fit(replace(model, params=params), zeros, *report)
+
+
+def _chain(saved: dict[str, Any] | None) -> tuple[Transitions, Roles]:
+    if saved is None:
+        return PLAIN, Roles()
+    (ids,) = as_keys(saved["sequence_column"], "sequence_column") or (None,)
+    names = None if saved["names"] is None else list(map(str, saved["names"]))
+    roles = Roles(ids, as_keys(saved["covariates"], "covariates"), names)
+    if not roles.covariates:
+        return Stationary() if saved["stationary"] else PLAIN, roles
+    terms = shaped(saved["terms"], "terms", (2, len(roles.covariates)), -MAX_WEIGHT, MAX_WEIGHT)
+    return Logit(Standard(*terms)), roles

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -25,21 +26,22 @@ from fastcrf._hmm.data.states import Labelling
 from fastcrf._hmm.emissions.family import Dirichlet, MStep
 from fastcrf._hmm.fitted import Fit, zeros_of
 from fastcrf._hmm.forward_backward import work_of
-from fastcrf._hmm.model import CHAIN_NAMES, HiddenChain, check_parameter
+from fastcrf._hmm.model import HiddenChain
 from fastcrf._hmm.scouting import blended, excerpt_of, scout
 from fastcrf._hmm.starts import PERSISTENT_STYLES, STYLES, Style, chain_start, hints_for
 from fastcrf._hmm.steps import Problem
 from fastcrf._hmm.training_data import Partition, TrainingData
 
 _TOL_PER_POSITION = 1e-7
+_VARYING_WORK = 600  # multiply-adds that a state's own regression is worth, for each position
 
 
 def read_partition(
     hmm: Any, X: Any, y: Any, lengths: Any = None, weights: Any = None
 ) -> tuple[Partition, Sequences]:
-    sequences = Sequences.read(X, lengths, hmm._nests)
+    roles, sequences, data, covariates = hmm._read_table(X, lengths, hmm._roles(), hmm._parts())
     labelling = None if y is None else Labelling(y, sequences, "y")
-    return Partition(hmm._read(sequences), sequences.offsets, labelling, weights), sequences
+    return Partition(data, sequences.offsets, labelling, weights, covariates, roles), sequences
 
 
 def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> None:
@@ -58,29 +60,40 @@ class HMMTraining(Training):
         classes = hmm._classes(data.labels, given, last and last.model)
         data.set_states(classes)
         k, self._fixed = len(classes), hmm._fixed()
-        family = hmm._family(data.overview.data, given)
+        transitions = hmm._transitions(data.check_covariates())
+        family = hmm._family(data.overview.data, given, k)
         if last is not None:
             family, params = hmm._resume(last.model, family, data.overview.data)
             given = last.revived(params, self._fixed)
+        names = (*transitions.names, *hmm._names_of(family))
+        given = hmm._chosen(given, names, transitions, is_warm=last is not None)
         if lacking := self._fixed - given.keys():
             raise ValueError(f"fixed names {min(lacking)!r}, so init must give its value")
-        given = {name: check_parameter(family, name, value, k) for name, value in given.items()}
-        self._given = HiddenChain(family, classes, given)  # it lacks what each restart draws
+        model = HiddenChain(family, classes, {}, transitions, data.roles)
+        given = {name: model.check(name, value) for name, value in given.items()}
+        self._given = replace(model, params=given)  # it lacks what each restart draws
+        self._names = (*model.chain_names, *hmm._names_of(family))
         self._zeros = zeros_of(self._given, given) if last is None else last.zeros
         self._team = self._given.team(data.overview, hmm.n_jobs)
-        data.set_family(family, self._team)
+        data.set_model(model, self._team)
         m_step = hmm._m_step(family, data.overview, k)
         priors = {
             "startprob": Dirichlet(hmm.startprob_prior, "startprob_prior", (k,)),
             "transmat": Dirichlet(hmm.transmat_prior, "transmat_prior", (k, k)),
         }
-        names = CHAIN_NAMES + hmm._emission_names
+        for name in transitions.derived:
+            if not priors[name].is_flat:
+                raise ValueError(
+                    f"{name} follows from {transitions.names[-1]}, so leave out {name}_prior"
+                )
         self._drawn = set(names) - given.keys()
         free = [name for name in names if name not in self._fixed]
         self.tol = _tolerance(hmm.tol, data.overview)
         accelerates = hmm._option("algorithm") == "auto" and self.tol > 0
         hmm._option("unseen")  # so that a mistake shows before the fit, not after it
-        self._em = BaumWelch(Problem(data, k, m_step, priors, free), classes, accelerates)
+        self._em = BaumWelch(
+            Problem(data, k, transitions, m_step, priors, free), classes, accelerates
+        )
 
     def job(self) -> tuple[Any, ...]:
         return self._given.classes, self._data.digest()
@@ -89,18 +102,22 @@ class HMMTraining(Training):
         return self._fit(parameters, converged=False, history=[])
 
     def _fit(self, params: Params, converged: bool, history: list[dict[str, Any]]) -> Fit:
-        model = HiddenChain(self._given.family, self._given.classes, params)
+        if params:
+            params = self._given.transitions.complete(self._given.family.finished(params))
+            params = {name: params[name] for name in self._names}
+        model = replace(self._given, params=params)
         return Fit(model, self._zeros, sorted(self._fixed), converged, history)
 
     def validator(self, X: Any, y: Any) -> Validate:
         self._validates = True
-        _, observed = with_fit(self._hmm, self.unfinished({}))._observe(X, None, y, "y")
-        if not (n := np.count_nonzero(observed.data.present())):
+        parts = self._data.held_out(with_fit(self._hmm, self.unfinished({})), X, y)
+        if not (n := parts.reduce(_n_present, operator.add)):
             raise ValueError("there is no data")
+        n_jobs = 1 if parts.local is None else self._hmm.n_jobs
 
         def loss(params: Params) -> tuple[float, None]:
-            totals = self.unfinished(params).model.log_likelihoods(observed, self._hmm.n_jobs)
-            return -float(totals.sum()) / n, None
+            model = self.unfinished(params).model
+            return -parts.total(_log_likelihood, operator.add, model, n_jobs) / n, None
 
         return loss
 
@@ -148,7 +165,7 @@ class HMMTraining(Training):
     @functools.cached_property
     def _explores(self) -> bool:
         """Whether starts of every style are wanted: nothing says yet what the states are."""
-        has_emissions = self._given.params.keys() - set(CHAIN_NAMES)
+        has_emissions = self._given.params.keys() - set(self._given.chain_names)
         return self._em.accelerates and self._data.overview.allowed is None and not has_emissions
 
     @functools.cached_property
@@ -163,21 +180,22 @@ class HMMTraining(Training):
     def _draw(self, restart: int, style: Style, rng: np.random.Generator) -> Params:
         sample, model = self._data.sample(), self._given
         hints = hints_for(sample, model.k, model.params, restart, style, rng)
-        start = chain_start(sample, hints)
-        if self._drawn.difference(CHAIN_NAMES):
+        start = model.transitions.start(chain_start(sample, hints))
+        if self._drawn.difference(model.chain_names):
             start |= self._starter.start(model.params, hints)
         return start | model.params
 
     def _excerpt(self) -> Observed | None:
         family, k = self._given.family, self._given.k
-        if k == 1 or not family.counts_in_kernel:  # a family in Python is too slow to try so often
+        if k == 1 or (more := family.trial_work(self._data.overview.data)) is None:
             return None
-        return excerpt_of(self._data.sample(), work_of(family, k), k * (k + family.size()))
+        work = work_of(family, k) + more + _VARYING_WORK * k * bool(self._given.roles.covariates)
+        return excerpt_of(self._data.sample(), work, k * (k + family.size()))
 
     def _scout(self, starts: list[Params], excerpt: Any) -> Params:
         em, tol, is_whole = self._em, self.tol, excerpt is self._data.overview
         if not is_whole:
-            data = self._data.excerpt(excerpt, self._given.family)
+            data = self._data.excerpt(excerpt)
             em = BaumWelch(replace(em.problem, data=data), em.classes, accelerates=True)
             tol = _tolerance(None, excerpt)
         try:
@@ -190,11 +208,19 @@ class HMMTraining(Training):
         return reached if is_whole else blended(reached, start, distributions)
 
 
+def _n_present(observed: Observed) -> int:
+    return int(np.count_nonzero(observed.data.present()))
+
+
+def _log_likelihood(parts: list[Observed], model: HiddenChain, n_jobs: int | None) -> float:
+    return sum(float(model.log_likelihoods(part, n_jobs).sum()) for part in parts)
+
+
 def _saved_starts(checkpoint: Checkpoint) -> list[Params]:
     """The best earlier restart, which needs a step to show its score, and the interrupted one."""
     model = checkpoint.fit.model
     best = {
-        name: check_parameter(model.family, name, array.reshape(value.shape), model.k)
+        name: model.check(name, array.reshape(value.shape))
         for name, value in model.params.items()
         if (array := checkpoint.arrays.get(f"best.{name}.f64")) is not None
     }

@@ -16,13 +16,17 @@ from fastcrf._core.errors import warn
 from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Floats
 from fastcrf._hmm.cautions import warn_of_forced_start, warn_of_unseen_moves
+from fastcrf._hmm.data.columns import Roles
 from fastcrf._hmm.data.containers import is_pandas
 from fastcrf._hmm.data.numbers import read_numbers
 from fastcrf._hmm.data.observed import Observed
 from fastcrf._hmm.data.sequences import Sequences, is_missing, shaped_like
 from fastcrf._hmm.data.states import Labelling
-from fastcrf._hmm.fitted import Fit, Parameter
+from fastcrf._hmm.fitted import AllParameters, Fit, Parameter
 from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.parts.joint import Parts
+from fastcrf._hmm.parts.part import Part, found_in
+from fastcrf._hmm.parts.table import read_table
 from fastcrf._hmm.stream import Stream
 
 # The options that subclasses written before them may have for a purpose of their own.
@@ -36,6 +40,7 @@ class Inference(Estimator):
 
     startprob_ = Parameter("The probability of each state at the first position.")
     transmat_ = Parameter("The probabilities of moving, indexed [previous, next].")
+    params_ = AllParameters()
 
     def score(
         self,
@@ -57,9 +62,7 @@ class Inference(Estimator):
         float
             ``-inf`` if the model cannot produce them.
         """
-        observed = self._observe(X, lengths, y, "y")[1]
-        if sample_weight is not None:
-            observed = observed.weighted(sample_weight)
+        observed = self._weighted(X, y, lengths, sample_weight)
         return observed.total(self._log_likelihoods(observed))
 
     def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
@@ -197,7 +200,9 @@ class Inference(Estimator):
         rows = chain_of(model.potentials(observed, self.n_jobs), single=False).filter()
         return sequences.per_position(rows, model.classes)
 
-    def forecast(self, X: Any, steps: int, lengths: ArrayLike | None = None) -> Floats:
+    def forecast(
+        self, X: Any, steps: int, lengths: ArrayLike | None = None, *, future: Any = None
+    ) -> Floats:
         """Compute the probability of each state at the positions that follow X.
 
         Parameters
@@ -206,14 +211,15 @@ class Inference(Estimator):
             As for `fit`.
         steps : int
             How many positions.
+        future : table, optional
+            With transition covariates, as for `forecast_observations`.
 
         Returns
         -------
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
         model, sequences, observed = self._query(X, lengths)
-        following = model.following(observed, self.n_jobs)
-        rows = model.forecast(following, whole_number(steps, "steps", 0))
+        rows = model.forecast(observed, whole_number(steps, "steps", 0), future, self.n_jobs)
         return rows[0] if sequences.single else rows
 
     def stream(self) -> Stream:
@@ -242,7 +248,9 @@ class Inference(Estimator):
         sequences, observed = self._observe(X, lengths)
         return chain_of(self._model.potentials(observed, self.n_jobs), single=sequences.single)
 
-    def sample(self, n: int, random_state: Any = None) -> tuple[NDArray[Any], NDArray[Any]]:
+    def sample(
+        self, n: int, random_state: Any = None, *, future: Any = None
+    ) -> tuple[Any, NDArray[Any]]:
         """Draw a sequence from the model.
 
         Parameters
@@ -251,13 +259,17 @@ class Inference(Estimator):
             Its length.
         random_state : int or numpy.random.Generator, optional
             The seed or source of the draws; by default, each call differs.
+        future : table, optional
+            The covariates of the n rows, if the model has any.
 
         Returns
         -------
         X, states : ndarray
-            Symbols have shape (n,), and numbers (n, columns).
+            Symbols have shape (n,), and numbers (n, columns). With parts, ids or covariates, X is a
+            table that the model can read: a data frame if the columns have names, or without
+            pandas a record array. Lags before its first row are 0.
         """
-        return self._model.sample(whole_number(n, "n", 0), generator(random_state))
+        return self._model.sample(whole_number(n, "n", 0), generator(random_state), future)
 
     def stationary_distribution(self) -> Floats:
         """Compute the share of time spent in each state in the long run.
@@ -290,13 +302,31 @@ class Inference(Estimator):
     def _observe(
         self, X: Any, lengths: ArrayLike | None, states: Any = None, name: str = "allowed"
     ) -> tuple[Sequences, Observed]:
-        model, sequences = self._model, Sequences.read(X, lengths, self._nests)
-        data = model.family.adapt(self._read(sequences), sequences)
+        model = self._model
+        parts = model.family.parts if isinstance(model.family, Parts) else None
+        _, sequences, data, covariates = self._read_table(X, lengths, model.roles, parts)
+        data = model.family.adapt(data, sequences)
         if (unseen := self._option("unseen")) != "missing":
             data = model.family.without_unseen(data, model.prepared, sequences, unseen)
         labelling = None if states is None else Labelling(states, sequences, name)
         allowed = None if labelling is None else labelling.allowed(model.classes)
-        return sequences, Observed(data, sequences.offsets, allowed)
+        return sequences, Observed(data, sequences.offsets, allowed, None, covariates)
+
+    def _weighted(self, X: Any, y: Any, lengths: ArrayLike | None, weights: Any) -> Observed:
+        observed = self._observe(X, lengths, y, "y")[1]
+        return observed if weights is None else observed.weighted(weights)
+
+    def _read_table(
+        self, X: Any, lengths: ArrayLike | None, roles: Roles, parts: list[Part] | None
+    ) -> tuple[Roles, Sequences, Any, Floats | None]:
+        """The roles as X names them, its sequences, its responses and the chain's covariates."""
+        if parts is None and not roles.keys:
+            sequences = Sequences.read(X, lengths, self._nests)
+            return roles, sequences, self._read(sequences), None
+        roles, columns, covariates = roles.read(X, lengths)
+        if parts is None:
+            return roles, columns.X, self._read(columns.without(roles.keys)), covariates
+        return roles, columns.X, read_table(found_in(parts, columns, roles), columns), covariates
 
     def _query(
         self, X: Any, lengths: ArrayLike | None, allowed: Any = None
@@ -333,6 +363,16 @@ class Inference(Estimator):
     def _read(self, X: Sequences) -> Any:
         return read_numbers(X)
 
+    def _observe_next(self, x: Any) -> Observed:
+        """One observation of a stream."""
+        family, roles = self._model.family, self._model.roles
+        if not roles.keys and not family.reads_columns:
+            return self._observe_one(x)
+        observed = self._observe(roles.one_row(x, family.keys(roles) + family.covariates), None)[1]
+        if observed.offsets[-1] != 1:
+            raise ValueError(f"update takes one observation, not {observed.offsets[-1]}")
+        return observed
+
     def _observe_one(self, x: Any) -> Observed:
         if is_missing(x):
             x = np.full(getattr(self._model.family, "d", 1) or 1, np.nan)
@@ -345,6 +385,6 @@ class Inference(Estimator):
         return self._observe(x, None)[1]
 
 
-def observe(hmm: Inference, X: Any) -> Observed:
+def observe(hmm: Inference, X: Any, y: Any = None) -> Observed:
     """Read X as a fitted model does."""
-    return hmm._observe(X, None)[1]
+    return hmm._observe(X, None, y, "y")[1]

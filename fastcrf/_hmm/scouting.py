@@ -35,7 +35,7 @@ def excerpt_of(observed: Observed, work: int, n_parameters: int) -> Observed | N
     )
     weights = None if observed.weights is None else observed.weights[sequences[begins]]
     offsets = offsets_of(np.diff(begins, append=len(rows)))
-    return Observed(observed.data.take(rows), offsets, None, weights)
+    return Observed(observed.data.take(rows), offsets, None, weights, observed.covariates_at(rows))
 
 
 def scout(em: BaumWelch, starts: list[Params], tol: float) -> tuple[Params, Params]:

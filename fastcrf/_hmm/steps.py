@@ -13,12 +13,14 @@ import numpy as np
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import PROBABILITIES, Dirichlet, Domain, MStep
-from fastcrf._hmm.model import CHAIN_NAMES
+from fastcrf._hmm.emissions.family import Dirichlet, Domain, MStep
 from fastcrf._hmm.training_data import TrainingData
+from fastcrf._hmm.transitions.plain import CHAIN_NAMES, PLAIN, Transitions
 from fastcrf._kernels.hmm.extrapolation import Extrapolation, Kind
 
 _NO_MASS = 1e-10  # of an observation: too little to estimate from
+_HALVINGS = 12  # of a step that went downhill, before it is given up
+_ROUNDING = 1e-12  # of a log posterior
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Problem:
 
     data: TrainingData
     k: int
+    transitions: Transitions
     m_step: MStep
     priors: dict[str, Dirichlet]  # of the chain's parameters
     free: Collection[str]  # the names of the parameters that are learned
@@ -44,7 +47,7 @@ class Problem:
 
     @property
     def learns_emissions(self) -> bool:
-        return any(name not in CHAIN_NAMES for name in self.free)
+        return any(name not in self.transitions.names for name in self.free)
 
 
 class Layout:
@@ -89,7 +92,7 @@ class Steps(abc.ABC):
     def begin(self, start: Params) -> Iterate:
         domains = self._problem.m_step.domains(start)
         if domains is not None:
-            self.layout = Layout(dict.fromkeys(CHAIN_NAMES, PROBABILITIES) | domains, start)
+            self.layout = Layout(self._problem.transitions.domains() | domains, start)
         return self.expect(self._point(start), with_counts=True)
 
     def occupancy(self) -> Floats:
@@ -115,6 +118,10 @@ class Steps(abc.ABC):
     def extrapolate(self, points: tuple[Any, Any, Any], longest: float) -> tuple[Any, float]:
         """A guess from three points in a row, and the length of its step. None if that is 1."""
 
+    def advance(self, origin: Iterate, point: Any, with_counts: bool) -> Iterate:
+        """The E-step at the point that the M-step from `origin` gave."""
+        return self.expect(point, with_counts)
+
     def attempt(self, point: Any, with_counts: bool) -> Iterate:
         """The E-step at a guess, under which the data may be impossible."""
         try:
@@ -127,7 +134,21 @@ class GeneralSteps(Steps):
     """For any family and any data, on threads or on a cluster."""
 
     def _point(self, params: Params) -> Params:
-        return params
+        return self._problem.transitions.complete(params)
+
+    def advance(self, origin: Iterate, point: Params, with_counts: bool) -> Iterate:
+        """An M-step that only steps uphill may step too far, and is then halved."""
+        problem, old = self._problem, origin.point
+        if problem.m_step.is_exact and problem.transitions.is_exact:
+            return self.expect(point, with_counts)
+        least = origin.log_posterior - _ROUNDING * abs(origin.log_posterior)
+        for _ in range(_HALVINGS):
+            if (reached := self.attempt(point, with_counts)).log_posterior >= least:
+                return reached
+            point = self._point(
+                {name: old[name] + (v - old[name]) / 2 for name, v in point.items()}
+            )
+        return self.expect(old, with_counts)
 
     def params(self, point: Params) -> Params:
         return point.copy()
@@ -144,18 +165,14 @@ class GeneralSteps(Steps):
 
     def maximise(self, iterate: Iterate) -> Params:
         problem, old = self._problem, iterate.point
-        _, counts, posteriors = iterate.statistics
-        new, k, least = old.copy(), problem.k, problem.least_mass
-        if "startprob" in problem.free:
-            start = problem.priors["startprob"].mode(counts[:1], old["startprob"][None], least)
-            new["startprob"] = start[0]
-        if "transmat" in problem.free:
-            pairs = counts[1 : 1 + k]
-            new["transmat"] = problem.priors["transmat"].mode(pairs, old["transmat"], least)
+        _, counts, of_emissions, of_transitions = iterate.statistics
+        k, free, least = problem.k, problem.free, problem.least_mass
+        chain = counts[: 1 + k], of_transitions, old, problem.priors, free, least
+        new = old | problem.transitions.update(*chain)
         if problem.learns_emissions:
-            statistics = counts[1 + k :] if posteriors is None else posteriors
-            new |= problem.m_step.update(statistics, old, problem.free, least)
-        return new
+            statistics = counts[1 + k :] if of_emissions is None else of_emissions
+            new |= problem.m_step.update(statistics, old, free, least)
+        return self._point(new)
 
     def extrapolate(
         self, points: tuple[Params, Params, Params], longest: float
@@ -166,7 +183,8 @@ class GeneralSteps(Steps):
         length = self.layout.guess(first, second, third, longest, guess)
         if not length > 1:
             return None, 1
-        return self._problem.m_step.admit(self.layout.params(guess), self._problem.free), length
+        admitted = self._problem.m_step.admit(self.layout.params(guess), self._problem.free)
+        return self._point(admitted), length
 
 
 class CompiledSteps(Steps):
@@ -213,7 +231,7 @@ class CompiledSteps(Steps):
 
 def steps_for(problem: Problem) -> Steps:
     local = problem.data.parts.local
-    if local is not None and local.is_one_call:
+    if local is not None and local.is_one_call and problem.transitions is PLAIN:
         update = problem.m_step.compiled(local.engine, problem.free)
         if update is not None:
             return CompiledSteps(problem, update)

@@ -1,5 +1,6 @@
 """Filtering one observation at a time."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Floats
 from fastcrf._hmm.cautions import warn_of_forced_start
 from fastcrf._hmm.emissions.family import Listener
+from fastcrf._hmm.transitions.logit import log_tables
 from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.m_step import logs
 
 
 class Stream:
@@ -21,6 +24,8 @@ class Stream:
         Of all observations so far.
     """
 
+    _before: Floats | None = None  # what the next row's lags come from
+
     def __init__(self, hmm: Any) -> None:
         self._hmm, self._position = hmm, 0
         self._following = hmm._model.log_chain[0]  # in logs, since a faint state may win later
@@ -28,17 +33,21 @@ class Stream:
         self._connect()
 
     def _connect(self) -> None:
-        """Make the kernel, which changes `_following` in place."""
+        """Make the kernel, which changes `_following` in place.
+
+        Where the next table waits for covariates, the kernel's stays put, and leaves the present.
+        """
         model = self._hmm._model
         engine, self._following = engine_for(64, model.k), self._following.copy()
-        listener = model.family.listener(engine, model.prepared)
+        listener = None if model.roles.keys else model.family.listener(engine, model.prepared)
         if listener is None:
             listener = Listener(engine.GivenEmissions(np.zeros((0, model.k))), lambda x: None)
-        self._kernel = engine.Filter(listener.emissions, model.log_chain[1], self._following)
+        table = logs(np.eye(model.k)) if model.roles.covariates else model.log_chain[1]
+        self._kernel = engine.Filter(listener.emissions, table, self._following)
         self._locate = listener.position
 
     def __getstate__(self) -> dict[str, Any]:
-        names = "_hmm", "_position", "_following", "log_likelihood"
+        names = "_hmm", "_position", "_following", "_before", "log_likelihood"
         return {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -51,7 +60,7 @@ class Stream:
         Parameters
         ----------
         x : symbol, number or row
-            None or NaN if it is missing.
+            None or NaN if it is missing. A row of named columns may be a dict or a Series.
 
         Returns
         -------
@@ -70,22 +79,39 @@ class Stream:
 
     def _read_and_update(self, x: Any) -> Floats | None:
         """With every check, for the first observation and for any that is unusual."""
-        observed = self._hmm._observe_one(x)
+        model, observed = self._hmm._model, self._hmm._observe_next(x)
+        data, before = model.family.continued(observed.data, self._before)
+        observed, kept = replace(observed, data=data), self._following.copy()
         if not self._position:
             warn_of_forced_start(self._hmm._fit, observed)
-        return self._kernel.update_by(self._hmm._model.scores(observed, 0, 1)[0])
+        scores = model.scores(observed, 0, 1)[0]
+        if self._position and observed.covariates is not None:
+            (table,) = log_tables(model.params, observed.covariates)
+            self._following[:] = np.logaddexp.reduce(kept[:, None] + table)
+        if (now := self._kernel.update_by(scores)) is None:
+            self._following[:] = kept
+        else:
+            self._before = before
+        return now
 
-    def forecast(self, steps: int) -> Floats:
+    def forecast(self, steps: int, *, future: Any = None) -> Floats:
         """Compute the probability of each state at each of the next positions.
 
         Parameters
         ----------
         steps : int
             How many positions.
+        future : table, optional
+            Their covariates, if the transitions have any.
 
         Returns
         -------
         ndarray of shape (steps, states)
         """
-        following = np.exp(self._following)[None]
-        return self._hmm._model.forecast(following, whole_number(steps, "steps", 0))[0]
+        model, steps = self._hmm._model, whole_number(steps, "steps", 0)
+        (covariates,) = model.futures(future, steps, 1, of_chain=True)
+        if model.roles.covariates:
+            return model.onward(np.exp(self._following) * bool(self._position), covariates, steps)[
+                0
+            ]
+        return model.carried(np.exp(self._following)[None], steps)[0]

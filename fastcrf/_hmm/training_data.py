@@ -14,12 +14,18 @@ from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.columns import Roles
+from fastcrf._hmm.data.covariates import Standard, joined, require_independent, triangle
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.states import Labelling
 from fastcrf._hmm.emissions.family import Family
 from fastcrf._hmm.forward_backward import ForwardBackward
-from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.model import HiddenChain, passes_over
+from fastcrf._hmm.parts.part import Unit
+from fastcrf._hmm.parts.table import Table
+from fastcrf._hmm.transitions.plain import Transitions
+from fastcrf._hmm.transitions.varying import VaryingPasses
 from fastcrf._labels.values import in_order
 
 
@@ -27,10 +33,12 @@ from fastcrf._labels.values import in_order
 class Partition:
     """Sequences as they were read, before the states and the emission family are settled."""
 
-    data: Any  # `Numbers` or `Coded`
+    data: Any  # `Numbers`, `Coded` or `Table`
     offsets: Ints
     labelling: Labelling | None
     weights: ArrayLike | None = None
+    covariates: Floats | None = None
+    roles: Roles = Roles()  # noqa: RUF009, it is frozen
 
     def __sizeof__(self) -> int:  # by which Dask judges the cost of moving it
         return 8 * int(self.offsets[-1])
@@ -40,22 +48,24 @@ class Partition:
 
     def observed(self, classes: list[Any]) -> Observed:
         allowed = None if self.labelling is None else self.labelling.allowed(classes)
-        observed = Observed(self.data, self.offsets, allowed)
+        observed = Observed(self.data, self.offsets, allowed, None, self.covariates)
         return observed if self.weights is None else observed.weighted(self.weights)
 
 
 class Expectation(NamedTuple):
     log_likelihood: float
     counts: Any  # rows: the starts, the k rows of transitions, then the emissions' statistics
-    posteriors: Floats | None = None  # for a family that does its own counting
+    of_emissions: Any = None  # in place of those last rows, for a family that counts in Python
+    of_transitions: Any = None  # where they have covariates
 
     def plus(self, other: Expectation) -> Expectation:
-        counts = None if self.counts is None else self.counts + other.counts
-        return Expectation(self.log_likelihood + other.log_likelihood, counts)
+        return Expectation._make(
+            a if a is None else a + b for a, b in zip(self, other, strict=True)
+        )
 
 
 class TrainingData:
-    """A fit calls `set_states` and then `set_family`; after each, `overview` stands for the data.
+    """A fit calls `set_states` and then `set_model`; after each, `overview` stands for the data.
 
     On one machine the overview is the data itself. A cluster overrides the last two methods.
     """
@@ -64,33 +74,51 @@ class TrainingData:
 
     def __init__(self, parts: Partitions, X: Sequences) -> None:
         self.parts, self._X = parts, X  # X only names the data in messages
-        self.labels = in_order(parts.reduce(Partition.labels, operator.or_))
+        labels, self.roles = parts.reduce(_described, _both_described)
+        self.labels = in_order(labels)
 
     def set_states(self, classes: list[Any]) -> None:
-        self._classes = classes
         self.parts = self.parts.map(Partition.observed, classes)
         self.overview = self._sketch(len(classes))
         if not self.overview.data.has_values():
             raise ValueError("there is no data to fit: X is empty, missing or of weight 0")
 
-    def set_family(self, family: Family, team: Team) -> None:
-        is_local, k = self.parts.local is not None, len(self._classes)
+    def check_covariates(self) -> Standard | None:
+        """Refuse any that are collinear. Returns the means and spreads of the transitions'."""
+        owners = [
+            (unit.part.title, unit.part.covariates) for unit, _ in _regressions(self.overview)
+        ]
+        owners += [("transition_covariates", self.roles.covariates)] * bool(self.roles.covariates)
+        found = None
+        for (owner, keys), r in zip(
+            owners, owners and self.parts.reduce(_triangles, _joined), strict=True
+        ):
+            if r[0, 0]:  # or there is no row to explain, which is refused later
+                found = require_independent(r, [f"column {key!r}" for key in keys], owner)
+        return found if self.roles.covariates else None
+
+    def set_model(self, model: HiddenChain, team: Team) -> None:
+        """Its parameters are not read."""
+        self._model = model = replace(model, params={}, predicting=False)
+        is_local, family, k = self.parts.local is not None, model.family, model.k
         self.parts = self.parts.map(_plan, family, self._X, k, team if is_local else None)
         local = self.parts.local
         self.overview = local.observed if is_local else _adapted(self.overview, family, self._X)
 
     def expect(self, params: Params, with_counts: bool, with_pairs: bool) -> Expectation:
-        arguments = self._classes, params, with_counts, with_pairs
+        arguments = self._model.classes, self._model.transitions, params, with_counts, with_pairs
         return self.parts.total(_expect, Expectation.plus, *arguments)
 
-    def excerpt(self, observed: Observed, family: Family) -> TrainingData:
+    def excerpt(self, observed: Observed) -> TrainingData:
         """Training data on this machine, from some of `sample()`."""
-        small = TrainingData(
-            Partitions([Partition(observed.data, observed.offsets, None)]), self._X
-        )
-        passes = ForwardBackward(family, observed, len(self._classes), Team(1), keeps_buffers=True)
-        small.parts, small.overview, small._classes = Partitions([passes]), observed, self._classes
+        small, model = object.__new__(TrainingData), self._model
+        passes = passes_over(observed, model.family, model.k, Team(1), keeps_buffers=True)
+        small.parts, small.overview, small._model = Partitions([passes]), observed, model
         return small
+
+    def held_out(self, hmm: Any, X: Any, y: Any) -> Partitions:
+        """Observations for validation, as this estimator reads them."""
+        return Partitions([hmm._observe(X, None, y, "y")[1]])
 
     def digest(self) -> int:
         return self.parts.reduce(_digest, operator.add)
@@ -106,16 +134,45 @@ class TrainingData:
         return self.overview
 
 
+def _described(part: Partition) -> tuple[dict[Any, None], Roles]:
+    return part.labels(), part.roles
+
+
+def _both_described(a: Any, b: Any) -> tuple[dict[Any, None], Roles]:
+    return a[0] | b[0], a[1]
+
+
+def _regressions(observed: Observed) -> list[tuple[Unit, Floats]]:
+    """Each unit that has covariates, and those in the rows that it explains."""
+    if not isinstance(data := observed.data, Table):
+        return []
+    pairs = zip(data.units, data.blocks, strict=True)
+    return [(unit, X[:, 1 + unit.part.lags :]) for unit, (_, X) in pairs if unit.part.covariates]
+
+
+def _triangles(observed: Observed) -> list[Floats]:
+    found = [triangle(covariates) for _, covariates in _regressions(observed)]
+    if observed.covariates is not None:
+        weights = observed.weights
+        weights = None if weights is None else np.repeat(weights, np.diff(observed.offsets))
+        found.append(triangle(observed.covariates, weights))
+    return found
+
+
+def _joined(a: list[Floats], b: list[Floats]) -> list[Floats]:
+    return list(map(joined, a, b))
+
+
 def _adapted(observed: Observed, family: Family, X: Sequences) -> Observed:
     return replace(observed, data=family.adapt(observed.data, X))
 
 
 def _plan(
     observed: Observed, family: Family, X: Sequences, k: int, team: Team | None
-) -> ForwardBackward:
+) -> ForwardBackward | VaryingPasses:
     """There is no team on a cluster, where a worker holds too many partitions to keep buffers."""
     adapted = _adapted(observed, family, X)
-    return ForwardBackward(family, adapted, k, team or Team(1), keeps_buffers=team is not None)
+    return passes_over(adapted, family, k, team or Team(1), keeps_buffers=team is not None)
 
 
 def _digest(part: ForwardBackward) -> int:
@@ -123,8 +180,9 @@ def _digest(part: ForwardBackward) -> int:
 
 
 def _expect(
-    parts: list[ForwardBackward],
+    parts: list[Any],
     classes: list[Any],
+    transitions: Transitions,
     params: Params,
     with_counts: bool,
     with_pairs: bool,
@@ -132,18 +190,31 @@ def _expect(
     family, found = parts[0].family, []
     prepared = family.prepare(params, predicting=False)
     for part in parts:
-        posteriors = None
-        if with_counts and not family.counts_in_kernel:
-            posteriors = np.empty((part.observed.offsets[-1], len(classes)))
-        totals, counts = part.run(
-            params, prepared, with_counts=with_counts, with_pairs=with_pairs, posteriors=posteriors
-        )
+        data, k, posteriors, of_transitions = part.observed.data, len(classes), None, None
+        if with_counts and family.needs_posteriors(data):
+            posteriors = np.empty((part.observed.offsets[-1], k))
+        if isinstance(part, ForwardBackward):
+            totals, counts = part.run(
+                params,
+                prepared,
+                with_counts=with_counts,
+                with_pairs=with_pairs,
+                posteriors=posteriors,
+            )
+        elif with_counts:
+            totals, counts, of_transitions = part.expect(transitions, params, prepared, posteriors)
+        else:
+            totals, counts = part.run(params, prepared)
         if (log_likelihood := part.observed.total(totals)) == -np.inf:
-            model = HiddenChain(family, classes, params, predicting=False)
+            model = HiddenChain(family, classes, params, transitions, predicting=False)
             try:
                 model.require_paths(totals, part.observed)
             except InfeasibleError as error:
                 causes = "zeros come from init, or from a Dirichlet prior below 1"
                 raise InfeasibleError(f"{error}; {causes}") from None
-        found.append(Expectation(log_likelihood, counts, posteriors))
+        of_emissions = None
+        if counts is not None and not family.counts_in_kernel:
+            own = counts[1 + k :] if posteriors is None else posteriors
+            counts, of_emissions = counts[: 1 + k], family.statistics(prepared, data, own)
+        found.append(Expectation(log_likelihood, counts, of_emissions, of_transitions))
     return functools.reduce(Expectation.plus, found)

@@ -28,6 +28,8 @@ def column_names(part: Any) -> list[str] | None:
     """Of a table. Arrow's `columns` are the data themselves."""
     if hasattr(type(part), "column_names"):
         return list(part.column_names)
+    if isinstance(part, np.ndarray):
+        return part.dtype.names and list(part.dtype.names)
     return list(map(str, part.columns)) if hasattr(part, "columns") else None
 
 

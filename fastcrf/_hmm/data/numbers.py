@@ -29,6 +29,10 @@ class Numbers:
     def take(self, rows: Bools | Ints) -> Self:
         return replace(self, values=self.values[rows])
 
+    def arrays(self) -> tuple[Any, ...]:
+        """What tells it from other data."""
+        return (self.values,)
+
     def has_values(self) -> bool:
         return bool(self.present().any() if self.gaps else len(self.values))
 
@@ -71,6 +75,16 @@ class Numbers:
         return np.array(medians), np.maximum(spreads, 1 / MAX_OBSERVATION**2)
 
 
+@dataclass(frozen=True)
+class Located(Numbers):
+    """Numbers whose location is known, as when they stand for more that are elsewhere."""
+
+    known: tuple[Floats, Floats]
+
+    def location(self, most: int = 0) -> tuple[Floats, Floats]:
+        return self.known
+
+
 def _in_order(values: Floats) -> Floats:
     """Sorted; or, if there are very many, evenly spaced ranks of each part of them, sorted."""
     if len(values) <= _SORTED_AT_ONCE:
@@ -83,11 +97,11 @@ def _in_order(values: Floats) -> Floats:
 
 def read_numbers(X: Sequences) -> Numbers:
     parts, kinds = list(filter(len, X.parts)), set(map(type, X.parts))
-    columns = _column_names(X) if kinds - {list, np.ndarray} else None
+    columns = common_names(X) if kinds - {list, np.ndarray} else None
     if kinds == {list}:
         parts = [list(itertools.chain.from_iterable(parts))] if parts else []
     try:
-        blocks = parts if kinds == {np.ndarray} else list(map(_as_array, parts))
+        blocks = parts if kinds == {np.ndarray} else list(map(as_array, parts))
         array = blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.zeros(0)])
     except (TypeError, ValueError) as error:
         rule = f"the rows of {X.name} must be numbers, equally many in each"
@@ -114,7 +128,7 @@ def refuse(X: Sequences, values: NDArray[Any], wrong: Bools, rule: str) -> None:
         raise ValueError(f"{X.place(row)}, column {column}: {value!r:.40} must be {rule}")
 
 
-def _column_names(X: Sequences) -> list[str] | None:
+def common_names(X: Sequences) -> list[str] | None:
     named = [(s, names) for s, names in enumerate(map(column_names, X.parts)) if names is not None]
     for s, names in named:
         if names != named[0][1]:
@@ -122,7 +136,7 @@ def _column_names(X: Sequences) -> list[str] | None:
     return named[0][1] if named else None
 
 
-def _as_array(part: Any) -> NDArray[Any]:
+def as_array(part: Any) -> NDArray[Any]:
     if isinstance(part, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(part), np.nan, np.asarray(part))
     if is_pandas(part) and {t.kind for t in np.atleast_1d(part.dtypes)} <= set("biuf"):

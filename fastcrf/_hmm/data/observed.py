@@ -11,20 +11,21 @@ from numpy.typing import ArrayLike
 from fastcrf._core.arrays import as_weights, digest, offsets_of
 from fastcrf._core.limits import MAX_SAMPLE_WEIGHT
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._labels.allowed import AllowedLabels
+from fastcrf._labels.coding import Coded
 
 Params = dict[str, Floats]  # a model's parameters, by name
 
 
 @dataclass(frozen=True)
 class Observed:
-    """`data` is a family's `Numbers` or `Coded`."""
+    """`data` is a family's `Numbers`, `Coded` or `Table`."""
 
     data: Any
     offsets: Ints
     allowed: AllowedLabels | None = None
     weights: Floats | None = None  # per sequence
+    covariates: Floats | None = None  # of the transitions, for each position
 
     def weighted(self, sample_weight: ArrayLike) -> Observed:
         """A sequence of weight 0 keeps its number but loses its positions, leaving no trace."""
@@ -38,11 +39,16 @@ class Observed:
             return replace(self, weights=weights)
         kept = np.repeat(weights > 0, lengths)
         allowed = None if self.allowed is None else self.allowed.take(kept)
-        return Observed(self.data.take(kept), offsets_of(lengths * (weights > 0)), allowed, weights)
+        offsets = offsets_of(lengths * (weights > 0))
+        return Observed(self.data.take(kept), offsets, allowed, weights, self.covariates_at(kept))
+
+    def covariates_at(self, rows: Any) -> Floats | None:
+        return None if self.covariates is None else self.covariates[rows]
 
     def digest(self) -> int:
         data, allowed = self.data, self.allowed
-        values = (data.values,) if isinstance(data, Numbers) else (data.codes, data.meanings)
+        values = (data.codes, data.meanings) if isinstance(data, Coded) else data.arrays()
+        values += () if self.covariates is None else (self.covariates,)
         labels = () if allowed is None else (~allowed.codes, np.where(allowed.sets, 0, -np.inf))
         return digest(self.offsets, self.weights, *values, *labels)
 

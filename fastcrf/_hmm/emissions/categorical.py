@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastcrf._core.errors import warn
 from fastcrf._core.limits import MAX_INDEX, require_memory
 from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.data.columns import Key, Roles
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
@@ -26,6 +27,7 @@ from fastcrf._hmm.emissions.family import (
     distribution,
     draw_from_rows,
 )
+from fastcrf._hmm.emissions.responses import Response
 from fastcrf._hmm.starts import Hints, Moves, Seeding, some_rows, symbol_groups
 from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import logs
@@ -65,13 +67,15 @@ class Categorical(Family):
         return Categorical([coded.meanings[code] for code in coded.codes.tolist()])
 
     @staticmethod
-    def covering(seen: Collection[Any], width: int | None) -> Categorical:
+    def covering(
+        seen: Collection[Any], width: int | None, name: str = "emissionprob"
+    ) -> Categorical:
         """The symbols seen; but integers stand for the columns of given emissions, if they can."""
         if width is not None and all(symbol in range(width) for symbol in _as_integers(seen)):
             return Categorical(list(range(width)))
         if width not in (None, len(seen)):
             raise ValueError(
-                f"emissionprob has {width} columns, but X has {len(seen)} distinct symbols that "
+                f"{name} has {width} columns, but X has {len(seen)} distinct symbols that "
                 f"are not all integers from 0 to {width - 1}; name the columns with symbols="
             )
         return Categorical(in_order(seen))
@@ -156,6 +160,17 @@ class Categorical(Family):
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]
+
+    def keys(self, roles: Roles) -> list[Key]:
+        return roles.others(1)
+
+    def responses(self, params: Params, data: Coded | None, roles: Roles) -> list[Response]:
+        return [
+            Response(self.keys(roles)[0], np.zeros(0), None, params["emissionprob"], self.symbols)
+        ]
+
+    def axis_names(self, name: str, roles: Roles) -> list[Any]:
+        return [self.symbols]
 
     def size(self) -> int:
         return len(self.symbols)

@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 from fastcrf._core.arrays import as_floats, read_only
 from fastcrf._core.limits import MAX_SCORE, require_memory
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.columns import Roles
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.emissions.family import MStep, NumericFamily, shaped
+from fastcrf._hmm.emissions.responses import Response
 from fastcrf._hmm.starts import Clusters, Hints
 
 if TYPE_CHECKING:
@@ -49,8 +51,7 @@ class Custom(NumericFamily):
         return super().adapt(data, X) if self.d else data
 
     def prepare(self, params: Params, predicting: bool) -> tuple[int, Params]:
-        chain = ("startprob", "transmat")
-        own = {name: read_only(value) for name, value in params.items() if name not in chain}
+        own = {name: read_only(params[name]) for name in self.hooks._emission_names}
         return len(params["startprob"]), own
 
     def kernels(
@@ -69,6 +70,13 @@ class Custom(NumericFamily):
             name = type(self.hooks).__name__
             raise NotImplementedError(f"to sample, give {name} draw(self, states, rng, ...)")
         return np.asarray(self.hooks.draw(states, rng, **self.prepare(params, predicting=True)[1]))
+
+    def responses(self, params: Params, data: Numbers | None, roles: Roles) -> list[Response]:
+        return [Response(key, x, _no_cdf, None) for key, x in self.columns_of(data, roles)]
+
+
+def _no_cdf(x: Floats) -> Floats:
+    raise NotImplementedError("this needs a cdf; write the family as a fastcrf.emissions.Family")
 
 
 class CustomMStep(MStep):

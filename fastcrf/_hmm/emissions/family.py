@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastcrf._base.archive import to_json
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_VALUE, whole_number
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.columns import Key, Roles
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.emissions.responses import Response
 from fastcrf._hmm.starts import Hints
 from fastcrf._kernels.hmm.checks import are_within, worst_total
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -40,7 +44,8 @@ class Family(abc.ABC):
 
     saved_keys: ClassVar[tuple[str, ...]]  # what a saved model calls the fields, in their order
     distributions: ClassVar[tuple[str, ...]] = ()  # the parameters whose rows sum to 1
-    counts_in_kernel: ClassVar[bool] = True  # else `MStep.update` gets the posteriors
+    reads_columns: ClassVar[bool] = False  # it picks its own from a table
+    counts_in_kernel: ClassVar[bool] = True  # else `MStep.update` gets what `statistics` gives
 
     @abc.abstractmethod
     def check(self, name: str, value: ArrayLike, k: int) -> Floats:
@@ -62,6 +67,58 @@ class Family(abc.ABC):
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         """An observation for each state."""
 
+    @abc.abstractmethod
+    def keys(self, roles: Roles) -> list[Key]:
+        """Of the columns that it emits."""
+
+    @abc.abstractmethod
+    def responses(self, params: Params, data: Any, roles: Roles) -> list[Response]:
+        """One for each of those. `data` may be what `future` gave."""
+
+    def saved(self) -> dict[str, Any]:
+        named = zip(self.saved_keys, fields(self), strict=False)
+        return {key: to_json(getattr(self, field.name)) for key, field in named}
+
+    # A family that counts in Python.
+
+    def needs_posteriors(self, data: Any) -> bool:
+        """Whether `statistics` takes the posteriors, or else what the kernel counted."""
+        return not self.counts_in_kernel
+
+    def statistics(self, prepared: Any, data: Any, counts: Floats) -> Any:
+        return counts
+
+    def trial_work(self, data: Any) -> int | None:
+        """What it adds to `work` for a position; None if it is too slow to try many starts."""
+        return 0 if self.counts_in_kernel else None
+
+    # A family with covariates or lags.
+
+    @property
+    def covariates(self) -> list[Key]:
+        return []
+
+    def future(self, past: Any, covariates: Mapping[Key, Floats], n: int) -> Any:
+        """Data for n rows that follow the last of `past`, or with None begin a sequence."""
+        return None
+
+    def continued(self, data: Any, before: Floats | None) -> tuple[Any, Floats | None]:
+        """A stream's next row with its lags, and what the row after it will need as `before`."""
+        return data, None
+
+    def simulate(self, params: Params, future: Any, paths: Ints, rng: np.random.Generator) -> Any:
+        """Observations of shape (paths, steps, columns)."""
+        return self.sample(params, paths.ravel(), rng).reshape(*paths.shape, -1)
+
+    def sample_columns(
+        self, params: Params, future: Any, states: Ints, rng: np.random.Generator, roles: Roles
+    ) -> dict[Key, NDArray[Any]]:
+        keys = self.keys(roles)
+        drawn = self.sample(params, states, rng).reshape(len(states), len(keys))
+        return dict(zip(keys, drawn.T, strict=True))
+
+    # Symbols.
+
     def count_unseen(self, data: Any, prepared: Any) -> int:
         """How many observations count as missing because no state emits them."""
         return 0
@@ -74,8 +131,33 @@ class Family(abc.ABC):
         """A stream's short cut past `adapt`, if the family has one."""
         return None
 
-    def n_free(self, name: str, value: Floats) -> int:
-        return value.size
+    # The parameters.
+
+    def has_states(self, name: str, value: Floats, k: int) -> bool:
+        """Whether its first axis is the state."""
+        return value.shape[:1] == (k,)
+
+    def is_shared(self, name: str) -> bool:
+        return False
+
+    def is_symmetric(self, name: str) -> bool:
+        return False
+
+    def limits(self, name: str) -> tuple[float, float]:
+        """Roughly: whether it is a probability, a size, or any number."""
+        return -math.inf, math.inf
+
+    def axis_names(self, name: str, roles: Roles) -> list[Any]:
+        """For as many axes after the state's as have any, the names along them."""
+        return []
+
+    def n_constraints(self, params: Params) -> int:
+        """How many fewer numbers are free than their shapes say."""
+        return 0
+
+    def finished(self, params: Params) -> Params:
+        """In the form in which a fit reports them."""
+        return params
 
     def work(self) -> int:
         """Multiply-adds for each position and state."""
@@ -110,6 +192,14 @@ class NumericFamily(Family):
             )
         return data
 
+    def keys(self, roles: Roles) -> list[Key]:
+        return [*(self.columns or roles.others(self.d or 1))]
+
+    def columns_of(self, data: Numbers | None, roles: Roles) -> list[tuple[Key, Floats]]:
+        values = np.zeros((0, self.d or 1)) if data is None else data.values
+        keys = self.keys(roles) if self.d else roles.others(values.shape[1])
+        return list(zip(keys, values.T, strict=True))
+
     def work(self) -> int:
         return 8 * self.d
 
@@ -128,6 +218,8 @@ PROBABILITIES = Domain(Kind.ROWS)
 
 class MStep(abc.ABC):
     """A family's part in one fit: its priors, its starts and its M-step."""
+
+    is_exact = True  # else `update` only steps uphill, and may step too far
 
     @abc.abstractmethod
     def start(self, given: Params, hints: Hints) -> Params:

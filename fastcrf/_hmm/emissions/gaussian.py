@@ -10,13 +10,14 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._core.limits import MAX_OBSERVATION, MAX_VARIANCE, whole_number
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.columns import Roles
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import covariances
@@ -28,12 +29,18 @@ from fastcrf._hmm.emissions.family import (
     row_writer,
     shaped,
 )
+from fastcrf._hmm.emissions.responses import Response
 from fastcrf._kernels.hmm.m_step import logs
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
+
+
+def require_covariance_type(value: object) -> None:
+    if not isinstance(value, str) or value not in COVARIANCE_TYPES:
+        raise ValueError(f"covariance_type must be one of {COVARIANCE_TYPES}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -45,10 +52,7 @@ class Gaussian(NumericFamily):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.covariance_type not in COVARIANCE_TYPES:
-            raise ValueError(
-                f"covariance_type must be one of {COVARIANCE_TYPES}, not {self.covariance_type!r}"
-            )
+        require_covariance_type(self.covariance_type)
         if self.n_mix is not None:
             whole_number(self.n_mix, "n_mix", 1)
 
@@ -134,9 +138,46 @@ class Gaussian(NumericFamily):
             noise *= roots.reshape(-1, d)[chosen]
         return means.reshape(-1, d)[chosen] + noise
 
-    def n_free(self, name: str, value: Floats) -> int:
-        symmetric = name == "covars" and self.full
-        return value.size // self.d * (self.d + 1) // 2 if symmetric else value.size
+    def _of_column(self, params: Params, column: int) -> tuple[Floats, Floats, Floats]:
+        """The (states, mixes) weights, means and variances of its marginal distribution."""
+        means, covars = params["means"], self.spread_out(params["covars"])
+        variances = np.broadcast_to(
+            covariances.diagonals(covars) if self.full else covars, means.shape
+        )
+        shape = len(means), -1
+        weights = params["weights"] if self.n_mix else np.ones((len(means), 1))
+        return weights, means[..., column].reshape(shape), variances[..., column].reshape(shape)
+
+    def cdf(self, params: Params, column: int, x: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        weights, means, variances = (part[..., None] for part in self._of_column(params, column))
+        return (weights * ndtr((x - means) / np.sqrt(variances))).sum(axis=1)
+
+    def means(self, params: Params, column: int) -> Floats:
+        weights, means, _ = self._of_column(params, column)
+        return (weights * means).sum(axis=1, keepdims=True)
+
+    def responses(self, params: Params, data: Numbers | None, roles: Roles) -> list[Response]:
+        return [
+            Response(key, x, functools.partial(self.cdf, params, i), self.means(params, i))
+            for i, (key, x) in enumerate(self.columns_of(data, roles))
+        ]
+
+    def has_states(self, name: str, value: Floats, k: int) -> bool:
+        return name != "covars" or self.covariance_type != "tied" or self.n_mix is not None
+
+    def is_symmetric(self, name: str) -> bool:
+        return name == "covars" and self.full
+
+    def limits(self, name: str) -> tuple[float, float]:
+        return 0 if name == "covars" and not self.full else -math.inf, math.inf
+
+    def axis_names(self, name: str, roles: Roles) -> list[Any]:
+        mixes = [range(self.n_mix)] if self.n_mix else []
+        if name == "covars" and self.covariance_type == "tied":
+            mixes = []
+        return [*mixes, self.keys(roles), self.keys(roles)]
 
     def work(self) -> int:
         return (self.n_mix or 1) * (8 + self.d * self.full) * self.d

@@ -29,6 +29,13 @@ if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 RELATIVE_FLOOR = 1e-6  # of a column's spread, squared
+NO_PRIORS: dict[str, Any] = {
+    "means_prior": 0.0,
+    "means_weight": 0.0,
+    "covars_prior": None,
+    "covars_weight": None,
+    "min_covar": None,
+}
 
 
 class GaussianMStep(MStep):
@@ -146,6 +153,21 @@ class GaussianMStep(MStep):
         if "weights" in free:
             new["weights"] = self._shares.mode(total[..., 0], old["weights"], least)
         return new
+
+    def common(self, name: str, value: Floats, counts: Floats) -> Floats:
+        """The M-step of weights or covariances that all states share, from each state's own."""
+        family, d = self._family, self._family.d
+        if not family.has_states(name, value, self._k):
+            return value
+        sums = counts.T.reshape(*family.components(self._k), -1)
+        if name == "weights":
+            mass = sums[..., 0].sum(axis=1, keepdims=True)
+        else:
+            mass = family.pooled(
+                sums[..., :1, None] if family.full else sums[..., :1] - sums[..., -d:]
+            )
+        mass = np.maximum(mass, 1e-100)
+        return np.repeat([(mass * value).sum(axis=0) / mass.sum(axis=0)], self._k, axis=0)
 
     def domains(self, start: Params) -> dict[str, Domain]:
         family, covars, size = self._family, start["covars"], 2 * MAX_OBSERVATION

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._core.limits import MAX_COUNT
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.data.columns import Roles
 from fastcrf._hmm.data.numbers import Numbers, read_numbers, refuse
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
@@ -24,6 +25,7 @@ from fastcrf._hmm.emissions.family import (
     row_writer,
     shaped,
 )
+from fastcrf._hmm.emissions.responses import Response
 from fastcrf._hmm.starts import Clusters, Hints
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.clusters import group_means
@@ -48,11 +50,21 @@ class Counts(Numbers):
         return out
 
 
+def not_counts(x: Floats) -> tuple[Bools, str]:
+    """Which values are wrong, and what they must be."""
+    return (x < 0) | (x > MAX_COUNT) | (np.floor(x) < x), f"a whole number from 0 to {MAX_COUNT:g}"
+
+
+def cdf(x: Floats, rates: Floats) -> Floats:
+    from scipy.special import pdtr
+
+    return pdtr(np.clip(np.floor(x), 0, 1e9 * MAX_COUNT), rates) * (x >= 0)
+
+
 def read_counts(X: Sequences) -> Counts:
     data = read_numbers(X)
     values = data.values
-    wrong = (values < 0) | (values > MAX_COUNT) | (np.floor(values) < values)
-    refuse(X, values, wrong, f"a whole number from 0 to {MAX_COUNT:g}")
+    refuse(X, values, *not_counts(values))
     return Counts(values, data.gaps, data.columns)
 
 
@@ -80,6 +92,16 @@ class Poisson(NumericFamily):
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Ints:
         return rng.poisson(params["lambdas"][states])
+
+    def responses(self, params: Params, data: Counts | None, roles: Roles) -> list[Response]:
+        columns = zip(self.columns_of(data, roles), params["lambdas"].T[..., None], strict=True)
+        return [Response(key, x, functools.partial(cdf, rates=r), r) for (key, x), r in columns]
+
+    def limits(self, name: str) -> tuple[float, float]:
+        return 0, MAX_COUNT
+
+    def axis_names(self, name: str, roles: Roles) -> list[Any]:
+        return [self.keys(roles)]
 
 
 class PoissonMStep(MStep):

@@ -47,6 +47,14 @@ class Scale(NamedTuple):
         return Scale(*Numbers(X[:, :d], True, None).location(), Standard.of(X[:, d:]))
 
 
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("fastcrf.")
+
+
+def _kind_of(cls: type) -> str:
+    return cls.__name__ if _is_ours(cls) else f"Family:{cls.__name__}"
+
+
 class Family(abc.ABC):
     """The distribution of one or more columns in each state. Subclass it to add your own.
 
@@ -286,14 +294,6 @@ def special() -> Any:
 
 def _frozen(params: Params) -> Params:
     return {name: read_only(value) for name, value in params.items()}
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("fastcrf.")
-
-
-def _kind_of(cls: type) -> str:
-    return cls.__name__ if _is_ours(cls) else f"Family:{cls.__name__}"
 
 
 def _spelled(family: Family) -> list[Any]:

@@ -38,7 +38,9 @@ class Categorical(BuiltIn):
 
     def __post_init__(self) -> None:
         if self.symbols is not None:
-            object.__setattr__(self, "symbols", tuple(categorical.Categorical.of(self.symbols).symbols))
+            object.__setattr__(
+                self, "symbols", tuple(categorical.Categorical.of(self.symbols).symbols)
+            )
         super().__post_init__()
 
     def _forms(self, k: int, d: int) -> dict[str, Form]:

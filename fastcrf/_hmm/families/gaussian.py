@@ -103,7 +103,9 @@ class Gaussian(Regression):
             step = newton_step((precision @ products)[None], np.tensordot(precision[None], gram, 1))
         else:
             step = newton_step(products, gram, moves)
-        scatter = statistics[:, -1, -1] - np.vecdot(step, 2 * products - np.vecdot(gram, step[:, None]))
+        scatter = statistics[:, -1, -1] - np.vecdot(
+            step, 2 * products - np.vecdot(gram, step[:, None])
+        )
         return {
             name: old + (scale.terms.raw(step) if self._n_terms else step[:, 0]),
             "variance": self._ratio("variance", scatter, mass, variance, least),

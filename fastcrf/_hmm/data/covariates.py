@@ -1,0 +1,105 @@
+"""What every regression shares: standard units, a safe Newton step, and the test of collinearity."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcrf._core.types import Bools, Floats
+
+_RIDGE = 1e-10  # of each diagonal entry, for what a state's own rows do not determine
+_LONGEST_STEP = 2.0  # about, in a log or a logit
+_COLLINEAR = 1e-7  # of a column's spread: what the earlier ones leave unexplained
+_CONSTANT = 1e-12  # of its size
+
+
+class Standard(NamedTuple):
+    """The mean and standard deviation of each term. Coefficients begin with the intercept."""
+
+    centre: Floats
+    spread: Floats
+
+    @staticmethod
+    def of(terms: Floats) -> Standard:
+        if not terms.size:
+            return Standard(np.zeros(0), np.ones(0))
+        centre = terms.mean(axis=0)
+        spread = np.sqrt(np.square(terms - centre).mean(axis=0))
+        return Standard(centre, np.where(spread > 0, spread, 1))
+
+    def design(self, terms: Floats) -> Floats:
+        """(1 + terms, rows): ones, and then each term in standard units."""
+        out = np.ones((1 + len(self.centre), len(terms)))
+        if len(self.centre):
+            np.subtract(terms.T, self.centre[:, None], out[1:])
+            out[1:] /= self.spread[:, None]
+        return out
+
+    def raw(self, coefficients: Floats) -> Floats:
+        """Coefficients of the design, as those of the terms themselves."""
+        out = coefficients.copy()
+        out[..., 1:] /= self.spread
+        out[..., 0] -= out[..., 1:] @ self.centre
+        return out
+
+    def units(self) -> Floats:
+        """A typical size of each coefficient."""
+        return np.append(1 + abs(self.centre / self.spread).sum(), 1 / self.spread)
+
+    def largest_slope(self, coefficients: Floats) -> float:
+        return float(abs(coefficients[..., 1:] * self.spread).max())
+
+
+def newton_step(
+    gradient: Floats,
+    information: Floats,
+    moves: Bools | None = None,
+    damped_from: int | None = None,
+) -> Floats:
+    """For each state, information⁻¹ gradient in the coordinates that move.
+
+    Those from `damped_from` on are logs or logits. Their steps are shortened while the gradient is
+    large, which costs nothing near the optimum.
+    """
+    diagonal = np.diagonal(information, axis1=1, axis2=2)
+    extra = _RIDGE * diagonal
+    if damped_from is not None:
+        extra[:, damped_from:] += abs(gradient[:, damped_from:]) / _LONGEST_STEP
+    is_sound = (diagonal + extra > 1e-300) & np.isfinite(diagonal + gradient)
+    moves = is_sound if moves is None else is_sound & moves
+    if not moves.all():
+        gradient, extra = np.where(moves, gradient, 0), np.where(moves, extra, 1)
+        information = np.where(moves[:, None] & moves[..., None], information, 0)
+    system = information + extra[..., None] * np.eye(gradient.shape[1])
+    return np.linalg.solve(system, gradient[..., None])[..., 0]
+
+
+def triangle(terms: Floats, weights: Floats | None = None) -> Floats:
+    """R of the QR factorisation of ones and the terms, which stands for all their rows."""
+    rows = np.column_stack([np.ones(len(terms)), terms])
+    return joined(rows if weights is None else rows * np.sqrt(weights)[:, None])
+
+
+def joined(*triangles: Floats) -> Floats:
+    width = triangles[0].shape[1]
+    return np.linalg.qr(np.vstack([*triangles, np.zeros((width, width))]), mode="r")
+
+
+def require_independent(r: Floats, names: Sequence[str], owner: str) -> Standard:
+    """Of the terms that this triangle stands for."""
+    spreads, sizes = np.linalg.norm(r[1:, 1:], axis=0), np.linalg.norm(r[:, 1:], axis=0)
+    for i, name in enumerate(names):
+        if spreads[i] <= _CONSTANT * sizes[i]:
+            raise ValueError(
+                f"{owner}: {name} is the same in every row, and so collinear with the intercept; "
+                "drop it"
+            )
+        if abs(r[i + 1, i + 1]) <= max(_COLLINEAR * spreads[i], _CONSTANT * sizes[i]):
+            shares = np.linalg.solve(r[1 : i + 1, 1 : i + 1], r[1 : i + 1, i + 1]) * spreads[:i]
+            others = [names[j] for j in np.flatnonzero(abs(shares) > 1e-6 * spreads[i])]
+            raise ValueError(
+                f"{owner}: in every row, {name} is collinear with {' and '.join(others)}; drop one"
+            )
+    return Standard(r[0, 1:] / r[0, 0], spreads / abs(r[0, 0]))

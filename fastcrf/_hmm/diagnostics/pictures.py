@@ -1,0 +1,136 @@
+"""The pictures by which an HMM is checked. `fastcrf.plot` gives them their axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.columns import Key
+from fastcrf._hmm.diagnostics import residuals
+from fastcrf._hmm.emissions.responses import Response
+from fastcrf._hmm.families.base import special
+from fastcrf._hmm.inference import Inference, observe
+from fastcrf._hmm.transitions.logit import Logit, log_tables
+
+NewAxes = Callable[[], Any]  # called last, so that a refusal leaves no empty figure
+_AS_TEXT = {"parse_math": False, "usetex": False}
+_POINTS = 200  # of a curve
+_MOST_BINS = 80
+_AVERAGED_ROWS = 1000  # over which a regression's density is averaged
+_MOST_DOTS = 2000
+_LONGEST_LEGEND = 20
+
+
+def series(hmm: Inference, X: Any) -> Floats:
+    """The responses that are numbers, as columns."""
+    model, observed = hmm._model, observe(hmm, X)
+    responses = model.family.responses(model.params, observed.data, model.roles)
+    columns = [response.values for response in responses if response.symbols is None]
+    return np.reshape(columns, (-1, observed.offsets[-1])).T
+
+
+def densities(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Any:
+    model, observed = hmm._model, observe(hmm, X)
+    responses = model.family.responses(model.params, observed.data, model.roles)
+    number = _choice(column, [response.name for response in responses], "column")
+    response = responses[number]
+    cdf = response.require_cdf("density to draw")
+    if not len(rows := np.flatnonzero(~np.isnan(response.values))):
+        raise ValueError(f"column {response.name!r} has no value to draw")
+    x, posteriors = response.values[rows], model.posteriors(observed, hmm.n_jobs)
+    edges, is_whole = _edges(x, response)
+    grid = edges if is_whole else np.linspace(edges[0], edges[-1], _POINTS + 1)
+    if response.varies:
+        rows = rows[:: 1 + len(rows) // _AVERAGED_ROWS]
+        some = model.family.responses(model.params, observed.data.take(rows), model.roles)[number]
+        cdf, shares = some.require_cdf(""), posteriors[rows].T
+        masses = np.array([(shares * cdf(np.full(len(rows), at))).mean(axis=1) for at in grid])
+    else:
+        masses = cdf(grid).T * posteriors[rows].mean(axis=0)
+    curves, middles = np.diff(masses, axis=0) / np.diff(grid)[:, None], (grid[1:] + grid[:-1]) / 2
+    heights = np.histogram(x, edges)[0] / len(x) / np.diff(edges)
+    ax, marker = new_axes(), "." * is_whole
+    ax.stairs(heights, edges, fill=True, color="lightgrey")
+    lines = ax.plot(middles, curves, marker=marker)
+    lines += ax.plot(middles, curves.sum(axis=1), "--", marker=marker, color="black", linewidth=1)
+    _legend(ax, lines, [*(f"state {state}" for state in model.classes), "total"])
+    ax.set_xlabel(str(response.name), **_AS_TEXT)
+    ax.set(ylabel="density", ylim=(0, min(ax.get_ylim()[1], 2 * heights.max())))
+    return ax
+
+
+def _edges(x: Floats, response: Response) -> tuple[Floats, bool]:
+    """Of the bins, which leave out the farthest tails; and whether the values are whole."""
+    count = min(max(int(2 * math.sqrt(len(x))), 8), _MOST_BINS)
+    if response.is_circular:
+        return np.linspace(-math.pi, math.pi, count // 3 + 2), False
+    low, high = np.quantile(x, [0.002, 0.998], method="inverted_cdf")
+    if (x == np.floor(x)).all() and max(-low, high) < 1e15:
+        width = math.ceil((high - low + 1) / _MOST_BINS)
+        return np.arange(low - 0.5, high + width, width), True
+    margin = (low == high) * max(abs(low), 1) / 2
+    return np.linspace(low - margin, high + margin, count + 1), False
+
+
+def quantiles(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Any:
+    rng = np.random.default_rng(0)
+    names, table = residuals.residuals(hmm._model, observe(hmm, X), rng, hmm.n_jobs)
+    chosen = range(len(names)) if column is None else [_choice(column, names, "column")]
+    columns = [np.sort(table[~np.isnan(table[:, i]), i]) for i in chosen]
+    if not (n := max(map(len, columns))):
+        raise ValueError("X has no value to draw")
+    ax, dots, ndtri = new_axes(), [], special().ndtri
+    ranks = _some_ranks(n)
+    band = (ndtri(special().betaincinv(ranks + 1, n - ranks, q)) for q in (0.025, 0.975))
+    ax.fill_between(ndtri((ranks + 0.5) / n), *band, color="lightgrey", linewidth=0)
+    ax.axline((0, 0), slope=1, color="black", linewidth=0.8)
+    for values in columns:
+        ranks = _some_ranks(len(values))
+        dots += ax.plot(ndtri((ranks + 0.5) / len(values)), values[ranks], ".", markersize=4)
+    _legend(ax, dots, [str(names[i]) for i in chosen])
+    ax.set(xlabel="normal quantile", ylabel="pseudo-residual")
+    return ax
+
+
+def _some_ranks(n: int) -> Any:
+    """All of few; of many, those evenly spread along the axis, so that the tails stay whole."""
+    if n <= _MOST_DOTS:
+        return np.arange(n)
+    return np.unique((special().ndtr(np.linspace(-7, 7, _MOST_DOTS)) * n).astype(np.int64))
+
+
+def transition_curves(hmm: Inference, X: Any, covariate: Key | None, new_axes: NewAxes) -> Any:
+    model = hmm._model
+    if not isinstance(model.transitions, Logit):
+        raise ValueError("this plot is of an HMM with transition_covariates")
+    number = _choice(covariate, model.roles.covariates, "covariate")
+    seen = observe(hmm, X).covariates
+    if seen is None or not len(seen):
+        raise ValueError("X has no value to draw")
+    rows = np.tile(model.transitions.terms.centre, (_POINTS, 1))
+    rows[:, number] = grid = np.linspace(seen[:, number].min(), seen[:, number].max(), _POINTS)
+    before, after = np.nonzero(~np.eye(model.k, dtype=bool))
+    ax, names = new_axes(), model.classes
+    lines = ax.plot(grid, np.exp(log_tables(model.params, rows))[:, before, after])
+    _legend(ax, lines, [f"{names[a]} → {names[b]}" for a, b in zip(before, after, strict=True)])
+    ax.set_xlabel(str(model.roles.covariates[number]), **_AS_TEXT)
+    ax.set(ylabel="probability", ylim=(0, 1))
+    return ax
+
+
+def _choice(key: Key | None, keys: Sequence[Key], name: str) -> int:
+    if key is not None and key not in keys:
+        raise ValueError(f"{name} must be one of {list(keys)!r:.200}, not {key!r:.60}")
+    return 0 if key is None else list(keys).index(key)
+
+
+def _legend(ax: Any, lines: list[Any], labels: list[str]) -> None:
+    if 0 < len(lines) <= _LONGEST_LEGEND:
+        # The labels come afterwards, since Matplotlib would hide those that begin with "_".
+        legend = ax.legend(lines, ["."] * len(lines), loc="best")
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set(text=label, **_AS_TEXT)

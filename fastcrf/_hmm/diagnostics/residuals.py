@@ -1,0 +1,40 @@
+"""Normal pseudo-residuals: Φ⁻¹ of where each value falls in its one-step forecast."""
+
+import numpy as np
+
+from fastcrf._chain.chain import chain_of
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.columns import Key
+from fastcrf._hmm.data.observed import Observed
+from fastcrf._hmm.families.base import special
+from fastcrf._hmm.model import HiddenChain
+
+_LEAST_TAIL = 2.0**-53  # what a probability near 1 can resolve; residuals end at ±8.2
+
+
+def residuals(
+    model: HiddenChain, observed: Observed, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[list[Key], Floats]:
+    responses = model.family.responses(model.params, observed.data, model.roles)
+    cdfs = [response.require_cdf("residuals") for response in responses]
+    before = _predicted_states(model, observed, n_jobs).T
+    out = np.full((before.shape[1], len(responses)), np.nan)
+    for column, response, cdf in zip(out.T, responses, cdfs, strict=True):
+        is_present = ~np.isnan(response.values)
+        x = np.where(is_present, response.values, 0)
+        # The two differ only where the value has a mass of its own.
+        low, high = ((before * cdf(at)).sum(axis=0) for at in (np.nextafter(x, -np.inf), x))
+        shares = np.clip(low + rng.random(len(x)) * (high - low), _LEAST_TAIL, 1 - _LEAST_TAIL)
+        column[is_present] = special().ndtri(shares[is_present])
+    return [response.name for response in responses], out
+
+
+def _predicted_states(model: HiddenChain, observed: Observed, n_jobs: int | None) -> Floats:
+    """The probability of each state at each position, given the earlier positions."""
+    potentials = model.potentials(observed, n_jobs)
+    filtered, offsets = chain_of(potentials, single=False).filter(), observed.offsets
+    is_first = np.isin(np.arange(len(filtered)), offsets)
+    out, earlier = np.empty_like(filtered), filtered[np.flatnonzero(~is_first) - 1]
+    out[is_first] = model.params["startprob"]
+    out[~is_first] = (earlier[:, None] @ np.exp(potentials.tables))[:, 0]
+    return out

@@ -1,0 +1,1 @@
+"""Emissions put together from a family for each column, or group of columns."""

@@ -1,0 +1,163 @@
+"""The starts and the M-step of a model from parts: each unit takes its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.covariates import newton_step
+from fastcrf._hmm.data.numbers import Numbers
+from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.emissions.family import Domain, MStep
+from fastcrf._hmm.families.base import Scale
+from fastcrf._hmm.families.scalar import IDENTITY
+from fastcrf._hmm.parts.joint import Parts, Prepared
+from fastcrf._hmm.parts.part import Unit
+from fastcrf._hmm.parts.table import Table
+from fastcrf._hmm.starts import Clusters, Hints, Seeding, some_rows
+from fastcrf._kernels.hmm.extrapolation import Kind
+
+_SAMPLE = 4096  # rows that a start is drawn from, and as many that have a hint
+_BLUR = 0.01  # of a start's mass goes to all states alike, so that each sees a little of everything
+_RUNS_A_STATE = 3  # in a start that cuts the rows at random
+
+
+class PartsMStep(MStep):
+    def __init__(self, family: Parts, data: Table) -> None:
+        self._family, self._data = family, data
+        self.is_exact = all(unit.family._is_exact for unit in family.units)
+
+    def _units(self, free: Collection[str]) -> Iterator[tuple[Unit, list[str], Scale]]:
+        """Each with its fixed names."""
+        for unit, scale in zip(self._family.units, self._family.scales, strict=True):
+            yield unit, [name for name, full in unit.names.items() if full not in free], scale
+
+    def start(self, given: Params, hints: Hints) -> Params:
+        family, (data, hints) = self._family, self._sample(hints)
+        weights = np.zeros((hints.k, len(data)))
+        if hints.at_random and not len(hints.rows) and hints.rng.random() < 0.5:
+            # Regimes may differ in their slopes or spreads, which no clusters show.
+            cuts = np.sort(hints.rng.integers(len(data), size=_RUNS_A_STATE * hints.k))
+            weights[np.searchsorted(cuts, np.arange(len(data))) % hints.k, np.arange(len(data))] = 1
+        else:
+            clusters = Clusters.find(self._features(data, hints), hints)
+            weights[clusters.groups, clusters.rows] = 1
+        start = self._estimate(data, weights, hints)
+        if given.keys() & family.forms.keys() and not len(
+            hints.rows
+        ):  # these tell the states apart
+            logs = family.logs(Prepared(start | given, False), data)
+            start = self._estimate(data, 1.0 * (logs == logs.max(axis=0)), hints)
+        return start
+
+    def _sample(self, hints: Hints) -> tuple[Table, Hints]:
+        """Some rows, in their order, and the hints about those."""
+        if len(self._data) <= _SAMPLE:
+            return self._whole, hints
+        hinted = some_rows(len(hints.rows), _SAMPLE, hints.rng)
+        rows = np.union1d(hints.rows[hinted], some_rows(len(self._data), _SAMPLE, hints.rng))
+        data = self._data.take(rows).dense()
+        if not all(len(X) for _, X in data.blocks):
+            values = np.concatenate([data.values, self._data.sketch(_SAMPLE // 16).values])
+            data = replace(data, values=values)
+        places = np.searchsorted(rows, hints.rows[hinted])
+        return data, replace(hints, rows=places, states=hints.states[hinted])
+
+    @functools.cached_property
+    def _whole(self) -> Table:
+        return self._data.dense()
+
+    def _features(self, data: Table, hints: Hints) -> Numbers:
+        """The responses; in some styles, what one regression for all states leaves of them."""
+        columns = []
+        for (unit, _, scale), (rows, X) in zip(self._units(()), data.blocks, strict=True):
+            own = unit.family._features(X[:, : len(unit.columns)])
+            if unit.n_terms and hints.style.seeding is not Seeding.USUAL:
+                design = scale.terms.design(X[:, 1:])
+                own = own - (newton_step((design @ own).T, (design @ design.T)[None]) @ design).T
+            columns.append(np.full((len(data), own.shape[1]), np.nan))
+            columns[-1][rows] = own
+        features = np.hstack(columns)
+        return Numbers(features[:, ~np.isnan(features).all(axis=0)], True, None)
+
+    def _estimate(self, data: Table, weights: Floats, hints: Hints) -> Params:
+        family = self._family
+        weights = weights + _BLUR * weights.mean() / hints.k
+        start = {name: np.zeros(form.shape) for name, form in family.forms.items()}
+        for (unit, _, scale), (rows, X) in zip(self._units(()), data.blocks, strict=True):
+            unit.write(start, unit.family._start(X, weights[:, rows], scale, hints.rng))
+        for name in family.shared:
+            start[name] = np.repeat(start[name].mean(axis=0, keepdims=True), hints.k, axis=0)
+        return self.admit(start, family.forms)
+
+    def update(self, counts: Any, old: Params, free: Collection[str], least: float) -> Params:
+        new = {name: old[name] for name in self._family.forms}
+        for (unit, fixed, scale), statistics in zip(self._units(free), counts, strict=True):
+            if len(fixed) < len(unit.names):
+                own = unit.own(old)
+                found = unit.family._update(statistics, own, fixed, scale, least)
+                own |= {name: value for name, value in found.items() if name not in fixed}
+                unit.write(new, own | unit.family._admit(own, fixed, scale))
+        return new
+
+    def admit(self, params: Params, free: Collection[str]) -> Params:
+        params = params.copy()
+        for unit, fixed, scale in self._units(free):
+            unit.write(params, unit.family._admit(unit.own(params), fixed, scale))
+        return params
+
+    @functools.cached_property
+    def _sizes(self) -> Params:
+        """A typical size of each number of a state, for the parameters that have units."""
+        sizes = {
+            name: np.ones((1, *form.shape[form.has_states :]))
+            for name, form in self._family.forms.items()
+        }
+        for unit, _, scale in self._units(()):
+            has_units = getattr(unit.family, "_link", IDENTITY) is IDENTITY
+            spread = scale.spread if has_units and not unit.family._is_circular else np.ones(1)
+            for name, ones in unit.own(sizes).items():
+                if name == "coef":
+                    unit.write(sizes, {name: ones * spread * scale.terms.units()})
+                elif self._family.forms[unit.names[name]].is_symmetric:
+                    unit.write(sizes, {name: ones * np.outer(spread, spread)})
+                elif name in ("mean", "location"):
+                    unit.write(sizes, {name: ones * spread})
+        return sizes
+
+    def domains(self, start: Params) -> dict[str, Domain] | None:
+        domains = {}
+        for name, form in self._family.forms.items():
+            if form.domain is None:
+                return None
+            is_real = form.domain.kind == Kind.REAL
+            domains[name] = form.domain._replace(
+                units=self._sizes[name].ravel() if is_real else None
+            )
+        return domains
+
+    def profiles(self, params: Params) -> Floats:
+        k, rows = self._family.k, []
+        for name, form in self._family.forms.items():
+            if not form.has_states:
+                continue
+            value = params[name]
+            if form.domain is None:  # alike to six digits
+                value = 1e3 * value / np.maximum(abs(value).max(axis=0), 1e-300)
+            elif form.domain.kind == Kind.REAL:
+                value = value / self._sizes[name]
+            else:
+                value = np.log(value) if form.domain.kind == Kind.POSITIVE else np.sqrt(value)
+            rows.append(value.reshape(k, -1))
+        return np.hstack([np.zeros((k, 0)), *rows])
+
+    def warning(self, params: Params, free: Collection[str]) -> str | None:
+        for unit, fixed, scale in self._units(free):
+            if found := unit.family._degeneracy(unit.own(params), fixed, scale):
+                return f"in column {' or '.join(map(repr, unit.columns))}, {found}"
+        return None

@@ -1,0 +1,1 @@
+"""How the states follow each other: freely, from a stationary start, or by covariates."""
