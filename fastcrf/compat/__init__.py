@@ -1,23 +1,28 @@
-"""Stand-ins for python-crfsuite and sklearn-crfsuite, for programs written against them."""
+"""Stand-ins for python-crfsuite, sklearn-crfsuite and hmmlearn, for programs that use them."""
 
 import importlib
 import importlib.abc
 import importlib.util
 import sys
+from collections.abc import Collection
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 __all__ = ["install"]
 
-_PEERS = ("pycrfsuite", "sklearn_crfsuite")
+_CRFSUITE = ("pycrfsuite", "sklearn_crfsuite")
+_PEERS = (*_CRFSUITE, "hmmlearn")
 
 
 class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Imports on demand, since only one of the two needs scikit-learn."""
+    """Imports on demand, since not all of them need scikit-learn."""
+
+    def __init__(self, packages: Collection[str] = _CRFSUITE) -> None:
+        self.packages = packages
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        is_ours = name.partition(".")[0] in _PEERS
+        is_ours = name.partition(".")[0] in self.packages
         if is_ours and importlib.util.find_spec(f"{__name__}.{name}"):
             return ModuleSpec(name, self)
         return None
@@ -26,16 +31,26 @@ class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.modules[module.__name__] = importlib.import_module(f"{__name__}.{module.__name__}")
 
 
-def install() -> None:
-    """Make ``import pycrfsuite`` and ``import sklearn_crfsuite`` give fastcrf's, from now on.
+def install(*packages: str) -> None:
+    """Make imports of these packages give fastcrf's stand-ins, from now on.
 
     Call it before importing anything that uses them: a module that already holds the real ones
-    keeps them. Pickles of a real ``sklearn_crfsuite.CRF`` then load as fastcrf's.
+    keeps them. Pickles of a real ``sklearn_crfsuite.CRF``, or of hmmlearn's models, then load as
+    fastcrf's.
 
-    Estimators sent to other processes stay fastcrf's. A spawned worker that imports the two names
-    itself must call this too: pass ``initializer=install`` to its pool.
+    Estimators sent to other processes stay fastcrf's. A spawned worker that imports the names
+    itself must call this too: pass ``initializer=install`` to its pool, and the names as
+    ``initargs``.
+
+    Parameters
+    ----------
+    *packages : {"pycrfsuite", "sklearn_crfsuite", "hmmlearn"}
+        By default the first two. hmmlearn is replaced only if it is named.
     """
-    if not any(isinstance(finder, _Redirect) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Redirect())
-        for name in [name for name in sys.modules if name.partition(".")[0] in _PEERS]:
+    if unknown := [name for name in packages if name not in _PEERS]:
+        raise ValueError(f"there is no stand-in for {unknown[0]!r}, only for {', '.join(_PEERS)}")
+    finders = [finder for finder in sys.meta_path if isinstance(finder, _Redirect)]
+    if new := set(packages or _CRFSUITE).difference(*(finder.packages for finder in finders)):
+        sys.meta_path.insert(0, _Redirect(new))
+        for name in [name for name in sys.modules if name.partition(".")[0] in new]:
             del sys.modules[name]

@@ -1,0 +1,239 @@
+"""The public methods that all of hmmlearn's models share."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fastcrf._core.types import Floats, Ints
+from fastcrf.compat.hmmlearn._batches import Batches
+from fastcrf.compat.hmmlearn._data import Data, checked
+from fastcrf.compat.hmmlearn._hooks import Stats, overrides, unwritten
+
+_log = logging.getLogger("hmmlearn.base")  # programs silence hmmlearn by its loggers' names
+DECODER_ALGORITHMS = frozenset(["viterbi", "map"])
+_SLACK = 1e-5 + 1e-8  # in a sum of probabilities, as np.allclose allows
+_MAP_HOOKS = ("_decode_map", "score_samples", "_score", "_score_log", "_score_scaling")
+
+
+class _AbstractHMM(Batches, BaseEstimator):
+    n_features: Any
+    monitor_: Any
+
+    def __init__(
+        self,
+        n_components: int,
+        algorithm: str,
+        random_state: Any,
+        n_iter: int,
+        tol: float,
+        verbose: bool,
+        params: str,
+        init_params: str,
+        implementation: str,
+    ) -> None:
+        self.n_components = n_components
+        self.algorithm = algorithm
+        self.random_state = random_state
+        self.n_iter = n_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.params = params
+        self.init_params = init_params
+        self.implementation = implementation
+
+    def fit(self, X: Any, lengths: Any = None) -> Self:
+        """Initialise what `init_params` names or is missing, and learn what `params` names.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+            All sequences, stacked.
+        lengths : array_like of int, optional
+            Of each sequence. By default X is one.
+
+        Returns
+        -------
+        self
+        """
+        X = checked(X)
+        sizes = np.array([len(X)]) if lengths is None else lengths
+        self._init(X, sizes)
+        self._check()
+        self.monitor_._reset()
+        has_own_pass, hooked = overrides(self, ["_do_estep"]), self._fitting_overrides()
+        with Data(X, None if has_own_pass else lengths) as data:
+            for _ in range(self.n_iter):
+                stats, total = (
+                    self._do_estep(X, sizes) if has_own_pass else self._expect_on(data, *hooked)
+                )
+                bound = self._compute_lower_bound(total)  # of the parameters before the update
+                self._do_mstep(stats)
+                self.monitor_.report(bound)
+                if self.monitor_.converged:
+                    break
+                if 0 in np.add.reduce(self.transmat_, axis=1).tolist():
+                    _log.warning("Some rows of transmat_ sum to 0: those states were never left.")
+        return self
+
+    def score(self, X: Any, lengths: Any = None) -> float:
+        """The total log-likelihood of X. The arguments are as for `fit`."""
+        return self._score(X, lengths, compute_posteriors=False)[0]
+
+    def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, Floats]:
+        """`score` and `predict_proba` together."""
+        return self._score(X, lengths, compute_posteriors=True)
+
+    def predict_proba(self, X: Any, lengths: Any = None) -> Floats:
+        """The (samples, states) posteriors. The arguments are as for `fit`."""
+        return self.score_samples(X, lengths)[1]
+
+    def predict(self, X: Any, lengths: Any = None) -> Ints:
+        """The states that `decode` finds."""
+        return self.decode(X, lengths)[1]
+
+    def decode(
+        self, X: Any, lengths: Any = None, algorithm: str | None = None
+    ) -> tuple[float, Ints]:
+        """Find a state for each sample.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        algorithm : {"viterbi", "map"}, optional
+            The likeliest path, or each sample's likeliest state. By default, the model's option.
+
+        Returns
+        -------
+        score : float
+            The path's log probability; for "map", the sum of its states' posteriors.
+        states : ndarray of shape (n_samples,)
+        """
+        self._require_parameters()
+        algorithm = algorithm or self.algorithm
+        if algorithm not in DECODER_ALGORITHMS:
+            raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
+        with Data(checked(X), lengths) as data:
+            if algorithm == "viterbi" and (found := self._viterbi_at_once(data)):
+                return found
+        if algorithm == "map" and not overrides(self, _MAP_HOOKS):
+            return _likeliest(self.score_samples(data.X, lengths)[1])
+        decoder = self._decode_map if algorithm == "map" else self._decode_viterbi
+        scores, paths = zip(*map(decoder, data.sequences()), strict=True)
+        return sum(scores), np.concatenate(paths)
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+    ) -> tuple[NDArray[Any], Ints]:
+        """Draw one sequence, the same that hmmlearn draws from the same seed.
+
+        Parameters
+        ----------
+        n_samples : int
+        random_state : int or RandomState, optional
+            By default, the model's.
+        currstate : int, optional
+            The first state. By default it is drawn.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        states : ndarray of shape (n_samples,)
+        """
+        self._require_parameters()
+        rng = check_random_state(self.random_state if random_state is None else random_state)
+        cumulative = np.cumsum(self.transmat_, axis=1)
+        states = [draw(np.cumsum(self.startprob_), rng) if currstate is None else currstate]
+        rows = []
+        while True:  # states and observations take turns at the generator
+            rows.append(self._generate_sample_from_state(states[-1], random_state=rng))
+            if len(rows) >= n_samples:
+                return np.atleast_2d(rows), np.array(states, int)
+            states.append(draw(cumulative[states[-1]], rng))
+
+    def _require_parameters(self) -> None:
+        if not hasattr(self, "startprob_"):
+            check_is_fitted(self, "startprob_")
+        self._check()
+
+    def _score(
+        self, X: Any, lengths: Any = None, *, compute_posteriors: bool
+    ) -> tuple[float, Floats]:
+        self._require_parameters()
+        X, score = checked(X), self._score_scaling if self._is_scaling() else self._score_log
+        return score(X=X, lengths=lengths, compute_posteriors=compute_posteriors)
+
+    def _decode_map(self, X: Any) -> tuple[float, Ints]:
+        return _likeliest(self.score_samples(X)[1])
+
+    def _needs_init(self, code: str, name: str) -> bool:
+        """Whether `fit` must set this attribute, whose letter is `code`."""
+        is_asked, is_set = code in self.init_params, hasattr(self, name)
+        if is_asked and is_set:
+            _log.warning("%r is set, but will be overwritten, as init_params has %r.", name, code)
+        return is_asked or not is_set
+
+    def _check_and_set_n_features(self, X: Any) -> None:
+        if not hasattr(self, "n_features"):
+            self.n_features = X.shape[1]
+        if X.shape[1] != self.n_features:
+            raise ValueError(f"X has {X.shape[1]} column(s), but the model has {self.n_features}")
+
+    def _check_sum_1(self, name: str) -> None:
+        totals = np.add.reduce(np.asarray(getattr(self, name)), axis=-1)
+        if [total for total in totals.ravel().tolist() if not abs(total - 1) <= _SLACK]:
+            raise ValueError(f"{name}{' rows' * bool(totals.ndim)} must sum to 1, not {totals}")
+
+    def _require_shape(self, name: str, shape: tuple[int, ...], dtype: Any = None) -> None:
+        """Turn the attribute into an array, which must have this shape."""
+        setattr(self, name, array := np.asarray(getattr(self, name), dtype))
+        if array.shape != shape:
+            wanted = tuple(map(int, shape))
+            raise ValueError(f"{name} must have shape {wanted}, not {array.shape}")
+
+    def _warn_of_little_data(self, X: Any) -> None:
+        sizes = self._get_n_fit_scalars_per_param()
+        if sizes is None:
+            return
+        if unknown := [letter for letter in self.params if letter not in sizes]:
+            raise KeyError(f"params has {unknown[0]!r}, but the letters are {''.join(sizes)!r}")
+        if X.size < (free := sum(sizes[letter] for letter in self.params)):
+            _log.warning(
+                "Expect a degenerate solution: %d free scalar parameters, and %d data points.",
+                *(free, X.size),
+            )
+
+    def _get_n_fit_scalars_per_param(self) -> Any:
+        """The number of free parameters under each letter of `params`."""
+        raise unwritten(self, "_get_n_fit_scalars_per_param")
+
+    def _init(self, X: Any, lengths: Any = None) -> None:
+        """Set the parameters from which a fit starts."""
+        raise unwritten(self, "_init")
+
+    def _check(self) -> None:
+        """Raise ValueError if the parameters make no model."""
+        raise unwritten(self, "_check")
+
+    def _do_mstep(self, stats: Stats) -> None:
+        """Update the parameters from the sufficient statistics."""
+
+    def _compute_lower_bound(self, curr_logprob: float) -> float:
+        """What the monitor is told, from the E-step's log-likelihood."""
+        return curr_logprob
+
+
+def draw(cumulative: Floats, rng: Any) -> Any:
+    return (rng.rand() < cumulative).argmax()
+
+
+def _likeliest(posteriors: Floats) -> tuple[float, Ints]:
+    states = posteriors.argmax(axis=1)
+    return posteriors[np.arange(len(states)), states].sum(), states

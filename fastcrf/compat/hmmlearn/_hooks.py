@@ -1,0 +1,150 @@
+"""The private methods that subclasses override, which see one sequence at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.types import Floats, Ints
+from fastcrf.compat.hmmlearn import _hmmc
+from fastcrf.compat.hmmlearn._densities import log_of
+from fastcrf.compat.hmmlearn.utils import log_normalize, normalize
+
+Stats = dict[str, Any]
+Lattices = tuple[Floats, float, Floats, Floats, Floats]  # likelihoods, log Z, posteriors, α, β
+
+# Where one of these is overridden, each sequence must pass through it.
+POSTERIORS = ("_compute_posteriors_log", "_compute_posteriors_scaling")
+FITTING = (
+    *("_fit_log", "_fit_scaling", "_accumulate_sufficient_statistics", *POSTERIORS),
+    *("_accumulate_sufficient_statistics_log", "_accumulate_sufficient_statistics_scaling"),
+)
+
+
+def overrides(model: object, names: Iterable[str]) -> bool:
+    """Whether any of these methods comes from outside this package, by subclass or by patch."""
+    for name in names:
+        method = getattr(model, name)
+        if getattr(method, "__self__", None) is not model:
+            return True
+        if getattr(method, "__globals__", {}).get("__package__") != __package__:
+            return True
+    return False
+
+
+def unwritten(model: object, name: str) -> NotImplementedError:
+    return NotImplementedError(f"{type(model).__name__} must define {name}")
+
+
+def require_either(model: object, owner: type, names: tuple[str, str]) -> None:
+    """In `owner`, each of the two methods falls back on the other."""
+    if all(getattr(getattr(model, n), "__func__", None) is getattr(owner, n) for n in names):
+        raise unwritten(model, " or ".join(names))
+
+
+class Hooks:
+    n_components: int
+    params: str
+    implementation: str
+    startprob_: Any
+    transmat_: Any
+
+    # The log likelihood and the likelihood, for scoring and for the E-step.
+    _scoring_likelihoods = _fitting_likelihoods = ("_compute_log_likelihood", "_compute_likelihood")
+
+    def _is_scaling(self) -> bool:
+        if self.implementation not in ("log", "scaling"):
+            raise KeyError(
+                f"implementation must be 'log' or 'scaling', not {self.implementation!r}"
+            )
+        return self.implementation == "scaling"
+
+    def _fitting_chain(self) -> tuple[Any, Any]:
+        """The start and transition tables of the E-step."""
+        return self.startprob_, self.transmat_
+
+    def _compute_log_likelihood(self, X: Any) -> Floats:
+        """The (samples, states) log densities. Define this or `_compute_likelihood`."""
+        require_either(self, Hooks, self._scoring_likelihoods)
+        return log_of(self._compute_likelihood(X))
+
+    def _compute_likelihood(self, X: Any) -> Floats:
+        require_either(self, Hooks, self._scoring_likelihoods)
+        with np.errstate(under="ignore"):
+            return np.exp(self._compute_log_likelihood(X))
+
+    def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
+        return ()
+
+    def _compute_posteriors_log(self, fwdlattice: Floats, bwdlattice: Floats) -> Floats:
+        joint = fwdlattice + bwdlattice
+        log_normalize(joint, axis=1)
+        with np.errstate(under="ignore"):
+            return np.exp(joint, out=joint)
+
+    def _compute_posteriors_scaling(self, fwdlattice: Floats, bwdlattice: Floats) -> Floats:
+        joint = fwdlattice * bwdlattice
+        normalize(joint, axis=1)
+        return joint
+
+    def _lattices_of(self, chain: tuple[Any, Any], frames: Floats, scaling: bool) -> Lattices:
+        if scaling:
+            log_z, alpha, factors = _hmmc.forward_scaling(*chain, frames)
+            beta = _hmmc.backward_scaling(*chain, frames, factors)
+            return frames, log_z, self._compute_posteriors_scaling(alpha, beta), alpha, beta
+        log_z, alpha = _hmmc.forward_log(*chain, frames)
+        beta = _hmmc.backward_log(*chain, frames)
+        return frames, log_z, self._compute_posteriors_log(alpha, beta), alpha, beta
+
+    def _fit_log(self, X: Any) -> Lattices:
+        frames = getattr(self, self._fitting_likelihoods[0])(X)
+        return self._lattices_of(self._fitting_chain(), frames, scaling=False)
+
+    def _fit_scaling(self, X: Any) -> Lattices:
+        frames = getattr(self, self._fitting_likelihoods[1])(X)
+        return self._lattices_of(self._fitting_chain(), frames, scaling=True)
+
+    def _decode_viterbi(self, X: Any) -> tuple[float, Ints]:
+        return _hmmc.viterbi(self.startprob_, self.transmat_, self._compute_log_likelihood(X))
+
+    def _estep_begin(self) -> None:
+        """Called before each pass over the data."""
+
+    def _initialize_sufficient_statistics(self) -> Stats:
+        """Zeros for the number of sequences, and for the counts of first states and of pairs."""
+        k = self.n_components
+        return {"nobs": 0, "start": np.zeros(k), "trans": np.zeros((k, k))}
+
+    def _accumulate_sufficient_statistics(
+        self, stats: Stats, X: Any, lattice: Any, posteriors: Any, fwdlattice: Any, bwdlattice: Any
+    ) -> None:
+        """Add one sequence to `stats`. The lattices are logs unless `implementation` is scaling."""
+        add = self._accumulate_sufficient_statistics_log
+        if self._is_scaling():
+            add = self._accumulate_sufficient_statistics_scaling
+        add(stats, X, lattice, posteriors, fwdlattice, bwdlattice)
+
+    def _accumulate_sufficient_statistics_log(
+        self, stats: Stats, X: Any, lattice: Any, posteriors: Any, fwdlattice: Any, bwdlattice: Any
+    ) -> None:
+        self._count_starts(stats, 1, posteriors[0])
+        if "t" in self.params:
+            table = self._fitting_chain()[1]
+            logs = _hmmc.compute_log_xi_sum(fwdlattice, table, bwdlattice, lattice)
+            with np.errstate(under="ignore"):
+                stats["trans"] += np.exp(logs)
+
+    def _accumulate_sufficient_statistics_scaling(
+        self, stats: Stats, X: Any, lattice: Any, posteriors: Any, fwdlattice: Any, bwdlattice: Any
+    ) -> None:
+        self._count_starts(stats, 1, posteriors[0])
+        if "t" in self.params:
+            table = self._fitting_chain()[1]
+            stats["trans"] += _hmmc.compute_scaling_xi_sum(fwdlattice, table, bwdlattice, lattice)
+
+    def _count_starts(self, stats: Stats, n_sequences: int, posteriors: Floats) -> None:
+        stats["nobs"] += n_sequences
+        if "s" in self.params:
+            stats["start"] += posteriors

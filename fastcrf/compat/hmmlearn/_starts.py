@@ -1,0 +1,38 @@
+"""What hmmlearn's Gaussian models start from. The same seed must give the same numbers."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from sklearn.cluster import KMeans
+
+from fastcrf._core.types import Floats
+
+
+def k_means(X: Any, k: int, random_state: Any) -> Any:
+    return KMeans(k, n_init=10, random_state=random_state).fit(X)
+
+
+def is_shared(random_state: Any) -> bool:
+    """Whether later draws depend on these. hmmlearn makes some that it does not use."""
+    return not isinstance(random_state, numbers.Integral)
+
+
+def covariance(X: Any, least: float) -> Floats:
+    return least * np.eye(X.shape[1]) + np.cov(X.T)
+
+
+def mixture_means(X: Any, k: int, n_mix: int, random_state: Any, least: float) -> Floats:
+    """Clusters of clusters. Too small a one gets draws, from NumPy's global generator."""
+    states = k_means(X, k, random_state)
+    means = []
+    for state in range(k):
+        members = X[states.labels_ == state]
+        if len(members) < n_mix:
+            centre, spread = states.cluster_centers_.mean(axis=0), covariance(X, least)
+            means.append(np.random.multivariate_normal(centre, spread, n_mix))  # noqa: NPY002
+        else:
+            means.append(k_means(members, n_mix, random_state).cluster_centers_)
+    return np.array(means)
