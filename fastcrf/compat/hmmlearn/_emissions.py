@@ -317,21 +317,25 @@ class BaseGMMHMM(_Normal):
         return squares if axis is None else squares.sum(axis=axis)
 
     def _add_moments(self, stats: Stats, mass: Floats, first: Floats, scatter: Floats) -> None:
-        """As in hmmlearn, the scatter is about the means from before this update."""
+        """From sums of deviations from the means before this update, where hmmlearn leaves them.
+
+        The kernel and NumPy must round alike here: a mean that moved in its last digit while its
+        variance was 0 would make the data impossible.
+        """
         stats["post_mix_sum"] += mass
         stats["post_sum"] += mass.sum(axis=1)
         if "m" in self.params:
-            stats["m_n"] += first
+            stats["m_n"] += first + mass[..., None] * self.means_
         if "c" in self.params:
             stats["c_n"] += self._pooled(scatter)
 
     def _count_from_kernel(self, stats: Stats, counts: Floats) -> bool:
-        mass, deviations, scatter = gaussian_sums(counts, self.means_, self._has_matrices())
-        self._add_moments(stats, mass, deviations + mass[..., None] * self.means_, scatter)
+        self._add_moments(stats, *gaussian_sums(counts, self.means_, self._has_matrices()))
         return True
 
     def _count_from_posteriors(self, stats: Stats, X: Any, posteriors: Floats) -> None:
         X, shares = floats(X), self._log_joint_densities(X)
+        shares[posteriors == 0] = 0  # there, every mix of a collapsed state may be impossible
         log_normalize(shares, axis=2)
         with np.errstate(under="ignore"):
             weights = (np.exp(shares) * posteriors[..., None]).transpose(1, 2, 0)
@@ -341,7 +345,7 @@ class BaseGMMHMM(_Normal):
                 scatter = weighted @ deviations
             else:
                 scatter = np.einsum("smij,smji->smi", weighted, deviations)
-            self._add_moments(stats, weights.sum(axis=2), weights @ X, scatter)
+            self._add_moments(stats, weights.sum(axis=2), weighted.sum(axis=3), scatter)
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
         mix = random_state.choice(self.n_mix, p=self.weights_[state])

@@ -296,6 +296,14 @@ def test_many_columns(kind):
     assert_answer_alike(model, peer, X[190:210], None)
 
 
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+def test_a_state_whose_variances_collapse_to_0_spreads_no_nan():
+    X = np.vstack([np.random.default_rng(0).normal(size=(60, 2)), np.full((9, 2), 5.25)])
+    model = ours.hmm.GMMHMM(2, 2, random_state=1).fit(X)
+    assert model.covars_.min() == 0
+    assert np.isfinite(model.score(X))
+
+
 def test_a_singular_matrix_gets_the_same_jitter():
     parameters = {"means": [[0.0, 0], [1, 1]], "covars": [np.eye(2)] * 2}
     peer, model = by_hand("GaussianHMM", HALVES, STICKY, {"covariance_type": "full"}, **parameters)
