@@ -4,6 +4,8 @@
 include "simd/vector.pxi"
 include "simd/rows.pxi"
 
+include "chain/sparse.pxi"
+include "chain/stay_or_jump.pxi"
 include "chain/transitions.pxi"
 include "chain/allowed.pxi"
 include "chain/viterbi.pxi"
@@ -20,7 +22,9 @@ include "linear/potentials.pxi"
 include "linear/tagger.pxi"
 include "linear/likelihood.pxi"
 include "linear/gradient.pxi"
+include "linear/segments.pxi"
 include "linear/online.pxi"
+include "linear/screening.pxi"
 
 include "optimize/merge.pxi"
 

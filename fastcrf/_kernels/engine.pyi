@@ -4,7 +4,6 @@ import enum
 from typing import Any
 
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._kernels.linear.batches import Batches
 from fastcrf._kernels.linear.design import Design
 
 class Engine:
@@ -17,13 +16,12 @@ class Engine:
             end: Floats,
             offsets: Ints,
             edges: Ints,
-            first: int,
-            stop: int,
         ) -> None: ...
+        def select(self, first: int, stop: int) -> None: ...
         def viterbi(self, totals: Floats, paths: Ints) -> None: ...
         def nbest(self, found: Ints, n: int, totals: Floats, paths: Ints) -> None: ...
         def score(self, totals: Floats, path: Ints) -> None: ...
-        def messages(self, log_z: Floats, out: Floats, forward: bool, shifted: bool) -> None: ...
+        def messages(self, log_z: Floats, rows: Floats, forward: bool, shifted: bool) -> None: ...
         def entropy(self, entropies: Floats) -> None: ...
         def sample(self, log_z: Floats, uniforms: Floats, paths: Ints) -> None: ...
         def log_partition(self, log_z: Floats) -> None: ...
@@ -31,7 +29,7 @@ class Engine:
         def marginals(self, log_z: Floats, out: Floats) -> None: ...
         def pairwise_marginals(self, log_z: Floats, out: Floats) -> None: ...
         def expected_counts(
-            self, log_z: Floats, weights: Floats, rows: Floats | None, out: Floats
+            self, log_z: Floats, weights: Floats, rows: Floats | None, pairs: Floats
         ) -> None: ...
 
     class PaddedChains:
@@ -60,7 +58,12 @@ class Engine:
 
     class Likelihood:
         def __init__(
-            self, design: Design, weights: Floats, gold: Ints, sample_weights: Floats
+            self,
+            design: Design,
+            weights: Floats,
+            gold: Ints,
+            sample_weights: Floats,
+            sets: Bools | None = None,
         ) -> None: ...
         def loss(self, first: int, stop: int) -> float: ...
 
@@ -73,6 +76,7 @@ class Engine:
             sample_weights: Floats,
             gradient: Floats,
         ) -> None: ...
+        def write_residuals_to(self, out: Floats | None) -> None: ...
         def add(self, first: int, stop: int, curvature: Floats | None = None) -> float: ...
 
     class PartialGradient(Engine.Gradient):
@@ -100,10 +104,6 @@ class Engine:
         def observe(self, first: int, stop: int) -> float: ...
         def add(self, first: int, stop: int) -> float: ...
 
-    class OnlineRule(enum.IntEnum):
-        DUAL_ASCENT = 0
-        GRADIENT = 1
-
     class UpdateRule(enum.IntEnum):
         PERCEPTRON = 0
         PASSIVE_AGGRESSIVE = 1
@@ -127,34 +127,30 @@ class Engine:
     class OnlineSteps(Engine.Likelihood):
         def __init__(
             self,
-            batches: Batches,
-            rule: Engine.OnlineRule,
+            design: Design,
             weights: Floats,
             gold: Ints,
             sample_weights: Floats,
-            marginals: Floats | None,
-            pair_duals: Floats | None,
+            batches: Any,
+            rates: Any,
         ) -> None: ...
-        def visit(
-            self, order: Ints, rate: float, threshold: float, damping: float
-        ) -> tuple[float, float]: ...
+        def step(self, order: Ints, share: float, damping: float) -> None: ...
+        def adopt(self, order: Ints, share: float) -> None: ...
+        def replay(self, order: Ints) -> None: ...
+
+    class Sweep:
+        def __init__(self, n_rows: int, width: int, low: int, high: int) -> None: ...
 
     class Emissions:
         n_counts: int
         def restrict(self, allowed: Ints, sets: Bools) -> None: ...
 
     class EStep:
-        def __init__(
-            self,
-            emissions: Engine.Emissions,
-            log_table: Floats,
-            segments: Ints,
-            room: int,
-            weights: Floats | None,
-            before: Floats,
-            after: Floats,
-            counting: bool,
+        def __init__(self, k: int, room: int, weights: Floats | None) -> None: ...
+        def begin(
+            self, emissions: Engine.Emissions, segments: Ints, counting: bool, counts_pairs: bool
         ) -> None: ...
+        def load(self, log_table: Floats, before: Floats, after: Floats) -> None: ...
         count_rows: Floats | None
         def run(
             self,
@@ -165,6 +161,31 @@ class Engine:
             posteriors: Floats | None,
             last: Floats | None,
         ) -> None: ...
+
+    class Update: ...
+
+    class EMStep:
+        def __init__(
+            self,
+            e_step: Engine.EStep,
+            update: Engine.Update,
+            size: int,
+            n_segments: int,
+            n_sequences: int,
+            block_rows: int,
+            learns: list[bool],
+            extra: Floats | None,
+            least: float,
+        ) -> None: ...
+        def take_step(self, params: Floats, updated: Floats) -> tuple[float, float]: ...
+
+    class Filter:
+        gained: float
+        def __init__(
+            self, emissions: Engine.Emissions, log_table: Floats, following: Floats
+        ) -> None: ...
+        def update(self, position: int) -> Floats | None: ...
+        def update_by(self, scores: Floats) -> Floats | None: ...
 
     class MessagePassing:
         def __init__(
@@ -200,33 +221,46 @@ class Engine:
         factors: Floats,
         constants: Floats,
     ) -> Engine.Emissions: ...
+    def CategoricalUpdate(self, k: int, n_symbols: int) -> Engine.Update: ...
+    def PoissonUpdate(self, k: int, d: int, low: float, high: float) -> Engine.Update: ...
+    def DiagonalUpdate(
+        self, k: int, floors: Floats, learns_means: bool, learns_variances: bool
+    ) -> Engine.Update: ...
     def cut_segments(
         self, offsets: Ints, longest_whole: int, step: int, segments: Ints | None
     ) -> tuple[int, int]: ...
-    def poisson_constants(self, values: Floats, out: Floats) -> None: ...
+    def poisson_constants(self, values: Floats, out: Floats) -> bool: ...
     def padded(self, k: int) -> int: ...
     def all_below(self, numbers: Floats, limit: float) -> bool: ...
     def merge(
         self,
-        low: int,
-        high: int,
+        sweep: Engine.Sweep,
         replicas: Floats,
         base: Floats,
         average: Floats,
-        share: float,
+        gains: Floats,
+        blend: float,
         threshold: float,
         decay: float,
-        blend: float,
     ) -> None: ...
     def recentre(
         self,
-        low: int,
-        high: int,
+        sweep: Engine.Sweep,
         replicas: Floats,
         base: Floats,
         average: Floats,
+        result: Floats,
         centre: Floats,
-        threshold: float,
+        shape: Floats,
+        c1: float,
+        ridge: float,
         strength: float,
         next_strength: float,
-    ) -> float: ...
+        momentum: float,
+    ) -> tuple[float, float]: ...
+    def bound_gradients(
+        self, design: Design, low: int, high: int, residuals: Floats, bounds: Floats
+    ) -> None: ...
+    def add_gradients(
+        self, design: Design, low: int, high: int, residuals: Floats, row_of: Ints, out: Floats
+    ) -> None: ...

@@ -99,13 +99,24 @@ INLINE vec multiply_narrow(vec x, const real *table, ptrdiff_t depth) {
     return sum;
 }
 
-/* The same for a square table, summed as a tree for the least latency. */
-INLINE vec multiply_lanes(vec x, const vec *table) {
+/* Such a table, filled out with rows of 0, as out[s][b] = table[b ^ s, b]. Swapping lanes is
+ * quicker than spreading one over all. */
+INLINE void diagonals_of(vec *out, const real *table, ptrdiff_t depth) {
+    real diagonal[LANES];
+    for (int s = 0; s < LANES; s++) {
+        for (int b = 0; b < LANES; b++)
+            diagonal[b] = (b ^ s) < depth ? table[(b ^ s) * LANES + b] : 0;
+        out[s] = load(diagonal);
+    }
+}
+
+/* x times the table that has these diagonals, summed as a tree for the least latency. */
+INLINE vec multiply_lanes(vec x, const vec *diagonals) {
     enum { PAIRS = (LANES + 1) / 2 };
     vec sum[PAIRS];
-    for (int d = 0; d < PAIRS; d++) sum[d] = mul(lane(x, d), table[d]);
-    for (int d = PAIRS; d < LANES; d++)
-        sum[d - PAIRS] = mul_add(lane(x, d), table[d], sum[d - PAIRS]);
+    for (int s = 0; s < PAIRS; s++) sum[s] = mul(swapped(x, s), diagonals[s]);
+    for (int s = PAIRS; s < LANES; s++)
+        sum[s - PAIRS] = mul_add(swapped(x, s), diagonals[s], sum[s - PAIRS]);
     for (int half = PAIRS / 2; half; half /= 2)
         for (int d = 0; d < half; d++) sum[d] = add(sum[d], sum[d + half]);
     return sum[0];
@@ -140,6 +151,32 @@ INLINE void max_plus(real *out, uint16_t *back, const real *x, matrix m, const r
 #undef TILE
 }
 
+INLINE void max_plus_values_tile(real *out, real *best, const real *x, matrix m, const real *scores,
+                                 ptrdiff_t column, int vectors) {
+    const real *table = tile_start(m, column);
+    const ptrdiff_t stride = tile_stride(m, vectors);
+    vec even[3], odd[3]; /* two rows a turn, so that neither waits for the other */
+    EACH_VECTOR even[v] = odd[v] = add(splat(x[0]), load(table + v * LANES));
+    for (ptrdiff_t a = m.depth % 2; a < m.depth; a += 2) {
+        const real *row = table + a * stride;
+        EACH_VECTOR even[v] = larger(add(splat(x[a]), load(row + v * LANES)), even[v]);
+        EACH_VECTOR odd[v] = larger(add(splat(x[a + 1]), load(row + stride + v * LANES)), odd[v]);
+    }
+    EACH_VECTOR {
+        ptrdiff_t b = column + v * LANES, n = m.depth - b;
+        vec top = larger(even[v], odd[v]);
+        store(best + b, top);
+        store(out + b, add(top, load_first(scores + b, n < LANES ? n : LANES, splat(0))));
+    }
+}
+
+/* The same in half the instructions, with each maximum in `best` rather than its place. */
+INLINE void max_plus_values(real *out, real *best, const real *x, matrix m, const real *scores) {
+#define TILE(column, vectors) max_plus_values_tile(out, best, x, m, scores, column, vectors)
+    EACH_TILE(m.width, TILE);
+#undef TILE
+}
+
 /* Some rows of a table, each with a value; no `values` means that all are 1. Row numbers may
  * be read `ahead` entries further on, to fetch those rows before they are needed. */
 typedef struct {
@@ -148,8 +185,17 @@ typedef struct {
     ptrdiff_t n, ahead;
 } selection;
 
-INLINE void gather_tile(real *out, const real *table, selection s, real threshold, ptrdiff_t width,
-                        int vectors) {
+/* A number for each row, or each pair, of the weights. Those beyond `last` share its number, which
+ * spares the many rare ones a trip to memory. */
+typedef struct {
+    const real *of;
+    ptrdiff_t last;
+} profile;
+
+INLINE real profile_at(profile p, ptrdiff_t index) { return p.of[index < p.last ? index : p.last]; }
+
+INLINE void gather_tile(real *out, const real *table, selection s, const real *thresholds,
+                        ptrdiff_t width, int vectors) {
     vec sum[3];
     EACH_VECTOR sum[v] = splat(0);
     for (ptrdiff_t e = 0; e < s.n; e++) {
@@ -158,16 +204,21 @@ INLINE void gather_tile(real *out, const real *table, selection s, real threshol
         EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + v * LANES);
         EACH_VECTOR {
             vec weight = load(row + v * LANES);
-            sum[v] = mul_add(value, threshold ? shrink(weight, splat(threshold)) : weight, sum[v]);
+            if (thresholds) weight = shrink(weight, splat(thresholds[s.rows[e]]));
+            sum[v] = mul_add(value, weight, sum[v]);
         }
     }
     EACH_VECTOR store(out + v * LANES, sum[v]);
 }
 
-/* out = sum_e values[e] shrink(table[rows[e]], threshold) */
-INLINE void gather(real *out, const real *table, selection s, real threshold, ptrdiff_t width) {
-#define TILE(c, vectors) gather_tile(out + c, table + c, s, threshold, width, vectors)
-    EACH_TILE(width, TILE);
+/* out = sum_e values[e] table[rows[e]], each row shrunk by its threshold if there are any. */
+INLINE void gather(real *out, const real *table, selection s, const real *thresholds,
+                   ptrdiff_t width) {
+#define TILE(c, vectors) gather_tile(out + c, table + c, s, thresholds, width, vectors)
+    /* The branches are alike, but in the usual cases the compiler can drop the loop's tests. */
+    if (!s.values && !thresholds) EACH_TILE(width, TILE);
+    else if (!s.values) EACH_TILE(width, TILE);
+    else EACH_TILE(width, TILE);
 #undef TILE
 }
 
@@ -181,40 +232,65 @@ INLINE unsigned pattern_at(pattern p, ptrdiff_t row, size_t column) {
     return p.bits[row * p.words + column / 16] >> (LANES == 16 ? 0 : column % 16);
 }
 
-/* A step that is sizes[1] for indices below `frequent`, and sizes[0] for the rest. */
-typedef struct {
-    real sizes[2];
-    ptrdiff_t frequent;
-} stepping;
-
-INLINE stepping steps(real size, real frequent_size, ptrdiff_t frequent) {
-    return (stepping){{size, frequent_size}, frequent};
-}
-
-INLINE real step_at(const stepping *step, ptrdiff_t index) {
-    return step->sizes[index < step->frequent]; /* a branch here is unpredictable */
-}
-
-INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, const stepping *step,
+INLINE void scatter_tile(real *table, pattern p, selection s, const real *x, const real *sizes,
                          int square, ptrdiff_t width, ptrdiff_t column, int vectors) {
     vec term[3];
     EACH_VECTOR term[v] = load(x + column + v * LANES);
     for (ptrdiff_t e = 0; e < s.n; e++) {
         ptrdiff_t index = s.rows[e];
-        real *row = table + index * width + column, size = step_at(step, index);
+        real *row = table + index * width + column, size = sizes ? sizes[index] : 1;
         if (s.values) size *= (real)(square ? s.values[e] * s.values[e] : s.values[e]);
-        EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + column + v * LANES);
+        if (!sizes) /* a step's rows have just been read */
+            EACH_VECTOR prefetch(table + s.rows[e + s.ahead] * width + column + v * LANES);
+        vec sum[3];
         EACH_VECTOR {
             vec kept = p.bits ? keep(term[v], pattern_at(p, index, column + v * LANES)) : term[v];
-            store(row + v * LANES, mul_add(splat(size), kept, load(row + v * LANES)));
+            sum[v] = mul_add(splat(size), kept, load(row + v * LANES));
+        }
+        EACH_VECTOR store(row + v * LANES, sum[v]);
+    }
+}
+
+/* table[rows[e]] += sizes[rows[e]] values[e] x. The pattern and the sizes may be absent; with
+ * `square`, it takes values[e]^2. */
+INLINE void scatter(real *table, pattern p, selection s, const real *x, const real *sizes,
+                    int square, ptrdiff_t width) {
+#define TILE(c, vectors) scatter_tile(table, p, s, x, sizes, square, width, c, vectors)
+    if (!s.values && sizes && p.bits) EACH_TILE(width, TILE); /* as in `gather` */
+    else EACH_TILE(width, TILE);
+#undef TILE
+}
+
+/* A count sketch of such a scatter: a few rows, whose squares add up to about those of the change
+ * in the whole table. Given `floors`, only the weights larger than their row's floor count. */
+enum { SKETCH_ROWS = 64 };
+typedef struct {
+    real *rows;
+    const real *sizes, *floors;
+} sketch;
+
+INLINE void sketch_tile(sketch to, const real *table, pattern p, selection s, const real *x,
+                        ptrdiff_t width, ptrdiff_t column, int vectors) {
+    vec term[3], zero = splat(0);
+    EACH_VECTOR term[v] = load(x + column + v * LANES);
+    for (ptrdiff_t e = 0; e < s.n; e++) {
+        ptrdiff_t index = s.rows[e];
+        real *row = to.rows + (index & (SKETCH_ROWS - 1)) * width + column;
+        vec size = splat(s.values ? to.sizes[index] * (real)s.values[e] : to.sizes[index]);
+        EACH_VECTOR {
+            vec kept = keep(term[v], pattern_at(p, index, column + v * LANES));
+            if (to.floors) {
+                vec weight = load(table + index * width + column + v * LANES);
+                kept = if_above(magnitude(weight), splat(to.floors[index]), kept, zero);
+            }
+            store(row + v * LANES, mul_add(size, kept, load(row + v * LANES)));
         }
     }
 }
 
-/* table[rows[e]] += step values[e] x within the pattern, if any; with `square`, values[e]^2. */
-INLINE void scatter(real *table, pattern p, selection s, const real *x, const stepping *step, int square,
-                    ptrdiff_t width) {
-#define TILE(c, vectors) scatter_tile(table, p, s, x, step, square, width, c, vectors)
+INLINE void add_to_sketch(sketch to, const real *table, pattern p, selection s, const real *x,
+                          ptrdiff_t width) {
+#define TILE(c, vectors) sketch_tile(to, table, p, s, x, width, c, vectors)
     EACH_TILE(width, TILE);
 #undef TILE
 }
