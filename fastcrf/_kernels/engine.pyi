@@ -201,7 +201,13 @@ class Engine:
     class Decoder:
         def __init__(self, emissions: Engine.Emissions) -> None: ...
         def decode(
-            self, log_start: Floats, log_table: Floats, offsets: Ints, totals: Floats, path: Ints
+            self,
+            log_start: Floats,
+            log_table: Floats,
+            offsets: Ints,
+            totals: Floats,
+            path: Ints,
+            ends_high: bool = False,
         ) -> None: ...
         def scores(self, first: int, out: Floats) -> None: ...
 

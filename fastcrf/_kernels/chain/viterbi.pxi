@@ -20,6 +20,7 @@ cdef class Viterbi(Scratch):
     cdef real* maxima    # every δ before its scores were added, if it `searches`
     cdef Py_ssize_t most_searched
     cdef bint keeps_rows, searches
+    cdef bint ends_high  # a tie at the last position goes to the highest b instead
     cdef double removed  # from every δ so far
 
     def __init__(self, Transitions transitions, Py_ssize_t longest, bint keeps_rows=False):
@@ -86,6 +87,8 @@ cdef class Viterbi(Scratch):
         cdef const real* end = self.transitions.end
         for b in range(1, self.transitions.k):
             if delta[b] + end[b] > delta[last] + end[last]:
+                last = b
+            elif self.ends_high and delta[b] + end[b] == delta[last] + end[last]:
                 last = b
         if self.searches:
             self.search(path, m - 1, last)

@@ -211,7 +211,8 @@ cdef class Decoder(Scratch):
         self.rows = <real*>self.take(SCORED_AT_ONCE * emissions.width, sizeof(real))
 
     def decode(self, const real[::1] log_start, const real[:, ::1] log_table,
-               const int64_t[::1] offsets, double[::1] totals, int64_t[::1] path):
+               const int64_t[::1] offsets, double[::1] totals, int64_t[::1] path,
+               bint ends_high=False):
         cdef Py_ssize_t s, m, done, longest = 0, k = self.emissions.k, n = offsets.shape[0] - 1
         cdef Py_ssize_t between_looks = 1 + SIGNAL_WORK // (SCORED_AT_ONCE * (k * k + 100))
         cdef Sequence x = Sequence(self.rows, self.emissions.width, 0, 0)
@@ -222,6 +223,7 @@ cdef class Decoder(Scratch):
         for s in range(n):
             longest = max(longest, offsets[s + 1] - offsets[s])
         cdef Viterbi viterbi = Viterbi(self.transitions, longest)
+        viterbi.ends_high = ends_high
         with nogil:
             for s in range(n):
                 m, done = offsets[s + 1] - offsets[s], 0
