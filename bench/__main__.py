@@ -12,18 +12,9 @@ from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *(
-        "chains",
-        "crf",
-        "convergence",
-        "settings",
-        "penalty_map",
-        "hmm",
-        "fits",
-        "structured",
-        "maxent",
-    ),
-    *("tokens", "adapters", "layer", "cluster", "memory"),
+    *("settings", "penalty_map", "convergence", "crf", "tokens", "spans", "maxent"),
+    *("fits", "hmm", "chains", "structured"),
+    *("adapters", "layer", "cluster", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}
 
