@@ -31,26 +31,27 @@ class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.modules[module.__name__] = importlib.import_module(f"{__name__}.{module.__name__}")
 
 
-def install(*packages: str) -> None:
-    """Make imports of these packages give fastcrf's stand-ins, from now on.
+def install(package: str | None = None) -> None:
+    """Make imports of the CRFsuite packages, or of the one named, give fastcrf's from now on.
 
     Call it before importing anything that uses them: a module that already holds the real ones
     keeps them. Pickles of a real ``sklearn_crfsuite.CRF``, or of hmmlearn's models, then load as
     fastcrf's.
 
     Estimators sent to other processes stay fastcrf's. A spawned worker that imports the names
-    itself must call this too: pass ``initializer=install`` to its pool, and the names as
+    itself must call this too: pass ``initializer=install`` to its pool, and any name in
     ``initargs``.
 
     Parameters
     ----------
-    *packages : {"pycrfsuite", "sklearn_crfsuite", "hmmlearn"}
+    package : {"pycrfsuite", "sklearn_crfsuite", "hmmlearn"}, optional
         By default the first two. hmmlearn is replaced only if it is named.
     """
-    if unknown := [name for name in packages if name not in _PEERS]:
-        raise ValueError(f"there is no stand-in for {unknown[0]!r}, only for {', '.join(_PEERS)}")
+    if package not in (None, *_PEERS):
+        raise ValueError(f"there is no stand-in for {package!r}, only for {', '.join(_PEERS)}")
     finders = [finder for finder in sys.meta_path if isinstance(finder, _Redirect)]
-    if new := set(packages or _CRFSUITE).difference(*(finder.packages for finder in finders)):
+    wanted = set(_CRFSUITE) if package is None else {package}
+    if new := wanted.difference(*(finder.packages for finder in finders)):
         sys.meta_path.insert(0, _Redirect(new))
         for name in [name for name in sys.modules if name.partition(".")[0] in new]:
             del sys.modules[name]

@@ -12,10 +12,14 @@ from fastcrf._chain.per_thread import per_thread
 from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.threads import LONGEST_CALL, Team, position_work, split
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._hmm.data.observed import Observed
+from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.forward_backward import ForwardBackward
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.m_step import logs
+
+__all__ = ["GMMHMM", "HMM", "CategoricalHMM", "Emissions", "GaussianHMM", "Passes", "PoissonHMM"]
 
 
 class Emissions(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from fastcrf import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._core.types import Floats
+from fastcrf.compat.hmmlearn._engine import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
 
 _PACKAGES = ("hmmlearn.", f"{__package__}.")
 _DENSITIES = (
