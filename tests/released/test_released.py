@@ -27,7 +27,8 @@ def test_every_name_keeps_its_parameters():
         kept = re.escape(signature.removesuffix(")"))
         if name.endswith("HMM"):
             kept = kept.replace("n_jobs=None", r"n_jobs=None(, \w+=[^,]+)*")
-        assert not signature or re.fullmatch(rf"{kept}((, \*)?(, \w+=[^,]+)+)?\)?", now[name]), name
+        added = r"(, \*)?((, |(?<=\())\w+=[^,]+)+"  # a first parameter follows no comma
+        assert not signature or re.fullmatch(rf"{kept}({added})?\)?", now[name]), name
 
 
 def assert_same(ours, theirs):
