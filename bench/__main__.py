@@ -12,17 +12,8 @@ from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *(
-        "chains",
-        "crf",
-        "convergence",
-        "settings",
-        "penalty_map",
-        "hmm",
-        "fits",
-        "structured",
-        "maxent",
-    ),
+    *("chains", "crf", "convergence", "settings", "penalty_map"),
+    *("hmm", "fits", "structured", "maxent"),
     *("tokens", "adapters", "layer", "cluster", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}
