@@ -10,9 +10,10 @@ myst_heading_anchors = 3
 highlight_language = "none"  # an indented block is an equation
 
 default_role = "code"
-autodoc_default_options = {"members": True, "inherited-members": "tuple, BaseException, Module"}
+autodoc_default_options = {"members": True, "inherited-members": "tuple, dict, Module"}
 autodoc_member_order = "bysource"
-autodoc_mock_imports = ["torch"]  # a large download, of which the docstrings need nothing
+autodoc_mock_imports = ["torch", "fastcrf._torch"]  # the docstrings need no large download
 autodoc_typehints = "none"  # the docstrings give the types in words
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+napoleon_use_param = False  # or the words of a type would be taken for links

@@ -36,17 +36,17 @@ def test_page(page, tmp_path, monkeypatch):
 def test_the_reference_lists_every_public_name():
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8")))
     modules = fastcrf, fastcrf.io, fastcrf.metrics, fastcrf.plot, fastcrf.dask, fastcrf.compat
-    names = {name for module in modules for name in module.__all__}
-    for kind in "CRF", "MaxEnt", "CategoricalHMM", "PoissonHMM", "GMMHMM":
-        model = getattr(fastcrf, kind)()
-        names |= {name for name in dir(model) if name[0] != "_"} - model.get_params().keys()
-    assert names - listed == set()
+    assert {name for module in modules for name in module.__all__} - listed == set()
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.rst"))
+    documented = set(re.findall(r":: fastcrf\.(\w+)", pages))
+    assert set(fastcrf.__all__) - documented == {"__version__"}
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         for name, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
-            content = (page.parent / name if name else page).read_text("latin-1").lower()
+            target = page.parent / name if name else page
+            content = "" if target.is_dir() else target.read_text("latin-1").lower()
             headings = [re.sub(r"[^\w -]", "", h) for h in re.findall(r"(?m)^#+ (.*)", content)]
             assert not anchor or anchor.replace("-", " ") in [h.replace("-", " ") for h in headings]
 

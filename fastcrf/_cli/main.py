@@ -56,7 +56,7 @@ def _parser() -> _Parser:
         return own.add_argument
 
     add = command("train", train.run, "learn a tagger from labelled files")
-    add("files", nargs="+", metavar="file", help="- is standard input")
+    add("files", nargs="+", metavar="file", help="a path, or - for standard input")
     add("-o", "--output", required=True, metavar="MODEL", help="where to save it")
     add("--model", choices=train.MODELS, default="crf", help="default: crf")
     add("--template", metavar="NAME|FILE", help="words (the default), characters, or a file")
@@ -84,7 +84,7 @@ def _parser() -> _Parser:
     add("--replace", action="store_true", help="write into the label column, not after the last")
 
     add = command("eval", evaluate.run, "score a model on labelled files")
-    add("files", nargs="+", metavar="file", help="- is standard input")
+    add("files", nargs="+", metavar="file", help="a path, or - for standard input")
     add("--strict", action="store_true", help="count only well-formed spans")
     schemes = "auto", *SCHEMES, "runs"
     add("--scheme", choices=schemes, default="auto", help="how labels spell spans")
