@@ -10,8 +10,9 @@ import usaddress
 
 import fastcrf.compat.pycrfsuite
 import fastcrf.compat.sklearn_crfsuite
-from bench.crf import load
+from bench.estimates import cached, estimated_time
 from bench.measure import Row, once, race, threads
+from bench.workloads import WORKLOADS, training_data
 
 ADDRESSES = [
     "1600 Pennsylvania Avenue NW, Washington, DC 20500",
@@ -21,14 +22,25 @@ ADDRESSES = [
 ]
 
 
-def fit(name: str, corpus: str, target: float, **options: Any) -> Row:
-    X, y = load(corpus)
-    peer, ours = sklearn_crfsuite.CRF(**options), fastcrf.compat.sklearn_crfsuite.CRF(**options)
-    peer_time, _ = once(lambda: peer.fit(X, y))
-    times = race(*(threads(n, lambda: ours.fit(X, y)) for n in (1, None)), rounds=3)
-    losses = [model.training_log_.last_iteration["loss"] for model in (ours, peer)]
-    note = f"objective {losses[0] / losses[1] - 1:+.1e}"
-    return Row(f"{name} on `{corpus}`", "sklearn-crfsuite", peer_time, *times, target, note)
+def fit(
+    name: str, corpus: str, target: float, peer_time: float, loss: float, **options: Any
+) -> Row:
+    X, y = training_data(corpus)
+    ours = fastcrf.compat.sklearn_crfsuite.CRF(**options)
+    times = race(*(threads(n, lambda: ours.fit(X, y)) for n in (1, None)), rounds=1)
+    note = f"objective {ours.training_log_.last_iteration['loss'] / loss - 1:+.1e}"
+    return Row(name, "sklearn-crfsuite", peer_time, *times, target, note)
+
+
+def hundred_iterations(penalty: float) -> Iterator[Row]:
+    """The options that its tutorial made usual."""
+    options = {"c1": penalty, "c2": penalty, "max_iterations": 100}
+    data, peer = training_data("ner"), sklearn_crfsuite.CRF(**options)
+    seconds, _ = once(lambda: peer.fit(*data))
+    loss = peer.training_log_.last_iteration["loss"]
+    for algorithm in None, "lbfgs":
+        name = f"100 iterations on `ner`, c1 = c2 = {penalty}, `algorithm={algorithm!r}`"
+        yield fit(name, "ner", 1, seconds, loss, algorithm=algorithm, **options)
 
 
 def addresses() -> Row:
@@ -41,7 +53,10 @@ def addresses() -> Row:
 
 
 def run() -> Iterator[Row]:
-    yield fit("`CRF().fit`", "chunk", 30)
-    options = {"algorithm": "lbfgs", "c1": 0.1, "c2": 0.1, "max_iterations": 100}
-    yield fit("100 elastic-net L-BFGS iterations", "pos", 10, **options)
+    record = cached("workloads", "chunk", work := WORKLOADS["chunk"])
+    peer = estimated_time(work, record), record["objective"]
+    name = "`fit` on `chunk`; the peer is estimated"
+    yield fit(name, "chunk", 30, *peer, all_possible_transitions=True)
+    for penalty in 0.01, 0.1:
+        yield from hundred_iterations(penalty)
     yield addresses()

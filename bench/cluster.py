@@ -1,9 +1,8 @@
-"""Training on Dask: two one-thread workers against one, what moves, and the client's memory."""
+"""Training on Dask: two one-thread workers against one, and the client's memory."""
 
 import time
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import dask.bag
 import numpy as np
@@ -11,10 +10,9 @@ from distributed import Client, LocalCluster
 
 import fastcrf.dask
 from bench.corpora import CONLL, read_sentences
-from bench.measure import Figure, Grid, Result, duration, in_new_process, resident_megabytes
+from bench.measure import Figure, duration, in_new_process, resident_megabytes
 from bench.tokens import CHUNK_LINES
 from fastcrf import CRF, Template
-from fastcrf._distributed.partitions import DaskPartitions
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None}
 COPIES = 10
@@ -43,34 +41,7 @@ def fit(workers: int, copies: int) -> tuple[float, float, int]:
     return seconds, resident_megabytes(), model.n_iter_
 
 
-def traffic(n_partitions: int) -> list[str]:
-    """With a thread for each partition, as if it were a machine. Counts need no cores."""
-    sizes, total = [], DaskPartitions.total
-
-    def counted(*arguments: Any) -> Any:
-        result = total(*arguments)
-        values = *arguments, *(result if isinstance(result, tuple) else [result])
-        sizes.append(sum(value.nbytes for value in values if isinstance(value, np.ndarray)))
-        return result
-
-    pairs = dask.bag.from_sequence(data := share(0, 1), -(-len(data) // n_partitions))
-    with (
-        Client(
-            processes=False,
-            protocol="tcp://",
-            n_workers=1,
-            threads_per_worker=n_partitions,
-            **LOCAL,
-        ) as client,
-        mock.patch.object(DaskPartitions, "total", counted),
-    ):
-        model = fastcrf.dask.fit(chunker(), pairs, client)
-    megabytes = sum(sizes) / 1e6
-    numbers = pairs.npartitions, model.n_iter_, len(sizes), megabytes, megabytes * pairs.npartitions
-    return [*(f"{number:,.0f}" for number in numbers), f"{model.objective_:.1f}"]
-
-
-def speed() -> Iterator[Figure]:
+def run() -> Iterator[Figure]:
     # In this order, a drift in the machine's speed hits both alike.
     runs = np.array([in_new_process(fit, workers, COPIES) for workers in (1, 2, 2, 1)])
     one, two = runs[[0, 3]].mean(axis=0), runs[[1, 2]].mean(axis=0)
@@ -80,16 +51,3 @@ def speed() -> Iterator[Figure]:
     small = in_new_process(fit, 2, 1)
     measured = f"{small[1]:.0f} MB for `chunk`, {two[1]:.0f} MB for ten times as much"
     yield Figure("peak memory of the Dask client and scheduler", measured, "no growth")
-
-
-def rounds() -> Iterator[Grid]:
-    yield Grid(
-        "`fit` on `chunk` on Dask, with a worker thread for each partition",
-        ["Partitions", "Passes", "Rounds", "MB to and from each", "MB in all", "Objective"],
-        [traffic(n) for n in (2, 4, 8, 16, 32, 64)],
-    )
-
-
-def run() -> Iterator[Result]:
-    yield from speed()
-    yield from rounds()

@@ -116,7 +116,7 @@ def ten_steps() -> Grid:
 def run() -> Iterator[Result]:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     for name in "dna", "words", "gauss":
-        yield whole_fit(name, 40)
+        yield whole_fit(name, 40, n_iter=3)  # each of the peer's takes up to 20 s
     yield whole_fit("sp500", 10)
     yield whole_fit("sp500", 10, n_iter=1000)
     yield from map(decoding, WORKLOADS)

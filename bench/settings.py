@@ -11,13 +11,11 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import sklearn_crfsuite
 
-import fastcrf.compat.sklearn_crfsuite
 from bench.corpora import TASKS, read_sentences
 from bench.crf import outcome, timed_fits
 from bench.estimates import cached, estimated_time
-from bench.measure import Figure, Result, Row, duration, in_new_process, once, race, ratio, threads
+from bench.measure import Figure, Result, Row, duration, in_new_process, once, race, ratio
 from bench.memory import our_peak
 from bench.tokens import CHUNK_LINES
 from bench.workloads import GROBID, WORKLOADS, grobid_template, training_data
@@ -36,7 +34,9 @@ def against_peer(name: str) -> Iterator[Row]:
         options |= {"template": Template(grobid_template(name)), "all_states": True}
         peer = "Wapiti"
     peer_time = estimated_time(work, record)
-    one, every, model = timed_fits(*training_data(work.corpus), **options)
+    one, every, model = timed_fits(
+        *training_data(work.corpus), 3 if peer_time < 250 else 1, **options
+    )
     target, note = 120 if name in TASKS else 100, outcome(model, record["objective"])
     yield Row(f"`fit` on `{name}`", f"{peer}, estimated,", peer_time, one, every, target, note)
 
@@ -99,22 +99,6 @@ def search() -> Iterator[Figure]:
     yield Figure("`CRFCV` on `ner`, 4 × 4 penalties, 3 folds, against 48 fits", measured, "3×")
 
 
-def drop_in() -> Iterator[Row]:
-    X, y = training_data("ner")
-    for penalty in 0.01, 0.1:
-        options = {"c1": penalty, "c2": penalty, "max_iterations": 100}
-        peer = sklearn_crfsuite.CRF(**options)
-        peer_time, _ = once(partial(peer.fit, X, y))
-        for algorithm in None, "lbfgs":
-            ours = fastcrf.compat.sklearn_crfsuite.CRF(algorithm=algorithm, **options)
-            fits = [threads(n, lambda ours=ours: ours.fit(X, y)) for n in (1, None)]
-            times = race(*fits, rounds=1)
-            losses = [model.training_log_.last_iteration["loss"] for model in (ours, peer)]
-            work = f"100 iterations on `ner`, c1 = c2 = {penalty}, `algorithm={algorithm!r}`"
-            note = f"objective {losses[0] / losses[1] - 1:+.1e}"
-            yield Row(work, "sklearn-crfsuite", peer_time, *times, 1, note)
-
-
 def passes() -> Iterator[Figure]:
     """Counts do not depend on how many cores there are to run the threads."""
     counts = [fit_of(*training_data("chunk"), n_jobs=n)().n_iter_ for n in (1, 2, 4, 8, 16)]
@@ -154,7 +138,6 @@ PARTS: dict[str, Callable[[], Iterator[Result]]] = {
     "chunk-edges": edges,
     "chunk-dense": dense_memory,
     "search": search,
-    "drop-in": drop_in,
 }
 
 
