@@ -13,7 +13,7 @@ from fastcrf import show_config
 
 SUITES = (
     *("settings", "penalty_map", "convergence", "crf", "tokens", "spans", "maxent"),
-    *("fits", "hmm", "chains", "structured"),
+    *("fits", "parts", "hmm", "chains", "structured"),
     *("adapters", "hmm_adapter", "layer", "cluster", "rounds", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._hmm.diagnostics import pictures
 from fastcrf._hmm.estimator import HMM
-from fastcrf._hmm.inference import observe
 from fastcrf._linear.tagger import SequenceTagger
 
 try:
@@ -21,7 +21,7 @@ try:
 except ImportError as error:
     raise ImportError("fastcrf.plot needs Matplotlib: pip install matplotlib") from error
 
-__all__ = ["history", "marginals", "states", "transitions"]
+__all__ = ["densities", "history", "marginals", "residuals", "states", "transition_curves", "transitions"]
 
 _MOST_TICKS = 60
 _STYLES = ("solid", "dashed", "dotted", "dashdot")
@@ -165,10 +165,11 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     edges = np.concatenate([times[:1], times[:-1] + np.diff(times) / 2, times[-1:]])
     (changes,) = np.nonzero(np.diff(path, prepend=-1))
     handles: list[Any] = []
-    if hasattr(hmm, "emissionprob_"):
+    columns, values = pictures.series(hmm, X)
+    if not columns:
         ax.set_yticks([])
     else:
-        handles += ax.plot(times, observe(hmm, X).data.values, color="black", linewidth=0.8)
+        handles += ax.plot(times, values, color="black", linewidth=0.8)
     names = _tell_apart(handles, X)
     limits = ax.get_ylim()
     bands = ax.pcolormesh(
@@ -197,6 +198,69 @@ def _tell_apart(lines: list[Any], X: Any) -> list[Any]:
     if len(lines) == 1:
         return [getattr(X, "name", None) or "observed"]
     return [f"column {i}" for i in range(len(lines))]
+
+
+def densities(hmm: HMM, X: Any, column: str | int | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw each state's density, weighted by its share of the data, over a histogram.
+
+    Parameters
+    ----------
+    hmm : HMM
+    X : sequence or table, or a list of them
+    column : name or number, optional
+        The response; by default the first.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    _require(hmm, HMM, what="an HMM")
+    ax, handles, names = pictures.densities(hmm, X, column, lambda: _axes(ax, 6.5, 3.5))
+    _legend(ax, handles, names)
+    return ax
+
+
+def residuals(hmm: HMM, X: Any, column: str | int | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw the pseudo-residuals against normal quantiles, with a pointwise 95% band.
+
+    Parameters
+    ----------
+    hmm : HMM
+    X : sequence or table, or a list of them
+    column : name or number, optional
+        The response; by default all of them.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    _require(hmm, HMM, what="an HMM")
+    ax, handles, names = pictures.quantiles(hmm, X, column, lambda: _axes(ax, 5.5, 4.5))
+    _legend(ax, handles, names)
+    return ax
+
+
+def transition_curves(hmm: HMM, X: Any, covariate: str | int | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw the probability of each move over a covariate's range, with the others at their means.
+
+    Parameters
+    ----------
+    hmm : HMM
+    X : sequence or table, or a list of them
+    covariate : name or number, optional
+        One of `transition_covariates`; by default the first.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    _require(hmm, HMM, what="an HMM")
+    ax, handles, names = pictures.transition_curves(hmm, X, covariate, lambda: _axes(ax, 6.5, 3.5))
+    _legend(ax, handles, names)
+    return ax
 
 
 def history(model: Any, *, ax: Axes | None = None) -> Axes:

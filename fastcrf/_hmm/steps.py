@@ -88,11 +88,14 @@ class Steps(abc.ABC):
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
+        self._is_exact = problem.m_step.is_exact and problem.transitions.is_exact
+        self._chain_domains = problem.transitions.domains()
 
     def begin(self, start: Params) -> Iterate:
+        start = self._problem.transitions.complete(start)
         domains = self._problem.m_step.domains(start)
         if domains is not None:
-            self.layout = Layout(self._problem.transitions.domains() | domains, start)
+            self.layout = Layout(self._chain_domains | domains, start)
         return self.expect(self._point(start), with_counts=True)
 
     def occupancy(self) -> Floats:
@@ -119,8 +122,18 @@ class Steps(abc.ABC):
         """A guess from three points in a row, and the length of its step. None if that is 1."""
 
     def advance(self, origin: Iterate, point: Any, with_counts: bool) -> Iterate:
-        """The E-step at the point that the M-step from `origin` gave."""
-        return self.expect(point, with_counts)
+        """The E-step after the M-step from `origin`, which is halved while it goes too far."""
+        if self._is_exact:
+            return self.expect(point, with_counts)
+        least = origin.log_posterior - _ROUNDING * abs(origin.log_posterior)
+        for _ in range(_HALVINGS):
+            if (reached := self.attempt(point, with_counts)).log_posterior >= least:
+                return reached
+            point = self._halfway(origin.point, point)
+        return self.expect(origin.point, with_counts)
+
+    @abc.abstractmethod
+    def _halfway(self, old: Any, new: Any) -> Any: ...
 
     def attempt(self, point: Any, with_counts: bool) -> Iterate:
         """The E-step at a guess, under which the data may be impossible."""
@@ -136,19 +149,8 @@ class GeneralSteps(Steps):
     def _point(self, params: Params) -> Params:
         return self._problem.transitions.complete(params)
 
-    def advance(self, origin: Iterate, point: Params, with_counts: bool) -> Iterate:
-        """An M-step that only steps uphill may step too far, and is then halved."""
-        problem, old = self._problem, origin.point
-        if problem.m_step.is_exact and problem.transitions.is_exact:
-            return self.expect(point, with_counts)
-        least = origin.log_posterior - _ROUNDING * abs(origin.log_posterior)
-        for _ in range(_HALVINGS):
-            if (reached := self.attempt(point, with_counts)).log_posterior >= least:
-                return reached
-            point = self._point(
-                {name: old[name] + (v - old[name]) / 2 for name, v in point.items()}
-            )
-        return self.expect(old, with_counts)
+    def _halfway(self, old: Params, new: Params) -> Params:
+        return self._point({name: old[name] + (new[name] - old[name]) / 2 for name in old})
 
     def params(self, point: Params) -> Params:
         return point.copy()
@@ -194,7 +196,7 @@ class CompiledSteps(Steps):
 
     def __init__(self, problem: Problem, update: Any) -> None:
         super().__init__(problem)
-        self._update = update
+        self._update, self._chain_domains = update, PLAIN.domains()
         self._kernel: Any = None
 
     def _point(self, params: Params) -> Floats:
@@ -206,7 +208,12 @@ class CompiledSteps(Steps):
             self._kernel, self._counts = problem.data.parts.local.em_step(
                 params, self._update, len(vector), learns, extra, problem.least_mass
             )
+            if problem.transitions is not PLAIN:
+                self._kernel.tie_start()
         return vector
+
+    def _halfway(self, old: Floats, new: Floats) -> Floats:
+        return old + (new - old) / 2
 
     def params(self, point: Floats) -> Params:
         return self.layout.params(point)
@@ -231,7 +238,7 @@ class CompiledSteps(Steps):
 
 def steps_for(problem: Problem) -> Steps:
     local = problem.data.parts.local
-    if local is not None and local.is_one_call and problem.transitions is PLAIN:
+    if local is not None and local.is_one_call:
         update = problem.m_step.compiled(local.engine, problem.free)
         if update is not None:
             return CompiledSteps(problem, update)

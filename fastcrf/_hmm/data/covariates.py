@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcrf._core.types import Bools, Floats
 
-_RIDGE = 1e-10  # of each diagonal entry, for what a state's own rows do not determine
+RIDGE = 1e-10  # of each diagonal entry, for what a state's own rows do not determine
 _LONGEST_STEP = 2.0  # about, in a log or a logit
 _COLLINEAR = 1e-7  # of a column's spread: what the earlier ones leave unexplained
 _CONSTANT = 1e-12  # of its size
@@ -64,7 +64,7 @@ def newton_step(
     large, which costs nothing near the optimum.
     """
     diagonal = np.diagonal(information, axis1=1, axis2=2)
-    extra = _RIDGE * diagonal
+    extra = RIDGE * diagonal
     if damped_from is not None:
         extra[:, damped_from:] += abs(gradient[:, damped_from:]) / _LONGEST_STEP
     is_sound = (diagonal + extra > 1e-300) & np.isfinite(diagonal + gradient)

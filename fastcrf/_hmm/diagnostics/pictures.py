@@ -16,24 +16,24 @@ from fastcrf._hmm.families.base import special
 from fastcrf._hmm.inference import Inference, observe
 from fastcrf._hmm.transitions.logit import Logit, log_tables
 
+Drawn = tuple[Any, list[Any], list[Any]]  # the axes, and the marks and names of a legend
 NewAxes = Callable[[], Any]  # called last, so that a refusal leaves no empty figure
 _AS_TEXT = {"parse_math": False, "usetex": False}
 _POINTS = 200  # of a curve
 _MOST_BINS = 80
 _AVERAGED_ROWS = 1000  # over which a regression's density is averaged
 _MOST_DOTS = 2000
-_LONGEST_LEGEND = 20
 
 
-def series(hmm: Inference, X: Any) -> Floats:
-    """The responses that are numbers, as columns."""
+def series(hmm: Inference, X: Any) -> tuple[list[Key], Floats]:
+    """The names and values of the responses that are numbers."""
     model, observed = hmm._model, observe(hmm, X)
     responses = model.family.responses(model.params, observed.data, model.roles)
-    columns = [response.values for response in responses if response.symbols is None]
-    return np.reshape(columns, (-1, observed.offsets[-1])).T
+    numeric = [response for response in responses if response.symbols is None]
+    return [r.name for r in numeric], np.transpose([r.values for r in numeric])
 
 
-def densities(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Any:
+def densities(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
     model, observed = hmm._model, observe(hmm, X)
     responses = model.family.responses(model.params, observed.data, model.roles)
     number = _choice(column, [response.name for response in responses], "column")
@@ -57,10 +57,9 @@ def densities(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> 
     ax.stairs(heights, edges, fill=True, color="lightgrey")
     lines = ax.plot(middles, curves, marker=marker)
     lines += ax.plot(middles, curves.sum(axis=1), "--", marker=marker, color="black", linewidth=1)
-    _legend(ax, lines, [*(f"state {state}" for state in model.classes), "total"])
     ax.set_xlabel(str(response.name), **_AS_TEXT)
     ax.set(ylabel="density", ylim=(0, min(ax.get_ylim()[1], 2 * heights.max())))
-    return ax
+    return ax, lines, [*(f"state {state}" for state in model.classes), "total"]
 
 
 def _edges(x: Floats, response: Response) -> tuple[Floats, bool]:
@@ -76,7 +75,7 @@ def _edges(x: Floats, response: Response) -> tuple[Floats, bool]:
     return np.linspace(low - margin, high + margin, count + 1), False
 
 
-def quantiles(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Any:
+def quantiles(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
     rng = np.random.default_rng(0)
     names, table = residuals.residuals(hmm._model, observe(hmm, X), rng, hmm.n_jobs)
     chosen = range(len(names)) if column is None else [_choice(column, names, "column")]
@@ -91,9 +90,8 @@ def quantiles(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> 
     for values in columns:
         ranks = _some_ranks(len(values))
         dots += ax.plot(ndtri((ranks + 0.5) / len(values)), values[ranks], ".", markersize=4)
-    _legend(ax, dots, [str(names[i]) for i in chosen])
     ax.set(xlabel="normal quantile", ylabel="pseudo-residual")
-    return ax
+    return ax, dots, [names[i] for i in chosen]
 
 
 def _some_ranks(n: int) -> Any:
@@ -103,7 +101,7 @@ def _some_ranks(n: int) -> Any:
     return np.unique((special().ndtr(np.linspace(-7, 7, _MOST_DOTS)) * n).astype(np.int64))
 
 
-def transition_curves(hmm: Inference, X: Any, covariate: Key | None, new_axes: NewAxes) -> Any:
+def transition_curves(hmm: Inference, X: Any, covariate: Key | None, new_axes: NewAxes) -> Drawn:
     model = hmm._model
     if not isinstance(model.transitions, Logit):
         raise ValueError("this plot is of an HMM with transition_covariates")
@@ -116,21 +114,12 @@ def transition_curves(hmm: Inference, X: Any, covariate: Key | None, new_axes: N
     before, after = np.nonzero(~np.eye(model.k, dtype=bool))
     ax, names = new_axes(), model.classes
     lines = ax.plot(grid, np.exp(log_tables(model.params, rows))[:, before, after])
-    _legend(ax, lines, [f"{names[a]} → {names[b]}" for a, b in zip(before, after, strict=True)])
     ax.set_xlabel(str(model.roles.covariates[number]), **_AS_TEXT)
     ax.set(ylabel="probability", ylim=(0, 1))
-    return ax
+    return ax, lines, [f"{names[a]} → {names[b]}" for a, b in zip(before, after, strict=True)]
 
 
 def _choice(key: Key | None, keys: Sequence[Key], name: str) -> int:
     if key is not None and key not in keys:
         raise ValueError(f"{name} must be one of {list(keys)!r:.200}, not {key!r:.60}")
     return 0 if key is None else list(keys).index(key)
-
-
-def _legend(ax: Any, lines: list[Any], labels: list[str]) -> None:
-    if 0 < len(lines) <= _LONGEST_LEGEND:
-        # The labels come afterwards, since Matplotlib would hide those that begin with "_".
-        legend = ax.legend(lines, ["."] * len(lines), loc="best")
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set(text=label, **_AS_TEXT)

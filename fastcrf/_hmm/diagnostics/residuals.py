@@ -15,6 +15,7 @@ _LEAST_TAIL = 2.0**-53  # what a probability near 1 can resolve; residuals end a
 def residuals(
     model: HiddenChain, observed: Observed, rng: np.random.Generator, n_jobs: int | None
 ) -> tuple[list[Key], Floats]:
+    rng = np.random.default_rng(rng.integers(2**63))  # the same seed may have drawn the data
     responses = model.family.responses(model.params, observed.data, model.roles)
     cdfs = [response.require_cdf("residuals") for response in responses]
     before = _predicted_states(model, observed, n_jobs).T

@@ -29,6 +29,7 @@ LEAST_SHARE = 1e-12  # a probability learned as 0 would make later data impossib
 COEFFICIENTS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT)
 MOST_LAGS = 1000
 _RUNAWAY = 25  # a logit or a log rate that moves this far in a standard deviation of a covariate
+_CERTAIN = 1e-5  # a variance, at the covariates' means
 
 # For each parameter, the derivatives of the log density; and the information, by pairs i <= j.
 Derivatives = tuple[list[Any], dict[tuple[int, int], Any]]
@@ -233,8 +234,12 @@ class MeanOnly(Regression):
         return {name: self._ratio(name, statistics[0], statistics[1], old, least)}
 
     def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
-        if self._n_terms and not fixed and scale.terms.largest_slope(params["coef"]) > _RUNAWAY:
-            return "a coefficient grows without limit, as it does where a covariate separates"
+        if not self._n_terms or fixed:
+            return None
+        means = self._values(np.append(0, scale.terms.centre)[None], params)[0]
+        variances = self._derivatives(means, means)[1][0, 0]
+        if scale.terms.largest_slope(params["coef"]) > _RUNAWAY or variances.min() < _CERTAIN:
+            return "a coefficient grows without limit, as it does where the outcome is certain"
         return None
 
 

@@ -25,6 +25,7 @@ from fastcrf._hmm.emissions.responses import Response, wrapped
 from fastcrf._hmm.families import base
 from fastcrf._hmm.families.categorical import IMPOSSIBLE, UNSEEN, Categorical
 from fastcrf._hmm.families.scalar import IDENTITY
+from fastcrf._hmm.parts.lone_regression import LoneRegression
 from fastcrf._hmm.parts.part import Part, Unit, units_of
 from fastcrf._hmm.parts.table import Table
 from fastcrf._labels.values import label_array
@@ -72,6 +73,10 @@ class Parts(Family):
     @functools.cached_property
     def distributions(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(name for name, form in self.forms.items() if form.domain is PROBABILITIES)
+
+    @functools.cached_property
+    def lone(self) -> LoneRegression | None:
+        return LoneRegression.of(self.units, self.scales)
 
     @property
     def is_built_in(self) -> bool:
@@ -151,6 +156,8 @@ class Parts(Family):
         return params
 
     def adapt(self, data: Table, X: Sequences) -> Table:
+        if not self.alphabets and self.is_built_in:
+            return data
         return replace(data.recoded(self.alphabets), parts=self.parts)
 
     def prepare(self, params: Params, predicting: bool) -> Prepared:
@@ -173,16 +180,20 @@ class Parts(Family):
     def kernels(
         self, engine: Engine, prepared: Prepared, data: Table
     ) -> Callable[[], Engine.Emissions]:
+        if self.lone and not prepared.predicting:
+            return self.lone.kernels(engine, prepared.params, data)
         logs = np.ascontiguousarray(self.logs(prepared, data).T)
         if data.codes is None:
             return functools.partial(engine.GivenEmissions, logs)
         return functools.partial(engine.PatternEmissions, data.codes, logs)
 
     def needs_posteriors(self, data: Table) -> bool:
-        return data.codes is None
+        return data.codes is None and not self.lone
 
     def statistics(self, prepared: Prepared, data: Table, counts: Floats) -> Sums:
-        """The counts are the posteriors of each row of `values`."""
+        """The counts are the posteriors of each row of `values`, or a lone regression's own."""
+        if self.lone:
+            return Sums([self.lone.statistics(counts)])
         weights = np.ascontiguousarray(counts.T)
         return Sums(
             unit.family._statistics(X, weights[:, rows], unit.own(prepared.params), scale)

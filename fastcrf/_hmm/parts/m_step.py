@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from fastcrf._hmm.parts.table import Table
 from fastcrf._hmm.starts import Clusters, Hints, Seeding, some_rows
 from fastcrf._kernels.hmm.extrapolation import Kind
 
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
 _SAMPLE = 4096  # rows that a start is drawn from, and as many that have a hint
 _BLUR = 0.01  # of a start's mass goes to all states alike, so that each sees a little of everything
 _RUNS_A_STATE = 3  # in a start that cuts the rows at random
@@ -30,12 +33,18 @@ _RUNS_A_STATE = 3  # in a start that cuts the rows at random
 class PartsMStep(MStep):
     def __init__(self, family: Parts, data: Table) -> None:
         self._family, self._data = family, data
+        self._kept_features: dict[bool, Numbers] = {}
+        self._kept_units: dict[tuple[str, ...], list[tuple[Unit, list[str], Scale]]] = {}
         self.is_exact = all(unit.family._is_exact for unit in family.units)
 
-    def _units(self, free: Collection[str]) -> Iterator[tuple[Unit, list[str], Scale]]:
+    def _units(self, free: Collection[str]) -> list[tuple[Unit, list[str], Scale]]:
         """Each with its fixed names."""
-        for unit, scale in zip(self._family.units, self._family.scales, strict=True):
-            yield unit, [name for name, full in unit.names.items() if full not in free], scale
+        if (key := tuple(free)) not in self._kept_units:
+            self._kept_units[key] = [
+                (unit, [name for name, full in unit.names.items() if full not in free], scale)
+                for unit, scale in zip(self._family.units, self._family.scales, strict=True)
+            ]
+        return self._kept_units[key]
 
     def start(self, given: Params, hints: Hints) -> Params:
         family, (data, hints) = self._family, self._sample(hints)
@@ -45,7 +54,10 @@ class PartsMStep(MStep):
             cuts = np.sort(hints.rng.integers(len(data), size=_RUNS_A_STATE * hints.k))
             weights[np.searchsorted(cuts, np.arange(len(data))) % hints.k, np.arange(len(data))] = 1
         else:
-            clusters = Clusters.find(self._features(data, hints), hints)
+            of_residuals = hints.style.seeding is not Seeding.USUAL
+            if of_residuals not in self._kept_features or len(self._data) > _SAMPLE:
+                self._kept_features[of_residuals] = self._features(data, of_residuals)
+            clusters = Clusters.find(self._kept_features[of_residuals], hints)
             weights[clusters.groups, clusters.rows] = 1
         start = self._estimate(data, weights, hints)
         if given.keys() & family.forms.keys() and not len(
@@ -72,12 +84,12 @@ class PartsMStep(MStep):
     def _whole(self) -> Table:
         return self._data.dense()
 
-    def _features(self, data: Table, hints: Hints) -> Numbers:
-        """The responses; in some styles, what one regression for all states leaves of them."""
+    def _features(self, data: Table, of_residuals: bool) -> Numbers:
+        """The responses, or what one regression for all states leaves of them."""
         columns = []
         for (unit, _, scale), (rows, X) in zip(self._units(()), data.blocks, strict=True):
             own = unit.family._features(X[:, : len(unit.columns)])
-            if unit.n_terms and hints.style.seeding is not Seeding.USUAL:
+            if unit.n_terms and of_residuals:
                 design = scale.terms.design(X[:, 1:])
                 own = own - (newton_step((design @ own).T, (design @ design.T)[None]) @ design).T
             columns.append(np.full((len(data), own.shape[1]), np.nan))
@@ -140,6 +152,9 @@ class PartsMStep(MStep):
                 units=self._sizes[name].ravel() if is_real else None
             )
         return domains
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        return self._family.lone and self._family.lone.update(engine, self._family.k, free)
 
     def profiles(self, params: Params) -> Floats:
         k, rows = self._family.k, []

@@ -1,9 +1,4 @@
-"""A chain that starts from the stationary distribution π of its table A.
-
-The M-step maximises Σ n_ab log A_ab + Σ s_b log π_b, for moves n and starts s. With M = I − A + 1,
-π = 1 M⁻¹, and the second sum has the derivative π_a v_b by A_ab, where v = M⁻¹ (s / π). So the
-starts act as A_ab π_a (v_b − min v) more moves, and counting those too is a step uphill.
-"""
+"""A chain that starts from the stationary distribution of its table; see m_step.pxd."""
 
 from __future__ import annotations
 
@@ -16,8 +11,7 @@ from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import Dirichlet
 from fastcrf._hmm.transitions.plain import Transitions
-
-_LEAST_SOLVED = 1e-9  # a smaller share, or table entry, is lost in the rounding of an inverse
+from fastcrf._kernels.hmm.m_step import stationary_moves, stationary_start
 
 
 class Stationary(Transitions):
@@ -26,11 +20,7 @@ class Stationary(Transitions):
     is_exact = False
 
     def complete(self, params: Params) -> Params:
-        table, k = params["transmat"], len(params["transmat"])
-        if table.min() > _LEAST_SOLVED:
-            shares = np.linalg.solve((np.eye(k) - table + 1).T, np.ones(k))
-            return params | {"startprob": abs(shares) / abs(shares).sum()}
-        return params | {"startprob": long_run(np.full(k, 1 / k), table)}
+        return params | {"startprob": stationary_start(params["transmat"])}
 
     def update(
         self,
@@ -43,11 +33,8 @@ class Stationary(Transitions):
     ) -> Params:
         if "transmat" not in free:
             return {}
-        start, table = old["startprob"], old["transmat"]
-        pulls = np.divide(counts[0], start, out=np.zeros(len(start)), where=start > 0)
-        v = np.linalg.lstsq(np.eye(len(start)) - table + 1, pulls)[0]
-        moves = counts[1:] + table * start[:, None] * (v - v.min())
-        return {"transmat": priors["transmat"].mode(moves, table, least)}
+        moves = stationary_moves(counts, old["startprob"], old["transmat"])
+        return {"transmat": priors["transmat"].mode(moves, old["transmat"], least)}
 
 
 def long_run(start: Floats, table: Floats) -> Floats:

@@ -40,3 +40,21 @@ def poisson_rates(const double[:, :] counts, const double[:, :] old, double leas
     cdef double[:, ::1] out = result
     write_poisson_rates(&out[0, 0], k, d, table_of(counts), table_of(old), least, low, high)
     return result
+
+
+def stationary_start(const double[:, ::1] table):
+    cdef Py_ssize_t k = table.shape[0]
+    result = np.empty(k)
+    cdef double[::1] out = result, room = np.empty(k * k)
+    write_stationary(&out[0], &table[0, 0], k, &room[0])
+    return result
+
+
+def stationary_moves(counts, const double[::1] start, const double[:, ::1] table):
+    """From rows of the starts and the moves, moves that stand for both."""
+    cdef Py_ssize_t k = table.shape[0]
+    result = np.array(counts, order="C")
+    cdef double[:, ::1] out = result
+    cdef double[::1] room = np.empty(k * k + k)
+    add_start_moves(&out[0, 0], k, &start[0], &table[0, 0], k, &room[0])
+    return result[1:]

@@ -3,7 +3,8 @@
 #
 # Needs hmm/entry.pxi, hmm/categorical.pxi, hmm/poisson.pxi, hmm/gaussians.pxi.
 
-from fastcrf._kernels.hmm.m_step cimport Table, write_dirichlet_mode, write_poisson_rates
+from fastcrf._kernels.hmm.m_step cimport (Table, add_start_moves, write_dirichlet_mode,
+                                          write_poisson_rates, write_stationary)
 
 
 cdef class Update(Scratch):
@@ -103,6 +104,7 @@ cdef class EMStep(Scratch):
     cdef const double* extra  # each concentration of the chain's priors less 1, or NULL
     cdef double least
     cdef real* log_chain
+    cdef double* room         # for a stationary start, or else NULL
     cdef double* totals       # for each sequence, and then for each row of the chain
 
     def __init__(self, EStep e_step, Update update, Py_ssize_t size, Py_ssize_t n_segments,
@@ -114,6 +116,10 @@ cdef class EMStep(Scratch):
         self.log_chain = <real*>self.take((1 + self.k) * self.k, sizeof(real))
         self.totals = <double*>self.take(max(n_sequences, self.k), sizeof(double))
         e_step.before = self.log_chain
+
+    def tie_start(self):
+        """From now on the start is the stationary distribution, whatever the vector holds."""
+        self.room = <double*>self.take((1 + self.k) * self.k, sizeof(double))
 
     def take_step(self, real[::1] params, real[::1] updated):
         """Write the update. Returns the log-likelihood and the log posterior of `params`."""
@@ -130,6 +136,8 @@ cdef class EMStep(Scratch):
         """Returns the log prior."""
         cdef Py_ssize_t i, k = self.k
         cdef double log_prior = 0
+        if self.room:
+            write_stationary(params, params + k, k, self.room)
         for i in range((1 + k) * k):
             self.log_chain[i] = log(params[i]) if params[i] else -INFINITY
             if self.extra and params[i]:
@@ -156,6 +164,8 @@ cdef class EMStep(Scratch):
         if self.learns_start:
             self.maximise_rows(out, old, 0, 1)
         if self.learns_transitions:
+            if self.room:
+                add_start_moves(self.e_step.counts, width, old, old + k, k, self.room)
             self.maximise_rows(out, old, 1, k)
         if self.learns_emissions:
             self.update.maximise(out + own, old + own,
