@@ -3,25 +3,26 @@
 import functools
 import logging
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from bench.hmm import peer_of, symbol_model
-from bench.measure import Figure, Result, Row, added_megabytes, duration, in_new_process, once, race
+from bench.measure import (
+    Figure,
+    Result,
+    Row,
+    added_megabytes,
+    duration,
+    in_new_process,
+    once,
+    per_call,
+    race,
+)
 from bench.series import HARD_STARTS, WHOLE_FITS
 from fastcrf import ConvergenceWarning, GaussianHMM, PoissonHMM
 
 SEEDS = 10
-LEAST_RUN = 0.03  # seconds; the collection before each timing empties the caches
-
-
-def per_call(*calls: Callable[[], Any], rounds: int = 5) -> list[float]:
-    """`race`, with each short call repeated."""
-    counts = [1 + int(LEAST_RUN / once(call)[0]) for call in calls]
-    runs = [lambda f=f, n=n: [f() for _ in range(n)] for f, n in zip(calls, counts, strict=True)]
-    return [t / n for t, n in zip(race(*runs, rounds=rounds), counts, strict=True)]
 
 
 def whole_fit(name: str) -> Row:

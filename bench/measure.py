@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+LEAST_RUN = 0.03  # seconds; the collection before each timing empties the caches
+
 
 @dataclass
 class Row:
@@ -70,6 +72,13 @@ def race(*calls: Callable[[], Any], rounds: int = 9) -> list[float]:
     """The median time of each call. They take turns, so a slow spell hits them all alike."""
     times = [[once(call)[0] for call in calls] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def per_call(*calls: Callable[[], Any], rounds: int = 5) -> list[float]:
+    """`race`, with each short call repeated."""
+    counts = [1 + int(LEAST_RUN / once(call)[0]) for call in calls]
+    runs = [lambda f=f, n=n: [f() for _ in range(n)] for f, n in zip(calls, counts, strict=True)]
+    return [t / n for t, n in zip(race(*runs, rounds=rounds), counts, strict=True)]
 
 
 def iteration(model: Any) -> float:

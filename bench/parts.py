@@ -6,7 +6,6 @@ It needs `Rscript` with depmixS4, and `ChromHMM`, on the path.
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import tempfile
 import warnings
@@ -16,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from bench.fits import per_call
 from bench.measure import (
     Figure,
     Result,
@@ -25,12 +23,13 @@ from bench.measure import (
     in_new_process,
     iteration,
     once,
+    per_call,
     resident_megabytes,
 )
 from fastcrf import HMM
 from fastcrf import emissions as e
 
-ITERATIONS = 6  # of chromatin
+ITERATIONS = 12  # of chromatin
 
 
 def _data(name: str) -> Path:
@@ -114,7 +113,7 @@ def _chromatin(n_jobs: int | None) -> tuple[float, float]:
     marks = [
         np.loadtxt(path, np.uint8, skiprows=2) for path in sorted(_data("chromhmm").glob("*.gz"))
     ]
-    hmm = HMM(10, emissions=e.Bernoulli(), max_iter=2 * ITERATIONS, tol=0, n_jobs=n_jobs)
+    hmm = HMM(10, emissions=e.Bernoulli(), max_iter=ITERATIONS, tol=0, n_jobs=n_jobs)
     with warnings.catch_warnings(action="ignore"):
         return iteration(hmm.fit(marks)), resident_megabytes()
 
@@ -130,7 +129,7 @@ def chromatin() -> Row:
             [*command, inputs, Path(folder, "out"), "10", "hg18"], capture_output=True, check=True
         )
     ends = re.findall(rb"(?m)^ *\d+ +\S+ +\S+ +([\d.]+) *$", printed.stdout)
-    theirs = statistics.median(np.diff(list(map(float, ends))))
+    theirs = (float(ends[-1]) - float(ends[0])) / (len(ends) - 1)  # it prints tenths of a second
     (one, _), (many, megabytes) = (in_new_process(_chromatin, n) for n in (1, None))
     note = f"both on all threads; {megabytes:.0f} MB in the whole process"
     return Row("an iteration on `chromatin`", "ChromHMM", theirs, one, many, 20, note)

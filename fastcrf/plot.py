@@ -21,7 +21,15 @@ try:
 except ImportError as error:
     raise ImportError("fastcrf.plot needs Matplotlib: pip install matplotlib") from error
 
-__all__ = ["densities", "history", "marginals", "residuals", "states", "transition_curves", "transitions"]
+__all__ = [
+    "densities",
+    "history",
+    "marginals",
+    "residuals",
+    "states",
+    "transition_curves",
+    "transitions",
+]
 
 _MOST_TICKS = 60
 _STYLES = ("solid", "dashed", "dotted", "dashdot")
@@ -170,7 +178,7 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_yticks([])
     else:
         handles += ax.plot(times, values, color="black", linewidth=0.8)
-    names = _tell_apart(handles, X)
+    names = _tell_apart(handles, X, columns)
     limits = ax.get_ylim()
     bands = ax.pcolormesh(
         np.append(edges[changes], edges[-1:]), limits, path[None, changes],
@@ -187,7 +195,7 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _tell_apart(lines: list[Any], X: Any) -> list[Any]:
+def _tell_apart(lines: list[Any], X: Any, keys: list[Any]) -> list[Any]:
     """Give each column's line a style, and return their names. With too many, list none."""
     if len(lines) > len(_STYLES):
         lines.clear()
@@ -195,6 +203,8 @@ def _tell_apart(lines: list[Any], X: Any) -> list[Any]:
         line.set_linestyle(style)
     if len(columns := list(getattr(X, "columns", ()))) == len(lines):
         return columns
+    if lines and isinstance(keys[0], str):
+        return keys
     if len(lines) == 1:
         return [getattr(X, "name", None) or "observed"]
     return [f"column {i}" for i in range(len(lines))]
@@ -242,7 +252,9 @@ def residuals(hmm: HMM, X: Any, column: str | int | None = None, *, ax: Axes | N
     return ax
 
 
-def transition_curves(hmm: HMM, X: Any, covariate: str | int | None = None, *, ax: Axes | None = None) -> Axes:
+def transition_curves(
+    hmm: HMM, X: Any, covariate: str | int | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw the probability of each move over a covariate's range, with the others at their means.
 
     Parameters
@@ -259,7 +271,8 @@ def transition_curves(hmm: HMM, X: Any, covariate: str | int | None = None, *, a
     """
     _require(hmm, HMM, what="an HMM")
     ax, handles, names = pictures.transition_curves(hmm, X, covariate, lambda: _axes(ax, 6.5, 3.5))
-    _legend(ax, handles, names)
+    if handles:
+        _legend(ax, handles, names)
     return ax
 
 

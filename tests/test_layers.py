@@ -13,7 +13,18 @@ import fastcrf
 ROOT = Path(fastcrf.__file__).parent
 LAYERS = [
     *("_version", "_core", "_kernels", "_chain", "_labels", "_features", "_formats", "_optimize"),
-    *("_base", "_linear", "_hmm", "emissions", "_config", "_loading", "_released", "io", "metrics", "plot"),
+    *(
+        "_base",
+        "_linear",
+        "_hmm",
+        "emissions",
+        "_config",
+        "_loading",
+        "_released",
+        "io",
+        "metrics",
+        "plot",
+    ),
     *("_torch", "torch", "_distributed", "dask", "_cli", "compat", "__main__", "__init__"),
 ]
 TREES = {

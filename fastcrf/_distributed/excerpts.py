@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed
 from fastcrf._hmm.parts.table import Table
 from fastcrf._labels.coding import Coded
@@ -35,7 +36,7 @@ def _thinned(rows: Ints, offsets: Ints, most: int) -> Ints:
 
 
 class Excerpt(NamedTuple):
-    values: NDArray[np.generic]  # rows of numbers, or places in the model's alphabet
+    values: NDArray[Any]  # rows of numbers, or places in the model's alphabet
     states: Ints  # -1 where not certain
     lengths: Ints
     covariates: Floats  # of the transitions; it may have no column
@@ -51,7 +52,9 @@ class Excerpt(NamedTuple):
         if isinstance(data, Table):
             values = data.take(rows).dense().values
         else:
-            values = data.row_of[data.codes[rows]] if isinstance(data, Coded) else data.values[rows]
+            values = (
+                data.values[rows] if isinstance(data, Numbers) else data.row_of[data.codes[rows]]
+            )
         lengths = np.diff(np.searchsorted(rows, offsets))
         covariates = np.zeros((len(rows), 0)) if part.covariates is None else part.covariates[rows]
         return Excerpt(values, states[rows], lengths[lengths > 0], covariates)
@@ -63,7 +66,7 @@ class Excerpt(NamedTuple):
         """In the form of `whole`, which stands for all the data but has no positions."""
         if isinstance(whole.data, Coded):
             places, codes = np.unique(self.values, return_inverse=True)
-            data = Coded(codes, range(len(places)), places.astype(np.int32))
+            data: Any = Coded(codes, range(len(places)), places.astype(np.int32))
         elif isinstance(whole.data, Table):
             data = replace(whole.data, values=self.values)
         else:

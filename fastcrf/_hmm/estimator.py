@@ -310,7 +310,7 @@ class HMM(Diagnostics, kind="HMM"):
     def _chosen(
         self, given: Params, names: Sequence[str], transitions: Transitions, *, is_warm: bool
     ) -> Params:
-        """Those that are not derived, after a check of every name. `params_` may serve as `init`."""
+        """Those not derived, after a check of every name. So `params_` may serve as `init`."""
         known = tuple(names)
         unread = transitions.derived if is_warm else ["startprob"]
         given = {

@@ -153,7 +153,7 @@ def restore(
     arrays: Arrays,
     read_family: Callable[[dict[str, Any], int], tuple[Family, Iterable[str]]],
 ) -> Fit:
-    """`read_family` takes what was saved of it and the number of states, and names its parameters."""
+    """From what was saved and the number of states, `read_family` gives it and its names."""
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
     family, names = read_family(document["emissions"], len(classes))
     model, params = HiddenChain(family, classes, {}, *_chain(document.get("chain"))), {}

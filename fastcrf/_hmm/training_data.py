@@ -22,7 +22,9 @@ from fastcrf._hmm.data.states import Labelling
 from fastcrf._hmm.emissions.family import Family
 from fastcrf._hmm.forward_backward import ForwardBackward
 from fastcrf._hmm.model import HiddenChain, passes_over
+from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.part import Unit
+from fastcrf._hmm.parts.runs import RunPasses
 from fastcrf._hmm.parts.table import Table
 from fastcrf._hmm.transitions.plain import Transitions
 from fastcrf._hmm.transitions.varying import VaryingPasses
@@ -90,9 +92,8 @@ class TrainingData:
         ]
         owners += [("transition_covariates", self.roles.covariates)] * bool(self.roles.covariates)
         found = None
-        for (owner, keys), r in zip(
-            owners, owners and self.parts.reduce(_triangles, _joined), strict=True
-        ):
+        triangles = self.parts.reduce(_triangles, _joined) if owners else []
+        for (owner, keys), r in zip(owners, triangles, strict=True):
             if r[0, 0]:  # or there is no row to explain, which is refused later
                 found = require_independent(r, [f"column {key!r}" for key in keys], owner)
         return found if self.roles.covariates else None
@@ -172,6 +173,14 @@ def _plan(
 ) -> ForwardBackward | VaryingPasses:
     """There is no team on a cluster, where a worker holds too many partitions to keep buffers."""
     adapted = _adapted(observed, family, X)
+    is_plain = adapted.allowed is None and adapted.covariates is None
+    if (
+        isinstance(family, Parts)
+        and is_plain
+        and adapted.data.codes is not None
+        and not family.lone
+    ):
+        return RunPasses(family, adapted, k, team or Team(1), keeps_buffers=team is not None)
     return passes_over(adapted, family, k, team or Team(1), keeps_buffers=team is not None)
 
 

@@ -111,7 +111,9 @@ CASES = {
         {"mean": [0.2, 3.1], "concentration": [4, 2]},
         lambda x, z, mean, concentration: stats.vonmises.logpdf(x, concentration, mean),
     ),
-    "poisson": Case(e.Poisson(), {"rate": [1, 7]}, lambda x, z, rate: stats.poisson.logpmf(x, rate)),
+    "poisson": Case(
+        e.Poisson(), {"rate": [1, 7]}, lambda x, z, rate: stats.poisson.logpmf(x, rate)
+    ),
     "poisson-regression": Case(
         e.Poisson(covariates=["z"]),
         {"coef": [[0, 0.5], [2.3, -0.3]]},

@@ -51,7 +51,10 @@ def scores_of(name, X):
     covariates = [X[key] for key in getattr(case.family, "covariates", ())]
     design = np.column_stack([np.ones(len(X)), *lags, *covariates])
     rows = X[columns].notna().all(axis=1).to_numpy() & ~np.isnan(design).any(axis=1)
-    x, scores = X[columns if len(columns) > 1 else columns[0]].to_numpy()[rows], np.zeros((len(X), 2))
+    x, scores = (
+        X[columns if len(columns) > 1 else columns[0]].to_numpy()[rows],
+        np.zeros((len(X), 2)),
+    )
     for state in range(2):
         own = {key: np.array(value)[state] for key, value in case.params.items()}
         scores[rows, state] = case.density(x, design[rows], **own)

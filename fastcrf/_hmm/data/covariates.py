@@ -1,4 +1,4 @@
-"""What every regression shares: standard units, a safe Newton step, and the test of collinearity."""
+"""What every regression shares: standard units, a safe Newton step, and a collinearity test."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastcrf._core.errors import warn
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.fitted import Fit
 from fastcrf._hmm.transitions.logit import COEF
@@ -81,8 +81,8 @@ def standard_errors(fit: Fit, observed: Observed, n_jobs: int | None) -> Params:
         weights = np.linalg.lstsq(np.reshape(steps, (-1, len(point))).T, basis.T)[0].T
         spread = weights @ np.reshape(slopes, (len(steps), errors[name].size)) / 2
         errors[name] = np.linalg.norm(spread, axis=0).reshape(errors[name].shape)
-    for name, is_unknown in unpacked((is_stuck & ~is_free) | flat).items():
-        errors[name][is_unknown] = np.nan
+    for name, blank in unpacked(np.where((is_stuck & ~is_free) | flat, np.nan, 0)).items():
+        errors[name] += blank
     errors = {name: errors[name] for name in model.public_names}
     if unknown := [name for name, error in errors.items() if np.isnan(error).any()]:
         warn(
@@ -129,7 +129,7 @@ def _step_size(likelihood: Likelihood, top: float, direction: Floats, value: flo
         if math.isnan(bend):
             size, too_long = size / 16, size
         elif wanted / 4 < bend < 4 * wanted:
-            # Where the slope outweighs the bend so far, the maximum lies beyond a boundary or limit.
+            # Where the slope is so steep, the maximum lies beyond a boundary or limit.
             return size if abs(up - down) < _STEEPEST * bend else None
         elif bend < -wanted / 4:
             return None
@@ -141,7 +141,7 @@ def _step_size(likelihood: Likelihood, top: float, direction: Floats, value: flo
     return None
 
 
-def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats, Floats]:
+def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats, Bools]:
     """Rows whose outer products sum to the covariance, and the entries that it leaves open."""
     flat = np.zeros(steps.shape[1], bool)
     if not len(steps):
@@ -161,7 +161,7 @@ def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats
 
 
 def _information(likelihood: Likelihood, top: float, steps: Floats, outside: float = 0) -> Floats:
-    """Minus the second derivatives along these steps. Each pair takes half of both, to stay valid."""
+    """Minus the second derivatives along the steps. A pair takes half of each, to stay valid."""
     bends = np.array([2 * top - likelihood(step / 2) - likelihood(-step / 2) for step in steps])
     information = np.diag(bends)
     for i, j in itertools.combinations(range(len(steps)), 2):

@@ -147,7 +147,7 @@ class Diagnostics(Inference):
         def moved(name: str, value: Any) -> Any:
             return value[np.ix_(*[order] * model.state_axes(name))]
 
-        zeros = {}
+        zeros: dict[str, Any] = {}
         for name, places in fit.zeros.items():
             is_zero = np.zeros(model.params[name].shape, bool)
             is_zero.flat[places] = True

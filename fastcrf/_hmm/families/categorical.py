@@ -50,7 +50,7 @@ class Categorical(BuiltIn):
         return None
 
     def _features(self, X: Floats) -> Floats:
-        return 1.0 * (X % _MOST_FEATURES == np.arange(min(len(self.symbols or ()), _MOST_FEATURES)))
+        return 1.0 * (np.arange(min(len(self.symbols or ()), _MOST_FEATURES)) == X % _MOST_FEATURES)
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
         table = np.hstack([logs(params["probabilities"]), np.tile([0, -np.inf], (k, 1))])

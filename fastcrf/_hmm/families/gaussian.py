@@ -55,7 +55,7 @@ class Gaussian(Regression):
             return None
         if needs_columns:
             raise ValueError(
-                'a regression of several columns, or their shared mean, needs covariance_type="diag"'
+                'several columns need covariance_type="diag" for a regression or a shared mean'
             )
         return JointGaussian(covariance_type=self.covariance_type, shared=self.shared)
 

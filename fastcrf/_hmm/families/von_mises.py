@@ -62,7 +62,7 @@ class VonMises(Scalar):
         return _resultant(values[1]) * np.exp(1j * values[0])
 
     def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
-        flat = {"mean": np.zeros(len(weights)), "concentration": np.ones(len(weights))}
+        flat: Params = {"mean": np.zeros(len(weights)), "concentration": np.ones(len(weights))}
         return self._update(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:

@@ -33,11 +33,15 @@ class LoneRegression:
         is_lone = len(scales) == 1 and isinstance(units[0].family, Gaussian)
         return LoneRegression(units[0], scales[0]) if is_lone else None
 
-    def kernels(self, engine: Engine, params: Params, data: Table) -> Callable[[], Engine.Emissions]:
+    def kernels(
+        self, engine: Engine, params: Params, data: Table
+    ) -> Callable[[], Engine.Emissions]:
         ((explained, X),), terms = data.dense().blocks, self._scale.terms
         rows = np.full((len(data), X.shape[1] + 1), np.nan)
         rows[explained, :-1], rows[explained, -1] = terms.design(X[:, 1:]).T, X[:, 0]
-        return functools.partial(engine.RegressionEmissions, rows, *terms, *self._unit.own(params).values())
+        return functools.partial(
+            engine.RegressionEmissions, rows, *terms, *self._unit.own(params).values()
+        )
 
     def statistics(self, counts: Floats) -> Floats:
         """The kernel's triangles, as the family's matrices."""

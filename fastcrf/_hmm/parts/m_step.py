@@ -100,7 +100,7 @@ class PartsMStep(MStep):
     def _estimate(self, data: Table, weights: Floats, hints: Hints) -> Params:
         family = self._family
         weights = weights + _BLUR * weights.mean() / hints.k
-        start = {name: np.zeros(form.shape) for name, form in family.forms.items()}
+        start: Params = {name: np.zeros(form.shape) for name, form in family.forms.items()}
         for (unit, _, scale), (rows, X) in zip(self._units(()), data.blocks, strict=True):
             unit.write(start, unit.family._start(X, weights[:, rows], scale, hints.rng))
         for name in family.shared:
@@ -126,7 +126,7 @@ class PartsMStep(MStep):
     @functools.cached_property
     def _sizes(self) -> Params:
         """A typical size of each number of a state, for the parameters that have units."""
-        sizes = {
+        sizes: Params = {
             name: np.ones((1, *form.shape[form.has_states :]))
             for name, form in self._family.forms.items()
         }
@@ -154,7 +154,8 @@ class PartsMStep(MStep):
         return domains
 
     def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
-        return self._family.lone and self._family.lone.update(engine, self._family.k, free)
+        lone = self._family.lone
+        return None if lone is None else lone.update(engine, self._family.k, free)
 
     def profiles(self, params: Params) -> Floats:
         k, rows = self._family.k, []

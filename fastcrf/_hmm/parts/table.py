@@ -138,7 +138,9 @@ def read_table(parts: list[Part], columns: Columns) -> Table:
         vectors += [
             _lagged(x, lag + 1, columns.X.offsets) for x in responses for lag in range(part.lags)
         ]
-        vectors += list(columns.covariates(part.covariates, _firsts(columns.X.offsets, part.lags)).T)
+        vectors += list(
+            columns.covariates(part.covariates, _firsts(columns.X.offsets, part.lags)).T
+        )
     codes, rows = _distinct(vectors) or (None, slice(None))
     n_bytes = 16 * len(vectors[0][rows]) * len(vectors)
     require_memory(n_bytes, f"a copy of {columns.X.name}", "pass less at a time")
