@@ -14,7 +14,7 @@ from fastcrf._chain.potentials import Decoding
 from fastcrf._core.limits import MAX_LABELS, flag, whole_number
 from fastcrf._labels.constraints import as_logs, check_option, forbidden_by
 from fastcrf._labels.schemes import Scheme
-from fastcrf._labels.spans import Span, best_spans
+from fastcrf._labels.spans import Span, SpanTable
 from fastcrf._labels.values import distinct_labels
 from fastcrf._torch import operators
 from fastcrf._torch.backend import FAILED, MASKED, Batch
@@ -248,7 +248,7 @@ class CRF(torch.nn.Module):
             path = checked_potentials(batch).viterbi().path
             # A probability is a small difference of logs that grow with the length.
             precise = Batch(batch.emissions, batch.table.cpu().double(), batch.kept)
-            return best_spans(checked_potentials(precise), path, reading)
+            return checked_potentials(precise).spans(path, SpanTable.of(reading), Span)
 
         return _outside_graphs(find, "spans")
 

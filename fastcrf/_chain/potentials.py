@@ -97,6 +97,11 @@ class Potentials:
         out = np.empty_like(self.scores)
         return out, self.totals(lambda kernel, z: kernel.messages(z, out, forward, shifted), 4)
 
+    def spans(self, path: Ints, table: Any, span_type: type[Result]) -> list[list[Result]]:
+        """The spans of a possible path, with their probabilities. `table` is a `SpanTable`."""
+        found = self._run(lambda kernel: kernel.spans(path, table, span_type), 4)
+        return list(itertools.chain.from_iterable(found))
+
     def expected_counts(self, weights: Floats, *, with_marginals: bool) -> tuple[Any, Floats]:
         """The marginals, if asked for, and Σ_j q_j, each times the weight of its sequence."""
         log_z = np.zeros(self.n_sequences)

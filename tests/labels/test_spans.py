@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from fastcrf._chain.potentials import Potentials
 from fastcrf._labels.schemes import Scheme
-from fastcrf._labels.spans import best_spans
+from fastcrf._labels.spans import Span, SpanTable
 
 SCHEME = Scheme.of(["B-X", "I-X", "B-Y", "O"], "BIO", "")
 
@@ -17,7 +17,7 @@ def test_a_span_has_the_probability_of_the_labellings_that_hold_it(per_edge):
     scores, (start, end) = rng.normal(size=(6, 4)), rng.normal(size=(2, 4))
     tables = rng.normal(size=(4, 4, 4) if per_edge else (4, 4))
     potentials = Potentials(scores, tables, start, end, np.array([0, 3, 3, 6]), n_jobs=1)
-    first, empty, last = best_spans(potentials, np.array([0, 1, 2, 3, 0, 3]), SCHEME)
+    first, empty, last = potentials.spans(np.array([0, 1, 2, 3, 0, 3]), SpanTable.of(SCHEME), Span)
     assert [span[:3] for span in first] == [(0, 2, "X"), (2, 3, "Y")]
     assert empty == []
     assert [span[:3] for span in last] == [(1, 2, "X")]

@@ -2,7 +2,7 @@
 # Output arrays span the whole batch, and a method writes only its own range of them. A sequence
 # with no path gets -inf in the per-sequence output.
 #
-# Needs chain/nbest.pxi, chain/smoother.pxi.
+# Needs chain/nbest.pxi, chain/smoother.pxi, chain/spans.pxi.
 
 @cython.final
 cdef class Chains(Scratch):
@@ -95,6 +95,17 @@ cdef class Chains(Scratch):
                     for b in range(self.k):
                         out[self.offsets[s] + j, b] = (rows[j * lattice.width + b]
                                                        + (0 if shifted else lattice.shifts[j]))
+
+    def spans(self, const int64_t[::1] path, table, span_type):
+        """A list for each sequence of the range: the spans of a path that is possible."""
+        if self.transitions.shared:
+            self.transitions.exponentiate()
+        cdef SpanFinder finder = SpanFinder(self.transitions, self.longest, table, 0)
+        cdef Py_ssize_t s
+        with nogil:
+            for s in range(self.first, self.stop):
+                finder.along(self.sequence(s), s - self.first, &path[self.offsets[s]])
+        return finder.lists(self.stop - self.first, table.names, span_type)
 
     def entropy(self, double[::1] entropies):
         cdef LogLattice lattice = self.log_lattice()
