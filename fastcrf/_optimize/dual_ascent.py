@@ -85,12 +85,18 @@ def _within(value: float, low: float, high: float) -> float:
 
 
 class DualAscent:
-    def __init__(self, objective: Objective, bits: int, start: Floats | None) -> None:
+    def __init__(
+        self, objective: Objective, bits: int, start: Floats | None, max_passes: int
+    ) -> None:
         self.duals: Duals = objective.duals(bits)
         self.damping = DAMPING
         self._pace = pace = Pace(objective)
         if start is not None and start.any():
-            warm = Pace(objective, balancing_share(objective, start))
+            # A short fit that ended while phasing in would only lead the weights back to those of
+            # a stronger penalty, however often it was repeated. So it gets there by half way.
+            least = min(math.ldexp(2, -(max_passes // 2)), 1)
+            self._pace = pace = Pace(objective, max(pace.share, least))
+            warm = Pace(objective, max(balancing_share(objective, start), least))
             if self.duals.resume(start, warm.strength, warm.share):
                 self._pace = warm
                 return
@@ -171,7 +177,7 @@ def ascend(
 ) -> Solution:
     """Make passes until `progress` says to stop. If they stall, shorten the steps or give up."""
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
-    solver = DualAscent(objective, bits, start)
+    solver = DualAscent(objective, bits, start, progress.max_iter)
     duals = solver.duals
     estimate = Distance(objective, duals, progress.tol)
     for last in solver.iterate(rng):

@@ -84,6 +84,15 @@ def test_the_working_set_misses_no_attribute(is_screened, monkeypatch):
     assert max(sizes) < 0.7
 
 
+@pytest.mark.filterwarnings("ignore:the fit had not converged")
+def test_short_warm_fits_get_past_phasing_in():
+    least = CRF(c2=0.01).fit(TEXT, Y).objective_
+    crf = CRF(c2=0.01, algorithm="sdca", max_iter=2, warm_start=True)
+    for _ in range(10):
+        crf.fit(TEXT, Y)
+    assert crf.objective_ < 1.5 * least
+
+
 def test_a_warm_start_from_a_neighbouring_penalty_saves_passes():
     cold = CRF(c1=0.01, c2=0.3).fit(TEXT, Y)
     warm = CRF(c1=0.02, c2=0.3, warm_start=True).fit(TEXT, Y).set_params(c1=0.01).fit(TEXT, Y)
