@@ -19,11 +19,16 @@ def _largest(names: list[Any], values: Floats, n: int) -> list[tuple[Any, float]
 
 def run(options: argparse.Namespace) -> None:
     model, n = load(options.model, encoding=options.encoding), whole_number(options.top, "--top", 0)
+    wanted = {options.label}
     if isinstance(model, SpanTagger):
+        table = fit_of(model).table
+        kinds = [i for i, name in enumerate(table.names) if str(name) == options.label]
+        tags = zip(model.model_.classes_, table.kinds.tolist(), strict=True)
+        wanted |= {tag for tag, kind in tags if kind in kinds}
         print(f"SpanTagger with the tokenizer {model.tokenizer!r}, around this model:")
         model = model.model_
     labels = list(model.classes_)
-    shown = [i for i, label in enumerate(labels) if options.label in (None, str(label))]
+    shown = [i for i, label in enumerate(labels) if wanted & {None, str(label)}]
     if not shown:
         raise ValueError(f"{options.label!r} is not among the labels, {labels!r:.200}")
     print(f"{type(model).__name__} with {len(labels):,} labels")

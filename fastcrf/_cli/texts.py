@@ -44,6 +44,8 @@ def _pair(documents: list[Document]) -> tuple[list[str], list[Any]]:
 def train(model: Any, files: list[CorpusFile], options: argparse.Namespace) -> None:
     if not isinstance(model, SequenceTagger):
         raise ValueError("texts with spans need --model crf, memm or maxent")
+    if options.unknown is not None:
+        raise ValueError("--unknown is for files of tokens; in texts, every span must be marked")
     started, documents, validation = time.perf_counter(), _checked(files), None
     if options.validation:
         validation = _pair(_checked([CorpusFile(options.validation, options, labelled=True)]))

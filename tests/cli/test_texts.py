@@ -30,6 +30,9 @@ def test_spans_need_no_flag(cli, data):
     assert list(io.read_spans("out")) == expected
     assert json.loads(cli(f"tag model {data}").out.splitlines()[0])["spans"][0]["text"] == "Oslo"
     assert "B-LOC" in cli("inspect model").out
+    shown = cli("inspect model --label LOC").out.splitlines()
+    assert "B-LOC" in shown
+    assert "O" not in shown
 
 
 def test_tokens_with_tags(cli):
@@ -56,6 +59,7 @@ def test_running_text_is_told_from_columns(cli):
         ("train spans columns -o out", "columns holds tokens"),
         ("train columns spans -o out", "spans is laid out unlike"),
         ("train spans -o out --model hmm", "need --model crf"),
+        ("train spans -o out --unknown LOC", "--unknown is for files of tokens"),
         ("train columns -o out --tokenizer words", "--tokenizer is for texts"),
         ("train columns -o out --lexicon a=b", "go with a --template file"),
         ("train columns -o out --template patterns", "patterns: template line 1, 'u%t[0,0]': %t"),
