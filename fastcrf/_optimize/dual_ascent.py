@@ -22,16 +22,20 @@ SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
 DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
 PATIENCE = 20  # passes between measurements of the objective, or a quarter of all so far
 
+# The numbers from here on are empirical. They decide how many passes a fit takes and when it stops,
+# and not where the minimum is.
 EASY_PENALTY = 0.6  # the loss is phased in from the share at which c1 + 2·c2 looks this strong
-STRENGTH = 0.4  # σ at first, where the penalty and the coupling are 1
-PENALTY_POWER = 0.4
-COUPLING_POWER = 0.6
-FIRST_COUPLING = 0.05  # for each attribute at a position
+LEAST_SHARE = 1e-6
+# σ = STRENGTH · penalty^PENALTY_POWER · coupling^COUPLING_POWER lies between the penalty, at which
+# the centre would hardly matter, and the coupling, at which the duals would step half the way.
+STRENGTH, PENALTY_POWER, COUPLING_POWER = 0.4, 0.4, 0.6
+FIRST_COUPLING = 0.05  # supposed for each attribute at a position, until a pass has shown it
 STEADY_DRIFT = 0.5  # the drift at which the momentum stays as it is
-MOMENTA = 0.1, 0.9
+MOMENTA = 0.1, 0.9  # the least, which is also the first, and the most
 STEADY_MOMENTUM = 0.22  # at which σ stays as it is
-EASING = 0.15
+EASING = 0.15  # how far log σ falls in a pass, for each unit of momentum above that
 
+# The distance left after pass n is NOISE_LEFT · noise + n (FALL_LEFT · fall + DRIFT_LEFT · drift).
 NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.05, 0.22, 0.2
 
 
@@ -52,11 +56,13 @@ class Pace:
     def __init__(self, objective: Objective, share: float | None = None) -> None:
         self._unit = objective.unit
         self._penalty = (objective.c1 + 2 * objective.c2) / objective.unit
-        self.share = _within(self._penalty / EASY_PENALTY, 1e-6, 1) if share is None else share
+        if share is None:
+            share = _within(self._penalty / EASY_PENALTY, LEAST_SHARE, 1)
+        self.share = share
         self.momentum = MOMENTA[0]
         # How hard the scores answer a change in the duals: the s in γ = 1 / (1 + s / σ).
         self._coupling = FIRST_COUPLING * objective.n_attributes_at_once
-        self._ease = 1.0
+        self._ease = 1.0  # divides σ
 
     @property
     def strength(self) -> float:
@@ -68,7 +74,7 @@ class Pace:
         """Given the mean γ of a pass. The next one has more of the loss."""
         seen = self.strength / (self.share * self._unit) * (1 / _within(step, 1e-3, 0.99) - 1)
         self._coupling = math.sqrt(self._coupling * seen)
-        self.share = _within(1, self.share / 2, self.share * 2)
+        self.share = _within(1, self.share / 2, self.share * 2)  # a warm start's may be above 1
 
     def observe_result(self, last: Pass, momentum: float) -> None:
         """The drift is how much of the last move went on in the direction of those before."""
@@ -85,6 +91,8 @@ def _within(value: float, low: float, high: float) -> float:
 
 
 class DualAscent:
+    """Starts the duals, cold or warm, and makes passes over them at the pace that they allow."""
+
     def __init__(
         self, objective: Objective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
@@ -124,8 +132,8 @@ def balancing_share(objective: Objective, start: Floats) -> float:
         losses.append(objective.value(scaled) - penalties[-1])
     if not losses[0] > losses[1]:
         return 1
-    share = _within((penalties[1] - penalties[0]) / (losses[0] - losses[1]), 1e-6, 16)
-    return 1 if 0.7 < share < 1.4 else share
+    share = _within((penalties[1] - penalties[0]) / (losses[0] - losses[1]), LEAST_SHARE, 16)
+    return 1 if 0.7 < share < 1.4 else share  # so near 1, it is not worth a pass of its own
 
 
 class Distance:
@@ -139,6 +147,8 @@ class Distance:
     def __init__(self, objective: Objective, duals: Duals, tol: float) -> None:
         self._objective, self._duals, self._tol = objective, duals, tol
         self._passes: list[Pass] = []
+        # The objective near the minimum, to which distances are relative. Measuring it costs a
+        # third of a pass, so the value at zero stands in until the fit seems to be near.
         self._size, self._is_size_known = objective.value_at_zero, False
         self._due, self._last_value = PATIENCE, math.inf
         self.has_stalled = False
@@ -161,6 +171,7 @@ class Distance:
         self._is_size_known = distance < value / 10
         self._size = value - distance if self._is_size_known else value
         if n >= self._due:
+            # As above, n times the fall of one pass: the last measurement was n / 4 passes ago.
             left = 4 * (self._last_value - value)
             self._due, self._last_value = n + max(PATIENCE, n // 4), value
             self.has_stalled = not relative(left, value) > self._tol

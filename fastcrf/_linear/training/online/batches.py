@@ -85,8 +85,10 @@ class Batches:
         self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)
         self.cautions = np.ones(self.count)
         self._n_passes = 0
-        self._needs = np.zeros(self.count)
-        self._credit = np.arange(self.count) * 0.618 % 1  # visits owed, evenly spread
+        self._needs = np.zeros(self.count)  # a running mean of √H, relative to all batches'
+        self._credit = (
+            np.arange(self.count) * 0.618 % 1
+        )  # visits owed; the golden ratio spreads them
 
     def _list_tables(self, examples: Examples) -> None:
         n_tables, numbers = examples.features.layout.n_tables, np.arange(self.count)

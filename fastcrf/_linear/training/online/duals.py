@@ -28,6 +28,7 @@ class LinearDuals:
     def __init__(self, objective: Any, crew: Crew) -> None:
         self._whole, self._crew = objective, crew
         n_entries = objective.data.statistics.counts.sum()
+        # Screening takes a pass over the entries, which pays only if the weights are as many.
         self._narrows = objective.is_local and objective.c1 > 0 and objective.size > n_entries / 2
         self._kept: Bools | None = None
         self._n_passes, self._next_screening = 0, 2

@@ -34,7 +34,8 @@ class Rates:
 
     def __init__(self, features: FeatureSet, sizes: Sizes, bits: int, has_l1: bool) -> None:
         counts, squares = (p.astype(f"float{bits}") for p in _counts_and_squares(features, sizes))
-        self.shape = squares * counts**COUNT_POWER
+        self.shape = squares * counts**COUNT_POWER  # σ, for a strength of 1
+        # From 0 to 1: how surely several threads meet the feature within one round.
         shared = -np.expm1((RARE - counts) / (COLLISIONS * sizes.n_threads * sizes.n_rounds))
         self.gains = 1 + max(GAIN_PER_THREAD * sizes.n_threads - 1, 0) * shared
         self.steps, self.roots = np.zeros_like(counts), np.zeros_like(counts)

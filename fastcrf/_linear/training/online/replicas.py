@@ -21,6 +21,7 @@ from fastcrf._linear.training.online.rates import Rates, Sizes
 from fastcrf._optimize.objective import MergeRule
 
 FREQUENT = 2  # occurrences a round, from which an attribute's weights are merged every time
+WORTH_SHARING = 1 << 17  # weights, from which all threads take part in a merge
 
 Units = tuple[int, int]  # a range of the rows, or of the pairs, which are numbered after them
 
@@ -106,7 +107,7 @@ class Replicas:
         """For each (units, kernel, *arguments), run the kernel on that range of rows or pairs."""
         n_rows, width = self.layout.n_rows, self._width
         size = sum((high - low) * (width if low < n_rows else 1) for (low, high), *_ in calls)
-        parts = len(self._copies) if size >> 17 else 1
+        parts = len(self._copies) if size >= WORTH_SHARING else 1
 
         def run(part: int) -> list[Any]:
             results = []
