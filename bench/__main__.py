@@ -12,8 +12,9 @@ from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *("chains", "crf", "convergence", "settings", "penalty_map", "hmm", "maxent"),
-    *("tokens", "spans", "adapters", "layer", "cluster", "memory"),
+    *("settings", "penalty_map", "convergence", "crf", "tokens", "spans", "maxent"),
+    *("fits", "hmm", "chains", "structured"),
+    *("adapters", "hmm_adapter", "layer", "cluster", "rounds", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}
 
@@ -28,7 +29,7 @@ def main() -> None:
     if unknown := set(suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")
     if (
-        set(suites) - {"chains", "layer"}
+        set(suites) - {"chains", "structured", "layer"}
         and not Path(os.environ.get("FASTCRF_DATA", ""), "conll2000").is_dir()
     ):
         parser.error("set FASTCRF_DATA to the folder of corpora; see docs/performance.md")

@@ -24,6 +24,7 @@ _FREE = (
     "warm_start",
     "random_state",
     "n_init",
+    "unseen",
 )
 _INERT = ("n_jobs", "verbose", "warm_start")  # and these give no reason to train on
 _WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time

@@ -22,9 +22,13 @@ def test_every_name_keeps_its_parameters():
     released, now = json.loads((V1 / "names.json").read_text()), recipes.public_names()
     assert released.keys() <= now.keys()
     for name, signature in released.items():
-        # Keyword-only options with defaults may have been added at the end.
+        # Keyword-only options with defaults may have been added. Those of `HMM` come before the
+        # ones of its subclasses.
         kept = re.escape(signature.removesuffix(")"))
-        assert not signature or re.fullmatch(rf"{kept}((, \*)?(, \w+=[^,]+)+)?\)?", now[name]), name
+        if name.endswith("HMM"):
+            kept = kept.replace("n_jobs=None", r"n_jobs=None(, \w+=[^,]+)*")
+        added = r"(, \*)?((, |(?<=\())\w+=[^,]+)+"  # a first parameter follows no comma
+        assert not signature or re.fullmatch(rf"{kept}({added})?\)?", now[name]), name
 
 
 def assert_same(ours, theirs):

@@ -6,19 +6,28 @@ import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.errors import warn
 from fastcrf._core.limits import MAX_INDEX, require_memory
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
-from fastcrf._hmm.emissions.family import Dirichlet, Family, MStep, distribution, draw_from_rows
-from fastcrf._hmm.starts import Hints
+from fastcrf._hmm.emissions.family import (
+    Dirichlet,
+    Domain,
+    Family,
+    Listener,
+    MStep,
+    distribution,
+    draw_from_rows,
+)
+from fastcrf._hmm.starts import Hints, Moves, Seeding, some_rows, symbol_groups
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import logs
 from fastcrf._labels.coding import Coded
 from fastcrf._labels.values import distinct_labels, in_order, label_array
@@ -27,8 +36,17 @@ if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 _SUSPICIOUS = 25  # positions, or letters in one symbol, of which none is known
+_MOST_GROUPED = 127  # symbols; the rarer ones are grouped as if they were one
+_PAIRS = 1 << 18  # from which symbols are grouped
+_PLAIN = frozenset(
+    [str, bytes, int, float, bool, type(None), np.str_, np.int64, np.int32, np.uint8]
+)
 
-Prepared = tuple[Floats, Floats | None]  # [symbol, state], and their logs
+
+class Prepared(NamedTuple):
+    table: Floats  # [symbol, state]; when predicting, it ends with a row for impossible symbols
+    logs: Floats | None = None
+    is_unseen: Any = None  # when predicting, for each of those rows
 
 
 @dataclass(frozen=True)
@@ -83,27 +101,64 @@ class Categorical(Family):
             letters = max((len(s) for s in seen if isinstance(s, str)), default=0)
             if seen and max(len(data.codes), letters) >= _SUSPICIOUS:
                 warn(
-                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet, so all "
-                    "count as missing; note that a string inside a list is one symbol"
+                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet; "
+                    "note that a string inside a list is one symbol"
                 )
         return data.placed(row_of)
 
     def prepare(self, params: Params, predicting: bool) -> Prepared:
-        table = np.ascontiguousarray(params["emissionprob"].T)
         if not predicting:
-            return table, None
-        never = ~table.any(axis=1, keepdims=True)
-        table = np.where(never, 1.0, table) if never.any() else table  # as good as missing
-        return table, logs(table)
+            return Prepared(np.ascontiguousarray(params["emissionprob"].T))
+        table = np.zeros((len(self.symbols) + 1, len(params["emissionprob"])))
+        table[:-1] = params["emissionprob"].T
+        is_unseen: Any = ~table.any(axis=1)
+        table[:-1][is_unseen[:-1]] = 1  # as good as missing
+        return Prepared(table, logs(table), is_unseen)
 
     def kernels(
         self, engine: Engine, prepared: Prepared, data: Coded
     ) -> Callable[[], Engine.Emissions]:
         assert data.row_of is not None
-        return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *prepared)
+        tables = prepared.table, prepared.logs
+        return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *tables)
+
+    def _unseen_codes(self, data: Coded, prepared: Prepared) -> Bools:
+        """Those that occur and count as missing. Outside the alphabet, a code's row is -1."""
+        suspects: Bools = prepared.is_unseen[data.row_of] & (data.row_of != len(self.symbols))
+        return suspects & data.is_used if suspects.any() else suspects
+
+    def count_unseen(self, data: Coded, prepared: Prepared) -> int:
+        unseen = self._unseen_codes(data, prepared)
+        return int(data.frequencies[unseen].sum()) if unseen.any() else 0
+
+    def without_unseen(self, data: Coded, prepared: Prepared, X: Sequences, unseen: str) -> Coded:
+        assert data.row_of is not None
+        is_unseen = self._unseen_codes(data, prepared)
+        if unseen == "error" and is_unseen.any():
+            row = int(is_unseen[data.codes].argmax())
+            raise ValueError(
+                f"{X.place(row)}: no state emits {data.meanings[data.codes[row]]!r:.40}, and "
+                'unseen is "error"'
+            )
+        return data.placed(np.where(is_unseen, np.int32(len(self.symbols)), data.row_of))
+
+    def listener(self, engine: Engine, prepared: Prepared) -> Listener:
+        """Its data is the alphabet, and then a missing symbol."""
+        size = len(self.symbols)
+        codes = np.arange(size + 1, dtype=np.int32)
+        data = Coded(codes, range(size + 1), np.where(codes < size, codes, np.int32(-1)))
+        positions = dict(itertools.compress(self.index.items(), ~prepared.is_unseen)) | {None: size}
+
+        def position(x: Any) -> int | None:
+            return positions.get(x) if type(x) in _PLAIN else None
+
+        return Listener(self.kernels(engine, prepared, data)(), position)
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         return label_array(self.symbols)[draw_from_rows(params["emissionprob"], states, rng)]
+
+    def size(self) -> int:
+        return len(self.symbols)
 
     def widened(self, emissionprob: Floats, seen: Iterable[Any]) -> tuple[Categorical, Floats]:
         """An alphabet that holds the symbols seen too, with room for those that had none."""
@@ -136,7 +191,7 @@ class CategoricalMStep(MStep):
         self._shape, self._data = (k, len(family.symbols)), data
         self._prior = Dirichlet(prior, "emissionprob_prior", self._shape)
         require_memory(
-            48 * k * len(family.symbols),
+            100 * k * len(family.symbols),
             f"a fit of {k:,} states and {len(family.symbols):,} symbols",
             "use fewer states, or merge rare symbols",
         )
@@ -147,6 +202,8 @@ class CategoricalMStep(MStep):
         assert data.row_of is not None
         known = data.row_of >= 0
         frequencies = np.bincount(data.row_of[known], data.frequencies[known], size) + 1e-3
+        if hints.style.seeding is Seeding.DISTINCT and not len(hints.rows):
+            return self._start_from_pairs(frequencies, hints)
         table = frequencies[:, None] * hints.rng.gamma(1 if hints.at_random else 4, size=(size, k))
         symbols = data.row_of[data.codes[hints.rows]].astype(np.int64)
         counts = np.bincount((symbols * k + hints.states)[symbols >= 0], minlength=size * k)
@@ -155,8 +212,32 @@ class CategoricalMStep(MStep):
         table += counts
         return {"emissionprob": (table / table.sum(axis=0)).T}
 
+    def _start_from_pairs(self, frequencies: Floats, hints: Hints) -> Params:
+        """Each state favours a group of symbols, and may follow others as its group does."""
+        k, data, rng = self._shape[0], self._data, hints.rng
+        assert data.row_of is not None
+        rank = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_GROUPED)
+        n = int(rank.max()) + 1
+        firsts = some_rows(len(data.codes) - 1, _PAIRS, rng)
+        a, b = data.row_of[data.codes[firsts]], data.row_of[data.codes[firsts + 1]]
+        cells = (rank[a] * n + rank[b])[(a >= 0) & (b >= 0)]
+        pairs = np.bincount(cells, minlength=n * n).reshape(n, n) + 1 / n
+        members = np.eye(k)[symbol_groups(pairs, k, rng)] + rng.gamma(4, 0.05 / k, (n, k))
+        table = frequencies[:, None] * members[rank]
+        start = {"emissionprob": (table / table.sum(axis=0)).T}
+        if hints.style.moves is Moves.NOTHING:
+            moves = members.T @ pairs @ members
+            start["transmat"] = moves / moves.sum(axis=1, keepdims=True)
+        return start
+
     def update(self, counts: Floats, old: Params, free: Collection[str], least: float) -> Params:
         return {"emissionprob": self._prior.transposed_mode(counts, old["emissionprob"], least)}
+
+    def domains(self, start: Params) -> dict[str, Domain]:
+        return {"emissionprob": Domain(Kind.COLUMNS)}
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        return engine.CategoricalUpdate(*self._shape) if self._prior.is_flat else None
 
     def profiles(self, params: Params) -> Floats:
         return params["emissionprob"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,10 +17,21 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.starts import Hints
+from fastcrf._kernels.hmm.checks import are_within, worst_total
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.m_step import dirichlet_mode
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
+
+_PLAIN = frozenset([float, int, np.float64, np.int64, np.int32])
+
+
+class Listener(NamedTuple):
+    """A kernel on data of its own, and what turns an observation into a position in that data."""
+
+    emissions: Engine.Emissions
+    position: Callable[[Any], int | None]  # None for anything unusual, which is then read in full
 
 
 @dataclass(frozen=True)
@@ -51,12 +62,28 @@ class Family(abc.ABC):
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> NDArray[Any]:
         """An observation for each state."""
 
+    def count_unseen(self, data: Any, prepared: Any) -> int:
+        """How many observations count as missing because no state emits them."""
+        return 0
+
+    def without_unseen(self, data: Any, prepared: Any, X: Sequences, unseen: str) -> Any:
+        """The data with those made "impossible", unless `unseen` asks for an "error"."""
+        return data
+
+    def listener(self, engine: Engine, prepared: Any) -> Listener | None:
+        """A stream's short cut past `adapt`, if the family has one."""
+        return None
+
     def n_free(self, name: str, value: Floats) -> int:
         return value.size
 
     def work(self) -> int:
         """Multiply-adds for each position and state."""
         return 1
+
+    def size(self) -> int:
+        """About how many parameters a state has."""
+        return self.work() // 4
 
 
 @dataclass(frozen=True)
@@ -87,6 +114,18 @@ class NumericFamily(Family):
         return 8 * self.d
 
 
+class Domain(NamedTuple):
+    """Where a parameter may lie, so that a fit can extrapolate it. `Kind` lists the forms."""
+
+    kind: Kind
+    low: float = 0
+    high: float = MAX_VALUE
+    units: Floats | None = None  # for REAL, a typical size of each column
+
+
+PROBABILITIES = Domain(Kind.ROWS)
+
+
 class MStep(abc.ABC):
     """A family's part in one fit: its priors, its starts and its M-step."""
 
@@ -103,8 +142,19 @@ class MStep(abc.ABC):
         """A row for each state, free of units, such that states with equal rows emit alike."""
 
     def admit(self, params: Params, free: Collection[str]) -> Params:
-        """The nearest start that the M-step could have given."""
+        """The nearest start, or guess, that the M-step could have given."""
         return params
+
+    def domains(self, start: Params) -> dict[str, Domain] | None:
+        """Of each parameter, for a run from this start. Without them, EM takes plain steps."""
+        return None
+
+    def compiled(self, engine: Engine, free: Collection[str]) -> Engine.Update | None:
+        """`admit` and `update` as a kernel, on the parameters in the order of `domains`.
+
+        A family needs none; it only spares small fits the time of Python.
+        """
+        return None
 
     def log_prior(self, params: Params) -> float:
         return 0.0
@@ -114,12 +164,33 @@ class MStep(abc.ABC):
         return None
 
 
+def row_writer(
+    row: Floats, low: float, high: float, written: Callable[[], bool] | None = None
+) -> Callable[[Any], int | None]:
+    """For a `Listener`: it copies plain numbers in this range to `row`, and may ask `written`."""
+    d = len(row)
+
+    def position(x: Any) -> int | None:
+        if type(x) is np.ndarray:
+            x = x.tolist()
+        values = x if type(x) is list or type(x) is tuple else [x] * (d if x is None else 1)
+        if len(values) != d:
+            return None
+        for i, value in enumerate(values):
+            if value is not None and (type(value) not in _PLAIN or value < low or value > high):
+                return None
+            row[i] = value  # None becomes NaN
+        return 0 if written is None or written() else None
+
+    return position
+
+
 def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
     """A private array of this shape, whose trailing axes of length 1 may have been left out."""
     array = as_floats(value, name).copy()
     if array.shape + (1,) * (len(shape) - array.ndim) != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if array.size and not low <= array.min() <= array.max() <= high:
+    if not are_within(array.ravel(), low, high):
         place = np.argwhere(~((array >= low) & (array <= high)))[0].tolist()
         found = array[tuple(place)]
         raise ValueError(f"{name}{place or ''} is {found}, outside {low:g} to {high:g}")
@@ -130,8 +201,8 @@ def prior(
     value: ArrayLike, name: str, shape: tuple[int, ...], low: float = 0, high: float = MAX_VALUE
 ) -> Floats:
     """A prior that broadcasts to this shape. It stays as small as it came."""
-    if isinstance(value, float) and low <= value <= high:
-        return np.array(value)
+    if isinstance(value, (float, int)) and low <= value <= high:
+        return np.array(float(value))
     own = as_floats(value, name).shape
     if own + (1,) * (len(shape) - len(own)) == shape:
         own = shape
@@ -143,21 +214,37 @@ def prior(
 def distribution(value: ArrayLike, name: str, shape: tuple[int, ...]) -> Floats:
     """Rows of probabilities. Those that are a little off, as from printing, are normalised."""
     array = shaped(value, name, shape, 0, 1 + 1e-9)
+    if array.size and worst_total(array.reshape(-1, shape[-1])) <= 1e-10:
+        return array
     totals = array.sum(axis=-1, keepdims=True)
     errors = abs(totals - 1)
     if errors.max() > 1e-3:
         row = f"[{errors.argmax()}]" if array.ndim > 1 else ""
         raise ValueError(f"{name}{row} sums to {totals.flat[errors.argmax()]:g}, not 1")
-    return array / totals if errors.max() > 1e-10 else array
+    return array / totals
 
 
 class Dirichlet:
     """A prior on rows of probabilities: the density is Π p^(concentration − 1)."""
 
     def __init__(self, value: ArrayLike, name: str, shape: tuple[int, ...]) -> None:
-        extra = prior(value, name, shape) - 1
-        flat = not np.count_nonzero(extra)
-        self._extra = None if flat else np.atleast_2d(np.broadcast_to(extra, shape))
+        self._shape, self._extra = shape, None
+        if isinstance(value, (float, int)) and value == 1:
+            return
+        if np.count_nonzero(extra := prior(value, name, shape) - 1):
+            self._extra = np.atleast_2d(np.broadcast_to(extra, shape))
+
+    @property
+    def is_flat(self) -> bool:
+        return self._extra is None
+
+    @staticmethod
+    def stacked_extras(priors: list[Dirichlet]) -> Floats | None:
+        """Every concentration less 1, in one vector; None if all are 0."""
+        if all(prior.is_flat for prior in priors):
+            return None
+        extras = [np.zeros(p._shape) if p._extra is None else p._extra for p in priors]
+        return np.concatenate(extras, axis=None)
 
     def mode(self, counts: Floats, old: Floats, least: float) -> Floats:
         """The most probable rows. Zeros stay, and so does a row with no mass."""

@@ -20,7 +20,14 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import covariances
-from fastcrf._hmm.emissions.family import NumericFamily, distribution, draw_from_rows, shaped
+from fastcrf._hmm.emissions.family import (
+    Listener,
+    NumericFamily,
+    distribution,
+    draw_from_rows,
+    row_writer,
+    shaped,
+)
 from fastcrf._kernels.hmm.m_step import logs
 
 if TYPE_CHECKING:
@@ -87,7 +94,8 @@ class Gaussian(NumericFamily):
     def prepare(self, params: Params, predicting: bool) -> list[Floats]:
         means, d = params["means"], self.d
         factors = self.spread_out(self.whitening(params["covars"]))
-        factors = np.broadcast_to(factors, means.shape + (d,) * self.full)
+        if factors.shape != (shape := means.shape + (d,) * self.full):
+            factors = np.broadcast_to(factors, shape)
         scales = covariances.diagonals(factors) if self.full else factors
         constants = np.log(scales).sum(axis=-1) - d * math.log(2 * math.pi) / 2
         if self.n_mix is not None:
@@ -105,6 +113,11 @@ class Gaussian(NumericFamily):
         return functools.partial(
             engine.GaussianEmissions, data.values, data.gaps, self.full, *prepared
         )
+
+    def listener(self, engine: Engine, prepared: list[Floats]) -> Listener:
+        row = np.zeros((1, self.d))
+        emissions = self.kernels(engine, prepared, Numbers(row, True, None))()
+        return Listener(emissions, row_writer(row[0], -MAX_OBSERVATION, MAX_OBSERVATION))
 
     def sample(self, params: Params, states: Ints, rng: np.random.Generator) -> Floats:
         means, covars, d = params["means"], params["covars"], self.d

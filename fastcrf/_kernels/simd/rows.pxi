@@ -7,6 +7,11 @@ cdef inline size_t vectors(size_t n) noexcept nogil:
     return n // <size_t>LANES
 
 
+cdef inline real epsilon() noexcept nogil:
+    """The gap between 1 and the next number."""
+    return 2.0 ** -52 if REAL_BITS == 64 else 2.0 ** -23
+
+
 cdef inline void pad(real* out, const real* row, Py_ssize_t k, real filler) noexcept nogil:
     cdef Py_ssize_t i, last = vectors(k - 1) * LANES
     for i in range(<Py_ssize_t>vectors(last)):
@@ -19,6 +24,17 @@ cdef inline void unpad(real* out, const real* row, Py_ssize_t k) noexcept nogil:
     for i in range(<Py_ssize_t>vectors(last)):
         store(out + i * LANES, load(row + i * LANES))
     store_first(out + last, k - last, load(row + last))
+
+
+cdef inline void write_numbers(void* out, Py_ssize_t itemsize, Py_ssize_t at, const real* numbers,
+                               Py_ssize_t n) noexcept nogil:
+    """Copy into an array from index `at` on. It holds reals, or else float32."""
+    cdef Py_ssize_t i
+    if itemsize != sizeof(real):
+        for i in range(n):
+            (<float*>out)[at + i] = numbers[i]
+    elif n:
+        unpad(<real*>out + at, numbers, n)
 
 
 cdef inline void clear(real* row, Py_ssize_t n) noexcept nogil:
@@ -103,8 +119,14 @@ cdef inline real subtract_max(real* row, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline void exponentiate(real* out, const real* row, real top, Py_ssize_t n) noexcept nogil:
-    cdef size_t i
-    for i in range(vectors(n)):
+    cdef vec some[EXPONENTIALS_AT_ONCE]
+    cdef size_t i, done = 0
+    while done + EXPONENTIALS_AT_ONCE <= vectors(n):
+        for i in range(<size_t>EXPONENTIALS_AT_ONCE):
+            some[i] = sub((<vec*>row)[done + i], splat(top))
+        exponentials(<vec*>out + done, some, EXPONENTIALS_AT_ONCE)
+        done += EXPONENTIALS_AT_ONCE
+    for i in range(done, vectors(n)):
         (<vec*>out)[i] = exponential(sub((<vec*>row)[i], splat(top)))
 
 

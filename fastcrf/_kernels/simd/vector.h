@@ -99,7 +99,10 @@ enum { LANES = VECTOR_BITS / REAL_BITS };
  * store_labels(p, x)         whole numbers, as 16-bit integers
  * sum_lanes, max_lanes       reductions
  * lane(x, i)                 lane i of x, in every lane
- * to_exponent(x)             the low bits of x, moved into the exponent field */
+ * swapped(x, s)              lane i ^ s of x in each lane i; s should be a constant
+ * to_exponent(x)             the low bits of x, moved into the exponent field
+ * from_exponent(x)           WHOLE plus the exponent field of a positive x */
+#define WHOLE BY_PRECISION(0x1p52, 0x1p23f) /* from here on, the last bit is worth 1 */
 #if VECTOR_BITS == 512
 INLINE vec mul_add(vec x, vec y, vec z) { return OP(fmadd)(x, y, z); }
 #define ABOVE(x, y) BY_PRECISION(_mm512_cmp_pd_mask, _mm512_cmp_ps_mask)(x, y, _CMP_GT_OQ)
@@ -114,6 +117,13 @@ INLINE real sum_lanes(vec x) { return OP(reduce_add)(x); }
 INLINE real max_lanes(vec x) { return OP(reduce_max)(x); }
 INLINE vec lane(vec x, int i) {
     return OP(permutexvar)(BY_PRECISION(_mm512_set1_epi64, _mm512_set1_epi32)(i), x);
+}
+INLINE vec swapped(vec x, int s) {
+    __m512i places = BY_PRECISION(
+        _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7),
+        _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+    __m512i flips = BY_PRECISION(_mm512_set1_epi64, _mm512_set1_epi32)(s);
+    return s ? OP(permutexvar)(_mm512_xor_si512(places, flips), x) : x;
 }
 #if REAL_BITS == 64
 INLINE void store_labels(uint16_t *p, vec x) {
@@ -131,6 +141,12 @@ INLINE vec to_exponent(vec x) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), MANTISSA_BITS));
 }
 #endif
+INLINE vec from_exponent(vec x) {
+    __m512i bits = BY_PRECISION(_mm512_castpd_si512, _mm512_castps_si512)(x);
+    __m512i whole = BY_PRECISION(_mm512_castpd_si512, _mm512_castps_si512)(splat(WHOLE));
+    bits = BY_PRECISION(_mm512_srli_epi64, _mm512_srli_epi32)(bits, MANTISSA_BITS);
+    return BY_PRECISION(_mm512_castsi512_pd, _mm512_castsi512_ps)(_mm512_or_si512(bits, whole));
+}
 
 #elif VECTOR_BITS == 256
 #define AS_VEC BY_PRECISION(_mm256_castsi256_pd, _mm256_castsi256_ps)
@@ -170,6 +186,12 @@ INLINE vec lane(vec x, int i) {
                                  _mm256_set1_epi32(i));
     return AS_VEC(_mm256_permutevar8x32_epi32(AS_BITS(x), parts));
 }
+INLINE vec swapped(vec x, int s) {
+    if (s & LANES / 2) x = OP(permute2f128)(x, x, 1);
+    if (s & LANES / 4) x = OP(permute)(x, BY_PRECISION(0x5, 0x4E));
+    if (s & LANES / 8) x = OP(permute)(x, BY_PRECISION(0x5, 0xB1));
+    return x;
+}
 INLINE void store_labels(uint16_t *p, vec x) {
 #if REAL_BITS == 64
     __m128i whole = _mm256_cvttpd_epi32(x);
@@ -182,6 +204,10 @@ INLINE void store_labels(uint16_t *p, vec x) {
 }
 INLINE vec to_exponent(vec x) {
     return AS_VEC(BY_PRECISION(_mm256_slli_epi64, _mm256_slli_epi32)(AS_BITS(x), MANTISSA_BITS));
+}
+INLINE vec from_exponent(vec x) {
+    __m256i bits = BY_PRECISION(_mm256_srli_epi64, _mm256_srli_epi32)(AS_BITS(x), MANTISSA_BITS);
+    return OP(or)(AS_VEC(bits), splat(WHOLE));
 }
 
 #else /* The baseline goes lane by lane, and leaves the choice of instructions to the compiler. */
@@ -236,6 +262,11 @@ INLINE vec lane(vec x, int i) {
     lanes a = {x};
     return splat(a.at[i]);
 }
+INLINE vec swapped(vec x, int s) {
+    lanes a = {x}, b;
+    EACH_LANE b.at[i] = a.at[i ^ s];
+    return b.all;
+}
 INLINE void store_labels(uint16_t *p, vec x) {
     lanes a = {x};
     EACH_LANE p[i] = (uint16_t)a.at[i];
@@ -243,6 +274,11 @@ INLINE void store_labels(uint16_t *p, vec x) {
 INLINE vec to_exponent(vec x) {
     lanes a = {x};
     EACH_LANE a.bits[i] <<= MANTISSA_BITS;
+    return a.all;
+}
+INLINE vec from_exponent(vec x) {
+    lanes a = {x}, whole = {splat(WHOLE)};
+    EACH_LANE a.bits[i] = a.bits[i] >> MANTISSA_BITS | whole.bits[i];
     return a.all;
 }
 #endif
@@ -255,20 +291,48 @@ INLINE vec shrink(vec x, vec threshold) {
 }
 
 /* exp(x) for x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2, where the Taylor series is within
- * two units in the last place. Exactly 0 for -inf, and wherever the result would be subnormal. */
-INLINE vec exponential(vec x) {
+ * two units in the last place. Exactly 0 for -inf, and wherever the result would be subnormal.
+ * It takes a constant `count` of vectors in lockstep, since each term waits for the one before. */
+enum { EXPONENTIALS_AT_ONCE = 6 };
+INLINE void exponentials(vec *out, const vec *x, int count) {
     static const double taylor[] = {
         1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
         1. / 3628800, 1. / 39916800, 1. / 479001600};
     const int degree = BY_PRECISION(12, 6);
     /* Adding this rounds to a whole number, and leaves n plus the exponent bias in the low bits. */
     const vec rounder = splat(BY_PRECISION(0x1.8p52 + 1023, 0x1.8p23f + 127));
-    vec biased = mul_add(x, splat((real)1.4426950408889634), rounder);
-    vec n = sub(biased, rounder);
-    /* ln 2 in two parts; the first is short enough to be multiplied by n exactly. */
-    vec r = mul_add(n, splat((real)(-45426. / 65536)), x);
-    r = mul_add(n, splat((real)-1.4286068203094172321e-6), r);
-    vec series = splat((real)taylor[degree]);
-    for (int i = degree - 1; i >= 0; i--) series = mul_add(series, r, splat((real)taylor[i]));
-    return if_above(x, splat(BY_PRECISION(-708, -87)), mul(series, to_exponent(biased)), splat(0));
+    vec power[EXPONENTIALS_AT_ONCE], r[EXPONENTIALS_AT_ONCE], series[EXPONENTIALS_AT_ONCE];
+    for (int v = 0; v < count; v++) {
+        vec biased = mul_add(x[v], splat((real)1.4426950408889634), rounder);
+        vec n = sub(biased, rounder);
+        /* ln 2 in two parts; the first is short enough to be multiplied by n exactly. */
+        r[v] = mul_add(n, splat((real)(-45426. / 65536)), x[v]);
+        r[v] = mul_add(n, splat((real)-1.4286068203094172321e-6), r[v]);
+        power[v] = to_exponent(biased);
+        series[v] = splat((real)taylor[degree]);
+    }
+    for (int i = degree - 1; i >= 0; i--)
+        for (int v = 0; v < count; v++)
+            series[v] = mul_add(series[v], r[v], splat((real)taylor[i]));
+    for (int v = 0; v < count; v++)
+        out[v] = if_above(x[v], splat(BY_PRECISION(-708, -87)), mul(series[v], power[v]), splat(0));
+}
+INLINE vec exponential(vec x) {
+    exponentials(&x, &x, 1);
+    return x;
+}
+
+/* log(x) for a normal x > 0 that is not near overflow. With x = 2^n m and m within a factor of
+ * sqrt(2) of 1, log m = 2 (s + s^3 / 3 + s^5 / 5 + ...) for s = (m - 1) / (m + 1). */
+INLINE vec logarithm(vec x) {
+    const int degree = BY_PRECISION(9, 4);
+    const vec one = splat(1), zero_exponent = splat(WHOLE + BY_PRECISION(1023, 127));
+    vec n = sub(from_exponent(mul(x, splat((real)1.4142135623730951))), zero_exponent);
+    vec m = mul(x, to_exponent(sub(zero_exponent, n)));
+    vec s = divide(sub(m, one), add(m, one)), square = mul(s, s);
+    vec series = splat((real)2 / (2 * degree + 1));
+    for (int i = degree - 1; i >= 0; i--)
+        series = mul_add(series, square, splat((real)2 / (2 * i + 1)));
+    vec rest = mul_add(n, splat((real)1.4286068203094172321e-6), mul(s, series));
+    return mul_add(n, splat((real)(45426. / 65536)), rest);
 }

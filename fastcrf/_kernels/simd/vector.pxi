@@ -5,7 +5,7 @@
 cimport cython
 from libc.math cimport INFINITY, exp, fabs, lgamma, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from fastcrf._kernels.scratch cimport Scratch
 
@@ -17,12 +17,14 @@ cdef extern from "simd/vector.h" nogil:
     enum:
         LANES
         REAL_BITS
+        EXPONENTIALS_AT_ONCE
 
     vec splat(real x)
     vec load(const real* p)
     vec load_first(const real* p, Py_ssize_t n, vec rest)
     void store(real* p, vec x)
     void store_first(real* p, Py_ssize_t n, vec x)
+    void store_labels(uint16_t* p, vec x)
     vec add(vec x, vec y)
     vec sub(vec x, vec y)
     vec mul(vec x, vec y)
@@ -32,10 +34,12 @@ cdef extern from "simd/vector.h" nogil:
     vec smaller(vec x, vec y)
     vec if_above(vec x, vec y, vec yes, vec no)
     vec keep(vec x, unsigned bits)
-    vec lane(vec x, int i)
+    vec swapped(vec x, int s)
     vec magnitude(vec x)
     vec shrink(vec x, vec threshold)
     vec exponential(vec x)
+    void exponentials(vec* out, const vec* x, int count)
+    vec logarithm(vec x)
     bint any_below(vec x, vec y)
     real sum_lanes(vec x)
     real max_lanes(vec x)
@@ -78,8 +82,10 @@ cdef extern from "simd/products.h" nogil:
               Py_ssize_t width, real filler)
     void multiply(real* out, strided x, matrix m, Py_ssize_t n, bint accumulate)
     vec multiply_narrow(vec x, const real* table, Py_ssize_t depth)
-    vec multiply_lanes(vec x, const vec* table)
+    void diagonals_of(vec* out, const real* table, Py_ssize_t depth)
+    vec multiply_lanes(vec x, const vec* diagonals)
     void max_plus(real* out, uint16_t* back, const real* x, matrix m, const real* scores)
+    void max_plus_values(real* out, real* best, const real* x, matrix m, const real* scores)
     void gather(real* out, const real* table, selection s, const real* thresholds, Py_ssize_t width)
     void scatter(real* table, pattern p, selection s, const real* x, const real* sizes, bint square,
                  Py_ssize_t width)
