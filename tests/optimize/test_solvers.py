@@ -88,7 +88,7 @@ def test_auto_takes_dual_passes_where_they_pay():
 
 def test_steps_that_are_too_long_are_shortened_or_handed_over(monkeypatch):
     least = CRF(c2=0.1, tol=1e-9).fit(X, Y).objective_
-    monkeypatch.setattr("fastcrf._optimize.dual_ascent.DAMPING", 0.01)
+    monkeypatch.setattr("fastcrf._optimize.dual_ascent.DAMPING", 1e-4)
     handed_over, shortened = (CRF(algorithm=a, c2=0.1).fit(X, Y) for a in ("auto", "sdca"))
     assert routes(handed_over) == ["sdca", "lbfgs"]
     assert max(handed_over.objective_, shortened.objective_) < least * (1 + 2e-4)
