@@ -5,7 +5,7 @@
 # A float64 build also takes float32 scores. It widens them a block at a time, and gives its rows
 # and tables back in float32.
 #
-# Needs chain/nbest.pxi, chain/smoother.pxi.
+# Needs chain/nbest.pxi, chain/smoother.pxi, chain/spans.pxi.
 
 @cython.final
 cdef class Chains(Scratch):
@@ -126,6 +126,17 @@ cdef class Chains(Scratch):
                     for b in range(0 if shifted else k):
                         row[b] += lattice.shifts[j]
                     write_numbers(out, self.itemsize, (self.offsets[s] + j) * k, row, k)
+
+    def spans(self, const int64_t[::1] path, table, span_type):
+        """A list for each sequence of the range: the spans of a path that is possible."""
+        with nogil:
+            self.exponentiate()
+        cdef SpanFinder finder = SpanFinder(self.transitions, self.longest, table, 0)
+        cdef Py_ssize_t s
+        with nogil:
+            for s in range(self.first, self.stop):
+                finder.along(self.sequence(s), s - self.first, &path[self.offsets[s]])
+        return finder.lists(self.stop - self.first, table.names, span_type)
 
     def entropy(self, double[::1] entropies):
         cdef LogLattice lattice = self.log_lattice()
