@@ -51,10 +51,10 @@ class Excerpt(NamedTuple):
         rows = np.union1d(_thinned(present, offsets, most), _thinned(labelled, offsets, most))
         if isinstance(data, Table):
             values = data.take(rows).dense().values
+        elif isinstance(data, Numbers):
+            values = data.values[rows]
         else:
-            values = (
-                data.values[rows] if isinstance(data, Numbers) else data.row_of[data.codes[rows]]
-            )
+            values = data.row_of[data.codes[rows]]
         lengths = np.diff(np.searchsorted(rows, offsets))
         covariates = np.zeros((len(rows), 0)) if part.covariates is None else part.covariates[rows]
         return Excerpt(values, states[rows], lengths[lengths > 0], covariates)

@@ -64,8 +64,8 @@ def _read(hmm: HMM, elements: Iterable[Any], weights: Any = None) -> Partition |
     return part if part.offsets[-1] else None
 
 
-def _held_out(hmm: HMM, elements: Iterable[Any]) -> Observed:
-    return observe(hmm, *_unzipped(elements))
+def _held_out(hmm: HMM, fit: Any, elements: Iterable[Any]) -> Observed:
+    return observe(with_fit(hmm, fit), *_unzipped(elements))
 
 
 def _summary(read: Partition | None) -> Summary:
@@ -128,9 +128,9 @@ class RemoteData(TrainingData):
         weights = np.array([sum(self._whole.weights) / offsets[1]]) if self._whole.weights else None
         return Observed(_stand_in(self._whole), offsets, allowed if self.labels else None, weights)
 
-    def held_out(self, hmm: Any, X: Any, y: Any) -> Partitions:
+    def held_out(self, hmm: Any, fit: Any, X: Any, y: Any) -> Partitions:
         """X is a bag."""
-        return DaskPartitions.of(self._client, functools.partial(_held_out, hmm), X)
+        return DaskPartitions.of(self._client, functools.partial(_held_out, hmm, fit), X)
 
     def sample(self) -> Observed:
         if self._sample is None:

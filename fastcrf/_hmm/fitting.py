@@ -110,7 +110,7 @@ class HMMTraining(Training):
 
     def validator(self, X: Any, y: Any) -> Validate:
         self._validates = True
-        parts = self._data.held_out(with_fit(self._hmm, self.unfinished({})), X, y)
+        parts = self._data.held_out(with_fit(self._hmm, None), self.unfinished({}), X, y)
         if not (n := parts.reduce(_n_present, operator.add)):
             raise ValueError("there is no data")
         n_jobs = 1 if parts.local is None else self._hmm.n_jobs

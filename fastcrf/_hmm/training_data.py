@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcrf._base.estimator import with_fit
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.threads import Team
@@ -82,7 +83,8 @@ class TrainingData:
     def set_states(self, classes: list[Any]) -> None:
         self.parts = self.parts.map(Partition.observed, classes)
         self.overview = self._sketch(len(classes))
-        if not self.overview.data.has_values():
+        names_columns = isinstance(self.overview.data, Table) and self.overview.offsets[-1]
+        if not (names_columns or self.overview.data.has_values()):
             raise ValueError("there is no data to fit: X is empty, missing or of weight 0")
 
     def check_covariates(self) -> Standard | None:
@@ -117,9 +119,9 @@ class TrainingData:
         small.parts, small.overview, small._model = Partitions([passes]), observed, model
         return small
 
-    def held_out(self, hmm: Any, X: Any, y: Any) -> Partitions:
-        """Observations for validation, as this estimator reads them."""
-        return Partitions([hmm._observe(X, None, y, "y")[1]])
+    def held_out(self, hmm: Any, fit: Any, X: Any, y: Any) -> Partitions:
+        """Observations for validation, as the estimator reads them with this fit."""
+        return Partitions([with_fit(hmm, fit)._observe(X, None, y, "y")[1]])
 
     def digest(self) -> int:
         return self.parts.reduce(_digest, operator.add)

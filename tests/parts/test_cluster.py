@@ -35,9 +35,8 @@ def test_a_fit_with_weights_is_the_same(name, client):
     remote = truth(name, tol=0, max_iter=2)
     fastcrf.dask.fit(remote, bag_of(tables), client, sample_weight=bag_of(weights))
     assert_allclose(remote.score(tables), local.score(tables), 1e-5)  # damping follows the scales
-    assert_allclose(
-        remote.history_[-1]["log_likelihood"], remote.score(tables, sample_weight=weights)
-    )
+    score = remote.score(tables, sample_weight=weights)
+    assert_allclose(remote.history_[-1]["log_likelihood"], score)
 
 
 @pytest.mark.parametrize("name", ["zero-mass", "regression", "categorical"])

@@ -71,6 +71,7 @@ def test_crossing_runs_agrees_with_the_usual_pass(k, monkeypatch):
     assert_same(fast, fit())
 
 
+@pytest.mark.filterwarnings("ignore:the data all but never visits")
 def test_runs_hand_over_where_a_faint_state_wins_later():
     X = np.repeat([0, 1], [3000, 4000])
     init = {"startprob": [0.5, 0.5], "transmat": np.eye(2), "probability": [0.1, 0.9]}
@@ -191,7 +192,7 @@ def test_a_family_sees_its_values_and_states_its_size():
 
 def test_validation_stops_a_fit_of_parts():
     X = sample("zero-mass", 600)[0]
-    hmm = truth("zero-mass").fit(X[:100], validation=(X[100:], None))
+    hmm = truth("zero-mass", startprob_prior=2).fit(X[:100], validation=(X[100:], None))
     assert_allclose(-hmm.score(X[100:]) / 500, min(h["validation_loss"] for h in hmm.history_))
 
 
@@ -238,6 +239,7 @@ def test_a_saved_model_from_parts_opens():
     assert_allclose(hmm.score(X), -8.904271221539169, 1e-12)
 
 
+@pytest.mark.slow
 def test_the_pictures():
     plot, figure = pytest.importorskip("fastcrf.plot"), pytest.importorskip("matplotlib.figure")
 

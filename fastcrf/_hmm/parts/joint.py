@@ -72,7 +72,7 @@ class Parts(Family):
 
     @functools.cached_property
     def distributions(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(name for name, form in self.forms.items() if form.domain is PROBABILITIES)
+        return tuple(name for name, form in self.forms.items() if form.domain == PROBABILITIES)
 
     @functools.cached_property
     def lone(self) -> LoneRegression | None:
@@ -112,7 +112,7 @@ class Parts(Family):
             array = np.broadcast_to(array, shape)
         if array.squeeze().shape == tuple(size for size in shape if size != 1):
             array = array.reshape(shape)
-        if domain is PROBABILITIES:
+        if domain == PROBABILITIES:
             array = distribution(array, name, shape)
         else:
             limits = (-MAX_SCORE[64], MAX_SCORE[64]) if domain is None else domain[1:3]
