@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
+import fastcrf.emissions  # noqa: F401, a saved model may name any of its families
 from fastcrf._base.archive import refusing_damage
 from fastcrf._base.estimator import read_model, with_fit
 from fastcrf._core.files import PathOrFile, require_binary

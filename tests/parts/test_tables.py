@@ -62,6 +62,11 @@ def test_columns_by_number(hmm):
     assert np.isfinite(numbered.score(drawn))
 
 
+def test_a_series_is_a_column_of_its_name():
+    hmm = HMM(2, emissions={"step": e.Gamma()}).fit(X["step"])
+    assert hmm.score(X["step"]) == hmm.fit(X).score(X)
+
+
 def test_a_missing_value_drops_only_its_own_part():
     both = model().fit(X)
     own = {name: value for name, value in both.params_.items() if not name.startswith("count")}

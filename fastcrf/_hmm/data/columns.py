@@ -62,6 +62,8 @@ class Columns:
             return self.names.index(str(key))
         if isinstance(key, int) and key < self.width:
             return key
+        if self.width == 1 and all(getattr(part, "name", None) == key for part in self.X.parts):
+            return 0  # of a Series
         if not self.names and not self.n and not self._has_names:
             return -1  # no row tells what columns there are
         found = f"{self.names!r:.200}" if self.names else f"{self.width} without names"
