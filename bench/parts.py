@@ -40,17 +40,21 @@ def _fits(hmm: HMM, X: Any) -> list[Any]:
     return [lambda n=n: hmm.set_params(n_jobs=n).fit(X) for n in (1, None)]
 
 
-def regression(name: str, X: np.ndarray, lags: int, rounds: int = 3) -> Row:
-    """The response is the first column. Each side takes its own default start."""
+def regression(name: str, X: np.ndarray, lags: int, start: Any = None, rounds: int = 3) -> Row:
+    """The response is the first column. Without a `start` in the peer's form, each has its own."""
     from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
     exog = np.column_stack([X[:-1, 0], X[1:, 1:]]) if lags else None
     peer, results = MarkovRegression(X[lags:, 0], 2, exog=exog), []
     family = e.Gaussian(covariates=range(1, X.shape[1]), lags=lags, shared=["variance"])
     hmm = HMM(2, emissions=family, stationary=True)
+    if start is not None:
+        first = peer.start_params if isinstance(start, str) else np.array(start)
+        hmm.init = {"transmat": np.column_stack([first[:2], 1 - first[:2]]), "variance": first[-1]}
+        hmm.init["coef" if lags else "mean"] = first[2:-1].reshape(-1, 2).T
 
     def theirs() -> None:
-        results.append(peer.fit())
+        results.append(peer.fit(None if isinstance(start, str) else start))
 
     if rounds > 1:
         times = per_call(theirs, *_fits(hmm, X), rounds=rounds)
@@ -59,16 +63,18 @@ def regression(name: str, X: np.ndarray, lags: int, rounds: int = 3) -> Row:
     score = hmm.score(X)
     assert score > results[-1].llf - 1e-3, f"{name}: {score} is below {results[-1].llf}"
     note = f"log-likelihood {score:.3f} against {results[-1].llf:.3f}"
-    return Row(f"whole fit on {name}", "statsmodels", *times, 50, note)
+    origin = "default starts" if start is None else "the same start"
+    return Row(f"whole fit on {name}, from {origin}", "statsmodels", *times, 50, note)
 
 
 def fedfunds() -> Iterator[Row]:
     from statsmodels.tsa.regime_switching.tests import test_markov_regression as data
 
     X = np.column_stack([data.fedfunds, data.ogap, data.inf])
-    yield regression("`fedfunds`, means", X[:, :1], 0)
-    yield regression("`fedfunds`, a lag", X[:, :1], 1)
-    yield regression("`fedfunds`, a lag and two covariates", X[3:], 1)
+    for start in None, "the peer's":
+        yield regression("`fedfunds`, means", X[:, :1], 0, start)
+        yield regression("`fedfunds`, a lag", X[:, :1], 1, start)
+        yield regression("`fedfunds`, a lag and two covariates", X[3:], 1, start)
 
 
 def long_series() -> Row:
@@ -80,7 +86,9 @@ def long_series() -> Row:
         coef=[[0, 0.5], [2, 0.2]],
         variance=[1, 1],
     )
-    return regression("100,000 simulated steps, a lag", truth.sample(100_000, 0)[0], 1, rounds=1)
+    # From its own start, the peer stops far below the maximum.
+    X, start = truth.sample(100_000, 0)[0], [0.8, 0.2, -0.5, 1, 0.3, 0.3, 2]
+    return regression("100,000 simulated steps, a lag", X, 1, start, rounds=1)
 
 
 def elk() -> Iterator[Result]:

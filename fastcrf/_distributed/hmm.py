@@ -68,6 +68,10 @@ def _held_out(hmm: HMM, fit: Any, elements: Iterable[Any]) -> Observed:
     return observe(with_fit(hmm, fit), *_unzipped(elements))
 
 
+def _sizes(part: Observed) -> list[int]:
+    return [int(part.offsets[-1])]
+
+
 def _summary(read: Partition | None) -> Summary:
     if read is None:
         return Summary([], [0], [0], [], [], [], [])
@@ -130,7 +134,9 @@ class RemoteData(TrainingData):
 
     def held_out(self, hmm: Any, fit: Any, X: Any, y: Any) -> Partitions:
         """X is a bag."""
-        return DaskPartitions.of(self._client, functools.partial(_held_out, hmm, fit), X)
+        parts = DaskPartitions.of(self._client, functools.partial(_held_out, hmm, fit), X)
+        sizes = parts.reduce(_sizes, operator.add)
+        return parts.without_empty(sizes) if any(sizes) else parts
 
     def sample(self) -> Observed:
         if self._sample is None:

@@ -67,6 +67,13 @@ def test_a_series_is_a_column_of_its_name():
     assert hmm.score(X["step"]) == hmm.fit(X).score(X)
 
 
+def test_without_pandas_a_sample_is_a_record_array(hmm, monkeypatch):
+    expected = hmm.score(hmm.sample(4, 0, future=X[:4])[0])
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    drawn, _ = hmm.sample(4, 0, future=X[:4])
+    assert (drawn.dtype.names, hmm.score(drawn)) == (tuple(X), expected)
+
+
 def test_a_missing_value_drops_only_its_own_part():
     both = model().fit(X)
     own = {name: value for name, value in both.params_.items() if not name.startswith("count")}

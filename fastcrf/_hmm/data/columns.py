@@ -47,7 +47,9 @@ class Columns:
         self.X, self.n = X, int(X.offsets[-1])
         self._has_names = (names := common_names(X)) is not None
         parts = [part for part in X.parts if len(part)]
-        self._parts = [p if column_names(p) is not None else _as_rows(p, X.name) for p in parts]
+        self._parts: list[Any] = [
+            p if column_names(p) is not None else _as_rows(p, X.name) for p in parts
+        ]
         widths = {part.shape[1] for part in self._parts if column_names(part) is None}
         if len(widths := widths | ({len(names)} if names is not None else set())) > 1:
             raise ValueError(f"the sequences of {X.name} differ in their number of columns")
@@ -241,7 +243,7 @@ class Roles:
         reserved = {*self.keys, *taken}
         if self.names:
             return [name for name in self.names if name not in reserved]
-        return [i for i in range(count + len(reserved)) if i not in reserved][:count]
+        return [*[i for i in range(count + len(reserved)) if i not in reserved][:count]]
 
     def table(self, columns: Mapping[Key, NDArray[Any]], n: int) -> Any:
         """A table that the model can read back: of one sequence, with NaN in unused columns."""
@@ -251,9 +253,11 @@ class Roles:
             width = 1 + max(map(int, columns))
             vectors = [columns.get(i, np.full(n, np.nan)) for i in range(width)]
             return np.asarray(_Picked(tuple(vectors), None))
-        order = [name for name in self.names or () if name in columns] or list(columns)
+        order: list[Any] = [name for name in self.names or () if name in columns]
+        order = order or list(columns)
         if importlib.util.find_spec("pandas") is None:
-            return np.rec.fromarrays([columns[key] for key in order], names=list(map(str, order)))
+            fields = np.dtype([(str(key), columns[key].dtype) for key in order])
+            return np.rec.fromarrays([columns[key] for key in order], fields)
         return importlib.import_module("pandas").DataFrame({key: columns[key] for key in order})
 
 

@@ -84,7 +84,7 @@ def triangle(terms: Floats, weights: Floats | None = None) -> Floats:
 
 def joined(*triangles: Floats) -> Floats:
     width = triangles[0].shape[1]
-    return np.linalg.qr(np.vstack([*triangles, np.zeros((width, width))]), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack([*triangles, np.zeros((width, width))]), mode="r"))
 
 
 def require_independent(r: Floats, names: Sequence[str], owner: str) -> Standard:
@@ -98,7 +98,7 @@ def require_independent(r: Floats, names: Sequence[str], owner: str) -> Standard
             )
         if abs(r[i + 1, i + 1]) <= max(_COLLINEAR * spreads[i], _CONSTANT * sizes[i]):
             shares = np.linalg.solve(r[1 : i + 1, 1 : i + 1], r[1 : i + 1, i + 1]) * spreads[:i]
-            others = [names[j] for j in np.flatnonzero(abs(shares) > 1e-6 * spreads[i])]
+            others = [names[j] for j in np.flatnonzero(abs(shares) > 1e-6 * spreads[i]).tolist()]
             raise ValueError(
                 f"{owner}: in every row, {name} is collinear with {' and '.join(others)}; drop one"
             )

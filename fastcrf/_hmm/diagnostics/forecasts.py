@@ -134,7 +134,8 @@ class Forecast:
         if not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"q must lie above 0 and below 1, not {q!r:.60}")
         found = [
-            self._stacked([o.quantiles(level) for o in self._outlooks]) for level in levels.flat
+            self._stacked([o.quantiles(float(level)) for o in self._outlooks])
+            for level in levels.flat
         ]
         return np.reshape(found, levels.shape + found[0].shape)
 

@@ -127,7 +127,7 @@ class Scalar(BuiltIn):
         x, weights = X[:, 0], weights / weights.sum(axis=1, keepdims=True)
         mean = weights @ x
         away = x - mean[:, None]
-        steps = np.zeros((len(mean), 1 + self._n_terms))
+        steps: Floats = np.zeros((len(mean), 1 + self._n_terms))
         if self._n_terms and self._link is IDENTITY:  # least squares
             design = scale.terms.design(X[:, 1:])
             steps = newton_step((weights * away) @ design.T, weights[:, None] * design @ design.T)
