@@ -47,7 +47,7 @@ def regression(name: str, X: np.ndarray, lags: int, start: Any = None, rounds: i
     exog = np.column_stack([X[:-1, 0], X[1:, 1:]]) if lags else None
     peer, results = MarkovRegression(X[lags:, 0], 2, exog=exog), []
     family = e.Gaussian(covariates=range(1, X.shape[1]), lags=lags, shared=["variance"])
-    hmm = HMM(2, emissions=family, stationary=True)
+    hmm = HMM(2, emissions=family, stationary=True, tol=1e-5)  # tighter than our default
     if start is not None:
         first = peer.start_params if isinstance(start, str) else np.array(start)
         hmm.init = {"transmat": np.column_stack([first[:2], 1 - first[:2]]), "variance": first[-1]}
