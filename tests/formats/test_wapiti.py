@@ -36,6 +36,8 @@ WORDS = ["Oslo", "is", "12", "B2b", "x-1", "Ås", "東京", "a.b", "ÉTÉ", "_x-
 
 @pytest.fixture
 def wapiti():
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("its wrapper gives the sanitizer's memory to the C library's own free")
     with warnings.catch_warnings(action="ignore"):
         return pytest.importorskip("wapiti")
 
