@@ -66,7 +66,7 @@ class Excerpt(NamedTuple):
         """In the form of `whole`, which stands for all the data but has no positions."""
         if isinstance(whole.data, Coded):
             places, codes = np.unique(self.values, return_inverse=True)
-            data: Any = Coded(codes, range(len(places)), places.astype(np.int32))
+            data: Any = Coded(codes.astype(np.int32), range(len(places)), places.astype(np.int32))
         elif isinstance(whole.data, Table):
             data = replace(whole.data, values=self.values)
         else:

@@ -122,6 +122,7 @@ def test_bad_weights_and_held_out_data(client, arguments, message):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:X is read as 40 sequences")  # as it is meant
 def test_hidden_models_match_a_local_fit(client, model, X, y):
     local = clone(model).set_params(tol=1e-6).fit(X, y)
     remote = fastcrf.dask.fit(clone(local), bag_of(X, y))
@@ -194,6 +195,7 @@ def test_a_checkpoint_knows_its_labels(client, model, tmp_path):
 @pytest.mark.parametrize(
     ("model", "X"), [(CRF(tol=1e-8), X), (PoissonHMM(init={"lambdas": [4, 5]}, tol=1e-6), SERIES)]
 )
+@pytest.mark.filterwarnings("ignore:X is read as 40 sequences")  # as it is meant
 def test_a_worker_may_die_mid_fit(client, model, X, monkeypatch):
     y, note, victims = None if X is SERIES else Y, Progress.note, []
     local = clone(model).fit(X, y)
