@@ -5,6 +5,8 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import fastcrf
@@ -58,6 +60,24 @@ def test_genome(run):
     Path("own.fa").write_text(f">one\n{'aatn' * 500}{'GCGA' * 500}\n>two\n{'CGGC' * 100}\n")
     rows = [line.split("\t")[:3] for line in run("genome", "own.fa").splitlines()]
     assert rows == [["one", "0", "2000"], ["one", "2000", "4000"], ["two", "0", "400"]]
+
+
+def test_regimes(run):
+    returns = names_of("regimes")["simulated"]()
+    pd.DataFrame({"return": returns}).to_csv("own.csv")
+    output = run("regimes")
+    assert run("regimes", "own.csv") == output
+    assert all(-4 < float(low) < -0.8 for low in re.search(r"below: \[(.*)\]", output)[1].split())
+    assert Path("regimes.png").stat().st_size > 10_000
+
+
+def test_movement(run):
+    rng, simulated = np.random.default_rng(0), names_of("movement")["simulated"]
+    pd.concat([simulated(rng, i) for i in range(4)]).to_csv("own.csv", index=False)
+    for arguments in [], ["own.csv"]:
+        shares = re.findall(r"(?m)^\d +(0\.\d+)$", run("movement", *arguments))
+        assert len(shares) == 4
+        assert all(0.15 < float(share) < 0.6 for share in shares)
 
 
 @pytest.mark.slow
