@@ -71,6 +71,7 @@ def test_regimes(run):
     assert Path("regimes.png").stat().st_size > 10_000
 
 
+@pytest.mark.filterwarnings("ignore:some standard errors of startprob")  # all begin at rest
 def test_movement(run):
     rng, simulated = np.random.default_rng(0), names_of("movement")["simulated"]
     pd.concat([simulated(rng, i) for i in range(4)]).to_csv("own.csv", index=False)
