@@ -54,7 +54,7 @@ test-checked: .venv-test/ready
 	.venv-test/bin/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
 	cd build/checked && FASTCRF_CHECKED=1 ../../.venv-test/bin/python setup.py -q build_ext --inplace
 	cd build/checked && LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(PYTEST) --capture sys -m "not no_cython"
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc $(PYTEST) --capture sys -m "not unchecked"
 
 clean:
 	rm -rf build .venv-* *.egg-info

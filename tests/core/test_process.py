@@ -174,6 +174,7 @@ def test_ctrl_c_from_another_thread_ends_a_fit_and_leaves_the_last_model(job, mo
 
 
 @pytest.mark.slow
+@pytest.mark.unchecked
 def test_nothing_leaks_over_many_fits_and_predictions(job):
     """Every buffer of the kernels comes from Python's allocators, which tracemalloc sees."""
     model, X, y = job

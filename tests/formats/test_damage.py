@@ -146,7 +146,7 @@ def fuzz(seed, rounds):
     readers = io.read_columns, io.read_conllu, io.read_crfsuite, io.read_tagged, io.read_fasta
     readers += io.read_jsonl, io.read_spans, lambda file: io.read_spans(file, "xml")
 
-    finder = (Path(__file__).parents[1] / "released/v2/span-tagger.fastcrf").read_bytes()
+    finder = (Path(__file__).parents[1] / "released/v1-later/span-tagger.fastcrf").read_bytes()
 
     def expand(file, dialect):
         text = file.read().decode("latin-1")

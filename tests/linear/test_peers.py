@@ -29,6 +29,7 @@ def test_crfsuite_finds_the_same_model(c1):
 
 
 @pytest.mark.slow
+@pytest.mark.unchecked
 @pytest.mark.usefixtures("corpora")
 @pytest.mark.parametrize(
     ("name", "n_weights", "objective"),  # where python-crfsuite 0.9.12 ends

@@ -234,7 +234,7 @@ def test_a_released_subclass_keeps_its_own_names(kind):
 
 
 def test_a_saved_model_from_parts_opens():
-    hmm = fastcrf.load(Path(__file__).parents[1] / "released/v2/hmm-parts.fastcrf")
+    hmm = fastcrf.load(Path(__file__).parents[1] / "released/v1-later/hmm-parts.fastcrf")
     X = {"id": [1, 1], "step": [0, 2.5], "kind": ["up", None], "rate": [1, 2], "z": [0.5, -1]}
     assert_allclose(hmm.score(X), -8.904271221539169, 1e-12)
 

@@ -118,10 +118,10 @@ def test_a_saved_hmm_opens(name, x, score):
     ],
 )
 def test_a_saved_model_with_lexicons_vectors_or_patterns_opens(name, last_row):
-    model = fastcrf.load(V1.parent / f"v2/{name}.fastcrf")
+    model = fastcrf.load(V1.parent / f"v1-later/{name}.fastcrf")
     assert_allclose(model.predict_proba([["to", "Quito"]])[0][-1], last_row, atol=1e-9)
 
 
 def test_a_saved_span_tagger_opens():
-    ner = fastcrf.load(V1.parent / "v2/span-tagger.fastcrf")
+    ner = fastcrf.load(V1.parent / "v1-later/span-tagger.fastcrf")
     assert ner.predict(["😀 Quito is far"]) == [[(2, 7, "CITY", pytest.approx(0.8455208618))]]

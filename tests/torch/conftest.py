@@ -16,8 +16,8 @@ else:
 @pytest.fixture(
     params=[
         "cpu",
-        pytest.param("torch", marks=pytest.mark.no_cython),
-        pytest.param("triton", marks=[pytest.mark.no_cython, pytest.mark.slow]),
+        pytest.param("torch", marks=pytest.mark.unchecked),
+        pytest.param("triton", marks=[pytest.mark.unchecked, pytest.mark.slow]),
     ]
 )
 def backend(request):

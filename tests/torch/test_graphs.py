@@ -13,7 +13,7 @@ close = torch.testing.assert_close
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
     pytest.mark.slow,
-    pytest.mark.no_cython,
+    pytest.mark.unchecked,
 ]
 
 NAMES = ["emissions", "tags", "mask"]

@@ -16,7 +16,7 @@ from triton.runtime.jit import mangle_type  # noqa: E402
 from fastcrf._torch import fused, kernels  # noqa: E402
 from fastcrf.torch import CRF  # noqa: E402
 
-pytestmark = pytest.mark.no_cython
+pytestmark = pytest.mark.unchecked
 
 
 class Recorder:
