@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlogy
 
-from fastcrf._core.types import Floats
 from fastcrf.compat.hmmlearn._engine import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
+from fastcrf.emissions import Multinomial
 
 _PACKAGES = ("hmmlearn.", f"{__package__}.")
 _DENSITIES = (
@@ -16,18 +15,6 @@ _DENSITIES = (
     "_compute_log_likelihood",
     "_compute_log_weighted_gaussian_densities",
 )
-
-
-class MultinomialHMM(HMM):
-    """A native model of rows that count each symbol."""
-
-    def log_density(self, X: Floats, emissionprob: Floats) -> Floats:
-        orders = gammaln(X.sum(axis=1) + 1) - gammaln(X + 1).sum(axis=1)
-        return np.transpose([orders + xlogy(X, row).sum(axis=1) for row in emissionprob])
-
-    def estimate(self, X: Floats, posteriors: Floats) -> dict[str, Floats]:
-        counts = posteriors.T @ X
-        return {"emissionprob": counts / counts.sum(axis=1, keepdims=True)}
 
 
 def to_native(model: Any) -> HMM:
@@ -49,16 +36,21 @@ def to_native(model: Any) -> HMM:
             raise TypeError(f"{type(model).__name__} has its own {name}, which cannot be converted")
     kinds = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(_PACKAGES)}
 
+    def fitted(name: str) -> Any:
+        if not hasattr(model, f"{name}_"):
+            raise ValueError(f"the model has no {name}_; fit it first")
+        return getattr(model, f"{name}_")
+
     def convert(native: type[HMM], *names: str, **more: Any) -> HMM:
-        names = ("startprob", "transmat", *names)
-        if missing := [name for name in names if not hasattr(model, f"{name}_")]:
-            raise ValueError(f"the model has no {missing[0]}_; fit it first")
-        return native.from_params(**{name: getattr(model, f"{name}_") for name in names}, **more)
+        params = {name: fitted(name) for name in ("startprob", "transmat", *names)}
+        return native.from_params(**params, **more)
 
     if "BaseCategoricalHMM" in kinds:
         return convert(CategoricalHMM, "emissionprob", unseen="impossible")
     if "BaseMultinomialHMM" in kinds:
-        return convert(MultinomialHMM, "emissionprob")
+        totals = model.n_trials  # a fit leaves one for each row
+        family = Multinomial(n_trials=None if totals is None else max(int(np.median(totals)), 1))
+        return convert(HMM, emissions=family, probabilities=fitted("emissionprob"))
     if "BasePoissonHMM" in kinds:
         return convert(PoissonHMM, "lambdas")
     if "BaseGMMHMM" in kinds:

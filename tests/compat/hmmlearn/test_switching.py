@@ -85,6 +85,15 @@ def test_native_models_score_alike_and_are_saved(kind, fitted, tmp_path):
         assert_same((native.score(X), native.predict_proba(X)), peer.score_samples(X))
 
 
+def test_a_converted_multinomial_is_made_of_parts():
+    model = ours.hmm.MultinomialHMM(1, n_trials=7)
+    model.startprob_, model.transmat_, model.emissionprob_ = [1], [[1]], [[0.2, 0.8]]
+    native = to_native(model)
+    assert type(native) is fastcrf.HMM
+    assert native.emissions == fastcrf.emissions.Multinomial(n_trials=7)
+    assert native.sample(3, 0)[0].sum(axis=1).tolist() == [7, 7, 7]
+
+
 def test_what_cannot_be_converted(fitted):
     class Tempered(ours.hmm.PoissonHMM):
         def _compute_log_likelihood(self, X):
