@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._hmm.data.containers import is_pandas
 from fastcrf._hmm.diagnostics import pictures
 from fastcrf._hmm.estimator import HMM
 from fastcrf._linear.tagger import SequenceTagger
@@ -153,7 +154,8 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     hmm : HMM
     X : sequence
-        One sequence. A pandas index of numbers or dates becomes the x axis; symbols get bands only.
+        One sequence, or the rows of one id. A pandas index of numbers or dates becomes the x axis;
+        symbols get bands only.
     ax : Axes, optional
 
     Returns
@@ -162,10 +164,12 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     """
     _require(hmm, HMM, what="an HMM")
     decoding, k = hmm.chain(X).viterbi(), len(hmm.classes_)
-    if np.ndim(decoding.score) or not len(path := decoding.path):
-        raise ValueError("X must be one sequence, of at least one position")
+    if (count := np.size(decoding.score)) != 1 or not len(path := decoding.path):
+        raise ValueError(
+            f"X must be one sequence, of at least one position; it has {count} sequence(s)"
+        )
     times = np.arange(len(path))
-    if hasattr(X, "to_numpy") and X.index.dtype.kind in "iufM" and X.index.is_monotonic_increasing:
+    if is_pandas(X) and X.index.dtype.kind in "iufM" and X.index.is_monotonic_increasing:
         times = (X.index.tz_localize(None) if X.index.dtype.kind == "M" else X.index).to_numpy()
     ax = _axes(ax, 9, 3)
     palette = mpl.colormaps["tab10" if k <= 10 else "turbo"]
@@ -201,10 +205,10 @@ def _tell_apart(lines: list[Any], X: Any, keys: list[Any]) -> list[Any]:
         lines.clear()
     for line, style in zip(lines, _STYLES, strict=False):
         line.set_linestyle(style)
+    if lines and isinstance(keys[0], str):  # in the model's order, which may not be the table's
+        return keys
     if len(columns := list(getattr(X, "columns", ()))) == len(lines):
         return columns
-    if lines and isinstance(keys[0], str):
-        return keys
     if len(lines) == 1:
         return [getattr(X, "name", None) or "observed"]
     return [f"column {i}" for i in range(len(lines))]

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
-from fastcrf import CRF, CategoricalHMM, GaussianHMM, plot
+from fastcrf import CRF, HMM, CategoricalHMM, GaussianHMM, emissions, plot
 
 X, Y = [["$\\nope$", "b"], ["b"]] * 3, [["$\\x$", "_y"], ["_y"]] * 3
 
@@ -74,3 +75,23 @@ def test_legends_name_what_is_drawn():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["_a", "$\\no$"])
     ax = drawn(plot.states, GaussianHMM(1).fit(frame), frame)
     assert legend(ax) == [*frame.columns, "state 0"]
+
+
+TABLE = pd.DataFrame(np.random.default_rng(0).normal([0, 50], size=(20, 2)), columns=["a", "b"])
+
+
+def test_states_of_one_id():
+    table = TABLE.assign(id=np.repeat(["p", "q"], 10))
+    hmm = GaussianHMM(1, sequence_column="id").fit(table)
+    assert_allclose(drawn(plot.states, hmm, table[10:]).lines[0].get_ydata(), table["a"][10:])
+    with pytest.raises(ValueError, match=r"one sequence.*it has 2"):
+        plot.states(hmm, table)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_states_names_each_line_after_its_own_column(convert):
+    hmm = HMM(1, emissions=dict.fromkeys("ba", emissions.Gaussian())).fit(TABLE)
+    ax = drawn(plot.states, hmm, convert(TABLE))
+    assert len(ax.lines) == 2
+    for line, text in zip(ax.lines, ax.get_legend().get_texts(), strict=False):
+        assert_allclose(line.get_ydata(), TABLE[text.get_text()])
