@@ -25,6 +25,7 @@ class Stream:
     """
 
     _before: Floats | None = None  # what the next row's lags come from
+    _id: Any = None  # of the sequence, once a row has named it
 
     def __init__(self, hmm: Any) -> None:
         self._hmm, self._position = hmm, 0
@@ -47,7 +48,7 @@ class Stream:
         self._locate = listener.position
 
     def __getstate__(self) -> dict[str, Any]:
-        names = "_hmm", "_position", "_following", "_before", "log_likelihood"
+        names = "_hmm", "_position", "_following", "_before", "_id", "log_likelihood"
         return {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -60,7 +61,8 @@ class Stream:
         Parameters
         ----------
         x : symbol, number or row
-            None or NaN if it is missing. A row of named columns may be a dict or a Series.
+            None or NaN if it is missing. A row of named columns may be a dict or a Series. It
+            needs no id, and must not have another than the rows before it.
 
         Returns
         -------
@@ -80,6 +82,12 @@ class Stream:
     def _read_and_update(self, x: Any) -> Floats | None:
         """With every check, for the first observation and for any that is unusual."""
         model, observed = self._hmm._model, self._hmm._observe_next(x)
+        row_id = model.roles.id_in(x)
+        if row_id is not None and self._id is not None and row_id != self._id:
+            raise ValueError(
+                f"this stream follows the id {self._id!s:.40}, but the row has {row_id!s:.40}; "
+                "begin a stream for each sequence"
+            )
         data, before = model.family.continued(observed.data, self._before)
         observed, kept = replace(observed, data=data), self._following.copy()
         if not self._position:
@@ -92,6 +100,7 @@ class Stream:
             self._following[:] = kept
         else:
             self._before = before
+            self._id = self._id if row_id is None else row_id
         return now
 
     def forecast(self, steps: int, *, future: Any = None) -> Floats:

@@ -1,5 +1,7 @@
 """Tables in every form, and the messages about those that are wrong."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -181,3 +183,24 @@ def test_unseen_symbols():
         hmm.set_params(unseen="impossible").predict(table)
     with pytest.raises(ValueError, match="row 8, column 'kind'"):
         hmm.set_params(unseen="error").score(table)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda j: X.iloc[j],
+        lambda j: X.iloc[j].to_dict(),
+        lambda j: X.iloc[j].tolist(),
+        lambda j: X[j : j + 1],
+        lambda j: pl.from_pandas(X[j : j + 1]),
+    ],
+)
+def test_a_stream_refuses_a_row_of_another_id(hmm, row):
+    live = hmm.stream()
+    live.update(X.iloc[0].drop("id"))
+    live.update(row(1))
+    live.update(X.iloc[2].drop("id"))
+    live = pickle.loads(pickle.dumps(live))
+    with pytest.raises(ValueError, match=r"follows the id 7.* has 3"):
+        live.update(row(60))
+    assert_allclose(live.update(row(3)), hmm.filter(X).iloc[3])

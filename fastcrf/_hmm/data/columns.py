@@ -238,6 +238,18 @@ class Roles:
         ids = {} if self.sequence_column is None else {self.sequence_column: 0}
         return {name: [value] for name, value in (dict(x) | ids).items()}
 
+    def id_in(self, x: Any) -> Any:
+        """The id of an observation that `one_row` has taken, or None if it has none."""
+        if (key := self.sequence_column) is None or is_missing(x):
+            return None
+        if is_pandas(x) or isinstance(x, Mapping):
+            found = x.get(key)
+            found = found.item() if is_pandas(found) else found
+            return None if is_missing(found) else found
+        columns = Columns(Sequences.read(self.one_row(x, []), None, list | tuple), self.names)
+        coded = columns.symbols(key)
+        return coded.meanings[coded.codes[0]]
+
     def others(self, count: int, taken: Iterable[Key] = ()) -> list[Key]:
         """Keys for this many responses that were not named."""
         reserved = {*self.keys, *taken}
