@@ -11,6 +11,7 @@ from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.fitted import Fit
 
 _WIDEST_ROW = 64  # a longer list is far more likely a sequence
+_LONGEST_WORD = 64  # a longer string is far more likely a sequence of letters
 _SEQUENCES, _POSITIONS = 8, 64  # the first few of each, in which a forced start is looked for
 _AGAINST = np.log(50)  # the odds against the forced state at which it is worth a warning
 
@@ -25,6 +26,26 @@ def warn_of_rows(X: Sequences) -> None:
             f"X is read as {count:,} sequences of {size} positions. For one sequence of {count:,} "
             f"rows with {size} columns, pass np.array(X); to keep this reading without the "
             f"warning, pass np.concatenate(X) with lengths=[{size}] * {count}"
+        )
+
+
+def warn_of_strings(X: Sequences) -> None:
+    """Long strings in a flat list, alone or after their names as FASTA is read, are sequences."""
+
+    def is_long(entry: object) -> bool:
+        text = entry[-1] if isinstance(entry, tuple) and entry else entry
+        return isinstance(text, str) and len(text) > _LONGEST_WORD
+
+    if (
+        X.single
+        and isinstance(entries := X.parts[0], list)
+        and entries
+        and all(map(is_long, entries))
+    ):
+        warn(
+            f"X is read as one sequence of {len(entries):,} symbols, since a string inside a list "
+            'is one symbol. For sequences of letters, pass "".join(strings) with '
+            "lengths=[len(s) for s in strings]"
         )
 
 

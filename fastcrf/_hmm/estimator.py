@@ -18,7 +18,7 @@ from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_LABELS, flag, require_memory, whole_number
 from fastcrf._core.partitions import Partitions
 from fastcrf._hmm import fitted
-from fastcrf._hmm.cautions import warn_of_rows
+from fastcrf._hmm.cautions import warn_of_rows, warn_of_strings
 from fastcrf._hmm.data.columns import Key, Roles, as_key, as_keys
 from fastcrf._hmm.data.covariates import Standard
 from fastcrf._hmm.data.numbers import Numbers
@@ -245,6 +245,8 @@ class HMM(Diagnostics, kind="HMM"):
         part, sequences = read_partition(self, X, y, lengths, sample_weight)
         if y is None and isinstance(part.data, Numbers):
             warn_of_rows(sequences)
+        elif y is None:
+            warn_of_strings(sequences)
         fit_hmm(self, TrainingData(Partitions([part]), sequences), validation, checkpoint)
         return self
 

@@ -49,6 +49,15 @@ def test_a_list_of_rows_gets_a_warning_that_names_both_readings(kind):
     quiet_fit(kind(2), [*rows, [1, 2, 3]])  # rows would be equally long
 
 
+@pytest.mark.parametrize("wrap", [str, lambda bases: ("a record's name", bases)])
+def test_a_list_of_long_strings_gets_a_warning(wrap):
+    X = [wrap(bases * 30) for bases in ("ACG", "GGT", "TAC")]
+    with pytest.warns(UserWarning, match=r"one sequence of 3 symbols.*lengths="):
+        quiet_fit(CategoricalHMM(2), X)
+    quiet_fit(CategoricalHMM(2), [X])
+    quiet_fit(CategoricalHMM(2), [*X, "word"])
+
+
 def coins(**options):
     chain = {"startprob": [0.5, 0.5], "transmat": [[0.9, 0.1], [0.1, 0.9]]}
     emissions = {"emissionprob": [[0.9, 0.1, 0], [0.2, 0.8, 0]], "symbols": ["h", "t", "edge"]}
