@@ -5,6 +5,7 @@
 Without a path it makes up a genome with two GC-rich islands.
 """
 
+import re
 import sys
 
 import numpy as np
@@ -31,7 +32,10 @@ def main(path=None):
     leave = 1 / MEAN_LENGTH
     chain = {"startprob": [0.5, 0.5], "transmat": [[1 - leave, leave], [leave, 1 - leave]]}
     hmm = fastcrf.CategoricalHMM(init=chain, fixed=list(chain), n_init=3)
-    hmm.fit("".join(genome.values()), lengths=list(map(len, genome.values())))
+
+    # A state would learn the gaps of N. Left out here, they count as missing when predicting.
+    known = [re.sub("[^ACGT]+", "", sequence) for sequence in genome.values()]
+    hmm.fit("".join(known), lengths=list(map(len, known)))
     gc = hmm.emissionprob_[:, np.isin(hmm.symbols_, ["G", "C"])].sum(axis=1)
 
     for name, sequence in genome.items():

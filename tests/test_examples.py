@@ -62,6 +62,13 @@ def test_genome(run):
     assert rows == [["one", "0", "2000"], ["one", "2000", "4000"], ["two", "0", "400"]]
 
 
+def test_genome_with_a_gap(run):
+    bases = names_of("genome")["made_up"]()
+    Path("own.fa").write_text(f">one\n{bases[:20_000]}{'N' * 9000}{bases[29_000:50_000]}\n")
+    rows = [line.split("\t") for line in run("genome", "own.fa").splitlines()]
+    assert [int(row[2]) for row in rows] == pytest.approx([30e3, 35e3, 50e3], abs=300)
+
+
 def test_regimes(run):
     returns = names_of("regimes")["simulated"]()
     pd.DataFrame({"return": returns}).to_csv("own.csv")
