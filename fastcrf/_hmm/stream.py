@@ -36,7 +36,8 @@ class Stream:
     def _connect(self) -> None:
         """Make the kernel, which changes `_following` in place.
 
-        Where the next table waits for covariates, the kernel's stays put, and leaves the present.
+        With transition covariates, the next table is not known until its row arrives. The kernel
+        then gets the identity, so that `_following` holds the present state and not the next.
         """
         model = self._hmm._model
         engine, self._following = engine_for(64, model.k), self._following.copy()
@@ -120,7 +121,6 @@ class Stream:
         model, steps = self._hmm._model, whole_number(steps, "steps", 0)
         (covariates,) = model.futures(future, steps, 1, of_chain=True)
         if model.roles.covariates:
-            return model.onward(np.exp(self._following) * bool(self._position), covariates, steps)[
-                0
-            ]
+            now = np.exp(self._following) if self._position else np.zeros(model.k)
+            return model.onward(now, covariates, steps)[0]
         return model.carried(np.exp(self._following)[None], steps)[0]

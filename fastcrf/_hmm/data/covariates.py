@@ -10,6 +10,7 @@ import numpy as np
 from fastcrf._core.types import Bools, Floats
 
 RIDGE = 1e-10  # of each diagonal entry, for what a state's own rows do not determine
+RUNAWAY = 25  # a logit or a log rate that moves this far in a standard deviation of a covariate
 _LONGEST_STEP = 2.0  # about, in a log or a logit
 _COLLINEAR = 1e-7  # of a column's spread: what the earlier ones leave unexplained
 _CONSTANT = 1e-12  # of its size

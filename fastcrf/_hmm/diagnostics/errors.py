@@ -98,9 +98,8 @@ def _directions(fit: Fit, name: str) -> Iterator[Floats]:
     if name in fit.fixed or name in model.transitions.derived:
         return
     is_own = name not in model.chain_names
-    is_shared, is_symmetric = (
-        is_own and f(name) for f in (model.family.is_shared, model.family.is_symmetric)
-    )
+    is_shared = is_own and model.family.is_shared(name)
+    is_symmetric = is_own and model.family.is_symmetric(name)
     zeros = set(fit.zeros.get(name, np.zeros(0)).tolist())
     for flat, index in enumerate(np.ndindex(value.shape)):
         if flat in zeros or (is_shared and index[0]) or (is_symmetric and index[-1] > index[-2]):
@@ -121,6 +120,7 @@ def _directions(fit: Fit, name: str) -> Iterator[Floats]:
 
 
 def _step_size(likelihood: Likelihood, top: float, direction: Floats, value: float) -> float | None:
+    """How far to step to bend the likelihood by about `_BEND`; None at a boundary."""
     size, too_long = 1e-4 * (value or 1), math.inf
     wanted = max(_BEND, 1e-10 * abs(top))  # far above the rounding
     for _ in range(_SEARCHES):

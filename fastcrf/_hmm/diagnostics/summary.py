@@ -93,13 +93,9 @@ def _rows(fit: Fit, name: str, errors: Any) -> Iterator[Estimate]:
         axes = [model.classes] * model.family.has_states(name, value, model.k)
         axes += model.family.axis_names(name, model.roles)
     axes += map(range, value.shape[len(axes) :])
-    low, high = (
-        (0, 1)
-        if name in model.distributions
-        else model.family.limits(name)
-        if is_own
-        else (-math.inf, math.inf)
-    )
+    low, high = model.family.limits(name) if is_own else (-math.inf, math.inf)
+    if name in model.distributions:
+        low, high = 0, 1
     for index in np.ndindex(value.shape):
         if (is_shared and index[0]) or (name == COEF and not is_own and index[0] == index[1]):
             continue

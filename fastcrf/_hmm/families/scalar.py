@@ -16,7 +16,7 @@ import numpy as np
 from fastcrf._core.limits import MAX_OBSERVATION, MAX_WEIGHT, whole_number
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.columns import Key, as_keys
-from fastcrf._hmm.data.covariates import newton_step
+from fastcrf._hmm.data.covariates import RUNAWAY, newton_step
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import Domain
 from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale
@@ -28,7 +28,6 @@ SHARE = Domain(Kind.NON_NEGATIVE, 0, 1)
 LEAST_SHARE = 1e-12  # a probability learned as 0 would make later data impossible
 COEFFICIENTS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT)
 MOST_LAGS = 1000
-_RUNAWAY = 25  # a logit or a log rate that moves this far in a standard deviation of a covariate
 _CERTAIN = 1e-5  # a variance, at the covariates' means
 
 # For each parameter, the derivatives of the log density; and the information, by pairs i <= j.
@@ -238,7 +237,7 @@ class MeanOnly(Regression):
             return None
         means = self._values(np.append(0, scale.terms.centre)[None], params)[0]
         variances = self._derivatives(means, means)[1][0, 0]
-        if scale.terms.largest_slope(params["coef"]) > _RUNAWAY or variances.min() < _CERTAIN:
+        if scale.terms.largest_slope(params["coef"]) > RUNAWAY or variances.min() < _CERTAIN:
             return "a coefficient grows without limit, as it does where the outcome is certain"
         return None
 

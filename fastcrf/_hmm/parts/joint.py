@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._base.archive import from_json, to_json
 from fastcrf._core.arrays import as_floats
-from fastcrf._core.limits import MAX_SCORE, require_memory, whole_number
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_SCORE, require_memory, whole_number
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.columns import Key, Roles, as_keys, place_of
 from fastcrf._hmm.data.observed import Params
@@ -24,7 +24,6 @@ from fastcrf._hmm.emissions.family import PROBABILITIES, Family, distribution, s
 from fastcrf._hmm.emissions.responses import Response, wrapped
 from fastcrf._hmm.families import base
 from fastcrf._hmm.families.categorical import IMPOSSIBLE, UNSEEN, Categorical
-from fastcrf._hmm.families.scalar import IDENTITY
 from fastcrf._hmm.parts.lone_regression import LoneRegression
 from fastcrf._hmm.parts.part import Part, Unit, units_of
 from fastcrf._hmm.parts.table import Table
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 _TRIAL_WORK = 2400  # what a row costs in NumPy, in multiply-adds of a kernel
+_LARGEST_COUNT = 1e14  # that a simulation may feed back as a lag
 
 
 class Sums(tuple[Any, ...]):
@@ -286,7 +286,7 @@ class Parts(Family):
                 now[:] = X[j]
                 now[:, lags:0:-1] = series[:, j : j + lags]
                 drawn = unit.family._draw(now, paths[:, j], own, rng)[:, 0]
-                if not abs(drawn).max() <= 1e14 * (1e36 if unit.family._link is IDENTITY else 1):  # type: ignore[attr-defined]
+                if not abs(drawn).max() <= (MAX_OBSERVATION if unit.is_linear else _LARGEST_COUNT):
                     raise ValueError(f"the lags of column {unit.columns[0]!r} make it explode")
                 series[:, lags + j] = drawn
             columns.append(series[:, lags:, None])
@@ -309,24 +309,21 @@ class Parts(Family):
         data, found = data.dense(), []
         for unit, (rows, _) in zip(self.units, data.blocks, strict=True):
             family, own, lags = unit.family, unit.own(params), unit.part.lags
-            X, values = (
-                np.nan_to_num(data.values[:, unit.places]),
-                np.full((len(data), len(unit.columns)), np.nan),
-            )
+            X = np.nan_to_num(data.values[:, unit.places])
+            values = np.full((len(data), len(unit.columns)), np.nan)
             values[rows] = data.values[rows][:, unit.places[: len(unit.columns)]]
-            is_linear = lags and getattr(family, "_link", None) is IDENTITY
             for i, key in enumerate(unit.columns):
                 cdf = functools.partial(_cdf, unit, X, own, self.k, i)
                 response = Response(
-                    key,
-                    wrapped(values[:, i]) if family._is_circular else values[:, i],
-                    cdf if family._is_ordered else None,
-                    family._means(X, own, i),
-                    family.symbols if isinstance(family, Categorical) else None,
-                    family._is_circular,
-                    unit.n_terms > 0,
-                    lags,
-                    own["coef"][:, 1 : 1 + lags] if is_linear else None,
+                    name=key,
+                    values=wrapped(values[:, i]) if family._is_circular else values[:, i],
+                    cdf=cdf if family._is_ordered else None,
+                    means=family._means(X, own, i),
+                    symbols=family.symbols if isinstance(family, Categorical) else None,
+                    is_circular=family._is_circular,
+                    varies=unit.n_terms > 0,
+                    lags=lags,
+                    feedback=own["coef"][:, 1 : 1 + lags] if lags and unit.is_linear else None,
                 )
                 found.append(response)
         return found

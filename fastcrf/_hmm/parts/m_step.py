@@ -15,7 +15,6 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import Domain, MStep
 from fastcrf._hmm.families.base import Scale
-from fastcrf._hmm.families.scalar import IDENTITY
 from fastcrf._hmm.parts.joint import Parts, Prepared
 from fastcrf._hmm.parts.part import Unit
 from fastcrf._hmm.parts.table import Table
@@ -60,9 +59,8 @@ class PartsMStep(MStep):
             clusters = Clusters.find(self._kept_features[of_residuals], hints)
             weights[clusters.groups, clusters.rows] = 1
         start = self._estimate(data, weights, hints)
-        if given.keys() & family.forms.keys() and not len(
-            hints.rows
-        ):  # these tell the states apart
+        if given.keys() & family.forms.keys() and not len(hints.rows):
+            # The given values tell the states apart, so the rest must follow their order.
             logs = family.logs(Prepared(start | given, False), data)
             start = self._estimate(data, 1.0 * (logs == logs.max(axis=0)), hints)
         return start
@@ -131,8 +129,8 @@ class PartsMStep(MStep):
             for name, form in self._family.forms.items()
         }
         for unit, _, scale in self._units(()):
-            has_units = getattr(unit.family, "_link", IDENTITY) is IDENTITY
-            spread = scale.spread if has_units and not unit.family._is_circular else np.ones(1)
+            has_units = unit.is_linear and not unit.family._is_circular
+            spread = scale.spread if has_units else np.ones(1)
             for name, ones in unit.own(sizes).items():
                 if name == "coef":
                     unit.write(sizes, {name: ones * spread * scale.terms.units()})

@@ -13,6 +13,7 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.columns import Columns, Key, Roles, as_keys
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.families.base import BuiltIn, Family, Form
+from fastcrf._hmm.families.scalar import IDENTITY
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Part:
 
     @functools.cached_property
     def joint(self) -> Family | None:
+        """What models its columns together; None if each is modelled alone."""
         return self.family._joint(len(self.columns))
 
     def forms(self, k: int) -> dict[str, Form]:
@@ -72,7 +74,13 @@ class Unit:
     def n_terms(self) -> int:
         return len(self.places) - len(self.columns)
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether a regression would give the mean itself, and not its log or logit."""
+        return getattr(self.family, "_link", IDENTITY) is IDENTITY
+
     def own(self, params: Params) -> Params:
+        """Its share of the model's parameters, by the family's names."""
         if self.index is None:
             return {name: params[full] for name, full in self.names.items()}
         return {name: params[full][:, self.index] for name, full in self.names.items()}

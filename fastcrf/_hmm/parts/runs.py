@@ -61,9 +61,8 @@ class RunPasses(ForwardBackward):
         if powers.load(logs(params["startprob"]), params["transmat"], densities):
             counts = self._team.map(expect, split(offsets, self._team.size))
             if all(own is not None for own in counts):
-                return totals, functools.reduce(operator.add, counts) if outputs[
-                    "with_counts"
-                ] else None
+                with_counts = outputs.get("with_counts")
+                return totals, functools.reduce(operator.add, counts) if with_counts else None
         return super().run(params, prepared, **outputs)
 
 

@@ -16,14 +16,13 @@ from numpy.typing import ArrayLike
 
 from fastcrf._core.limits import MAX_WEIGHT, require_memory
 from fastcrf._core.types import Floats
-from fastcrf._hmm.data.covariates import Standard, newton_step
+from fastcrf._hmm.data.covariates import RUNAWAY, Standard, newton_step
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import PROBABILITIES, Dirichlet, Domain, shaped
 from fastcrf._hmm.transitions.plain import Transitions
 from fastcrf._kernels.hmm.extrapolation import Kind
 
 COEF = "transition_coef"
-_RUNAWAY = 25  # a logit that moves this far in a standard deviation of a covariate
 
 
 @dataclass(frozen=True)
@@ -82,21 +81,20 @@ class Logit(Transitions):
         new = super().update(counts, None, old, priors, free, least)
         if COEF in free:
             k, _, p = old[COEF].shape
-            moves = np.repeat(
-                ~np.eye(k, dtype=bool) & (counts[1:].sum(axis=1) > least)[:, None], p, 1
-            )
+            is_visited = counts[1:].sum(axis=1) > least
+            moves = np.repeat(~np.eye(k, dtype=bool) & is_visited[:, None], p, axis=1)
             step = newton_step(statistics[:, -1], statistics[:, :-1], moves, damped_from=0)
             new[COEF] = old[COEF] + self.terms.raw(step.reshape(k, k, p))
         return new
 
     def warning(self, params: Params, free: Collection[str]) -> str | None:
-        if COEF in free and self.terms.largest_slope(params[COEF]) > _RUNAWAY:
+        if COEF in free and self.terms.largest_slope(params[COEF]) > RUNAWAY:
             return f"{COEF} grows without limit, as it does where a covariate decides a move"
         return None
 
 
 def log_tables(params: Params, covariates: Floats) -> Floats:
-    """(rows, previous, next)."""
+    """log P(next | previous) for each row of covariates, as (rows, previous, next)."""
     coef = params[COEF]
     n, k = len(covariates), len(coef)
     require_memory(48 * n * k * k, f"a table for each of {n:,} steps", "use fewer rows or states")

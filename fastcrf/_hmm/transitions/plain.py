@@ -27,7 +27,7 @@ class Transitions:
         return distribution(value, name, (k,) if name == "startprob" else (k, k))
 
     def complete(self, params: Params) -> Params:
-        """With those that are derived."""
+        """Add the derived parameters, worked out from those that are learned."""
         return params
 
     def start(self, params: Params) -> Params:
@@ -49,9 +49,8 @@ class Transitions:
         """`counts` are rows: of the starts, and then of the moves from each state."""
         new = {}
         if "startprob" in free:
-            new["startprob"] = priors["startprob"].mode(counts[:1], old["startprob"][None], least)[
-                0
-            ]
+            rows = priors["startprob"].mode(counts[:1], old["startprob"][None], least)
+            new["startprob"] = rows[0]
         if "transmat" in free:
             new["transmat"] = priors["transmat"].mode(counts[1:], old["transmat"], least)
         return new

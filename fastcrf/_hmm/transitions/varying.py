@@ -45,13 +45,11 @@ class VaryingPasses:
         return None if weights is None else np.repeat(weights, self._lengths)[:, None]
 
     def potentials(self, params: Params, prepared: Any) -> tuple[Potentials, Any]:
-        """And the kernel of the emissions."""
+        """The scores and tables of the whole lattice, and the kernel that gave the scores."""
         n, k, offsets = int(self.observed.offsets[-1]), self._k, self.observed.offsets
         require_memory(24 * n * k, f"a table of {n:,} positions", "pass fewer at a time")
-        emissions, scores = (
-            emissions_of(self.family, prepared, self.observed, k)(),
-            np.empty((n, k)),
-        )
+        emissions = emissions_of(self.family, prepared, self.observed, k)()
+        scores = np.empty((n, k))
         engine_for(64, k).Decoder(emissions).scores(0, scores)
         chain = log_tables(params, self._entered), logs(params["startprob"]), np.zeros(k)
         return Potentials(scores, *chain, offsets, self._n_jobs), emissions

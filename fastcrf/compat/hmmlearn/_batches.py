@@ -81,9 +81,8 @@ class Batches(Hooks):
             frames = [getattr(self, hook)(X) for X in data.sequences()]
             stacked = floats(frames[0] if len(frames) == 1 else np.concatenate(frames))
             kernel = given(log_of(stacked) if scaling else stacked)
-            if (
-                ends := list(itertools.accumulate(map(len, frames), initial=0))
-            ) != offsets.tolist():
+            ends = list(itertools.accumulate(map(len, frames), initial=0))
+            if ends != offsets.tolist():
                 offsets = np.unique(np.array(ends, np.int64))  # a hook may drop or add rows
         k = kernel.k
         if start.shape != (k,) or table.shape != (k, k):
@@ -162,10 +161,8 @@ class Batches(Hooks):
     def _expect_at_once(
         self, stats: Stats, data: Data, is_own: bool, scaling: bool
     ) -> float | None:
-        kernel, hook = (
-            None if is_own else self._fitting_kernel(data),
-            self._fitting_likelihoods[scaling],
-        )
+        kernel = None if is_own else self._fitting_kernel(data)
+        hook = self._fitting_likelihoods[scaling]
         batch = self._batch_of(data, self._fitting_chain(), kernel, hook, scaling)
         if batch is None:
             return None
