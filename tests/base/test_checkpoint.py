@@ -53,7 +53,7 @@ def value(model, data):
         (MEMM(tol=1e-10), (X, Y), 15),
         (MaxEnt(tol=1e-10), ([x[0] for x in X], [y[0] for y in Y]), 8),
         (GaussianHMM(3, tol=1e-9, n_init=4), (SERIES,), 25),
-        (CategoricalHMM(2, tol=1e-9), ((SERIES // 3).tolist(),), 5),
+        (CategoricalHMM(2, tol=1e-9, algorithm="baum-welch"), ((SERIES // 3).tolist(),), 5),
     ],
 )
 @pytest.mark.slow
