@@ -135,6 +135,7 @@ def test_the_default_start_finds_states_that_do_not_persist_or_are_rare(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", HARD_STARTS)
+@pytest.mark.unchecked
 def test_nine_seeds_of_ten_reach_the_optimum(name, corpora):
     assert sum(reaches_the_truths_optimum(name, seed) for seed in range(10)) >= 9
 

@@ -122,6 +122,7 @@ def shape_options(hmm):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
+@pytest.mark.unchecked
 def test_parameters_are_recovered_from_a_cold_start(kind):
     truth = random_model(kind, 2, d=3, seed=3, transmat=[[0.95, 0.05], [0.1, 0.9]])
     (x,) = draw(truth, [20_000])

@@ -275,6 +275,7 @@ def test_a_fit_that_diverges_is_refused(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.unchecked
 def test_a_heavy_lbfgs_fit_begins_in_float32_and_ends_exact():
     X, y = toy_corpus(4000, k=40)
     rough, exact = (CRF(algorithm="lbfgs", tol=tol).fit(X, y) for tol in (1e-2, 1e-9))

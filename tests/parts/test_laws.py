@@ -222,6 +222,7 @@ def test_a_forecast_agrees_with_its_quantiles_and_the_residuals(name):
 
 
 @pytest.mark.slow
+@pytest.mark.unchecked
 def test_intervals_cover_the_truth(name):
     covered, true = [], truth(name).params_
     for seed in range(12):
