@@ -127,15 +127,16 @@ cdef class Chains(Scratch):
                         row[b] += lattice.shifts[j]
                     write_numbers(out, self.itemsize, (self.offsets[s] + j) * k, row, k)
 
-    def spans(self, const int64_t[::1] path, table, span_type):
+    def spans(self, path, table, span_type):
         """A list for each sequence of the range: the spans of a path that is possible."""
         with nogil:
             self.exponentiate()
         cdef SpanFinder finder = SpanFinder(self.transitions, self.longest, table, 0)
+        cdef const int64_t* labels = <int64_t*>self.call.hold(path, sizeof(int64_t))
         cdef Py_ssize_t s
         with nogil:
             for s in range(self.first, self.stop):
-                finder.along(self.sequence(s), s - self.first, &path[self.offsets[s]])
+                finder.along(self.sequence(s), s - self.first, labels + self.offsets[s])
         return finder.lists(self.stop - self.first, table.names, span_type)
 
     def entropy(self, double[::1] entropies):
