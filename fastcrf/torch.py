@@ -18,7 +18,7 @@ from fastcrf._labels.spans import Span, SpanTable
 from fastcrf._labels.values import distinct_labels
 from fastcrf._torch import operators
 from fastcrf._torch.backend import FAILED, MASKED, Batch
-from fastcrf._torch.inputs import Inputs, checked_potentials, require_paths, require_possible_tags
+from fastcrf._torch.inputs import Inputs, checked_potentials, require_likelihood, require_paths
 from fastcrf._torch.loops import is_exporting
 from fastcrf._torch.parameters import FIRST_RANGE, Deferred
 
@@ -117,8 +117,9 @@ class CRF(torch.nn.Module):
         Returns
         -------
         Tensor
-            float32, or float64 if the emissions or parameters are. Scores that overflowed give
-            NaN here and in the gradient, so that a loss scaler skips the step.
+            float32, or float64 if the emissions or parameters are. In float16 or under
+            autocast, scores that overflowed give NaN here and in the gradient, so that a loss
+            scaler skips the step.
         """
         if reduction not in _REDUCTIONS:
             raise ValueError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}")
@@ -130,7 +131,7 @@ class CRF(torch.nn.Module):
         else:
             value = operators.total_log_likelihood(batch, tags, self.backend)
         if self.validate and _has_values(value) and inputs.has_faults(value):
-            require_possible_tags(batch, tags, self._forbidden)
+            require_likelihood(batch, tags, self._forbidden)
         if reduction in ("none", "sum"):
             return value
         # Counted in a tensor, so that neither the host waits nor a graph holds the number.

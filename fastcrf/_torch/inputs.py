@@ -132,18 +132,20 @@ def require_paths(batch: Batch) -> None:
     raise ValueError("the scores are so far below 0 that their sums overflow; use -inf to forbid")
 
 
-def require_possible_tags(batch: Batch, tags: Tensor, forbidden: Bools | None) -> None:
-    """Refuse bad tags. Scores that overflowed pass: a loss scaler must see their NaN loss."""
+def require_likelihood(batch: Batch, tags: Tensor, forbidden: Bools | None) -> None:
+    """Say why the loss is NaN. In mixed precision an overflow passes: a loss scaler must see it."""
     kept = batch.kept.numpy(force=True)
     if tags.dtype != torch.bool:
         _require_legal(tags.numpy(force=True)[kept], kept, batch.table.shape[1], forbidden)
     emissions, table, is_kept = (x.detach().cpu() for x in batch)
-    if emissions.dtype == torch.float16:  # here -inf may be an overflow too
+    if is_half := emissions.dtype == torch.float16:  # here -inf may be an overflow too
         emissions = emissions.masked_fill(emissions == -torch.inf, 0)
     try:
         potentials = checked_potentials(Batch(emissions, table, is_kept))
-    except ValueError:
-        return
+    except ValueError as error:
+        if is_half or _is_autocasting(batch.emissions.device.type):
+            return
+        raise ValueError(f"{error}; for a NaN loss instead, set validate=False") from None
     gold = tags.numpy(force=True)[kept]
     if tags.dtype == torch.bool:
         scores = potentials.restricted(gold).log_partition()
@@ -151,6 +153,10 @@ def require_possible_tags(batch: Batch, tags: Tensor, forbidden: Bools | None) -
         scores = potentials.path_scores(gold)
     if scores.min(initial=0) == -np.inf:
         raise _impossible(f"sequence {scores.argmin()}")
+
+
+def _is_autocasting(device: str) -> bool:
+    return torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
 
 
 def _require_legal(path: Ints, kept: Bools, k: int, forbidden: Bools | None) -> None:

@@ -268,9 +268,21 @@ def test_a_sequence_that_cannot_be_decoded_raises_or_is_marked(backend, score, e
 def test_a_parameter_of_nan_is_never_passed_over(backend):
     layer, emissions, tags, mask = example(backend, shape=(2, 1))
     layer.transitions.data[1, 2] = torch.nan  # no sequence is long enough to use it
+    for call in lambda: layer(emissions, tags, mask), lambda: layer.decode(emissions, mask):
+        with pytest.raises(ValueError, match=r"transitions\[1, 2\] is nan"):
+            call()
+    layer.validate = False
     assert layer(emissions, tags, mask, "none").isnan().tolist() == [True, False]
-    with pytest.raises(ValueError, match=r"transitions\[1, 2\] is nan"):
-        layer.decode(emissions, mask)
+
+
+@pytest.mark.parametrize("score", [torch.nan, torch.inf, 1e31])
+def test_outside_mixed_precision_a_bad_score_raises_or_gives_nan(backend, score):
+    layer, emissions = CRF(2, True, backend=backend), torch.zeros(2, 3, 2)
+    emissions[1, 2, 1], tags = score, torch.zeros(2, 3).long()
+    with pytest.raises(ValueError, match=r"at sequence 1, position 2; .* validate=False"):
+        layer(emissions, tags)
+    layer.validate = False
+    assert layer(emissions, tags, reduction="none").isnan().tolist() == [False, True]
 
 
 @pytest.mark.parametrize("partial", [False, True])
@@ -283,7 +295,8 @@ def test_a_loss_scaler_skips_a_step_that_overflowed(backend, overflow, dtype, pa
     tags = torch.tensor([[[True, False]] * 2]) if partial else torch.zeros(1, 2).long()
     before = layer.transitions.detach().clone()
     scaler = torch.amp.GradScaler(scores.device.type)
-    loss = -layer(scores.half().to(dtype), tags)
+    with torch.autocast(scores.device.type, torch.float16, enabled=dtype == torch.float32):
+        loss = -layer(scores.half().to(dtype), tags)
     scaler.scale(loss).backward()
     scaler.step(torch.optim.SGD(layer.parameters(), 1))
     scaler.update()
