@@ -261,3 +261,11 @@ def test_the_pictures():
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["0 → 1", "1 → 0"]
     with pytest.raises(ValueError, match="with transition_covariates"):
         plot.transition_curves(hmm, X)
+
+
+def test_residuals_leave_out_a_column_of_symbols():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"kind": rng.choice(["x", "y"], 200), "size": rng.normal(size=200)})
+    hmm = HMM(1, emissions={"kind": e.Categorical(), "size": e.Gaussian()}).fit(X)
+    standardised = (X[["size"]] - X["size"].mean()) / X["size"].std(ddof=0)
+    pd.testing.assert_frame_equal(hmm.residuals(X), standardised, atol=1e-2)

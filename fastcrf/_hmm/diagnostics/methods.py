@@ -84,7 +84,8 @@ class Diagnostics(Inference):
         Returns
         -------
         ndarray or DataFrame of shape (positions, responses), or a list of them
-            NaN where a value adds no likelihood.
+            NaN where a value adds no likelihood. Unordered responses, such as symbols, have none
+            and are left out.
         """
         model, sequences, observed = self._query(X, lengths)
         names, rows = residuals(model, observed, generator(random_state), self.n_jobs)

@@ -17,6 +17,7 @@ def residuals(
 ) -> tuple[list[Key], Floats]:
     rng = np.random.default_rng(rng.integers(2**63))  # the same seed may have drawn the data
     responses = model.family.responses(model.params, observed.data, model.roles)
+    responses = [own for own in responses if own.cdf is not None] or responses
     cdfs = [response.require_cdf("residuals") for response in responses]
     before = _predicted_states(model, observed, n_jobs).T
     out = np.full((before.shape[1], len(responses)), np.nan)
