@@ -10,7 +10,14 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    StratifiedKFold,
+    cross_val_score,
+)
 
 import fastcrf
 from fastcrf import CRF, CRFCV, MEMM, ConvergenceWarning, Template, metrics
@@ -145,6 +152,11 @@ def test_groups_reach_the_splitter():
     pairs = GroupKFold(2).split(ITEMS, Y, groups)
     search = CRFCV(CRF(), cv=GroupKFold(2)).fit(iter(ITEMS), Y, groups=groups)
     np.testing.assert_array_equal(scores(search), scores(CRFCV(CRF(), cv=pairs).fit(ITEMS, Y)))
+
+
+def test_a_splitter_that_wants_one_label_for_each_sequence_is_explained():
+    with pytest.raises(ValueError, match="StratifiedKFold needs one class for each sequence"):
+        CRFCV(CRF(), cv=StratifiedKFold(2)).fit(ITEMS, Y)
 
 
 def test_threads_change_nothing():

@@ -28,7 +28,7 @@ from fastcrf._linear.estimator import sample_weights
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.search.folds import CustomScore, Fold, walk_grid
 from fastcrf._linear.search.scoring import SCORES, PathScore, default_score
-from fastcrf._linear.search.splits import is_splitter, splits_of
+from fastcrf._linear.search.splits import is_splitter, pairs_from, splits_of
 from fastcrf._linear.tagger import Allowed, SequenceTagger
 from fastcrf._linear.training.examples import Partition
 from fastcrf._linear.training.training_set import build_training_set
@@ -127,7 +127,7 @@ class CRFCV(MetadataRouting):
             whole = Partition.read(X, y, weights, self.estimator._structure(), team)
             whole.schema.dense_attributes()  # adds their names, which threads must not race to do
             n = len(whole.corpus.numbers if weights is None else weights)
-            splits = splits_of(cv.split(X, y, groups) if is_splitter(cv) else cv, n)
+            splits = splits_of(pairs_from(cv, X, y, groups) if is_splitter(cv) else cv, n)
             scoring = default_score(whole.labels) if self.scoring is None else self.scoring
             score = scoring if isinstance(scoring, str) else CustomScore(scoring, list(X), list(y))
 

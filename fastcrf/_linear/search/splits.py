@@ -18,6 +18,19 @@ def is_splitter(cv: Any) -> bool:
     return hasattr(cv, "split") and not isinstance(cv, str | bytes)
 
 
+def pairs_from(splitter: Any, X: Any, y: Any, groups: Any) -> list[Any]:
+    try:
+        return list(splitter.split(X, y, groups))
+    except ValueError as error:
+        name = type(splitter).__name__
+        if "Stratified" not in name:
+            raise
+        raise ValueError(
+            f"{name} needs one class for each sequence, and y has a label for each position; "
+            "split on classes of your own, and give cv those (train, test) pairs"
+        ) from error
+
+
 def splits_of(cv: Any, n: int) -> list[Split]:
     """From a number of folds, which are those of scikit-learn's `KFold`, or from index pairs."""
     if is_ordered(cv):
