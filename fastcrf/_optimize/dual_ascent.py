@@ -37,6 +37,7 @@ EASING = 0.15  # how far log σ falls in a pass, for each unit of momentum above
 
 # The distance left after pass n is NOISE_LEFT · noise + n (FALL_LEFT · fall + DRIFT_LEFT · drift).
 NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.05, 0.22, 0.2
+MOST_GAIN = 40  # the pass after pass n divides that distance by up to 1 + MOST_GAIN / n
 
 
 class Pass(NamedTuple):
@@ -97,7 +98,7 @@ class DualAscent:
         self, objective: Objective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
         self.duals: Duals = objective.duals(bits)
-        self.damping = DAMPING
+        self.damping, self.finely = DAMPING, False
         self._pace = pace = Pace(objective)
         if start is not None and start.any():
             # A short fit that ended while phasing in would only lead the weights back to those of
@@ -114,7 +115,7 @@ class DualAscent:
         pace, duals, number, momentum = self._pace, self.duals, 0, MOMENTA[0]
         while True:
             number, is_whole = number + 1, pace.share == 1
-            distance, progress = duals.sweep(rng, pace.share, self.damping)
+            distance, progress = duals.sweep(rng, pace.share, self.damping, self.finely)
             pace.observe_steps(progress / distance if distance else 1)
             earlier, momentum = momentum, pace.momentum
             last = Pass(distance / 2, *duals.recentre(pace.strength, momentum), is_whole)
@@ -203,4 +204,7 @@ def ascend(
             return duals.weights(), None
         if has_stalled:
             solver.damping *= 2
+        # One unlucky merge can spoil an average of few, unseen by the estimate. That matters only
+        # in a pass that may be the last.
+        solver.finely = distance <= progress.tol * (1 + MOST_GAIN / len(progress.history))
     return duals.weights(), duals.evaluation()

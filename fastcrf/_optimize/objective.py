@@ -46,8 +46,13 @@ class Duals(Protocol):
     def resume(self, start: Floats, strength: float, share: float) -> bool:
         """Put the duals at these weights' marginals instead. Returns whether that is better."""
 
-    def sweep(self, rng: np.random.Generator, share: float, damping: float) -> tuple[float, float]:
-        """Make a pass. Returns ΣH, about twice the duality gap, and ΣγH, with γ a step's size."""
+    def sweep(
+        self, rng: np.random.Generator, share: float, damping: float, finely: bool
+    ) -> tuple[float, float]:
+        """Make a pass. Returns ΣH, about twice the duality gap, and ΣγH, with γ a step's size.
+
+        `finely` averages the weights more often, which takes longer and leaves less noise.
+        """
 
     def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
         """Take that pass's result, and move the centre. merge.pxi says what it returns."""

@@ -48,3 +48,13 @@ def test_public_corpora_reach_crfsuites_objective(name, n_weights, objective):
         assert count_weights(crf) == pytest.approx(13_784, rel=0.02)
         crf.set_params(c1=0).fit(X, y)
     assert count_weights(crf) == n_weights
+
+
+@pytest.mark.slow
+@pytest.mark.unchecked
+@pytest.mark.usefixtures("corpora")
+def test_a_fit_of_few_passes_ends_within_tol_from_every_seed():
+    X, y = TASKS["ner"].load("train")
+    crf = CRF(c1=1, c2=10, boundaries=False, n_jobs=2)
+    reached = [crf.set_params(random_state=seed).fit(X, y).objective_ for seed in range(24)]
+    assert max(reached) <= (1 + 1e-4) * crf.set_params(tol=1e-6).fit(X, y).objective_

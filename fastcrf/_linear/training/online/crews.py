@@ -33,8 +33,8 @@ class Crew(abc.ABC):
         """From now on, step these copies of this objective's weights."""
 
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator) -> None:
-        """Choose the visits of the next pass."""
+    def draw(self, rng: np.random.Generator, finely: bool) -> int:
+        """Choose the visits of the next pass, and return its rounds: a multiple of `n_rounds`."""
 
     @abc.abstractmethod
     def step(self, number: int, share: float, damping: float) -> Floats:
@@ -64,11 +64,13 @@ class Threads(Crew):
         self._per_call = max(1, LONGEST_CALL * self.batches.count // objective.work)
         self._kernels = [self.batches.steps(objective.data.local, own, rates) for own in copies]
 
-    def draw(self, rng: np.random.Generator) -> None:
+    def draw(self, rng: np.random.Generator, finely: bool) -> int:
         self._orders = self.batches.draw(rng, self.n_threads)
+        self._n_parts = 2 * self.n_rounds if finely else self.n_rounds
+        return self._n_parts
 
     def step(self, number: int, share: float, damping: float) -> Floats:
-        orders = [nth_part(order, number, self.n_rounds) for order in self._orders]
+        orders = [nth_part(order, number, self._n_parts) for order in self._orders]
         self._visit("step", orders, share, damping)
         return self.batches.last_visits.sum(axis=1)
 

@@ -87,7 +87,9 @@ class LinearDuals:
         self._lay_out(self._replicas.layout, self._result, self._centre)
         self._restore()
 
-    def sweep(self, rng: np.random.Generator, share: float, damping: float) -> tuple[float, float]:
+    def sweep(
+        self, rng: np.random.Generator, share: float, damping: float, finely: bool
+    ) -> tuple[float, float]:
         if self._crew.has_lost_duals:
             self._change_to(self._kept)
         elif self._narrows and self._n_passes == self._next_screening:
@@ -95,7 +97,9 @@ class LinearDuals:
             self._screen()
         self._replicas.rates.set(self._stiffness._replace(near=NEAR if self._n_passes else 0))
         self._n_passes, self._evaluation = self._n_passes + 1, None
-        return self._replicas.sweep(rng, lambda done, step: MergeRule(step / done), share, damping)
+        return self._replicas.sweep(
+            rng, lambda done, step: MergeRule(step / done), share, damping, finely
+        )
 
     def _screen(self) -> None:
         """The duals are the residuals of the last pass, so they tell each attribute's slope."""

@@ -68,19 +68,20 @@ class Replicas:
         merge_rule: Callable[[float, float], MergeRule],
         share: float = 1,
         damping: float = 1,
+        finely: bool = False,
     ) -> tuple[float, float]:
         """Make a pass with this share of the loss, and return ΣH and ΣγH (see online.pxi).
 
         A merge asks `merge_rule(done, step)`, with the share of the pass that is over and the share
         since those weights were last merged.
         """
-        n_rounds, rare_merged = self.crew.n_rounds, 0
-        self.crew.draw(rng)
+        n_rounds, rare_merged = self.crew.draw(rng, finely), 0
+        rare_every = self.crew.rare_every * n_rounds // self.crew.n_rounds
         for done in range(1, n_rounds + 1):
             distance, progress = self.crew.step(done - 1, share, damping)
             rule = merge_rule(done / n_rounds, 1 / n_rounds)
             merges = [(units, rule) for units in self._frequent]
-            if done % self.crew.rare_every == 0 or done == n_rounds:
+            if done % rare_every == 0 or done == n_rounds:
                 rule = merge_rule(done / n_rounds, (done - rare_merged) / n_rounds)
                 merges += [(units, rule) for units in self._rare]
                 rare_merged = done

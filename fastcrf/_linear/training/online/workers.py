@@ -56,8 +56,9 @@ class Workers(Crew):
         self._data, self._copy, self._rates = objective.data, copies[0], rates
         self._sizes = Sizes(self._data.n_positions, self._data.n_sequences, self.n_threads, ROUNDS)
 
-    def draw(self, rng: np.random.Generator) -> None:
+    def draw(self, rng: np.random.Generator, finely: bool) -> int:
         self._seed = int(rng.integers(2**63))
+        return ROUNDS  # and never more, as each sends all the weights
 
     def step(self, number: int, share: float, damping: float) -> Floats:
         return self._visit(number, "step", share, damping)
