@@ -26,6 +26,8 @@ PATIENCE = 20  # passes between measurements of the objective, or a quarter of a
 # and not where the minimum is.
 EASY_PENALTY = 0.6  # the loss is phased in from the share at which c1 + 2·c2 looks this strong
 LEAST_SHARE = 1e-6
+# The share's factor in a pass. L1 sheds a weight that overshot only slowly, so it is given time.
+GROWTH_UNDER_L1, GROWTH_UNDER_L2 = 1.4, 2
 # σ = STRENGTH · penalty^PENALTY_POWER · coupling^COUPLING_POWER lies between the penalty, at which
 # the centre would hardly matter, and the coupling, at which the duals would step half the way.
 STRENGTH, PENALTY_POWER, COUPLING_POWER = 0.4, 0.4, 0.6
@@ -60,6 +62,8 @@ class Pace:
         if share is None:
             share = _within(self._penalty / EASY_PENALTY, LEAST_SHARE, 1)
         self.share = share
+        l1_part = objective.c1 / (objective.c1 + 2 * objective.c2)
+        self.growth = l1_part * GROWTH_UNDER_L1 + (1 - l1_part) * GROWTH_UNDER_L2
         self.momentum = MOMENTA[0]
         # How hard the scores answer a change in the duals: the s in γ = 1 / (1 + s / σ).
         self._coupling = FIRST_COUPLING * objective.n_attributes_at_once
@@ -75,7 +79,8 @@ class Pace:
         """Given the mean γ of a pass. The next one has more of the loss."""
         seen = self.strength / (self.share * self._unit) * (1 / _within(step, 1e-3, 0.99) - 1)
         self._coupling = math.sqrt(self._coupling * seen)
-        self.share = _within(1, self.share / 2, self.share * 2)  # a warm start's may be above 1
+        # A warm start's share may be above 1.
+        self.share = _within(1, self.share / 2, self.share * self.growth)
 
     def observe_result(self, last: Pass, momentum: float) -> None:
         """The drift is how much of the last move went on in the direction of those before."""
@@ -103,7 +108,7 @@ class DualAscent:
         if start is not None and start.any():
             # A short fit that ended while phasing in would only lead the weights back to those of
             # a stronger penalty, however often it was repeated. So it gets there by half way.
-            least = min(math.ldexp(2, -(max_passes // 2)), 1)
+            least = min(pace.growth ** (1 - max_passes // 2), 1)
             self._pace = pace = Pace(objective, max(pace.share, least))
             warm = Pace(objective, max(balancing_share(objective, start), least))
             if self.duals.resume(start, warm.strength, warm.share):
