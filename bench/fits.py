@@ -33,7 +33,7 @@ def whole_fit(name: str) -> Row:
         peers.append(peer_of(hmm, n_iter=10_000, tol=1e-7 * len(X)).fit(X))
 
     ours = [lambda n=n: hmm.set_params(n_jobs=n).fit(X) for n in (1, None)]
-    times = per_call(theirs, *ours, rounds=3)
+    times = per_call(theirs, *ours, rounds=9 if len(X) < 10_000 else 3)
     lead = (hmm.score(X) - peers[-1].score(X)) / len(X)
     assert lead > -1e-5, f"{name} ends {-lead:.1e} a position below the peer"
     note = f"{hmm.n_iter_} updates against {peers[-1].monitor_.iter}, {lead:+.1e} a position"
