@@ -61,6 +61,9 @@ cdef class Viterbi(Scratch):
         if self.searches:
             self.keep_maxima(x, done, table)
             return
+        if REAL_BITS == 64 and width == LANES and shared and not self.keeps_rows:
+            self.extend_narrow(x, done)
+            return
         for j in range(max(done, 1), done + x.m):
             previous = rows + ((j - 1) & row_mask) * width
             if REAL_BITS == 32:  # a growing total would swamp the differences between labels
@@ -69,6 +72,17 @@ cdef class Viterbi(Scratch):
                 self.transitions.select(x.edge + j - 1)
             self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous, table,
                                       x.scores + (j - done) * x.stride)
+
+    cdef void extend_narrow(self, Sequence x, Py_ssize_t done) noexcept nogil:
+        """Each step waits for the last, so a δ of one vector is best kept in a register."""
+        cdef Py_ssize_t j, k = self.transitions.k, first = max(done, 1), stop = done + x.m
+        cdef const real* table = self.transitions.logs
+        cdef uint16_t* back = self.back
+        cdef vec delta = load(self.delta + (first - 1) % 2 * LANES)
+        for j in range(first, stop):
+            delta = add(max_plus_narrow(back + j * k, delta, table, k),
+                        load_first(x.scores + (j - done) * x.stride, k, splat(0)))
+        store(self.delta + (stop - 1) % 2 * LANES, delta)
 
     cdef void keep_maxima(self, Sequence x, Py_ssize_t done, matrix table) noexcept nogil:
         cdef Py_ssize_t j

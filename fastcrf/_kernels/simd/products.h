@@ -151,6 +151,19 @@ INLINE void max_plus(real *out, uint16_t *back, const real *x, matrix m, const r
 #undef TILE
 }
 
+/* max_a (x[a] + table[a, b]) where a row is one vector, with the lowest such a in back[b]. */
+INLINE vec max_plus_narrow(uint16_t *back, vec x, const real *table, ptrdiff_t depth) {
+    vec best = add(lane(x, 0), load(table)), from = splat(0);
+    for (int a = 1; a < LANES; a++)
+        if (a < depth) {
+            vec candidate = add(lane(x, a), load(table + a * LANES));
+            from = if_above(candidate, best, splat((real)a), from);
+            best = larger(candidate, best);
+        }
+    store_labels(back, from);
+    return best;
+}
+
 INLINE void max_plus_values_tile(real *out, real *best, const real *x, matrix m, const real *scores,
                                  ptrdiff_t column, int vectors) {
     const real *table = tile_start(m, column);
@@ -170,7 +183,7 @@ INLINE void max_plus_values_tile(real *out, real *best, const real *x, matrix m,
     }
 }
 
-/* The same in half the instructions, with each maximum in `best` rather than its place. */
+/* max_plus in half the instructions, with each maximum in `best` rather than its place. */
 INLINE void max_plus_values(real *out, real *best, const real *x, matrix m, const real *scores) {
 #define TILE(column, vectors) max_plus_values_tile(out, best, x, m, scores, column, vectors)
     EACH_TILE(m.width, TILE);

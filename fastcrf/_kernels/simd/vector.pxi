@@ -85,6 +85,7 @@ cdef extern from "simd/products.h" nogil:
     void diagonals_of(vec* out, const real* table, Py_ssize_t depth)
     vec multiply_lanes(vec x, const vec* diagonals)
     void max_plus(real* out, uint16_t* back, const real* x, matrix m, const real* scores)
+    vec max_plus_narrow(uint16_t* back, vec x, const real* table, Py_ssize_t depth)
     void max_plus_values(real* out, real* best, const real* x, matrix m, const real* scores)
     void gather(real* out, const real* table, selection s, const real* thresholds, Py_ssize_t width)
     void scatter(real* table, pattern p, selection s, const real* x, const real* sizes, bint square,
