@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dis
-import inspect
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -28,8 +26,8 @@ from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
 from fastcrf._hmm.emissions.family import Family, MStep
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.fitting import fit_hmm, read_partition
-from fastcrf._hmm.inference import CHOICES
 from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.own_names import PARTS, note_own_names
 from fastcrf._hmm.parts import settling
 from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.m_step import PartsMStep
@@ -38,15 +36,6 @@ from fastcrf._hmm.training_data import TrainingData
 from fastcrf._hmm.transitions.logit import COEF, Logit
 from fastcrf._hmm.transitions.plain import PLAIN, Transitions
 from fastcrf._hmm.transitions.stationary import Stationary
-
-# The options that put a model together, with their defaults. Subclasses written before them may
-# have their own use for these names.
-_PARTS: dict[str, Any] = {
-    "emissions": None,
-    "transition_covariates": (),
-    "stationary": False,
-    "sequence_column": None,
-}
 
 
 @dataclass(eq=False, repr=False)
@@ -135,17 +124,9 @@ class HMM(Diagnostics, kind="HMM"):
     _emission_names: ClassVar[tuple[str, ...]] = ()
     _family_type: ClassVar[type[Family]] = Custom
     _needs_y = False
-    _undeclared: ClassVar[frozenset[str]] = frozenset()  # `_own_options` that are not fields
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
-        cls._own_options |= CHOICES.keys() & {*vars(cls), *inspect.get_annotations(cls)}
-        if not cls.__module__.startswith("fastcrf."):
-            declared = _PARTS.keys() & inspect.get_annotations(cls)
-            undeclared = (_PARTS.keys() & _members(cls)) - declared - cls._own_options
-            cls._own_options |= declared | undeclared
-            cls._undeclared |= undeclared
-            if undeclared:
-                cls.__setattr__ = _keeping_own  # type: ignore[method-assign, assignment]
+        note_own_names(cls)
         if cls._family_type is not Custom:
             if hooks := vars(cls).keys() & {"log_density", "estimate", "draw"}:
                 raise TypeError(f"only a direct subclass of HMM may define {min(hooks)}")
@@ -155,13 +136,6 @@ class HMM(Diagnostics, kind="HMM"):
                 setattr(cls, f"{name}_", Parameter("A parameter of the emissions.", name))
         super().__init_subclass__(kind)
 
-    @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        defaults = super()._defaults()
-        if not cls._undeclared or "__init__" in _members(cls):
-            return defaults
-        return {name: value for name, value in defaults.items() if name not in cls._undeclared}
-
     def _unused_options(self) -> list[str]:
         unused = {
             "emissions": self._part("emissions") is None,
@@ -169,7 +143,7 @@ class HMM(Diagnostics, kind="HMM"):
         }
         unused |= {"transition_covariates": not self._roles().covariates}
         unused |= {"sequence_column": self._roles().sequence_column is None}
-        return [name for name in _PARTS if unused[name] and name not in self._own_options]
+        return [name for name in PARTS if unused[name] and name not in self._own_options]
 
     @classmethod
     def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
@@ -279,10 +253,6 @@ class HMM(Diagnostics, kind="HMM"):
 
     # The options.
 
-    def _part(self, name: str) -> Any:
-        """One of `_PARTS`, or its default where a subclass has its own use for the name."""
-        return _PARTS[name] if name in self._own_options else getattr(self, name)
-
     def _parts(self) -> list[Part] | None:
         if (emissions := self._part("emissions")) is None or self._family_type is not Custom:
             return None
@@ -382,29 +352,6 @@ class Preset(HMM):
     """An HMM whose emissions are settled by its class."""
 
     emissions: ClassVar[None] = None  # type: ignore[misc]
-
-
-def _members(cls: type) -> set[str]:
-    """What a user's classes define, and the attributes that their methods set."""
-    names = set()
-    for base in cls.__mro__:
-        if base.__module__.partition(".")[0] in ("fastcrf", "abc", "builtins"):
-            continue
-        for name, member in vars(base).items():
-            if inspect.isfunction(member) and member.__code__.co_filename == "<string>":
-                continue  # a dataclass's constructor sets every option
-            names.add(name)
-            if inspect.isfunction(member):
-                steps = dis.get_instructions(member)
-                names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
-    return names
-
-
-def _keeping_own(hmm: HMM, name: str, value: Any) -> None:
-    """The constructor's default must not hide what a subclass has under the same name."""
-    is_default = name in hmm._undeclared and value is _PARTS[name] and "unseen" not in vars(hmm)
-    if not (is_default and (name in vars(hmm) or getattr(type(hmm), name) is not value)):
-        super(HMM, hmm).__setattr__(name, value)
 
 
 def runs_on_cluster(model: object) -> bool:

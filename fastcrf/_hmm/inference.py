@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._base.estimator import Estimator, with_fit
+from fastcrf._base.estimator import with_fit
 from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import generator
@@ -24,18 +24,15 @@ from fastcrf._hmm.data.sequences import Sequences, is_missing, shaped_like
 from fastcrf._hmm.data.states import Labelling
 from fastcrf._hmm.fitted import AllParameters, Fit, Parameter
 from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.own_names import OwnNames
 from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.part import Part, found_in
 from fastcrf._hmm.parts.table import read_table
 from fastcrf._hmm.stream import Stream
 
-# The options that subclasses written before them may have for a purpose of their own.
-CHOICES = {"algorithm": ("auto", "baum-welch"), "unseen": ("missing", "impossible", "error")}
 
-
-class Inference(Estimator):
+class Inference(OwnNames):
     n_jobs: int | None
-    _own_options: ClassVar[frozenset[str]] = frozenset()  # those that a subclass declares
     _nests: ClassVar[Any] = list | tuple  # what is a sequence of its own, inside a list
 
     startprob_ = Parameter("The probability of each state at the first position.")
@@ -349,16 +346,6 @@ class Inference(Estimator):
             warn_of_forced_start(self._fit, observed)
         warn_of_unseen_moves(self._fit, observed, totals)
         return totals
-
-    def _option(self, name: str) -> str:
-        """One of `CHOICES`, or its default where a subclass has its own use for the name."""
-        value, choices = getattr(self, name), CHOICES[name]
-        if name not in self._own_options:
-            if isinstance(value, str) and value in choices:
-                return value
-            if type(self).__module__ == "fastcrf":  # a subclass's __init__ may have set it
-                raise ValueError(f"{name} must be one of {choices}, not {value!r:.60}")
-        return choices[0]
 
     def _read(self, X: Sequences) -> Any:
         return read_numbers(X)
