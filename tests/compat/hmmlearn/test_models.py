@@ -35,6 +35,13 @@ def assert_answer_alike(model, peer, X, lengths):
             assert_same(*(outcome(getattr(m, name), X, lengths) for m in (model, peer)), name)
 
 
+def share_densities(model, peer, X):
+    """Repeated counts make paths tie, and then the last bit of the densities picks among them."""
+    densities = (m._compute_log_likelihood(X) for m in (model, peer))
+    assert_same(*densities, "densities", tolerance=1e-13)
+    peer._compute_log_likelihood = model._compute_log_likelihood
+
+
 def check_generated(kind, seed):
     options, X, lengths = generate(kind, seed)
     peer, model = both(kind, options)
@@ -49,6 +56,8 @@ def check_generated(kind, seed):
     if score != score:  # the path through NaN means nothing
         assert np.isnan(model.score(X))
         return
+    if kind in ("PoissonHMM", "MultinomialHMM"):
+        share_densities(model, peer, X)
     assert_answer_alike(model, peer, X, lengths)
     for arguments in (7,), (3, 5, 0), (0, 1):
         assert_same(outcome(model.sample, *arguments), outcome(peer.sample, *arguments))
