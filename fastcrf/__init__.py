@@ -3,7 +3,6 @@
 import importlib as _importlib
 from types import ModuleType as _Module
 
-from fastcrf import _released as _released
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._config import show_config

@@ -20,7 +20,6 @@ LAYERS = [
         "emissions",
         "_config",
         "_loading",
-        "_released",
         "io",
         "metrics",
         "plot",

@@ -80,8 +80,7 @@ class Checkpoint:
         if validation is not None:
             self._held_out = {"validation": _checksum(validation)}
         params = self._estimator.get_params()
-        ignored = *_FREE, *self._estimator._unused_options()
-        options = {name: _comparable(v) for name, v in params.items() if name not in ignored}
+        options = {name: _comparable(v) for name, v in params.items() if name not in _FREE}
         self._fingerprint = digest(self._estimator._kind, options, *job())
         if not os.path.exists(self._path) or not os.path.getsize(self._path):
             return
@@ -94,8 +93,9 @@ class Checkpoint:
                 self.is_finished = self._has_finished(document)
         if not is_ours:
             raise ValueError(
-                f"{os.fspath(self._path)} is not a checkpoint of this data and these options; "
-                "delete it, or choose another path"
+                f"{os.fspath(self._path)} cannot be resumed: it is not a checkpoint of this data "
+                "and these options, or is from an earlier release. It is left as it is; delete "
+                "it, or choose another path"
             )
         self.fit = fit_of(saved)
         self.arrays = {name: array for name, array in arrays.items() if name.startswith("best.")}
@@ -107,12 +107,11 @@ class Checkpoint:
                 return False
         elif any("validation_loss" in entry for entry in document["fit"]["history"]):
             return False
-        before = self._estimator._defaults()
-        before |= {name: from_json(v) for name, v in document["options"].items() if name in _FREE}
+        before = {name: from_json(v) for name, v in document["options"].items() if name in _FREE}
         return document["fit"]["converged"] and all(
             _comparable(value) == _comparable(before[name])
             for name, value in self._estimator.get_params().items()
-            if name in _FREE and name not in _INERT
+            if name in before and name not in _INERT
         )
 
     def offer(self, fit: Callable[[], Any]) -> None:

@@ -40,10 +40,6 @@ class Estimator(MetadataRouting, abc.ABC):
         parameters = inspect.signature(cls).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
 
-    def _unused_options(self) -> list[str]:
-        """Those added since the first release that are at their defaults, as in its checkpoints."""
-        return []
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the options.
 

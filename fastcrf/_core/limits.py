@@ -53,3 +53,9 @@ def non_negative(value: object, name: str) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= MAX_VALUE:
         raise ValueError(f"{name} must be a number from 0 to {MAX_VALUE:g}, not {value!r}")
     return float(value)
+
+
+def one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r:.60}")
+    return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -27,7 +28,6 @@ from fastcrf._hmm.emissions.family import Family, MStep
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.fitting import fit_hmm, read_partition
 from fastcrf._hmm.model import HiddenChain
-from fastcrf._hmm.own_names import PARTS, note_own_names
 from fastcrf._hmm.parts import settling
 from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.m_step import PartsMStep
@@ -126,7 +126,6 @@ class HMM(Diagnostics, kind="HMM"):
     _needs_y = False
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
-        note_own_names(cls)
         if cls._family_type is not Custom:
             if hooks := vars(cls).keys() & {"log_density", "estimate", "draw"}:
                 raise TypeError(f"only a direct subclass of HMM may define {min(hooks)}")
@@ -135,15 +134,6 @@ class HMM(Diagnostics, kind="HMM"):
             for name in cls._emission_names:
                 setattr(cls, f"{name}_", Parameter("A parameter of the emissions.", name))
         super().__init_subclass__(kind)
-
-    def _unused_options(self) -> list[str]:
-        unused = {
-            "emissions": self._part("emissions") is None,
-            "stationary": not self._part("stationary"),
-        }
-        unused |= {"transition_covariates": not self._roles().covariates}
-        unused |= {"sequence_column": self._roles().sequence_column is None}
-        return [name for name in PARTS if unused[name] and name not in self._own_options]
 
     @classmethod
     def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
@@ -163,7 +153,7 @@ class HMM(Diagnostics, kind="HMM"):
         """
         known = {*cls._emission_names, COEF}
         is_open = cls._family_type is Custom and not cls._emission_names  # its parts name them
-        options = cls._defaults()
+        options = inspect.signature(cls).parameters
         names = [name for name in more if name in known or (is_open and name not in options)]
         init = {"startprob": startprob, "transmat": transmat} | {n: more.pop(n) for n in names}
         hmm = cls(init={name: value for name, value in init.items() if value is not None}, **more)
@@ -254,20 +244,20 @@ class HMM(Diagnostics, kind="HMM"):
     # The options.
 
     def _parts(self) -> list[Part] | None:
-        if (emissions := self._part("emissions")) is None or self._family_type is not Custom:
+        if self.emissions is None or self._family_type is not Custom:
             return None
         if self._emission_names:
             raise ValueError(f"{type(self).__name__} defines log_density, so leave out emissions")
-        return parts_of(emissions)
+        return parts_of(self.emissions)
 
     def _roles(self) -> Roles:
-        ids = self._part("sequence_column")
-        covariates = as_keys(self._part("transition_covariates"), "transition_covariates")
+        ids = self.sequence_column
+        covariates = as_keys(self.transition_covariates, "transition_covariates")
         return Roles(None if ids is None else as_key(ids, "sequence_column"), covariates)
 
     def _transitions(self, terms: Standard | None) -> Transitions:
         """`terms` are those of the covariates, if there are any."""
-        if not flag(self._part("stationary"), "stationary"):
+        if not flag(self.stationary, "stationary"):
             return PLAIN if terms is None else Logit(terms)
         if terms is not None:
             raise ValueError(

@@ -1,9 +1,9 @@
 """What a fit leaves: seen as attributes, and saved as docs/format.md says."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -100,31 +100,61 @@ class Parameter:
         return read_only(hmm._model.params[self._name])
 
     def __set__(self, hmm: Any, value: ArrayLike) -> None:
-        if hmm._fitted is None:
-            raise AttributeError(
-                f"{self._name}_ can be set only once there is a model; make one with "
-                f"{type(hmm).__name__}.from_params(...), or pass starting values as init="
-            )
-        model: HiddenChain = hmm._model
-        if self._name in model.transitions.derived:
-            source = model.transitions.names[-1]
-            raise AttributeError(f"{self._name}_ follows from {source}, and so cannot be set")
-        changed = {self._name: model.check(self._name, value)}
-        zeros = hmm._fit.zeros
-        if not np.array_equal(changed[self._name], model.params[self._name]):
-            zeros = zeros | zeros_of(model, changed)
-        model = replace(model, params=model.transitions.complete(model.params | changed))
-        hmm._fitted = replace(hmm._fit, model=model, zeros=zeros)
+        _assign(hmm, f"{self._name}_", {self._name: value})
+
+
+class _Parameters(Params):
+    """What `params_` gives. An assignment would not reach the model, so it is refused."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(
+            "params_ cannot be changed in place; to change the model, assign "
+            "hmm.params_ = {name: value}, and for a copy, take dict(hmm.params_)"
+        )
+
+    __setitem__ = __delitem__ = __ior__ = update = setdefault = _refuse
+    pop = popitem = clear = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class AllParameters:
-    """The parameters by name, as read-only arrays. `init` and `fixed` use the same names."""
+    """The parameters by name, as read-only arrays. Assigning a dict replaces those that it names.
 
-    # It has no __set__, so that a subclass may keep something else under its name.
+    `init` and `fixed` use the same names.
+    """
+
     def __get__(self, hmm: Any, owner: type | None = None) -> Params:
         if hmm is None:
             return self  # type: ignore[return-value]
-        return {name: read_only(hmm._model.params[name]) for name in hmm._model.public_names}
+        model: HiddenChain = hmm._model
+        return _Parameters({name: read_only(model.params[name]) for name in model.public_names})
+
+    def __set__(self, hmm: Any, values: Mapping[str, ArrayLike]) -> None:
+        if not isinstance(values, Mapping):
+            raise ValueError(f"params_ must be a dict of values by name, not {values!r:.60}")
+        _assign(hmm, "params_", values)
+
+
+def _assign(hmm: Any, attribute: str, values: Mapping[str, ArrayLike]) -> None:
+    """Replace some parameters of a fitted model: all of them or, if one is invalid, none."""
+    if hmm._fitted is None:
+        raise AttributeError(
+            f"{attribute} can be set only once there is a model; make one with "
+            f"{type(hmm).__name__}.from_params(...), or pass starting values as init="
+        )
+    model: HiddenChain = hmm._model
+    if unknown := [name for name in values if name not in model.params]:
+        raise ValueError(f"there is no parameter {unknown[0]!r}; there are {model.public_names}")
+    checked = {name: model.check(name, value) for name, value in values.items()}
+    changed = {name: v for name, v in checked.items() if not np.array_equal(v, model.params[name])}
+    for name in changed.keys() & model.transitions.derived:
+        source = model.transitions.names[-1]
+        raise AttributeError(f"{name}_ follows from {source}, and so cannot be set")
+    zeros = hmm._fit.zeros | zeros_of(model, changed)
+    model = replace(model, params=model.transitions.complete(model.params | changed))
+    hmm._fitted = replace(hmm._fit, model=model, zeros=zeros)
 
 
 def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:

@@ -17,13 +17,13 @@ from fastcrf._base.estimator import with_fit
 from fastcrf._base.fitting import Training, run_fit
 from fastcrf._core.arrays import generator
 from fastcrf._core.errors import InfeasibleError
-from fastcrf._core.limits import whole_number
+from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._hmm.baum_welch import BaumWelch
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.states import Labelling
-from fastcrf._hmm.emissions.family import Dirichlet, MStep
+from fastcrf._hmm.emissions.family import UNSEEN_RULES, Dirichlet, MStep
 from fastcrf._hmm.fitted import Fit, zeros_of
 from fastcrf._hmm.forward_backward import work_of
 from fastcrf._hmm.model import HiddenChain
@@ -32,6 +32,7 @@ from fastcrf._hmm.starts import PERSISTENT_STYLES, STYLES, Style, chain_start, h
 from fastcrf._hmm.steps import Problem
 from fastcrf._hmm.training_data import Partition, TrainingData
 
+_ALGORITHMS = "auto", "baum-welch"
 _TOL_PER_POSITION = 1e-7
 _VARYING_WORK = 600  # multiply-adds that a state's own regression is worth, for each position
 
@@ -89,8 +90,10 @@ class HMMTraining(Training):
         self._drawn = set(names) - given.keys()
         free = [name for name in names if name not in self._fixed]
         self.tol = _tolerance(hmm.tol, data.overview)
-        accelerates = hmm._option("algorithm") == "auto" and self.tol > 0
-        hmm._option("unseen")  # so that a mistake shows before the fit, not after it
+        accelerates = one_of(hmm.algorithm, "algorithm", _ALGORITHMS) == "auto" and self.tol > 0
+        one_of(
+            hmm.unseen, "unseen", UNSEEN_RULES
+        )  # so that a mistake shows before the fit
         self._em = BaumWelch(
             Problem(data, k, transitions, m_step, priors, free), classes, accelerates
         )

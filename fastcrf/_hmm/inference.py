@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._base.estimator import with_fit
+from fastcrf._base.estimator import Estimator, with_fit
 from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import generator
 from fastcrf._core.errors import warn
-from fastcrf._core.limits import whole_number
+from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.types import Floats
 from fastcrf._hmm.cautions import warn_of_forced_start, warn_of_unseen_moves
 from fastcrf._hmm.data.columns import Roles
@@ -22,17 +22,18 @@ from fastcrf._hmm.data.numbers import read_numbers
 from fastcrf._hmm.data.observed import Observed
 from fastcrf._hmm.data.sequences import Sequences, is_missing, shaped_like
 from fastcrf._hmm.data.states import Labelling
+from fastcrf._hmm.emissions.family import UNSEEN_RULES
 from fastcrf._hmm.fitted import AllParameters, Fit, Parameter
 from fastcrf._hmm.model import HiddenChain
-from fastcrf._hmm.own_names import OwnNames
 from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.part import Part, found_in
 from fastcrf._hmm.parts.table import read_table
 from fastcrf._hmm.stream import Stream
 
 
-class Inference(OwnNames):
+class Inference(Estimator):
     n_jobs: int | None
+    unseen: str
     _nests: ClassVar[Any] = list | tuple  # what is a sequence of its own, inside a list
 
     startprob_ = Parameter("The probability of each state at the first position.")
@@ -303,7 +304,7 @@ class Inference(OwnNames):
         parts = model.family.parts if isinstance(model.family, Parts) else None
         _, sequences, data, covariates = self._read_table(X, lengths, model.roles, parts)
         data = model.family.adapt(data, sequences)
-        if (unseen := self._option("unseen")) != "missing":
+        if (unseen := one_of(self.unseen, "unseen", UNSEEN_RULES)) != "missing":
             data = model.family.without_unseen(data, model.prepared, sequences, unseen)
         labelling = None if states is None else Labelling(states, sequences, name)
         allowed = None if labelling is None else labelling.allowed(model.classes)

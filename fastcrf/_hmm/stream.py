@@ -24,12 +24,11 @@ class Stream:
         Of all observations so far.
     """
 
-    _before: Floats | None = None  # what the next row's lags come from
-    _id: Any = None  # of the sequence, once a row has named it
-
     def __init__(self, hmm: Any) -> None:
         self._hmm, self._position = hmm, 0
         self._following = hmm._model.log_chain[0]  # in logs, since a faint state may win later
+        self._before: Floats | None = None  # what the next row's lags come from
+        self._id: Any = None  # of the sequence, once a row has named it
         self.log_likelihood = 0.0
         self._connect()
 

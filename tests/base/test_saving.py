@@ -15,7 +15,6 @@ from scipy import sparse
 import fastcrf
 from bench.synthetic import dense_sequences
 from fastcrf import CRF, MEMM, MaxEnt, _kernels
-from fastcrf._formats.lines import BadLine
 from tests.oracles import all_weights, sent, toy_corpus
 
 ODD_LABELS = ["B-qué", "名", 3, ("N", ("sg", 1)), b"\xff", 2.5, False, 10**30]
@@ -185,7 +184,3 @@ def test_a_model_whose_attributes_are_all_embedded_loads(tmp_path):
     X = [[{"v": row} for row in np.eye(2)]]
     CRF().fit(X, [["a", "b"]]).save(tmp_path / "model")
     assert fastcrf.load(tmp_path / "model").predict(X) == [["a", "b"]]
-
-
-def test_a_pickle_may_name_the_released_module_of_a_bad_line():
-    assert pickle.loads(b"cfastcrf._files.lines\nBadLine\n.") is BadLine

@@ -1,7 +1,5 @@
-"""Fast paths against slow ones, forecasts, summaries, users' families and released subclasses."""
+"""Fast paths against slow ones, forecasts, summaries and users' families."""
 
-import dataclasses
-import io
 import itertools
 from pathlib import Path
 
@@ -18,7 +16,6 @@ from fastcrf._hmm import steps
 from fastcrf._hmm.forward_backward import ForwardBackward
 from fastcrf._hmm.parts import runs
 from fastcrf._hmm.parts.lone_regression import LoneRegression
-from tests.hmm_oracles import Plain
 from tests.parts.models import TABLE, Exponential, fitted, sample, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit had not converged")
@@ -194,43 +191,6 @@ def test_validation_stops_a_fit_of_parts():
     X = sample("zero-mass", 600)[0]
     hmm = truth("zero-mass", startprob_prior=2).fit(X[:100], validation=(X[100:], None))
     assert_allclose(-hmm.score(X[100:]) / 500, min(h["validation_loss"] for h in hmm.history_))
-
-
-class WithMethods(Plain):
-    def stationary(self):
-        return "mine"
-
-    @property
-    def emissions(self):
-        return self.lambdas_
-
-    def fit(self, X):
-        self.params_ = "mine"
-        return super().fit(X)
-
-
-class WithConstructor(Plain):
-    def __init__(self, n_components=None, stationary=True, sequence_column="x"):
-        self.stationary = stationary
-        super().__init__(n_components)
-        self.sequence_column = sequence_column
-
-
-@dataclasses.dataclass(kw_only=True, eq=False)
-class WithFields(Plain):
-    stationary: bool = True
-    emissions: int = 3
-
-
-@pytest.mark.parametrize("kind", [WithMethods, WithConstructor, WithFields])
-def test_a_released_subclass_keeps_its_own_names(kind):
-    X, file = sample("poisson", 600)[0].to_numpy()[:80], io.BytesIO()
-    hmm = kind(2).fit(X)
-    hmm.save(file)
-    file.seek(0)
-    for own in hmm, fastcrf.load(file):
-        assert own.score(X) == Plain(2).fit(X).score(X)
-        assert own.stationary is True or own.stationary() == "mine"
 
 
 def test_a_saved_model_from_parts_opens():

@@ -1,22 +1,33 @@
-"""How the checkpoints, pickles and list of names in each release's folder are made.
+"""A small model of every kind, and the data that each is asked about.
 
-Run ``python -m tests.released.recipes FOLDER`` on the release itself, once. The data uses no random
-numbers, because a checkpoint must meet the very same data under every later NumPy.
+Run ``python -m tests.released.recipes FOLDER`` on a release, once, to save the models and their
+answers. The data uses no random numbers, so that it is the same under every later NumPy.
 """
 
-import importlib
-import inspect
-import io
 import json
-import pickle
+import subprocess
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 
-import fastcrf
-from fastcrf import CRF, GMMHMM, HMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, PoissonHMM
+from fastcrf import (
+    CRF,
+    GMMHMM,
+    HMM,
+    MEMM,
+    CategoricalHMM,
+    GaussianHMM,
+    MaxEnt,
+    PoissonHMM,
+    SpanTagger,
+    Template,
+    load,
+)
+from fastcrf import emissions as e
 
 STATES = [[(s * s + j // 2) % 3 for j in range(3 + s % 5)] for s in range(24)]
 TAGS = [[("O", "B-X", "B-Y")[state] for state in states] for states in STATES]
@@ -26,11 +37,30 @@ ITEMS = [
     [{"word": word, "size": count / 4} for word, count in zip(*pair, strict=True)]
     for pair in zip(WORDS, COUNTS, strict=True)
 ]
-VAGUE = [[{"O", "B-Y"}, None, *tags[2:]] for tags in TAGS[:-1]] + [[{"O"}, *TAGS[-1][1:]]]
-WEIGHTS = [s % 3 for s in range(24)]
+EMBEDDED = [[item | {"v": np.array([item["size"], 1])} for item in items] for items in ITEMS]
+MATRICES = [np.column_stack([counts, np.cos(counts)]) for counts in COUNTS]
+VAGUE = [[{"O", "B-Y"}, None, *tags[2:]] for tags in TAGS]
+TEXTS = ["We flew to Oslo.", "Lima is 10km off.", "Is it far to New York?", "Take 10mg in Quito"]
+SPANS = [[(11, 15, "CITY")], [(0, 4, "CITY")], [(13, 21, "CITY")], [(13, 18, "CITY")]]
+
+_steps = np.arange(120)
+_regime = _steps // 15 % 2
+TABLE = {
+    "id": _steps // 60,
+    "z": np.sin(_steps),
+    "a": 3 * _regime + np.sin(_steps**2),
+    "b": np.cos(_steps**3) - _regime,
+    "size": (1 + 4 * _regime) * (_steps * _steps % 7),
+    "angle": np.sin(_steps**2) + 2 * _regime,
+    "count": 5 * _regime + _steps * _steps % 5,
+    "more": _steps % 3,
+    "flag": 1 * (_steps * _steps % 7 < 1 + 3 * _regime),
+    "kind": np.array(list("xyz"))[(_steps * _steps % 5 > 1) + _regime],
+}
+ROWS = np.column_stack([TABLE["a"], TABLE["b"]])
 
 
-class Exponential(HMM):
+class WaitingHMM(HMM):
     def log_density(self, X, rates):
         return np.log(rates) - X * rates
 
@@ -38,148 +68,110 @@ class Exponential(HMM):
         return {"rates": posteriors.sum(axis=0) / (posteriors * X).sum(axis=0)}
 
 
-def jobs():
-    """By name: an unfitted model, X, y and the sample weights."""
+class Waits(e.Family):
+    def __init__(self, shift):
+        self.shift = shift
+
+    def log_density(self, X, params):
+        return np.log(params["rate"]) - (X + self.shift) * params["rate"]
+
+    def estimate(self, X, posteriors, params, fixed):
+        return {"rate": posteriors.sum(axis=0) / ((X[:, 0] + self.shift) @ posteriors)}
+
+
+def taggers():
+    """By name: an unfitted model, X and y."""
+    resources = Template(
+        "U0:%x[0,0]\nU1:%lower.lexicon[0,0,known]\nU2:%vector[0,0]\nB",
+        lexicons={"known": ["w00 w01", "w21"]},
+        vectors={"w00": [0.9, 0.1], "w11": [-0.2, 0.4]},
+    )
+    patterns = Template('u:%x[0,0]\n*:%t[0,0,"^w1"]\nb', dialect="wapiti")
+    last_tags = [tags[-1] for tags in TAGS]
     return {
-        "crf": (CRF(c1=0.1, edge_features=["size"], min_count=2), ITEMS, TAGS, WEIGHTS),
-        "crf-partial": (CRF(template="words", constraints="BIO"), WORDS, VAGUE, None),
-        "memm": (MEMM(), ITEMS, TAGS, WEIGHTS),
-        "maxent": (MaxEnt(), [x[-1] for x in ITEMS], [y[-1] for y in TAGS], WEIGHTS),
-        "categorical": (CategoricalHMM(), WORDS, VAGUE, WEIGHTS),
-        "poisson": (PoissonHMM(3), COUNTS, [None, *map(np.array, STATES[1:])], None),
-        "gaussian": (GaussianHMM(2, n_init=2), COUNTS, None, None),
-        "gmm": (GMMHMM(2, n_mix=2), COUNTS, None, None),
-        "custom": (Exponential(2), COUNTS, None, None),
+        "crf-edges": (CRF(c1=0.1, edge_features=["size"], min_count=2), ITEMS, TAGS),
+        "crf-embedded": (CRF(boundaries=False, all_states=True), EMBEDDED, TAGS),
+        "crf-dense": (CRF(), MATRICES, STATES),
+        "crf-sparse": (CRF(), list(map(csr_array, MATRICES)), STATES),
+        "crf-words": (CRF(template="words", constraints="BIO"), WORDS, VAGUE),
+        "crf-resources": (CRF(template=resources), WORDS, TAGS),
+        "crf-wapiti": (CRF(template=patterns), WORDS, TAGS),
+        "memm": (MEMM(), ITEMS, TAGS),
+        "maxent-items": (MaxEnt(), [items[-1] for items in ITEMS], last_tags),
+        "maxent-matrix": (MaxEnt(), np.array([rows[-1] for rows in MATRICES]), last_tags),
+        "spans": (SpanTagger(CRF(c2=0.1)), TEXTS, SPANS),
+        "spans-memm": (SpanTagger(MEMM(c2=0.1), tokenizer="whitespace"), TEXTS, SPANS),
     }
 
 
-CLUSTER_JOBS = ("crf-partial", "memm", "categorical", "gaussian")
-
-
-def fit(name, checkpoint=None, on_cluster=False, max_iter=3):
-    model, X, y, weights = jobs()[name]
-    model.set_params(max_iter=max_iter, tol=0)
-    with warnings.catch_warnings(action="ignore", category=fastcrf.ConvergenceWarning):
-        if not on_cluster:
-            return model.fit(X, y, sample_weight=weights, checkpoint=checkpoint)
-        import dask.bag
-
-        elements = X if y is None else list(zip(X, y, strict=True))
-        bag = dask.bag.from_sequence(elements, npartitions=3)
-        return fastcrf.dask.fit(model, bag, checkpoint=checkpoint)
-
-
-def raised(call):
-    try:
-        call()
-    except ValueError as error:
-        return error
-
-
-def objects():
-    """By name: something that a program may have pickled, and a question to ask of it."""
-    from fastcrf.compat import pycrfsuite, sklearn_crfsuite
-
-    def stream():
-        stream = fit("gaussian").stream()
-        stream.update(3)
-        return stream
-
-    def chain():
-        chain = fit("crf").chain(ITEMS[:2])
-        chain.span_probability(1, [0])  # which leaves a cache in it
-        return chain
-
-    def trainer():
-        trainer = pycrfsuite.Trainer(verbose=False)
-        trainer.append(ITEMS[0], TAGS[0])
-        return trainer
-
-    def trained_loss(trainer):
-        trainer.train("")
-        return round(trainer.logparser.last_iteration["loss"], 3)
-
-    def ask_chain(chain):
-        return [chain.filter().tolist(), chain.forward().tolist(), chain.span_probability(1, [1])]
-
-    def ask_error(error):
-        return [type(error).__name__, str(error)]
-
-    def ask_model(X):
-        return lambda model: np.vstack(model.predict_proba(X[:2])).tolist()
-
-    bad_file = fastcrf.io.read_columns(io.StringIO("a b\nc d\ne\n"))
+def hmms():
+    """By name: an unfitted model, X and y."""
+    parts = {
+        "gaussian": {"a": e.Gaussian(covariates=["z"], lags=1, shared=["variance"])},
+        "joint": {("a", "b"): e.Gaussian(covariance_type="full")},
+        "mixture": {"a": e.GaussianMixture(2)},
+        "student": {"a": e.StudentT(), "b": e.StudentT(lags=1)},
+        "track": {"size": e.Gamma(zero_mass=True), "angle": e.VonMises()},
+        "counts": {"count": e.Poisson(covariates=["z"]), "size": e.NegativeBinomial()},
+        "marks": {"flag": e.Bernoulli(covariates=["z"]), "kind": e.Categorical()},
+        "multinomial": {("count", "more"): e.Multinomial()},
+        "own": {"size": Waits(np.array([0.5]))},
+    }
+    logit = {"transition_covariates": ["z"], "sequence_column": "id"}
     return {
-        **{name: (lambda n=name: fit(n), ask_model(job[1])) for name, job in jobs().items()},
-        "unfitted": (lambda: CRF(template=fastcrf.Template("U:%x[0,0]"), c2=2), repr),
-        "stream": (stream, lambda s: [s.update(9).tolist(), s.log_likelihood]),
-        "chain": (chain, ask_chain),
-        "single-chain": (lambda: fastcrf.Chain(np.eye(2, dtype="f4"), np.eye(2)), repr),
-        "memm-chain": (lambda: fit("memm").chain(ITEMS[:2]), ask_chain),
-        "spans": (lambda: fit("crf").predict_spans(ITEMS[:1]), repr),
-        "decodings": (lambda: fit("crf").predict_nbest(ITEMS[:1], 2), repr),
-        "explanations": (lambda: fit("crf").explain(ITEMS[0]), repr),
-        "report": (lambda: fastcrf.metrics.span_report(TAGS, TAGS), str),
-        "scorer": (
-            lambda: (fastcrf.metrics.scorer(fastcrf.metrics.span_f1), fit("crf")),
-            lambda pair: pair[0](pair[1], ITEMS, TAGS),
-        ),
-        "not-fitted-error": (lambda: raised(lambda: CRF().predict([])), ask_error),
-        "item-error": (lambda: raised(lambda: CRF().fit([[1]], [["a"]])), ask_error),
-        "line-error": (lambda: raised(lambda: list(bad_file)), ask_error),
-        "compat-crf": (
-            lambda: sklearn_crfsuite.CRF(max_iterations=3).fit(ITEMS, TAGS),
-            lambda crf: list(crf.predict_marginals_single(ITEMS[0])[0].values()),
-        ),
-        "compat-items": (lambda: pycrfsuite.ItemSequence(ITEMS[0]), lambda x: repr(x.items())),
-        "compat-trainer": (trainer, trained_loss),
+        "hmm-symbols": (CategoricalHMM(2), WORDS, None),
+        "hmm-labelled": (CategoricalHMM(), WORDS, TAGS),
+        "hmm-counts": (PoissonHMM(init={"startprob": [1, 0]}, fixed=["startprob"]), COUNTS, None),
+        "hmm-stationary": (GaussianHMM(2, stationary=True), ROWS, None),
+        "hmm-logit": (HMM(2, emissions={"a": e.Gaussian()}, **logit), TABLE, None),
+        "hmm-subclass": (WaitingHMM(2), COUNTS, None),
+        **{
+            f"hmm-{kind.__name__.lower()}-{shape}": (
+                kind(2, covariance_type=shape, **more),
+                ROWS,
+                None,
+            )
+            for kind, more in [(GaussianHMM, {}), (GMMHMM, {"n_mix": 2})]
+            for shape in ("spherical", "diag", "full", "tied")
+        },
+        **{f"parts-{name}": (HMM(2, emissions=own), TABLE, None) for name, own in parts.items()},
     }
 
 
-MODULES = (
-    *("", ".io", ".metrics", ".plot", ".dask", ".compat"),
-    *(".compat.pycrfsuite", ".compat.sklearn_crfsuite", ".compat.sklearn_crfsuite.metrics"),
-)
+def questions():
+    """By name, the X that a saved model is asked about."""
+    found = {name: X for name, (_, X, _) in (taggers() | hmms()).items()}
+    return found | {"command-crf": WORDS, "command-maxent": WORDS, "command-hmm": WORDS}
 
 
-def parameters(thing):
-    """Each parameter of a function or class, without its annotation."""
-    try:
-        own = inspect.signature(thing).parameters.values()
-    except (TypeError, ValueError):
-        return ""
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in own]))
-
-
-def public_names():
-    """The parameters of every public name, and of every public member of those."""
-    found = {}
-    for module in (importlib.import_module(f"fastcrf{name}") for name in MODULES):
-        for name in getattr(module, "__all__", ()):
-            thing = getattr(module, name)
-            found[f"{module.__name__}.{name}"] = parameters(thing)
-            for base in thing.__mro__[::-1] if isinstance(thing, type) else ():
-                for member in vars(base) if base.__module__.startswith("fastcrf") else ():
-                    if not member.startswith("_") and not member.endswith("_request"):
-                        key = f"{module.__name__}.{name}.{member}"
-                        found[key] = parameters(getattr(thing, member))
-    return found
+def answers(model, X):
+    """Its labels, and numbers on which every parameter bears."""
+    if isinstance(model, SpanTagger):
+        spans = [span for found in model.predict(X) for span in found]
+        return [repr(span[:3]) for span in spans], [span[3] for span in spans]
+    numbers = np.vstack(model.predict_proba(X))[::8].ravel().tolist()
+    if isinstance(model, HMM):
+        numbers += [model.score(X), model.n_parameters_]
+    return np.hstack(list(model.predict(X))).tolist(), numbers
 
 
 def write(folder):
-    pickles = {}
-    for name, (make, ask) in objects().items():
-        pickled = pickle.dumps(make())
-        pickles[name] = pickled, ask(pickle.loads(pickled))
-    (folder / "pickles.pickle").write_bytes(pickle.dumps(pickles))
-    # Dask comes last: once it is imported, errors are pickled with their tracebacks.
-    for name in jobs():
-        fit(name, folder / f"{name}.checkpoint")
-    for name in CLUSTER_JOBS:
-        fit(name, folder / f"{name}-cluster.checkpoint", on_cluster=True)
-    (folder / "names.json").write_text(json.dumps(public_names(), indent=0) + "\n")
+    for name, (model, X, y) in (taggers() | hmms()).items():
+        with warnings.catch_warnings(action="ignore"):
+            model.set_params(**{} if isinstance(model, SpanTagger) else {"max_iter": 3})
+            model.fit(X, y).save(folder / f"{name}.fastcrf")
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = (map("{}\t{}\n".format, *pair) for pair in zip(WORDS, TAGS, strict=True))
+        (corpus := Path(scratch, "corpus.tsv")).write_text("\n".join(map("".join, rows)))
+        for kind in "crf", "maxent", "hmm":
+            command = "train", corpus, "--model", kind, "-o", folder / f"command-{kind}.fastcrf"
+            subprocess.run([sys.executable, "-m", "fastcrf", *command], check=True)
+    lines = [
+        f"{json.dumps(name)}: {json.dumps(answers(load(folder / f'{name}.fastcrf'), X))}"
+        for name, X in questions().items()
+    ]
+    (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    # Under its real name, so that pickles can find `Exponential`.
-    importlib.import_module("tests.released.recipes").write(Path(sys.argv[1]))
+    write(Path(sys.argv[1]))

@@ -1,8 +1,6 @@
-"""Programs, models, checkpoints and pickles of every release keep working."""
+"""The models that each release saved open, and predict as they did."""
 
 import json
-import pickle
-import re
 import shutil
 from pathlib import Path
 
@@ -15,53 +13,35 @@ from tests.hmm_oracles import Plain  # noqa: F401, the class that hmm-custom.fas
 from tests.released import recipes
 
 V1 = Path(__file__).parent / "v1"
-PICKLES = pickle.loads((V1 / "pickles.pickle").read_bytes())
+EVERY_KIND = V1.with_name("v1-0.1.0")
+ANSWERS = json.loads((EVERY_KIND / "answers.json").read_text())
+QUESTIONS = recipes.questions()
 
 
-def test_every_name_keeps_its_parameters():
-    released, now = json.loads((V1 / "names.json").read_text()), recipes.public_names()
-    assert released.keys() <= now.keys()
-    for name, signature in released.items():
-        # Keyword-only options with defaults may have been added. Those of `HMM` come before the
-        # ones of its subclasses.
-        kept = re.escape(signature.removesuffix(")"))
-        if name.endswith("HMM"):
-            kept = kept.replace("n_jobs=None", r"n_jobs=None(, \w+=[^,]+)*")
-        added = r"(, \*)?((, |(?<=\())\w+=[^,]+)+"  # a first parameter follows no comma
-        assert not signature or re.fullmatch(rf"{kept}({added})?\)?", now[name]), name
-
-
-def assert_same(ours, theirs):
-    if isinstance(theirs, list):
-        for pair in zip(ours, theirs, strict=True):
-            assert_same(*pair)
-    else:
-        assert ours == (theirs if isinstance(theirs, str) else pytest.approx(theirs, rel=1e-9))
-
-
-@pytest.mark.parametrize("name", PICKLES)
-def test_a_pickle_gives_the_same_answer(name):
-    pickled, answer = PICKLES[name]
-    _, ask = recipes.objects()[name]
-    assert_same(ask(pickle.loads(pickled)), answer)
-
-
-def loss(model):
-    is_hmm = isinstance(model, fastcrf.HMM)
-    return -model.history_[-1]["log_posterior"] if is_hmm else model.objective_
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_saved_model_predicts_the_same_even_when_saved_again(name, tmp_path):
+    model = fastcrf.load(EVERY_KIND / f"{name}.fastcrf")
+    model.save(tmp_path / "again")
+    for opened in model, fastcrf.load(tmp_path / "again"):
+        labels, numbers = recipes.answers(opened, QUESTIONS[name])
+        assert labels == ANSWERS[name][0]
+        assert_allclose(numbers, ANSWERS[name][1], 1e-9, 1e-12)
 
 
 @pytest.mark.parametrize(
-    ("name", "on_cluster"),
+    ("name", "model", "X", "y"),
     [
-        *((name, False) for name in recipes.jobs()),
-        *(pytest.param(name, True, marks=pytest.mark.slow) for name in recipes.CLUSTER_JOBS),
+        ("crf", fastcrf.CRF(), recipes.ITEMS, recipes.TAGS),
+        ("gaussian", fastcrf.GaussianHMM(2, n_init=2), recipes.COUNTS, None),
     ],
 )
-def test_a_checkpoint_resumes(name, on_cluster, tmp_path):
-    saved = V1 / f"{name}{'-cluster' * on_cluster}.checkpoint"
-    resumed = recipes.fit(name, shutil.copy(saved, tmp_path), on_cluster, max_iter=1)
-    assert loss(resumed) < loss(recipes.fit(name, None, on_cluster, max_iter=1))
+def test_an_old_checkpoint_opens_and_a_fit_leaves_it_as_it_is(name, model, X, y, tmp_path):
+    saved = V1 / f"{name}.checkpoint"
+    path = Path(shutil.copy(saved, tmp_path))
+    with pytest.raises(ValueError, match=r"cannot be resumed.*earlier release"):
+        model.fit(X, y, checkpoint=path)
+    assert path.read_bytes() == saved.read_bytes()
+    assert list(map(len, fastcrf.load(path).predict(X))) == list(map(len, X))
 
 
 @pytest.mark.usefixtures("every_build")

@@ -49,7 +49,7 @@ class Observed:
         data, allowed = self.data, self.allowed
         values = (data.codes, data.meanings) if isinstance(data, Coded) else data.arrays()
         values += () if self.covariates is None else (self.covariates,)
-        labels = () if allowed is None else (~allowed.codes, np.where(allowed.sets, 0, -np.inf))
+        labels = () if allowed is None else (allowed.codes, allowed.sets)
         return digest(self.offsets, self.weights, *values, *labels)
 
     def total(self, per_sequence: Floats) -> float:

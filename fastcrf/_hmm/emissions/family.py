@@ -28,6 +28,7 @@ from fastcrf._kernels.hmm.m_step import dirichlet_mode
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
+UNSEEN_RULES = "missing", "impossible", "error"  # for a symbol that no state emits
 _PLAIN = frozenset([float, int, np.float64, np.int64, np.int32])
 
 
