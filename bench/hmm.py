@@ -33,8 +33,10 @@ ITERATIONS = 10
 Workload = tuple[HMM, np.ndarray, Any]  # a start, the stacked observations, their lengths
 
 
-def random_chain(k: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    return {"startprob": rng.dirichlet(np.ones(k)), "transmat": rng.dirichlet(np.ones(k), k)}
+def random_chain(k: int, rng: np.random.Generator) -> dict[str, Any]:
+    """With no prior on the start, as the peer has none."""
+    start, table = rng.dirichlet(np.ones(k)), rng.dirichlet(np.ones(k), k)
+    return {"startprob": start, "transmat": table, "startprob_prior": 1}
 
 
 def symbol_model(k: int, size: int) -> HMM:

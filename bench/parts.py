@@ -105,7 +105,7 @@ def elk() -> Iterator[Result]:
         script = Path(__file__).with_name("elk.R")
         printed = subprocess.run(["Rscript", script, path], capture_output=True, check=True)
     seconds, likelihood = map(float, printed.stdout.split()[-2:])
-    options = {"transition_covariates": ["water"], "sequence_column": "id"}
+    options = {"transition_covariates": ["water"], "sequence_column": "id", "startprob_prior": 1}
     init = {"startprob": [0.5, 0.5], "transition_coef": [[[0, 0], [-2, 0]], [[-2, 0], [0, 0]]]}
     init |= {"length.mean": [-2, 0.5], "length.variance": [1, 1]}
     hmm = HMM(2, emissions={"length": e.Gaussian()}, init=init, **options)
@@ -121,7 +121,9 @@ def _chromatin(n_jobs: int | None) -> tuple[float, float]:
     marks = [
         np.loadtxt(path, np.uint8, skiprows=2) for path in sorted(_data("chromhmm").glob("*.gz"))
     ]
-    hmm = HMM(10, emissions=e.Bernoulli(), max_iter=ITERATIONS, tol=0, n_jobs=n_jobs)
+    hmm = HMM(
+        10, emissions=e.Bernoulli(), max_iter=ITERATIONS, tol=0, n_jobs=n_jobs, startprob_prior=1
+    )
     with warnings.catch_warnings(action="ignore"):
         return iteration(hmm.fit(marks)), resident_megabytes()
 

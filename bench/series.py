@@ -18,8 +18,10 @@ def _path(name: str) -> Path:
     return Path(os.environ["FASTCRF_DATA"], name)
 
 
-def _chain(k: int) -> dict[str, np.ndarray]:
-    return {"startprob": np.full(k, 1 / k), "transmat": 0.7 * np.eye(k) + 0.3 / k}
+def _chain(k: int) -> dict[str, object]:
+    """With no prior on the start, as the peer has none."""
+    table = 0.7 * np.eye(k) + 0.3 / k
+    return {"startprob": np.full(k, 1 / k), "transmat": table, "startprob_prior": 1}
 
 
 def _symbols(text: str, k: int) -> Case:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from fastcrf._base.estimator import Estimator, fit_of, with_fit
 from fastcrf._distributed import hmm, linear
+from fastcrf._hmm.data.sequences import Several
 from fastcrf._hmm.estimator import HMM, runs_on_cluster
 from fastcrf._hmm.fitting import fit_hmm
 from fastcrf._linear.fitting import fit_linear
@@ -146,4 +147,4 @@ def _predict(part: Iterable[Any], model: Any) -> list[Any]:
     X = list(part)
     if any(isinstance(x, tuple) for x in X):
         raise ValueError("in a bag, a tuple is a pair (x, y); to predict, pass data.pluck(0)")
-    return list(model.predict(list(map(hmm.as_sequence, X)) if isinstance(model, HMM) else X))
+    return list(model.predict(Several(map(hmm.as_sequence, X)) if isinstance(model, HMM) else X))

@@ -25,6 +25,7 @@ def random_model(kind, k=3, d=2, seed=0, **options):
     params = {
         "startprob": rng.dirichlet(np.ones(k)),
         "transmat": (np.eye(k) + rng.dirichlet(np.ones(k), k)) / 2,
+        "startprob_prior": 1,  # plain maximum likelihood, as the reference and the peer have it
     } | options
     if kind == "symbols":
         return CategoricalHMM.from_params(emissionprob=rng.dirichlet(np.ones(3 + d), k), **params)

@@ -16,7 +16,7 @@ from fastcrf._distributed.partitions import DaskPartitions
 from fastcrf._hmm.data.containers import snapshot
 from fastcrf._hmm.data.numbers import Located
 from fastcrf._hmm.data.observed import Observed
-from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.data.sequences import Sequences, Several
 from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.fitting import read_partition
 from fastcrf._hmm.forward_backward import ForwardBackward
@@ -54,7 +54,7 @@ def _unzipped(elements: Iterable[Any]) -> tuple[list[Any], list[Any] | None]:
         if len(pair) != 2 or not np.iterable(pair[0]):
             raise ValueError(f"element {number} must be a sequence, or if a tuple a pair (x, y)")
     X, y = ([as_sequence(pair[i]) for pair in pairs] for i in (0, 1))
-    return X, y if any(own is not None for own in y) else None
+    return Several(X), y if any(own is not None for own in y) else None
 
 
 def _read(hmm: HMM, elements: Iterable[Any], weights: Any = None) -> Partition | None:

@@ -17,7 +17,7 @@ from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._hmm.emissions.categorical import Categorical, CategoricalMStep
-from fastcrf._hmm.emissions.family import Family, MStep
+from fastcrf._hmm.emissions.family import Family, MStep, label_smoothing
 from fastcrf._hmm.emissions.gaussian import Gaussian
 from fastcrf._hmm.emissions.gaussian_m_step import GaussianMStep
 from fastcrf._hmm.emissions.poisson import Poisson, PoissonMStep, read_counts
@@ -26,8 +26,6 @@ from fastcrf._hmm.fitted import Parameter
 from fastcrf._hmm.model import HiddenChain
 from fastcrf._labels.coding import Coded
 from fastcrf._labels.values import label_array
-
-_SMOOTHING = 1e-3  # added to each count of a symbol in a state, where there are labels
 
 
 def _columns(data: Numbers | None, given: Floats | None, axis: int) -> tuple[int, list[str] | None]:
@@ -41,7 +39,7 @@ def _columns(data: Numbers | None, given: Floats | None, axis: int) -> tuple[int
 class CategoricalHMM(Preset, kind="CategoricalHMM"):
     """A hidden Markov model that emits symbols, such as words, letters or integers.
 
-    When predicting, a symbol that no state emits counts as a missing observation.
+    A symbol that no state emits has no bearing on the states, and lowers every score alike.
 
     Parameters
     ----------
@@ -88,6 +86,11 @@ sequence_column, algorithm, unseen
         width = None if table is None or not table.ndim else table.shape[-1]
         return Categorical.covering(seen, width)
 
+    def _alphabet(self) -> Sequence[Any]:
+        if self.symbols is not None:
+            return Categorical.of(self.symbols).symbols
+        return super()._alphabet() or ()
+
     def _resume(self, last: HiddenChain, family: Any, data: Coded) -> tuple[Family, Params]:
         assert isinstance(last.family, Categorical)
         if "emissionprob" in self._fixed():
@@ -99,12 +102,12 @@ sequence_column, algorithm, unseen
     def _m_step(self, family: Categorical, observed: Observed, k: int) -> MStep:
         prior = self.emissionprob_prior
         if prior is None:
-            prior = 1 if observed.allowed is None else 1 + _SMOOTHING
+            prior = 1 + label_smoothing(observed)
         return CategoricalMStep(family, observed.data, k, prior)
 
     def _observe_one(self, x: Any) -> Observed:
         X = x.ravel() if isinstance(x, np.ndarray) and x.size == 1 else label_array([x])
-        return self._observe(X, None)[1]
+        return self._observe(X, [1])[1]  # with a length, even a long string is one symbol
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -17,14 +17,14 @@ from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_LABELS, flag, require_memory, whole_number
 from fastcrf._core.partitions import Partitions
 from fastcrf._hmm import fitted
-from fastcrf._hmm.cautions import warn_of_rows, warn_of_strings
+from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Key, Roles, as_key, as_keys
 from fastcrf._hmm.data.covariates import Standard
-from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.diagnostics.methods import Diagnostics
 from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
-from fastcrf._hmm.emissions.family import Family, MStep
+from fastcrf._hmm.emissions.family import Family, MStep, label_smoothing
+from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
 from fastcrf._hmm.fitting import fit_hmm, read_partition
 from fastcrf._hmm.model import HiddenChain
@@ -63,8 +63,10 @@ class HMM(Diagnostics, kind="HMM"):
         Start from the stationary distribution of the transitions.
     sequence_column : column, optional
         Ids that cut the table into sequences. The rows of each must lie together.
-    startprob_prior, transmat_prior : float or array_like
-        Dirichlet concentrations: each count gains its concentration less 1.
+    startprob_prior, transmat_prior : float or array_like, optional
+        Dirichlet concentrations: each count gains its concentration less 1, so 1 is plain maximum
+        likelihood. By default the start has 1 + 1/k for k states, so that new data may begin in
+        any of them. The moves have 1, or with `y` 1.001, so that any label may follow another.
     init : dict, optional
         Starting values by their names in `params_`. The rest are drawn at each restart.
         Zeros in "startprob" and "transmat" stay zero.
@@ -89,9 +91,9 @@ class HMM(Diagnostics, kind="HMM"):
     algorithm : {"auto", "baum-welch"}
         "auto" tries several starts briefly, extrapolates between the steps of EM, and gives up
         restarts that cannot win. "baum-welch" takes plain textbook steps, as ``tol=0`` does too.
-    unseen : {"missing", "impossible", "error"}
-        What a symbol that no state emits is, when predicting or scoring. As "missing" it has
-        probability 1, and scores warn of that.
+    unseen : {"rare", "missing", "impossible", "error"}
+        What a symbol that no state emits is, when predicting or scoring. The first three give it
+        the probability 1e-10, 1 or 0 in every state.
 
     Examples
     --------
@@ -103,8 +105,8 @@ class HMM(Diagnostics, kind="HMM"):
 
     n_components: int | None = None
     _: KW_ONLY
-    startprob_prior: ArrayLike = 1.0
-    transmat_prior: ArrayLike = 1.0
+    startprob_prior: ArrayLike | None = None
+    transmat_prior: ArrayLike | None = None
     init: Mapping[str, ArrayLike] | None = None
     fixed: Collection[str] = ()
     n_init: int = 1
@@ -119,7 +121,7 @@ class HMM(Diagnostics, kind="HMM"):
     stationary: bool = False
     sequence_column: Key | None = None
     algorithm: str = "auto"
-    unseen: str = "missing"
+    unseen: str = "rare"
 
     _emission_names: ClassVar[tuple[str, ...]] = ()
     _family_type: ClassVar[type[Family]] = Custom
@@ -160,7 +162,8 @@ class HMM(Diagnostics, kind="HMM"):
         given, roles = hmm._given(), hmm._roles()
         hmm.n_components = k = len(hmm._classes([], given, None))
         p = len(roles.covariates)
-        transitions = hmm._transitions(Standard(np.zeros(p), np.ones(p)) if p else None)
+        terms = Standard(np.zeros(p), np.ones(p))
+        transitions = hmm._transitions(Logit(terms, terms) if p else None)
         family = hmm._family(None, given, k)
         names = [*transitions.names, *hmm._names_of(family)]
         given = hmm._chosen(given, names, transitions, is_warm=False)
@@ -170,7 +173,7 @@ class HMM(Diagnostics, kind="HMM"):
         params = {name: model.check(name, given[name]) for name in names}
         hmm.init = {name: value.copy() for name, value in params.items()}
         model = replace(model, params=transitions.complete(family.finished(params)))
-        hmm._fitted = Fit(model, zeros_of(model, params), sorted(hmm._fixed()), False, [])
+        hmm._fitted = Fit(model, zeros_of(model, params), sorted(hmm._fixed()))
         return hmm
 
     def fit(
@@ -206,11 +209,8 @@ class HMM(Diagnostics, kind="HMM"):
         -------
         self
         """
+        X = lists.for_fit(X, y, lengths, sample_weight, self._alphabet())
         part, sequences = read_partition(self, X, y, lengths, sample_weight)
-        if y is None and isinstance(part.data, Numbers):
-            warn_of_rows(sequences)
-        elif y is None:
-            warn_of_strings(sequences)
         fit_hmm(self, TrainingData(Partitions([part]), sequences), validation, checkpoint)
         return self
 
@@ -232,7 +232,18 @@ class HMM(Diagnostics, kind="HMM"):
         return Custom(d, columns, with_fit(self, None))
 
     def _m_step(self, family: Any, observed: Observed, k: int) -> MStep:
-        return (PartsMStep if isinstance(family, Parts) else CustomMStep)(family, observed.data)
+        if isinstance(family, Parts):
+            return PartsMStep(family, observed.data, label_smoothing(observed))
+        return CustomMStep(family, observed.data)
+
+    def _alphabet(self) -> Sequence[Any] | None:
+        """The symbols that are known before a fit; None unless it emits one column of symbols."""
+        if self.warm_start and self._fitted:
+            return self._model.family.alphabet
+        parts = self._parts() or []
+        if len(parts) == 1 and isinstance(family := parts[0].family, Categorical):
+            return family.symbols or ()
+        return None
 
     def _resume(self, last: HiddenChain, family: Any, data: Any) -> tuple[Family, Params]:
         """The family and parameters with which a warm start goes on."""
@@ -255,11 +266,11 @@ class HMM(Diagnostics, kind="HMM"):
         covariates = as_keys(self.transition_covariates, "transition_covariates")
         return Roles(None if ids is None else as_key(ids, "sequence_column"), covariates)
 
-    def _transitions(self, terms: Standard | None) -> Transitions:
-        """`terms` are those of the covariates, if there are any."""
+    def _transitions(self, logit: Logit | None) -> Transitions:
+        """`logit` is that of the covariates, if there are any."""
         if not flag(self.stationary, "stationary"):
-            return PLAIN if terms is None else Logit(terms)
-        if terms is not None:
+            return PLAIN if logit is None else logit
+        if logit is not None:
             raise ValueError(
                 "with transition_covariates there is no one stationary distribution, so leave out "
                 "stationary"

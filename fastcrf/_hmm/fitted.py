@@ -1,8 +1,7 @@
 """What a fit leaves: seen as attributes, and saved as docs/format.md says."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._core.arrays import as_indices, read_only
 from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
-from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.columns import Roles, as_keys
 from fastcrf._hmm.data.covariates import Standard
 from fastcrf._hmm.data.observed import Params
@@ -23,7 +22,6 @@ from fastcrf._hmm.transitions.stationary import Stationary
 from fastcrf._labels.values import distinct_labels
 
 _REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihood
-_FORCED = 1 - 1e-4  # a probability that leaves the other states no real chance
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,9 @@ class Fit:
     model: HiddenChain
     zeros: dict[str, Ints]  # of the distributions: the flat places that were given as 0
     fixed: list[str]
-    converged: bool
-    history: list[dict[str, Any]]
+    labelled: bool = False  # whether `y` named the states, even if by the numbers from 0
+    converged: bool = False
+    history: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def n_parameters(self) -> int:
@@ -50,23 +49,6 @@ class Fit:
         elif model.family.is_symmetric(name):
             count = value.size // value.shape[-1] * (value.shape[-1] + 1) // 2
         return count // model.k if is_own and model.family.is_shared(name) else count
-
-    @functools.cached_property
-    def forced_start(self) -> int | None:
-        """The state in which every sequence must begin, if that was learned rather than given."""
-        start = self.model.params["startprob"]
-        is_learned = self.history and "startprob" not in (
-            *self.fixed,
-            *self.model.transitions.derived,
-        )
-        has_choice = len(start) - len(self.zeros.get("startprob", ())) > 1
-        return int(start.argmax()) if is_learned and has_choice and start.max() > _FORCED else None
-
-    def learned_zeros(self, name: str) -> Bools:
-        """Where a distribution is 0 without having been given so."""
-        learned: Bools = self.model.params[name] == 0
-        learned.flat[self.zeros.get(name, [])] = False
-        return learned
 
     def revived(self, params: Params, fixed: set[str]) -> Params:
         """A warm start. EM cannot raise a probability from 0, though new data may need it."""
@@ -163,6 +145,7 @@ def dump(fit: Fit) -> tuple[dict[str, Any], Arrays]:
         "classes": to_json(model.classes),
         "emissions": model.family.saved(),
         "shapes": {name: value.shape for name, value in model.params.items()},
+        "labelled": fit.labelled,
         "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
         "zeros": {name: places.tolist() for name, places in fit.zeros.items()},
     }
@@ -192,8 +175,9 @@ def restore(
         params[name] = model.check(name, value)
     places = document["zeros"]
     zeros = {name: as_indices(at, "zeros", params[name].size) for name, at in places.items()}
-    report = (document["fit"][key] for key in ("fixed", "converged", "history"))
-    return Fit(replace(model, params=params), zeros, *report)
+    record = {key: document["fit"][key] for key in ("fixed", "converged", "history")}
+    labelled = bool(document.get("labelled"))  # the files of 0.1.0 do not say
+    return Fit(replace(model, params=params), zeros, labelled=labelled, **record)
 
 
 def _chain(saved: dict[str, Any] | None) -> tuple[Transitions, Roles]:
@@ -205,4 +189,4 @@ def _chain(saved: dict[str, Any] | None) -> tuple[Transitions, Roles]:
     if not roles.covariates:
         return Stationary() if saved["stationary"] else PLAIN, roles
     terms = shaped(saved["terms"], "terms", (2, len(roles.covariates)), -MAX_WEIGHT, MAX_WEIGHT)
-    return Logit(Standard(*terms)), roles
+    return Logit(Standard(*terms), Standard(*terms)), roles

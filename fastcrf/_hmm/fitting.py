@@ -19,11 +19,12 @@ from fastcrf._core.arrays import generator
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.progress import Progress, Validate
-from fastcrf._hmm.baum_welch import BaumWelch
+from fastcrf._hmm.baum_welch import BaumWelch, Run
 from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.states import Labelling
-from fastcrf._hmm.emissions.family import UNSEEN_RULES, Dirichlet, MStep
+from fastcrf._hmm.emissions.family import UNSEEN_RULES, MStep, label_smoothing
+from fastcrf._hmm.far_rows import released, without_far_rows
 from fastcrf._hmm.fitted import Fit, zeros_of
 from fastcrf._hmm.forward_backward import work_of
 from fastcrf._hmm.model import HiddenChain
@@ -31,6 +32,7 @@ from fastcrf._hmm.scouting import blended, excerpt_of, scout
 from fastcrf._hmm.starts import PERSISTENT_STYLES, STYLES, Style, chain_start, hints_for
 from fastcrf._hmm.steps import Problem
 from fastcrf._hmm.training_data import Partition, TrainingData
+from fastcrf._hmm.transitions.plain import chain_priors
 
 _ALGORITHMS = "auto", "baum-welch"
 _TOL_PER_POSITION = 1e-7
@@ -75,28 +77,18 @@ class HMMTraining(Training):
         self._given = replace(model, params=given)  # it lacks what each restart draws
         self._names = (*model.chain_names, *hmm._names_of(family))
         self._zeros = zeros_of(self._given, given) if last is None else last.zeros
+        self._labelled = data.overview.allowed is not None or (last is not None and last.labelled)
         self._team = self._given.team(data.overview, hmm.n_jobs)
         data.set_model(model, self._team)
         m_step = hmm._m_step(family, data.overview, k)
-        priors = {
-            "startprob": Dirichlet(hmm.startprob_prior, "startprob_prior", (k,)),
-            "transmat": Dirichlet(hmm.transmat_prior, "transmat_prior", (k, k)),
-        }
-        for name in transitions.derived:
-            if not priors[name].is_flat:
-                raise ValueError(
-                    f"{name} follows from {transitions.names[-1]}, so leave out {name}_prior"
-                )
+        priors = chain_priors(hmm, transitions, self._fixed, k, label_smoothing(data.overview))
         self._drawn = set(names) - given.keys()
         free = [name for name in names if name not in self._fixed]
         self.tol = _tolerance(hmm.tol, data.overview)
         accelerates = one_of(hmm.algorithm, "algorithm", _ALGORITHMS) == "auto" and self.tol > 0
-        one_of(
-            hmm.unseen, "unseen", UNSEEN_RULES
-        )  # so that a mistake shows before the fit
-        self._em = BaumWelch(
-            Problem(data, k, transitions, m_step, priors, free), classes, accelerates
-        )
+        one_of(hmm.unseen, "unseen", UNSEEN_RULES)  # so that a mistake shows before the fit
+        problem = Problem(data, k, transitions, m_step, priors, free, self.tol)
+        self._em = BaumWelch(problem, model, accelerates)
 
     def job(self) -> tuple[Any, ...]:
         return self._given.classes, self._data.digest()
@@ -109,11 +101,13 @@ class HMMTraining(Training):
             params = self._given.transitions.complete(self._given.family.finished(params))
             params = {name: params[name] for name in self._names}
         model = replace(self._given, params=params)
-        return Fit(model, self._zeros, sorted(self._fixed), converged, history)
+        return Fit(model, self._zeros, sorted(self._fixed), self._labelled, converged, history)
 
     def validator(self, X: Any, y: Any) -> Validate:
         self._validates = True
-        parts = self._data.held_out(with_fit(self._hmm, None), self.unfinished({}), X, y)
+        reader = with_fit(self._hmm, None)
+        reader.unseen = "rare"  # which symbols no state emits is not known yet
+        parts = self._data.held_out(reader, self.unfinished({}), X, y)
         if not (n := parts.reduce(_n_present, operator.add)):
             raise ValueError("there is no data")
         n_jobs = 1 if parts.local is None else self._hmm.n_jobs
@@ -127,19 +121,30 @@ class HMMTraining(Training):
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Fit, list[str]]:
-        best = None
+        best: Run | None = None
+        merit = functools.cache(self._em.merit)  # on demand, as a fit of one run compares nothing
+        has_rival = self._em.accelerates and not self._validates
+
+        def better(best: Run | None, start: Params, is_saved: bool = False) -> Run:
+            rival = -math.inf if best is None else merit(best)
+            with progress() as record:
+                if is_saved:
+                    record.must_beat(start)
+                run = self._em.run(start, record, rival if has_rival else -math.inf)
+            if best is None or (run.score > rival and merit(run) > rival):
+                best = run
+            checkpoint.arrays = {f"best.{name}.f64": v for name, v in best.params.items()}
+            return best
+
         with self._team:
             for start, is_saved in self._starts(checkpoint):
-                with progress() as record:
-                    if is_saved:
-                        record.must_beat(start)
-                    has_rival = self._em.accelerates and not self._validates
-                    run = self._em.run(
-                        start, record, best.score if best and has_rival else -math.inf
-                    )
-                best = run if best is None or run.score > best.score else best
-                checkpoint.arrays = {f"best.{name}.f64": v for name, v in best.params.items()}
-        assert best is not None
+                best = better(best, start, is_saved)
+            assert best is not None
+            if has_rival and best.converged and (near := self._without_far_rows(best)):
+                best = better(best, near)
+                for state in range(self._given.k):
+                    free = self._em.problem.free
+                    best = better(best, released(self._given, best.params, near, state, free))
         messages = self._em.warnings(best)
         if not best.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
@@ -195,14 +200,24 @@ class HMMTraining(Training):
         work = work_of(family, k) + more + _VARYING_WORK * k * bool(self._given.roles.covariates)
         return excerpt_of(self._data.sample(), work, k * (k + family.size()))
 
+    def _on(self, observed: Observed) -> BaumWelch:
+        """The same fit, of other data on this machine."""
+        data, tol = self._data.excerpt(observed), _tolerance(None, observed)
+        problem = replace(self._em.problem, data=data, tol=tol)
+        return BaumWelch(problem, self._em.model, accelerates=True)
+
+    def _without_far_rows(self, run: Run) -> Params | None:
+        """Where a run goes on to, if any rows have far covariates and those are left out."""
+        if (near := without_far_rows(self._data.sample(), self._given)) is None:
+            return None
+        em = self._on(near)
+        return em.run(run.params, Progress(self.max_iter, em.problem.tol)).params
+
     def _scout(self, starts: list[Params], excerpt: Any) -> Params:
-        em, tol, is_whole = self._em, self.tol, excerpt is self._data.overview
-        if not is_whole:
-            data = self._data.excerpt(excerpt)
-            em = BaumWelch(replace(em.problem, data=data), em.classes, accelerates=True)
-            tol = _tolerance(None, excerpt)
+        is_whole = excerpt is self._data.overview
+        em = self._em if is_whole else self._on(excerpt)
         try:
-            start, reached = scout(em, starts, tol)
+            start, reached = scout(em, starts)
         except InfeasibleError:  # an excerpt need not begin as a sequence must
             return starts[0]
         if self._validates:  # the held-out data must see the early iterates too

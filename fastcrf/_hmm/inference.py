@@ -12,12 +12,11 @@ from fastcrf._base.estimator import Estimator, with_fit
 from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import generator
-from fastcrf._core.errors import warn
 from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.types import Floats
-from fastcrf._hmm.cautions import warn_of_forced_start, warn_of_unseen_moves
+from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Roles
-from fastcrf._hmm.data.containers import is_pandas
+from fastcrf._hmm.data.containers import is_pandas, without_index
 from fastcrf._hmm.data.numbers import read_numbers
 from fastcrf._hmm.data.observed import Observed
 from fastcrf._hmm.data.sequences import Sequences, is_missing, shaped_like
@@ -28,6 +27,7 @@ from fastcrf._hmm.model import HiddenChain
 from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.part import Part, found_in
 from fastcrf._hmm.parts.table import read_table
+from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.stream import Stream
 
 
@@ -61,7 +61,7 @@ class Inference(Estimator):
             ``-inf`` if the model cannot produce them.
         """
         observed = self._weighted(X, y, lengths, sample_weight)
-        return observed.total(self._log_likelihoods(observed))
+        return observed.total(self._model.log_likelihoods(observed, self.n_jobs))
 
     def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Compute the log-likelihood of each sequence.
@@ -75,39 +75,45 @@ class Inference(Estimator):
         -------
         ndarray of shape (sequences,)
         """
-        return self._log_likelihoods(self._observe(X, lengths)[1])
+        return self._model.log_likelihoods(self._observe(X, lengths)[1], self.n_jobs)
 
-    def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:
+    def aic(
+        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Compute Akaike's criterion, 2 `n_parameters_` − 2 log P(X). Lower is better.
 
+        A state that is narrower than the precision to which X was recorded earns nothing by it.
+
         Parameters
         ----------
-        X, lengths
+        X, lengths, sample_weight
             As for `fit`.
 
         Returns
         -------
         float
         """
-        return 2 * self.n_parameters_ - 2 * self.score(X, lengths=lengths)
+        observed = self._weighted(X, None, lengths, sample_weight)
+        return 2 * self.n_parameters_ - 2 * self._evidence(observed)
 
-    def bic(self, X: Any, lengths: ArrayLike | None = None) -> float:
+    def bic(
+        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Compute `n_parameters_` log n − 2 log P(X), for n positions that are not missing.
 
+        Lower is better, and narrow states count as they do in `aic`.
+
         Parameters
         ----------
-        X, lengths
+        X, lengths, sample_weight
             As for `fit`.
 
         Returns
         -------
         float
         """
-        observed = self._observe(X, lengths)[1]
-        if not (n := np.count_nonzero(observed.data.present())):
-            raise ValueError("there is no data to score: X is empty or missing")
-        likelihood = float(self._log_likelihoods(observed).sum())
-        return self.n_parameters_ * math.log(n) - 2 * likelihood
+        observed = self._weighted(X, None, lengths, sample_weight)
+        return self.n_parameters_ * math.log(observed.sample_size()) - 2 * self._evidence(observed)
 
     def predict(
         self,
@@ -136,7 +142,7 @@ class Inference(Estimator):
         """
         if algorithm not in ("viterbi", "posterior"):
             raise ValueError(f'algorithm must be "viterbi" or "posterior", not {algorithm!r}')
-        model, sequences, observed = self._query(X, lengths, allowed)
+        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
         if algorithm == "viterbi":
             path = model.decode(observed, self.n_jobs)
         else:
@@ -157,7 +163,7 @@ class Inference(Estimator):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        model, sequences, observed = self._query(X, lengths, allowed)
+        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
         return sequences.per_position(model.posteriors(observed, self.n_jobs), model.classes)
 
     def predict_nbest(
@@ -177,7 +183,7 @@ class Inference(Estimator):
         list of Decoding, or for several sequences a list of such lists
             Best first. `score` is log P(path | X).
         """
-        model, sequences, observed = self._query(X, lengths, allowed)
+        model, (sequences, observed) = self._model, self._observe(X, lengths, allowed)
         parts, potentials = sequences.each(), model.potentials(observed, self.n_jobs)
         found = potentials.likeliest(n, lambda s, path: shaped_like(parts[s], model.named(path)))
         return found[0] if sequences.single else found
@@ -194,7 +200,7 @@ class Inference(Estimator):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        model, sequences, observed = self._query(X, lengths)
+        model, (sequences, observed) = self._model, self._observe(X, lengths)
         rows = chain_of(model.potentials(observed, self.n_jobs), single=False).filter()
         return sequences.per_position(rows, model.classes)
 
@@ -216,7 +222,7 @@ class Inference(Estimator):
         -------
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
-        model, sequences, observed = self._query(X, lengths)
+        model, (sequences, observed) = self._model, self._observe(X, lengths)
         rows = model.forecast(observed, whole_number(steps, "steps", 0), future, self.n_jobs)
         return rows[0] if sequences.single else rows
 
@@ -265,7 +271,7 @@ class Inference(Estimator):
         X, states : ndarray
             Symbols have shape (n,), and numbers (n, columns). With parts, ids or covariates, X is a
             table that the model can read: a data frame if the columns have names, or without
-            pandas a record array. Lags before its first row are 0.
+            pandas a record array. Lags before its first row are at their long-run mean.
         """
         return self._model.sample(whole_number(n, "n", 0), generator(random_state), future)
 
@@ -300,12 +306,12 @@ class Inference(Estimator):
     def _observe(
         self, X: Any, lengths: ArrayLike | None, states: Any = None, name: str = "allowed"
     ) -> tuple[Sequences, Observed]:
-        model = self._model
-        parts = model.family.parts if isinstance(model.family, Parts) else None
+        model, rule = self._model, one_of(self.unseen, "unseen", UNSEEN_RULES)
+        X = lists.for_model(X, states, lengths, model.family.alphabet, model.width)
+        family = model.family
+        parts = family.parts if isinstance(family, Parts) else None
         _, sequences, data, covariates = self._read_table(X, lengths, model.roles, parts)
-        data = model.family.adapt(data, sequences)
-        if (unseen := one_of(self.unseen, "unseen", UNSEEN_RULES)) != "missing":
-            data = model.family.without_unseen(data, model.prepared, sequences, unseen)
+        data = family.with_unseen(family.adapt(data, sequences), model.params, sequences, rule)
         labelling = None if states is None else Labelling(states, sequences, name)
         allowed = None if labelling is None else labelling.allowed(model.classes)
         return sequences, Observed(data, sequences.offsets, allowed, None, covariates)
@@ -318,6 +324,8 @@ class Inference(Estimator):
         self, X: Any, lengths: ArrayLike | None, roles: Roles, parts: list[Part] | None
     ) -> tuple[Roles, Sequences, Any, Floats | None]:
         """The roles as X names them, its sequences, its responses and the chain's covariates."""
+        named = [*roles.keys, *(key for p in parts or () for key in p.columns + p.covariates)]
+        X = without_index(X, named)
         if parts is None and not roles.keys:
             sequences = Sequences.read(X, lengths, self._nests)
             return roles, sequences, self._read(sequences), None
@@ -326,27 +334,15 @@ class Inference(Estimator):
             return roles, columns.X, self._read(columns.without(roles.keys)), covariates
         return roles, columns.X, read_table(found_in(parts, columns, roles), columns), covariates
 
-    def _query(
-        self, X: Any, lengths: ArrayLike | None, allowed: Any = None
-    ) -> tuple[HiddenChain, Sequences, Observed]:
-        """The model and the data for a question about the states."""
-        sequences, observed = self._observe(X, lengths, allowed)
-        warn_of_forced_start(self._fit, observed)
-        return self._model, sequences, observed
-
-    def _log_likelihoods(self, observed: Observed) -> Floats:
+    def _evidence(self, observed: Observed) -> float:
+        """The log-likelihood by which fits are compared; see `Resolution`."""
         model = self._model
-        totals = model.log_likelihoods(observed, self.n_jobs)
-        if count := model.family.count_unseen(observed.data, model.prepared):
-            warn(
-                f"X holds {count:,} symbol(s) that no state emits. They count as missing, with "
-                'probability 1, which flatters the score; see the option unseen="impossible", '
-                "or pass None in their place"
-            )
-        if observed.allowed is None:
-            warn_of_forced_start(self._fit, observed)
-        warn_of_unseen_moves(self._fit, observed, totals)
-        return totals
+        total = observed.total(model.log_likelihoods(observed, self.n_jobs))
+        excess = Resolution(model.family, observed.data).excess(model.params)
+        if total == -math.inf or not np.any(excess):
+            return total
+        occupancy = observed.position_weights() @ model.posteriors(observed, self.n_jobs)
+        return total - float(occupancy @ excess)
 
     def _read(self, X: Sequences) -> Any:
         return read_numbers(X)
@@ -356,7 +352,8 @@ class Inference(Estimator):
         family, roles = self._model.family, self._model.roles
         if not roles.keys and not family.reads_columns:
             return self._observe_one(x)
-        observed = self._observe(roles.one_row(x, family.keys(roles) + family.covariates), None)[1]
+        row = roles.one_row(x, family.keys(roles) + family.covariates)
+        observed = self._observe(row, None)[1]
         if observed.offsets[-1] != 1:
             raise ValueError(f"update takes one observation, not {observed.offsets[-1]}")
         return observed

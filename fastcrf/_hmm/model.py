@@ -47,12 +47,17 @@ class HiddenChain:
     params: Params
     transitions: Transitions = PLAIN
     roles: Roles = Roles()  # noqa: RUF009, it is frozen
-    # When predicting, symbols that no state emits count as missing. Fitting turns this off.
+    # When predicting, symbols that no state emits get the probability RARE. Fitting turns this off.
     predicting: bool = True
 
     @property
     def k(self) -> int:
         return len(self.classes)
+
+    @functools.cached_property
+    def width(self) -> int:
+        """How many columns of a table it reads."""
+        return len({*self.family.keys(self.roles), *self.family.covariates, *self.roles.keys})
 
     @property
     def distributions(self) -> list[str]:
@@ -223,7 +228,7 @@ class HiddenChain:
         states = Chain(np.zeros((n, self.k)), tables, self.log_chain[0]).sample(1, rng)[0]
         if not self.roles.keys and not self.family.reads_columns:
             return self.family.sample(self.params, states, rng), self.named(states)
-        rows = self.family.future(None, covariates, n)
+        rows = self.family.opening(self.params, covariates, states)
         drawn = self.family.sample_columns(self.params, rows, states, rng, self.roles)
         return self.roles.table(drawn | covariates, n), self.named(states)
 

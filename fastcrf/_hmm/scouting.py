@@ -10,6 +10,8 @@ from fastcrf._core.arrays import offsets_of
 from fastcrf._core.progress import Progress
 from fastcrf._hmm.baum_welch import BaumWelch, Run
 from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.starts import is_constant
+from fastcrf._labels.coding import Coded
 
 _ROUNDS = 7, 13, 25  # updates: a first one, and whole cycles of SQUAREM
 _MOST_ROWS = 1 << 15
@@ -29,34 +31,32 @@ def excerpt_of(observed: Observed, work: int, n_parameters: int) -> Observed | N
     run = min(_RUN, most)
     firsts = np.linspace(0, n - run, most // run).astype(np.int64)
     rows = (firsts[:, None] + np.arange(run)).ravel()
+    data = observed.data.take(rows)
+    if not isinstance(data, Coded) and is_constant(data):  # all that happens is elsewhere
+        return None
     sequences = np.searchsorted(observed.offsets, rows, side="right") - 1
     begins = np.flatnonzero(
         (np.diff(sequences, prepend=-1) > 0) | (np.arange(len(rows)) % run == 0)
     )
     weights = None if observed.weights is None else observed.weights[sequences[begins]]
     offsets = offsets_of(np.diff(begins, append=len(rows)))
-    return Observed(observed.data.take(rows), offsets, None, weights, observed.covariates_at(rows))
+    return Observed(data, offsets, None, weights, observed.covariates_at(rows))
 
 
-def scout(em: BaumWelch, starts: list[Params], tol: float) -> tuple[Params, Params]:
+def scout(em: BaumWelch, starts: list[Params]) -> tuple[Params, Params]:
     """The most promising start, and the parameters that it has reached."""
-    m_step, free = em.problem.m_step, em.problem.free
     runs: dict[int, Run] = {}
-
-    def merit(number: int) -> tuple[bool, float, int]:
-        """A degenerate model may score highest, but is not what the user is after."""
-        run = runs[number]
-        return m_step.warning(run.params, free) is None, run.score, -number
-
+    merits: dict[int, tuple[float, int]] = {}
     living = list(range(len(starts)))
     for updates in _ROUNDS:
         for number in living:
             last = runs.get(number)
             if last is None or not last.converged:
                 runs[number] = em.run(
-                    last.params if last else starts[number], Progress(updates, tol)
+                    last.params if last else starts[number], Progress(updates, em.problem.tol)
                 )
-        living = sorted(living, key=merit, reverse=True)[: (len(living) + 1) // 2]
+                merits[number] = em.merit(runs[number]), -number
+        living = sorted(living, key=merits.__getitem__, reverse=True)[: (len(living) + 1) // 2]
     return starts[living[0]], runs[living[0]].params
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,9 @@ _LEAST_SAMPLE = 4096
 _DISTANCES = 1 << 21  # from the sample to the centres, where there are many
 _MOST_CLUSTERS = 256
 _ORDERED_SAMPLE = 1 << 18
+_MOST_EXCEPTIONS = 64
 _LLOYD_STEPS = 20
+_ROWS_A_SUSPECT = 30  # in a random start; the others suspect two rows, or none
 _CYCLING = 9  # to 1, the odds of moving on to the next state in a start that cycles
 
 
@@ -124,10 +126,10 @@ class Clusters:
             hinted = some_rows(len(rows), size, rng)
             rows, known = rows[hinted], known[hinted]
         if len(set(known.tolist())) < k:
-            more = _some_present(data, size, rng)
+            more = with_exceptions(data, _some_present(data, size, rng))
             rows, known = np.concatenate([rows, more]), np.concatenate([known, _unknown(len(more))])
         median, spread = data.location()
-        points = (data.values[rows] - median) / spread
+        points = trimmed((data.values[rows] - median) / spread, hints.style.seeding)
         if centres is not None:
             return Clusters(rows, points, _nearest(points, (centres - median) / spread, known))
         return Clusters(rows, points, k_means(points, k, known, rng, hints.style.seeding))
@@ -145,6 +147,37 @@ class Clusters:
         profiles = np.sqrt(counts / counts.sum(axis=1, keepdims=True))
         states = k_means(profiles, hints.k, _unknown(n), hints.rng, Seeding.USUAL)
         return replace(fine, groups=states[fine.groups])
+
+
+def is_constant(data: Any) -> bool:
+    """Whether the rows of `Numbers`, or of a `Table`, are all alike."""
+    return not (np.fmin.reduce(data.values) < np.fmax.reduce(data.values)).any()
+
+
+def with_exceptions(data: Any, rows: Ints) -> Ints:
+    """These rows and, if they are all alike, some that are not: a signal may be seldom on."""
+    if not len(rows) or not is_constant(some := data.take(rows)):
+        return rows
+    differs = (abs(data.values - np.fmax.reduce(some.values)) > 0).any(axis=1)
+    codes = getattr(data, "codes", None)
+    found = np.flatnonzero(differs if codes is None else differs[codes])
+    return np.union1d(rows, found[:: 1 + len(found) // _MOST_EXCEPTIONS])
+
+
+def trimmed(values: Floats, seeding: Seeding) -> Floats:
+    """Rows whose outliers are drawn in to the rest, so that they take no state and widen none.
+
+    An outlier lies further beyond the rest of its column than the rest is wide. Starts differ in
+    how many they suspect at each end, since what looks like outliers may be a rare state.
+    """
+    if seeding is Seeding.DISTINCT or not values.size:
+        return values
+    ordered, counts = np.sort(values, axis=0), np.count_nonzero(values == values, axis=0)
+    suspects = np.maximum(counts // _ROWS_A_SUSPECT if seeding is Seeding.RANDOM else 0, 2)
+    suspects, columns = np.minimum(suspects, counts // 4), np.arange(values.shape[1])
+    low, high = ordered[suspects, columns], ordered[counts - 1 - suspects, columns]
+    is_far = (abs(values - (low + high) / 2) > 1.5 * (high - low)) & (high > low)
+    return np.where(is_far, np.clip(values, low, high), values) if is_far.any() else values
 
 
 def symbol_groups(pairs: Floats, k: int, rng: np.random.Generator) -> Ints:

@@ -14,12 +14,14 @@ from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import Dirichlet, Domain, MStep
-from fastcrf._hmm.training_data import TrainingData
+from fastcrf._hmm.training_data import Expectation, TrainingData
 from fastcrf._hmm.transitions.plain import CHAIN_NAMES, PLAIN, Transitions
 from fastcrf._kernels.hmm.extrapolation import Extrapolation, Kind
 
 _NO_MASS = 1e-10  # of an observation: too little to estimate from
-_HALVINGS = 12  # of a step that went downhill, before it is given up
+_HALVINGS = 60  # of a step that went downhill; a covariate of 1e12 may need 45
+_STEADY = 1.25  # the most that a curvature may change in a step, for Newton's model to hold
+_FLAT = 1e-5  # a curvature, for each position, that is too slight to hold a step back
 _ROUNDING = 1e-12  # of a log posterior
 
 
@@ -33,6 +35,7 @@ class Problem:
     m_step: MStep
     priors: dict[str, Dirichlet]  # of the chain's parameters
     free: Collection[str]  # the names of the parameters that are learned
+    tol: float  # the gain in log posterior below which a step ends the run
 
     @property
     def least_weight(self) -> float:
@@ -80,6 +83,8 @@ class Iterate(NamedTuple):
     log_likelihood: float
     log_posterior: float
     statistics: Any  # what the M-step needs
+    # Whether a whole step of EM led here, so that a small gain shows that the top is near.
+    is_conclusive: bool = False
 
 
 class Steps(abc.ABC):
@@ -124,13 +129,17 @@ class Steps(abc.ABC):
     def advance(self, origin: Iterate, point: Any, with_counts: bool) -> Iterate:
         """The E-step after the M-step from `origin`, which is halved while it goes too far."""
         if self._is_exact:
-            return self.expect(point, with_counts)
-        least = origin.log_posterior - _ROUNDING * abs(origin.log_posterior)
+            return Iterate(*self.expect(point, with_counts)[:4], True)
+        least, is_whole = origin.log_posterior - _ROUNDING * abs(origin.log_posterior), True
         for _ in range(_HALVINGS):
             if (reached := self.attempt(point, with_counts)).log_posterior >= least:
-                return reached
+                return Iterate(*reached[:4], is_whole and self._is_steady(origin, reached))
+            is_whole &= least - reached.log_posterior < self._problem.tol  # a loss that is noise
             point = self._halfway(origin.point, point)
-        return self.expect(origin.point, with_counts)
+        return Iterate(*self.expect(origin.point, with_counts)[:4], True)
+
+    def _is_steady(self, origin: Iterate, reached: Iterate) -> bool:
+        return True
 
     @abc.abstractmethod
     def _halfway(self, old: Any, new: Any) -> Any: ...
@@ -151,6 +160,25 @@ class GeneralSteps(Steps):
 
     def _halfway(self, old: Params, new: Params) -> Params:
         return self._point({name: old[name] + (new[name] - old[name]) / 2 for name in old})
+
+    def _is_steady(self, origin: Iterate, reached: Iterate) -> bool:
+        """Whether the regressions' curvatures have stopped changing.
+
+        A row with a far covariate may hold nearly all of a slope's curvature. Each Newton step is
+        then tiny, and gains next to nothing, until some dozens of them have made that row certain.
+        """
+        if reached.statistics.counts is None:  # the last pass of a run has no statistics
+            return True
+        flat = _FLAT * self.occupancy().sum()
+        pairs = zip(*map(self._curvatures, (origin.statistics, reached.statistics)), strict=True)
+        return not any(
+            (np.maximum(a, b) > _STEADY * np.minimum(a, b) + flat).any() for a, b in pairs
+        )
+
+    def _curvatures(self, expected: Expectation) -> list[Floats]:
+        problem = self._problem
+        of_emissions = problem.m_step.curvatures(expected.of_emissions)
+        return of_emissions + problem.transitions.curvatures(expected.of_transitions)
 
     def params(self, point: Params) -> Params:
         return point.copy()

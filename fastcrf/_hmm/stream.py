@@ -8,7 +8,6 @@ import numpy as np
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Floats
-from fastcrf._hmm.cautions import warn_of_forced_start
 from fastcrf._hmm.emissions.family import Listener
 from fastcrf._hmm.transitions.logit import log_tables
 from fastcrf._kernels import engine_for
@@ -90,8 +89,6 @@ class Stream:
             )
         data, before = model.family.continued(observed.data, self._before)
         observed, kept = replace(observed, data=data), self._following.copy()
-        if not self._position:
-            warn_of_forced_start(self._hmm._fit, observed)
         scores = model.scores(observed, 0, 1)[0]
         if self._position and observed.covariates is not None:
             (table,) = log_tables(model.params, observed.covariates)

@@ -27,9 +27,12 @@ from fastcrf._hmm.parts.joint import Parts
 from fastcrf._hmm.parts.part import Unit
 from fastcrf._hmm.parts.runs import RunPasses
 from fastcrf._hmm.parts.table import Table
+from fastcrf._hmm.transitions.logit import Logit
 from fastcrf._hmm.transitions.plain import Transitions
 from fastcrf._hmm.transitions.varying import VaryingPasses
 from fastcrf._labels.values import in_order
+
+_SOME_ROWS = 4096  # of each partition, from which the units of covariates are taken
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ class TrainingData:
         if not (names_columns or self.overview.data.has_values()):
             raise ValueError("there is no data to fit: X is empty, missing or of weight 0")
 
-    def check_covariates(self) -> Standard | None:
-        """Refuse any that are collinear. Returns the means and spreads of the transitions'."""
+    def check_covariates(self) -> Logit | None:
+        """Refuse any that are collinear. Returns the transitions, if they have covariates."""
         owners = [
             (unit.part.title, unit.part.covariates) for unit, _ in _regressions(self.overview)
         ]
@@ -98,7 +101,11 @@ class TrainingData:
         for (owner, keys), r in zip(owners, triangles, strict=True):
             if r[0, 0]:  # or there is no row to explain, which is refused later
                 found = require_independent(r, [f"column {key!r}" for key in keys], owner)
-        return found if self.roles.covariates else None
+        if found is None or not self.roles.covariates:
+            return None
+        return Logit(
+            found, Standard.of(np.vstack(self.parts.reduce(_some_covariates, operator.add)))
+        )
 
     def set_model(self, model: HiddenChain, team: Team) -> None:
         """Its parameters are not read."""
@@ -156,10 +163,13 @@ def _regressions(observed: Observed) -> list[tuple[Unit, Floats]]:
 def _triangles(observed: Observed) -> list[Floats]:
     found = [triangle(covariates) for _, covariates in _regressions(observed)]
     if observed.covariates is not None:
-        weights = observed.weights
-        weights = None if weights is None else np.repeat(weights, np.diff(observed.offsets))
-        found.append(triangle(observed.covariates, weights))
+        found.append(triangle(observed.covariates, observed.position_weights()))
     return found
+
+
+def _some_covariates(observed: Observed) -> list[Floats]:
+    assert observed.covariates is not None
+    return [observed.covariates[:: 1 + len(observed.covariates) // _SOME_ROWS]]
 
 
 def _joined(a: list[Floats], b: list[Floats]) -> list[Floats]:

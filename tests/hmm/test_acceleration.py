@@ -1,7 +1,6 @@
 """What `algorithm="auto"` adds to Baum-Welch: extrapolation, compiled steps and better starts."""
 
 import pickle
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -145,7 +144,7 @@ def test_a_default_fit_repeats_and_more_restarts_do_no_worse(n):
     X = random_model("diag", d=1).sample(n, 0)[0]
     one, again, more = (quiet_fit(GaussianHMM(3, n_init=count), X) for count in (1, 1, 3))
     assert_same_params(one, again, 0)
-    assert more.score(X) >= one.score(X)
+    assert more.history_[-1]["log_posterior"] >= one.history_[-1]["log_posterior"]
 
 
 def test_a_symbol_that_the_excerpt_lacks_stays_possible():
@@ -163,19 +162,19 @@ def test_a_run_is_hopeless_only_if_it_slows_down_far_behind():
 
 
 @pytest.mark.parametrize("option", ["algorithm", "unseen"])
-def test_an_unknown_choice_is_refused(option):
+@pytest.mark.parametrize("kind", [PoissonHMM, Plain, type("Own", (PoissonHMM,), {})])
+def test_an_unknown_choice_is_refused(kind, option):
     with pytest.raises(ValueError, match=f"{option} must be one of"):
-        CategoricalHMM(2, **{option: "viterbi"}).fit("abba")
+        kind(2, **{option: "typo"}).fit([1, 2, 9])
 
 
-def test_a_subclass_keeps_its_own_use_of_a_new_options_name():
-    @dataclass(kw_only=True, eq=False)
+def test_a_subclass_has_the_options_of_hmm_whatever_its_methods_set():
     class Own(Plain):
-        algorithm: str = "newton"
-        unseen: int = 3
+        def never_called(self):
+            self.stationary = False
 
-    X, start = blurred(100)
-    assert quiet_fit(Own(init=start | {"lambdas": [[3], [7]]}), X).score(X) > -np.inf
+    hmm = Own(2, stationary=True).fit(blurred(100)[0])
+    assert_allclose(hmm.startprob_ @ hmm.transmat_, hmm.startprob_)
 
 
 @pytest.mark.parametrize("kind", KINDS)

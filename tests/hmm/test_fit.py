@@ -150,8 +150,8 @@ def series(name):
 
 def test_earthquakes(corpora):
     counts = np.loadtxt(series("earthquakes.txt"))
-    assert round(-PoissonHMM(2).fit(counts).score(counts), 4) == 341.8787
-    hmm = PoissonHMM(3, n_init=4).fit(counts)
+    assert round(-PoissonHMM(2, startprob_prior=1).fit(counts).score(counts), 4) == 341.8787
+    hmm = PoissonHMM(3, n_init=4, startprob_prior=1).fit(counts)
     assert round(-hmm.score(counts), 4) == 328.5275
     assert_allclose(np.sort(hmm.lambdas_[:, 0]), [13.134, 19.713, 29.710], atol=5e-3)
 
@@ -169,7 +169,8 @@ def test_the_floor_holds_on_repeated_values(covariance):
 
 def test_full_labels_give_counts():
     X, y = [list("aab"), list("bb"), []], [list("XXY"), list("YX"), []]
-    hmm = CategoricalHMM(emissionprob_prior=1).fit(X, y, sample_weight=[1, 3, 1])
+    hmm = CategoricalHMM(startprob_prior=1, transmat_prior=1, emissionprob_prior=1)
+    hmm.fit(X, y, sample_weight=[1, 3, 1])
     assert (hmm.classes_, hmm.symbols_, hmm.converged_) == (["X", "Y"], ["a", "b"], True)
     assert_allclose(hmm.startprob_, [0.25, 0.75])
     assert_allclose(hmm.transmat_, [[0.5, 0.5], [1, 0]])
@@ -250,8 +251,9 @@ def test_validation_keeps_the_best_iterate():
 @pytest.mark.parametrize(
     ("hmm", "x", "message"),
     [
-        (GaussianHMM(1), np.full(20, 7.0), "floor"),
-        (GaussianHMM(3, covariance_type="full"), np.ones((20, 2)), "floor"),
+        (GaussianHMM(2), [*np.sin(np.arange(20)), 1e4], "floor"),
+        (GaussianHMM(3, covariance_type="full"), np.ones((20, 2)), "emit alike"),
+        (GaussianHMM(1, covariance_type="full"), np.outer(np.arange(20), [1, 2]), "floor"),
         (GMMHMM(4, n_mix=3, covariance_type="tied"), np.arange(6.0).reshape(3, 2), "floor"),
         (GaussianHMM(5, min_covar=1), [1.0], "never visits"),
         (GaussianHMM(init={"means": [0, 1e6], "covars": [1, 1]}), [0.1, 0.5, 0.9], r"states \[1\]"),
@@ -318,16 +320,15 @@ def test_a_warm_start_keeps_the_order_of_an_alphabet():
 
 
 def test_a_label_that_only_ends_sequences_gets_a_uniform_row():
-    assert CategoricalHMM().fit("ab", "XY").transmat_.tolist() == [[0, 1], [0.5, 0.5]]
+    assert CategoricalHMM().fit("ab", "XY").transmat_[1].tolist() == [0.5, 0.5]
 
 
 def test_silent_nonsense_is_pointed_out():
     letters = random_model("symbols", symbols="ACGTN")
     genome = "".join(letters.sample(5000, 0)[0])
     for call, message in [
-        (lambda: GaussianHMM(2).fit([[v] for v in range(30)]), "no transition"),
+        (lambda: GaussianHMM(2).fit(np.arange(30), lengths=[1] * 30), "no transition"),
         (lambda: letters.predict(genome.lower()), "no symbol"),
-        (lambda: letters.predict([genome[:50], genome[50:]]), "one symbol"),
         (
             lambda: CategoricalHMM(2, init={"emissionprob": np.full((2, 5), 0.2)}, tol=1).fit(
                 genome

@@ -41,9 +41,9 @@ PLANE = random_model("full")
         pd.DataFrame({"base": [*"ACéGT", None]}, dtype="string"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:X holds 1 symbol")
 def test_forms_of_symbols(text):
-    assert LETTERS.score(text) == LETTERS.score([*"ACéGT", None])
+    hmm = sent(LETTERS).set_params(unseen="missing")
+    assert hmm.score(text) == hmm.score([*"ACéGT", None])
 
 
 @pytest.mark.parametrize(
@@ -68,13 +68,13 @@ def test_symbols_and_labels_come_back_as_they_went_in(symbols, tmp_path):
     assert set(hmm.sample(5, 0)[0].tolist()) <= set(plain)
 
 
-@pytest.mark.filterwarnings("ignore:X holds 1 symbol")
-def test_gaps_in_the_alphabet_and_unseen_symbols_are_missing():
+def test_gaps_in_the_alphabet_and_unseen_symbols_are_rare():
     X = np.array([0, 0, 0, 5, 5, 5, 0, 0, 2, 5, 5] * 5)
     for options, symbols in ({}, [0, 2, 5]), ({"symbols": range(7)}, list(range(7))):
         hmm = CategoricalHMM(2, **options).fit(X)
         assert hmm.symbols_ == symbols
-        assert hmm.score([0, 1, 5]) == hmm.score([0, 99, 5]) == hmm.score([0, None, 5]) > -np.inf
+        assert hmm.score([0, 1, 5]) == hmm.score([0, 99, 5])
+        assert_allclose(hmm.score([0, 1, 5]), hmm.score([0, None, 5]) + np.log(1e-10))
 
 
 def test_forms_of_numbers():
@@ -130,7 +130,7 @@ def test_columns_are_checked_by_name():
         (lambda: PLANE.score(ROWS, [3, 5]), "lengths="),
         (lambda: PLANE.score(ROWS, lengths=[3, 4]), "lengths sum to 7"),
         (lambda: PLANE.score([ROWS], lengths=[8]), "leave out lengths"),
-        (lambda: PLANE.score(ROWS.tolist()), "list of lists is several"),
+        (lambda: PLANE.score([[1, 2], [3]]), "1 column.*the model has 2"),
         (lambda: PLANE.score(ROWS[None]), "as a list"),
         (lambda: PLANE.score([ROWS, 3]), r"X\[1\] is 3"),
         (lambda: PLANE.score([ROWS, ROWS[:, :1]]), "equally many"),
@@ -204,7 +204,7 @@ def test_a_family_in_python_is_the_built_in_one(tmp_path):
     builtin = random_model("counts", max_iter=5, algorithm="baum-welch")
     X = draw(builtin, [90, 60])
     X[0][::7] = np.nan
-    plain = Plain.from_params(**builtin.init, max_iter=5)
+    plain = Plain.from_params(**builtin.init, max_iter=5, startprob_prior=1)
     assert_array_equal(plain.sample(9, 0)[0], builtin.sample(9, 0)[0])
     assert_allclose(plain.stream().update([3, 4]), builtin.stream().update([3, 4]))
     y = [None, [0, {1, 2}, None] * 20]

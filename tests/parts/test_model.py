@@ -72,8 +72,8 @@ def test_crossing_runs_agrees_with_the_usual_pass(k, monkeypatch):
 def test_runs_hand_over_where_a_faint_state_wins_later():
     X = np.repeat([0, 1], [3000, 4000])
     init = {"startprob": [0.5, 0.5], "transmat": np.eye(2), "probability": [0.1, 0.9]}
-    hmm = HMM(emissions=e.Bernoulli(), init=init, fixed=["probability"], tol=0, max_iter=1).fit(X)
-    assert hmm.startprob_.tolist() == [0, 1]
+    hmm = HMM(emissions=e.Bernoulli(), init=init, fixed=["probability"], tol=0, max_iter=1)
+    assert hmm.set_params(startprob_prior=1).fit(X).startprob_.tolist() == [0, 1]
     assert_allclose(hmm.history_[0]["log_likelihood"], 3000 * np.log(0.1) + 4000 * np.log(0.9))
 
 

@@ -21,7 +21,7 @@ def test_elk():
     elk = pd.read_csv(path_of("elk.csv"))
     parts = {"step": e.Gamma(zero_mass=True), "angle": e.VonMises()}
     hmm = HMM(2, emissions=parts, transition_covariates=["dist_water"], sequence_column="id")
-    hmm.set_params(n_init=10).fit(elk).sort_states("step.mean")
+    hmm.set_params(n_init=10, startprob_prior=1).fit(elk).sort_states("step.mean")
     assert hmm.score(elk) == pytest.approx(-1887.446, abs=1e-3)
     assert_allclose(hmm.params_["step.mean"], [0.352, 3.333], atol=2e-3)
     with pytest.warns(UserWarning, match="step.zero_mass are NaN"):

@@ -176,9 +176,9 @@ def test_unseen_symbols():
     table = X.assign(kind=KINDS)
     hmm = model(emissions={"step": e.Gamma(), "kind": e.Categorical()}).fit(table)
     table.loc[8, "kind"] = "flat"
-    with pytest.warns(UserWarning, match="1 symbol"):
-        score = hmm.score(table)
-    assert score == hmm.score(table.replace("flat", None))
+    without = hmm.score(table.replace("flat", None))
+    assert_allclose(hmm.score(table), without + np.log(1e-10))
+    assert hmm.set_params(unseen="missing").score(table) == without
     with pytest.raises(InfeasibleError):
         hmm.set_params(unseen="impossible").predict(table)
     with pytest.raises(ValueError, match="row 8, column 'kind'"):

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastcrf._core.arrays import is_ordered
 from fastcrf._core.limits import MAX_OBSERVATION
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._hmm.data.containers import as_numpy, column_names, is_pandas
+from fastcrf._hmm.data.containers import as_numpy, column_names, is_category, is_pandas
 from fastcrf._hmm.data.numbers import as_array, common_names
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 from fastcrf._hmm.data.symbols import read_symbols
@@ -114,6 +114,12 @@ class Columns:
         keys = list(keys)
         out = np.empty((self.n, len(keys)))
         for i, key in enumerate(keys):
+            if any(map(is_category, self._pieces(key))) and not self._is_indicator(key):
+                raise ValueError(
+                    f"the covariate {self.resolve(key)!r} is a category, whose codes are no "
+                    "quantity; pass a column of 0 and 1 for each level but the first, as "
+                    "pandas.get_dummies(drop_first=True) makes, or else convert it to numbers"
+                )
             out[:, i] = self.numbers(key)
             is_absent = np.isnan(out[:, i])
             if unread is not None:
@@ -121,6 +127,9 @@ class Columns:
             if is_absent.any():
                 self.refuse(key, int(is_absent.argmax()), "a covariate must not be missing")
         return out
+
+    def _is_indicator(self, key: Key) -> bool:
+        return set(self.symbols(key).used().values()) <= {0, 1}
 
     def symbols(self, key: Key) -> Coded:
         name = f"column {self.resolve(key)!r} of {self.X.name}"

@@ -1,6 +1,7 @@
 """Other libraries' containers, none of which is imported here, as arrays and lists."""
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 # How the names of types begin in Polars and Arrow.
 _FLOATS = "float", "double"
+_CATEGORIES = "categor", "enum", "dictionary"  # and in pandas
 _LISTS = "list", "array", "large_list", "fixed_size_list"
 
 
@@ -31,6 +33,24 @@ def column_names(part: Any) -> list[str] | None:
     if isinstance(part, np.ndarray):
         return part.dtype.names and list(part.dtype.names)
     return list(map(str, part.columns)) if hasattr(part, "columns") else None
+
+
+def without_index(X: Any, named: Collection[Any]) -> Any:
+    """An Arrow table, or a list of them, without the index that it kept from a pandas frame.
+
+    A part of the index stays if it is `named`.
+    """
+    if isinstance(X, list) and X and hasattr(type(X[0]), "schema"):
+        return [without_index(table, named) for table in X]
+    if not hasattr(type(X), "drop_columns") or not X.schema.pandas_metadata:
+        return X
+    index = X.schema.pandas_metadata["index_columns"]
+    return X.drop_columns([name for name in X.column_names if name in index and name not in named])
+
+
+def is_category(column: Any) -> bool:
+    is_typed = hasattr(column, "dtype") or hasattr(column, "type")
+    return is_typed and _type_name(column).startswith(_CATEGORIES)
 
 
 def _type_name(column: Any) -> str:

@@ -8,12 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcrf._core.types import Bools, Floats
+from fastcrf._hmm.data.numbers import Numbers
 
 RIDGE = 1e-10  # of each diagonal entry, for what a state's own rows do not determine
 RUNAWAY = 25  # a logit or a log rate that moves this far in a standard deviation of a covariate
 _LONGEST_STEP = 2.0  # about, in a log or a logit
 _COLLINEAR = 1e-7  # of a column's spread: what the earlier ones leave unexplained
 _CONSTANT = 1e-12  # of its size
+_INFLATED = 4  # times the spread of most rows: a standard deviation that outliers have made
+_SAMPLE = 1024  # rows, which show the quartiles well enough
 
 
 class Standard(NamedTuple):
@@ -24,10 +27,16 @@ class Standard(NamedTuple):
 
     @staticmethod
     def of(terms: Floats) -> Standard:
+        """Where outliers would make up a term's deviation, the units are those of the rest."""
         if not terms.size:
             return Standard(np.zeros(0), np.ones(0))
         centre = terms.mean(axis=0)
         spread = np.sqrt(np.square(terms - centre).mean(axis=0))
+        some = np.sort(terms[:: 1 + len(terms) // _SAMPLE], axis=0)
+        if (some[3 * len(some) // 4] - some[len(some) // 4] < spread / _INFLATED).any():
+            median, robust = Numbers(terms, False, None).location()
+            is_inflated = spread > _INFLATED * robust
+            centre, spread = np.where(is_inflated, (median, robust), (centre, spread))
         return Standard(centre, np.where(spread > 0, spread, 1))
 
     def design(self, terms: Floats) -> Floats:
@@ -49,8 +58,12 @@ class Standard(NamedTuple):
         """A typical size of each coefficient."""
         return np.append(1 + abs(self.centre / self.spread).sum(), 1 / self.spread)
 
+    def slopes(self, coefficients: Floats) -> Floats:
+        """The coefficients in standard units, with 0 for the intercept."""
+        return coefficients * np.append(0, self.spread)
+
     def largest_slope(self, coefficients: Floats) -> float:
-        return float(abs(coefficients[..., 1:] * self.spread).max())
+        return float(abs(self.slopes(coefficients)).max())
 
 
 def newton_step(
@@ -58,16 +71,18 @@ def newton_step(
     information: Floats,
     moves: Bools | None = None,
     damped_from: int | None = None,
+    slopes: Floats | float = 0,
 ) -> Floats:
     """For each state, information⁻¹ gradient in the coordinates that move.
 
     Those from `damped_from` on are logs or logits. Their steps are shortened while the gradient is
-    large, which costs nothing near the optimum.
+    large, which costs nothing near the optimum. Their present `slopes`, in standard units, may
+    still double, or one that grows without limit would creep.
     """
     diagonal = np.diagonal(information, axis1=1, axis2=2)
     extra = RIDGE * diagonal
     if damped_from is not None:
-        extra[:, damped_from:] += abs(gradient[:, damped_from:]) / _LONGEST_STEP
+        extra[:, damped_from:] += (abs(gradient) / (_LONGEST_STEP + abs(slopes)))[:, damped_from:]
     is_sound = (diagonal + extra > 1e-300) & np.isfinite(diagonal + gradient)
     moves = is_sound if moves is None else is_sound & moves
     if not moves.all():

@@ -16,6 +16,7 @@ from fastcrf._hmm.data.containers import as_numpy, column_names, is_pandas
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 
 _QUANTILES = 16
+_ROUNDING = 1e-12  # of the largest value: a gap that arithmetic may have left between equal ones
 _SORTED_AT_ONCE = 1 << 21  # values; Ctrl-C is seen between sorts
 _THINNING = 64
 
@@ -46,8 +47,8 @@ class Numbers:
         """Each column's median, and its spread, which for normal data is the standard deviation.
 
         The spread is five times the median step between quantiles, so neither outliers nor the
-        distance between regimes inflates it. A constant column has 1. Beyond `most` values,
-        it comes from a sample.
+        distance between regimes inflates it. With few distinct values it is five times their least
+        gap, and a constant column has 1. Beyond `most` values, it comes from a sample.
         """
         most = min(most, len(self.values))
         if most not in self._locations:
@@ -68,10 +69,8 @@ class Numbers:
             ordered = _in_order(seen[:: len(seen) // (most + 1) + 1])
             if ordered[0] == ordered[-1]:  # the sample may have missed what little differs
                 ordered[0], ordered[-1] = seen.min(), seen.max()
-            marks = ordered[np.arange(_QUANTILES + 1) * (len(ordered) - 1) // _QUANTILES].tolist()
-            steps = sorted(b - a for a, b in itertools.pairwise(marks) if b > a)
-            medians.append(marks[_QUANTILES // 2])
-            spreads.append(5 * steps[(len(steps) - 1) // 2] if steps else 1.0)
+            medians.append(ordered[(len(ordered) - 1) // 2])
+            spreads.append(_spread(ordered))
         return np.array(medians), np.maximum(spreads, 1 / MAX_OBSERVATION**2)
 
 
@@ -83,6 +82,20 @@ class Located(Numbers):
 
     def location(self, most: int = 0) -> tuple[Floats, Floats]:
         return self.known
+
+
+def _spread(ordered: Floats) -> float:
+    marks = ordered[np.arange(_QUANTILES + 1) * (len(ordered) - 1) // _QUANTILES].tolist()
+    steps = sorted(b - a for a, b in itertools.pairwise(marks) if b > a)
+    if 2 * len(steps) > _QUANTILES:
+        return 5 * steps[(len(steps) - 1) // 2]
+    # Ties fill most of the column, so the few steps may all lie between regimes.
+    distinct = np.unique(ordered)
+    if len(distinct) > _QUANTILES:
+        return _spread(distinct)
+    gaps = np.diff(distinct)
+    gaps = gaps[gaps > _ROUNDING * abs(distinct).max()]
+    return 5 * float(gaps.min()) if len(gaps) else 1.0
 
 
 def _in_order(values: Floats) -> Floats:

@@ -55,3 +55,17 @@ class Observed:
     def total(self, per_sequence: Floats) -> float:
         weights = self.weights
         return float(np.add.reduce(per_sequence if weights is None else per_sequence * weights))
+
+    def sample_size(self) -> float:
+        """How many positions are not missing, each counted by its sequence's weight."""
+        is_present = self.data.present()
+        if not is_present.any():
+            raise ValueError("there is no data to score: X is empty or missing")
+        if self.weights is None:
+            return int(np.count_nonzero(is_present))
+        return float(self.position_weights() @ is_present)
+
+    def position_weights(self) -> Floats:
+        if self.weights is None:
+            return np.ones(self.offsets[-1])
+        return np.repeat(self.weights, np.diff(self.offsets))

@@ -22,6 +22,10 @@ def is_missing(value: Any) -> bool:
     return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
+class Several(list[Any]):
+    """A list whose entries are known to be whole sequences, even if they are strings or short."""
+
+
 @dataclass(frozen=True)
 class Sequences:
     """What the caller passed: one container, or `nested`, one for each sequence."""
@@ -35,7 +39,7 @@ class Sequences:
     @staticmethod
     def read(X: Any, lengths: ArrayLike | None, nests: Any = list, name: str = "X") -> Sequences:
         """`nests` are the types, beside arrays, that inside a list are sequences of their own."""
-        X = unnested(X)
+        X, nests = unnested(X), nests | str if isinstance(X, Several) else nests
         if not isinstance(X, str | bytes | list) and not is_array(type(X)):
             if not isinstance(X, Iterable) or isinstance(X, Mapping | Set) or hasattr(X, "nnz"):
                 raise ValueError(f"{name} must be a list, array or data frame, not {X!r:.60}")

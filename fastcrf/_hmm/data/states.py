@@ -18,7 +18,8 @@ class Labelling:
         y = unnested(y)
         if X.nested and isinstance(y, list) and len(y) == len(X.parts):
             y = [[None] * len(x) if own is None else own for x, own in zip(X.parts, y, strict=True)]
-        self._y = Sequences.read(y, None, name=name)
+        has_strings = X.nested and isinstance(X.parts[0], str)  # then so may their labels be
+        self._y = Sequences.read(y, None, list | str if has_strings else list, name)
         self._require_lengths(X)
         self.coded = read_symbols(self._y, sets=True)
         self._y = replace(self._y, parts=[])  # from here on it only names places

@@ -21,8 +21,8 @@ _ASCII = [chr(code) for code in range(128)]
 def read_symbols(X: Sequences, sets: bool = False) -> Coded:
     """With `sets`, a position may also hold a set of symbols."""
     parts, kinds = list(filter(len, X.parts)), set(map(type, X.parts))
-    if kinds == {str} and parts and parts[0].isascii():
-        return Coded(np.frombuffer(parts[0].encode(), np.uint8), _ASCII)
+    if kinds == {str} and parts and all(map(str.isascii, parts)):
+        return Coded(np.frombuffer("".join(parts).encode(), np.uint8), _ASCII)
     if kinds == {np.ndarray} and len(set(map(operator.attrgetter("dtype", "ndim"), parts))) == 1:
         with contextlib.suppress(ValueError):  # a part of the wrong shape is named below
             parts = [parts[0] if len(parts) == 1 else np.concatenate(parts)]

@@ -15,8 +15,12 @@ import numpy as np
 
 from fastcrf._core.errors import warn
 from fastcrf._core.types import Bools, Floats
+from fastcrf._hmm.data.covariates import Standard
 from fastcrf._hmm.data.observed import Observed, Params
+from fastcrf._hmm.emissions.family import Dirichlet
 from fastcrf._hmm.fitted import Fit
+from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.parts.table import Table
 from fastcrf._hmm.transitions.logit import COEF
 
 MOST_PARAMETERS = 1000  # the cost is their square, in passes over the data
@@ -29,7 +33,8 @@ _STEEPEST = 2e3  # slope over bend: a maximum that is ten standard errors away
 Likelihood = Callable[[Floats], float]
 
 
-def standard_errors(fit: Fit, observed: Observed, n_jobs: int | None) -> Params:
+def standard_errors(fit: Fit, observed: Observed, start: Dirichlet, n_jobs: int | None) -> Params:
+    """The prior of the `start` counts as data: a few sequences alone leave the start open."""
     model = fit.model
     if fit.n_parameters > MOST_PARAMETERS:
         raise ValueError(f"standard errors are for at most {MOST_PARAMETERS:,} free parameters")
@@ -56,29 +61,29 @@ def standard_errors(fit: Fit, observed: Observed, n_jobs: int | None) -> Params:
             with np.errstate(all="ignore"):
                 moved = replace(model, params=completed(step))
                 value = observed.total(moved.log_likelihoods(observed, n_jobs))
+                value += start.log_density(moved.params["startprob"])
         except ValueError:
             return math.nan
         return value if value > -math.inf else math.nan
 
-    top = observed.total(totals := model.log_likelihoods(observed, n_jobs))
-    model.require_paths(totals, observed)
+    model.require_paths(model.log_likelihoods(observed, n_jobs), observed)
+    top, centres = likelihood(np.zeros(len(point))), _centres(model, observed)
     steps, is_free, is_stuck = [], np.zeros(len(point), bool), np.zeros(len(point), bool)
     for name, first in zip(names, [0, *ends], strict=False):
-        for own in _directions(fit, name):
+        for own in _directions(fit, name, centres[name]):
             direction = np.zeros(len(point))
             direction[first : first + own.size] = own.ravel()
-            size = _step_size(likelihood, top, direction, abs(point[direction > 0][0]))
+            size = _step_size(likelihood, top, direction, abs(point[direction > 0][-1]))
             if size is None:
                 is_stuck |= direction != 0
             else:
                 is_free |= direction != 0
                 steps.append(size * direction)
-    basis, flat = _whitened(likelihood, top, np.reshape(steps, (-1, len(point))))
-    variances = np.square(basis).sum(axis=0)
-    errors = unpacked(np.sqrt(variances))
+    basis = np.reshape(steps, (-1, len(point)))
+    weights, flat = _whitened(likelihood, top, basis)
+    errors = unpacked(np.linalg.norm(weights @ basis, axis=0))
     for name in model.transitions.derived:  # by the delta method
         slopes = [completed(step)[name] - completed(-step)[name] for step in steps]
-        weights = np.linalg.lstsq(np.reshape(steps, (-1, len(point))).T, basis.T)[0].T
         spread = weights @ np.reshape(slopes, (len(steps), errors[name].size)) / 2
         errors[name] = np.linalg.norm(spread, axis=0).reshape(errors[name].shape)
     for name, blank in unpacked(np.where((is_stuck & ~is_free) | flat, np.nan, 0)).items():
@@ -92,8 +97,23 @@ def standard_errors(fit: Fit, observed: Observed, n_jobs: int | None) -> Params:
     return errors
 
 
-def _directions(fit: Fit, name: str) -> Iterator[Floats]:
-    """A basis of the changes that keep a parameter's constraints."""
+def _centres(model: HiddenChain, observed: Observed) -> Params:
+    """For each regression's coefficients, and in their shape, the centre of each term."""
+    centres: Params = {name: np.zeros(value.shape) for name, value in model.params.items()}
+    if observed.covariates is not None:
+        centres[COEF][..., 1:] = Standard.of(observed.covariates).centre
+    if isinstance(data := observed.data, Table):
+        for unit, (_, X) in zip(data.units, data.blocks, strict=True):
+            if unit.n_terms and len(X):
+                unit.own(centres)["coef"][:, 1:] = Standard.of(X[:, 1:]).centre
+    return centres
+
+
+def _directions(fit: Fit, name: str, centres: Floats) -> Iterator[Floats]:
+    """A basis of the changes that keep a parameter's constraints.
+
+    A slope turns about its term's centre. About 0, a timestamp's would act just as the intercept.
+    """
     model, value = fit.model, fit.model.params[name]
     if name in fit.fixed or name in model.transitions.derived:
         return
@@ -108,6 +128,8 @@ def _directions(fit: Fit, name: str) -> Iterator[Floats]:
             continue
         direction = np.zeros(value.shape)
         direction[index] = 1
+        if index and centres[index]:
+            direction[(*index[:-1], 0)] = -centres[index]
         if name in model.distributions:  # the likeliest entry of the row makes up for it
             if (likeliest := int(value[index[:-1]].argmax())) == index[-1]:
                 continue
@@ -142,12 +164,12 @@ def _step_size(likelihood: Likelihood, top: float, direction: Floats, value: flo
 
 
 def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats, Bools]:
-    """Rows whose outer products sum to the covariance, and the entries that it leaves open."""
+    """Weights of the steps that give a root of the covariance, and the entries that stay open."""
     flat = np.zeros(steps.shape[1], bool)
     if not len(steps):
-        return steps, flat
+        return np.zeros((0, 0)), flat
     values, vectors = np.linalg.eigh(_information(likelihood, top, steps))
-    if abs(values).min() < _WEAK * values.max():  # as with covariates far from 0
+    if abs(values).min() < _WEAK * values.max():  # as with correlated covariates
         lengths = np.sqrt(values.max() / np.maximum(abs(values), _SINGULAR * values.max()))
         turned = (vectors * lengths).T @ steps
         if np.isfinite(again := _information(likelihood, top, turned, math.nan)).all():
@@ -157,7 +179,7 @@ def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats
     is_sound = values > _WEAK * values.max()
     for vector in vectors.T[~is_sound]:
         flat |= steps[abs(vector) > 0.01 * abs(vector).max()].any(axis=0)
-    return (vectors[:, is_sound] / np.sqrt(values[is_sound])).T @ steps, flat
+    return (vectors[:, is_sound] / np.sqrt(values[is_sound])).T, flat
 
 
 def _information(likelihood: Likelihood, top: float, steps: Floats, outside: float = 0) -> Floats:

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from fastcrf._core.arrays import generator
 from fastcrf._core.limits import whole_number
-from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.diagnostics.errors import standard_errors
 from fastcrf._hmm.diagnostics.forecasts import Forecast, Outlook
 from fastcrf._hmm.diagnostics.residuals import residuals
 from fastcrf._hmm.diagnostics.summary import Summary, summarise
 from fastcrf._hmm.inference import Inference
+from fastcrf._hmm.transitions.plain import chain_priors
 
 
 class Diagnostics(Inference):
@@ -41,7 +42,7 @@ class Diagnostics(Inference):
         dict
             Like `params_`. What is fixed has 0, and what lies on a boundary NaN, with a warning.
         """
-        return standard_errors(self._fit, self._weighted(X, y, lengths, sample_weight), self.n_jobs)
+        return self._errors(self._weighted(X, y, lengths, sample_weight))
 
     def summary(
         self,
@@ -64,10 +65,13 @@ class Diagnostics(Inference):
             It prints as a table, and has `rows`, `mean_stays`, `log_likelihood`, `aic` and `bic`.
         """
         observed = self._weighted(X, y, lengths, sample_weight)
-        if not (n := int(np.count_nonzero(observed.data.present()))):
-            raise ValueError("there is no data to score: X is empty or missing")
-        errors = standard_errors(self._fit, observed, self.n_jobs)
-        return summarise(self._fit, errors, observed.total(self._log_likelihoods(observed)), n)
+        n = observed.sample_size()
+        return summarise(self._fit, self._errors(observed), self._evidence(observed), n)
+
+    def _errors(self, observed: Observed) -> Params:
+        fit = self._fit
+        priors = chain_priors(self, fit.model.transitions, fit.fixed, fit.model.k, smoothing=0)
+        return standard_errors(fit, observed, priors["startprob"], self.n_jobs)
 
     def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Any = 0) -> Any:
         """Compute the normal pseudo-residuals of the one-step forecasts.
@@ -87,7 +91,7 @@ class Diagnostics(Inference):
             NaN where a value adds no likelihood. Unordered responses, such as symbols, have none
             and are left out.
         """
-        model, sequences, observed = self._query(X, lengths)
+        model, (sequences, observed) = self._model, self._observe(X, lengths)
         names, rows = residuals(model, observed, generator(random_state), self.n_jobs)
         return sequences.per_position(rows, names)
 
@@ -112,7 +116,7 @@ class Diagnostics(Inference):
             With `mean` and ``quantile(q)``. They are exact but for what lags feed back beyond the
             first step, which is simulated; the mean of a Gaussian or StudentT is exact even then.
         """
-        model, sequences, observed = self._query(X, lengths)
+        model, (sequences, observed) = self._model, self._observe(X, lengths)
         steps, ends = whole_number(steps, "steps", 1), observed.offsets
         if len(ends) < 2:
             raise ValueError("X has no sequence to go on from")
@@ -153,7 +157,7 @@ class Diagnostics(Inference):
             is_zero = np.zeros(model.params[name].shape, bool)
             is_zero.flat[places] = True
             zeros[name] = np.flatnonzero(moved(name, is_zero))
-        is_numbered = model.classes == list(range(model.k))
+        is_numbered = not fit.labelled and model.classes == list(range(model.k))
         classes = model.classes if is_numbered else [model.classes[state] for state in order]
         params = {name: moved(name, value) for name, value in model.params.items()}
         self._fitted = replace(

@@ -36,14 +36,16 @@ class Summary:
     mean_stays : dict
         For each state, the positions that a visit lasts on average.
     log_likelihood, aic, bic : float
-    n_parameters, n_observations : int
+    n_parameters : int
+    n_observations : int or float
+        The positions that are not missing, each as often as its sequence's weight.
     """
 
     rows: list[Estimate]
     mean_stays: dict[Any, float]
     log_likelihood: float
     n_parameters: int
-    n_observations: int
+    n_observations: float
 
     @property
     def aic(self) -> float:
@@ -67,7 +69,7 @@ class Summary:
         return "\n".join(
             [
                 f"{len(self.mean_stays)} states, {self.n_parameters:,} free parameters, "
-                f"{self.n_observations:,} observations",
+                f"{self.n_observations:,.12g} observations",
                 f"Log-likelihood {self.log_likelihood:.3f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}",
                 f"Mean stay in state {stays}",
                 "",
@@ -76,7 +78,7 @@ class Summary:
         )
 
 
-def summarise(fit: Fit, errors: Params, log_likelihood: float, n: int) -> Summary:
+def summarise(fit: Fit, errors: Params, log_likelihood: float, n: float) -> Summary:
     with np.errstate(divide="ignore"):
         stays = 1 / np.maximum(1 - fit.model.params["transmat"].diagonal(), 0)
     by_state = dict(zip(fit.model.classes, stays.tolist(), strict=True))

@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.errors import warn
 from fastcrf._core.limits import MAX_INDEX, require_memory
-from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.columns import Key, Roles
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._hmm.emissions.family import (
+    RARE,
     Dirichlet,
     Domain,
     Family,
@@ -37,7 +38,7 @@ from fastcrf._labels.values import distinct_labels, in_order, label_array
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-_SUSPICIOUS = 25  # positions, or letters in one symbol, of which none is known
+_SUSPICIOUS = 25  # positions, of which none is known
 _MOST_GROUPED = 127  # symbols; the rarer ones are grouped as if they were one
 _PAIRS = 1 << 18  # from which symbols are grouped
 _PLAIN = frozenset(
@@ -46,9 +47,9 @@ _PLAIN = frozenset(
 
 
 class Prepared(NamedTuple):
-    table: Floats  # [symbol, state]; when predicting, it ends with a row for impossible symbols
+    table: Floats  # [symbol, state]; when predicting, a rare and an impossible symbol follow
     logs: Floats | None = None
-    is_unseen: Any = None  # when predicting, for each of those rows
+    is_unseen: Any = None  # when predicting, for each symbol of the alphabet
 
 
 @dataclass(frozen=True)
@@ -102,22 +103,18 @@ class Categorical(Family):
                     f"{X.name} holds symbols such as {seen[0]!r:.40}, but the model's are "
                     f"such as {self.symbols[0]!r:.40}"
                 )
-            letters = max((len(s) for s in seen if isinstance(s, str)), default=0)
-            if seen and max(len(data.codes), letters) >= _SUSPICIOUS:
-                warn(
-                    f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet; "
-                    "note that a string inside a list is one symbol"
-                )
+            if seen and len(data.codes) >= _SUSPICIOUS:
+                warn(f"no symbol of {X.name}, such as {seen[0]!r:.40}, is in the alphabet")
         return data.placed(row_of)
 
     def prepare(self, params: Params, predicting: bool) -> Prepared:
         if not predicting:
             return Prepared(np.ascontiguousarray(params["emissionprob"].T))
-        table = np.zeros((len(self.symbols) + 1, len(params["emissionprob"])))
-        table[:-1] = params["emissionprob"].T
-        is_unseen: Any = ~table.any(axis=1)
-        table[:-1][is_unseen[:-1]] = 1  # as good as missing
-        return Prepared(table, logs(table), is_unseen)
+        table = np.zeros((len(self.symbols) + 2, len(params["emissionprob"])))
+        table[:-2] = params["emissionprob"].T
+        is_unseen: Any = ~table[:-1].any(axis=1)
+        table[:-1][is_unseen] = RARE
+        return Prepared(table, logs(table), is_unseen[:-1])
 
     def kernels(
         self, engine: Engine, prepared: Prepared, data: Coded
@@ -126,25 +123,24 @@ class Categorical(Family):
         tables = prepared.table, prepared.logs
         return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *tables)
 
-    def _unseen_codes(self, data: Coded, prepared: Prepared) -> Bools:
-        """Those that occur and count as missing. Outside the alphabet, a code's row is -1."""
-        suspects: Bools = prepared.is_unseen[data.row_of] & (data.row_of != len(self.symbols))
-        return suspects & data.is_used if suspects.any() else suspects
+    @property
+    def alphabet(self) -> list[Any]:
+        return self.symbols
 
-    def count_unseen(self, data: Coded, prepared: Prepared) -> int:
-        unseen = self._unseen_codes(data, prepared)
-        return int(data.frequencies[unseen].sum()) if unseen.any() else 0
-
-    def without_unseen(self, data: Coded, prepared: Prepared, X: Sequences, unseen: str) -> Coded:
+    def with_unseen(self, data: Coded, params: Params, X: Sequences, rule: str) -> Coded:
         assert data.row_of is not None
-        is_unseen = self._unseen_codes(data, prepared)
-        if unseen == "error" and is_unseen.any():
-            row = int(is_unseen[data.codes].argmax())
+        is_unseen, size = data.row_of < 0, len(self.symbols)
+        if rule != "rare":  # `prepare` has made those in the alphabet rare
+            is_unseen |= params["emissionprob"].sum(axis=0)[data.row_of] == 0
+        is_unseen[0] &= data.meanings[0] is not None
+        if rule == "error" and (places := is_unseen[data.codes]).any():
+            row = int(places.argmax())
             raise ValueError(
                 f"{X.place(row)}: no state emits {data.meanings[data.codes[row]]!r:.40}, and "
                 'unseen is "error"'
             )
-        return data.placed(np.where(is_unseen, np.int32(len(self.symbols)), data.row_of))
+        row = {"rare": size, "missing": -1}.get(rule, size + 1)
+        return data.placed(np.where(is_unseen, np.int32(row), data.row_of))
 
     def listener(self, engine: Engine, prepared: Prepared) -> Listener:
         """Its data is the alphabet, and then a missing symbol."""

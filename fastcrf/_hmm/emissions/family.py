@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -17,7 +17,7 @@ from fastcrf._core.limits import MAX_VALUE, whole_number
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.columns import Key, Roles
 from fastcrf._hmm.data.numbers import Numbers
-from fastcrf._hmm.data.observed import Params
+from fastcrf._hmm.data.observed import Observed, Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.emissions.responses import Response
 from fastcrf._hmm.starts import Hints
@@ -28,7 +28,10 @@ from fastcrf._kernels.hmm.m_step import dirichlet_mode
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-UNSEEN_RULES = "missing", "impossible", "error"  # for a symbol that no state emits
+UNSEEN_RULES = "rare", "missing", "impossible", "error"  # for a symbol that no state emits
+RARE = 1e-10  # the probability of such a symbol: below that of one seen once in any corpus
+LEAST_SPREAD = 1e-3  # of a column's own: the default floor of a state's standard deviation
+_SMOOTHING = 1e-3
 _PLAIN = frozenset([float, int, np.float64, np.int64, np.int32])
 
 
@@ -37,6 +40,16 @@ class Listener(NamedTuple):
 
     emissions: Engine.Emissions
     position: Callable[[Any], int | None]  # None for anything unusual, which is then read in full
+
+
+class Peak(NamedTuple):
+    """Where the densities of one continuous column are highest. The arrays are (states, mixes)."""
+
+    centres: Floats | None  # None for a regression, whose centre moves from row to row
+    deviations: Floats  # of a normal density that is about as high
+    weights: Floats | float = 1.0
+    column: int = 0  # among the data's `values`
+    relative_floor: float = LEAST_SPREAD  # the default least deviation, over the column's spread
 
 
 @dataclass(frozen=True)
@@ -100,7 +113,11 @@ class Family(abc.ABC):
         return []
 
     def future(self, past: Any, covariates: Mapping[Key, Floats], n: int) -> Any:
-        """Data for n rows that follow the last of `past`, or with None begin a sequence."""
+        """Data for n rows that follow the last of `past`."""
+        return None
+
+    def opening(self, params: Params, covariates: Mapping[Key, Floats], states: Ints) -> Any:
+        """Data for a sequence that is to be drawn in these states, and has no past."""
         return None
 
     def continued(self, data: Any, before: Floats | None) -> tuple[Any, Floats | None]:
@@ -118,14 +135,23 @@ class Family(abc.ABC):
         drawn = self.sample(params, states, rng).reshape(len(states), len(keys))
         return dict(zip(keys, drawn.T, strict=True))
 
+    # Continuous columns, whose densities have no upper limit; see resolution.py.
+
+    def peaks(self, params: Params) -> list[Peak]:
+        return []
+
     # Symbols.
 
-    def count_unseen(self, data: Any, prepared: Any) -> int:
-        """How many observations count as missing because no state emits them."""
-        return 0
+    @property
+    def alphabet(self) -> Sequence[Any] | None:
+        """Its symbols, if it emits one column of them and nothing else."""
+        return None
 
-    def without_unseen(self, data: Any, prepared: Any, X: Sequences, unseen: str) -> Any:
-        """The data with those made "impossible", unless `unseen` asks for an "error"."""
+    def with_unseen(self, data: Any, params: Params, X: Sequences, rule: str) -> Any:
+        """The data, with the symbols that no state emits treated by one of `UNSEEN_RULES`.
+
+        The rule "rare" does not read the parameters.
+        """
         return data
 
     def listener(self, engine: Engine, prepared: Any) -> Listener | None:
@@ -189,7 +215,6 @@ class NumericFamily(Family):
         if data.values.shape[1] != self.d:
             raise ValueError(
                 f"{X.name} has {data.values.shape[1]} column(s), but the model has {self.d}"
-                + ("; a list of lists is several sequences, so pass rows as an array" * X.nested)
             )
         return data
 
@@ -252,9 +277,22 @@ class MStep(abc.ABC):
     def log_prior(self, params: Params) -> float:
         return 0.0
 
+    def curvatures(self, counts: Any) -> list[Floats]:
+        """The second derivatives on which the Newton steps of its regressions rest."""
+        return []
+
+    def is_floored(self, params: Params, free: Collection[str]) -> bool:
+        """Whether the spread of some state has fallen to its default floor."""
+        return False
+
     def warning(self, params: Params, free: Collection[str]) -> str | None:
-        """What is degenerate about a finished fit."""
+        """What else is degenerate about a finished fit."""
         return None
+
+
+def label_smoothing(observed: Observed) -> float:
+    """What a labelled fit adds to each count, so that what it never saw stays possible."""
+    return 0 if observed.allowed is None else _SMOOTHING
 
 
 def row_writer(

@@ -24,6 +24,7 @@ from fastcrf._hmm.emissions import covariances
 from fastcrf._hmm.emissions.family import (
     Listener,
     NumericFamily,
+    Peak,
     distribution,
     draw_from_rows,
     row_writer,
@@ -163,6 +164,15 @@ class Gaussian(NumericFamily):
             Response(key, x, functools.partial(self.cdf, params, i), self.means(params, i))
             for i, (key, x) in enumerate(self.columns_of(data, roles))
         ]
+
+    def peaks(self, params: Params) -> list[Peak]:
+        """Under a full covariance, a column's deviation is that given the earlier columns."""
+        means, factors = params["means"], self.spread_out(self.whitening(params["covars"]))
+        deviations = 1 / (covariances.diagonals(factors) if self.full else factors)
+        shape = len(means), -1, self.d
+        deviations = np.broadcast_to(deviations, means.shape).reshape(shape)
+        means, weights = means.reshape(shape), params["weights"] if self.n_mix else 1.0
+        return [Peak(means[..., i], deviations[..., i], weights, i) for i in range(self.d)]
 
     def has_states(self, name: str, value: Floats, k: int) -> bool:
         return name != "covars" or self.covariance_type != "tied" or self.n_mix is not None

@@ -19,7 +19,14 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import covariances
 from fastcrf._hmm.emissions.covariances import outer
-from fastcrf._hmm.emissions.family import PROBABILITIES, Dirichlet, Domain, MStep, prior
+from fastcrf._hmm.emissions.family import (
+    LEAST_SPREAD,
+    PROBABILITIES,
+    Dirichlet,
+    Domain,
+    MStep,
+    prior,
+)
 from fastcrf._hmm.emissions.gaussian import Gaussian
 from fastcrf._hmm.starts import Clusters, Hints, k_means
 from fastcrf._kernels.hmm.clusters import group_means
@@ -28,7 +35,6 @@ from fastcrf._kernels.hmm.extrapolation import Kind
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-RELATIVE_FLOOR = 1e-6  # of a column's spread, squared
 NO_PRIORS: dict[str, Any] = {
     "means_prior": 0.0,
     "means_weight": 0.0,
@@ -56,14 +62,14 @@ class GaussianMStep(MStep):
         if self._min_covar is not None:
             self._min_covar = prior(self._min_covar, "min_covar", (d,), 0, MAX_VARIANCE)
         self._location = data.location()
-        rough = 1000 * RELATIVE_FLOOR * self._location[1] ** 2
+        rough = 1000 * LEAST_SPREAD**2 * self._location[1] ** 2
         self._far_above_floor = np.maximum(rough, 1 / MAX_VARIANCE)
 
     @functools.cached_property
     def _floor(self) -> Floats:
         floor = self._min_covar
         if floor is None:  # from all the data, so that its order cannot matter
-            floor = RELATIVE_FLOOR * self._data.location(len(self._data.values))[1] ** 2
+            floor = LEAST_SPREAD**2 * self._data.location(len(self._data.values))[1] ** 2
         floor = np.maximum(floor, np.full(self._family.d, 1 / MAX_VARIANCE))
         return np.array(floor.max()) if self._family.covariance_type == "spherical" else floor
 
@@ -212,20 +218,18 @@ class GaussianMStep(MStep):
             parts[1] = np.broadcast_to(parts[1], parts[0].shape)
         if family.covariance_type == "full":
             parts.append(covars / outer(scales, scales))
-        if family.n_mix is not None:
-            parts.append(params["weights"])
+        if family.n_mix is not None:  # moments, since neither order nor copies of mixes matter
+            each = np.concatenate([part.reshape(self._k, family.n_mix, -1) for part in parts], 2)
+            weights = params["weights"][..., None]
+            mean = (weights * each).sum(axis=1, keepdims=True)
+            parts = [mean, *((weights * (each - mean) ** p).sum(axis=1) for p in (2, 3, 4))]
         return np.concatenate([part.reshape(self._k, -1) for part in parts], axis=1)
 
-    def warning(self, params: Params, free: Collection[str]) -> str | None:
+    def is_floored(self, params: Params, free: Collection[str]) -> bool:
         covars = params["covars"]
         if self._min_covar is not None or "covars" not in free or self._need_no_floor(covars):
-            return None
-        if self._exceed(covars, 1.001 * self._floor):
-            return None
-        return (
-            "a variance fell to its floor, as it does on repeated values, collinear columns or too "
-            "many states; set min_covar to choose the floor"
-        )
+            return False
+        return not self._exceed(covars, 1.001 * self._floor)
 
 
 def _covariance_prior(family: Gaussian, k: int, options: dict[str, Any]) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.covariates import Standard
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain, shaped
+from fastcrf._hmm.emissions.family import Domain, Peak, shaped
 
 _LARGEST = MAX_SCORE[64]
 _KINDS: dict[str, type[Family]] = {}  # by the name in a saved file
@@ -192,6 +192,16 @@ class Family(abc.ABC):
     def _admit(self, params: Params, fixed: Collection[str], scale: Scale) -> Params:
         """Those that must change to be within the limits of a fit."""
         return {}
+
+    def _peaks(self, params: Params, d: int) -> list[Peak]:
+        """One for each of its d columns, if they are continuous."""
+        return []
+
+    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
+        return False
+
+    def _curvatures(self, statistics: Any) -> list[Floats]:
+        return []
 
     def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
         return None

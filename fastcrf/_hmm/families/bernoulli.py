@@ -48,8 +48,13 @@ class Bernoulli(MeanOnly):
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return (0.02 + 0.96 * mean,)
 
-    def _derivatives(self, x: Floats, *values: Any) -> Derivatives:
-        return [x - values[0]], {(0, 0): values[0] * (1 - values[0])}
+    def _log_density_by_predictor(self, x: Floats, eta: Floats) -> Floats:
+        return np.minimum(np.where(x > 0, eta, -eta), 0) - np.log1p(np.exp(-abs(eta)))
+
+    def _derivatives_by_predictor(self, x: Floats, eta: Floats) -> Derivatives:
+        odds = np.exp(-abs(eta))
+        rarer = odds / (1 + odds)  # the smaller of the two probabilities, with all its digits
+        return [np.where(eta > 0, x - 1 + rarer, x - rarer)], {(0, 0): rarer * (1 - rarer)}
 
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"probability": (LEAST_SHARE, 1 - LEAST_SHARE)}

@@ -11,11 +11,12 @@ import numpy as np
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import categorical
-from fastcrf._hmm.emissions.family import PROBABILITIES, draw_from_rows
+from fastcrf._hmm.emissions.family import PROBABILITIES, RARE, draw_from_rows
 from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale
 from fastcrf._kernels.hmm.m_step import logs
 
-UNSEEN, IMPOSSIBLE = 0, 1  # beyond the alphabet: the places of probability 1 and 0
+UNSEEN, IMPOSSIBLE = 0, 1  # the places beyond the alphabet
+_BEYOND = np.array([RARE, 0])  # and their probabilities
 _MOST_FEATURES = 32
 
 
@@ -53,7 +54,7 @@ class Categorical(BuiltIn):
         return 1.0 * (np.arange(min(len(self.symbols or ()), _MOST_FEATURES)) == X % _MOST_FEATURES)
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
-        table = np.hstack([logs(params["probabilities"]), np.tile([0, -np.inf], (k, 1))])
+        table = logs(np.hstack([params["probabilities"], np.tile(_BEYOND, (k, 1))]))
         return table[:, X[:, 0].astype(np.intp)]
 
     def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:

@@ -11,7 +11,7 @@ import numpy as np
 from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
+from fastcrf._hmm.emissions.family import Domain, Peak
 from fastcrf._hmm.families.base import Form, Scale, special
 from fastcrf._hmm.families.scalar import LEAST_SHARE, SHARE, Derivatives, Link, Scalar
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -118,5 +118,9 @@ class Gamma(Scalar):
             "zero_mass": (LEAST_SHARE, 1 - LEAST_SHARE),
         }
 
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
-        return self._floored("sd", params, fixed, scale)
+    def _peaks(self, params: Params, d: int) -> list[Peak]:
+        mean, sd = params["mean"][:, None], params["sd"][:, None]
+        return [Peak(mean, sd, 1 - params.get("zero_mass", 0 * params["sd"])[:, None])]
+
+    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
+        return self._is_at_floor("sd", params, fixed, scale)

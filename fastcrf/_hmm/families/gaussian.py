@@ -13,7 +13,7 @@ from fastcrf._core.limits import MAX_VARIANCE
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.covariates import newton_step
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
+from fastcrf._hmm.emissions.family import Domain, Peak
 from fastcrf._hmm.emissions.gaussian import require_covariance_type
 from fastcrf._hmm.families.base import Family, Scale, special
 from fastcrf._hmm.families.gaussian_mixture import JointGaussian
@@ -111,5 +111,11 @@ class Gaussian(Regression):
             "variance": self._ratio("variance", scatter, mass, variance, least),
         }
 
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
-        return self._floored("variance", params, fixed, scale)
+    def _peaks(self, params: Params, d: int) -> list[Peak]:
+        return [self._peak(params, np.sqrt(params["variance"]))]
+
+    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
+        return self._is_at_floor("variance", params, fixed, scale)
+
+    def _curvatures(self, statistics: Any) -> list[Floats]:
+        return []  # least squares is exact

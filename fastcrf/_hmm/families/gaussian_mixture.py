@@ -14,7 +14,7 @@ from fastcrf._core.types import Floats
 from fastcrf._hmm.data.numbers import Located, Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions import gaussian
-from fastcrf._hmm.emissions.family import PROBABILITIES, Domain
+from fastcrf._hmm.emissions.family import PROBABILITIES, Domain, Peak
 from fastcrf._hmm.emissions.gaussian_m_step import NO_PRIORS, GaussianMStep
 from fastcrf._hmm.families.base import BuiltIn, Form, Scale
 from fastcrf._hmm.families.scalar import REAL
@@ -118,11 +118,17 @@ class JointGaussian(BuiltIn):
         m_step = self._m_step(scale.centre[None], k, scale)
         return self._outward(m_step.admit(self._inward(params, d), free), k, d)
 
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
+    def _peaks(self, params: Params, d: int) -> list[Peak]:
+        return self._kernel_family(d).peaks(self._inward(params, d))
+
+    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
         m_step = self._m_step(scale.centre[None], len(params["mean"]), scale)
         free = [] if "variance" in fixed else ["covars"]
-        warning = m_step.warning(self._inward(params, len(scale.centre)), free)
-        return warning and warning.partition(";")[0]
+        return m_step.is_floored(self._inward(params, len(scale.centre)), free)
+
+    def _profiles(self, params: Params, scale: Scale) -> Floats:
+        m_step = self._m_step(scale.centre[None], len(params["mean"]), scale)
+        return m_step.profiles(self._inward(params, len(scale.centre)))
 
     def _draw(self, X: Floats, states: Any, params: Params, rng: np.random.Generator) -> Any:
         d = X.shape[1]

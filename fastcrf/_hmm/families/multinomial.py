@@ -14,6 +14,7 @@ from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import PROBABILITIES
 from fastcrf._hmm.emissions.poisson import not_counts
 from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale, special
+from fastcrf._hmm.families.scalar import LEAST_SHARE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -72,7 +73,8 @@ class Multinomial(BuiltIn):
         self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
     ) -> Params:
         totals, old = statistics.sum(axis=1, keepdims=True), params["probabilities"]
-        return {"probabilities": self._ratio("probabilities", statistics, totals, old, least)}
+        new = self._ratio("probabilities", statistics, totals, old, least)
+        return {"probabilities": np.maximum(new, np.minimum(old, LEAST_SHARE))}
 
     def _draw(self, X: Floats, states: Any, params: Params, rng: np.random.Generator) -> Any:
         return rng.multinomial(self.n_trials or 1, params["probabilities"][states])

@@ -19,6 +19,7 @@ from fastcrf._hmm.families.scalar import Derivatives, Link, MeanOnly
 from fastcrf._kernels.hmm.extrapolation import Kind
 
 _LOG_RATES = -500, math.log(1e6 * MAX_COUNT)  # so that a covariate far out overflows nothing
+_LARGEST_PREDICTOR = 300  # any count is then as good as impossible, and the score is still valid
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,8 +53,13 @@ class Poisson(MeanOnly):
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return (mean + 0.01,)
 
-    def _derivatives(self, x: Floats, *values: Any) -> Derivatives:
-        return [x - values[0]], {(0, 0): values[0]}
+    def _log_density_by_predictor(self, x: Floats, eta: Floats) -> Floats:
+        eta = np.minimum(eta, _LARGEST_PREDICTOR)
+        return x * eta - np.exp(eta) - special().gammaln(x + 1)
+
+    def _derivatives_by_predictor(self, x: Floats, eta: Floats) -> Derivatives:
+        rate = np.exp(np.minimum(eta, _LARGEST_PREDICTOR))
+        return [x - rate], {(0, 0): rate}
 
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"rate": (poisson.LEAST_RATE, MAX_COUNT)}

@@ -18,7 +18,7 @@ from fastcrf._core.types import Floats
 from fastcrf._hmm.data.columns import Key, as_keys
 from fastcrf._hmm.data.covariates import RUNAWAY, newton_step
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
+from fastcrf._hmm.emissions.family import LEAST_SPREAD, Domain, Peak
 from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale
 from fastcrf._kernels.hmm.extrapolation import Kind
 
@@ -95,7 +95,7 @@ class Scalar(BuiltIn):
         """`params` are in the order of their forms."""
         values = [value[:, None] for value in params.values()]
         if (coef := params.get("coef")) is not None:
-            values[0] = self._link.to_mean(coef[:, :1] + coef[:, 1:] @ X[:, 1:].T)
+            values[0] = self._link.to_mean(_predictors(X, coef))
         return values
 
     def _ordered(self, params: Params) -> Params:
@@ -138,10 +138,13 @@ class Scalar(BuiltIn):
             values[0] = scale.terms.raw(steps)
         return dict(zip(self._forms(1, 1), values, strict=True))
 
+    def _derivatives_at(self, X: Floats, params: Params) -> Derivatives:
+        return self._derivatives(X[:, 0], *self._values(X, params))
+
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         """For each state: the mass at [0, 0], the gradient beside it and the information below."""
         with np.errstate(over="ignore"):
-            scores, information = self._derivatives(X[:, 0], *self._values(X, params))
+            scores, information = self._derivatives_at(X, params)
         design = scale.terms.design(X[:, 1:])
         factors = [design] + [design[:1]] * (len(scores) - 1)
         size = len(design) + len(scores)
@@ -174,7 +177,9 @@ class Scalar(BuiltIn):
             if name in names:
                 at, value = owners.index(name), params[name]
                 moves[:, at] &= np.where(gradient[:, at] > 0, value < high, value > low)
-        step = newton_step(gradient, information, moves, damped_from=p * (self._link is IDENTITY))
+        is_linear = self._link is IDENTITY
+        slopes = scale.terms.slopes(params["coef"]) if self._n_terms and not is_linear else 0
+        step = newton_step(gradient, information, moves, p * is_linear, slopes)
         new = {name: params[name] * np.exp(step[:, p + i]) for i, name in enumerate(names[1:])}
         first = params[names[0]]
         if self._n_terms:
@@ -188,11 +193,13 @@ class Scalar(BuiltIn):
             if name in params and name not in fixed
         }
 
-    def _floored(self, name: str, params: Params, fixed: Collection[str], scale: Scale) -> Any:
-        """The warning if a parameter of spread has collapsed."""
-        if name in fixed or (params[name] > 1.001 * self._limits(params, scale)[name][0]).all():
-            return None
-        return f"the {name} fell to its floor, as it does on repeated values or too many states"
+    def _is_at_floor(self, name: str, params: Params, fixed: Collection[str], scale: Scale) -> bool:
+        floor = self._limits(params, scale)[name][0]
+        return name not in fixed and bool((params[name] <= 1.001 * floor).any())
+
+    def _curvatures(self, statistics: Any) -> list[Floats]:
+        slopes = np.arange(2, 2 + self._n_terms)
+        return [statistics[:, slopes, slopes]] if self._n_terms else []
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -210,14 +217,47 @@ class Regression(Scalar):
     def _terms(self) -> tuple[int, tuple[Key, ...]]:
         return self.lags, tuple(self.covariates)
 
-    def _least_spread(self, scale: Scale) -> float:
+    @property
+    def _relative_floor(self) -> float:
         """A regression may explain nearly all of a trend, so its floor is lower."""
-        return float(scale.spread[0]) * (1e-6 if self._n_terms else 1e-3)
+        return LEAST_SPREAD**2 if self._n_terms else LEAST_SPREAD
+
+    def _least_spread(self, scale: Scale) -> float:
+        return float(scale.spread[0]) * self._relative_floor
+
+    def _peak(self, params: Params, deviations: Floats) -> Peak:
+        centres = None if self._n_terms else next(iter(params.values()))[:, None]
+        return Peak(centres, deviations[:, None], relative_floor=self._relative_floor)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class MeanOnly(Regression):
-    """Its one parameter is its mean, which without a regression is a weighted average."""
+    """Its one parameter is its mean, which without a regression is a weighted average.
+
+    A regression's formulas are in the linear predictor η, since a covariate that lies far out
+    rounds the mean to 0 or 1.
+    """
+
+    @abc.abstractmethod
+    def _log_density_by_predictor(self, x: Floats, eta: Floats) -> Floats: ...
+
+    @abc.abstractmethod
+    def _derivatives_by_predictor(self, x: Floats, eta: Floats) -> Derivatives: ...
+
+    def _logs(self, X: Floats, params: Params, k: int) -> Floats:
+        if not self._n_terms:
+            return super()._logs(X, params, k)
+        return self._log_density_by_predictor(X[:, 0], _predictors(X, params["coef"]))
+
+    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
+        """A regression takes one step from slopes of 0, by which the states may differ."""
+        flat = super()._start(X, weights, scale, rng)
+        if not self._n_terms:
+            return flat
+        return self._update(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
+
+    def _derivatives_at(self, X: Floats, params: Params) -> Derivatives:
+        return self._derivatives_by_predictor(X[:, 0], _predictors(X, params["coef"]))
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         if self._n_terms:
@@ -235,11 +275,15 @@ class MeanOnly(Regression):
     def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
         if not self._n_terms or fixed:
             return None
-        means = self._values(np.append(0, scale.terms.centre)[None], params)[0]
-        variances = self._derivatives(means, means)[1][0, 0]
+        variances = self._derivatives_at(np.append(0, scale.terms.centre)[None], params)[1][0, 0]
         if scale.terms.largest_slope(params["coef"]) > RUNAWAY or variances.min() < _CERTAIN:
             return "a coefficient grows without limit, as it does where the outcome is certain"
         return None
+
+
+def _predictors(X: Floats, coef: Floats) -> Floats:
+    """(states, rows): the intercept, plus the slopes times the lags and covariates."""
+    return coef[:, :1] + coef[:, 1:] @ X[:, 1:].T
 
 
 def _weighted(weights: Floats, terms: Any) -> Floats:

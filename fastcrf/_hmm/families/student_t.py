@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
+from fastcrf._hmm.emissions.family import Domain, Peak
 from fastcrf._hmm.families.base import Scale, special
 from fastcrf._hmm.families.scalar import POSITIVE, REAL, Derivatives, Regression
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -73,5 +73,8 @@ class StudentT(Regression):
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"scale": (self._least_spread(scale), POSITIVE.high), "df": _FITTED_DF}
 
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
-        return self._floored("scale", params, fixed, scale)
+    def _peaks(self, params: Params, d: int) -> list[Peak]:
+        return [self._peak(params, params["scale"])]
+
+    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
+        return self._is_at_floor("scale", params, fixed, scale)

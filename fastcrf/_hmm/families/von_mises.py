@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
+from fastcrf._hmm.emissions.family import Domain, Peak
 from fastcrf._hmm.emissions.responses import wrapped
 from fastcrf._hmm.families.base import Scale, special
 from fastcrf._hmm.families.scalar import REAL, Scalar
@@ -85,10 +85,13 @@ class VonMises(Scalar):
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"concentration": (0, _MOST_CONCENTRATION)}
 
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
-        if "concentration" in fixed or params["concentration"].max() < 0.999 * _MOST_CONCENTRATION:
-            return None
-        return "the concentration reached its limit, as it does on repeated values"
+    def _peaks(self, params: Params, d: int) -> list[Peak]:
+        deviations = 1 / np.sqrt(np.maximum(params["concentration"], 1))
+        return [Peak(wrapped(params["mean"])[:, None], deviations[:, None])]
+
+    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
+        highest = params["concentration"].max()
+        return "concentration" not in fixed and bool(highest >= 0.999 * _MOST_CONCENTRATION)
 
     def _finished(self, params: Params) -> Params:
         return {"mean": wrapped(params["mean"])}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,11 +20,12 @@ from fastcrf._hmm.data.columns import Key, Roles, as_keys, place_of
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.emissions import covariances
-from fastcrf._hmm.emissions.family import PROBABILITIES, Family, distribution, shaped
+from fastcrf._hmm.emissions.family import PROBABILITIES, RARE, Family, Peak, distribution, shaped
 from fastcrf._hmm.emissions.responses import Response, wrapped
 from fastcrf._hmm.families import base
 from fastcrf._hmm.families.categorical import IMPOSSIBLE, UNSEEN, Categorical
 from fastcrf._hmm.parts.lone_regression import LoneRegression
+from fastcrf._hmm.parts.long_run import long_run_mean
 from fastcrf._hmm.parts.part import Part, Unit, units_of
 from fastcrf._hmm.parts.table import Table
 from fastcrf._labels.values import label_array
@@ -172,7 +173,7 @@ class Parts(Family):
             own = unit.own(prepared.params)
             if prepared.predicting and isinstance(unit.family, Categorical):
                 table = own["probabilities"]
-                own = {"probabilities": table + ~table.any(axis=0)}  # as good as missing
+                own = {"probabilities": table + RARE * ~table.any(axis=0)}
             if len(X):
                 total[:, rows] += unit.family._logs(X, own, self.k)
         return total
@@ -206,28 +207,34 @@ class Parts(Family):
     def size(self) -> int:
         return sum(math.prod(form.shape[1:]) for form in self.forms.values())
 
-    def _unseen(self, data: Table, prepared: Prepared) -> Iterator[tuple[Unit, Any]]:
-        """For each column of symbols, the rows of `values` with one that no state emits."""
+    def peaks(self, params: Params) -> list[Peak]:
+        found = []
         for unit in self.units:
-            if isinstance(unit.family, Categorical):
-                table = unit.own(prepared.params)["probabilities"]
-                places = [*np.flatnonzero(~table.any(axis=0)), table.shape[1] + UNSEEN]
-                yield unit, np.isin(data.values[:, unit.places[0]], places)
+            peaks = unit.family._peaks(unit.own(params), len(unit.columns))
+            found += [peak._replace(column=unit.places[peak.column]) for peak in peaks]
+        return found
 
-    def count_unseen(self, data: Table, prepared: Prepared) -> int:
-        positions = slice(None) if data.codes is None else data.codes
-        return sum(int(rows[positions].sum()) for _, rows in self._unseen(data, prepared))
+    @property
+    def alphabet(self) -> Sequence[Any] | None:
+        return self.alphabets.get(0) if len(self.units) == 1 else None
 
-    def without_unseen(self, data: Table, prepared: Prepared, X: Sequences, unseen: str) -> Table:
+    def with_unseen(self, data: Table, params: Params, X: Sequences, rule: str) -> Table:
+        if rule == "rare" or not self.alphabets:
+            return data
         values = data.values.copy()
-        for unit, rows in self._unseen(data, prepared):
-            if unseen == "error" and rows.any():
-                row = int((rows if data.codes is None else rows[data.codes]).argmax())
+        for unit in self.units:
+            if not isinstance(unit.family, Categorical):
+                continue
+            table, column = unit.own(params)["probabilities"], values[:, unit.places[0]]
+            size = table.shape[1]
+            is_unseen = np.isin(column, [*np.flatnonzero(~table.any(axis=0)), size + UNSEEN])
+            if rule == "error" and is_unseen.any():
+                row = int((is_unseen if data.codes is None else is_unseen[data.codes]).argmax())
                 raise ValueError(
                     f"{place_of(X, row)}, column {unit.columns[0]!r}: no state emits its symbol, "
                     'and unseen is "error"'
                 )
-            values[rows, unit.places[0]] = len(unit.family._options()["symbols"]) + IMPOSSIBLE
+            column[is_unseen] = np.nan if rule == "missing" else size + IMPOSSIBLE
         return replace(data, values=values)
 
     # Rows that follow each other.
@@ -268,6 +275,15 @@ class Parts(Family):
             for row in values[: max(part.lags for part in self.parts)]:
                 row[targets], before = before[sources], row
         return Table(self.parts, values, None, self.alphabets)
+
+    def opening(self, params: Params, covariates: Mapping[Key, Floats], states: Ints) -> Table:
+        rows = self.future(None, covariates, len(states))
+        for unit in self.units:
+            if unit.part.lags and len(states):
+                first = rows.values[0, unit.places]
+                level = long_run_mean(unit, params, first, int(states[0]))
+                rows.values[0, unit.places[1 : 1 + unit.part.lags]] = level
+        return rows
 
     def simulate(
         self, params: Params, future: Table, paths: Ints, rng: np.random.Generator

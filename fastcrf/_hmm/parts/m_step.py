@@ -15,24 +15,31 @@ from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Params
 from fastcrf._hmm.emissions.family import Domain, MStep
 from fastcrf._hmm.families.base import Scale
+from fastcrf._hmm.families.categorical import Categorical
+from fastcrf._hmm.families.gaussian_mixture import GaussianMixture
+from fastcrf._hmm.families.multinomial import Multinomial
+from fastcrf._hmm.families.scalar import Scalar
 from fastcrf._hmm.parts.joint import Parts, Prepared
 from fastcrf._hmm.parts.part import Unit
 from fastcrf._hmm.parts.table import Table
-from fastcrf._hmm.starts import Clusters, Hints, Seeding, some_rows
+from fastcrf._hmm.starts import Clusters, Hints, Seeding, some_rows, trimmed, with_exceptions
 from fastcrf._kernels.hmm.extrapolation import Kind
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
+_COUNTED = Categorical, Multinomial  # their statistics are counts
 _SAMPLE = 4096  # rows that a start is drawn from, and as many that have a hint
 _BLUR = 0.01  # of a start's mass goes to all states alike, so that each sees a little of everything
+_REACH = 5  # rows on each side, which a state that persists mostly shares
 _RUNS_A_STATE = 3  # in a start that cuts the rows at random
 
 
 class PartsMStep(MStep):
-    def __init__(self, family: Parts, data: Table) -> None:
-        self._family, self._data = family, data
-        self._kept_features: dict[bool, Numbers] = {}
+    def __init__(self, family: Parts, data: Table, smoothing: float) -> None:
+        """`smoothing` is added to each count of a symbol or outcome in a state."""
+        self._family, self._data, self._smoothing = family, data, smoothing
+        self._kept_features: dict[Seeding, Numbers] = {}
         self._kept_units: dict[tuple[str, ...], list[tuple[Unit, list[str], Scale]]] = {}
         self.is_exact = all(unit.family._is_exact for unit in family.units)
 
@@ -47,16 +54,16 @@ class PartsMStep(MStep):
 
     def start(self, given: Params, hints: Hints) -> Params:
         family, (data, hints) = self._family, self._sample(hints)
-        weights = np.zeros((hints.k, len(data)))
+        seeding, weights = hints.style.seeding, np.zeros((hints.k, len(data)))
+        data = self._trimmed(data, seeding)
         if hints.at_random and not len(hints.rows) and hints.rng.random() < 0.5:
             # Regimes may differ in their slopes or spreads, which no clusters show.
             cuts = np.sort(hints.rng.integers(len(data), size=_RUNS_A_STATE * hints.k))
             weights[np.searchsorted(cuts, np.arange(len(data))) % hints.k, np.arange(len(data))] = 1
         else:
-            of_residuals = hints.style.seeding is not Seeding.USUAL
-            if of_residuals not in self._kept_features or len(self._data) > _SAMPLE:
-                self._kept_features[of_residuals] = self._features(data, of_residuals)
-            clusters = Clusters.find(self._kept_features[of_residuals], hints)
+            if seeding not in self._kept_features or len(self._data) > _SAMPLE:
+                self._kept_features[seeding] = self._features(data, seeding is not Seeding.USUAL)
+            clusters = Clusters.find(self._kept_features[seeding], hints)
             weights[clusters.groups, clusters.rows] = 1
         start = self._estimate(data, weights, hints)
         if given.keys() & family.forms.keys() and not len(hints.rows):
@@ -65,13 +72,21 @@ class PartsMStep(MStep):
             start = self._estimate(data, 1.0 * (logs == logs.max(axis=0)), hints)
         return start
 
+    def _trimmed(self, data: Table, seeding: Seeding) -> Table:
+        """Without outliers in the columns of numbers, whose moments the starts take."""
+        scalars = [unit for unit in self._family.units if isinstance(unit.family, Scalar)]
+        places = sorted({place for unit in scalars for place in unit.places.tolist()})
+        values = data.values.copy()
+        values[:, places] = trimmed(values[:, places], seeding)
+        return replace(data, values=values)
+
     def _sample(self, hints: Hints) -> tuple[Table, Hints]:
         """Some rows, in their order, and the hints about those."""
         if len(self._data) <= _SAMPLE:
             return self._whole, hints
         hinted = some_rows(len(hints.rows), _SAMPLE, hints.rng)
         rows = np.union1d(hints.rows[hinted], some_rows(len(self._data), _SAMPLE, hints.rng))
-        data = self._data.take(rows).dense()
+        data = self._data.take(rows := with_exceptions(self._data, rows)).dense()
         if not all(len(X) for _, X in data.blocks):
             values = np.concatenate([data.values, self._data.sketch(_SAMPLE // 16).values])
             data = replace(data, values=values)
@@ -90,6 +105,8 @@ class PartsMStep(MStep):
             if unit.n_terms and of_residuals:
                 design = scale.terms.design(X[:, 1:])
                 own = own - (newton_step((design @ own).T, (design @ design.T)[None]) @ design).T
+                if not unit.is_linear:
+                    own = _local_means(own * design.T)
             columns.append(np.full((len(data), own.shape[1]), np.nan))
             columns[-1][rows] = own
         features = np.hstack(columns)
@@ -110,10 +127,17 @@ class PartsMStep(MStep):
         for (unit, fixed, scale), statistics in zip(self._units(free), counts, strict=True):
             if len(fixed) < len(unit.names):
                 own = unit.own(old)
+                if self._smoothing and isinstance(unit.family, _COUNTED):
+                    statistics = statistics + self._smoothing
                 found = unit.family._update(statistics, own, fixed, scale, least)
                 own |= {name: value for name, value in found.items() if name not in fixed}
                 unit.write(new, own | unit.family._admit(own, fixed, scale))
         return new
+
+    def log_prior(self, params: Params) -> float:
+        counted = [unit for unit in self._family.units if isinstance(unit.family, _COUNTED)]
+        tables = [unit.own(params)["probabilities"] for unit in counted if self._smoothing]
+        return self._smoothing * sum(float(np.log(table[table > 0]).sum()) for table in tables)
 
     def admit(self, params: Params, free: Collection[str]) -> Params:
         params = params.copy()
@@ -156,9 +180,13 @@ class PartsMStep(MStep):
         return None if lone is None else lone.update(engine, self._family.k, free)
 
     def profiles(self, params: Params) -> Floats:
-        k, rows = self._family.k, []
+        k, rows, done = self._family.k, [], set[str]()
+        for unit, _, scale in self._units(()):
+            if isinstance(unit.family, GaussianMixture):
+                rows.append(unit.family._profiles(unit.own(params), scale))
+                done.update(unit.names.values())
         for name, form in self._family.forms.items():
-            if not form.has_states:
+            if not form.has_states or name in done:
                 continue
             value = params[name]
             if form.domain is None:  # alike to six digits
@@ -170,8 +198,22 @@ class PartsMStep(MStep):
             rows.append(value.reshape(k, -1))
         return np.hstack([np.zeros((k, 0)), *rows])
 
+    def curvatures(self, counts: Any) -> list[Floats]:
+        pairs = zip(self._family.units, counts, strict=True)
+        return [found for unit, own in pairs for found in unit.family._curvatures(own)]
+
+    def is_floored(self, params: Params, free: Collection[str]) -> bool:
+        units = self._units(free)
+        return any(u.family._is_floored(u.own(params), fixed, scale) for u, fixed, scale in units)
+
     def warning(self, params: Params, free: Collection[str]) -> str | None:
         for unit, fixed, scale in self._units(free):
             if found := unit.family._degeneracy(unit.own(params), fixed, scale):
                 return f"in column {' or '.join(map(repr, unit.columns))}, {found}"
         return None
+
+
+def _local_means(scores: Floats) -> Floats:
+    """Of each row's neighbours. One count or mark says little of a slope, but a stretch does."""
+    sums = np.cumsum(np.pad(scores, ((_REACH + 1, _REACH), (0, 0))), axis=0)
+    return (sums[2 * _REACH + 1 :] - sums[: len(scores)]) / (2 * _REACH + 1)

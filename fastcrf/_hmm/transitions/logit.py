@@ -27,7 +27,8 @@ COEF = "transition_coef"
 
 @dataclass(frozen=True)
 class Logit(Transitions):
-    terms: Standard  # of the training data
+    terms: Standard  # the covariates' means and standard deviations in the training data
+    units: Standard  # in which a fit steps; they differ from those where there are outliers
 
     names = ("startprob", COEF)
     derived = ("transmat",)
@@ -51,22 +52,23 @@ class Logit(Transitions):
         return params | {COEF: coef}
 
     def domains(self) -> dict[str, Domain]:
-        coef = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT, self.terms.units())
+        coef = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT, self.units.units())
         return {"startprob": PROBABILITIES, COEF: coef}
 
     def statistics(self, covariates: Floats, logs: Floats, pairs: Floats) -> Floats:
         """For each state the information, and the gradient as one more row. All are per edge."""
-        design, (n, k, _) = self.terms.design(covariates), pairs.shape
+        design, (n, k, _) = self.units.design(covariates), pairs.shape
         p = len(design)
         tables, pairs = np.exp(logs.transpose(1, 2, 0)), pairs.transpose(1, 2, 0).copy()
-        sums = np.empty((k, k * p + 1, k * p))
+        sums, others = np.empty((k, k * p + 1, k * p)), 1 - np.eye(k)
         for a in range(k):
-            expected = tables[a] * (mass := pairs[a].sum(axis=0))
-            sums[a, -1] = ((pairs[a] - expected) @ design.T).ravel()
+            # 1 − P(b) is summed from the other moves, or it would round to 0 on a far covariate.
+            mass, rest = pairs[a].sum(axis=0), others @ tables[a]
+            sums[a, -1] = ((pairs[a] * rest - (others @ pairs[a]) * tables[a]) @ design.T).ravel()
             spread = (tables[a][:, None] * design).reshape(k * p, n)
             sums[a, :-1] = -(weighted := spread * mass) @ spread.T
-            for b, block in enumerate((weighted @ design.T).reshape(k, p, p)):
-                sums[a, b * p : b * p + p, b * p : b * p + p] += block
+            for b, block in enumerate(weighted.reshape(k, p, n) * rest[:, None] @ design.T):
+                sums[a, b * p : b * p + p, b * p : b * p + p] = block
         return sums
 
     def update(
@@ -83,12 +85,16 @@ class Logit(Transitions):
             k, _, p = old[COEF].shape
             is_visited = counts[1:].sum(axis=1) > least
             moves = np.repeat(~np.eye(k, dtype=bool) & is_visited[:, None], p, axis=1)
-            step = newton_step(statistics[:, -1], statistics[:, :-1], moves, damped_from=0)
-            new[COEF] = old[COEF] + self.terms.raw(step.reshape(k, k, p))
+            slopes = self.units.slopes(old[COEF]).reshape(k, -1)
+            step = newton_step(statistics[:, -1], statistics[:, :-1], moves, 0, slopes)
+            new[COEF] = old[COEF] + self.units.raw(step.reshape(k, k, p))
         return new
 
+    def curvatures(self, statistics: Any) -> list[Floats]:
+        return [np.diagonal(statistics, axis1=1, axis2=2)]
+
     def warning(self, params: Params, free: Collection[str]) -> str | None:
-        if COEF in free and self.terms.largest_slope(params[COEF]) > RUNAWAY:
+        if COEF in free and self.units.largest_slope(params[COEF]) > RUNAWAY:
             return f"{COEF} grows without limit, as it does where a covariate decides a move"
         return None
 

@@ -55,8 +55,31 @@ class Transitions:
             new["transmat"] = priors["transmat"].mode(counts[1:], old["transmat"], least)
         return new
 
+    def curvatures(self, statistics: Any) -> list[Floats]:
+        """The second derivatives on which its Newton steps rest."""
+        return []
+
     def warning(self, params: Params, free: Collection[str]) -> str | None:
         return None
 
 
 PLAIN = Transitions()
+
+
+def chain_priors(
+    hmm: Any, transitions: Transitions, fixed: Collection[str], k: int, smoothing: float
+) -> dict[str, Dirichlet]:
+    """The priors of the start and the moves, from an estimator's options.
+
+    One sequence shows one start, and would rule out all the others. So by default the states share
+    one more sequence among them, and each move gains the count `smoothing`.
+    """
+    priors = {}
+    for name, shape, extra in ("startprob", (k,), 1 / k), ("transmat", (k, k), smoothing):
+        option, is_derived = f"{name}_prior", name in transitions.derived
+        if (value := getattr(hmm, option)) is None:
+            value = 1 if is_derived or name in fixed else 1 + extra
+        priors[name] = Dirichlet(value, option, shape)
+        if is_derived and not priors[name].is_flat:
+            raise ValueError(f"{name} follows from {transitions.names[-1]}, so leave out {option}")
+    return priors

@@ -1,0 +1,113 @@
+"""The two kinds of list that can be read in two ways.
+
+A list of short lists of numbers may hold sequences or rows, and a list of strings may hold symbols
+or sequences of letters. A model knows which it needs. Before there is one, `fit` must refuse.
+"""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcrf._hmm.data.containers import as_numpy, is_array
+from fastcrf._hmm.data.numbers import as_array
+from fastcrf._hmm.data.sequences import Several, is_missing
+
+_WIDEST_ROW = 64  # a longer list is far more likely a sequence
+_FEW_LISTS = 7  # and so are so few lists, as rows would be too little to fit
+_LONG_WORD = 10  # letters; in no language are nearly all words as long
+_NEARLY_ALL = 0.9
+_PEEKED = 100  # entries, evenly spread, that stand for a long list of strings
+
+Alphabet = Sequence[Any] | None  # None for a model that does not emit just one column of symbols
+
+
+def for_model(X: Any, states: Any, lengths: Any, alphabet: Alphabet, width: int) -> Any:
+    """X in a form that has one reading, for a model that reads `width` columns."""
+    if alphabet is not None and lengths is None and _spells_sequences(X, alphabet):
+        return _as_strings(X)
+    size = _common_size(X, alphabet)
+    if not size or _is_nested(states):
+        return X
+    if width > 1:  # then a flat list cannot be a sequence
+        return as_array(X)
+    is_column = size == 1 and (len(X) > 1 or lengths is not None) and _holds_numbers(X[0])
+    return as_array(X) if is_column else X
+
+
+def for_fit(X: Any, y: Any, lengths: Any, weights: Any, alphabet: Alphabet) -> Any:
+    """X in a form that has one reading. The alphabet is empty if the data is to tell it."""
+    if alphabet is not None and lengths is None:
+        if _spells_sequences(X, alphabet):
+            return _as_strings(X)
+        if not alphabet:
+            _refuse_long_strings(X)
+    size = _common_size(X, alphabet)
+    if size and lengths is not None:
+        return as_array(X)
+    is_short = 0 < size <= (_WIDEST_ROW if alphabet is None else 1)
+    is_settled = weights is not None or _is_nested(y)  # they have an entry for each sequence
+    if is_short and len(X) > max(size, _FEW_LISTS) and _holds_numbers(X[0]) and not is_settled:
+        raise ValueError(
+            f"X may be {len(X):,} rows of {size} column(s), or {len(X):,} sequences of {size} "
+            "position(s). For rows, pass np.array(X); for sequences, pass list(np.array(X))"
+        )
+    return X
+
+
+def _common_size(X: Any, alphabet: Alphabet) -> int:
+    """The one length of the flat, plain lists that X is a list of; otherwise 0."""
+    plain = {list, tuple} if alphabet is None else {list}  # a tuple may be a symbol
+    if type(X) is not list or not X or type(X[0]) not in plain or _is_nested(X[0]):
+        return 0
+    is_table = set(map(type, X)) <= plain and len(set(map(len, X))) == 1
+    return len(X[0]) if is_table else 0
+
+
+def _is_nested(entries: Any) -> bool:
+    if not isinstance(entries, list | tuple):
+        return False
+    first = next((entry for entry in entries if entry is not None), None)
+    return isinstance(first, list | tuple) or is_array(type(first))
+
+
+def _holds_numbers(row: Sequence[Any]) -> bool:
+    return all(isinstance(value, numbers.Real | np.bool_) or is_missing(value) for value in row)
+
+
+def _peek(X: Any) -> list[Any]:
+    """Some entries of a flat list or of a column that may hold strings; of anything else, none."""
+    if isinstance(X, list | tuple):
+        return list(X[:: 1 + len(X) // _PEEKED])
+    if not is_array(type(X)) or len(getattr(X, "shape", (0,))) != 1:
+        return []
+    some = getattr(X, "iloc", X)[:: 1 + len(X) // _PEEKED]
+    return as_numpy(some).tolist()
+
+
+def _spells_sequences(X: Any, alphabet: Sequence[Any]) -> bool:
+    """Whether the model emits letters, and X holds strings that are not meant as single ones."""
+    entries = [entry for entry in _peek(X) if not is_missing(entry)]
+    longer = [entry for entry in entries if isinstance(entry, str) and len(entry) > 1]
+    if not longer or not alphabet or not all(isinstance(s, str) and len(s) == 1 for s in alphabet):
+        return False
+    # A few words among letters, such as "<unk>", are symbols that the model has not seen.
+    return 2 * len(longer) > len(entries) or any(map(set(alphabet).issuperset, longer))
+
+
+def _as_strings(X: Any) -> Several:
+    entries = X if isinstance(X, list | tuple) else as_numpy(X).tolist()
+    return Several("" if is_missing(entry) else entry for entry in entries)
+
+
+def _refuse_long_strings(X: Any) -> None:
+    """They may follow their names in pairs, as FASTA is read."""
+    entries = [entry[-1] if isinstance(entry, tuple) and entry else entry for entry in _peek(X)]
+    long = {entry for entry in entries if isinstance(entry, str) and len(entry) >= _LONG_WORD}
+    if long and len(long) >= _NEARLY_ALL * len(entries):
+        raise ValueError(
+            "the strings in X are long and seldom repeat, so each may be a sequence of letters or "
+            'one symbol. For letters, pass "".join(strings) with lengths=[len(s) for s in '
+            'strings], or name the alphabet, as in symbols="ACGT"; for symbols, pass [X]'
+        )
