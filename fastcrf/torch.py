@@ -88,8 +88,8 @@ class CRF(torch.nn.Module):
         self._place_penalties()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"backend": "auto", "validate": True} | state)  # later options
-        self._place_penalties()
+        super().__setstate__(state)
+        self._place_penalties()  # `torch.load` may have mapped them to the meta device
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly from −0.1 to 0.1."""

@@ -18,7 +18,6 @@ from fastcrf._core.arrays import (
     generator,
     locate,
     offsets_of,
-    realigned,
 )
 from fastcrf._core.limits import MAX_LABELS, MAX_SCORE, require_memory, whole_number
 from fastcrf._core.threads import Team, check_n_jobs
@@ -94,13 +93,6 @@ class Chain:
             offsets,
             n_jobs,
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = realigned(state)
-        if "_potentials" not in state:  # as the first release pickled it
-            names = "_scores", "_tables", "_start", "_end", "_offsets", "_n_jobs"
-            state["_potentials"] = Potentials(*map(state.pop, names))
-        vars(self).update(state)
 
     def __repr__(self) -> str:
         scores = self._potentials.scores

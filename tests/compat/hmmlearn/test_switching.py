@@ -108,12 +108,7 @@ def test_what_cannot_be_converted(fitted):
             to_native(class_of(ours, kind)())
 
 
-def test_saved_stand_ins_and_a_converted_multinomial_still_open():
-    """Each model is stored with some data, and the score that hmmlearn gave it."""
-    folder = Path(__file__).parent
-    saved = pickle.loads((folder / "stand-ins.pickle").read_bytes())
-    assert len(saved) == 7
-    for model, X, score in saved.values():
-        assert_same(model.score(X), score)
-    _, X, score = saved["MultinomialHMM"]
-    assert_same(fastcrf.load(folder / "multinomial.fastcrf").score(X), score)
+def test_a_saved_multinomial_that_was_converted_opens():
+    X = np.array([[5, 0, 0, 0, 0], [5, 0, 0, 0, 0], [3, 2, 0, 0, 0], [4, 1, 0, 0, 0]])
+    saved = fastcrf.load(Path(__file__).with_name("multinomial.fastcrf"))
+    assert_same(saved.score(X), -19.78728268519311)
