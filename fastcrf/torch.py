@@ -36,7 +36,9 @@ class CRF(torch.nn.Module):
     Parameters
     ----------
     num_tags : int
-    batch_first : bool
+    batch_first : bool, optional
+        By default the batch comes second, as with False, and a mask is refused if it pads on the
+        right only when read with the batch first. With True or False, any mask is taken.
     constraints : {"BIO", "BIOES", "BMES", "BILOU"} or set of pairs, optional
         As for `fastcrf.CRF`. They are no part of the `state_dict`.
     labels : list, optional
@@ -61,7 +63,7 @@ class CRF(torch.nn.Module):
     def __init__(
         self,
         num_tags: int,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         *,
         constraints: str | Collection[tuple[Any, Any]] | None = None,
         labels: Sequence[Any] | None = None,
@@ -70,7 +72,8 @@ class CRF(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.num_tags = whole_number(num_tags, "num_tags", 1)
-        self.batch_first = batch_first
+        self.batch_first = bool(batch_first)
+        self._assumes_order = batch_first is None
         self.backend = operators.check_backend(backend)
         self.validate = flag(validate, "validate")
         if isinstance(constraints, str) and labels is None:
@@ -287,7 +290,8 @@ class CRF(torch.nn.Module):
                 if _has_values(table):
                     self._penalties = penalties
             table = table + penalties
-        return Inputs(table, self.batch_first, emissions, mask, allowed=allowed)
+        batch_first = None if self._assumes_order and not self.batch_first else self.batch_first
+        return Inputs(table, batch_first, emissions, mask, allowed=allowed)
 
     def _place_penalties(self) -> None:
         """The constraints as 0 or -inf. In a buffer, loaders would replace them with garbage."""

@@ -20,12 +20,15 @@ from fastcrf._torch.cpu import threads_for
 
 
 class Inputs:
-    """The arguments of one call, with the batch first and on the emissions' device."""
+    """The arguments of one call, with the batch first and on the emissions' device.
+
+    A `batch_first` of None is False that the user did not state, so the padding must agree with it.
+    """
 
     def __init__(
         self,
         table: Tensor,
-        batch_first: bool,
+        batch_first: bool | None,
         emissions: Tensor,
         mask: Tensor | None,
         *,
@@ -40,6 +43,7 @@ class Inputs:
         self._batch_first = batch_first
         self._device = emissions.device
         self._numeric_flags: dict[str, Tensor] = {}
+        self._padding: Tensor | None = None  # what is kept, by the mask or else by the tags
 
         if emissions.dtype == torch.float64:
             table = table.double()
@@ -49,7 +53,7 @@ class Inputs:
         if mask is None:
             kept = torch.ones_like(emissions[:, :, 0], dtype=torch.bool)
         else:
-            kept = self._flags(mask, "mask", 2)
+            kept = self._padding = self._flags(mask, "mask", 2)
         self.batch = Batch(emissions, self._moved(table), kept)
         if allowed is not None:
             self.batch = self.batch.restricted(self._flags(allowed, "allowed", 3))
@@ -68,24 +72,42 @@ class Inputs:
         tags = tags.long()
         emissions, table, kept = self.batch
         self.batch = Batch(emissions, table, kept & (tags != MASKED))
+        if self._padding is None:
+            self._padding = self.batch.kept
         return tags
 
     def has_faults(self, results: Tensor) -> bool:
-        """Whether any result is NaN; flags other than 0 and 1 are refused. The host waits once."""
+        """Whether any result is NaN. It refuses what `checked_batch` does; the host waits once."""
         total = results.detach().sum() if results.ndim else results
         for flags in self._numeric_flags.values():
             total = torch.where((flags != flags.bool()).any(), torch.nan, total.detach())
+        if (is_transposed := self._is_transposed()) is not None:
+            total = torch.where(is_transposed, torch.nan, total.detach())
         if not math.isnan(total.item()):
             return False
         self.checked_batch()
         return True
 
     def checked_batch(self) -> Batch:
-        """The batch, once its flags are known to be 0 or 1."""
+        """The batch, once its flags are known to be 0 or 1, and its dimensions in order."""
         for name, flags in self._numeric_flags.items():
             if (flags != flags.bool()).any():
                 raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+        if self._is_transposed():
+            raise ValueError(
+                "the padding shows that the batch is the first dimension, but by default the layer "
+                "takes (length, batch); pass batch_first=True, or batch_first=False if the masked "
+                "positions are holes"
+            )
         return self.batch
+
+    def _is_transposed(self) -> Tensor | None:
+        """Whether the padding is on the right only if read the other way; None if that is moot."""
+        if self._batch_first is not None or (kept := self._padding) is None:
+            return None
+        has_holes = (kept[:, 1:] > kept[:, :-1]).any()
+        # Read the other way, each column is a sequence, which must begin in the first row.
+        return has_holes & (kept[1:] <= kept[:-1]).all() & kept[:1].all()
 
     def _flags(self, tensor: Tensor, name: str, ndim: int) -> Tensor:
         tensor = self._checked(tensor, name, ndim)

@@ -214,3 +214,36 @@ def test_a_layer_built_on_the_meta_device_keeps_loaded_weights():
 def test_a_pickled_layer_keeps_its_constraints():
     layer = pickle.loads(pickle.dumps(CRF(3, True, constraints="BIO", labels=["O", "B-X", "I-X"])))
     assert layer.decode(torch.tensor([[[0.0, 1, 9], [0, 0, 9]]])) == [[1, 2]]
+
+
+CALLS = {
+    "loss": lambda layer, emissions, mask: layer(emissions, torch.zeros_like(mask).long(), mask),
+    "padded tags": lambda layer, emissions, mask: layer(emissions, torch.where(mask > 0, 0, -100)),
+    "decode": CRF.decode,
+    "decode_padded": CRF.decode_padded,
+    "marginals": CRF.marginals,
+    "decode_nbest": lambda layer, emissions, mask: layer.decode_nbest(emissions, 2, mask),
+    "spans": lambda layer, emissions, mask: layer.spans(emissions, ["O", "B-X"], mask),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64])
+def test_batch_first_padding_is_refused_unless_the_order_is_stated(call, dtype):
+    mask = (torch.arange(6) < torch.tensor([3, 6, 2, 5])[:, None]).to(dtype)
+    emissions = torch.zeros(4, 6, 2)
+    with pytest.raises(ValueError, match="pass batch_first=True"):
+        call(CRF(2), emissions, mask)
+    for batch_first in True, False:
+        call(CRF(2, batch_first), emissions, mask)
+    call(CRF(2), emissions.transpose(0, 1), mask.T)
+
+
+@pytest.mark.parametrize(
+    "sequences",
+    [[[1, 1, 0, 1]], [[0, 1, 1], [0, 1, 0]], [[1, 0, 1], [1, 1, 0]], [[1, 1], [1, 0], [0, 0]]],
+)
+def test_holes_and_empty_sequences_need_no_stated_order(sequences):
+    mask = torch.tensor(sequences).T
+    paths = CRF(2).decode(torch.zeros(*mask.shape, 2), mask)
+    assert list(map(len, paths)) == list(map(sum, sequences))
