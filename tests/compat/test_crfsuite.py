@@ -388,3 +388,16 @@ def test_the_scorers_count_tokens_or_whole_sequences():
     assert utils.flatten(labels) == ["A", "B", "A", "A"]
     assert scorers.flat_accuracy(crf, items, labels) == 3 / 4
     assert scorers.sequence_accuracy(crf, items, labels) == 1 / 2
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ((X, Y[:2]), "X and y differ in length: y has only 2"),
+        ((iter(X[:3]), Y), "X has only 3"),
+        ((X, Y, X, Y[:1]), "y_dev has only 1"),
+    ],
+)
+def test_data_and_labels_of_unequal_length_are_refused(data, message):
+    with pytest.raises(ValueError, match=message):
+        sklearn_crfsuite.CRF().fit(*data)

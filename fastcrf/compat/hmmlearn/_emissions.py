@@ -268,7 +268,11 @@ class BaseGaussianHMM(_Normal):
         self._add_moments(stats, posteriors.sum(axis=0), posteriors.T @ X, second)
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
-        return _draw_normal(self.means_[state], self.covars_[state], random_state)
+        if self.covariance_type == "spherical":  # `covars_` may have several matrices for a state
+            matrix = self._covars_[state] * np.eye(self.n_features)
+        else:
+            matrix = self.covars_[state]
+        return _draw_normal(self.means_[state], matrix, random_state)
 
 
 class BaseGMMHMM(_Normal):

@@ -134,6 +134,8 @@ class _AbstractHMM(Batches, BaseEstimator):
     ) -> tuple[NDArray[Any], Ints]:
         """Draw one sequence, the same that hmmlearn draws from the same seed.
 
+        Unlike hmmlearn, a fitted spherical model gives each state its own variance.
+
         Parameters
         ----------
         n_samples : int

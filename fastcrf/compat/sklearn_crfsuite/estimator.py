@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -119,9 +118,11 @@ training_log_
         for group, parts in enumerate([(X, y)] if X_dev is None else [(X, y), (X_dev, y_dev)]):
             for number, pair in enumerate(itertools.zip_longest(*parts, fillvalue=_ENDED)):
                 if any(part is _ENDED for part in pair):
-                    message = f"X and y differ in length; {number} sequences are used"
-                    warnings.warn(message, stacklevel=2)
-                    break
+                    names = ("X_dev", "y_dev") if group else ("X", "y")
+                    raise ValueError(
+                        f"{names[0]} and {names[1]} differ in length: "
+                        f"{names[pair[1] is _ENDED]} has only {number} sequences"
+                    )
                 try:
                     trainer.append(*pair, group)
                 except (TypeError, ValueError) as error:

@@ -59,6 +59,8 @@ def check_generated(kind, seed):
     if kind in ("PoissonHMM", "MultinomialHMM"):
         share_densities(model, peer, X)
     assert_answer_alike(model, peer, X, lengths)
+    if kind.endswith("GaussianHMM-spherical") and peer._covars_.ndim == 2:
+        peer._covars_ = peer._covars_[:, 0]  # or the peer samples with another state's variance
     for arguments in (7,), (3, 5, 0), (0, 1):
         assert_same(outcome(model.sample, *arguments), outcome(peer.sample, *arguments))
 
@@ -351,3 +353,13 @@ def test_scikit_learn_clones_and_pickle_copies():
     options, X, lengths = generate("PoissonHMM", 0, plain=True)
     model = clone(ours.hmm.PoissonHMM(**options)).fit(X, lengths)
     assert_same(vars(pickle.loads(pickle.dumps(model))), vars(model))
+
+
+def test_a_spherical_model_samples_each_state_with_its_own_spread():
+    X = np.random.default_rng(0).normal(size=(600, 3))
+    X[300:] = 100 + 5 * X[300:]
+    model = ours.hmm.GaussianHMM(2, "spherical", random_state=0).fit(X)
+    model.transmat_ = np.full((2, 2), 0.5)
+    drawn, states = model.sample(600, random_state=0)
+    spreads = [(drawn - model.means_[states])[states == s].std() for s in model.predict(X[[0, -1]])]
+    assert spreads == pytest.approx([1, 5], rel=0.1)
