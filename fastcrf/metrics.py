@@ -3,8 +3,8 @@
 Each function takes two iterables, with a list of labels for each sequence. Scores are shares from
 0 to 1, and one that would divide by 0 is 0.
 
-With `names`, labels may be integers that index it, as in Hugging Face datasets. Positions whose
-true label is −100 are then left out.
+Positions whose true label is −100 are left out, and so is a sequence that has no other. With
+`names`, labels may be integers that index it, as in Hugging Face datasets.
 """
 
 import functools
@@ -20,6 +20,7 @@ from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS, require_memory
 from fastcrf._core.types import Ints
+from fastcrf._labels.allowed import IGNORED
 from fastcrf._labels.coding import LabelReader
 from fastcrf._labels.schemes import Scheme, spelling_of
 from fastcrf._labels.scores import Report, Scores, report_of
@@ -41,7 +42,7 @@ __all__ = [
 _Labellings = Iterable[Iterable[Any]]
 _Names = Sequence[Any] | None
 
-_IGNORED = -100
+_NUMBERS = int, float, np.number
 _ENOUGH_SPANS = 20  # to be sure that true labels follow another scheme than the one named
 
 
@@ -61,11 +62,11 @@ def _rows(y: _Labellings, name: str) -> list[list[Any]]:
     return rows
 
 
-def _named(number: int, row: list[Any], kept: list[bool], names: list[Any]) -> list[Any]:
-    """The labels that are kept, with names in place of integers."""
+def _named(number: int, row: list[Any], kept: list[bool], names: _Names) -> list[Any]:
+    """The labels that are kept, with any names in place of integers."""
     labels = []
     for position, label in itertools.compress(enumerate(row), kept):
-        if isinstance(label, int | np.integer):
+        if names is not None and isinstance(label, int | np.integer):
             if not 0 <= label < len(names):
                 raise BadPlace(
                     number, position, f"label {label} has none of the {len(names)} names"
@@ -75,7 +76,10 @@ def _named(number: int, row: list[Any], kept: list[bool], names: list[Any]) -> l
     return labels
 
 
-def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
+def _scored_rows(
+    y_true: _Labellings, y_pred: _Labellings, names: _Names
+) -> dict[int, tuple[list[Any], list[Any]]]:
+    """Pair the true and the predicted labels that count, under the number of their sequence."""
     sides = _rows(y_true, "y_true"), _rows(y_pred, "y_pred")
     if len(sides[0]) != len(sides[1]):
         raise ValueError(f"y_true has {len(sides[0])} sequences but y_pred has {len(sides[1])}")
@@ -83,25 +87,36 @@ def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
         if not is_ordered(names):
             raise ValueError(f"names must be a list of the labels, in order, not {names!r:.40}")
         names = list(held(names))
-        for number, (true, predicted) in enumerate(zip(*sides, strict=True)):
-            if len(true) != len(predicted):
-                raise ValueError(
-                    f"sequence {number} has {len(true)} true labels but {len(predicted)} predicted"
-                )
-            kept = [not isinstance(label, int | np.integer) or label != _IGNORED for label in true]
-            for side in sides:
-                side[number] = _named(number, side[number], kept, names)
-    reader, lengths = LabelReader("y_pred"), list(map(len, sides[0]))
-    for side in sides:
-        for number, (row, length) in enumerate(zip(side, lengths, strict=True)):
-            reader.add(number, row, length)
+    pairs = {}
+    for number, (true, predicted) in enumerate(zip(*sides, strict=True)):
+        if len(true) != len(predicted):
+            raise ValueError(
+                f"sequence {number} has {len(true)} true labels but {len(predicted)} predicted"
+            )
+        kept = [not isinstance(label, _NUMBERS) or label != IGNORED for label in true]
+        if names is None and all(kept):
+            pairs[number] = true, predicted
+        elif any(kept) or not true:
+            pairs[number] = (
+                _named(number, true, kept, names),
+                _named(number, predicted, kept, names),
+            )
+    return pairs
+
+
+def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
+    pairs = _scored_rows(y_true, y_pred, names)
+    reader, lengths = LabelReader("y_pred"), [len(true) for true, _ in pairs.values()]
+    for side in 0, 1:
+        for number, pair in pairs.items():
+            reader.add(number, pair[side], len(pair[side]))
     if not sum(lengths):
         raise ValueError("there is no data to score: no sequence has a label")
     coded, offsets = reader.coded(), offsets_of(lengths)
     labels = in_order(coded.labels())
     codes = coded.allowed(labels).codes.reshape(2, -1)
     if len(vague := np.flatnonzero(codes.min(axis=0) < 0)):
-        number, _ = locate(offsets, vague[0])
+        number = list(pairs)[locate(offsets, vague[0])[0]]
         raise ValueError(f"sequence {number} holds None or a set, and metrics need every label")
     return _Coded(labels, codes[0], codes[1], offsets)
 

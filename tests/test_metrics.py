@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from seqeval.metrics.v1 import precision_recall_fscore_support
 from sklearn.model_selection import cross_val_score
 
-from fastcrf import CRF, metrics
+from fastcrf import CRF, MaxEnt, metrics
 from fastcrf._labels.schemes import Scheme
 
 SCHEMES = {"IOB1": "BI", "IOB2": "BI", "IOE1": "IE", "IOE2": "IE"}
 SCHEMES |= {"IOBES": "BIES", "BILUO": "BILU", "BMES": "BMES"}
+AS_IN_SEQEVAL = [scheme for scheme in SCHEMES if scheme != "IOE1"]  # there it loses a lone E
 
 
 def labellings(scheme):
@@ -39,7 +40,7 @@ def peer_scheme(scheme):
     return getattr(seqeval.scheme, "IOBES" if len(SCHEMES[scheme]) == 4 else scheme)
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", AS_IN_SEQEVAL)
 @settings(max_examples=25)
 @given(data=st.data())
 def test_strict_scores_agree_with_seqeval(scheme, data):
@@ -51,7 +52,7 @@ def test_strict_scores_agree_with_seqeval(scheme, data):
     assert ours == pytest.approx(precision_recall_fscore_support(*map(in_iobes, y), **options))
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", AS_IN_SEQEVAL)
 def test_every_short_labelling_has_seqevals_strict_spans(scheme):
     labels = ["O", *(f"{letter}-{kind}" for letter in SCHEMES[scheme] for kind in "XY")]
     n = 4 if len(labels) == 5 else 3
@@ -196,3 +197,53 @@ def test_every_run_is_whole_even_if_strict():
     labels = [["a", "a", "b"]]
     strict = metrics.span_report(labels, labels, scheme="runs", strict=True)
     assert str(strict) == str(metrics.span_report(labels, labels, scheme="runs"))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_strict_scores_keep_every_span_of_a_well_formed_labelling(scheme):
+    labels = ["O", *(f"{letter}-{kind}" for letter in SCHEMES[scheme] for kind in "XY")]
+    crf = CRF().fit([[["a"]] * len(labels)], [labels]).with_constraints(scheme)
+    y = [best.path for best in crf.predict_nbest([[["a"]] * 4], 10_000)[0]]
+    reports = (metrics.span_report(y, y[::-1], strict=own, scheme=scheme) for own in (True, False))
+    assert next(reports) == next(reports)
+
+
+def test_strict_ioe1_counts_a_missed_span_and_no_needless_end():
+    true = [["E-X", "I-X"]]
+    assert metrics.span_scores(true, [["O", "I-X"]], strict=True, scheme="IOE1")[:2] == (1, 0.5)
+    assert metrics.span_f1(true, [["E-X", "O"]], strict=True, scheme="IOE1") == 0
+
+
+@pytest.mark.parametrize("form", [list, np.array, lambda y: np.array(y, float)])
+def test_every_metric_leaves_out_minus_100(form):
+    padded = form([[-100, 1, -100, 2], [-100] * 4, [0, 1, -100, -100]])
+    predicted = form([[0, 1, 7, 2], [0] * 4, [0, 0, -100, 0]])
+    bare = [[1, 2], [0, 1]], [[1, 2], [0, 0]]
+    assert metrics.token_accuracy(padded, predicted) == 3 / 4
+    assert metrics.sequence_accuracy(padded, predicted) == 1 / 2
+    assert metrics.label_report(padded, predicted) == metrics.label_report(*bare)
+    assert (metrics.confusion_matrix(padded, predicted) == metrics.confusion_matrix(*bare)).all()
+    assert metrics.span_f1(padded, predicted, scheme="runs") == metrics.span_f1(
+        *bare, scheme="runs"
+    )
+
+
+def test_minus_100_is_left_out_among_tags_and_by_score():
+    assert metrics.span_f1([["B-X", -100, "I-X"]], [["B-X", "O", "I-X"]]) == 1
+    x = [["a"], ["b"]]
+    assert CRF().fit([x], [[0, 1]]).score([x], [[-100, 1]]) == 1
+    assert MaxEnt().fit(x, [0, 1]).score(x, [-100, 1]) == 1
+    assert MaxEnt().fit(x, [0, -100]).score(x, [-100, -100]) == 1 / 2  # here it is a class
+
+
+def test_a_bare_letter_among_tags_with_kinds_is_refused():
+    X, y = [["New", "York"]], [["B-LOC", "I"]]
+    for call in (
+        lambda: metrics.span_f1(y, y),
+        lambda: metrics.span_f1([["LOC-B", "I"]], [["O", "O"]], suffix=True),
+        lambda: CRF(template="words").fit(X, y).predict_spans(X),
+        lambda: CRF(template="words", constraints="BIO").fit(X, y),
+    ):
+        with pytest.raises(ValueError, match="'I' has no kind, unlike"):
+            call()
+    assert metrics.span_f1([["B", "I", "O"]], [["B", "I", "O"]]) == 1

@@ -10,6 +10,7 @@ import numpy as np
 from fastcrf._core.types import Bools, Floats, Ints
 
 ANY = -1  # the code of None, whose set is the first and holds every label
+IGNORED = -100  # the true label by which PyTorch and Hugging Face mark a position as not scored
 
 
 @dataclass(frozen=True)

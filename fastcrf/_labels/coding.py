@@ -13,7 +13,7 @@ from fastcrf._core.arrays import held, is_ordered
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.types import Bools, Ints
-from fastcrf._labels.allowed import ANY, AllowedLabels
+from fastcrf._labels.allowed import ANY, IGNORED, AllowedLabels
 from fastcrf._labels.values import plain_label
 
 CHUNK = 1 << 16  # values at a time, which bounds the temporary arrays
@@ -82,11 +82,16 @@ class Coded:
         return None
 
     def allowed(self, classes: list[Any], *, all_as_sets: bool = False) -> AllowedLabels:
-        """In terms of `classes`. Any other label is left out, which may leave an empty set."""
+        """Recode the labels as indices into `classes`.
+
+        Any other label is left out, which may leave an empty set. But −100 then counts as None.
+        """
         index = {label: i for i, label in enumerate(classes)}
         recoded = np.full(len(self.meanings), ANY, np.int32)
         sets = [np.ones(len(classes), bool)]
         for code, members in self._members.items():
+            if members == [IGNORED] and IGNORED not in index:
+                continue
             found = [index[label] for label in members if label in index]
             if len(found) == 1 and not all_as_sets:
                 recoded[code] = found[0]

@@ -35,6 +35,16 @@ def _tags(labels: Sequence[Any], suffix: bool) -> list[re.Match[str] | None]:
     return [pattern.fullmatch(label) if isinstance(label, str) else None for label in labels]
 
 
+def _require_kinds(tags: list[re.Match[str]]) -> None:
+    """Refuse a bare letter among tags that have kinds, since its span would have no name."""
+    bare = [tag.string for tag in tags if not tag["kind"]]
+    named = [tag.string for tag in tags if tag["kind"]]
+    if bare and named:
+        raise ValueError(
+            f"label {bare[0]!r} has no kind, unlike {named[0]!r:.40}; give every tag its kind"
+        )
+
+
 def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
     """The `suffix` and `outside` that labels show, once they are known to be tags.
 
@@ -104,6 +114,7 @@ class Scheme:
                 f"label {misfits[name][0]!r:.40} is not a {name if scheme == 'auto' else scheme} "
                 f"tag such as {example} or {outside}; {remedy}"
             )
+        _require_kinds([tag for tag in tags if tag and tag.string != outside])
         index: dict[str, int] = {}
         roles, kinds = np.full(len(labels), OUTSIDE), np.full(len(labels), -1)
         for i, tag in enumerate(tags):
@@ -167,7 +178,7 @@ class Scheme:
     def _well_formed(
         self, path: Ints, offsets: Ints, starts: Ints, stops: Ints
     ) -> tuple[Ints, Ints]:
-        """What seqeval's strict mode keeps of the spans."""
+        """Keep the spans that seqeval's strict mode does, and the lone E that it loses in IOE1."""
         roles, kinds = np.append(self.roles[path], OUTSIDE), self.kinds[path]
         first, last = roles[starts], roles[stops - 1]
         is_edge = np.zeros(len(path) + 1, bool)
@@ -182,8 +193,8 @@ class Scheme:
             starts = starts + ((first == BEGIN) & ~touches[starts])
             before_stray = (roles[stops] == BEGIN) & ~is_edge[stops] & ~touches[stops]
             kept = (starts < stops) & ~((last == BEGIN) & before_stray)
-        elif self.name == "IOE1":  # a lone E counts only after another E
-            kept = ((first == INSIDE) | touches[starts]) & ((last == INSIDE) | touches[stops])
+        elif self.name == "IOE1":  # an E needs a span of its kind just after it
+            kept = (last == INSIDE) | touches[stops]
         else:
             kept = np.isin(first, (BEGIN, SINGLE)) & np.isin(last, (END, SINGLE))
         return starts[kept], stops[kept]

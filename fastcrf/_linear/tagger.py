@@ -252,8 +252,8 @@ class SequenceTagger(LogLinear):
         Parameters
         ----------
         X, y, sample_weight
-            As for `fit`. A label that training did not meet counts as an error, any
-            candidate of a set as correct, and None not at all.
+            As for `fit`. A label that training did not meet counts as wrong, and any
+            candidate of a set as correct. None is left out, as is −100 unless the model has it.
 
         Returns
         -------

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.types import Floats, Ints
-from fastcrf._labels.allowed import ANY
+from fastcrf._labels.allowed import ANY, IGNORED
 from fastcrf._labels.coding import Coded
 from fastcrf._labels.schemes import Scheme
 
@@ -30,7 +30,8 @@ class PathScore:
     def __init__(
         self, name: str, classes: list[Any], labels: Coded, offsets: Ints, weights: Floats | None
     ) -> None:
-        every = list(dict.fromkeys(classes) | labels.labels())  # the model may lack some
+        scored = [label for label in labels.labels() if label != IGNORED]
+        every = list(dict.fromkeys([*classes, *scored]))  # the model may lack some
         self._name, self._offsets = name, offsets
         self._true = true = labels.allowed(every)
         self._weights = np.ones(len(offsets) - 1) if weights is None else weights
