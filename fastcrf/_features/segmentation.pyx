@@ -14,6 +14,15 @@ cdef enum:
 cdef enum:
     JOINER = 0x200D
 
+cdef enum:  # the places inside a word at which it may be cut, as bits
+    DIGIT_LETTER = 1
+    LETTER_DIGIT = 2
+    LOWER_UPPER = 4
+
+INNER_CUTS = {
+    "digit-letter": DIGIT_LETTER, "letter-digit": LETTER_DIGIT, "lower-upper": LOWER_UPPER,
+}
+
 cdef uint8_t kinds[0x110000]  # by code point, filled in as they are met
 
 _UNSPACED = (
@@ -60,27 +69,37 @@ cdef inline bint joins_emoji(str text, Py_ssize_t i):
     return text[i - 1] == JOINER and (0x2190 <= c <= 0x2BFF or 0x1F000 <= c <= 0x1FAFF)
 
 
-cdef tuple split(str text, bint joins_letters):
+cdef inline int cut_between(Py_UCS4 before, Py_UCS4 after):
+    """The bit of the inner cut between two letters or digits, or 0 if there is none."""
+    if before.isalpha() != after.isalpha():
+        return LETTER_DIGIT if before.isalpha() else DIGIT_LETTER
+    return LOWER_UPPER if before.islower() and after.isupper() else 0
+
+
+cdef tuple split(str text, bint joins_letters, int inner_cuts):
     cdef list tokens = [], starts = [], stops = []
-    cdef Py_ssize_t start, i = 0, n = len(text)
+    cdef Py_ssize_t start, previous, i = 0, n = len(text)
     cdef uint8_t kind
     while i < n:
         start, kind = i, kind_of(text[i])
         if kind == SPACE:
             i += 1
             continue
-        i = character_end(text, i)
+        previous, i = i, character_end(text, i)
         while joins_letters and kind == LETTER and i < n and kind_of(text[i]) == LETTER:
-            i = character_end(text, i)
+            if inner_cuts and inner_cuts & cut_between(text[previous], text[i]):
+                break
+            previous, i = i, character_end(text, i)
         tokens.append(text[start:i])
         starts.append(start)
         stops.append(i)
     return tokens, starts, stops
 
 
-def split_words(str text not None):
-    return split(text, True)
+def split_words(str text not None, int inner_cuts=0):
+    """Cut a text into words, and those further at a sum of the values of `INNER_CUTS`."""
+    return split(text, True, inner_cuts)
 
 
 def split_characters(str text not None):
-    return split(text, False)
+    return split(text, False, 0)

@@ -2,9 +2,9 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
-from fastcrf._features.segmentation import split_characters, split_words
+from fastcrf._features.segmentation import INNER_CUTS, split_characters, split_words
 
 Cut = tuple[list[str], list[int], list[int]]
 Tokenizer = Callable[[str], Cut]
@@ -24,9 +24,31 @@ TOKENIZERS: dict[str, Tokenizer] = {
 }
 
 
-def tokenizer_for(option: object) -> Tokenizer:
-    if isinstance(option, re.Pattern) and isinstance(option.pattern, str):
-        split: Tokenizer = functools.partial(_split_by, option)
+def _inside_words(text: str, offsets: list[int]) -> set[int]:
+    """Keep the offsets at which a letter or digit goes on with a token of "words"."""
+    likely = {i for i in offsets if i and text[i : i + 1].isalnum() and not text[i - 1].isspace()}
+    return likely.difference(split_words(text)[1]) if likely else likely
+
+
+def inner_cuts_at(edges: Iterable[tuple[str, list[int]]]) -> list[str]:
+    """Name the kinds of cut inside a word that some of these offsets into texts call for."""
+    found: set[str] = set()
+    for text, offsets in edges:
+        if inner := _inside_words(text, offsets):
+            for name in INNER_CUTS.keys() - found:
+                if inner.intersection(split_words(text, INNER_CUTS[name])[1]):
+                    found.add(name)
+    return sorted(found)
+
+
+def tokenizer_for(option: object, inner_cuts: Collection[str] = ()) -> Tokenizer:
+    """Make the tokenizer that an option names. Only "words" can have `inner_cuts`."""
+    split: Tokenizer
+    if inner_cuts:
+        bits = sum(INNER_CUTS[name] for name in set(inner_cuts))
+        split = functools.partial(split_words, inner_cuts=bits)
+    elif isinstance(option, re.Pattern) and isinstance(option.pattern, str):
+        split = functools.partial(_split_by, option)
     elif isinstance(option, str) and option in TOKENIZERS:
         split = TOKENIZERS[option]
     else:

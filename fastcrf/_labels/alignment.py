@@ -69,13 +69,14 @@ def _trimmed(text: str, start: int, stop: int, label: Any) -> Marked:
 
 
 class Aligner:
-    """Tags one text after another, and keeps count of the spans that do not fit the tokens."""
+    """Tags one text after another, and keeps account of the spans that do not fit the tokens."""
 
     def __init__(self, scheme: str) -> None:
         self._scheme = scheme
         self.labels: dict[str, Any] = {}  # by the name that they have in tags
-        self._n_widened = self._n_lost = 0
-        self._example = ""
+        self._first_lost: BadText | None = None
+        self._n_moved = 0
+        self._first_moved = ""
 
     def tags(
         self, number: int, text: str, spans: list[Marked], starts: list[int], stops: list[int]
@@ -85,30 +86,39 @@ class Aligner:
         for start, stop, label in spans:
             if self.labels.setdefault(str(label), label) != label:
                 raise BadText(number, text, f"the label {label} is both a string and an integer")
-            first = max(bisect.bisect_right(stops, start), done)
-            end = bisect.bisect_left(starts, stop)
+            reached = bisect.bisect_right(stops, start)
+            first, end = max(reached, done), bisect.bisect_left(starts, stop)
             given = text[start:stop]
             if first >= end:
-                self._n_lost += 1
-                self._example = self._example or f"in text {number}, {given!r:.40} was left out"
+                cause = "holds no token; remove it, or choose another tokenizer"
+                if reached < end:
+                    cause = (
+                        f"shares the token {text[starts[reached] : stops[reached]]!r:.40} with the "
+                        'span before it; choose a tokenizer that parts them, such as "characters"'
+                    )
+                cause = f"the span {(start, stop, label)}, {given!r:.40}, {cause}"
+                self._first_lost = self._first_lost or BadText(number, text, cause)
                 continue
-            if starts[first] < start or stops[end - 1] > stop:
-                self._n_widened += 1
-                widened = text[starts[first] : stops[end - 1]]
-                example = f"in text {number}, {given!r:.40} became {widened!r:.60}"
-                self._example = example if self._n_widened == 1 else self._example
+            if (starts[first], stops[end - 1]) != (start, stop):
+                self._n_moved += 1
+                moved = text[starts[first] : stops[end - 1]]
+                example = f"in text {number}, {given!r:.40} became {moved!r:.60}"
+                self._first_moved = self._first_moved or example
             runs.append((first, end, str(label)))
             done = end
         return tags_of(runs, len(starts), self._scheme)
 
-    def warn(self) -> None:
-        counts = []
-        if self._n_widened:
-            counts.append(f"{self._n_widened:,} span(s) cut through a token and were widened")
-        if self._n_lost:
-            counts.append(f"{self._n_lost:,} span(s) had no token of their own and were left out")
-        if counts:
-            warn(f"{', and '.join(counts)}: {self._example}. Another tokenizer may fit them")
+    def require_learnable(self) -> None:
+        """Refuse spans that got no token, and warn of those whose ends were moved."""
+        if self._first_lost is not None:
+            raise self._first_lost
+        if not self.labels:
+            raise ValueError("there is no span to learn from")
+        if self._n_moved:
+            warn(
+                f"{self._n_moved:,} span(s) were moved to the edges of tokens: "
+                f"{self._first_moved}. Another tokenizer may fit them"
+            )
 
 
 def exact_matches(

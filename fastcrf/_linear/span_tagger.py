@@ -15,8 +15,9 @@ from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._base.estimator import Estimator, construct, describe, fit_of, restore, with_fit
 from fastcrf._core.arrays import is_ordered, unwrapped
 from fastcrf._core.errors import BadPlace
-from fastcrf._features.tokenizers import Tokenizer, tokenizer_for
-from fastcrf._labels.alignment import Aligner, BadText, checked_spans, exact_matches
+from fastcrf._core.read_only import ReadOnlyList
+from fastcrf._features.tokenizers import Tokenizer, inner_cuts_at, tokenizer_for
+from fastcrf._labels.alignment import Aligner, BadText, Marked, checked_spans, exact_matches
 from fastcrf._labels.constraints import check_option
 from fastcrf._labels.spans import Span, SpanTable, check_threshold
 from fastcrf._linear.crf import CRF
@@ -24,11 +25,16 @@ from fastcrf._linear.tagger import SequenceTagger
 
 _BATCH_CHARACTERS = 1 << 20  # tokenized at once
 
+_Pair = tuple[str, list[Marked]]  # a text and its spans
+
 
 class _Fit:
-    def __init__(self, model: SequenceTagger, tokenizer: Any, labels: list[Any]) -> None:
-        self.model, self.tokenizer, self.labels = model, tokenizer, labels
-        self.split = tokenizer_for(tokenizer)
+    def __init__(
+        self, model: SequenceTagger, tokenizer: Any, inner_cuts: list[str], labels: list[Any]
+    ) -> None:
+        self.model, self.labels = model, sorted(labels, key=str)
+        self.tokenizer, self.inner_cuts = tokenizer, inner_cuts
+        self.split = tokenizer_for(tokenizer, inner_cuts)
         self.converged, self.history = model.converged_, fit_of(model).history
         table = fit_of(model).model.span_table("auto", False, "O")
         by_name = {str(label): label for label in labels}
@@ -48,7 +54,9 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         `constraints` "BIO". The scheme that those name is the one that spells the spans.
     tokenizer : {"words", "whitespace", "characters"} or re.Pattern
         With "words", a token is a run of letters and digits, any other sign, or one character of
-        a script without spaces. A pattern's matches are the tokens.
+        a script without spaces. If a training span begins or ends between a digit and a letter, or
+        a small letter and a capital, words are cut at every such place. A pattern's matches are
+        the tokens.
 
     Examples
     --------
@@ -78,8 +86,9 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         ----------
         texts : iterable of str
         spans : iterable of lists of (start, stop, label)
-            For each text. A label is a string or an integer. Spans that overlap, or lie outside
-            their text, are an error. One that cuts through a token is widened, with a warning.
+            For each text. A label is a string or an integer. Spans that overlap, lie outside
+            their text or get no token of their own are an error. One that cuts through a token is
+            widened, with a warning.
         sample_weight, checkpoint
             As for `CRF.fit`.
         validation : (texts, spans), optional
@@ -89,17 +98,16 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         -------
         self
         """
-        model, split = self._unfitted(), tokenizer_for(self.tokenizer)
-        aligner = Aligner(str(model.constraints))
-        X, y = _tagged(texts, spans, split, aligner)
-        if not aligner.labels:
-            raise ValueError("there is no span to learn from")
-        aligner.warn()
+        model, pairs = self._unfitted(), list(_pairs(texts, spans))
+        inner_cuts = _inner_cuts(pairs) if self.tokenizer == "words" else []
+        split, aligner = tokenizer_for(self.tokenizer, inner_cuts), Aligner(str(model.constraints))
+        X, y = _tagged(pairs, split, aligner)
+        aligner.require_learnable()
         if validation is not None:
             if not isinstance(validation, tuple | list) or len(validation) != 2:
                 raise ValueError("validation must be a pair (texts, spans)")
             try:
-                validation = _tagged(*validation, split, Aligner(str(model.constraints)))
+                validation = _tagged(_pairs(*validation), split, Aligner(str(model.constraints)))
             except BadText as error:
                 raise ValueError(f"in the validation data, {error}") from None
         try:
@@ -108,7 +116,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
             )
         except BadPlace as error:
             raise BadText(error.args[0], None, error.args[2]) from None
-        self._fitted = _Fit(model, self.tokenizer, list(aligner.labels.values()))
+        self._fitted = _Fit(model, self.tokenizer, inner_cuts, list(aligner.labels.values()))
         return self
 
     def _unfitted(self) -> SequenceTagger:
@@ -153,7 +161,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         return found
 
     def tokenize(self, text: str) -> list[tuple[int, int]]:
-        """Show how a text is cut.
+        """Show how a text is cut, which for "words" depends on the spans that were fitted.
 
         Parameters
         ----------
@@ -204,7 +212,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
     @property
     def classes_(self) -> list[Any]:
         """The labels of spans, in the order of their names."""
-        return sorted(self._require_fit().table.names, key=str)
+        return ReadOnlyList(sorted(self._require_fit().table.names, key=str))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the options.
@@ -250,7 +258,8 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         return {
             **document,
             "tagger": describe(fit.model, arrays),
-            "tokenizer": to_json(fit.tokenizer),
+            # Under one key, so that a release that knows no inner cuts refuses the file.
+            "tokenizer": ["words", *fit.inner_cuts] if fit.inner_cuts else to_json(fit.tokenizer),
             "span_labels": fit.labels,
         }, arrays
 
@@ -262,7 +271,9 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         labels = list(document["span_labels"])
         if not all(isinstance(label, str | int) for label in labels):
             raise ValueError("its labels are damaged")
-        self._fitted = _Fit(model, from_json(document["tokenizer"]), labels)
+        saved = from_json(document["tokenizer"])
+        tokenizer, *inner_cuts = saved if isinstance(saved, list) else [saved]
+        self._fitted = _Fit(model, tokenizer, inner_cuts, labels)
 
 
 def _texts(texts: Any) -> Iterator[str]:
@@ -287,7 +298,7 @@ def _batches(texts: Any) -> Iterator[list[str]]:
         yield batch
 
 
-def _pairs(texts: Any, spans: Any) -> Iterator[tuple[str, list[tuple[int, int, Any]]]]:
+def _pairs(texts: Any, spans: Any) -> Iterator[_Pair]:
     if not is_ordered(spans):
         raise ValueError(f"spans must hold a list for each text, not {spans!r:.40}")
     missing: Any = object()
@@ -299,9 +310,13 @@ def _pairs(texts: Any, spans: Any) -> Iterator[tuple[str, list[tuple[int, int, A
         yield text, checked_spans(number, text, own)
 
 
-def _tagged(texts: Any, spans: Any, split: Tokenizer, aligner: Aligner) -> tuple[Any, Any]:
+def _inner_cuts(pairs: list[_Pair]) -> list[str]:
+    return inner_cuts_at((text, [i for span in own for i in span[:2]]) for text, own in pairs)
+
+
+def _tagged(pairs: Iterable[_Pair], split: Tokenizer, aligner: Aligner) -> tuple[Any, Any]:
     X, y = [], []
-    for number, (text, own) in enumerate(_pairs(texts, spans)):
+    for number, (text, own) in enumerate(pairs):
         tokens, starts, stops = split(text)
         X.append(tokens)
         y.append(aligner.tags(number, text, own, starts, stops))

@@ -142,12 +142,56 @@ def test_integer_labels_arrays_and_a_template_with_a_lexicon():
 
 
 def test_one_warning_counts_the_spans_that_cut_tokens():
-    texts = ["to Oslo now", "flat 12B, Osloveien"]
-    spans = [[(2, 8, "CITY")], [(5, 7, "N"), (7, 8, "UNIT"), (10, 14, "CITY")]]
-    with pytest.warns(UserWarning, match="2 span.*widened.*1 span.*text 1, '12' became '12B'") as w:
+    texts, spans = ["to Oslo now", "Osloveien"], [[(2, 8, "CITY")], [(0, 4, "CITY")]]
+    with pytest.warns(UserWarning, match="1 span.*text 1, 'Oslo' became 'Osloveien'") as caught:
         ner = SpanTagger(CRF(c2=0.01)).fit(texts, spans)
-    assert len(w) == 1
-    assert bare(ner.predict(texts)) == [[(3, 7, "CITY")], [(5, 8, "N"), (10, 19, "CITY")]]
+    assert len(caught) == 1
+    assert bare(ner.predict(texts)) == [[(3, 7, "CITY")], [(0, 9, "CITY")]]
+
+
+def test_a_dose_and_its_unit_are_both_learned_and_saved():
+    texts = ["Dose 10mg", "Take 5ml now", "Give 250mg of B12", "Dose 20ml"]
+    spans = [
+        [(m.start(1), m.end(1), "DOSE"), (m.start(2), m.end(2), "UNIT")]
+        for m in map(re.compile(r"(\d+)(m.)").search, texts)
+    ]
+    ner = SpanTagger().fit(texts, spans)
+    ner.save(saved := BytesIO())
+    for own in ner, fastcrf.load(BytesIO(saved.getvalue())), pickle.loads(pickle.dumps(ner)):
+        assert bare(own.predict(["Dose 75mg"])) == [[(5, 7, "DOSE"), (7, 9, "UNIT")]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cut", "tokens"),
+    [
+        ("10 mg", 2, "5kg B12 eBay"),
+        ("10µg", 2, "5 kg B12 eBay"),
+        ("Cafe\u030112", 5, "5kg B 12 eBay"),
+        ("ElmRoad", 3, "5kg B12 e Bay"),
+    ],
+)
+def test_words_are_cut_only_in_the_ways_that_training_spans_are(text, cut, tokens):
+    ner = SpanTagger().fit([text], [[(0, cut, "A"), (cut, len(text), "B")]])
+    new = "5kg B12 eBay"
+    assert [new[a:b] for a, b in ner.tokenize(new)] == tokens.split()
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "spans", "message"),
+    [
+        ("words", [(5, 9, "CITY"), (9, 14, "ROAD")], "'veien', shares the token 'Osloveien'"),
+        ("whitespace", [(0, 2, "N"), (2, 4, "UNIT")], "'mg', shares the token '10mg'"),
+        ("words", [(4, 5, "GAP")], "' ', holds no token"),
+    ],
+)
+def test_a_span_that_would_vanish_is_refused(tokenizer, spans, message):
+    with pytest.raises(ValueError, match=f"text 1, .*{message}"):
+        SpanTagger(tokenizer=tokenizer).fit(["a", "10mg Osloveien"], [[(0, 1, "A")], spans])
+
+
+def test_held_out_spans_do_not_change_the_tokens():
+    held_out = ["10mg"], [[(0, 2, "CITY"), (2, 4, "CITY")]]
+    assert SpanTagger().fit(TEXTS, SPANS, validation=held_out).tokenize("10mg") == [(0, 4)]
 
 
 @pytest.mark.parametrize(
