@@ -71,7 +71,7 @@ def _named(number: int, row: list[Any], kept: list[bool], names: _Names) -> list
                 raise BadPlace(
                     number, position, f"label {label} has none of the {len(names)} names"
                 )
-            label = names[label]
+            label = names[int(label)]
         labels.append(label)
     return labels
 

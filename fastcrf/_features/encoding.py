@@ -13,6 +13,7 @@ from fastcrf._features.corpus import Corpus
 from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
+from fastcrf._features.tables import how_to_pass
 from fastcrf._features.templates.compiled import Views
 from fastcrf._features.templates.tokens import Tokens
 
@@ -32,8 +33,8 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
             yield number, x
         elif hasattr(x, "columns"):
             raise ValueError(
-                f'sequence {number} is a data frame; pass its rows, by to_dict("records"), '
-                "to_dicts() or to_pylist(), or for numbers or a template np.asarray(frame)"
+                f"sequence {number} is a data frame; {how_to_pass(x)}; for a template, or columns "
+                "that are all quantities, pass np.asarray(frame)"
             )
         elif is_ordered(x):
             yield number, list(held(x))

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -11,38 +11,51 @@ import numpy as np
 from fastcrf._core.arrays import as_floats, held, is_ordered, unwrapped
 from fastcrf._core.errors import BadPlace, DataConversionWarning, warn
 from fastcrf._core.types import Floats
+from fastcrf._features import tables
 from fastcrf._features.encoding import is_matrix
 from fastcrf._features.schema import Schema
 
 BATCH = 1024
 _FEW_CLASSES = 20  # so many fractions may still be classes, such as ratings
 
-_AS_DICTS = 'pass its rows as dicts, by to_dict("records"), to_dicts() or to_pylist()'
 _RESHAPE = "Reshape your data to a row for each sample"
 
 
-def column_names(X: Any) -> list[str] | None:
-    """Those of a pandas, Polars or Arrow table, if they are all strings."""
+def column_names(X: Any, known: Collection[str] = ()) -> list[str] | None:
+    """The names of a table's features, if all are strings. An index is one only if `known`."""
     if not hasattr(X, "columns"):
         return None
-    names = list(getattr(X, "column_names", X.columns))
+    names = tables.names_of(tables.without_index(X, known))
     return names if all(isinstance(name, str) for name in names) else None
 
 
 def _as_numbers(array: Any) -> Floats:
     """Of a 2-D array of objects. NumPy would also turn strings of digits into numbers."""
     if any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
-        raise ValueError(f"X mixes strings and other values; {_AS_DICTS}")
+        raise ValueError("X mixes strings and other values; pass its rows as dicts")
     return array.astype(np.float64)
+
+
+def _as_matrix(table: Any, schema: Schema | None) -> Floats:
+    """Read a pandas, Polars or Arrow table, for a fit if there is no `schema` yet."""
+    features = tables.without_index(table)
+    if schema is None and (categories := tables.category_columns(features)):
+        raise ValueError(
+            f"column {categories[0]!r:.40} of X holds categories, not quantities; make indicators "
+            f"of it, by pandas.get_dummies or to_dummies; or {tables.how_to_pass(table)}"
+        )
+    if schema is not None and schema.n_columns == len(tables.names_of(table)):
+        features = table  # a saved model may have learned from the index
+    try:
+        array = np.asarray(features)
+        return array if is_matrix(array) else _as_numbers(array.astype(object))
+    except (TypeError, ValueError):
+        advice = tables.how_to_pass(table)
+        raise ValueError(f"X is a data frame of more than numbers; {advice}") from None
 
 
 def _as_samples(X: Any) -> Any:
     """A matrix, or an iterable of items that may be kept."""
-    if hasattr(X, "columns"):
-        try:
-            return array if is_matrix(array := np.asarray(X)) else _as_numbers(array.astype(object))
-        except (TypeError, ValueError):
-            raise ValueError(f"X is a data frame of more than numbers; {_AS_DICTS}") from None
     if not isinstance(X, Iterable) and hasattr(X, "__array__"):
         X = np.asarray(X)
     if is_matrix(X):
@@ -82,7 +95,9 @@ def _require_as_in_fit(X: Any, n_columns: int | None) -> None:
 
 
 def _as_labels(y: Any) -> list[Any]:
-    if hasattr(y, "columns") or (not isinstance(y, Iterable) and hasattr(y, "__array__")):
+    if hasattr(y, "columns"):
+        y = np.asarray(tables.without_index(y))
+    elif not isinstance(y, Iterable) and hasattr(y, "__array__"):
         y = np.asarray(y)
     if not is_ordered(y):
         raise ValueError(f"y must hold a label for each sample, not {y!r:.40}")
@@ -100,7 +115,7 @@ class Samples:
     def __init__(
         self, X: Any, y: Any = None, weights: Floats | None = None, schema: Schema | None = None
     ) -> None:
-        X = _as_samples(X)
+        X = _as_matrix(X, schema) if hasattr(X, "columns") else _as_samples(X)
         if schema is not None:
             _require_as_in_fit(X, schema.n_columns)
         self._X, self._weights = X.tocsr() if hasattr(X, "tocsr") else X, weights
