@@ -44,6 +44,48 @@ cdef class Names:
             append(names, NULL, 0, text, len(text))
         return names
 
+    @staticmethod
+    def unpacked(const unsigned char[::1] text, const int32_t[::1] sizes):
+        """Cut `text` into names of these sizes, which must not be negative or exceed it."""
+        cdef Names names = Names()
+        cdef const char* start = ""
+        cdef Py_ssize_t i, at = 0
+        if text.shape[0]:
+            start = <const char*>&text[0]
+        for i in range(sizes.shape[0]):
+            append(names, NULL, 0, start + at, sizes[i])
+            at += sizes[i]
+        return names
+
+    def packed(self):
+        """Return the bytes of the names end to end, and the size of each name."""
+        text, sizes = np.empty(8 * self.used, np.uint8), np.empty(self.count, np.int32)
+        cdef unsigned char[::1] text_out = text
+        cdef int32_t[::1] sizes_out = sizes
+        cdef Py_ssize_t i, at = 0, filled = 0
+        for i in range(self.count):
+            sizes_out[i] = (<Name*>(self.words + at)).size
+            memcpy(&text_out[filled], self.words + at + 1, sizes_out[i])
+            filled += sizes_out[i]
+            at += words_for(sizes_out[i])
+        return text[:filled], sizes
+
+    def take(self, const int32_t[::1] order):
+        """Return the names at these places, which must all be in range."""
+        cdef Py_ssize_t[::1] offsets = np.empty(self.count, np.intp)
+        cdef Names taken = Names()
+        cdef Py_ssize_t i, at = 0, n = order.shape[0]
+        with nogil:
+            taken.reserve(self.used)
+            for i in range(self.count):
+                offsets[i] = at
+                at += words_for((<Name*>(self.words + at)).size)
+            for i in range(n):
+                prefetch(&offsets[order[min(i + WAVE, n - 1)]])
+                prefetch(self.words + offsets[order[min(i + WAVE // 2, n - 1)]])
+                keep(taken, self.words + offsets[order[i]])
+        return taken
+
     def to_list(self):
         cdef Py_ssize_t size, at = 0
         texts = []
@@ -84,6 +126,18 @@ cdef class Vocabulary:
     def __init__(self, texts=()):
         self.names, self.slots = Names(), np.zeros(1024, np.uint64)
         self.number(Names.of(texts), True)
+
+    @staticmethod
+    def of(Names names):
+        """Number these names in their order, in a table that is large enough at once."""
+        cdef Vocabulary vocabulary = Vocabulary()
+        cdef Py_ssize_t n_slots = vocabulary.slots.shape[0]
+        while n_slots < 2 * (names.count + WAVE):
+            n_slots *= 4  # as `grow` would
+        vocabulary.slots = np.zeros(n_slots, np.uint64)
+        vocabulary.names.reserve(names.used)
+        vocabulary.number(names, True)
+        return vocabulary
 
     def __reduce__(self):
         return Vocabulary, (self.names.to_list(),)

@@ -84,7 +84,7 @@ class CRF(SequenceTagger, kind="CRF"):
         if cause := crfsuite_model.misfit(weights):
             raise ValueError(f"this model does not fit CRFsuite's format: {cause}")
         with saving(path) as file:
-            file.write(crfsuite_model.Contents.of(weights).to_bytes())
+            file.write(crfsuite_model.Contents.of(weights.sorted()).to_bytes())
 
 
 class MEMM(SequenceTagger, kind="MEMM"):

@@ -73,7 +73,7 @@ class LogLinear(Estimator):
 
     def _explain(self, x: Any, y: Any = None) -> list[Explanation]:
         (corpus,) = self._model.over_pieces(lambda corpus: corpus, numbered([x]), 1)
-        return explain(self._model, corpus, self.attributes_, self.state_weights_, y)
+        return explain(self._fit, corpus, y)
 
     @property
     def attributes_(self) -> list[Any]:
@@ -82,7 +82,7 @@ class LogLinear(Estimator):
 
     @property
     def state_weights_(self) -> csr_array[np.float64]:
-        """The weights that are not 0, as a sparse (attributes, labels) array."""
+        """The weights that are not 0, as a read-only sparse (attributes, labels) array."""
         return self._fit.state_weights
 
     @property
@@ -114,7 +114,7 @@ class LogLinear(Estimator):
         return fitted.dump(self._fit, prunes=bool(self.c1))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle is a copy of the estimator, so unlike a file it keeps all of `attributes_`."""
+        """A pickle has its names sorted as a file has, but keeps those that have no weight."""
         return {**vars(self), "_fitted": self._fitted and fitted.dump(self._fit, prunes=False)}
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:

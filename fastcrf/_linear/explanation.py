@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcrf._core.arrays import held, is_ordered
 from fastcrf._core.types import Ints
 from fastcrf._features.corpus import Corpus
+from fastcrf._linear.fitted import Fit
 from fastcrf._linear.model import LinearModel
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Explanation(NamedTuple):
@@ -45,10 +43,9 @@ class Explanation(NamedTuple):
     context: float
 
 
-def explain(
-    model: LinearModel, corpus: Corpus, names: list[Any], weights: csr_array[np.float64], y: Any
-) -> list[Explanation]:
-    """For a corpus of one sequence."""
+def explain(fit: Fit, corpus: Corpus, y: Any) -> list[Explanation]:
+    """Explain each position of a corpus of one sequence."""
+    model, names, weights = fit.model, fit.attributes, fit.state_weights
     path, marginals, n = model.decode(corpus), model.marginals(corpus), corpus.n_positions
     probabilities = marginals[np.arange(n), path].tolist()
     marginals[np.arange(n), path] = -1
@@ -65,7 +62,7 @@ def explain(
         values = np.ones(len(attributes)) if corpus.values is None else corpus.values[entries]
         if corpus.dense is not None:
             attributes, values = np.r_[attributes, dense], np.r_[values, corpus.dense[j]]
-        attributes, values = attributes[attributes >= 0], values[attributes >= 0]
+        attributes, values = fit.rows_of(attributes[attributes >= 0]), values[attributes >= 0]
         rows = weights[attributes].toarray()
         shares: dict[Any, float] = defaultdict(float)
         for attribute, share in zip(

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastcrf._base.archive import Arrays, from_json, to_json
-from fastcrf._core.arrays import as_indices, offsets_of
+from fastcrf._core.arrays import as_indices
 from fastcrf._core.limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
-from fastcrf._features.names import Vocabulary
+from fastcrf._core.read_only import ReadOnlyList
+from fastcrf._core.types import Ints
+from fastcrf._features.names import Names, Vocabulary
 from fastcrf._features.schema import Schema
+from fastcrf._features.sorting import sorted_order
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.weights import Weights
 from fastcrf._labels.values import distinct_labels
@@ -31,30 +33,48 @@ class Fit:
     gap: float | None = None
     converged: bool = True
     history: list[dict[str, Any]] = field(default_factory=list)
+    # A loaded model numbers its attributes for speed. This is the place of each in its file.
+    file_rows: Ints | None = None
+
+    def rows_of(self, attributes: Ints) -> Ints:
+        """Find where attributes, as the model numbers them, stand in what users see."""
+        return attributes if self.file_rows is None else self.file_rows[attributes]
 
     @functools.cached_property
     def attributes(self) -> list[Any]:
-        return self.model.schema.names()
+        schema = self.model.schema
+        if self.file_rows is None or schema.vocabulary is None:
+            return ReadOnlyList(schema.names())
+        order = np.argsort(self.file_rows).astype(np.int32)
+        return ReadOnlyList(schema.vocabulary.names.take(order).to_strings())
 
     @functools.cached_property
     def edge_attributes(self) -> list[Any]:
-        names = self.model.schema.names()
-        return [names[a] for a in self.model.layout.edges]
+        return [self.attributes[row] for row in self.rows_of(self.model.layout.edges)]
 
     @functools.cached_property
     def state_weights(self) -> csr_array[np.float64]:
-        from scipy.sparse import csr_array
+        from fastcrf._linear.sparse_weights import ReadOnlyWeights  # SciPy is slow to import
 
         attributes, labels, values = self.model.layout.state_weights(self.model.weights)
         shape = self.model.schema.size, len(self.model.classes)
-        return csr_array((np.asarray(values, np.float64), (attributes, labels)), shape)
+        return ReadOnlyWeights.of(values, self.rows_of(attributes), labels, shape)
+
+
+def _first_by_name(schema: Schema, attributes: Ints) -> int:
+    """The index of the one among these attributes that a file would list first."""
+    if schema.vocabulary is None:
+        return 0
+    return int(sorted_order(schema.vocabulary.names.take(attributes.astype(np.int32)))[0])
 
 
 def _in_use(weights: Weights) -> Weights:
     """Without the tables, and then the named attributes, whose weights are all 0."""
     starts = np.asarray(weights.starts)
     is_used = np.asarray(weights.tables.any(axis=(1, 2)) | starts.any(axis=1))
-    is_used[:2] = True  # with no edge table left, other kernels would run and round differently
+    is_used[:1] = True
+    if len(weights.edges):  # with no edge table left, other kernels would run and round differently
+        is_used[1 + _first_by_name(weights.schema, weights.edges)] = True
     edges = weights.edges[is_used[1:]]
     weights = weights._replace(tables=weights.tables[is_used], starts=starts[is_used], edges=edges)
     if weights.schema.vocabulary is None:
@@ -70,9 +90,9 @@ def _in_use(weights: Weights) -> Weights:
 def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
     """If it `prunes`, the saved model predicts alike but lacks its unused attributes."""
     model = fit.model
-    weights = _in_use(model.to_weights()) if prunes else model.to_weights()
+    weights = (_in_use(model.to_weights()) if prunes else model.to_weights()).sorted()
     schema, k = weights.schema, len(model.classes)
-    names = [] if schema.vocabulary is None else schema.vocabulary.names.to_list()
+    text, sizes = (Names() if schema.vocabulary is None else schema.vocabulary.names).packed()
     resources: Arrays = {}
     document = {
         "classes": to_json(model.classes),
@@ -89,8 +109,8 @@ def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
     }
     forbidden = weights.forbidden
     return document, {
-        "names.u8": np.frombuffer(b"".join(names), np.uint8),
-        "name_sizes.i32": np.fromiter(map(len, names), np.int32, len(names)),
+        "names.u8": text,
+        "name_sizes.i32": sizes,
         "state_attributes.i32": weights.attributes,
         "state_labels.i32": weights.labels,
         "state_weights.f64": weights.values,
@@ -123,8 +143,10 @@ def restore(document: dict[str, Any], arrays: Arrays, form: Form) -> Fit:
     forbidden = None if flags is None else flags.reshape(k + 1, k + 1) != 0
     chain = head[: n_tables * k].reshape(-1, k, k), edges, head[n_tables * k : -1], head[-1]
     weights = Weights(schema, classes, attributes, labels, values, *chain, forbidden)
-    report = (document["fit"][key] for key in ("objective", "gap", "converged", "history"))
-    return Fit(LinearModel.from_weights(weights, form), *report)
+    rows = None if schema.vocabulary is None else weights.busiest_first()
+    model = LinearModel.from_weights(weights if rows is None else weights.reordered(rows), form)
+    fit = document["fit"]
+    return Fit(model, fit["objective"], fit["gap"], fit["converged"], fit["history"], rows)
 
 
 def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
@@ -132,20 +154,20 @@ def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
         if whole_number(document["columns"], "columns", 0) > MAX_INDEX:
             raise ValueError("it has too many columns")
         return Schema(n_columns=document["columns"], columns_are_dense=bool(document["dense"]))
-    text = arrays["names.u8"].tobytes()
-    ends = offsets_of(as_indices(arrays["name_sizes.i32"], "name_sizes", len(text) + 1)).tolist()
+    text = arrays["names.u8"]
+    sizes = as_indices(arrays["name_sizes.i32"], "name_sizes", len(text) + 1)
     widths = {
         bytes.fromhex(key): whole_number(n, "a width", 0) for key, n in document["embeddings"]
     }
-    if ends[-1] != len(text) or sum(widths.values()) >= len(ends):
+    if sizes.sum() != len(text) or sum(widths.values()) > len(sizes):
         raise ValueError("its attribute names are incomplete")
-    schema = Schema(Vocabulary(text[a:b] for a, b in itertools.pairwise(ends)), widths)
+    schema = Schema(Vocabulary.of(Names.unpacked(text, sizes.astype(np.int32))), widths)
     if document.get("template") is not None:
         template = CompiledTemplate.from_saved(document["template"], arrays)
         if template.arrays != widths:
             raise ValueError("its template and its embeddings disagree")
         schema = Schema(schema.vocabulary, template=template)
     schema.dense_attributes()  # which would add any name that is missing
-    if schema.size != len(ends) - 1:
+    if schema.size != len(sizes):
         raise ValueError("its attribute names are repeated or incomplete")
     return schema

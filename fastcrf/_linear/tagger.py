@@ -16,7 +16,9 @@ from fastcrf._base.estimator import with_fit
 from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
+from fastcrf._core.arrays import read_only
 from fastcrf._core.limits import flag, whole_number
+from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import Piece, encode_alone, numbered
@@ -273,29 +275,29 @@ class SequenceTagger(LogLinear):
     @property
     def classes_(self) -> list[Any]:
         """The labels, sorted where they compare: the order of every array's columns."""
-        return list(self._model.classes)
+        return ReadOnlyList(self._model.classes)
 
     @property
     def transitions_(self) -> Floats:
         """The (previous, next) weights; -inf where `constraints` forbid, here and below."""
-        return self._model.layout.chain_weights(self._model.weights)[0]
+        return read_only(self._model.layout.chain_weights(self._model.weights)[0])
 
     @property
     def start_(self) -> Floats:
         """The weight of each label in first place; 0 without `boundaries`."""
-        return self._model.layout.chain_weights(self._model.weights)[1]
+        return read_only(self._model.layout.chain_weights(self._model.weights)[1])
 
     @property
     def end_(self) -> Floats:
         """The weight of each label in last place; 0 without `boundaries`, and in an MEMM."""
-        return self._model.layout.chain_weights(self._model.weights)[2]
+        return read_only(self._model.layout.chain_weights(self._model.weights)[2])
 
     @property
     def edge_weights_(self) -> dict[Any, Floats]:
         """For each edge attribute, its (previous, next) weights, with the start as a last row."""
         layout, weights = self._model.layout, self._model.weights
         tables = np.concatenate([layout.tables(weights), layout.starts(weights)[:, None]], axis=1)
-        return dict(zip(self._fit.edge_attributes, tables[1:], strict=True))
+        return ReadOnlyDict(zip(self._fit.edge_attributes, read_only(tables[1:]), strict=True))
 
     def _over(
         self,

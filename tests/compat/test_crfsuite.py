@@ -63,7 +63,7 @@ def test_the_same_features_and_minimum(algorithm, params):
     )
     assert log.featgen_num_features == their_log.featgen_num_features
     assert_same_weights(info, theirs, 2e-3)
-    assert list(info.attributes) == list(theirs.attributes)
+    assert list(info.attributes) == sorted(theirs.attributes)
     assert log.last_iteration.keys() == their_log.last_iteration.keys()
     assert log.last_iteration["scores"] == their_log.last_iteration["scores"]
     for key in "loss", "avg_f1", "item_accuracy", "instance_accuracy":

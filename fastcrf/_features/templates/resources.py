@@ -18,7 +18,10 @@ from fastcrf._features.names import Names
 
 
 class Resources:
-    """`vectors` has a row for each of `words`."""
+    """`vectors` has a row for each of `words`.
+
+    Entries and words are kept sorted, since the order in which they came may be that of a text.
+    """
 
     def __init__(self, lexicons: Any, words: list[str], vectors: Floats) -> None:
         if not isinstance(lexicons, Mapping) or not all(isinstance(n, str) for n in lexicons):
@@ -29,7 +32,9 @@ class Resources:
         if not (is_valid := (abs(vectors) <= MAX_VALUE).all(axis=1)).all():
             word = words[is_valid.argmin()]
             raise ValueError(f"the vector of {word!r:.40} must be finite and within ±{MAX_VALUE:g}")
-        self.words, self.vectors = words, vectors
+        order = sorted(range(len(words)), key=words.__getitem__)
+        self.words = [words[row] for row in order]
+        self.vectors = vectors if self.words == words else vectors[order]
 
     @staticmethod
     def of(lexicons: Any = None, vectors: Any = None) -> Resources:

@@ -140,7 +140,7 @@ class BaseTrainer:
             run.say("Storing the model")
             started = time.perf_counter()
             if fitted:
-                contents = Contents.of(fitted.to_weights())
+                contents = Contents.of(fitted.to_weights().sorted())
             else:
                 contents = Contents(list(map(to_bytes, classes)))
             Path(path).write_bytes(contents.to_bytes())  # in place, as the caller may hold it open
