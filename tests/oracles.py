@@ -137,8 +137,11 @@ def penalty_of(crf):
 
 
 def all_weights(crf):
-    parts = crf.state_weights_.toarray(), crf.transitions_, crf.start_, crf.end_
-    return np.concatenate([part.ravel() for part in (*parts, *crf.edge_weights_.values())])
+    """Every weight, with the attributes sorted, since a saved model lists them in another order."""
+    rows = sorted(range(len(crf.attributes_)), key=crf.attributes_.__getitem__)
+    parts = crf.state_weights_.toarray()[rows], crf.transitions_, crf.start_, crf.end_
+    edges = [table for _, table in sorted(crf.edge_weights_.items())]
+    return np.concatenate([part.ravel() for part in (*parts, *edges)])
 
 
 def sent(value):

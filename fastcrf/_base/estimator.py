@@ -12,6 +12,7 @@ from fastcrf._base.routing import MetadataRouting
 from fastcrf._core.arrays import realigned
 from fastcrf._core.errors import NotFittedError
 from fastcrf._core.files import PathOrFile
+from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
 
 
 class Estimator(MetadataRouting, abc.ABC):
@@ -97,7 +98,7 @@ class Estimator(MetadataRouting, abc.ABC):
     @property
     def history_(self) -> list[dict[str, Any]]:
         """A dict for each of those iterations; docs/crf.md and docs/hmm.md list the keys."""
-        return list(map(dict, self._require_fit().history))
+        return ReadOnlyList(map(ReadOnlyDict, self._require_fit().history))
 
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.get_params().items()}

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import whole_number
+from fastcrf._core.read_only import ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.numbers import Numbers
 from fastcrf._hmm.data.observed import Observed, Params
@@ -73,7 +74,7 @@ sequence_column, algorithm, unseen
     @property
     def symbols_(self) -> list[Any]:
         """The alphabet: the columns of `emissionprob_`."""
-        return list(self._require_fit().model.family.symbols)
+        return ReadOnlyList(self._require_fit().model.family.symbols)
 
     def _read(self, X: Sequences) -> Coded:
         return read_symbols(X)

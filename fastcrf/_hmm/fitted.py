@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._core.arrays import as_indices, read_only
 from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
+from fastcrf._core.read_only import ReadOnlyDict
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.columns import Roles, as_keys
 from fastcrf._hmm.data.covariates import Standard
@@ -85,22 +86,6 @@ class Parameter:
         _assign(hmm, f"{self._name}_", {self._name: value})
 
 
-class _Parameters(Params):
-    """What `params_` gives. An assignment would not reach the model, so it is refused."""
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise TypeError(
-            "params_ cannot be changed in place; to change the model, assign "
-            "hmm.params_ = {name: value}, and for a copy, take dict(hmm.params_)"
-        )
-
-    __setitem__ = __delitem__ = __ior__ = update = setdefault = _refuse
-    pop = popitem = clear = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
 class AllParameters:
     """The parameters by name, as read-only arrays. Assigning a dict replaces those that it names.
 
@@ -111,7 +96,7 @@ class AllParameters:
         if hmm is None:
             return self  # type: ignore[return-value]
         model: HiddenChain = hmm._model
-        return _Parameters({name: read_only(model.params[name]) for name in model.public_names})
+        return ReadOnlyDict({name: read_only(model.params[name]) for name in model.public_names})
 
     def __set__(self, hmm: Any, values: Mapping[str, ArrayLike]) -> None:
         if not isinstance(values, Mapping):

@@ -13,6 +13,7 @@ from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import generator
 from fastcrf._core.limits import one_of, whole_number
+from fastcrf._core.read_only import ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Roles
@@ -288,7 +289,7 @@ class Inference(Estimator):
     @property
     def classes_(self) -> list[Any]:
         """The states' labels, or else their numbers: the order of every array's states."""
-        return list(self._model.classes)
+        return ReadOnlyList(self._model.classes)
 
     @property
     def n_parameters_(self) -> int:

@@ -93,12 +93,11 @@ def test_score_takes_weights():
     assert crf.score(X, y, sample_weight=[1, 0, 1, 6]) == 0.25
 
 
-def test_changing_what_a_model_hands_out_changes_no_other_result(tmp_path):
+def test_the_history_refuses_changes(tmp_path):
     crf = CRF(edge_features={"u": 1}.keys()).fit([[{"w": "x"}, {"u": 1}]], [["A", "B"]])
-    steps = crf.n_iter_
-    crf.attributes_.reverse()
-    crf.history_.clear()
-    assert (list(crf.edge_weights_), crf.n_iter_) == (["u"], steps)
+    for entries, key in (crf.history_, 0), (crf.history_[0], "objective"):
+        with pytest.raises(ValueError, match="read-only"):
+            entries[key] = 0
     crf.save(tmp_path / "model")  # whatever collection the option was
 
 

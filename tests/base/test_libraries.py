@@ -191,7 +191,7 @@ def test_the_stand_in_reads_a_refilled_item_as_crfsuite_does():
         return refilled([["in"], ["Oslo"]])
 
     crf = sklearn_crfsuite.CRF().fit([items()], [["O", "B-C"]])
-    assert crf.attributes_ == ["in", "Oslo"]
+    assert crf.attributes_ == ["Oslo", "in"]
     assert crf.predict([items()]).tolist() == [["O", "B-C"]]
 
 

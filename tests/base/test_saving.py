@@ -44,8 +44,9 @@ def test_a_model_comes_back_whole(kind, route, tmp_path):
     crf.fit(X, y).save(tmp_path / "model")
     copy = fastcrf.load(tmp_path / "model") if route == "file" else sent(crf)
     assert copy.get_params() == crf.get_params()
-    for name in "classes_", "attributes_", "objective_", "gap_", "converged_", "history_":
+    for name in "classes_", "objective_", "gap_", "converged_", "history_":
         assert repr(getattr(copy, name)) == repr(getattr(crf, name))
+    assert sorted(copy.attributes_) == sorted(crf.attributes_)
     assert_array_equal(all_weights(copy), all_weights(crf))
     assert_array_equal(np.concatenate(copy.predict_proba(X)), np.concatenate(crf.predict_proba(X)))
     assert os.listdir(tmp_path) == ["model"]
@@ -74,7 +75,7 @@ def test_a_saved_l1_model_holds_only_what_it_uses(name, tmp_path):
     model.fit(X, y, checkpoint=tmp_path / "checkpoint").save(tmp_path / "model")
     loaded = fastcrf.load(tmp_path / "model")
     assert_array_equal(np.vstack(loaded.predict_proba(X)), np.vstack(model.predict_proba(X)))
-    assert sent(model).attributes_ == model.attributes_
+    assert sent(model).attributes_ == sorted(model.attributes_)
     if name == "matrices":
         assert loaded.attributes_ == model.attributes_
         assert list(loaded.edge_weights_) == [0]
@@ -82,7 +83,7 @@ def test_a_saved_l1_model_holds_only_what_it_uses(name, tmp_path):
         used = {model.attributes_[a] for a in model.state_weights_.nonzero()[0]}
         edges = getattr(model, "edge_weights_", {})
         used |= {a for a, table in edges.items() if table.any()}
-        assert used <= set(loaded.attributes_) <= {*used, *list(edges)[:1], "v:0", "v:1"}
+        assert used <= set(loaded.attributes_) <= {*used, *sorted(edges)[:1], "v:0", "v:1"}
         assert len(loaded.attributes_) < len(model.attributes_)
     least, everything = model.objective_, model.attributes_
     with warnings.catch_warnings(action="ignore", category=fastcrf.ConvergenceWarning):

@@ -68,7 +68,7 @@ def test_crfsuite_data_partial_labels_and_template_files(run):
     Path("some").write_text("O x in\n? y New\nB x Ås\n")
     Path("template").write_text("U%x[0,1]\r\nB\r\n")
     run("train some --label-column 0 --unknown ? --template template -o m")
-    assert fastcrf.load("m").attributes_ == ["Uin", "UNew", "UÅs"]
+    assert fastcrf.load("m").attributes_ == ["UNew", "Uin", "UÅs"]
 
 
 def test_standard_input_and_a_closed_pipe(run):

@@ -131,7 +131,7 @@ def test_params_can_be_assigned_but_not_changed_in_place():
         lambda params: params.pop("lambdas"),
         lambda params: params["lambdas"].fill(3),
     ):
-        with pytest.raises((TypeError, ValueError), match=r"in place|read-only"):
+        with pytest.raises(ValueError, match="read-only"):
             change(hmm.params_)
     hmm.params_ = {"lambdas": [5, 5]}
     assert hmm.score([4]) == pytest.approx(np.log(5**4 / 24) - 5)

@@ -8,6 +8,7 @@ import zipfile
 from io import BytesIO
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -146,3 +147,10 @@ def test_crfsuite_files_have_sorted_names(tmp_path):
     trainer.train(tmp_path / "stand-in")
     for path in tmp_path.iterdir():
         assert fastcrf.load(path).attributes_ == sorted({f"word:{w}" for x in X for w in x})
+
+
+@pytest.mark.parametrize("name", ["classes_", "feature_names_in_"])
+def test_the_arrays_of_maxent_are_read_only(name):
+    model = MaxEnt().fit(pd.DataFrame({"a": [0, 1]}), ["A", "B"])
+    with pytest.raises(ValueError, match="read-only"):
+        getattr(model, name)[0] = 9

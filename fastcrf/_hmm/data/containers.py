@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcrf._features import tables
+
 # How the names of types begin in Polars and Arrow.
 _FLOATS = "float", "double"
 _CATEGORIES = "categor", "enum", "dictionary"  # and in pandas
@@ -36,16 +38,14 @@ def column_names(part: Any) -> list[str] | None:
 
 
 def without_index(X: Any, named: Collection[Any]) -> Any:
-    """An Arrow table, or a list of them, without the index that it kept from a pandas frame.
+    """A table, or a list of them, without the columns that hold an index but are not `named`."""
+    if isinstance(X, list):
+        return [without_index(table, named) for table in X] if X and _is_table(X[0]) else X
+    return tables.without_index(X, named) if _is_table(X) else X
 
-    A part of the index stays if it is `named`.
-    """
-    if isinstance(X, list) and X and hasattr(type(X[0]), "schema"):
-        return [without_index(table, named) for table in X]
-    if not hasattr(type(X), "drop_columns") or not X.schema.pandas_metadata:
-        return X
-    index = X.schema.pandas_metadata["index_columns"]
-    return X.drop_columns([name for name in X.column_names if name in index and name not in named])
+
+def _is_table(part: Any) -> bool:
+    return (is_pandas(part) or _is_columnar(part)) and column_names(part) is not None
 
 
 def is_category(column: Any) -> bool:

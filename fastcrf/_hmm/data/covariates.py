@@ -82,7 +82,9 @@ def newton_step(
     diagonal = np.diagonal(information, axis1=1, axis2=2)
     extra = RIDGE * diagonal
     if damped_from is not None:
-        extra[:, damped_from:] += (abs(gradient) / (_LONGEST_STEP + abs(slopes)))[:, damped_from:]
+        extra[:, damped_from:] += (abs(gradient) / (_LONGEST_STEP + np.abs(slopes)))[
+            :, damped_from:
+        ]
     is_sound = (diagonal + extra > 1e-300) & np.isfinite(diagonal + gradient)
     moves = is_sound if moves is None else is_sound & moves
     if not moves.all():
