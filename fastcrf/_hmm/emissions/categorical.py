@@ -120,7 +120,9 @@ class Categorical(Family):
         self, engine: Engine, prepared: Prepared, data: Coded
     ) -> Callable[[], Engine.Emissions]:
         assert data.row_of is not None
-        tables = prepared.table, prepared.logs
+        # Each row that no code needs would shorten the runs in which a genome is crossed.
+        rows = max(len(self.symbols), int(data.row_of.max(initial=0)) + 1)
+        tables = prepared.table[:rows], prepared.logs
         return functools.partial(engine.CategoricalEmissions, data.codes, data.row_of, *tables)
 
     @property
