@@ -13,7 +13,7 @@ from fastcrf._core.files import PathOrFile, require_binary
 from fastcrf._features.templates.template import template_of
 from fastcrf._features.weights import Weights
 from fastcrf._formats import crfpp_model, crfsuite_model, wapiti_model
-from fastcrf._formats.streams import GZIP, unpacked
+from fastcrf._formats.streams import GZIP, BadStream, unpacked
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
@@ -71,6 +71,22 @@ def load(path: PathOrFile, *, encoding: str = "utf-8") -> Any:
             return _read(file, encoding)
 
 
+def is_model(path: str) -> bool:
+    """Tell by its first bytes whether a path is some tool's model, whole or damaged."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        try:
+            head = unpacked(file).read(64)
+        except BadStream:
+            return False
+    if head.startswith(crfpp_model.MAGIC):  # as many a file of settings does
+        return b"cost-factor:" in head
+    is_ours = head.startswith(b"PK") and b"model.json" in head  # the first member of the ZIP
+    is_theirs = any(head.startswith(reader.magic) for reader in READERS)
+    return is_ours or is_theirs or crfpp_model.is_binary(head)
+
+
 def _head(file: IO[bytes]) -> bytes:
     head = file.read(16)
     file.seek(0)
@@ -87,5 +103,9 @@ def _read(file: IO[bytes], encoding: str) -> Any:
             kind = MEMM if reader.form is Form.STEP else CRF
             fit = Fit(LinearModel.from_weights(weights, reader.form))
             return with_fit(kind(template=template, **reader.options), fit)
-    crfpp_model.refuse_binary(head)
+    if crfpp_model.is_binary(head):
+        raise ValueError(
+            "it is a binary CRF++ model; train with crf_learn -t, and load the .txt file that "
+            "it also writes"
+        )
     return read_model(file)

@@ -12,6 +12,7 @@ from fastcrf._core.limits import whole_number
 from fastcrf._formats import columns, conllu, crfsuite_data, detection, fasta, jsonl, lines, tagged
 from fastcrf._formats.streams import Source
 from fastcrf._formats.texts import brat, inline_xml, json_spans
+from fastcrf._formats.texts.offsets import UNITS
 
 __all__ = [
     "read_columns",
@@ -37,6 +38,7 @@ def read_columns(
     sentence_column: int | None = None,
     comments: str | None = None,
     quotes: bool = True,
+    header: bool = True,
 ) -> Iterator[list[tuple[str, ...]]]:
     """Read a CoNLL or CRF++ file: a token on each line, and blank lines between sentences.
 
@@ -47,21 +49,27 @@ def read_columns(
     separator : str, optional
         What parts the columns. By default the first lines tell: tab, space, comma or semicolon.
     skip : int
-        How many title lines to pass over.
+        How many title lines to pass over. Joined files may repeat them.
     sentence_column : int, optional
-        A column of sentence ids: a sentence begins where it has a new value, and only there.
+        A column of sentence ids: a sentence begins where it has a new value, and only there. By
+        default it is the one that a header names so, if any.
     comments : str, optional
         What comment lines begin with, or "" if there are none. By default a line that begins with
         # is a comment if it is not shaped like the rows.
     quotes : bool
         Remove a spreadsheet's quotes. With False, a quote is always data.
+    header : bool
+        Pass over a row of usual column names, such as ``word,tag``, and refuse a first row that
+        seems to hold other names. With False, every row is a token.
 
     Yields
     ------
     list of tuples of str
         A sentence, with the columns of each token. Comments and ``-DOCSTART-`` lines are no tokens.
     """
-    dialect, rest = columns.Dialect(separator, comments, quotes), _lines(source, encoding, skip)
+    rest = lines.read_lines(source, encoding)
+    titles = columns.read_titles(rest, whole_number(skip, "skip", 0))
+    dialect = columns.Dialect(separator, comments, quotes, header, titles)
     table = columns.Table(source, columns.read_head(rest), rest, dialect)
     if sentence_column is not None and table.width:
         if whole_number(sentence_column, "sentence_column", 0) >= table.width:
@@ -155,7 +163,7 @@ def read_jsonl(
 
 
 def read_spans(
-    path: Source, format: str | None = None, *, encoding: str = "utf-8"
+    path: Source, format: str | None = None, *, encoding: str = "utf-8", offsets: str | None = None
 ) -> Iterator[tuple[str, list[tuple[int, int, Any]]]]:
     """Read texts with spans of characters, as annotation tools export them.
 
@@ -166,25 +174,30 @@ def read_spans(
     format : {"jsonl", "brat", "xml"}, optional
         By default, the path or the first lines tell.
     encoding : str
+    offsets : {"code-points", "utf-16"}, optional
+        What the file's offsets count. The two differ after a character such as an emoji. By
+        default it is the one under which the spans fit the words, and an error if both do.
 
     Yields
     ------
     text, spans
-        As `SpanTagger.fit` takes them: each span is (start, stop, label).
+        As `SpanTagger.fit` takes them: each span is (start, stop, label), in code points.
     """
     if format not in (None, "jsonl", "brat", "xml"):
         raise ValueError(f'format must be "jsonl", "brat" or "xml", not {format!r:.40}')
+    if offsets not in (None, *UNITS):
+        raise ValueError(f'offsets must be "code-points" or "utf-16", not {offsets!r:.40}')
     if format == "brat" or (format is None and brat.is_brat(path)):
-        documents = brat.read_documents(path, encoding, needs_spans=True)
+        documents = brat.read_documents(path, encoding, True, offsets)
     else:
         head = columns.read_head(rest := lines.read_lines(path, encoding))
         format = format or detection.markup_of(name_of(path), head)
         if format is None and any(line.strip() for _, line in head):
             raise ValueError(f"{name_of(path)} looks like neither JSON Lines nor XML; give format=")
         if format == "xml":
-            documents = inline_xml.read_documents(path, itertools.chain(head, rest))
+            documents = inline_xml.read_documents(path, itertools.chain(head, rest), True)
         else:
-            documents = json_spans.read_documents(path, itertools.chain(head, rest), True)
+            documents = json_spans.read_documents(path, itertools.chain(head, rest), True, offsets)
     yield from ((document.text, document.spans) for document in documents)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import itertools
 import re
-import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fastcrf._cli.ids import Layout
 from fastcrf._formats import conllu
 from fastcrf._formats.cells import Row
 
@@ -117,17 +117,14 @@ def choose(
     options: argparse.Namespace,
     labelled: bool,
     trained: Reading | None,
-    counters: tuple[int, ...],
+    layout: Layout,
 ) -> Reading:
-    """By the flags, or else as in training, or else by the format's custom.
-
-    `counters` are columns that only number the tokens.
-    """
+    """Choose by the flags, or else as in training, or else by the file's own layout."""
     names, width = shape.names, shape.width
     label, key, columns, sentence = None, None, None, None
     if options.label_column is not None:
         label, key = _label_column(options.label_column, name, shape)
-    if options.columns is not None:
+    if is_chosen := options.columns is not None:
         columns = [column_number(text, name, shape) for text in options.columns.split(",")]
     if options.sentence_column is not None:
         sentence = column_number(options.sentence_column, name, shape)
@@ -146,13 +143,18 @@ def choose(
                 columns = columns and [i for i in columns if i < width]
     elif label is None and "upos" in names:
         label = names.index("upos")
+    if label is None and trained is None:
+        label = layout.label
     if label is None and labelled and width > 1:
         label = width - 1
     if columns is None:
-        columns = [i for i in range(width) if i not in (label, sentence, *counters)]
+        columns = [i for i in range(width) if i not in (label, sentence)]
+        columns = [i for i in columns if i >= layout.token] or columns
         if names:  # the word first, and no ids
             columns = [i for i in columns if shape.name_of(i) != "id"]
             columns.sort(key=lambda i: shape.name_of(i) != "form")
+    if sentence is None and layout.sentence not in (label, *(columns if is_chosen else ())):
+        sentence = layout.sentence
     if not columns or max(*columns, label or 0) >= width or (labelled and label is None):
         raise ValueError(f"{name} has too few columns for tokens and labels")
     if labelled and label in columns:
@@ -213,6 +215,4 @@ def _as_trained(
         return label, [0]
     if columns is None and known != list(range(len(known))):
         raise ValueError(f"{differs}; say which it should see with --columns")
-    if columns is None and not labelled and width > trained.width:
-        warnings.warn(f"{differs}; if each line is a sentence, use --format text", stacklevel=1)
     return label, columns

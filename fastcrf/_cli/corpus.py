@@ -2,21 +2,19 @@
 
 import argparse
 import itertools
-import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from fastcrf._cli.columns import Reading, choose
+from fastcrf._cli.ids import Layout, layout_of, may_hold_ids
 from fastcrf._cli.pipe import Pipe, is_pipe
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import name_of
 from fastcrf._core.limits import whole_number
-from fastcrf._features.templates.template import BUILT_IN
 from fastcrf._formats import conllu, detection, jsonl, tagged
-from fastcrf._formats.columns import Dialect, Table, read_head
+from fastcrf._formats.columns import Dialect, Table, read_head, read_titles
 from fastcrf._formats.crfsuite_data import Instance, read_instances
 from fastcrf._formats.lines import BadLine, Line, Lines, Sentence, read_lines
 from fastcrf._formats.texts import brat, inline_xml, json_spans
@@ -26,7 +24,6 @@ FORMATS = ("columns", "conllu", "crfsuite", "tagged", "jsonl", "brat", "xml", "t
 
 _TABLES = ("columns", "conllu")
 _BY_LINE = ("tagged", "jsonl", "spans")  # a model of these is given a sentence on each line
-_COUNT = re.compile("[0-9]{1,9}")
 
 
 def _detect(path: str, head: list[Line], labelled: bool, trained: Reading | None) -> str:
@@ -40,7 +37,8 @@ class CorpusFile:
     """`trained` is the `reading` of the model's training file; for texts, its format is "spans".
 
     A file has `sentences` of tokens, or else `documents`. If it is a pipe, `on_pause` is called
-    whenever reading it may have to wait.
+    whenever reading it may have to wait. `reads_words` is False for a template that counts the
+    columns as the file has them, ids included.
     """
 
     def __init__(
@@ -51,6 +49,7 @@ class CorpusFile:
         trained: Reading | None = None,
         characters: bool = False,
         on_pause: Callable[[], None] | None = None,
+        reads_words: bool = True,
     ) -> None:
         if path == "-" and sys.stdin is None:
             raise ValueError("standard input is closed")
@@ -58,9 +57,11 @@ class CorpusFile:
         skip, kind = whole_number(options.skip, "--skip", 0), options.format
         self.sentences: Iterable[Sentence] = ()
         self.documents: Iterable[Document] | None = None
+        self.table: Table | None = None
+        self.is_as_trained = False  # whether the training file had just these columns
         self.reading = Reading("spans")
         if kind == "brat" or (kind is None and brat.is_brat(path)):
-            self.documents = brat.read_documents(path, options.encoding, labelled)
+            self.documents = brat.read_documents(path, options.encoding, labelled, options.offsets)
             return
         at_hand = None if kind in (None, "jsonl", *_TABLES) else 0  # the others need no first lines
         if on_pause is not None and is_pipe(self.source):
@@ -68,7 +69,8 @@ class CorpusFile:
             is_by_line = kind is None and trained is not None and trained.format in _BY_LINE
             is_by_line |= kind == "jsonl"
             at_hand = self.source.lines_at_hand(skip, is_by_line) if at_hand is None else 0
-        rest = itertools.islice(read_lines(self.source, options.encoding), skip, None)
+        rest = read_lines(self.source, options.encoding)
+        titles = read_titles(rest, skip)
         head = read_head(rest, at_hand)
         kind = kind or _detect(path, head, labelled, trained)
 
@@ -80,7 +82,9 @@ class CorpusFile:
             quotes=before.quotes and not options.no_quotes,
         )
         if kind in _TABLES:
-            self.sentences = self._table(head, rest, options, labelled, trained)
+            self.sentences = self.table = self._table(titles, head, rest, options)
+            if self.table.width:
+                self._choose_columns(self.table, options, labelled, trained, reads_words)
             return
         has_tags = kind == "jsonl" and not detection.holds_texts(head)
         label_column = None if has_tags else options.label_column
@@ -93,9 +97,10 @@ class CorpusFile:
             self.sentences = map(_as_text, jsonl.read_sentences(self.source, lines, key, labelled))
             self.reading = replace(self.reading, width=2, label=1, key=key)
         elif kind == "jsonl":
-            self.documents = json_spans.read_documents(self.source, lines, labelled)
+            offsets = options.offsets
+            self.documents = json_spans.read_documents(self.source, lines, labelled, offsets)
         elif kind == "xml":
-            self.documents = inline_xml.read_documents(self.source, lines)
+            self.documents = inline_xml.read_documents(self.source, lines, labelled)
         elif kind == "crfsuite":
             self.sentences = read_instances(self.source, lines, comments)
             self.reading = replace(self.reading, label=0)
@@ -110,34 +115,44 @@ class CorpusFile:
             self.sentences = (_split(*line, characters, comments) for line in lines)
 
     def _table(
-        self,
-        head: list[Line],
-        rest: Lines,
-        options: argparse.Namespace,
-        labelled: bool,
-        trained: Reading | None,
+        self, titles: tuple[str, ...], head: list[Line], rest: Lines, options: argparse.Namespace
     ) -> Table:
         separator = "\t" if options.separator == r"\t" else options.separator
         shape = self.reading
-        dialect = Dialect(separator, shape.comments, shape.quotes)
+        dialect = Dialect(separator, shape.comments, shape.quotes, not options.no_header, titles)
         if shape.format == "conllu":
             table: Table = conllu.ConlluTable(self.source, head, rest, dialect)
-            shape = replace(shape, declared=conllu.declared_columns(head))
+            self.reading = replace(shape, declared=conllu.declared_columns(head))
         else:
             table = Table(self.source, head, rest, dialect)
-        if table.width:
-            shape = replace(shape, width=table.width)
-            # A template of one's own counts its columns with the numbers among them.
-            wants_words = getattr(options, "template", None) in (None, *BUILT_IN)
-            is_fresh = trained is None or trained.format != shape.format
-            counters = (0,) if wants_words and is_fresh and _numbers_tokens(table) else ()
-            self.reading = choose(name_of(self.source), shape, options, labelled, trained, counters)
-            table.sentence_column = self.reading.sentence
-            table.label_column = self.reading.label
-            table.token_column = self.reading.columns[0]
-            table.labels_may_be_empty = self.reading.unknown == "" or not labelled
         table.may_look_ahead = not isinstance(self.source, Pipe)
         return table
+
+    def _choose_columns(
+        self,
+        table: Table,
+        options: argparse.Namespace,
+        labelled: bool,
+        trained: Reading | None,
+        reads_words: bool,
+    ) -> None:
+        shape = replace(self.reading, width=table.width)
+        layout = Layout() if shape.names else layout_of(table, labelled)
+        is_anew = trained and reads_words and _is_laid_out_anew(table, layout, trained)
+        if trained is not None and (trained.format != shape.format or is_anew):
+            trained = None
+        if trained is not None:
+            layout = Layout(
+                sentence=None if layout.sentence in trained.columns else layout.sentence
+            )
+        elif not reads_words:
+            layout = layout._replace(token=0)
+        self.reading = choose(name_of(self.source), shape, options, labelled, trained, layout)
+        self.is_as_trained = trained is not None and trained.width == table.width
+        table.sentence_column = self.reading.sentence
+        table.label_column = self.reading.label
+        table.token_column = self.reading.columns[0]
+        table.labels_may_be_empty = self.reading.unknown == "" or not labelled
 
     def require_tokens(self) -> None:
         if self.documents is not None:
@@ -169,14 +184,13 @@ class CorpusFile:
         return BadLine(self.source, numbers[error.args[1]], error.args[2])
 
 
-def _numbers_tokens(table: Table) -> bool:
-    """Whether the first column counts the tokens of each sentence, and words follow it."""
-    firsts = [row[0] for row in table.sample]
-    if table.width < 3 or len(firsts) < 2 or not all(map(_COUNT.fullmatch, firsts)):
-        return False
-    numbers = list(map(int, firsts))
-    steps = [b == a + 1 for a, b in itertools.pairwise(numbers) if b != numbers[0]]
-    return numbers[0] <= 1 and bool(steps) and all(steps)
+def _is_laid_out_anew(table: Table, layout: Layout, trained: Reading) -> bool:
+    """Tell whether a file has gained or lost ids before its words, against the training file."""
+    if trained.sentence == 0 and table.width == trained.width - 1:
+        return not may_hold_ids(table, 0)
+    if table.width > trained.width:
+        return layout.token > 0 and trained.columns[0] in (0, layout.token)
+    return trained.columns[0] == table.headers.roles.sentence == 0 and trained.sentence is None
 
 
 def _as_text(sentence: Sentence) -> Sentence:
@@ -189,10 +203,3 @@ def _split(number: int, line: str, characters: bool, comments: str | None) -> Se
         return Sentence(asides=[(0, line)])
     tokens = list("".join(line.split())) if characters else line.split()
     return Sentence([(token,) for token in tokens], [number] * len(tokens))
-
-
-def require_other_file(output: str, inputs: Iterable[str | None]) -> None:
-    """Refuse to overwrite something that the command reads."""
-    existing = (path for path in inputs if path and os.path.exists(path))
-    if os.path.isfile(output) and any(os.path.samefile(output, path) for path in existing):
-        raise ValueError(f"the output {output} is also an input")

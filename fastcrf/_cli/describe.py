@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._base.estimator import fit_of
+from fastcrf._cli.output import printable
 from fastcrf._core.limits import non_negative, whole_number
 from fastcrf._core.types import Floats
 from fastcrf._linear.estimator import LogLinear
@@ -38,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
             c1, c2 = non_negative(model.c1, "its c1"), non_negative(model.c2, "its c2")
             print(f"c1 {c1:g}, c2 {c2:g}, objective {model.objective_:.6g}")
         if template := fit_of(model).model.schema.template:
-            print(f"\n{template.text.strip()}")
+            print("", *map(printable, template.text.strip().splitlines()), sep="\n")
     table = getattr(model, "transitions_", getattr(model, "transmat_", None))
     for i in shown:
         parts = {}
@@ -48,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
             parts["emits"] = _largest(list(model.symbols_), model.emissionprob_[i], n)
         if table is not None and table.any():
             parts["before"] = _largest(labels, table[i], n)
-        print(f"\n{labels[i]}")
+        print(f"\n{printable(labels[i])}")
         for kind, entries in parts.items():
             for name, value in entries:
                 print(f"  {value:8.3f}  {kind} {name!r}")

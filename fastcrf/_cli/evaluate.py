@@ -1,12 +1,16 @@
 """`fastcrf eval`."""
 
 import argparse
+import collections
 import json
 import sys
 from typing import Any
 
 from fastcrf import metrics
 from fastcrf._cli import texts
+from fastcrf._cli.checks import LabelColumnCheck
+from fastcrf._cli.corpus import CorpusFile
+from fastcrf._cli.output import printable
 from fastcrf._cli.tag import Tagged, Tagger
 from fastcrf._labels.schemes import Scheme
 from fastcrf._linear.span_tagger import SpanTagger
@@ -15,9 +19,12 @@ from fastcrf._loading import load
 _Labellings = list[list[str]]
 
 
-def _labellings(tagger: Tagger) -> tuple[_Labellings, _Labellings, int]:
+def _labellings(
+    tagger: Tagger, options: argparse.Namespace
+) -> tuple[_Labellings, _Labellings, int]:
     """The true and the predicted labels, and how many tokens were left out as they have none."""
     true, predicted, left_out = [], [], 0
+    checks: dict[CorpusFile, LabelColumnCheck] = collections.defaultdict(LabelColumnCheck)
 
     def collect(batch: list[Tagged]) -> None:
         nonlocal left_out
@@ -28,8 +35,12 @@ def _labellings(tagger: Tagger) -> tuple[_Labellings, _Labellings, int]:
             if pairs:
                 true.append([sys.intern(label) for label, _ in pairs])
                 predicted.append([sys.intern(str(label)) for _, label in pairs])
+                checks[file].observe(sentence.rows, true[-1] == predicted[-1])
 
     tagger.tag(collect, labelled=True)
+    for file, check in checks.items():
+        if options.label_column is None and file.reading.format == "columns":
+            check.conclude(file, set(map(str, tagger.model.classes_)), tagger.n_columns)
     return true, predicted, left_out
 
 
@@ -49,16 +60,22 @@ def _as_json(report: metrics.Report) -> dict[str, Any]:
     return {**averages, "each": {name: scores._asdict() for name, scores in report.items()}}
 
 
+def _print_table(report: metrics.Report) -> None:
+    shown = metrics.Report({printable(name): scores for name, scores in report.items()})
+    shown.overall = report.overall
+    print(f"\n{shown}")
+
+
 def _score_texts(tagger: SpanTagger, options: argparse.Namespace) -> None:
     n_texts, spans = texts.report(tagger, options)
     if options.json:
         result = {"texts": n_texts, "span_f1": spans.overall.f1, "spans": _as_json(spans)}
-        print(json.dumps(result, ensure_ascii=False))
+        print(printable(json.dumps(result, ensure_ascii=False)))
         return
     print(f"{n_texts:,} texts, {spans.overall.support:,} spans")
     print(f"span F1            {spans.overall.f1:.2%}")
     print(f"macro F1           {spans.average('macro').f1:.2%}")
-    print(f"\n{spans}")
+    _print_table(spans)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -70,7 +87,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _score_tokens(tagger: Tagger, options: argparse.Namespace) -> None:
-    true, predicted, left_out = _labellings(tagger)
+    true, predicted, left_out = _labellings(tagger, options)
     labels, spans = metrics.label_report(true, predicted), None
     classes = list(map(str, tagger.model.classes_))
     if not any(labels[label].support for label in classes if label in labels):
@@ -95,7 +112,7 @@ def _score_tokens(tagger: Tagger, options: argparse.Namespace) -> None:
             "labels": _as_json(labels),
             "confusion_matrix": {"labels": list(labels), "counts": counts.tolist()},
         }
-        print(json.dumps(result, ensure_ascii=False))
+        print(printable(json.dumps(result, ensure_ascii=False)))
         return
     note = f"; {left_out:,} without a label were left out" if left_out else ""
     print(f"{len(true):,} sentences, {n_tokens:,} tokens{note}")
@@ -105,4 +122,4 @@ def _score_tokens(tagger: Tagger, options: argparse.Namespace) -> None:
         print(f"span F1            {spans.overall.f1:.2%}")
     report = labels if spans is None else spans
     print(f"macro F1           {report.average('macro').f1:.2%}")
-    print(f"\n{report}")
+    _print_table(report)

@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 
 from fastcrf._cli import demo, describe, evaluate, tag, train
 from fastcrf._cli.corpus import FORMATS
+from fastcrf._cli.output import printable
 from fastcrf._core.progress import say
 from fastcrf._features.templates.compiled import DIALECTS
 from fastcrf._features.tokenizers import TOKENIZERS
+from fastcrf._formats.texts.offsets import UNITS
 from fastcrf._labels.schemes import SCHEMES
 from fastcrf._optimize.solvers import SOLVERS
 from fastcrf._version import __version__
@@ -43,6 +45,8 @@ def _parser() -> _Parser:
                 "--comments", metavar="PREFIX", help="how comment lines begin; '' if there are none"
             )
             how("--no-quotes", action="store_true", help="a quote is data, never a spreadsheet's")
+            how("--no-header", action="store_true", help="every row is a token, never column names")
+            how("--offsets", choices=UNITS, help="what spans count; by default, the words tell")
             how("--columns", metavar="A,B", help="what the model sees; default: all but the label")
             label_help = "from 0, a CoNLL-U name, misc:KEY or a JSON key; default: last, or upos"
             how("--label-column", metavar="COLUMN", help=label_help)
@@ -102,7 +106,7 @@ def _parser() -> _Parser:
 
 
 def _say(message: object, *_: Any) -> None:
-    say("fastcrf: " + " ".join(str(message).splitlines()))
+    say("fastcrf: " + printable(" ".join(str(message).splitlines())))
 
 
 def _flush_or_drop(stream: Any) -> None:

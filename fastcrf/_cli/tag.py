@@ -3,6 +3,7 @@
 import argparse
 import codecs
 import contextlib
+import functools
 import json
 import math
 import sys
@@ -12,20 +13,24 @@ from typing import Any, NamedTuple
 from fastcrf._base.estimator import fit_of, reading_of
 from fastcrf._chain.potentials import Decoding
 from fastcrf._cli import texts
+from fastcrf._cli.checks import require_a_token_on_each_line
 from fastcrf._cli.columns import Reading
-from fastcrf._cli.corpus import CorpusFile, require_other_file
+from fastcrf._cli.corpus import CorpusFile
+from fastcrf._cli.output import joined, printable, require_other_file
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import replacing
 from fastcrf._core.limits import whole_number
+from fastcrf._formats.cells import Row, as_text
 from fastcrf._formats.columns import DOCSTART
 from fastcrf._formats.lines import Sentence
 from fastcrf._hmm.builtin import CategoricalHMM
 from fastcrf._labels.schemes import spelling_of
 from fastcrf._linear.span_tagger import SpanTagger
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._loading import load
+from fastcrf._loading import is_model, load
 
 _BATCH_NUMBERS = 1 << 19  # tokens times labels, or times paths
+_ADDED_NAMES = ("prediction", "probability")  # of the columns that a header gains
 
 
 class Tagged(NamedTuple):
@@ -41,10 +46,12 @@ class Tagger:
             raise ValueError("--threshold is for a model that was trained on texts with spans")
         self.model = model
         model.set_params(n_jobs=options.jobs)
-        self._options, self._n_columns, self._characters = options, 1, False
+        self._options, self.n_columns, self._characters = options, 1, False
+        self._reads_words = True  # in column 0, which a template for files with ids leaves unread
         if isinstance(model, SequenceTagger) and fit_of(model).model.schema.vocabulary is not None:
             if template := fit_of(model).model.schema.template:
-                self._n_columns, self._characters = template.width, template.splits_strings
+                self.n_columns, self._characters = template.width, template.splits_strings
+                self._reads_words = 0 in template.columns
             elif options.format is None:
                 options.format = "crfsuite"
             if (template is None) != (options.format == "crfsuite"):
@@ -79,10 +86,15 @@ class Tagger:
             batch.clear()
             size = 0
 
-        for path in self._options.files or ["-"]:
+        options, characters, reads_words = self._options, self._characters, self._reads_words
+        flags = options.format, options.separator, options.columns, options.label_column
+        may_be_text = not labelled and self.n_columns == 1 and flags == (None,) * len(flags)
+        for path in options.files or ["-"]:
             on_pause = None if labelled else flush
-            file = CorpusFile(path, self._options, labelled, trained, self._characters, on_pause)
+            file = CorpusFile(path, options, labelled, trained, characters, on_pause, reads_words)
             file.require_tokens()
+            if may_be_text and file.reading.format == "columns":
+                require_a_token_on_each_line(file, set(map(str, self.model.classes_)), characters)
             for sentence in file.sentences:
                 batch.append(sentence)
                 size += 1 + len(sentence.rows) + len(sentence.asides)
@@ -93,7 +105,7 @@ class Tagger:
     def _tagged(
         self, file: CorpusFile, batch: list[Sentence], nbest: int | None, marginals: bool
     ) -> list[Tagged]:
-        X = [file.inputs(sentence, self._n_columns) for sentence in batch]
+        X = [file.inputs(sentence, self.n_columns) for sentence in batch]
         try:
             if nbest:
                 found = self.model.predict_nbest(X, nbest)
@@ -105,11 +117,24 @@ class Tagger:
         return [Tagged(file, *own) for own in zip(batch, found, shares, strict=True)]
 
 
-def _document_row(line: str, width: int, added: list[str]) -> str:
+def _document_row(line: str, width: int, added: list[str]) -> Row:
     """A -DOCSTART- line with as many columns as the tokens have, which conlleval insists on."""
     given = line.replace(",", " ").replace(";", " ").replace('"', " ").split()[1:]
     cells = [*[added[0]] * width, *given][-width:]
-    return "\t".join([DOCSTART, *cells[1:], *added])
+    return DOCSTART, *cells[1:], *added
+
+
+def _aside(file: CorpusFile, line: str, added: list[str], replace: bool, separator: str) -> str:
+    """Copy a line that is no token. `added` is what a token outside any span would gain."""
+    if line.lstrip(" \t\"'").startswith(DOCSTART) and not replace:
+        return joined(_document_row(line, file.reading.width, added), separator)
+    if file.table is None:
+        return line
+    cells = file.table.cells_of(line)
+    if cells and file.table.headers.is_known(cells):
+        return joined((*cells, *_ADDED_NAMES[replace : len(added)]), separator)
+    has_formula = separator != "\t" and any(as_text(cell) != cell for cell in cells)
+    return joined(cells, separator) if has_formula else line
 
 
 def _as_columns(
@@ -120,6 +145,8 @@ def _as_columns(
     if replace and reading.label is None and sentence.rows:
         raise ValueError("--replace needs a label column; name it with --label-column")
     added = [outside] if marginals is None else [outside, f"{1:.6f}"]
+    separator = file.table.separator if file.table and file.table.is_spreadsheet else "\t"
+    join = functools.partial(joined, separator=separator)
     for rank, (path, score) in enumerate(best):
         if score is not None and sentence.rows:
             yield f"# {rank} {math.exp(score):.6f}"
@@ -133,11 +160,10 @@ def _as_columns(
             continue
         done = 0
         for before, aside in sentence.asides:
-            if aside.lstrip(' \t"').startswith(DOCSTART) and not replace:
-                aside = _document_row(aside, reading.width, added)
-            yield from [*map("\t".join, rows[done:before]), aside]
+            yield from map(join, rows[done:before])
+            yield _aside(file, aside, added, replace, separator)
             done = before
-        yield from [*map("\t".join, rows[done:]), ""]
+        yield from [*map(join, rows[done:]), ""]
 
 
 def _as_json(tagged: Tagged, names: list[str]) -> Iterator[str]:
@@ -176,14 +202,19 @@ def run(options: argparse.Namespace) -> None:
     if options.jsonl and options.replace:
         raise ValueError("--replace is for columns, not for --jsonl")
     model = load(options.model, encoding=options.encoding)
+    require_other_file(options.output or None, [options.model, *(options.files or ["-"])])
+    if options.output and is_model(options.output):
+        raise ValueError(f"the output {options.output} is a model; name another file")
+    is_terminal = not options.output and sys.stdout.isatty()
     with contextlib.ExitStack() as stack:
         out: Any = sys.stdout
         if options.output:
-            require_other_file(options.output, [options.model, *options.files])
             out = codecs.getwriter("utf-8")(stack.enter_context(replacing(options.output)))
 
         def write(lines: Iterable[str]) -> None:
-            out.write("".join(f"{line}\n" for line in lines))
+            out.write(
+                "".join(f"{line}\n" for line in (map(printable, lines) if is_terminal else lines))
+            )
             out.flush()
 
         if isinstance(model, SpanTagger):

@@ -124,4 +124,10 @@ def report(tagger: SpanTagger, options: argparse.Namespace) -> tuple[int, metric
     if not documents:
         raise ValueError("there is no text to score")
     found = _predict(tagger, documents, options.threshold)
-    return len(documents), exact_matches(((own.text, own.spans) for own in documents), found)
+    scores = exact_matches(((own.text, own.spans) for own in documents), found)
+    if scores.overall.f1 == 1 and all(own.is_predicted for own in documents if own.spans):
+        raise ValueError(
+            f"the spans of {name_of(documents[0].source)} are this model's own, as tag wrote them; "
+            'score it on true spans, or if somebody has checked these, remove their "probability"'
+        )
+    return len(documents), scores

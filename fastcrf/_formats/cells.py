@@ -10,6 +10,15 @@ Row = tuple[str, ...]
 SEPARATOR_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
 NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")  # with CoNLL-U's ranges and empty nodes
 
+# What a spreadsheet would compute. An apostrophe before it makes it text, and so does one more
+# before any that it has already, so that reading takes away exactly what writing added.
+_FORMULA = re.compile(r"'*+(?![-+][0-9.,]+\Z)(=.|[-+@].*\w)", re.DOTALL)
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from taking a cell for a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
 
 class Splitter:
     """Only ASCII spaces are ever trimmed, and never a whole token.
@@ -21,6 +30,7 @@ class Splitter:
     def __init__(self, separator: str, sample: list[str], quotes: bool) -> None:
         self.separator = separator
         self._is_csv = quotes and separator != "\t"
+        self.is_spreadsheet = separator in ",;"
         self._filled: set[int] = set()  # the columns of a grid that hold anything
         grid = []
         if separator != " ":
@@ -43,6 +53,8 @@ class Splitter:
             )
         else:
             cells = line.split(self.separator)
+        if self._is_csv and "'" in line and self.is_spreadsheet:
+            cells = [x[1:] if x[:1] == "'" and _FORMULA.match(x) else x for x in cells]
         if " " not in line:
             return cells
         last = max((i for i, cell in enumerate(cells) if cell.strip(" ")), default=-1)

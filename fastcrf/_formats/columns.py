@@ -4,19 +4,20 @@ The first lines settle the layout. Each guess has a module of its own: `cells` f
 and the width, `comments`, `quotes` and `header`.
 """
 
+import collections
+import contextlib
 import csv
 import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fastcrf._core.errors import warn
 from fastcrf._core.files import name_of
 from fastcrf._core.limits import flag
 from fastcrf._formats import cells
 from fastcrf._formats.cells import Row
 from fastcrf._formats.comments import AMBIGUOUS, Ambiguous, Comments, may_be_comment
-from fastcrf._formats.header import PossibleHeader, has_usual_names, skip_it
+from fastcrf._formats.header import Headers, PossibleHeader, skip_it
 from fastcrf._formats.lines import BadLine, Line, Lines, Sentence, check_comments
 from fastcrf._formats.quotes import LOOKAHEAD, TabQuotes, unquoted
 from fastcrf._formats.streams import Source
@@ -34,6 +35,8 @@ class Dialect:
     separator: str | None = None
     comments: str | None = None
     quotes: bool = True
+    header: bool = True  # whether a row may hold the names of the columns
+    titles: tuple[str, ...] = ()  # the lines that were passed over
 
     def __post_init__(self) -> None:
         separator = self.separator
@@ -43,6 +46,13 @@ class Dialect:
             raise ValueError("separator cannot be the end of a line")
         check_comments(self.comments)
         flag(self.quotes, "quotes")
+        flag(self.header, "header")
+
+
+def read_titles(lines: Iterator[Line], n_lines: int) -> tuple[str, ...]:
+    """Pass over some lines, and return the last few, which joined files may repeat."""
+    last = collections.deque(itertools.islice(lines, n_lines), HEAD_LINES)
+    return tuple(line for _, line in last)
 
 
 def read_head(lines: Iterator[Line], at_hand: int | None = None) -> list[Line]:
@@ -82,9 +92,25 @@ class Table:
         )
         self._splitter = cells.Splitter(separator, sample, dialect.quotes)
         self.width = self._splitter.width
-        self.sample = [unquoted(row) for row in self._splitter.rows]
+        self.separator, self.is_spreadsheet = separator, self._splitter.is_spreadsheet
+        rows = [unquoted(row) for row in self._splitter.rows]
+        titles = list(map(self.cells_of, dialect.titles))
+        self.headers = Headers(rows, titles, dialect.header)
+        self.sample = [row for row in rows if not self.headers.is_known(row)]
+        self.sentence_column = self.headers.roles.sentence
+        has_names = self.headers.first or any(len(row) == self.width for row in titles)
+        self._begins_with_data = not dialect.header or bool(has_names)
+        # How many runs of lines the blank rows make of the first lines.
+        are_filled = (bool(line.strip(' \t,;"')) for _, line in head)
+        self.n_blocks = sum(is_filled for is_filled, _ in itertools.groupby(are_filled))
         self._comments = Comments(self._splitter, self.sample, head)
         self._is_indented = sum(line.startswith(separator) for line in sample) > len(sample) / 2
+
+    def cells_of(self, line: str) -> Row:
+        """Split a line that is no token, and so may have any quotes."""
+        with contextlib.suppress(csv.Error):
+            return unquoted(self._splitter.split(line))
+        return (line,)
 
     def _without_comments(self, lines: list[str]) -> list[str]:
         if (prefix := self._dialect.comments) is None:
@@ -92,7 +118,9 @@ class Table:
         return [line for line in lines if not (prefix and line.startswith((prefix, f'"{prefix}')))]
 
     def __iter__(self) -> Iterator[Sentence]:
-        header = PossibleHeader(self.label_column if self.width > 1 else None)
+        is_in_doubt = self.width > 1 and not self._begins_with_data
+        header = PossibleHeader(self.label_column if is_in_doubt else None)
+        endings = self.headers.endings
         sentence, group, at = Sentence(), None, self.sentence_column
         marks, is_first = self._asides_begin(), True
         split, lines, quotes = self._splitter.split, self._lines, None
@@ -110,6 +138,13 @@ class Table:
                 if (sentence.rows or sentence.asides) and (at is None or not sentence.rows):
                     yield sentence
                     sentence = Sentence()
+                continue
+            if row[-1] in endings and self._is_header(number, row):
+                if sentence.rows:  # another file begins here, and its ids begin again
+                    yield sentence
+                    sentence, group = Sentence(), None
+                if self.headers.first is not None and len(row) == self.width:
+                    sentence.asides.append((0, line))
                 continue
             if row[0].startswith(marks) or line.startswith(marks):
                 n_before = None if sentence.rows and at is None else len(sentence.asides)
@@ -135,8 +170,19 @@ class Table:
             sentence.numbers.append(number)
         if sentence.rows or sentence.asides:
             yield sentence
-        if cause := header.warning():
-            warn(str(BadLine(self._source, header.number, cause)))
+        if cause := header.refusal():
+            raise BadLine(self._source, header.number, cause)
+
+    def _is_header(self, number: int, row: Row) -> bool:
+        """Tell whether a row repeats the header or a title. Other names may be in another order."""
+        if self.headers.is_known(row):
+            return True
+        is_row = len(row) == self.width and not row[0].startswith("#")
+        if is_row and self._dialect.header and self.headers.is_usual(row):
+            cause = f"{row!r:.60} looks like column names, and the file does not begin with them"
+            remedy = "remove the line, or if it is a token, use --no-header or header=False"
+            raise BadLine(self._source, number, f"{cause}; {remedy}")
+        return False
 
     def _asides_begin(self) -> tuple[str, ...]:
         """A line that begins otherwise is a token, and need not be judged."""
@@ -174,8 +220,6 @@ class Table:
             if separator == " ":
                 cause += "; to tag running text, use --format text"
             raise BadLine(self._source, number, cause)
-        if is_first and has_usual_names(row):
-            raise BadLine(self._source, number, f"{row!r:.60} looks like column names; {skip}")
         for column, cell in enumerate(row):
             if not cell and not self._may_be_empty(column):
                 remedy = "if it holds labels, pass --unknown ''; if sentence ids, --sentence-column"

@@ -28,6 +28,10 @@ def may_be_comment(line: str) -> bool:
     return line.startswith(("#", '"#'))
 
 
+def is_span_tag(label: str) -> bool:
+    return _SPAN_TAG.fullmatch(label) is not None
+
+
 def are_span_tags(labels: set[str]) -> bool:
     return labels > {"O"} and all(map(_SPAN_TAG.fullmatch, labels))
 

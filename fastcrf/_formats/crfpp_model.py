@@ -21,13 +21,9 @@ MAGIC = b"version:", "\ufeffversion:".encode()
 _WHOLE_WEIGHT = re.compile(r"[\r\n]\Z|\.[0-9]{16}\Z")  # CRF++ writes 16 decimals
 
 
-def refuse_binary(head: bytes) -> None:
+def is_binary(head: bytes) -> bool:
     """A binary model begins with a checksum of its size, and then the version."""
-    if head[4:8] == (100).to_bytes(4, "little") and not head.startswith((b"PK", b"lCRF")):
-        raise ValueError(
-            "it is a binary CRF++ model; train with crf_learn -t, and load the .txt file that "
-            "it also writes"
-        )
+    return head[4:8] == (100).to_bytes(4, "little") and not head.startswith((b"PK", b"lCRF"))
 
 
 def read(file: IO[bytes], encoding: str) -> Weights:

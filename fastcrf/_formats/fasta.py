@@ -14,9 +14,11 @@ from fastcrf._formats.streams import BAD_BYTES, BadStream, Source, opened_text
 
 _BLOCK = 1 << 18
 _SPACES = b" \t\r\n"
-_MARK = re.compile("[>;]")  # of a name, and of a comment
+_MARK = re.compile("[>;#]")  # of a name, and of comments
 _STRAY = re.compile("[^ -~\t\r\n]")
-_LETTERS = bytes(range(ord("!"), ord("~") + 1))
+_LETTERS = bytes(range(ord("!"), ord("~") + 1)).translate(None, b"0123456789")
+_DIGIT = re.compile("[0-9]")
+_ALPHABETIC = re.compile("[A-Za-z]")
 
 
 class _Parser:
@@ -33,7 +35,7 @@ class _Parser:
         for i, block in enumerate(iter(functools.partial(text.read, _BLOCK), "")):
             if not i:
                 block = block.removeprefix("\ufeff")
-            has_marks, at = ">" in block or ";" in block, 0
+            has_marks, at = any(mark in block for mark in ">;#"), 0
             while has_marks and (mark := _MARK.search(block, at)):
                 start = mark.start()
                 yield from self._letters(block[at:start])
@@ -59,16 +61,26 @@ class _Parser:
 
     def _letters(self, lines: str) -> Iterator[tuple[bool, str]]:
         letters = lines.encode(errors="surrogatepass").translate(None, _SPACES)
-        if letters.translate(None, _LETTERS) and (stray := _STRAY.search(lines)):
-            self.number += lines.count("\n", 0, stray.start())
-            if stray[0] == BAD_BYTES:
-                raise self._refusal(not_text(self._encoding))
-            raise self._refusal(f"{stray[0]!r} cannot be in a sequence")
+        if letters.translate(None, _LETTERS):
+            self._refuse_strays(lines)
         last = self.number + lines.count("\n")
         if letters:
             self.number += lines.count("\n", 0, len(lines) - len(lines.lstrip()))
             yield False, letters.decode("ascii")
         self.number = last
+
+    def _refuse_strays(self, lines: str) -> None:
+        """Digits may make a sequence of their own, such as a mask, but do not mix with letters."""
+        if stray := _STRAY.search(lines):
+            is_bad = stray[0] == BAD_BYTES
+            cause = not_text(self._encoding) if is_bad else f"{stray[0]!r} cannot be in a sequence"
+        elif _ALPHABETIC.search(lines) and (stray := _DIGIT.search(lines)):
+            cause = "it has numbers among its letters; if they count positions, as GenBank's do, "
+            cause += "remove them, or export the record as FASTA"
+        else:
+            return
+        self.number += lines.count("\n", 0, stray.start())
+        raise self._refusal(cause)
 
     def records(self, text: IO[str]) -> Iterator[tuple[str, str]]:
         name, sequence = None, ""

@@ -40,7 +40,8 @@ def read(file: IO[bytes], encoding: str) -> Weights:
         raise ValueError(f"in its labels, {not_text(encoding)}") from None
     if len(set(names)) != len(names):
         raise ValueError("its feature names are repeated")
-    template = _template(patterns, encoding)
+    adds_u = reader[2] == b"1"  # as `wapiti train --me` does, to the name of every feature
+    template = _template([b"u" * adds_u + pattern for pattern in patterns], encoding)
     if "é".encode(encoding, "replace") != "é".encode():
         if template is not None and template.has_regex:
             raise ValueError(
@@ -50,7 +51,7 @@ def read(file: IO[bytes], encoding: str) -> Weights:
         names = [to_bytes(name.decode(encoding, "surrogateescape")) for name in names]
     if not names or len(classes) ** 2 > max(_MOST_TABLE_ENTRIES, 1000 * n_weights):
         raise ValueError("it has no features, or far more labels than weights")
-    return _arranged(classes, names, places, values, template, adds_u=reader[2] == b"1")
+    return _arranged(classes, names, places, values, template, adds_u)
 
 
 def _heading(file: IO[bytes], pattern: re.Pattern[bytes], mark: str) -> re.Match[bytes]:

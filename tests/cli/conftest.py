@@ -17,3 +17,16 @@ def cli(tmp_path, monkeypatch, capsys):
         return capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def refusal(cli, capsys):
+    """Runs a command that must fail, and returns its message."""
+
+    def run(line, **files):
+        with pytest.raises(SystemExit) as exit:
+            cli(line, **files)
+        assert exit.value.code == 1
+        return capsys.readouterr().err.splitlines()[-1]
+
+    return run

@@ -104,7 +104,7 @@ def test_standard_input_and_a_closed_pipe(run):
         ("tag model a.txt --nbest 0", "--nbest"),
         ("eval model a.conllu", "none of the labels"),
         ("train a.txt a.conllu -o m", "laid out unlike"),
-        ("train bad.txt -o a.txt", "looks like a corpus"),
+        ("train bad.txt -o a.txt", "exists and is no model"),
         ("train a.txt -o m --template word", "words, characters or a file"),
         ("inspect model --label X", "not among"),
     ],
@@ -127,10 +127,10 @@ def test_the_commands_in_the_docs(run):
 
 
 def test_columns_are_remembered_without_the_label_and_never_guessed(run):
-    Path("wide").write_text("x in O\ny New B\n")
-    Path("bare").write_text("y in\nx New\n")
+    Path("wide").write_text("X in O\nY New B\n")
+    Path("bare").write_text("Y in\nX New\n")
     run("train wide --columns 1 -o m")
-    assert run("tag m bare") == "y\tin\tO\nx\tNew\tB\n\n"
+    assert run("tag m bare") == "Y\tin\tO\nX\tNew\tB\n\n"
     run("tag model a.txt -o tagged")
     with pytest.raises(SystemExit):
         run("eval model tagged")
@@ -178,11 +178,3 @@ def test_inspect_leaves_out_transitions_that_are_all_zero(run):
     assert "before" in run("inspect model")
     run("train a.txt -o m --c1 1e6")
     assert "before" not in run("inspect m")
-
-
-@pytest.mark.filterwarnings("always:.*all numbers")
-@pytest.mark.parametrize("length", [3, 4])
-def test_more_than_three_numbers_in_a_row_look_like_ids(run, capsys, length):
-    Path("ids").write_text("".join(f"{i} O\n" for i in range(length)))
-    main(["train", "ids", "-o", "m"])
-    assert ("all numbers" in capsys.readouterr().err) == (length == 4)

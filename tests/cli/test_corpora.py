@@ -56,7 +56,7 @@ def test_sentence_ids_comments_and_quotes_are_remembered(cli):
     text = '% note\nO,s1,in\nB,s1,"\n\nO,s1,in\nB,s2,"\n'
     cli("train a -o m --label-column 0 --sentence-column 1 --comments % --no-quotes", a=text)
     assert cli("eval m a").out.startswith("2 sentences, 4 tokens")
-    assert cli("tag m b", b='s1,in\ns2,"\n').out == 's1\tin\tO\n\ns2\t"\tB\n\n'
+    assert cli("tag m b", b='s1,in\ns2,"\n').out == 's1,in,O\n\ns2,"""",B\n\n'
 
 
 @pytest.mark.parametrize(("labels", "n"), [("OB", 3000), ("01", 3000), (["O", "B-X"], 4)])
@@ -74,11 +74,6 @@ def test_words_with_slashed_tags(cli):
     assert "100.00%" in cli("eval m a").out
     for raw in "The dog\n", "The\ndog\n":
         assert cli("tag m b", b=raw).out == "The\tDT\ndog\tNN\n\n"
-
-
-def test_tags_in_another_column_get_a_note(cli):
-    assert "use --label-column 2" in cli("train a -o m", a="1 in O -\n2 Oslo B-LOC ann\n").err
-    assert "span tags" not in cli("train a -o m --label-column 3").err
 
 
 def test_unused_columns_get_a_note(cli):

@@ -1,7 +1,6 @@
 """Texts with spans, JSON Lines of tokens, and the flags of templates."""
 
 import json
-import warnings
 from pathlib import Path
 
 import pytest
@@ -48,8 +47,8 @@ def test_running_text_is_told_from_columns(cli):
     cli("train data -o model", data=COLUMNS)
     assert cli("tag model new", new="in Oslo in\n").out == "in\tO\nOslo\tB-LOC\nin\tO\n\n"
     assert cli("tag model new", new="a b c\nd e f g\n").out.count("\n") == 9
-    with warnings.catch_warnings(action="ignore"):  # that it has more columns than expected
-        assert cli("tag model new", new="in x y\nin x y\n").out == "in\tx\ty\tO\n" * 2 + "\n"
+    wider = cli("tag model new --format columns", new="in x y\nin x y\n")
+    assert wider == ("in\tx\ty\tO\n" * 2 + "\n", "")
 
 
 @pytest.mark.parametrize(

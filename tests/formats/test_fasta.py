@@ -33,12 +33,20 @@ def test_every_form_gives_the_same_records(block, end, monkeypatch):
         (b">a\nAC\n>\xe9\n", "line 3: .*--encoding"),
         (gzip.compress(b">a\nACGT\n", mtime=0)[:-4], "gzip data is damaged"),
         (b">" + b"a" * 2**23, "line 1: it is over"),
+        (b">a\n        1 gatcctccat atacaacggt\n       21 atct\n", "line 2: .*GenBank"),
+        (b">a\nACGT\nACGT   8\n", "line 3: .*numbers among its letters"),
+        (b">a\nACGT # checked\n", "line 2: # must begin its line"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_a_mistake_names_its_line(data, message):
     with pytest.raises(ValueError, match=message):
         list(io.read_fasta(BytesIO(data)))
+
+
+def test_a_hash_begins_a_comment_and_digits_alone_are_a_sequence():
+    text = "# made today\n>a\nAC\n# checked > twice\nGT\n>mask\n0011\n"
+    assert list(io.read_fasta(StringIO(text))) == [("a", "ACGT"), ("mask", "0011")]
 
 
 @pytest.mark.parametrize("end", [b"\n", b""])

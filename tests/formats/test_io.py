@@ -62,7 +62,7 @@ def test_spaces_inside_tab_separated_tokens_and_named_encodings():
         (b"a O\nb O\nc\n", "line 3: .* has 1 column"),
         (b"a\tO\nb\tO\nNew York\n", "line 3: .* has 1 column"),
         (b"My own corpus\na O\nb O\n", "line 1: .*title.*--skip 1"),
-        (b"Word,Tag\na,O\nb,O\n", "line 1: .*column names"),
+        (b"a,O\nb,O\nWord,Tag\nc,O\n", "line 3: .*column names"),
         (b"a O\n" * 5000 + b"\xe9 O\n", "line 5001: .*--encoding"),
         ("a O\n".encode("utf-16"), "line 1: .*--encoding"),
         (b"a,O\n" * 9 + b'"b,O\n', "line 10: its quotes"),

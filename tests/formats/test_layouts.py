@@ -156,12 +156,57 @@ def test_what_a_spreadsheet_adds_is_named(text, message):
         read(text)
 
 
-def test_unusual_column_names_get_a_warning_in_a_long_file():
-    rows = "a\tO\nb\tB-X\n" * 40
-    with pytest.warns(UserWarning, match=r"line 1: .*'Klasse'.*--skip 1"):
-        assert read("Wort\tKlasse\n" + rows)[0][0] == ("Wort", "Klasse")
-    assert len(read("Wort\tKlasse\n" + rows, skip=1)[0]) == 80
-    assert len(read("a\tRARE\nb\tO\n")[0]) == 2
+@pytest.mark.parametrize(
+    ("header", "rows", "repeats"),
+    [
+        ("Wort\tKlasse\n", "a\tO\nb\tB-X\n", 1),
+        ("WORT\tKLASSE\n", "a\tO\nb\tB-X\n", 1),
+        ("0\t1\n", "a\tO\nb\tB-X\n", 1),
+        ("mot\tcatégorie\n", "le\tDET\nchat\tNOM\n", 6),
+        ("词\t词性\n", "我\tr\n来\tv\n", 6),
+        ("wort\twortart\n", "der\tart\nHund\tnomen\n", 110),
+    ],
+)
+def test_other_column_names_are_refused_until_they_are_skipped(header, rows, repeats):
+    text, expected = header + rows * repeats, read(rows * repeats)
+    with pytest.raises(ValueError, match=r"line 1: .*--skip 1.*--no-header"):
+        read(text)
+    with pytest.raises(ValueError, match="line 1: "):
+        read((text + rows * 5) * 2)
+    assert read(text, skip=1) == expected
+    assert read(text * 2, skip=1) == expected * 2
+    assert read(text, header=False)[0][0] == tuple(header.split())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a\tRARE\nb\tO\n",
+        "Oslo\tB-LOC\n" + "a\tO\nb\tB-X\n" * 100,
+        "Oh\tINTJ\n" + "a\tDET\nb\tNOUN\n" * 20,
+        "[CLS]\tX\na\tO\nb\tB-X\n\n" * 50,
+        "text\tentity\na\tother\nOslo\tentity\n",
+    ],
+    ids=range(5),
+)
+def test_a_first_row_with_a_rare_label_or_a_usual_name_is_still_a_token(text):
+    assert read(text)[0][0] == tuple(text.split("\n")[0].split("\t"))
+
+
+def test_a_skipped_row_of_data_is_not_dropped_where_it_comes_again():
+    assert words(read("the\tDT\na\tDT\ndog\tNN\nthe\tDT\n", skip=1)) == [["a", "dog", "the"]]
+
+
+@pytest.mark.parametrize("again", ["word,tag", "\ufeffword,tag", "Word,Tag", '"word","tag"'])
+@pytest.mark.parametrize("skip", [0, 1])
+def test_a_header_is_passed_over_wherever_joined_files_repeat_it(again, skip):
+    text = f"word,tag\nword,O\nOslo,B-LOC\n{again}\nHi,O\n"
+    assert words(read(text, skip=skip)) == [["word", "Oslo"], ["Hi"]]
+
+
+def test_a_header_names_the_sentence_ids_which_begin_again_in_a_joined_file():
+    text = "sentence_id,word,tag\n1,a,O\n1,b,O\n2,c,O\nsentence_id,word,tag\n2,d,O\n"
+    assert words(read(text), 1) == [["a", "b"], ["c"], ["d"]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -65,7 +65,7 @@ def test_what_prodigy_rejected_is_passed_over():
         (io.read_spans, '{"text": "a", "spans": [{"start": 0}]}', "no key 'end'"),
         (
             io.read_spans,
-            '{"text": "😀 ab c", "spans": [{"start": 3, "end": 5, "label": "X", "text": "ab"}]}',
+            '{"text": "😀 ab c", "spans": [{"start": 4, "end": 6, "label": "X", "text": "ab"}]}',
             "UTF-16",
         ),
         (io.read_spans, "<s><a>A & B</a></s>", "&amp;"),
@@ -133,3 +133,120 @@ def test_what_is_no_file_of_spans(tmp_path):
         list(io.read_spans(StringIO("<s> O\nOslo B-LOC\n</s> O\n")))
     with pytest.raises(ValueError, match="format must be"):
         list(io.read_spans(tmp_path, "json"))
+
+
+@pytest.mark.parametrize(
+    "others",
+    [{"spans": []}, {"spans": None}, {"label": "TRAVEL"}, {"spans": [[3, 7, "LOC"]]}],
+)
+def test_spans_are_found_beside_a_key_that_has_none(others):
+    file = lines({"text": "To Oslo", **others, "entities": [[3, 7, "LOC"]]})
+    assert list(io.read_spans(file)) == OSLO
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"spans": None}, "'spans' is null"),
+        ({"spans": [[0, 2, "X"]], "ents": [[3, 7, "LOC"]]}, "both 'spans' and 'ents'"),
+        ({"marks": [[3, 7, "LOC"]]}, "'marks' seems to hold spans"),
+        ({"spans": [], "ner": [{"start": 3, "end": 7, "tag": "LOC"}]}, "'ner' seems"),
+        ({"notes": {"entities": [["LOC", 3, 7]]}}, "'notes' seems"),
+    ],
+)
+def test_spans_are_never_lost_in_silence(fields, message):
+    file = lines({"text": "Hi", "spans": []}, {"text": "To Oslo", **fields})
+    with pytest.raises(ValueError, match=f"line 2: .*{message}"):
+        list(io.read_spans(file))
+
+
+def test_the_offsets_of_tokens_are_no_spans():
+    tokens = [{"text": "Hi", "start": 0, "end": 2, "id": 0}]
+    file = lines({"text": "Hi", "spans": [], "tokens": tokens, "label": "GREETING", "n": [1, 2, 3]})
+    assert list(io.read_spans(file)) == [("Hi", [])]
+
+
+def marked(text, word, unit, /, **more):
+    start = text.index(word)
+    if unit == "utf-16":
+        start = len(text[:start].encode("utf-16-le")) // 2
+    return {
+        "text": text,
+        "spans": [{"start": start, "end": start + len(word), "label": "X", **more}],
+    }
+
+
+def covered(file, **options):
+    return [text[a:b] for text, spans in io.read_spans(file, **options) for a, b, _ in spans]
+
+
+@pytest.mark.parametrize("unit", ["code-points", "utf-16"])
+def test_offsets_count_what_makes_the_files_spans_fit_its_words(unit):
+    either = "😀😀😀😀😀 We saw Oslo then left" if unit == "utf-16" else "😀😀😀😀😀 then Oslo"
+    doubtful, plain = marked(either, "Oslo", unit), marked("Bern 😀", "Bern", unit)
+    with pytest.raises(ValueError, match=r"line 2: .*offsets="):
+        covered(lines(plain, doubtful))
+    assert covered(lines(plain, doubtful), offsets=unit) == ["Bern", "Oslo"]
+    assert covered(lines(marked(either, "Oslo", unit, text="Oslo"))) == ["Oslo"]
+    for text in "😀 To Lima today", "😀 To Lima":
+        for n in 1, 30:
+            file = lines(doubtful, plain, *[marked(text, "Lima", unit)] * n, doubtful)
+            assert covered(file) == ["Oslo", "Bern", *["Lima"] * n, "Oslo"]
+
+
+def test_offsets_that_fit_no_one_reading_are_refused():
+    mixed = (marked("😀 To Lima today", "Lima", unit) for unit in ("code-points", "utf-16"))
+    with pytest.raises(ValueError, match="offsets="):
+        covered(lines(*mixed))
+    with pytest.raises(ValueError, match="cuts a character in two"):
+        covered(lines({"text": "😀 a", "spans": [[1, 4, "X"]]}), offsets="utf-16")
+    with pytest.raises(ValueError, match="out of range"):
+        covered(lines({"text": "😀 a", "spans": [[3, 4, "X"]]}), offsets="code-points")
+    with pytest.raises(ValueError, match="offsets must be"):
+        covered(lines(), offsets="bytes")
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_xml_lines_of_nothing_but_spans(repeats):
+    file = StringIO("<Number>12</Number> <Street>Elm</Street>\n" * repeats)
+    assert list(io.read_spans(file)) == [ELM] * repeats
+
+
+@pytest.mark.parametrize(
+    ("markup", "message"),
+    [
+        ('<doc><text>To Oslo</text>\n<e start="3" end="7" type="LOC"/></doc>', "2: .*standoff"),
+        ('<doc><text>To Oslo</text><all><e begin="3" end="7">Oslo</e></all></doc>', "standoff"),
+        ('<a><s><TEXT>To Oslo</TEXT><TAGS><LOC spans="3~7"/></TAGS></s></a>', "standoff"),
+        ('<text>To Oslo</text>\n<e start="3" end="7"/>', "standoff"),
+        ('<s>To Oslo<e start="3" end="7"/></s>', "no text of the file has a span"),
+        ("<LOC>Oslo</LOC> <LOC>Lima</LOC>", "no text of the file has a span"),
+    ],
+)
+def test_xml_whose_spans_would_be_lost_is_refused(markup, message):
+    with pytest.raises(ValueError, match=message):
+        list(io.read_spans(StringIO(markup), "xml"))
+
+
+def test_inline_elements_may_repeat_their_offsets():
+    markup = '<s><Number start="0">12</Number> <Street start="3">Elm</Street></s>'
+    assert list(io.read_spans(StringIO(markup))) == [ELM]
+
+
+def test_a_brat_folder_as_people_leave_it(tmp_path):
+    files = {
+        "a.txt": "To Oslo",
+        "a.ann": "  T1\tLOC 3 7\tOslo\n",
+        "b.TXT": "😀 To Oslo",
+        "b.ANN": "T1\tLOC 6 10\tOslo\n",  # in UTF-16 units
+        "later.txt": "Not yet annotated in Lima",
+        ".ipynb_checkpoints/a.txt": "To Oslo",
+        ".ipynb_checkpoints/a.ann": "",
+    }
+    for name, text in files.items():
+        (path := tmp_path / ".data" / name).parent.mkdir(exist_ok=True)
+        path.write_text(text, "utf-8")
+    second = "😀 To Oslo", [(5, 9, "LOC")]
+    with pytest.warns(UserWarning, match=r"1 text\(s\) with no .ann file.*later.txt"):
+        assert list(io.read_spans(tmp_path / ".data")) == [*OSLO, second]
+    assert list(io.read_spans(tmp_path / ".data/b.ANN")) == [second]

@@ -78,6 +78,19 @@ def test_labels_equal_wapitis_with_every_macro(wapiti, kind, ours, tmp_path):
         assert copy.predict(X) == model.predict(X)
 
 
+def test_labels_equal_wapitis_when_it_put_u_before_every_name(wapiti, tmp_path):
+    patterns = PATTERNS[: PATTERNS.index("*6")]  # with --me, Wapiti crashes on b and * lines
+    peer = trained(wapiti, tmp_path / "m", patterns, *corpus(0, 60), maxent=True, type="maxent")
+    assert b"uu" in (tmp_path / "m").read_bytes()
+    X = corpus(1, 100)[0]
+    assert fastcrf.load(tmp_path / "m").predict(X) == labels_of(peer, X)
+
+
+def test_a_small_model_with_u_before_every_name():
+    data = b"#mdl#0#1\n#rdr#1/0/1\n9:u:%x[0,0],\n#qrk#2\n1:N,\n1:V,\n#qrk#1\n5:uu:go,\n1=0x1p+0\n"
+    assert fastcrf.load(BytesIO(data)).predict([["go", "dog"]]) == [["V", "N"]]
+
+
 def names_in(path):
     lines = path.read_bytes().rpartition(b"#qrk#")[2].split(b"\n")
     names = (line.partition(b":")[2][:-1] for line in lines[1 : 1 + int(lines[0])])

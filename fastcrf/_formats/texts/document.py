@@ -12,6 +12,7 @@ class Document(NamedTuple):
     source: Any
     line: int
     identifier: Any = None  # what a tagged copy keeps as "id"
+    is_predicted: bool = False  # whether its spans have the probabilities that `tag` writes
 
     def error(self, cause: str) -> BadLine:
         return BadLine(self.source, self.line, cause)
