@@ -103,6 +103,8 @@ class TrainingCheck:
             )
         if self._read != [reading.columns[0]]:
             return
+        if not any(tokens):
+            raise ValueError(f"column {reading.columns[0]} of {self._name} has no token in any row")
         has_words = any(not all(map(is_id, columns[i])) for i in reading.columns[1:])
         if len(tokens) > 3 and has_words and all(map(is_id, filter(None, tokens))):
             raise ValueError(

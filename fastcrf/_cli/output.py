@@ -39,9 +39,11 @@ def _files_read(inputs: Iterable[str | None]) -> Iterator[os.stat_result]:
         with contextlib.suppress(AttributeError, OSError, ValueError):  # reading will report it
             if path == "-":
                 yield os.fstat(sys.stdin.fileno())
-            else:
-                paths = brat.files_of(Path(path)) if brat.is_brat(path) else [path]
+            elif brat.is_brat(path):
+                paths = map("".join, brat.files_of(Path(path)))
                 yield from map(os.stat, filter(os.path.exists, paths))
+            else:
+                yield os.stat(path)
 
 
 def require_other_file(output: str | None, inputs: Iterable[str | None]) -> None:

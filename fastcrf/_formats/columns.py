@@ -146,7 +146,7 @@ class Table:
                 if self.headers.first is not None and len(row) == self.width:
                     sentence.asides.append((0, line))
                 continue
-            if row[0].startswith(marks) or line.startswith(marks):
+            if marks is None or row[0][:1] in marks or line[0] in marks:
                 n_before = None if sentence.rows and at is None else len(sentence.asides)
                 if self._is_aside(number, line, row, n_before, is_first):
                     sentence.asides.append((len(sentence.rows), line))
@@ -184,9 +184,9 @@ class Table:
             raise BadLine(self._source, number, f"{cause}; {remedy}")
         return False
 
-    def _asides_begin(self) -> tuple[str, ...]:
-        """A line that begins otherwise is a token, and need not be judged."""
-        return DOCSTART, self._dialect.comments or "#"
+    def _asides_begin(self) -> set[str] | None:
+        """A line that begins with another character is a token, and need not be judged."""
+        return {DOCSTART[0], (self._dialect.comments or "#")[0]}
 
     def _is_aside(
         self, number: int, line: str, row: Row, n_before: int | None, is_first: bool

@@ -1,6 +1,7 @@
 """CoNLL-U, with any further columns, and CoNLL-U Plus, whose first line names its columns."""
 
 import re
+from dataclasses import replace
 
 from fastcrf._formats.cells import NUMBER, Row
 from fastcrf._formats.columns import DOCSTART, Dialect, Table
@@ -51,7 +52,7 @@ class ConlluTable(Table):
     def __init__(self, source: Source, head: list[Line], rest: Lines, dialect: Dialect) -> None:
         self.declared = declared_columns(head)
         self.names = self.declared or COLUMNS
-        super().__init__(source, head, rest, dialect)
+        super().__init__(source, head, rest, replace(dialect, header=False))
         self.width = len(self.declared) or max(self.width, len(COLUMNS))
         self.label_column = None
         self.token_column = self.names.index("form") if "form" in self.names else None
@@ -60,8 +61,8 @@ class ConlluTable(Table):
     def _without_comments(self, lines: list[str]) -> list[str]:
         return [line for line in super()._without_comments(lines) if not may_be_comment(line)]
 
-    def _asides_begin(self) -> tuple[str, ...]:
-        return ("",)  # any row may be a range
+    def _asides_begin(self) -> set[str] | None:
+        return None  # any row may be a range
 
     def _is_aside(
         self, number: int, line: str, row: Row, n_before: int | None, is_first: bool

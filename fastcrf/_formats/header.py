@@ -132,7 +132,10 @@ class PossibleHeader:
         n_lone = self._n_copies + sum(count == 1 for count in others.values())
         is_unlike = len(others) > 1 and _spelling(label) not in set(map(_spelling, others))
         rare = _RARE_IF_SPELLED_UNLIKE if is_unlike else _RARE_IF_SPELLED_ALIKE
-        is_rare = label[0].isalpha() and n_lone <= rare * others.total()
+        # Names are spelled like each other, as a word and its rare tag, such as Oh INTJ, are not.
+        is_uniform = len({_spelling(cell) for cell in self._row if cell}) == 1
+        is_name = is_unlike or is_uniform or _USUAL.fullmatch(label.lower())
+        is_rare = is_name and label[0].isalpha() and n_lone <= rare * others.total()
         is_stray = label[0].isalnum() and are_span_tags(set(others))
         if not (is_rare or is_stray):
             return None

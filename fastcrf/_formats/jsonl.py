@@ -37,7 +37,10 @@ def _is_pair(value: Any) -> bool:
 
 
 def first_of(fields: dict[str, Any], keys: tuple[str, ...]) -> str | None:
-    return next((key for key in keys if key in fields), None)
+    for key in keys:
+        if key in fields:
+            return key
+    return None
 
 
 def lacks(fields: dict[str, Any], keys: tuple[str, ...]) -> str:

@@ -69,6 +69,7 @@ def test_ids_are_never_learned_as_tokens(cli, refusal):
     assert "--columns" in refusal("train a -o m", a=shuffled)
     assert "['5', '6', '7', '5']" in cli("train a -o m --columns 0").err
     assert "['5', '6', '7', '5']" in cli("train b -o m", b="5 X\n6 Y\n7 X\n5 Y\n").err
+    assert "no token in any row" in refusal("train b -o m", b="word,tag\n,O\n,B-X\n")
     ids = table("", "{s},{w},{t}")
     assert "--sentence-column 0" in refusal("train c -o m --template t", c=ids, t="U%x[0,0]")
     for flags, template in ("--sentence-column 0", "U%x[0,0]"), ("", "U%x[0,1]"):

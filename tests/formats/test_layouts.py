@@ -183,7 +183,7 @@ def test_other_column_names_are_refused_until_they_are_skipped(header, rows, rep
     [
         "a\tRARE\nb\tO\n",
         "Oslo\tB-LOC\n" + "a\tO\nb\tB-X\n" * 100,
-        "Oh\tINTJ\n" + "a\tDET\nb\tNOUN\n" * 20,
+        "Oh\tINTJ\n" + "a\tDET\nb\tNOUN\n" * 200,
         "[CLS]\tX\na\tO\nb\tB-X\n\n" * 50,
         "text\tentity\na\tother\nOslo\tentity\n",
     ],

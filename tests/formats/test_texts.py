@@ -120,6 +120,7 @@ def test_brat(tmp_path):
         ("T3\tX 4 7\tOld", "is 'New', not 'Old'"),
         ("T3\tX 4 70\tNew", "out of range"),
         ("T3 X 4 7 New", "a tab"),
+        ('"T3"\t"X 4 7"\t"New"', "not an id"),
     ]:
         (tmp_path / "a.ann").write_text(notes + line, "utf-8")
         with pytest.raises(ValueError, match=f"a.ann, line 5: .*{message}"):
@@ -149,6 +150,8 @@ def test_spans_are_found_beside_a_key_that_has_none(others):
     [
         ({"spans": None}, "'spans' is null"),
         ({"spans": [[0, 2, "X"]], "ents": [[3, 7, "LOC"]]}, "both 'spans' and 'ents'"),
+        ({"spans": [], "ents": [{"start": "3", "end": "7", "label": "LOC"}]}, "must be integers"),
+        ({"spans": [], "ents": [["3", "7", "LOC"]]}, "must be integers"),
         ({"marks": [[3, 7, "LOC"]]}, "'marks' seems to hold spans"),
         ({"spans": [], "ner": [{"start": 3, "end": 7, "tag": "LOC"}]}, "'ner' seems"),
         ({"notes": {"entities": [["LOC", 3, 7]]}}, "'notes' seems"),

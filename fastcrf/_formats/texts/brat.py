@@ -16,6 +16,7 @@ from fastcrf._labels.alignment import Marked
 
 _RANGE = "[0-9]{1,12} [0-9]{1,12}"
 _ENTITY = re.compile(rf"T\S*\t(\S+) ({_RANGE}(?:;{_RANGE})*+)(?:\t(.*))?", re.DOTALL)
+_LIKE_AN_ENTITY = re.compile(rf"[^#\s]++\s++\S++\s++{_RANGE}")
 
 _Entity = tuple[int, str, list[tuple[int, int]], str | None]  # line, label, ranges, quoted text
 
@@ -25,17 +26,21 @@ def is_brat(source: Any) -> bool:
     return is_path and (os.path.isdir(source) or Path(source).suffix.lower() == ".ann")
 
 
-def files_of(path: Path) -> list[Path]:
+def files_of(path: Path) -> list[tuple[str, str]]:
     """List the .txt and .ann files of a folder and those within it, or of one pair.
 
-    Hidden files and folders hold editors' stale copies, and what macOS adds to archives.
+    Each is its path without the suffix, and the suffix, which may be in capitals.
     """
-    if path.is_dir():
-        found = sorted(path.rglob("*.*"))
-        found = [x for x in found if not any(n[0] == "." for n in x.parts[len(path.parts) :])]
+    if not path.is_dir():
+        found = glob.glob(f"{glob.escape(str(path.with_suffix('')))}.???")
     else:
-        found = sorted(path.parent.glob(f"{glob.escape(path.stem)}.???"))
-    return [own for own in found if own.suffix.lower() in (".txt", ".ann")]
+        found = []
+        for folder, folders, names in os.walk(path):
+            # What is hidden is an editor's stale copy, or what macOS adds to archives.
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            found += [os.path.join(folder, name) for name in names if not name.startswith(".")]
+    found.sort(key=lambda own: own.split(os.sep))
+    return [(own[:-4], own[-4:]) for own in found if own[-4:].lower() in (".txt", ".ann")]
 
 
 def read_documents(
@@ -47,30 +52,29 @@ def read_documents(
     path, suffix = Path(source), ".ann" if needs_spans else ".txt"
     os.stat(path)  # so that a path that does not exist says so
     files = files_of(path)
-    found = [own for own in files if own.suffix.lower() == suffix]
+    found = [(stem, own) for stem, own in files if own.lower() == suffix]
     if not found:
         raise ValueError(f"{path} has no {suffix} file, as BRAT's format would")
-    texts = {own.with_suffix(""): own for own in files if own.suffix.lower() == ".txt"}
-    for own in found:
+    texts = {stem: stem + own for stem, own in files if own.lower() == ".txt"}
+    for stem, own in found:
+        text = read_text(texts.pop(stem, f"{stem}.txt"), encoding)
+        spans: list[Marked] = []
         if needs_spans:
-            saved = read_text(texts.pop(own.with_suffix(""), own.with_suffix(".txt")), encoding)
-            text, spans = _located(own, saved, list(_entities(own, encoding)), offsets)
-        else:
-            text, spans = read_text(own, encoding), []
-        yield Document(text, spans, own, 1, own.stem)
-    if needs_spans and texts:  # which nobody has annotated, so they are no examples of "no span"
+            text, spans = _located(stem + own, text, list(_entities(stem + own, encoding)), offsets)
+        yield Document(text, spans, stem + own, 1, os.path.basename(stem))
+    if texts:  # which nobody has annotated, so they are no examples of a text without spans
         example = next(iter(texts.values()))
         warn(f"{len(texts):,} text(s) with no .ann file were left out, such as {example}")
 
 
-def _entities(path: Path, encoding: str) -> Iterator[_Entity]:
+def _entities(path: str, encoding: str) -> Iterator[_Entity]:
     """Relations, events, attributes and notes are passed over."""
     for number, line in read_lines(path, encoding):
         line = line.lstrip(" \t\ufeff")
         if match := _ENTITY.fullmatch(line):
             pairs = (part.split() for part in match[2].split(";"))
             yield number, match[1], [(int(a), int(b)) for a, b in pairs], match[3]
-        elif line.startswith("T"):
+        elif line.startswith("T") or _LIKE_AN_ENTITY.match(line):
             cause = f"{line!r:.60} is not an id, a tab, a label with offsets, a tab and the text"
             raise BadLine(path, number, cause)
 
@@ -96,7 +100,7 @@ def _converted(text: str, entities: list[_Entity], unit: str) -> list[_Entity]:
 
 
 def _located(
-    path: Path, saved: str, entities: list[_Entity], offsets: str | None
+    path: str, saved: str, entities: list[_Entity], offsets: str | None
 ) -> tuple[str, list[Marked]]:
     """Find the reading of the text, and of the offsets, under which every entity quotes rightly.
 

@@ -18,7 +18,6 @@ _FIELD_KEYS = (
     ("label", "labels", "type"),
 )
 _OTHER_KEYS = (*TOKEN_KEYS, "sents", "sentences", "meta", "metadata")  # whose offsets mark no spans
-_NUMBERS = (int, float)
 _DEEPEST = 5  # Label Studio's spans lie so far down
 
 
@@ -86,22 +85,22 @@ def _entries(fields: dict[str, Any]) -> list[Any]:
         raise ValueError(f"{keys[0]!r} must be a list of spans, not {entries!r:.60}")
     if not entries:
         for key, value in fields.items():
-            if key not in _OTHER_KEYS and _holds_spans(value):
+            if value and key not in _OTHER_KEYS and _holds_spans(value):
                 raise ValueError(f"{key!r:.40} seems to hold spans; put them in a list 'spans'")
     return entries
 
 
 def _holds_spans(value: Any, depth: int = 0) -> bool:
     """Tell whether anything in a value has two offsets, as a span has."""
-    if depth > _DEEPEST or not isinstance(value, dict | list):
+    if type(value) not in (dict, list) or depth > _DEEPEST:
         return False
     if isinstance(value, dict):
-        if all(type(value.get(first_of(value, keys))) in _NUMBERS for keys in _FIELD_KEYS[:2]):
+        if all(first_of(value, keys) for keys in _FIELD_KEYS[:2]):
             return depth > 0 or first_of(value, _FIELD_KEYS[2]) is not None
         value = list(value.values())
     elif 3 <= len(value) <= 4 and depth:
-        kinds = list(map(type, value))
-        if sum(kind in _NUMBERS for kind in kinds) >= 2 and (str in kinds or len(value) == 3):
+        n_numbers = sum(type(x) in (int, float) or (type(x) is str and x.isdigit()) for x in value)
+        if n_numbers >= 2 and (len(value) == 3 or n_numbers < 4):  # four numbers are a box
             return True
     return any(_holds_spans(part, depth + 1) for part in value)
 

@@ -23,8 +23,9 @@ _ENOUGH = 20  # spans that fit only one reading, after which the rest of a file 
 
 
 def longest_reading(text: str) -> str:
-    """Return a string that has a character for each UTF-16 unit; the text itself if it has."""
-    return text if text.isascii() else _TWO_UNITS.sub("\ufffd\ufffd", text)
+    """Pad a text to its length in UTF-16 units, which bounds the offsets under either reading."""
+    n_units = 0 if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
+    return text.ljust(n_units) if n_units > len(text) else text
 
 
 def converter(text: str, unit: str) -> Callable[[int], int]:
