@@ -121,7 +121,7 @@ class TrainingCheck:
     def _require_no_better_labels(self) -> None:
         """This waits for the last row, as a long file may begin with no span at all."""
         label = self._reading.label
-        if any(map(_SPAN_TAG.fullmatch, self.labels)) or self._is_named():
+        if any(map(_SPAN_TAG.fullmatch, self.labels)):
             return
         for i, column in enumerate(zip(*self._rows, strict=True)):
             if i != label and _marks_spans(set(column)):
@@ -131,11 +131,6 @@ class TrainingCheck:
                 )
         if self.labels == {"_"}:
             require_several_labels(self._name, self.labels, self._options)
-
-    def _is_named(self) -> bool:
-        """Tell whether a header calls the column a label, and it has something to learn."""
-        table = self._file.table
-        return table is not None and table.headers.roles.label is not None and len(self.labels) > 1
 
 
 def require_several_labels(name: str, labels: set[Any], options: argparse.Namespace) -> None:

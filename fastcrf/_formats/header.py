@@ -17,9 +17,8 @@ _USUAL = re.compile(
 )
 
 _MANY_LABELS = 1000
-# A first row whose label occurs in no other is refused, if so small a share of the rows is like it.
-_RARE_IF_SPELLED_ALIKE = 1 / 100
-_RARE_IF_SPELLED_UNLIKE = 1 / 5
+# The share of rows that have a label of their own is the chance that a first token does.
+_FEW, _VERY_FEW = 1 / 5, 1 / 100
 
 
 class Roles(NamedTuple):
@@ -129,17 +128,23 @@ class PossibleHeader:
         if not self.is_suspected or not self._others:
             return None
         label, others = self._row[self._column], self._others
-        n_lone = self._n_copies + sum(count == 1 for count in others.values())
-        is_unlike = len(others) > 1 and _spelling(label) not in set(map(_spelling, others))
-        rare = _RARE_IF_SPELLED_UNLIKE if is_unlike else _RARE_IF_SPELLED_ALIKE
-        # Names are spelled like each other, as a word and its rare tag, such as Oh INTJ, are not.
-        is_uniform = len({_spelling(cell) for cell in self._row if cell}) == 1
-        is_name = is_unlike or is_uniform or _USUAL.fullmatch(label.lower())
-        is_rare = is_name and label[0].isalpha() and n_lone <= rare * others.total()
         is_stray = label[0].isalnum() and are_span_tags(set(others))
-        if not (is_rare or is_stray):
+        if not (is_stray or (label[0].isalpha() and self._seems_a_name(label))):
             return None
         return (
             f"no other row has the label {label!r:.40}; if this one holds column names, "
             f"{skip_it(self.number)}, and if it is a token, use --no-header or header=False"
         )
+
+    def _seems_a_name(self, label: str) -> bool:
+        """Weigh how the label is spelled against how many rows have a label of their own."""
+        others = self._others
+        is_unlike = len(others) > 1 and _spelling(label) not in set(map(_spelling, others))
+        # Names are all in one case, as a word and its rare tag, such as Oh INTJ, are not.
+        is_uniform = len({(cell.islower(), cell.isupper()) for cell in self._row if cell}) == 1
+        if is_unlike and is_uniform:
+            return True
+        n_lone = self._n_copies + sum(count == 1 for count in others.values())
+        if is_unlike or _USUAL.fullmatch(label.lower()):
+            return n_lone <= _FEW * others.total()
+        return is_uniform and n_lone <= _VERY_FEW * others.total()

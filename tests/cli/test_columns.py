@@ -87,10 +87,11 @@ def test_ids_are_never_learned_as_tokens(cli, refusal):
         ("To O _\nOslo B-LOC _\n", "--label-column 1"),
         ("To O ADP\nOslo B-LOC PROPN\n", "--label-column 1"),
         ("To\t_\tann\nOslo\tB-LOC\tbob\n", "--label-column 1"),
+        ("word,tag,iob\nTo,ADP,O\nOslo,PROPN,B-LOC\n", "--label-column 2"),
         ("1 in O -\n2 Oslo B-LOC ann\n", "--label-column 2"),
         ("".join(f"{'ab'[i % 2] * i}x 0.{i}\n" for i in range(200)), "too many to be labels"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_last_column_that_holds_no_labels_is_refused(refusal, text, message):
     error = refusal("train a -o m", a=text)

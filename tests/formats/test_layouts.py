@@ -162,8 +162,9 @@ def test_what_a_spreadsheet_adds_is_named(text, message):
         ("Wort\tKlasse\n", "a\tO\nb\tB-X\n", 1),
         ("WORT\tKLASSE\n", "a\tO\nb\tB-X\n", 1),
         ("0\t1\n", "a\tO\nb\tB-X\n", 1),
-        ("mot\tcatégorie\n", "le\tDET\nchat\tNOM\n", 6),
-        ("词\t词性\n", "我\tr\n来\tv\n", 6),
+        ("mot\tcatégorie\n", "le\tDET\nchat\tNOM\n", 1),
+        ("Wort\tPOS\n", "der\tART\nHund\tNN\n", 6),
+        ("词\t词性\n", "我\tr\n来\tv\n", 1),
         ("wort\twortart\n", "der\tart\nHund\tnomen\n", 110),
     ],
 )
