@@ -142,7 +142,7 @@ class PossibleHeader:
         is_unlike = len(others) > 1 and _spelling(label) not in set(map(_spelling, others))
         # Names are all in one case, as a word and its rare tag, such as Oh INTJ, are not.
         is_uniform = len({(cell.islower(), cell.isupper()) for cell in self._row if cell}) == 1
-        if is_unlike and is_uniform:
+        if is_unlike and is_uniform and self._n_copies == 1:
             return True
         n_lone = self._n_copies + sum(count == 1 for count in others.values())
         if is_unlike or _USUAL.fullmatch(label.lower()):

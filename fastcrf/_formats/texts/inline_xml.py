@@ -112,13 +112,15 @@ def _parse(source: Source, lines: Lines) -> tuple[str, _Element]:
         if len(stack) > MAX_NESTING + 1:
             cause = f"its elements nest more than {MAX_NESTING} deep"
             raise BadLine(source, parser.CurrentLineNumber, cause)
-        named = {name.lower(): value for name, value in attributes.items()}
-        label = named.get("label") or named.get("type") or tag
-        stack[-1].children.append(element := _Element(tag, label, parser.CurrentLineNumber, size))
+        stack[-1].children.append(element := _Element(tag, tag, parser.CurrentLineNumber, size))
         stack.append(element)
-        for name, value in named.items():
-            if value[:1].isdigit() and _OFFSET.fullmatch(name):
-                element.offset = element.offset or value
+        if attributes:
+            named = {name.lower(): value for name, value in attributes.items()}
+            element.label = named.get("label") or named.get("type") or tag
+            offsets = (
+                x for name, x in named.items() if x[:1].isdigit() and _OFFSET.fullmatch(name)
+            )
+            element.offset = next(offsets, None)
 
     def end(tag: str) -> None:
         stack.pop().stop = size
