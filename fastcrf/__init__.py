@@ -8,8 +8,8 @@ from fastcrf._chain.potentials import Decoding
 from fastcrf._config import show_config
 from fastcrf._core.errors import ConvergenceWarning, InfeasibleError, NotFittedError
 from fastcrf._features.templates.template import Template
-from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._hmm.estimator import HMM
+from fastcrf._hmm.presets import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._labels.spans import Span
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.explanation import Explanation

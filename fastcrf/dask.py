@@ -12,7 +12,7 @@ from fastcrf._base.estimator import Estimator, fit_of, with_fit
 from fastcrf._distributed import hmm, linear
 from fastcrf._hmm.data.sequences import Several
 from fastcrf._hmm.estimator import HMM, runs_on_cluster
-from fastcrf._hmm.fitting import fit_hmm
+from fastcrf._hmm.training.fitting import fit_hmm
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._optimize.solvers import SOLVERS

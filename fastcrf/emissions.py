@@ -4,8 +4,7 @@ from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.families.bernoulli import Bernoulli
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.families.gamma import Gamma
-from fastcrf._hmm.families.gaussian import Gaussian
-from fastcrf._hmm.families.gaussian_mixture import GaussianMixture
+from fastcrf._hmm.families.gaussian import Gaussian, GaussianMixture
 from fastcrf._hmm.families.multinomial import Multinomial
 from fastcrf._hmm.families.negative_binomial import NegativeBinomial
 from fastcrf._hmm.families.poisson import Poisson

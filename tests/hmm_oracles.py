@@ -51,7 +51,7 @@ def draw(hmm, lengths, missing=0.0, seed=1):
 
 
 def params_of(hmm):
-    return {name: getattr(hmm, f"{name}_") for name in hmm._model.params}
+    return dict(hmm.params_)
 
 
 def assert_same_params(ours, theirs, tolerance=1e-9):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fastcrf._hmm.builtin import CategoricalHMM
+from fastcrf._hmm.presets import CategoricalHMM
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.maxent import MaxEnt
 

@@ -23,7 +23,7 @@ from fastcrf._core.limits import whole_number
 from fastcrf._formats.cells import Row, as_text
 from fastcrf._formats.columns import DOCSTART
 from fastcrf._formats.lines import Sentence
-from fastcrf._hmm.builtin import CategoricalHMM
+from fastcrf._hmm.presets import CategoricalHMM
 from fastcrf._labels.schemes import spelling_of
 from fastcrf._linear.span_tagger import SpanTagger
 from fastcrf._linear.tagger import SequenceTagger

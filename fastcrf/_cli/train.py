@@ -20,7 +20,7 @@ from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import name_of, require_writable
 from fastcrf._core.progress import LINES, say
 from fastcrf._features.templates.template import BUILT_IN, template_of
-from fastcrf._hmm.builtin import CategoricalHMM
+from fastcrf._hmm.presets import CategoricalHMM
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._loading import is_model
 

@@ -38,6 +38,8 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
 
 
 def whole_number(value: object, name: str, least: int) -> int:
+    if type(value) is int and value >= least:  # the test below takes a microsecond
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)

@@ -1,45 +1,50 @@
-"""`HMM`: the options of every hidden Markov estimator, whatever it emits."""
+"""`HMM`: the options of every hidden Markov estimator, and what it answers once it is fitted."""
 
 from __future__ import annotations
 
 import inspect
+import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._base.archive import Arrays, from_json
-from fastcrf._base.estimator import with_fit
-from fastcrf._core.arrays import as_floats
-from fastcrf._core.limits import MAX_LABELS, flag, require_memory, whole_number
+from fastcrf._base.archive import Arrays
+from fastcrf._base.estimator import Estimator, with_fit
+from fastcrf._base.routing import joinable
+from fastcrf._chain.chain import Chain, chain_of
+from fastcrf._core.arrays import generator
+from fastcrf._core.limits import whole_number
 from fastcrf._core.partitions import Partitions
-from fastcrf._hmm import fitted
+from fastcrf._core.read_only import ReadOnlyList
+from fastcrf._core.types import Floats
+from fastcrf._hmm import inference, saving, simulation
+from fastcrf._hmm.attributes import AllParameters, Parameter, in_order_of
 from fastcrf._hmm.data import lists
-from fastcrf._hmm.data.columns import Key, Roles, as_key, as_keys
-from fastcrf._hmm.data.covariates import Standard
-from fastcrf._hmm.data.observed import Observed, Params
-from fastcrf._hmm.diagnostics.methods import Diagnostics
-from fastcrf._hmm.emissions.custom import Custom, CustomMStep, parameter_names
-from fastcrf._hmm.emissions.family import Family, MStep, label_smoothing
-from fastcrf._hmm.families.categorical import Categorical
-from fastcrf._hmm.fitted import Fit, Parameter, zeros_of
-from fastcrf._hmm.fitting import fit_hmm, read_partition
-from fastcrf._hmm.model import HiddenChain
-from fastcrf._hmm.parts import settling
-from fastcrf._hmm.parts.joint import Parts
-from fastcrf._hmm.parts.m_step import PartsMStep
-from fastcrf._hmm.parts.part import Part, parts_of
-from fastcrf._hmm.training_data import TrainingData
-from fastcrf._hmm.transitions.logit import COEF, Logit
-from fastcrf._hmm.transitions.plain import PLAIN, Transitions
-from fastcrf._hmm.transitions.stationary import Stationary
+from fastcrf._hmm.data.columns import Key, as_keys
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.data.roles import Roles
+from fastcrf._hmm.data.sequences import Sequences, shaped_like
+from fastcrf._hmm.diagnostics.errors import standard_errors
+from fastcrf._hmm.diagnostics.forecasts import Forecast, forecast_observations
+from fastcrf._hmm.diagnostics.residuals import residuals
+from fastcrf._hmm.diagnostics.summary import Summary, comparable_likelihood, summarise
+from fastcrf._hmm.families.base import Family
+from fastcrf._hmm.families.subclass import SubclassFamily, parameter_names
+from fastcrf._hmm.model import Fit, Model
+from fastcrf._hmm.parameters import Params
+from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
+from fastcrf._hmm.stream import Stream
+from fastcrf._hmm.training.fitting import fit_hmm
+from fastcrf._hmm.training.partitions import Partition, TrainingData
+from fastcrf._hmm.training.settling import expected_columns, fit_from_values
+from fastcrf._hmm.transitions import COEF, long_run
 
 
 @dataclass(eq=False, repr=False)
-class HMM(Diagnostics, kind="HMM"):
+class HMM(Estimator, kind="HMM"):
     """A hidden Markov model from parts: a start, transitions, and a family for each column.
 
     One table holds the responses, the covariates and the ids. A column is given by its name or
@@ -123,19 +128,26 @@ class HMM(Diagnostics, kind="HMM"):
     algorithm: str = "auto"
     unseen: str = "rare"
 
-    _emission_names: ClassVar[tuple[str, ...]] = ()
-    _family_type: ClassVar[type[Family]] = Custom
+    # A subclass with a family of its own has its own names for that family's parameters.
+    _names: ClassVar[Mapping[str, str] | None] = None
+    _is_preset: ClassVar[bool] = False
     _needs_y = False
 
+    startprob_ = Parameter("The probability of each state at the first position.")
+    transmat_ = Parameter("The probabilities of moving, indexed [previous, next].")
+    params_ = AllParameters()
+
     def __init_subclass__(cls, kind: str | None = None) -> None:
-        if cls._family_type is not Custom:
+        if cls._is_preset:
             if hooks := vars(cls).keys() & {"log_density", "estimate", "draw"}:
                 raise TypeError(f"only a direct subclass of HMM may define {min(hooks)}")
         elif hasattr(cls, "log_density"):
-            kind, cls._emission_names = f"HMM:{cls.__name__}", parameter_names(cls.log_density)
-            for name in cls._emission_names:
+            kind, cls._names = f"HMM:{cls.__name__}", {name: name for name in parameter_names(cls)}
+            for name in cls._names:
                 setattr(cls, f"{name}_", Parameter("A parameter of the emissions.", name))
         super().__init_subclass__(kind)
+
+    # Making a model.
 
     @classmethod
     def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
@@ -153,27 +165,14 @@ class HMM(Diagnostics, kind="HMM"):
         -------
         HMM
         """
-        known = {*cls._emission_names, COEF}
-        is_open = cls._family_type is Custom and not cls._emission_names  # its parts name them
         options = inspect.signature(cls).parameters
-        names = [name for name in more if name in known or (is_open and name not in options)]
+        known = None if cls._names is None else {*cls._names.values(), COEF}
+        names = [name for name in more if (name in known if known else name not in options)]
         init = {"startprob": startprob, "transmat": transmat} | {n: more.pop(n) for n in names}
         hmm = cls(init={name: value for name, value in init.items() if value is not None}, **more)
-        given, roles = hmm._given(), hmm._roles()
-        hmm.n_components = k = len(hmm._classes([], given, None))
-        p = len(roles.covariates)
-        terms = Standard(np.zeros(p), np.ones(p))
-        transitions = hmm._transitions(Logit(terms, terms) if p else None)
-        family = hmm._family(None, given, k)
-        names = [*transitions.names, *hmm._names_of(family)]
-        given = hmm._chosen(given, names, transitions, is_warm=False)
-        if lacking := [name for name in names if name not in given]:
-            raise ValueError(f"{cls.__name__}.from_params needs {' and '.join(lacking)} too")
-        model = HiddenChain(family, list(range(k)), {}, transitions, roles)
-        params = {name: model.check(name, given[name]) for name in names}
-        hmm.init = {name: value.copy() for name, value in params.items()}
-        model = replace(model, params=transitions.complete(family.finished(params)))
-        hmm._fitted = Fit(model, zeros_of(model, params), sorted(hmm._fixed()))
+        hmm._fitted = fit_from_values(hmm)
+        hmm.n_components = hmm._model.k
+        hmm.init = {name: hmm._model.params[name].copy() for name in hmm._model.names}
         return hmm
 
     def fit(
@@ -209,154 +208,469 @@ class HMM(Diagnostics, kind="HMM"):
         -------
         self
         """
-        X = lists.for_fit(X, y, lengths, sample_weight, self._alphabet())
-        part, sequences = read_partition(self, X, y, lengths, sample_weight)
-        fit_hmm(self, TrainingData(Partitions([part]), sequences), validation, checkpoint)
+        parts, roles = expected_columns(self)
+        if lists.may_be_ambiguous(X):
+            known = self._model.parts if self.warm_start and self._fitted else parts
+            X = lists.for_fit(X, y, lengths, sample_weight, alphabet_of(known))
+        partition = Partition.read(X, y, lengths, sample_weight, parts, roles)
+        fit_hmm(self, TrainingData(Partitions([partition])), validation, checkpoint)
         return self
 
-    # What the presets override.
+    def sort_states(self, by: str) -> Self:
+        """Renumber the states, in place, so that a parameter rises from each to the next.
 
-    def _family(self, data: Any, given: Params, k: int) -> Family:
-        """The emissions that suit this data or, without any, these parameters."""
-        if (parts := self._parts()) is not None:
-            if data is None:
-                return settling.from_values(parts, given, k, self._roles())
-            is_warm = self.warm_start and self._fitted
-            return settling.settled(data, given, k, self._model.family if is_warm else None)
-        if not (hasattr(self, "log_density") and hasattr(self, "estimate")):
+        Parameters
+        ----------
+        by : str
+            A name in `params_`. Where a state has several numbers, the first decides, then the
+            second, and so on. States that have labels keep them, and `classes_` is reordered.
+
+        Returns
+        -------
+        self
+        """
+        self._fitted = in_order_of(self._fit, by)
+        return self
+
+    # Scores.
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """Compute log P(X), or with `y` log P(X, y), summed over the sequences.
+
+        Parameters
+        ----------
+        X, y, lengths, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            ``-inf`` if the model cannot produce them.
+        """
+        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
+        return data.total(inference.log_likelihoods(self._model, data, self.n_jobs))
+
+    def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Compute the log-likelihood of each sequence.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (sequences,)
+        """
+        return inference.log_likelihoods(self._model, self._observe(X, lengths)[1], self.n_jobs)
+
+    def aic(
+        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Compute Akaike's criterion, 2 `n_parameters_` − 2 log P(X). Lower is better.
+
+        A state that is narrower than the precision to which X was recorded earns nothing by it.
+
+        Parameters
+        ----------
+        X, lengths, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        data = self._observe(X, lengths, None)[1].weighted(sample_weight)
+        return 2 * self.n_parameters_ - 2 * comparable_likelihood(self._model, data, self.n_jobs)
+
+    def bic(
+        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Compute `n_parameters_` log n − 2 log P(X), for n positions that are not missing.
+
+        Lower is better, and narrow states count as they do in `aic`.
+
+        Parameters
+        ----------
+        X, lengths, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        data = self._observe(X, lengths, None)[1].weighted(sample_weight)
+        penalty = self.n_parameters_ * math.log(data.sample_size())
+        return penalty - 2 * comparable_likelihood(self._model, data, self.n_jobs)
+
+    # States.
+
+    def predict(
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        algorithm: str = "viterbi",
+        allowed: Any = None,
+    ) -> Any:
+        """Decode the states.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        algorithm : {"viterbi", "posterior"}
+            The most probable path, or the most probable state at each position. The second has
+            the fewest errors on average, but may string together a path that is impossible.
+        allowed : optional
+            Like `fit`'s y: at each position a label, a set of them, or None.
+
+        Returns
+        -------
+        array, list or Series
+            A label from `classes_` for each position, in the form of X.
+        """
+        if algorithm not in ("viterbi", "posterior"):
+            raise ValueError(f'algorithm must be "viterbi" or "posterior", not {algorithm!r}')
+        sequences, data = self._observe(X, lengths, allowed, "allowed")
+        if algorithm == "viterbi":
+            path = inference.best_paths(self._model, data, self.n_jobs)
+        else:
+            path = inference.posteriors(self._model, data, self.n_jobs).argmax(axis=1)
+        return joinable(sequences.per_position(self._model.labelled(path)))
+
+    def predict_proba(
+        self, X: Any, lengths: ArrayLike | None = None, *, allowed: Any = None
+    ) -> Any:
+        """Compute the probability of each state at each position, given the whole sequence.
+
+        Parameters
+        ----------
+        X, lengths, allowed
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (positions, states), or a list of them
+        """
+        sequences, data = self._observe(X, lengths, allowed, "allowed")
+        rows = inference.posteriors(self._model, data, self.n_jobs)
+        return sequences.per_position(rows, self._model.classes)
+
+    def predict_nbest(
+        self, X: Any, n: int, lengths: ArrayLike | None = None, *, allowed: Any = None
+    ) -> list[Any]:
+        """Find the `n` most probable paths.
+
+        Parameters
+        ----------
+        X, lengths, allowed
+            As for `predict`.
+        n : int
+            How many to find; a short sequence may have fewer.
+
+        Returns
+        -------
+        list of Decoding, or for several sequences a list of such lists
+            Best first. `score` is log P(path | X).
+        """
+        sequences, data = self._observe(X, lengths, allowed, "allowed")
+        forms, model = sequences.each(), self._model
+        potentials = inference.potentials(model, data, self.n_jobs)
+        found = potentials.likeliest(n, lambda s, path: shaped_like(forms[s], model.labelled(path)))
+        return found[0] if sequences.single else found
+
+    def filter(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """Compute the probability of each state at each position, without looking ahead.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (positions, states), or a list of them
+        """
+        sequences, data = self._observe(X, lengths)
+        chain = chain_of(inference.potentials(self._model, data, self.n_jobs), single=False)
+        return sequences.per_position(chain.filter(), self._model.classes)
+
+    def stream(self) -> Stream:
+        """Begin filtering live data, under the parameters as they are now.
+
+        Returns
+        -------
+        Stream
+            With ``update(x)``, ``forecast(steps)`` and ``log_likelihood``.
+        """
+        return Stream(with_fit(self, self._fit))
+
+    def chain(self, X: Any, lengths: ArrayLike | None = None) -> Chain:
+        """Score the sequences, for any kind of inference.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        Chain
+            Of all the sequences, stacked. Its labels index `classes_`, and its log Z is log P(X).
+        """
+        sequences, data = self._observe(X, lengths)
+        return chain_of(
+            inference.potentials(self._model, data, self.n_jobs), single=sequences.single
+        )
+
+    # What comes next.
+
+    def forecast(
+        self, X: Any, steps: int, lengths: ArrayLike | None = None, *, future: Any = None
+    ) -> Floats:
+        """Compute the probability of each state at the positions that follow X.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        steps : int
+            How many positions.
+        future : table, optional
+            With transition covariates, as for `forecast_observations`.
+
+        Returns
+        -------
+        ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
+        """
+        sequences, data = self._observe(X, lengths)
+        last = inference.last_posteriors(self._model, data, self.n_jobs)
+        rows = simulation.forecast_states(
+            self._model, last, whole_number(steps, "steps", 0), future
+        )
+        return rows[0] if sequences.single else rows
+
+    def forecast_observations(
+        self, X: Any, steps: int, future: Any = None, lengths: ArrayLike | None = None
+    ) -> Forecast:
+        """Compute the distribution of the observations that follow X.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        steps : int
+            How many positions.
+        future : table, optional
+            The covariates, if the model has any: a row for each step, or for each step of each
+            sequence in turn.
+
+        Returns
+        -------
+        Forecast
+            With `mean` and ``quantile(q)``. They are exact but for what lags feed back beyond the
+            first step, which is simulated; the mean of a Gaussian or StudentT is exact even then.
+        """
+        sequences, data = self._observe(X, lengths)
+        steps = whole_number(steps, "steps", 1)
+        return forecast_observations(
+            self._model, data, steps, future, sequences.single, self.n_jobs
+        )
+
+    def sample(
+        self, n: int, random_state: Any = None, *, future: Any = None
+    ) -> tuple[Any, NDArray[Any]]:
+        """Draw a sequence from the model.
+
+        Parameters
+        ----------
+        n : int
+            Its length.
+        random_state : int or numpy.random.Generator, optional
+            The seed or source of the draws; by default, each call differs.
+        future : table, optional
+            The covariates of the n rows, if the model has any.
+
+        Returns
+        -------
+        X, states : ndarray
+            Symbols have shape (n,), and numbers (n, columns). With parts, ids or covariates, X is a
+            table that the model can read: a pandas data frame, if the columns have names.
+            Lags before its first row are at their long-run mean.
+        """
+        return simulation.sample(
+            self._model, whole_number(n, "n", 0), generator(random_state), future
+        )
+
+    def stationary_distribution(self) -> Floats:
+        """Compute the share of time spent in each state in the long run.
+
+        Returns
+        -------
+        ndarray of shape (states,)
+            Where several distributions are stationary, the one that `startprob_` leads to.
+        """
+        return long_run(self._model.params["startprob"], self._model.params["transmat"])
+
+    # Checking a fit.
+
+    def standard_errors(
+        self,
+        X: Any,
+        y: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Params:
+        """Compute the standard errors of the parameters, from the observed information.
+
+        With p free parameters this takes about p² passes over the data.
+
+        Parameters
+        ----------
+        X, y, lengths, sample_weight
+            As they were for `fit`.
+
+        Returns
+        -------
+        dict
+            Like `params_`. What is fixed has 0, and what lies on a boundary NaN, with a warning.
+        """
+        return self._errors(self._observe(X, lengths, y)[1].weighted(sample_weight))
+
+    def summary(
+        self,
+        X: Any,
+        y: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Summary:
+        """Tabulate the estimates, with their errors and 95% intervals, and the quality of the fit.
+
+        Parameters
+        ----------
+        X, y, lengths, sample_weight
+            As they were for `fit`.
+
+        Returns
+        -------
+        Summary
+            It prints as a table, and has `rows`, `mean_stays`, `log_likelihood`, `aic` and `bic`.
+        """
+        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
+        n = data.sample_size()
+        likelihood = comparable_likelihood(self._model, data, self.n_jobs)
+        return summarise(self._fit, self._errors(data), likelihood, n)
+
+    def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Any = 0) -> Any:
+        """Compute the normal pseudo-residuals of the one-step forecasts.
+
+        If the model is right, each column's are independent and standard normal.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+        random_state : int or numpy.random.Generator, optional
+            Spreads a count, or any other value that has a mass, over its share of probability.
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (positions, responses), or a list of them
+            NaN where a value adds no likelihood. Unordered responses, such as symbols, have none
+            and are left out.
+        """
+        sequences, data = self._observe(X, lengths)
+        names, rows = residuals(self._model, data, generator(random_state), self.n_jobs)
+        return sequences.per_position(rows, names)
+
+    @property
+    def classes_(self) -> list[Any]:
+        """The states' labels, or else their numbers: the order of every array's states."""
+        return ReadOnlyList(self._model.classes)
+
+    @property
+    def n_parameters_(self) -> int:
+        """How many parameters are free: not fixed, and not given as a probability of 0."""
+        return self._fit.n_parameters
+
+    @property
+    def _fit(self) -> Fit:
+        return self._require_fit()
+
+    @property
+    def _model(self) -> Model:
+        return self._fit.model
+
+    def _observe(
+        self, X: Any, lengths: ArrayLike | None = None, states: Any = None, name: str = "y"
+    ) -> tuple[Sequences, Data]:
+        return inference.observe(self._model, X, lengths, states, name, self.unseen)
+
+    def _errors(self, data: Data) -> Params:
+        fit, model = self._fit, self._model
+        extra = model.transitions.pseudo_counts(model.slots, self, fit.fixed, smoothing=0)
+        return standard_errors(fit, data, extra["startprob"], self.n_jobs)
+
+    # The emissions. A preset overrides the last two methods.
+
+    def _parts(self) -> list[Part]:
+        if self._names is not None:
+            if self.emissions is not None:
+                raise ValueError(
+                    f"{type(self).__name__} defines log_density, so leave out emissions"
+                )
+            return [Part("", self._family(), (), (), None, self._names)]
+        if self.emissions is None:
             raise TypeError(
                 f"{type(self).__name__} needs emissions=, such as fastcrf.emissions.Gaussian(); or "
                 "else a subclass must define log_density and estimate"
             )
-        d, columns = (0, None) if data is None else (data.values.shape[1], data.columns)
-        return Custom(d, columns, with_fit(self, None))
-
-    def _m_step(self, family: Any, observed: Observed, k: int) -> MStep:
-        if isinstance(family, Parts):
-            return PartsMStep(family, observed.data, label_smoothing(observed))
-        return CustomMStep(family, observed.data)
-
-    def _alphabet(self) -> Sequence[Any] | None:
-        """The symbols that are known before a fit; None unless it emits one column of symbols."""
-        if self.warm_start and self._fitted:
-            return self._model.family.alphabet
-        parts = self._parts() or []
-        if len(parts) == 1 and isinstance(family := parts[0].family, Categorical):
-            return family.symbols or ()
-        return None
-
-    def _resume(self, last: HiddenChain, family: Any, data: Any) -> tuple[Family, Params]:
-        """The family and parameters with which a warm start goes on."""
-        if isinstance(family, Parts):
-            return family, last.params
-        columns = getattr(last.family, "columns", None)
-        return replace(family, columns=columns or family.columns), last.params
-
-    # The options.
-
-    def _parts(self) -> list[Part] | None:
-        if self.emissions is None or self._family_type is not Custom:
-            return None
-        if self._emission_names:
-            raise ValueError(f"{type(self).__name__} defines log_density, so leave out emissions")
         return parts_of(self.emissions)
 
-    def _roles(self) -> Roles:
-        ids = self.sequence_column
-        covariates = as_keys(self.transition_covariates, "transition_covariates")
-        return Roles(None if ids is None else as_key(ids, "sequence_column"), covariates)
+    def _dump(self) -> tuple[saving.Document, Arrays]:
+        parts = self._model.parts
+        is_named = parts[0].names is not None
+        return saving.dump(
+            self._fit, self._saved(parts[0]) if is_named else saving.saved_parts(parts)
+        )
 
-    def _transitions(self, logit: Logit | None) -> Transitions:
-        """`logit` is that of the covariates, if there are any."""
-        if not flag(self.stationary, "stationary"):
-            return PLAIN if logit is None else logit
-        if logit is not None:
-            raise ValueError(
-                "with transition_covariates there is no one stationary distribution, so leave out "
-                "stationary"
-            )
-        return Stationary()
+    def _restore(self, document: saving.Document, arrays: Arrays) -> None:
+        self._fitted = saving.restore(document, arrays, self._restored_parts)
 
-    def _names_of(self, family: Family) -> Iterable[str]:
-        return family.forms if isinstance(family, Parts) else self._emission_names
+    def _restored_parts(self, document: saving.Document, roles: Roles) -> list[Part]:
+        saved = document["emissions"]
+        if self._names is None:
+            return saving.restored_parts(saved)
+        d = whole_number(saved.get("d", 1), "the number of columns", int(self._is_preset))
+        if d > MAX_COLUMNS:
+            raise ValueError(f"it has {d:,} columns")
+        columns = as_keys(saved.get("columns") or roles.others(d), "columns")
+        shapes = {name: tuple(document["shapes"][name]) for name in self._names.values()}
+        family = self._family(saved)
+        return [Part("", family, columns, (), None if self._is_preset else shapes, self._names)]
 
-    def _chosen(
-        self, given: Params, names: Sequence[str], transitions: Transitions, *, is_warm: bool
-    ) -> Params:
-        """Those not derived, after a check of every name. So `params_` may serve as `init`."""
-        known = tuple(names)
-        unread = transitions.derived if is_warm else ["startprob"]
-        given = {
-            name: value for name, value in given.items() if name in known or name not in unread
-        }
-        source = "the last fit, which warm_start goes on from," if is_warm else "init"
-        for option, own in (source, given), ("fixed", sorted(self._fixed())):
-            if unknown := [name for name in own if name not in known]:
-                raise ValueError(f"{option} names {unknown[0]!r}; the parameters are {known}")
-        return given
+    def _family(self, saved: saving.Document | None = None) -> Family:
+        """Return the family of a subclass: from its options, or as it was `saved`."""
+        if not hasattr(self, "estimate"):
+            raise TypeError(f"{type(self).__name__} must define estimate, beside log_density")
+        return SubclassFamily(with_fit(self, None))
 
-    def _given(self) -> Params:
-        init = {} if self.init is None else self.init
-        if not isinstance(init, Mapping):
-            raise ValueError(f"init must be a dict of starting values, not {init!r:.60}")
-        return {name: as_floats(value, name) for name, value in init.items()}
-
-    def _fixed(self) -> set[str]:
-        names = [self.fixed] if isinstance(self.fixed, str) else self.fixed
-        if not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
-            raise ValueError(f"fixed must be a tuple of parameter names, not {names!r:.60}")
-        return set(names)
-
-    def _classes(self, labels: list[Any], given: Params, warm: HiddenChain | None) -> list[Any]:
-        telling = [
-            n for n in given if given[n].ndim and not str(n).endswith(("covars", "variance"))
-        ]
-        sizes = [len(given[n]) for n in sorted(telling, key=lambda n: n not in PLAIN.names)]
-        if self.n_components is not None:
-            sizes = [whole_number(self.n_components, "n_components", 1)]
-        if warm is not None:
-            if sizes and sizes[0] != warm.k:
-                raise ValueError(f"warm_start cannot go from {warm.k} states to {sizes[0]}")
-            return warm.classes
-        if not sizes and not labels:
-            raise ValueError("pass n_components, the number of states; no y or init tells it")
-        if not 1 <= (k := sizes[0] if sizes else len(labels)) <= MAX_LABELS:
-            raise ValueError(f"n_components, the number of states, must be 1 to {MAX_LABELS:,}")
-        require_memory(200 * k * k, f"a model of {k:,} states", "use fewer")
-        if len(labels) == k:
-            return labels
-        if not all(isinstance(label, int | float) and label in range(k) for label in labels):
-            raise ValueError(
-                f"y has {len(labels)} distinct labels for {k} states; leave out n_components, or "
-                f"number the states from 0 to {k - 1}"
-            )
-        return list(range(k))
-
-    def _dump(self) -> tuple[dict[str, Any], Arrays]:
-        return fitted.dump(self._fit)
-
-    def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
-        self._fitted = fitted.restore(document, arrays, self._saved_family)
-
-    def _saved_family(self, saved: dict[str, Any], k: int) -> tuple[Family, Iterable[str]]:
-        if self._family_type is Custom and not self._emission_names and "parts" in saved:
-            family: Family = Parts.restored(saved, k)
-        else:
-            hooks = [with_fit(self, None)] if self._family_type is Custom else []
-            fields = [from_json(saved[key]) for key in self._family_type.saved_keys]
-            family = self._family_type(*fields, *hooks)
-        return family, self._names_of(family)
-
-
-@dataclass(eq=False, repr=False)
-class Preset(HMM):
-    """An HMM whose emissions are settled by its class."""
-
-    emissions: ClassVar[None] = None  # type: ignore[misc]
+    def _saved(self, part: Part) -> saving.Document:
+        """Describe that family and its columns, for a saved model."""
+        has_names = part.columns and isinstance(part.columns[0], str)
+        return {"d": len(part.columns), "columns": list(part.columns) if has_names else None}
 
 
 def runs_on_cluster(model: object) -> bool:
-    """Whether its M-step needs no more than what the partitions hand back."""
-    return isinstance(model, HMM) and (
-        model._family_type is not Custom or model._parts() is not None
-    )
+    """Return whether this is an HMM whose emissions are families, and not its own methods."""
+    return isinstance(model, HMM) and (model._is_preset or model.emissions is not None)

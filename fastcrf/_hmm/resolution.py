@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 
 from fastcrf._core.types import Floats
-from fastcrf._hmm.data.numbers import Numbers
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Family, Peak
-from fastcrf._hmm.parts.table import Table
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.families.base import Factor, Peak, Scale
+from fastcrf._hmm.model import Model
 
 _MOST_ROWS = 1 << 15  # evenly spread, from which the intervals are taken
-_AT_FLOOR = 2  # times its default floor: the width of a state that emits a single value
+_AT_FLOOR = 1.01  # times its default floor: the width of a state that emits a single value
 # Among continuous values such a state has no interval, so it gets this share of the column's
 # spread. It then wins if it lasts, or holds a tenth of the data, but not for a few scattered ties.
 _POINT_WIDTH = 0.05
@@ -29,70 +28,77 @@ _POINT_WIDTH = 0.05
 class Grid:
     """The distinct values of a column, each with the width of the interval that it stands for."""
 
-    def __init__(self, column: Floats) -> None:
-        seen = column[~np.isnan(column)]
-        self.share = len(seen) / len(column)  # of the rows, that have a value
-        self.spread = float(Numbers(seen[:, None], False, None).location()[1][0])
-        self._values, counts = np.unique(seen, return_counts=True)
-        gaps = np.diff(self._values, prepend=-np.inf, append=np.inf)
-        nearest = np.minimum(gaps[:-1], gaps[1:])
-        self._is_repeated = counts > 1
-        self._widths = np.where(self._is_repeated & (nearest < np.inf), nearest, 0)
-        self._typical = float(np.median(np.repeat(self._widths, counts)))
+    def __init__(self, column: Floats, spread: float) -> None:
+        seen = np.sort(column[column == column])
+        self._share, self._spread = len(seen) / len(column), spread
+        bounded = np.concatenate([[-np.inf], seen if len(seen) else [0], [np.inf]])
+        steps = bounded[1:] - bounded[:-1]
+        (edges,) = steps.nonzero()
+        gaps, self._counts = steps[edges], edges[1:] - edges[:-1]
+        self._values = bounded[edges[1:]]
+        self._bounds = self._values[1:] - gaps[1:-1] / 2
+        self._widths = np.minimum(gaps[:-1], gaps[1:]) if len(gaps) > 2 else np.zeros(1)
+        self._widths[self._counts == 1] = 0
+        self._widest = max(self._widths.max(), _POINT_WIDTH * spread) / math.sqrt(2 * math.pi)
 
-    def _nearest(self, centres: Floats) -> Any:
-        return np.searchsorted((self._values[1:] + self._values[:-1]) / 2, centres)
+    @functools.cached_property
+    def _typical(self) -> float:
+        """The width at most rows, for a regression, whose centre may lie anywhere."""
+        return np.sort(self._widths.repeat(self._counts))[self._counts.sum() // 2]
 
-    def _is_point(self, peak: Peak) -> Any:
-        return peak.deviations < _AT_FLOOR * peak.relative_floor * self.spread
-
-    def excess(self, peak: Peak) -> Floats:
-        """For each state, the log of its peak density times the width of the interval there."""
-        widths = (
-            self._typical if peak.centres is None else self._widths[self._nearest(peak.centres)]
-        )
-        widths = np.maximum(widths, _POINT_WIDTH * self.spread * self._is_point(peak))
+    def excess(self, peak: Peak) -> Floats | int:
+        """Return for each state the log of its peak density times the interval's width, if above 0."""
+        if np.minimum.reduce(peak.deviations, None) > self._widest:
+            return 0
+        if peak.centres is None:
+            widths: Any = self._typical
+        else:
+            widths = self._widths[self._bounds.searchsorted(peak.centres)]
+        widths = np.maximum(widths, _POINT_WIDTH * self._spread * _is_point(peak))
         ratios = np.maximum(widths / (math.sqrt(2 * math.pi) * peak.deviations), 1)
-        return self.share * (peak.weights * np.log(ratios)).sum(axis=1)
+        return self._share * np.add.reduce(peak.weights * np.log(ratios), axis=1)
 
     def repeats_at(self, peak: Peak) -> bool:
-        """Whether each state that emits a single value has one that the data repeats."""
-        if not (is_point := self._is_point(peak)).any():
-            return True
+        """Return whether each state that emits a single value has one that the data repeats."""
         if peak.centres is None:
             return False
-        at = self._nearest(centres := peak.centres[is_point])
-        is_exact = abs(centres - self._values[at]) <= 1e-3 * peak.deviations[is_point]
-        return bool((is_exact & self._is_repeated[at]).all())
+        at = self._bounds.searchsorted(peak.centres)
+        is_exact = abs(peak.centres - self._values[at]) <= 1e-3 * peak.deviations
+        return bool((is_exact & (self._counts[at] > 1))[_is_point(peak)].all())
+
+
+def _is_point(peak: Peak) -> Any:
+    return peak.deviations < _AT_FLOOR * peak.floor
 
 
 class Resolution:
-    """The grids of a family's continuous columns in some data. They are found on first use."""
+    """The grids of a model's continuous columns in some data. They are found on first use."""
 
-    def __init__(self, family: Family, data: Numbers | Table) -> None:
-        self._family, self._data = family, data
-        self._grids: dict[int, Grid | None] = {}
+    def __init__(self, model: Model, data: Data, scales: list[Scale | None] | list[Scale]) -> None:
+        self._model, self._data, self._scales = model, data, scales
+        self._grids: dict[tuple[int, int], Grid] = {}
 
-    @functools.cached_property
-    def _rows(self) -> Floats:
-        data = self._data
-        if isinstance(data, Table) and data.codes is not None:
-            return data.values[data.codes[:: 1 + len(data) // _MOST_ROWS]]
-        return data.values[:: 1 + len(data.values) // _MOST_ROWS]
+    def _peaks(self, theta: Floats) -> Iterator[tuple[int, int, Peak]]:
+        """Yield each continuous column's peak, after the numbers of its factor and of itself."""
+        for i, (factor, scale) in enumerate(zip(self._model.factors, self._scales, strict=True)):
+            peaks = [] if scale is None else factor.family._peaks(factor.params(theta), scale)
+            yield from ((i, column, peak) for column, peak in enumerate(peaks))
 
-    def _pairs(self, params: Params) -> Iterator[tuple[Grid, Peak]]:
-        for peak in self._family.peaks(params):
-            if peak.column not in self._grids:
-                column = self._rows[:, peak.column]
-                self._grids[peak.column] = None if np.isnan(column).all() else Grid(column)
-            if (grid := self._grids[peak.column]) is not None:
-                yield grid, peak
+    def _grid(self, i: int, column: int) -> Grid:
+        if (i, column) not in self._grids:
+            rows, scale = slice(None, None, 1 + len(self._data) // _MOST_ROWS), self._scales[i]
+            assert scale is not None
+            values = self._data.blocks[i].numbers(rows)[:, column]
+            self._grids[i, column] = Grid(values, scale.spread[column])
+        return self._grids[i, column]
 
-    def excess(self, params: Params) -> Floats:
-        """For each state, the log density that a position gains by the state's being too narrow."""
-        none = np.zeros(len(params["startprob"]))
-        return sum((grid.excess(peak) for grid, peak in self._pairs(params)), none)
+    def excess(self, theta: Floats) -> Floats:
+        """Return for each state the log density that a position gains by its being too narrow."""
+        each = (self._grid(i, column).excess(peak) for i, column, peak in self._peaks(theta))
+        return sum(each, np.zeros(self._model.k))
 
-    def explains_floors(self, params: Params) -> bool:
-        """Whether the states at their floors are right to be there, as on noiseless levels."""
-        return all(grid.repeats_at(peak) for grid, peak in self._pairs(params))
+    def collapsed(self, theta: Floats) -> Iterator[Factor]:
+        """Yield the factors with a state at its floor, unless that lies on a repeated value."""
+        for i, column, peak in self._peaks(theta):
+            if np.count_nonzero(_is_point(peak)) and not self._grid(i, column).repeats_at(peak):
+                yield self._model.factors[i]

@@ -13,7 +13,7 @@ from sklearn.base import clone
 import fastcrf.dask
 from fastcrf import CRF, GMMHMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, PoissonHMM
 from fastcrf._core.progress import Progress
-from fastcrf._distributed import excerpts, partitions
+from fastcrf._distributed import partitions
 from tests.linear.test_constraints import blurred, tagged
 from tests.oracles import sent, toy_corpus
 
@@ -132,7 +132,7 @@ def test_hidden_models_match_a_local_fit(client, model, X, y):
 
 @pytest.mark.parametrize("length", [50, 5000])
 def test_starts_draw_on_every_partition(client, length, monkeypatch):
-    monkeypatch.setattr(excerpts, "_VALUES", 0)
+    monkeypatch.setattr("fastcrf._distributed.hmm._VALUES", 0)
     noise = np.random.default_rng(0).normal(size=(3, 10_000 // length, length))
     series = [50 * regime + x for regime in range(3) for x in noise[regime]]
     hmm = fastcrf.dask.fit(GaussianHMM(3), dask.bag.from_sequence(series, npartitions=3), client)

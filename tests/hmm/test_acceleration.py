@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.series import HARD_STARTS
 from fastcrf import CategoricalHMM, GaussianHMM, PoissonHMM
-from fastcrf._hmm import baum_welch, forward_backward, steps
+from fastcrf._hmm.passes import e_step, forward_backward
+from fastcrf._hmm.training import baum_welch
 from tests.hmm_oracles import (
     KINDS,
     Plain,
@@ -79,7 +80,7 @@ def test_zeros_and_fixed_parameters_stay_exactly(kind):
 
 
 @pytest.mark.parametrize("fixed", [(), ("transmat",), ("startprob", "means")])
-@pytest.mark.parametrize("kind", ["symbols", "counts", "diag"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_compiled_steps_are_the_general_ones(kind, fixed, monkeypatch, every_build):
     X = draw(random_model(kind, seed=3), [70, 3, 40], missing=0.1)
     fixed = fixed if kind == "diag" else fixed[:1]
@@ -89,9 +90,9 @@ def test_compiled_steps_are_the_general_ones(kind, fixed, monkeypatch, every_bui
         return quiet_fit(hmm, X, sample_weight=[1, 2.5, 0.5])
 
     with monkeypatch.context() as patch:
-        patch.delattr(steps, "GeneralSteps")
+        patch.delattr(baum_welch, "expect")
         compiled = fit()
-    monkeypatch.setattr(baum_welch, "steps_for", steps.GeneralSteps)
+    monkeypatch.setattr(e_step.EStep, "is_compiled", False)
     general = fit()
     assert_same_params(compiled, general, 1e-7)
     assert_allclose(values_of(compiled), values_of(general), 1e-9)

@@ -142,9 +142,8 @@ def test_tables_are_read_as_pandas_frames_are(library):
     assert_same_params(hmm, quiet_fit(GaussianHMM(2), frame), 0)
     assert_array_equal(hmm.predict(X), hmm.predict(frame))
     assert_allclose(hmm.score([X, X]), 2 * hmm.score(frame))
-    with pytest.raises(ValueError, match=r"has columns \['b', 'a'\]"):
-        hmm.predict(table(library, {"b": columns["b"], "a": columns["a"]}))
-    with pytest.raises(ValueError, match="position 0, column 1"):
+    assert hmm.score(table(library, {"b": columns["b"], "a": columns["a"]})) == hmm.score(X)
+    with pytest.raises(ValueError, match="position 0, column 'b'"):
         hmm.predict(table(library, {"a": [1.0], "b": ["x"]}))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from fastcrf._hmm.emissions.covariances import checked, floored
+from fastcrf._hmm.families.covariances import checked, floored
 
 
 def test_a_matrix_that_is_singular_but_for_rounding_is_barely_changed():

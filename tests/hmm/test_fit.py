@@ -134,7 +134,7 @@ def test_parameters_are_recovered_from_a_cold_start(kind):
         for ours, theirs in zip(moments(hmm), moments(truth), strict=True):
             assert_allclose(ours[order], theirs, 0.1, 0.15)
     else:
-        name = hmm._emission_names[0]
+        name = list(hmm.params_)[2]
         assert_allclose(params_of(hmm)[name][order], truth.init[name], 0.02, 0.02)
 
 

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from fastcrf import CategoricalHMM, GaussianHMM, InfeasibleError, PoissonHMM
 from fastcrf._chain import reference
 from fastcrf._core import threads
-from fastcrf._hmm import forward_backward
+from fastcrf._hmm.passes import forward_backward
 from tests.hmm_oracles import KINDS, assert_same_params, draw, potentials, quiet_fit, random_model
 
 
@@ -23,7 +23,6 @@ def cutting(monkeypatch):
         monkeypatch.setattr(forward_backward, "BLOCK", 0)
         monkeypatch.setattr(threads, "WORTH_A_THREAD", 1000)
         monkeypatch.setattr(forward_backward, "LONGEST_CALL", 50_000)
-        monkeypatch.setattr("fastcrf._hmm.model.LONGEST_CALL", 50_000)
 
     return begin
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcrf
-from fastcrf import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
+from fastcrf import HMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from tests.hmm_oracles import (
     KINDS,
     Plain,
@@ -113,70 +113,14 @@ def test_columns_are_checked_by_name():
     hmm = pickle.loads(pickle.dumps(GaussianHMM(2).fit(frame)))
     assert_allclose(hmm.stream().update(frame.iloc[0]), hmm.filter(frame).iloc[0])
     swapped = frame[["v", "u"]]
-    for call in (
-        lambda: hmm.predict(swapped),
-        lambda: hmm.fit([frame, swapped]),
-        lambda: hmm.stream().update(swapped.iloc[0]),
-        lambda: hmm.set_params(warm_start=True).fit(swapped),
-    ):
-        with pytest.raises(ValueError, match=r"\['v', 'u'\]"):
-            call()
-
-
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda: GaussianHMM(2).fit(ROWS, [3, 5]), "lengths="),
-        (lambda: PLANE.score(ROWS, [3, 5]), "lengths="),
-        (lambda: PLANE.score(ROWS, lengths=[3, 4]), "lengths sum to 7"),
-        (lambda: PLANE.score([ROWS], lengths=[8]), "leave out lengths"),
-        (lambda: PLANE.score([[1, 2], [3]]), "1 column.*the model has 2"),
-        (lambda: PLANE.score(ROWS[None]), "as a list"),
-        (lambda: PLANE.score([ROWS, 3]), r"X\[1\] is 3"),
-        (lambda: PLANE.score([ROWS, ROWS[:, :1]]), "equally many"),
-        (lambda: PLANE.score([ROWS, [[0, np.inf]]]), "sequence 1, position 0, column 1: inf"),
-        (lambda: PLANE.score([[[0, 10**400]]]), "position 0, column 1"),
-        (lambda: PLANE.score([[[0, 1], [2, "3"]]]), "position 1, column 1: '3' must be a real"),
-        (lambda: PLANE.score(ROWS + 0j), "real number"),
-        (lambda: PLANE.score({"a": 1}), "must be a list"),
-        (lambda: PLANE.predict(ROWS, algorithm="map"), "posterior"),
-        (lambda: PLANE.predict(ROWS, allowed=[0] * 7 + [3]), "position 7: 3 is not among"),
-        (lambda: PLANE.predict(ROWS, allowed=[set()] * 8), "position 0"),
-        (lambda: PoissonHMM(2).fit([1, 2.5]), "position 1, column 0: 2.5 must be a whole"),
-        (lambda: PoissonHMM(2).fit([[1], [-1]]), "sequence 1"),
-        (lambda: LETTERS.score([0, 1]), "such as 'A'"),
-        (lambda: LETTERS.score(["A", {}]), "position 1: {}"),
-        (lambda: LETTERS.score(np.zeros((3, 2), int)), r"\(positions, 1\)"),
-        (lambda: clone(LETTERS).fit("ACN"), "'N', which is not in the alphabet"),
-        (lambda: random_model("symbols").fit("AC"), "symbols="),
-        (lambda: CategoricalHMM(2, symbols="AA").fit("A"), "distinct"),
-        (lambda: CategoricalHMM(3).fit("ab", "XY"), "2 distinct labels for 3 states"),
-        (lambda: CategoricalHMM().fit([[1], [2]], [[0], [0, 1]]), "sequence 1 has 1 positions"),
-        (lambda: CategoricalHMM().fit("ab"), "n_components"),
-        (lambda: CategoricalHMM(2).fit([None]), "no data"),
-        (lambda: GaussianHMM(2).fit([[], []]), "no data"),
-        (lambda: GaussianHMM(2).fit(ROWS, sample_weight=[0]), "no data"),
-        (lambda: GaussianHMM(2).fit(ROWS, sample_weight=np.ones(8)), "8 entries for 1 seq"),
-        (lambda: GaussianHMM(2).fit(ROWS * [1, np.nan]), "column 1 of X has no value"),
-        (lambda: GaussianHMM(2).predict(ROWS), "not fitted"),
-        (lambda: GaussianHMM(2, covariance_type="ful").fit(ROWS), "covariance_type"),
-        (lambda: GaussianHMM(2, init={"means_": 0}).fit(ROWS), "init names 'means_'"),
-        (lambda: GaussianHMM(2, fixed=["means"]).fit(ROWS), "init must give"),
-        (lambda: GaussianHMM(2, init={"means": [0, 1]}).fit(ROWS), r"shape \(2, 2\)"),
-        (lambda: GaussianHMM(2, means_weight=-1).fit(ROWS), "means_weight is -1"),
-        (lambda: GaussianHMM(2, transmat_prior=[1, 2, 3]).fit(ROWS), "transmat_prior must"),
-        (lambda: GaussianHMM(2, tol=np.nan).fit(ROWS), "tol"),
-        (lambda: GaussianHMM(2).fit(ROWS, validation=ROWS), "tuple"),
-        (lambda: GMMHMM(2, n_mix=0).fit(ROWS), "n_mix"),
-        (lambda: random_model("counts", transmat=np.ones((3, 3))), r"transmat\[0\] sums to 3"),
-        (lambda: random_model("counts", startprob=[np.nan, 1, 0]), r"startprob\[0\] is nan"),
-        (lambda: PoissonHMM.from_params(startprob=[1], transmat=[[1]]), "needs lambdas"),
-        (lambda: setattr(PLANE, "covars_", np.ones((3, 2, 2))), r"\[0\] is not positive definite"),
-    ],
-)
-def test_bad_input_names_its_cause(call, message):
-    with pytest.raises(ValueError, match=message):
-        call()
+    assert hmm.score(swapped.assign(more=1)) == hmm.score(dict(swapped)) == hmm.score(frame)
+    assert_array_equal(hmm.stream().update(swapped.iloc[0]), hmm.stream().update(frame.iloc[0]))
+    with pytest.raises(ValueError, match=r"\['v', 'u'\]"):
+        hmm.fit([frame, swapped])
+    with pytest.raises(ValueError, match="no column 'u'"):
+        hmm.predict(frame.rename(columns={"u": "w"}))
+    hmm.set_params(warm_start=True)
+    assert_same_params(quiet_fit(sent(hmm), swapped), quiet_fit(hmm, frame), 0)
 
 
 def test_a_model_too_large_is_refused_at_once():

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastcrf import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
-from fastcrf._hmm import forward_backward
-from fastcrf._hmm.data import numbers
+from fastcrf._hmm.data import record
+from fastcrf._hmm.passes import forward_backward
 from tests.hmm_oracles import assert_same_params, quiet_fit, random_model
 
 
@@ -52,7 +52,7 @@ def test_a_fit_on_one_huge_sequence_makes_only_short_calls(hmm, monkeypatch):
 
     monkeypatch.setattr(forward_backward, "LONGEST_CALL", 100_000)
     monkeypatch.setattr(forward_backward.ForwardBackward, "_calls", calls)
-    monkeypatch.setattr(numbers, "_SORTED_AT_ONCE", 4096)
+    monkeypatch.setattr(record, "_MOST_SORTED", 4096)
     monkeypatch.setattr(np, "sort", lambda a, **more: sizes.append(len(a)) or sort(a, **more))
     X = np.random.default_rng(0).poisson(3, n)
     quiet_fit(hmm.set_params(max_iter=1, algorithm="baum-welch"), X)

@@ -1,5 +1,6 @@
 """Fast paths against slow ones, forecasts, summaries and users' families."""
 
+import copy
 import itertools
 from pathlib import Path
 
@@ -12,10 +13,8 @@ from scipy import stats
 import fastcrf
 from fastcrf import GMMHMM, HMM, GaussianHMM, PoissonHMM
 from fastcrf import emissions as e
-from fastcrf._hmm import steps
-from fastcrf._hmm.forward_backward import ForwardBackward
-from fastcrf._hmm.parts import runs
-from fastcrf._hmm.parts.lone_regression import LoneRegression
+from fastcrf._hmm.passes import e_step
+from fastcrf._hmm.passes.forward_backward import ForwardBackward
 from tests.parts.models import TABLE, Exponential, fitted, sample, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit had not converged")
@@ -30,19 +29,22 @@ def assert_same(a, b, rtol=1e-8):
 @pytest.mark.usefixtures("every_build")
 @pytest.mark.parametrize("k", [1, 2, 5, 9])
 @pytest.mark.parametrize("stationary", [False, True])
-def test_the_regression_kernel_agrees_with_numpy(k, stationary, monkeypatch):
+def test_a_step_of_a_regression_is_weighted_least_squares(k, stationary, monkeypatch):
     X = sample("regression", 600)[0].copy()
     X.loc[::50, "a"] = np.nan
     family = e.Gaussian(lags=1, covariates=["z"], shared=["variance"] * stationary)
-
-    def fit():
-        return HMM(k, emissions=family, stationary=stationary, tol=0, max_iter=3).fit([X, X[:9]])
-
-    whole_steps = fit()
-    monkeypatch.setattr("fastcrf._hmm.baum_welch.steps_for", steps.GeneralSteps)
-    assert_same(whole_steps, fit())
-    monkeypatch.setattr(LoneRegression, "of", lambda units, scales: None)
-    assert_same(whole_steps, fit())
+    hmm = HMM(k, emissions=family, stationary=stationary, tol=0, max_iter=1, warm_start=True)
+    rows = np.column_stack([np.ones(600), X["a"].shift(), X["z"], X["a"]])
+    is_whole = ~np.isnan(rows).any(axis=1)
+    weights = hmm.fit(X).predict_proba(X).to_numpy()[is_whole].T
+    roots = np.sqrt(weights)[..., None] * rows[is_whole]
+    coef, squares = zip(*(np.linalg.lstsq(own[:, :3], own[:, 3])[:2] for own in roots), strict=True)
+    variance = np.sum(squares) / weights.sum() if stationary else np.ravel(squares) / weights.sum(1)
+    for is_compiled in True, False:
+        monkeypatch.setattr(e_step.EStep, "is_compiled", is_compiled)
+        stepped = copy.deepcopy(hmm).fit(X).params_
+        assert_allclose(stepped["coef"], coef, 1e-6, 1e-8)
+        assert_allclose(stepped["variance"], variance, 1e-8)
 
 
 def marks(k):
@@ -64,7 +66,7 @@ def test_crossing_runs_agrees_with_the_usual_pass(k, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(ForwardBackward, "run")
         fast = fit()
-    monkeypatch.setattr(runs, "_plan", lambda *arguments: None)
+    monkeypatch.setattr(e_step, "plan_runs", lambda *arguments: None)
     assert_same(fast, fit())
 
 

@@ -1,6 +1,7 @@
 """Tables in every form, and the messages about those that are wrong."""
 
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -69,11 +70,12 @@ def test_a_series_is_a_column_of_its_name():
     assert hmm.score(X["step"]) == hmm.fit(X).score(X)
 
 
-def test_without_pandas_a_sample_is_a_record_array(hmm, monkeypatch):
-    expected = hmm.score(hmm.sample(4, 0, future=X[:4])[0])
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    drawn, _ = hmm.sample(4, 0, future=X[:4])
-    assert (drawn.dtype.names, hmm.score(drawn)) == (tuple(X), expected)
+def test_a_sample_of_named_columns_needs_pandas_and_a_record_array_is_a_table(hmm, monkeypatch):
+    assert hmm.score(X.to_records(index=False)) == hmm.score(X)
+    future = {name: column.to_numpy()[:4] for name, column in X.items()}
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match="install pandas"):
+        hmm.sample(4, 0, future=future)
 
 
 def test_a_missing_value_drops_only_its_own_part():

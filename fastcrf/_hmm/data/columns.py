@@ -1,32 +1,34 @@
-"""A table's columns by name or number, and the roles of those that are not responses."""
+"""The columns of X by name or number, whatever kind of table it is."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
+import itertools
 import numbers
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fastcrf._core.arrays import is_ordered
 from fastcrf._core.limits import MAX_OBSERVATION
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.data.containers import as_numpy, column_names, is_category, is_pandas
-from fastcrf._hmm.data.numbers import as_array, common_names
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._labels.coding import Coded
 
 Key = str | int
 
+_SIZE_RULE = f"at most {MAX_OBSERVATION:g} in size"
+
 
 def as_key(value: Any, name: str) -> Key:
     if isinstance(value, str):
         return str(value)
+    if type(value) is int and value >= 0:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
         raise ValueError(
             f"in {name}, a column must be a name or a number from 0, not {value!r:.60}"
@@ -35,29 +37,33 @@ def as_key(value: Any, name: str) -> Key:
 
 
 def as_keys(values: Any, name: str) -> tuple[Key, ...]:
-    if values is None:
+    if values is None or (type(values) is tuple and not values):
         return ()
     return tuple(as_key(value, name) for value in (values if is_ordered(values) else [values]))
 
 
 class Columns:
-    """Those of all the sequences, stacked. An array may stand for a table of `known` names."""
+    """The columns of all the sequences, stacked. An array may stand for a table of `known` names.
 
-    def __init__(self, X: Sequences, known: list[str] | None = None) -> None:
-        self.X, self.n = X, int(X.offsets[-1])
-        self._has_names = (names := common_names(X)) is not None
-        parts = [part for part in X.parts if len(part)]
-        self._parts: list[Any] = [
-            p if column_names(p) is not None else _as_rows(p, X.name) for p in parts
-        ]
-        widths = {part.shape[1] for part in self._parts if column_names(part) is None}
-        if len(widths := widths | ({len(names)} if names is not None else set())) > 1:
-            raise ValueError(f"the sequences of {X.name} differ in their number of columns")
-        self.width = widths.pop() if widths else len(known or ())
+    Messages name a place by its row if `by_rows`, and otherwise by its sequence and position.
+    """
+
+    def __init__(self, X: Sequences, known: list[str] | None = None, by_rows: bool = True) -> None:
+        self.X, self.n, self._by_rows = X, int(X.offsets[-1]), by_rows
+        names, parts = common_names(X), list(filter(len, X.parts))
+        self._has_names = names is not None
+        if names is None:
+            self._tables = [_stacked(parts, X.name)] if parts else []
+            self.width = self._tables[0].shape[1] if parts else len(known or ())
+        else:
+            self._tables = [p if column_names(p) else _stacked([p], X.name) for p in parts]
+            self.width = len(names)
+            if any(not column_names(p) and p.shape[1] != self.width for p in self._tables):
+                raise ValueError(f"the sequences of {X.name} differ in their number of columns")
         self.names = known if names is None and known and len(known) == self.width else names
 
     def index(self, key: Key) -> int:
-        """A number is a position, unless a column has it for a name."""
+        """Find a column. A number is a position, unless a column has it for a name."""
         if self.names and (count := self.names.count(str(key))):
             if count > 1:
                 raise ValueError(f"{self.X.name} has {count} columns named {key!r}")
@@ -72,7 +78,7 @@ class Columns:
         raise ValueError(f"{self.X.name} has no column {key!r}; it has {found}")
 
     def resolve(self, key: Key) -> Key:
-        """Its name, if there are names."""
+        """Return a column's name, if there are names, and otherwise its number."""
         at = self.index(key)
         return key if at < 0 else self.names[at] if self.names else at
 
@@ -88,39 +94,52 @@ class Columns:
             else part[:, i]
             if (names := column_names(part)) is None
             else part[names[i]]
-            for part in self._parts
+            for part in self._tables
         ]
 
-    def numbers(self, key: Key) -> NDArray[Any]:
-        """With NaN for what is missing. Integers stay as narrow as they came."""
-        pieces = [_as_vector(piece) for piece in self._pieces(key)]
-        values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [np.zeros(0)])
-        if values.dtype.kind not in "biuf":
-            entries = [np.nan if is_missing(entry) else entry for entry in values.astype(object)]
-            are_real = [isinstance(entry, numbers.Real | np.bool_) for entry in entries]
-            are_real = are_real if values.dtype.kind == "O" else [False] * len(values)
-            self.require(key, values, ~np.array(are_real), "a real number, or NaN if it is missing")
-            values = np.array(entries, object)
-        if values.dtype.kind in "fO":
-            values = values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
-            with np.errstate(invalid="ignore"):
-                is_huge = abs(values) > MAX_OBSERVATION
-            self.require(key, values, is_huge, f"at most {MAX_OBSERVATION:g} in size")
-            values = values.astype(np.float64, copy=False)
+    def numbers(self, keys: Sequence[Key]) -> NDArray[Any]:
+        """Return columns as (rows, keys), with NaN for what is missing. Integers stay narrow."""
+        values = None
+        if self._tables and list(map(self.index, keys)) == list(range(self.width)):
+            values = _joined(list(map(as_array, self._tables)))  # mostly without a copy
+        if values is None or values.dtype.kind not in "biuf":
+            vectors = list(map(self._vector, keys))
+            values = vectors[0][:, None] if len(keys) == 1 else np.column_stack(vectors)
+        if values.dtype.kind == "f" and not (
+            float(values.min(initial=0)) >= -MAX_OBSERVATION  # NaN fails too
+            and float(values.max(initial=0)) <= MAX_OBSERVATION
+        ):
+            self.require(keys, values, abs(values) > np.float64(MAX_OBSERVATION), _SIZE_RULE)
         return values.view(np.uint8) if values.dtype == bool else values
 
-    def covariates(self, keys: Iterable[Key], unread: Ints | None = None) -> Floats:
-        """None may be missing, but in the rows that are `unread`."""
-        keys = list(keys)
+    def _vector(self, key: Key) -> NDArray[Any]:
+        values = _joined([_as_vector(piece) for piece in self._pieces(key)] or [np.zeros(0)])
+        if values.dtype.kind in "biuf":
+            return values
+        entries = [np.nan if is_missing(entry) else entry for entry in values.astype(object)]
+        is_real = np.array([isinstance(entry, numbers.Real | np.bool_) for entry in entries])
+        is_wrong = ~(is_real & (values.dtype.kind == "O"))
+        self.require([key], values, is_wrong, "a real number, or NaN or None if it is missing")
+        values = np.array(entries, object)
+        with np.errstate(invalid="ignore"):  # Python's integers may be too large to convert
+            self.require([key], values, abs(values) > MAX_OBSERVATION, _SIZE_RULE)
+        return values.astype(np.float64)
+
+    def covariates(self, keys: Sequence[Key], unread: Ints | None = None) -> Floats:
+        """Return columns of which no value may be missing, except in the rows that are `unread`."""
         out = np.empty((self.n, len(keys)))
         for i, key in enumerate(keys):
-            if any(map(is_category, self._pieces(key))) and not self._is_indicator(key):
+            if (
+                self._has_names
+                and any(map(is_category, self._pieces(key)))
+                and not self._is_indicator(key)
+            ):
                 raise ValueError(
                     f"the covariate {self.resolve(key)!r} is a category, whose codes are no "
                     "quantity; pass a column of 0 and 1 for each level but the first, as "
                     "pandas.get_dummies(drop_first=True) makes, or else convert it to numbers"
                 )
-            out[:, i] = self.numbers(key)
+            out[:, i : i + 1] = self.numbers([key])
             is_absent = np.isnan(out[:, i])
             if unread is not None:
                 is_absent[unread] = False
@@ -135,29 +154,31 @@ class Columns:
         name = f"column {self.resolve(key)!r} of {self.X.name}"
         return read_symbols(replace(self.X, name=name, parts=self._pieces(key)))
 
-    def without(self, keys: Iterable[Key]) -> Sequences:
-        """The same sequences, as a table of the other columns."""
-        if not (others := self.others(keys)) and self.n:
-            raise ValueError(f"{self.X.name} has no column but ids and covariates")
-        names = [str(key) for key in others] if self.names else None
-        pieces = zip(*map(self._pieces, others), strict=True)
-        return replace(self.X, parts=[_Picked(own, names) for own in pieces] or [[]])
-
-    def require(self, key: Key, values: NDArray[Any], wrong: Bools, rule: str) -> None:
+    def require(self, keys: Sequence[Key], values: NDArray[Any], wrong: Bools, rule: str) -> None:
+        """Refuse the first of the values in these columns that is `wrong`."""
         if wrong.any():
-            row = int(wrong.argmax())
-            self.refuse(key, row, f"{values.item(row)!r:.40} must be {rule}")
+            row, column = divmod(at := int(wrong.argmax()), len(keys))
+            self.refuse(keys[column], row, f"{values.item(at)!r:.40} must be {rule}")
 
     def refuse(self, key: Key, row: int, cause: str) -> NoReturn:
-        raise ValueError(f"{place_of(self.X, row)}, column {self.resolve(key)!r}: {cause}")
+        X = self.X
+        place = f"{X.name}, row {row}" if self._by_rows and not X.nested else X.place(row)
+        raise ValueError(f"{place}, column {self.resolve(key)!r}: {cause}")
 
 
-def place_of(X: Sequences, row: int) -> str:
-    return X.place(row) if X.nested else f"{X.name}, row {row}"
+def common_names(X: Sequences) -> list[str] | None:
+    """Return the names of the columns, which must be the same in every table that has any."""
+    if set(map(type, X.parts)) <= {list, np.ndarray} and not column_names(X.parts[0]):
+        return None
+    named = [(s, names) for s, names in enumerate(map(column_names, X.parts)) if names is not None]
+    for s, names in named:
+        if names != named[0][1]:
+            raise ValueError(f"{X.name}[{s}] has columns {names}, not {named[0][1]}")
+    return named[0][1] if named else None
 
 
-class _Picked:
-    """Columns as a table, which every reader here takes."""
+class PlainTable:
+    """Separate columns, with as much of a data frame's interface as the readers use."""
 
     def __init__(self, pieces: tuple[Any, ...], names: list[str] | None) -> None:
         self._pieces = pieces
@@ -178,13 +199,13 @@ class _Picked:
 
 
 def as_table(X: Any, name: str) -> Any:
-    """A dict of columns as a table; anything else as it is."""
+    """Return a dict of columns as a table, and anything else as it is."""
     if not isinstance(X, Mapping):
         return X
     pieces = tuple(c if hasattr(c, "__array__") else _as_entries(c) for c in X.values())
     if len(set(map(np.shape, pieces))) != 1 or np.ndim(pieces[0]) != 1:
         raise ValueError(f"the columns of {name} must be flat and equally long")
-    return _Picked(pieces, list(map(str, X)))
+    return PlainTable(pieces, list(map(str, X)))
 
 
 def _as_entries(column: Any) -> NDArray[Any]:
@@ -196,125 +217,34 @@ def _as_vector(piece: Any) -> NDArray[Any]:
     return as_numpy(piece) if is_plain and not np.ma.isMaskedArray(piece) else as_array(piece)
 
 
-def _as_rows(part: Any, name: str) -> NDArray[Any]:
-    if isinstance(part, str | bytes):
-        part = list(part)
+def as_array(part: Any) -> NDArray[Any]:
+    """Return a container as an array, in which numbers stay numbers and a mask becomes NaN."""
+    if type(part) is np.ndarray:
+        return part
+    if isinstance(part, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(part), np.nan, np.asarray(part))
+    if is_pandas(part) and {t.kind for t in np.atleast_1d(part.dtypes)} <= set("biuf"):
+        return np.asarray(part.to_numpy(np.float64, na_value=np.nan))
+    array = as_numpy(part)
+    return np.array(list(part), object) if array.dtype.kind in "SU" else array
+
+
+def _joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _stacked(parts: list[Any], name: str) -> NDArray[Any]:
+    """Return sequences without names as one array of rows."""
+    if {*map(type, parts)} <= {list, str, bytes}:
+        parts = [list(itertools.chain.from_iterable(parts))]
     try:
-        array = part if np.ma.isMaskedArray(part) else as_array(part)
+        is_masked = len(parts) == 1 and np.ma.isMaskedArray(parts[0])  # perhaps of symbols
+        array = parts[0] if is_masked else _joined(list(map(as_array, parts)))
     except (TypeError, ValueError) as error:
         raise ValueError(f"the rows of {name} must be equally long: {error}") from None
-    if array.ndim not in (1, 2):
+    if array.ndim not in (1, 2) or array.shape[1:] == (0,):
         raise ValueError(
             f"a sequence in {name} must have shape (positions,) or (positions, columns), not "
             f"{array.shape}; pass several sequences as a list"
         )
     return array[:, None] if array.ndim == 1 else array
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The columns that belong to the chain, and the names of all in the training table."""
-
-    sequence_column: Key | None = None
-    covariates: tuple[Key, ...] = ()  # of the transitions
-    names: list[str] | None = None
-
-    @property
-    def keys(self) -> tuple[Key, ...]:
-        return self.covariates + (() if self.sequence_column is None else (self.sequence_column,))
-
-    def read(self, X: Any, lengths: ArrayLike | None) -> tuple[Roles, Columns, Floats | None]:
-        """These roles with the table's names, its columns, and the covariates."""
-        if self.sequence_column is not None and lengths is not None:
-            raise ValueError("sequence_column cuts X into sequences already, so leave out lengths")
-        columns = Columns(Sequences.read(as_table(X, "X"), lengths, list | tuple), self.names)
-        ids = None if self.sequence_column is None else columns.resolve(self.sequence_column)
-        covariates = columns.covariates(self.covariates) if self.covariates else None
-        if ids is not None:
-            columns.X = _cut(columns, ids)
-        named = Roles(ids, tuple(map(columns.resolve, self.covariates)), columns.names)
-        return named, columns, covariates
-
-    def one_row(self, x: Any, responses: list[Key]) -> Any:
-        """A table of one observation, which needs no id. None stands for missing responses."""
-        if is_missing(x):
-            return self.table(dict.fromkeys([*responses, *self.covariates], np.full(1, np.nan)), 1)
-        if is_pandas(x):
-            x = {name: x[name] for name in x.keys()}  # noqa: SIM118, a Series yields its values
-            x = {name: v.item() if is_pandas(v) and len(v) == 1 else v for name, v in x.items()}
-        if not isinstance(x, Mapping):
-            return x if column_names(x) and np.ndim(x) else np.array(x, object).reshape(1, -1)
-        ids = {} if self.sequence_column is None else {self.sequence_column: 0}
-        return {name: [value] for name, value in (dict(x) | ids).items()}
-
-    def id_in(self, x: Any) -> Any:
-        """The id of an observation that `one_row` has taken, or None if it has none."""
-        if (key := self.sequence_column) is None or is_missing(x):
-            return None
-        if is_pandas(x) or isinstance(x, Mapping):
-            found = x.get(key)
-            found = found.item() if is_pandas(found) else found
-            return None if is_missing(found) else found
-        columns = Columns(Sequences.read(self.one_row(x, []), None, list | tuple), self.names)
-        coded = columns.symbols(key)
-        return coded.meanings[coded.codes[0]]
-
-    def others(self, count: int, taken: Iterable[Key] = ()) -> list[Key]:
-        """Keys for this many responses that were not named."""
-        reserved = {*self.keys, *taken}
-        if self.names:
-            return [name for name in self.names if name not in reserved]
-        return [*[i for i in range(count + len(reserved)) if i not in reserved][:count]]
-
-    def table(self, columns: Mapping[Key, NDArray[Any]], n: int) -> Any:
-        """A table that the model can read back: of one sequence, with NaN in unused columns."""
-        if self.sequence_column is not None:
-            columns = {self.sequence_column: np.zeros(n, np.int64), **columns}
-        if all(isinstance(key, int) for key in columns):
-            width = 1 + max(map(int, columns))
-            vectors = [columns.get(i, np.full(n, np.nan)) for i in range(width)]
-            return np.asarray(_Picked(tuple(vectors), None))
-        order: list[Any] = [name for name in self.names or () if name in columns]
-        order = order or list(columns)
-        if importlib.util.find_spec("pandas") is None:
-            fields = np.dtype([(str(key), columns[key].dtype) for key in order])
-            return np.rec.fromarrays([columns[key] for key in order], fields)
-        return importlib.import_module("pandas").DataFrame({key: columns[key] for key in order})
-
-
-def _cut(columns: Columns, key: Key) -> Sequences:
-    """A sequence for each id, whose rows must lie together."""
-    X, coded = columns.X, columns.symbols(key)
-    codes = coded.codes
-    if len(codes) and coded.meanings[0] is None and not codes.all():
-        columns.refuse(key, int(codes.argmin()), "an id must not be missing")
-    firsts = np.append(0, 1 + np.flatnonzero(codes[1:] != codes[:-1]))[: len(codes)]
-    if X.nested:
-        if len(inner := np.setdiff1d(firsts, X.offsets)):
-            columns.refuse(key, int(inner[0]), "each table in a list must have one id")
-        return X
-    if len(new := np.unique(codes[firsts], return_index=True)[1]) < len(firsts):
-        row = int(firsts[np.setdiff1d(np.arange(len(firsts)), new)[0]])
-        cause = (
-            f"the id {coded.meanings[codes[row]]!r:.40} comes back; sort the rows by id and time"
-        )
-        columns.refuse(key, row, cause)
-    return replace(X, offsets=np.append(firsts, len(codes)), single=False)
-
-
-def read_future(future: Any, keys: list[Key], roles: Roles, sizes: set[int]) -> dict[Key, Floats]:
-    """The covariates of rows to come. An array may have just those columns, in their order."""
-    if not keys:
-        if future is not None:
-            raise ValueError("future holds covariates, and this model has none")
-        return {}
-    if future is None:
-        raise ValueError(f"this model has the covariates {keys}; pass a table of them as future=")
-    sequences = Sequences.read(as_table(future, "future"), None, list | tuple, "future")
-    columns = Columns(sequences, roles.names)
-    if not columns.names and columns.width == len(keys):
-        order = [name for name in roles.names or () if name in keys] or keys
-        columns.names = list(map(str, sorted(order) if isinstance(keys[0], int) else order))
-    if columns.n not in sizes:
-        raise ValueError(f"future has {columns.n} rows, not {' or '.join(map(str, sorted(sizes)))}")
-    return dict(zip(keys, columns.covariates(keys).T, strict=True))

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._hmm.data.columns import as_array
 from fastcrf._hmm.data.containers import as_numpy, is_array
-from fastcrf._hmm.data.numbers import as_array
 from fastcrf._hmm.data.sequences import Several, is_missing
 
 _WIDEST_ROW = 64  # a longer list is far more likely a sequence
@@ -23,8 +23,12 @@ _PEEKED = 100  # entries, evenly spread, that stand for a long list of strings
 Alphabet = Sequence[Any] | None  # None for a model that does not emit just one column of symbols
 
 
+def may_be_ambiguous(X: Any) -> bool:
+    return type(X) is not np.ndarray or X.dtype.kind not in "biuf"
+
+
 def for_model(X: Any, states: Any, lengths: Any, alphabet: Alphabet, width: int) -> Any:
-    """X in a form that has one reading, for a model that reads `width` columns."""
+    """Return X in a form that has one reading, for a model that reads `width` columns."""
     if alphabet is not None and lengths is None and _spells_sequences(X, alphabet):
         return _as_strings(X)
     size = _common_size(X, alphabet)
@@ -37,7 +41,7 @@ def for_model(X: Any, states: Any, lengths: Any, alphabet: Alphabet, width: int)
 
 
 def for_fit(X: Any, y: Any, lengths: Any, weights: Any, alphabet: Alphabet) -> Any:
-    """X in a form that has one reading. The alphabet is empty if the data is to tell it."""
+    """Return X in a form that has one reading. The alphabet is empty if X is to tell it."""
     if alphabet is not None and lengths is None:
         if _spells_sequences(X, alphabet):
             return _as_strings(X)
@@ -57,7 +61,7 @@ def for_fit(X: Any, y: Any, lengths: Any, weights: Any, alphabet: Alphabet) -> A
 
 
 def _common_size(X: Any, alphabet: Alphabet) -> int:
-    """The one length of the flat, plain lists that X is a list of; otherwise 0."""
+    """Return the one length of the flat, plain lists in X; or 0, if X is anything else."""
     plain = {list, tuple} if alphabet is None else {list}  # a tuple may be a symbol
     if type(X) is not list or not X or type(X[0]) not in plain or _is_nested(X[0]):
         return 0
@@ -77,7 +81,7 @@ def _holds_numbers(row: Sequence[Any]) -> bool:
 
 
 def _peek(X: Any) -> list[Any]:
-    """Some entries of a flat list or of a column that may hold strings; of anything else, none."""
+    """Return some entries of a flat list or a column; of anything else, none."""
     if isinstance(X, list | tuple):
         return list(X[:: 1 + len(X) // _PEEKED])
     if not is_array(type(X)) or len(getattr(X, "shape", (0,))) != 1:
@@ -87,7 +91,7 @@ def _peek(X: Any) -> list[Any]:
 
 
 def _spells_sequences(X: Any, alphabet: Sequence[Any]) -> bool:
-    """Whether the model emits letters, and X holds strings that are not meant as single ones."""
+    """Return whether the model emits letters, and X holds strings that are sequences of them."""
     entries = [entry for entry in _peek(X) if not is_missing(entry)]
     longer = [entry for entry in entries if isinstance(entry, str) and len(entry) > 1]
     if not longer or not alphabet or not all(isinstance(s, str) and len(s) == 1 for s in alphabet):
@@ -102,7 +106,7 @@ def _as_strings(X: Any) -> Several:
 
 
 def _refuse_long_strings(X: Any) -> None:
-    """They may follow their names in pairs, as FASTA is read."""
+    """Refuse what look like reads. They may follow their names in pairs, as FASTA is read."""
     entries = [entry[-1] if isinstance(entry, tuple) and entry else entry for entry in _peek(X)]
     long = {entry for entry in entries if isinstance(entry, str) and len(entry) >= _LONG_WORD}
     if long and len(long) >= _NEARLY_ALL * len(entries):

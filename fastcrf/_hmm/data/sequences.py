@@ -28,7 +28,7 @@ class Several(list[Any]):
 
 @dataclass(frozen=True)
 class Sequences:
-    """What the caller passed: one container, or `nested`, one for each sequence."""
+    """What the caller passed: one container or, if it is `nested`, one for each sequence."""
 
     name: str
     parts: list[Any]
@@ -38,7 +38,7 @@ class Sequences:
 
     @staticmethod
     def read(X: Any, lengths: ArrayLike | None, nests: Any = list, name: str = "X") -> Sequences:
-        """`nests` are the types, beside arrays, that inside a list are sequences of their own."""
+        """Read X. Inside a list, arrays and the types in `nests` are sequences of their own."""
         X, nests = unnested(X), nests | str if isinstance(X, Several) else nests
         if not isinstance(X, str | bytes | list) and not is_array(type(X)):
             if not isinstance(X, Iterable) or isinstance(X, Mapping | Set) or hasattr(X, "nnz"):
@@ -69,20 +69,21 @@ class Sequences:
         return Sequences(name, parts, offsets, nested, not nested and lengths is None)
 
     def place(self, row: int) -> str:
+        """Name a row of the stacked sequences, for a message."""
         return "{}, sequence {}, position {}".format(self.name, *locate(self.offsets, row))
 
     def slices(self) -> Iterator[slice]:
         return itertools.starmap(slice, itertools.pairwise(self.offsets.tolist()))
 
     def each(self) -> list[Any]:
-        """For each sequence, something of its form and index."""
+        """Return a container for each sequence, which has that sequence's form and index."""
         if self.nested:
             return self.parts
         (whole,) = self.parts
         return [whole.iloc[where] if is_pandas(whole) else whole for where in self.slices()]
 
     def per_position(self, rows: NDArray[Any], columns: list[Any] | None = None) -> Any:
-        """Stacked results, cut and wrapped as the input was. A table stays an array in a list."""
+        """Cut and wrap stacked results as the input was. In a list, a table stays an array."""
         if not self.nested:
             return shaped_like(self.parts[0], rows, columns)
         kinds = set(map(type, self.parts))

@@ -9,19 +9,17 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from fastcrf._core.errors import warn
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.data.covariates import Standard
-from fastcrf._hmm.data.observed import Observed, Params
-from fastcrf._hmm.emissions.family import Dirichlet
-from fastcrf._hmm.fitted import Fit
-from fastcrf._hmm.model import HiddenChain
-from fastcrf._hmm.parts.table import Table
-from fastcrf._hmm.transitions.logit import COEF
+from fastcrf._hmm import inference
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.model import Fit, Model
+from fastcrf._hmm.parameters import Params
+from fastcrf._hmm.regression import Standard
+from fastcrf._hmm.transitions import COEF
 
 MOST_PARAMETERS = 1000  # the cost is their square, in passes over the data
 _BEND = 1e-4  # the second difference sought: a step of a hundredth of a standard error
@@ -33,116 +31,95 @@ _STEEPEST = 2e3  # slope over bend: a maximum that is ten standard errors away
 Likelihood = Callable[[Floats], float]
 
 
-def standard_errors(fit: Fit, observed: Observed, start: Dirichlet, n_jobs: int | None) -> Params:
-    """The prior of the `start` counts as data: a few sequences alone leave the start open."""
+def standard_errors(fit: Fit, data: Data, start_prior: Floats | None, n_jobs: int | None) -> Params:
+    """The pseudo-counts of the `start_prior` are data too: a few sequences leave the start open."""
     model = fit.model
     if fit.n_parameters > MOST_PARAMETERS:
         raise ValueError(f"standard errors are for at most {MOST_PARAMETERS:,} free parameters")
-    if model.family.n_constraints(model.params):
+    if fit.n_constraints:
         raise ValueError("standard errors need a family all of whose parameters are free")
-    names = list(model.params)
-    point = np.concatenate([model.params[name].ravel() for name in names])
-    ends = np.cumsum([model.params[name].size for name in names])
 
-    def unpacked(vector: Floats) -> Params:
-        parts = zip(names, np.split(vector, ends[:-1]), strict=True)
-        return {name: part.reshape(model.params[name].shape) for name, part in parts}
-
-    def completed(step: Floats) -> Params:
-        moved = unpacked(point + step)
-        for name, change in unpacked(step).items():
-            if change.any():
-                model.check(name, moved[name])
-        return model.transitions.complete(moved)
+    def moved(step: Floats) -> Model:
+        theta = model.theta + step
+        for slot in model.slots.values():
+            if step[slot.span].any():
+                slot.checked(slot.read(theta))
+        return model.finished(theta)
 
     def likelihood(step: Floats) -> float:
-        """NaN outside the model."""
+        """Return the log-likelihood after a step, or NaN outside the model."""
         try:
             with np.errstate(all="ignore"):
-                moved = replace(model, params=completed(step))
-                value = observed.total(moved.log_likelihoods(observed, n_jobs))
-                value += start.log_density(moved.params["startprob"])
+                value = data.total(inference.log_likelihoods(at := moved(step), data, n_jobs))
         except ValueError:
             return math.nan
+        if start_prior is not None:
+            value += start_prior @ np.log(np.where(start := at.params["startprob"], start, 1))
         return value if value > -math.inf else math.nan
 
-    model.require_paths(model.log_likelihoods(observed, n_jobs), observed)
-    top, centres = likelihood(np.zeros(len(point))), _centres(model, observed)
-    steps, is_free, is_stuck = [], np.zeros(len(point), bool), np.zeros(len(point), bool)
-    for name, first in zip(names, [0, *ends], strict=False):
-        for own in _directions(fit, name, centres[name]):
-            direction = np.zeros(len(point))
-            direction[first : first + own.size] = own.ravel()
-            size = _step_size(likelihood, top, direction, abs(point[direction > 0][-1]))
-            if size is None:
-                is_stuck |= direction != 0
-            else:
-                is_free |= direction != 0
-                steps.append(size * direction)
-    basis = np.reshape(steps, (-1, len(point)))
-    weights, flat = _whitened(likelihood, top, basis)
-    errors = unpacked(np.linalg.norm(weights @ basis, axis=0))
-    for name in model.transitions.derived:  # by the delta method
-        slopes = [completed(step)[name] - completed(-step)[name] for step in steps]
-        spread = weights @ np.reshape(slopes, (len(steps), errors[name].size)) / 2
-        errors[name] = np.linalg.norm(spread, axis=0).reshape(errors[name].shape)
-    for name, blank in unpacked(np.where((is_stuck & ~is_free) | flat, np.nan, 0)).items():
-        errors[name] += blank
-    errors = {name: errors[name] for name in model.public_names}
-    if unknown := [name for name, error in errors.items() if np.isnan(error).any()]:
+    inference.last_posteriors(model, data, n_jobs)  # which refuses impossible data
+    top, steps = likelihood(0 * model.theta), []
+    is_free, is_stuck = np.zeros((2, len(model.theta)), bool)
+    for entry, direction in _directions(fit, data):
+        if (size := _step_size(likelihood, top, direction, abs(model.theta[entry]))) is None:
+            is_stuck |= direction != 0
+        else:
+            is_free |= direction != 0
+            steps.append(size * direction)
+    basis = np.reshape(steps, (-1, len(model.theta)))
+    weights, is_flat = _whitened(likelihood, top, basis)
+    errors = np.linalg.norm(weights @ basis, axis=0)
+    for span in (model.slots[name].span for name in model.transitions.derived):  # the delta method
+        slopes = [(moved(step).theta - moved(-step).theta)[span] / 2 for step in steps]
+        errors[span] = np.linalg.norm(weights @ np.reshape(slopes, (-1, len(errors[span]))), axis=0)
+    errors[(is_stuck & ~is_free) | is_flat] = np.nan
+    found = {name: model.slots[name].read(errors).copy() for name in model.public_names}
+    if unknown := [name for name, error in found.items() if np.isnan(error).any()]:
         warn(
             f"some standard errors of {', '.join(unknown)} are NaN: the estimate lies on a "
             "boundary, or is not a strict maximum for this data"
         )
-    return errors
+    return found
 
 
-def _centres(model: HiddenChain, observed: Observed) -> Params:
-    """For each regression's coefficients, and in their shape, the centre of each term."""
-    centres: Params = {name: np.zeros(value.shape) for name, value in model.params.items()}
-    if observed.covariates is not None:
-        centres[COEF][..., 1:] = Standard.of(observed.covariates).centre
-    if isinstance(data := observed.data, Table):
-        for unit, (_, X) in zip(data.units, data.blocks, strict=True):
-            if unit.n_terms and len(X):
-                unit.own(centres)["coef"][:, 1:] = Standard.of(X[:, 1:]).centre
+def _centres(model: Model, data: Data) -> Floats:
+    """Return a vector like θ that has, for each slope, the centre of its term."""
+    centres = np.zeros(len(model.theta))
+    if data.covariates is not None:
+        model.slots[COEF].stored(centres)[..., 1:] = Standard.of(data.covariates).centre
+    for factor, block in zip(model.factors, data.blocks, strict=True):
+        if factor.n_terms and len(X := block.present_rows()[1]):
+            factor.slots["coef"].stored(centres, factor.copy)[:, 1:] = Standard.of(X[:, 1:]).centre
     return centres
 
 
-def _directions(fit: Fit, name: str, centres: Floats) -> Iterator[Floats]:
-    """A basis of the changes that keep a parameter's constraints.
+def _directions(fit: Fit, data: Data) -> Iterator[tuple[int, Floats]]:
+    """Yield a basis of the changes to θ that keep its constraints, each after its main entry.
 
     A slope turns about its term's centre. About 0, a timestamp's would act just as the intercept.
     """
-    model, value = fit.model, fit.model.params[name]
-    if name in fit.fixed or name in model.transitions.derived:
-        return
-    is_own = name not in model.chain_names
-    is_shared = is_own and model.family.is_shared(name)
-    is_symmetric = is_own and model.family.is_symmetric(name)
-    zeros = set(fit.zeros.get(name, np.zeros(0)).tolist())
-    for flat, index in enumerate(np.ndindex(value.shape)):
-        if flat in zeros or (is_shared and index[0]) or (is_symmetric and index[-1] > index[-2]):
-            continue
-        if name == COEF and not is_own and index[0] == index[1]:
-            continue
-        direction = np.zeros(value.shape)
-        direction[index] = 1
-        if index and centres[index]:
-            direction[(*index[:-1], 0)] = -centres[index]
-        if name in model.distributions:  # the likeliest entry of the row makes up for it
-            if (likeliest := int(value[index[:-1]].argmax())) == index[-1]:
-                continue
-            direction[(*index[:-1], likeliest)] = -1
-        if is_symmetric:
-            direction[(*index[:-2], index[-1], index[-2])] = 1
-        if is_shared:
-            direction[:] = direction[0]
-        yield direction
+    theta, free, centres = fit.model.theta, fit.free, _centres(fit.model, data)
+    for slot in fit.model.slots.values():
+        for entries in (slot.stored(np.arange(len(theta)), copy) for copy in range(slot.copies)):
+            for index in np.ndindex(entries.shape):
+                if not free[entry := entries[index]] or (
+                    slot.is_symmetric and index[-1] > index[-2]
+                ):
+                    continue
+                direction, row = np.zeros(len(theta)), entries[index[:-1]]
+                direction[entry] = 1
+                if centres[entry]:
+                    direction[row[0]] = -centres[entry]
+                if slot.is_distribution:  # the likeliest entry of the row makes up for it
+                    direction[row[theta[row].argmax()]] -= 1
+                if slot.is_symmetric:
+                    direction[entries[(*index[:-2], index[-1], index[-2])]] = 1
+                if direction.any():
+                    yield int(entry), direction
 
 
 def _step_size(likelihood: Likelihood, top: float, direction: Floats, value: float) -> float | None:
-    """How far to step to bend the likelihood by about `_BEND`; None at a boundary."""
+    """Return how far to step to bend the likelihood by about `_BEND`; None at a boundary."""
     size, too_long = 1e-4 * (value or 1), math.inf
     wanted = max(_BEND, 1e-10 * abs(top))  # far above the rounding
     for _ in range(_SEARCHES):
@@ -164,7 +141,7 @@ def _step_size(likelihood: Likelihood, top: float, direction: Floats, value: flo
 
 
 def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats, Bools]:
-    """Weights of the steps that give a root of the covariance, and the entries that stay open."""
+    """Return the steps' weights that give a root of the covariance, and the entries left open."""
     flat = np.zeros(steps.shape[1], bool)
     if not len(steps):
         return np.zeros((0, 0)), flat
@@ -183,7 +160,7 @@ def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats
 
 
 def _information(likelihood: Likelihood, top: float, steps: Floats, outside: float = 0) -> Floats:
-    """Minus the second derivatives along the steps. A pair takes half of each, to stay valid."""
+    """Return minus the second derivatives along the steps. A pair takes half of each, to be valid."""
     bends = np.array([2 * top - likelihood(step / 2) - likelihood(-step / 2) for step in steps])
     information = np.diag(bends)
     for i, j in itertools.combinations(range(len(steps)), 2):

@@ -12,24 +12,30 @@ from numpy.typing import ArrayLike
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats
+from fastcrf._hmm import inference, simulation
 from fastcrf._hmm.data.columns import Key
-from fastcrf._hmm.emissions.responses import Response, wrapped
-from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.data.record import Block, Data
+from fastcrf._hmm.diagnostics.responses import Response, responses_of
+from fastcrf._hmm.families.von_mises import wrapped
+from fastcrf._hmm.model import Model
 
 PATHS = 20_000  # that are simulated, where a forecast has no closed form
 _WIDEST = 1e100
 
 
 class Outlook:
-    """For one sequence. `states` is (steps, k), and `tables` lead from each step to the next."""
+    """The forecast of one sequence, from its next states' probabilities as (steps, k).
 
-    def __init__(self, model: HiddenChain, states: Floats, tables: Floats, future: Any) -> None:
-        self._model, self._states, self._tables, self._future = model, states, tables, future
-        self.responses = model.family.responses(model.params, future, model.roles)
+    `tables` lead from each step to the next, and `rows` are those to come, for each factor.
+    """
+
+    def __init__(self, model: Model, states: Floats, tables: Floats, rows: list[Floats]) -> None:
+        self._model, self._states, self._tables, self._rows = model, states, tables, rows
+        self.responses = responses_of(model, list(map(Block, rows)))
 
     @functools.cached_property
     def _simulated(self) -> Floats:
-        """(paths, steps, responses), always from one seed."""
+        """Simulated observations as (paths, steps, responses), always from one seed."""
         model, (steps, k), rng = self._model, self._states.shape, np.random.default_rng(0)
         size = 8 * PATHS * (steps * (6 * len(self.responses) + 1) + 2 * k)
         require_memory(size, f"a simulated forecast of {steps:,} steps", "ask for fewer")
@@ -38,7 +44,11 @@ class Outlook:
             shares = self._tables[j - 1][paths[:, j - 1]] if j else self._states[:1]
             edges = np.cumsum(shares, axis=1)
             paths[:, j] = (rng.random((PATHS, 1)) * edges[:, -1:] >= edges[:, :-1]).sum(axis=1)
-        return model.family.simulate(model.params, self._future, paths, rng)
+        drawn = [
+            simulation.simulate(factor, model.theta, X, paths, rng).reshape(PATHS, steps, -1)
+            for factor, X in zip(model.factors, self._rows, strict=True)
+        ]
+        return np.concatenate(drawn, axis=2, dtype=float)
 
     def means(self) -> Floats:
         columns = [self._mean(i, response) for i, response in enumerate(self.responses)]
@@ -79,7 +89,7 @@ class Outlook:
         return out
 
     def _solve(self, cdf: Callable[[Floats], Floats], q: float) -> Floats:
-        """The least x with P(X <= x) >= q. Bisecting the floats themselves ends on exact counts."""
+        """Return the least x with P(X <= x) >= q. Bisecting the floats ends on exact counts."""
         high = np.full(len(self._states), np.array(_WIDEST).view(np.int64))
         low = -high
         for _ in range(64):
@@ -141,3 +151,16 @@ class Forecast:
 
     def __repr__(self) -> str:
         return f"<Forecast of {self.columns!r:.200} for {len(self._outlooks)} sequence(s)>"
+
+
+def forecast_observations(
+    model: Model, data: Data, steps: int, future: Any, single: bool, n_jobs: int | None
+) -> Forecast:
+    if not (count := len(data.offsets) - 1):
+        raise ValueError("X has no sequence to go on from")
+    futures, outlooks = simulation.futures_of(model, future, steps, count), []
+    for s, last in enumerate(inference.last_posteriors(model, data, n_jobs)):
+        states, tables = simulation.next_states(model, last[None], futures[s], steps)
+        rows = simulation.rows_after(model, data, s, futures[s], steps)
+        outlooks.append(Outlook(model, states[0], tables[1:], rows))
+    return Forecast(outlooks, single)

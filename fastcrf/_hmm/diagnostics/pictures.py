@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastcrf._core.types import Floats
+from fastcrf._hmm import inference
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.diagnostics import residuals
-from fastcrf._hmm.emissions.responses import Response
-from fastcrf._hmm.families.base import special
-from fastcrf._hmm.inference import Inference, observe
-from fastcrf._hmm.transitions.logit import Logit, log_tables
+from fastcrf._hmm.diagnostics.responses import Response, responses_of
+from fastcrf._hmm.estimator import HMM
+from fastcrf._hmm.families.built_in import special
+from fastcrf._hmm.transitions import COEF, Logit, log_tables
 
 Drawn = tuple[Any, list[Any], list[Any]]  # the axes, and the marks and names of a legend
 NewAxes = Callable[[], Any]  # called last, so that a refusal leaves no empty figure
@@ -25,28 +26,28 @@ _AVERAGED_ROWS = 1000  # over which a regression's density is averaged
 _MOST_DOTS = 2000
 
 
-def series(hmm: Inference, X: Any) -> tuple[list[Key], Floats]:
-    """The names and values of the responses that are numbers."""
-    model, observed = hmm._model, observe(hmm, X)
-    responses = model.family.responses(model.params, observed.data, model.roles)
+def series(hmm: HMM, X: Any) -> tuple[list[Key], Floats]:
+    """Return the names and values of the responses that are numbers."""
+    model, data = hmm._model, hmm._observe(X)[1]
+    responses = responses_of(model, data.blocks)
     numeric = [response for response in responses if response.symbols is None]
     return [r.name for r in numeric], np.transpose([r.values for r in numeric])
 
 
-def densities(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
-    model, observed = hmm._model, observe(hmm, X)
-    responses = model.family.responses(model.params, observed.data, model.roles)
+def densities(hmm: HMM, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
+    model, data = hmm._model, hmm._observe(X)[1]
+    responses = responses_of(model, data.blocks)
     number = _choice(column, [response.name for response in responses], "column")
     response = responses[number]
     cdf = response.require_cdf("density to draw")
     if not len(rows := np.flatnonzero(~np.isnan(response.values))):
         raise ValueError(f"column {response.name!r} has no value to draw")
-    x, posteriors = response.values[rows], model.posteriors(observed, hmm.n_jobs)
+    x, posteriors = response.values[rows], inference.posteriors(model, data, hmm.n_jobs)
     edges, is_whole = _edges(x, response)
     grid = edges if is_whole else np.linspace(edges[0], edges[-1], _POINTS + 1)
     if response.varies:
         rows = rows[:: 1 + len(rows) // _AVERAGED_ROWS]
-        some = model.family.responses(model.params, observed.data.take(rows), model.roles)[number]
+        some = responses_of(model, [block.take(rows) for block in data.blocks])[number]
         cdf, shares = some.require_cdf(""), posteriors[rows].T
         masses = np.array([(shares * cdf(np.full(len(rows), at))).mean(axis=1) for at in grid])
     else:
@@ -63,7 +64,7 @@ def densities(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> 
 
 
 def _edges(x: Floats, response: Response) -> tuple[Floats, bool]:
-    """Of the bins, which leave out the farthest tails; and whether the values are whole."""
+    """Return the edges of bins, without the farthest tails, and whether the values are whole."""
     count = min(max(int(2 * math.sqrt(len(x))), 8), _MOST_BINS)
     if response.is_circular:
         return np.linspace(-math.pi, math.pi, count // 3 + 2), False
@@ -75,9 +76,9 @@ def _edges(x: Floats, response: Response) -> tuple[Floats, bool]:
     return np.linspace(low - margin, high + margin, count + 1), False
 
 
-def quantiles(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
+def quantiles(hmm: HMM, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
     rng = np.random.default_rng(0)
-    names, table = residuals.residuals(hmm._model, observe(hmm, X), rng, hmm.n_jobs)
+    names, table = residuals.residuals(hmm._model, hmm._observe(X)[1], rng, hmm.n_jobs)
     chosen = range(len(names)) if column is None else [_choice(column, names, "column")]
     columns = [np.sort(table[~np.isnan(table[:, i]), i]) for i in chosen]
     if not (n := max(map(len, columns))):
@@ -95,25 +96,25 @@ def quantiles(hmm: Inference, X: Any, column: Key | None, new_axes: NewAxes) -> 
 
 
 def _some_ranks(n: int) -> Any:
-    """All of few; of many, those evenly spread along the axis, so that the tails stay whole."""
+    """Return all of a few ranks, or some that are evenly spread along the normal quantiles."""
     if n <= _MOST_DOTS:
         return np.arange(n)
     return np.unique((special().ndtr(np.linspace(-7, 7, _MOST_DOTS)) * n).astype(np.int64))
 
 
-def transition_curves(hmm: Inference, X: Any, covariate: Key | None, new_axes: NewAxes) -> Drawn:
+def transition_curves(hmm: HMM, X: Any, covariate: Key | None, new_axes: NewAxes) -> Drawn:
     model = hmm._model
     if not isinstance(model.transitions, Logit):
         raise ValueError("this plot is of an HMM with transition_covariates")
     number = _choice(covariate, model.roles.covariates, "covariate")
-    seen = observe(hmm, X).covariates
+    seen = hmm._observe(X)[1].covariates
     if seen is None or not len(seen):
         raise ValueError("X has no value to draw")
     rows = np.tile(model.transitions.terms.centre, (_POINTS, 1))
     rows[:, number] = grid = np.linspace(seen[:, number].min(), seen[:, number].max(), _POINTS)
     before, after = np.nonzero(~np.eye(model.k, dtype=bool))
     ax, names = new_axes(), model.classes
-    lines = ax.plot(grid, np.exp(log_tables(model.params, rows))[:, before, after])
+    lines = ax.plot(grid, np.exp(log_tables(model.params[COEF], rows))[:, before, after])
     ax.set_xlabel(str(model.roles.covariates[number]), **_AS_TEXT)
     ax.set(ylabel="probability", ylim=(0, 1))
     return ax, lines, [f"{names[a]} → {names[b]}" for a, b in zip(before, after, strict=True)]

@@ -4,22 +4,24 @@ import numpy as np
 
 from fastcrf._chain.chain import chain_of
 from fastcrf._core.types import Floats
+from fastcrf._hmm import inference
 from fastcrf._hmm.data.columns import Key
-from fastcrf._hmm.data.observed import Observed
-from fastcrf._hmm.families.base import special
-from fastcrf._hmm.model import HiddenChain
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.diagnostics.responses import responses_of
+from fastcrf._hmm.families.built_in import special
+from fastcrf._hmm.model import Model
 
 _LEAST_TAIL = 2.0**-53  # what a probability near 1 can resolve; residuals end at ±8.2
 
 
 def residuals(
-    model: HiddenChain, observed: Observed, rng: np.random.Generator, n_jobs: int | None
+    model: Model, data: Data, rng: np.random.Generator, n_jobs: int | None
 ) -> tuple[list[Key], Floats]:
     rng = np.random.default_rng(rng.integers(2**63))  # the same seed may have drawn the data
-    responses = model.family.responses(model.params, observed.data, model.roles)
+    responses = responses_of(model, data.blocks)
     responses = [own for own in responses if own.cdf is not None] or responses
     cdfs = [response.require_cdf("residuals") for response in responses]
-    before = _predicted_states(model, observed, n_jobs).T
+    before = _predicted_states(model, data, n_jobs).T
     out = np.full((before.shape[1], len(responses)), np.nan)
     for column, response, cdf in zip(out.T, responses, cdfs, strict=True):
         is_present = ~np.isnan(response.values)
@@ -31,10 +33,10 @@ def residuals(
     return [response.name for response in responses], out
 
 
-def _predicted_states(model: HiddenChain, observed: Observed, n_jobs: int | None) -> Floats:
-    """The probability of each state at each position, given the earlier positions."""
-    potentials = model.potentials(observed, n_jobs)
-    filtered, offsets = chain_of(potentials, single=False).filter(), observed.offsets
+def _predicted_states(model: Model, data: Data, n_jobs: int | None) -> Floats:
+    """Return the probability of each state at each position, given the earlier positions."""
+    potentials = inference.potentials(model, data, n_jobs)
+    filtered, offsets = chain_of(potentials, single=False).filter(), data.offsets
     is_first = np.isin(np.arange(len(filtered)), offsets)
     out, earlier = np.empty_like(filtered), filtered[np.flatnonzero(~is_first) - 1]
     out[is_first] = model.params["startprob"]

@@ -1,4 +1,4 @@
-"""A fitted HMM as a table to print."""
+"""A fitted HMM as a table to print, with the criteria by which fits are compared."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.fitted import Fit
-from fastcrf._hmm.transitions.logit import COEF
+from fastcrf._hmm import inference
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.model import Fit, Model
+from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Params, Slot
+from fastcrf._hmm.resolution import Resolution
+from fastcrf._hmm.transitions import COEF
 
 _Z = 1.959963984540054  # the normal quantile at 97.5%
 
@@ -78,6 +81,22 @@ class Summary:
         )
 
 
+def comparable_likelihood(model: Model, data: Data, n_jobs: int | None) -> float:
+    """Return the log-likelihood by which fits are compared; see resolution.py."""
+    total = data.total(inference.log_likelihoods(model, data, n_jobs))
+    scales = []
+    for factor, block in zip(model.factors, data.blocks, strict=True):
+        is_lacking = (
+            block.symbols is not None or np.isnan(block.present_rows()[1]).all(axis=0).any()
+        )
+        scales.append(None if is_lacking else factor.family._scale(block, factor.n_terms))
+    excess = Resolution(model, data, scales).excess(model.theta)
+    if total == -math.inf or not excess.any():
+        return total
+    occupancy = data.position_weights() @ inference.posteriors(model, data, n_jobs)
+    return total - float(occupancy @ excess)
+
+
 def summarise(fit: Fit, errors: Params, log_likelihood: float, n: float) -> Summary:
     with np.errstate(divide="ignore"):
         stays = 1 / np.maximum(1 - fit.model.params["transmat"].diagonal(), 0)
@@ -87,28 +106,32 @@ def summarise(fit: Fit, errors: Params, log_likelihood: float, n: float) -> Summ
 
 
 def _rows(fit: Fit, name: str, errors: Any) -> Iterator[Estimate]:
-    model, value = fit.model, fit.model.params[name]
-    is_own = name not in model.chain_names
-    is_shared = is_own and model.family.is_shared(name)
-    axes: list[Any] = [model.classes, model.classes, ["intercept", *model.roles.covariates]]
-    if is_own:
-        axes = [model.classes] * model.family.has_states(name, value, model.k)
-        axes += model.family.axis_names(name, model.roles)
-    axes += map(range, value.shape[len(axes) :])
-    low, high = model.family.limits(name) if is_own else (-math.inf, math.inf)
-    if name in model.distributions:
-        low, high = 0, 1
+    slot, value = fit.model.slots[name], fit.model.params[name]
+    axes, is_repeated = _axis_labels(fit.model, slot), slot.shared and STATE in slot.axes
+    low, high = (0, 1) if slot.is_distribution else (slot.domain or (0, -math.inf, math.inf))[1:]
     for index in np.ndindex(value.shape):
-        if (is_shared and index[0]) or (name == COEF and not is_own and index[0] == index[1]):
+        if (is_repeated and index[0]) or (name == COEF and index[0] == index[1]):
             continue
-        labels = [_text(axis[i]) for axis, i in zip(axes, index, strict=False)][is_shared:]
+        labels = [_text(axis[i]) for axis, i in zip(axes, index, strict=True)][is_repeated:]
         estimate, error = float(value[index]), float(errors[index])
         title = _text(name) + (f"[{', '.join(labels)}]" if labels else "")
         yield Estimate(title, estimate, error, *_interval(estimate, error, low, high))
 
 
+def _axis_labels(model: Model, slot: Slot) -> list[Any]:
+    """Return the names along each axis of a parameter."""
+    labels: dict[str, Any] = {STATE: model.classes, NEXT_STATE: model.classes}
+    labels[TERM] = ["intercept", *model.roles.covariates]
+    for part in model.parts:
+        if slot.name in map(part.name_of, part.slots(model.k, 0)):
+            lags = [f"lag {i + 1}" for i in range(part.family._terms()[0])]
+            labels[TERM] = ["intercept", *lags, *part.covariates]
+            labels |= {COLUMN: part.columns, SYMBOL: getattr(part.family, "symbols", None)}
+    return [labels.get(axis, range(size)) for axis, size in zip(slot.axes, slot.shape, strict=True)]
+
+
 def _interval(estimate: float, error: float, low: float, high: float) -> tuple[float, float]:
-    """Symmetric in the logit of a probability and in the log of a size, so that it stays valid."""
+    """Return an interval that is symmetric in the logit of a probability or the log of a size."""
     if low < 0 or not 0 < estimate < high:
         return estimate - _Z * error, estimate + _Z * error
     if high > 1:
@@ -120,5 +143,5 @@ def _interval(estimate: float, error: float, low: float, high: float) -> tuple[f
 
 
 def _text(label: Any) -> str:
-    """On one line, whatever it holds."""
+    """Return a label as one line of text, whatever it holds."""
     return text if (text := str(label)).isprintable() else repr(text)

@@ -1,58 +1,112 @@
-"""`Family`: the distribution of some columns in each state, and what built-in ones share."""
+"""`Family`: the distribution of some columns in each state, and its place in a model."""
 
 from __future__ import annotations
 
 import abc
-import dataclasses
-import functools
-from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._base.archive import spell_out
 from fastcrf._core.arrays import as_floats, read_only
 from fastcrf._core.limits import MAX_SCORE
-from fastcrf._core.types import Bools, Floats
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.clusters import Hints, memberships
 from fastcrf._hmm.data.columns import Key
-from fastcrf._hmm.data.covariates import Standard
-from fastcrf._hmm.data.numbers import Numbers
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain, Peak, shaped
+from fastcrf._hmm.data.record import Block, location
+from fastcrf._hmm.parameters import Param, Params, Slot, shaped
+from fastcrf._hmm.regression import NO_TERMS, Standard
+from fastcrf._kernels.hmm.updates import Update
 
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+KINDS: dict[str, type[Family]] = {}  # every family, by its name in a saved file
+LEAST_SPREAD = 1e-3  # of a column's own: the default floor of a state's standard deviation
 _LARGEST = MAX_SCORE[64]
-_KINDS: dict[str, type[Family]] = {}  # by the name in a saved file
 
-
-class Form(NamedTuple):
-    """Of one parameter. Without a domain it may be anything, and is never extrapolated."""
-
-    shape: tuple[int, ...]
-    domain: Domain | None = None
-    has_states: bool = True  # on its first axis
-    is_symmetric: bool = False  # in its last two
+Tables = tuple[Any, ...]  # a compiled family's parameters, in the form that its kernel takes
 
 
 class Scale(NamedTuple):
-    """Where the training data lies, so that no step or floor depends on its units."""
+    """Where a block's training data lies, so that no step or floor depends on its units."""
 
     centre: Floats  # of each response
     spread: Floats
-    terms: Standard  # the lags and covariates
+    terms: Standard  # of the lags and covariates
 
     @staticmethod
     def of(X: Floats, n_terms: int) -> Scale:
         d = X.shape[1] - n_terms
-        return Scale(*Numbers(X[:, :d], True, None).location(), Standard.of(X[:, d:]))
+        return Scale(*location(X[:, :d]), Standard.of(X[:, d:]))
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("fastcrf.")
+UNITLESS = Scale(np.zeros(1), np.ones(1), NO_TERMS)  # of symbols and counts
 
 
-def _kind_of(cls: type) -> str:
-    return cls.__name__ if _is_ours(cls) else f"Family:{cls.__name__}"
+class Fitting(NamedTuple):
+    """What an M-step needs to know of its fit."""
+
+    free: Bools  # which entries of θ are learned
+    least: float  # the mass below which a state keeps its parameters
+    smoothing: float  # what a count of a move or a symbol gains by default
+
+
+class Peak(NamedTuple):
+    """Where the densities of one continuous column are highest. The arrays are (states, mixes)."""
+
+    centres: Floats | None  # None for a regression, whose centre moves from row to row
+    deviations: Floats  # of a normal density that is about as high
+    floor: Floats | float  # the least deviation that a fit allows by default
+    weights: Floats | float = 1.0
+
+
+class Factor(NamedTuple):
+    """A family on columns that it models together. Given the state, factors are independent."""
+
+    family: Family
+    columns: tuple[Key, ...]
+    covariates: tuple[Key, ...]
+    k: int
+    slots: dict[str, Slot]  # by the family's own names
+    copy: int = 0  # which copy of each slot is its own
+    is_alone: bool = True  # whether it is the model's only factor
+
+    @property
+    def lags(self) -> int:
+        return self.family._terms()[0]
+
+    @property
+    def n_terms(self) -> int:
+        return self.lags + len(self.covariates)
+
+    @property
+    def first(self) -> int:
+        """Where the parameters of its part begin in θ."""
+        return min(slot.first for slot in self.slots.values())
+
+    def params(self, theta: Floats) -> Params:
+        """Return its parameters, by the family's own names."""
+        return {name: slot.view(theta, self.copy) for name, slot in self.slots.items()}
+
+    def write(self, theta: Floats, params: Mapping[str, Floats]) -> None:
+        """Put some of its parameters into θ. Where one is shared, that of the first state counts."""
+        for name, value in params.items():
+            slot = self.slots[name]
+            slot.stored(theta, self.copy)[...] = value[:1] if slot.shared else value
+
+    def fixed(self, free: Bools) -> frozenset[str]:
+        """Return the names of its parameters that are not learned."""
+        return frozenset(name for name, slot in self.slots.items() if not free[slot.span].any())
+
+    def tables(self, theta: Floats, scale: Scale | None) -> Tables:
+        """Return its parameters as its kernel takes them; nothing, if it has no kernel."""
+        if not self.family._is_compiled:
+            return ()
+        update = self.family._update(self, scale, None)
+        update.load(theta)
+        return update.tables
 
 
 class Family(abc.ABC):
@@ -75,13 +129,26 @@ class Family(abc.ABC):
     Its attributes are saved with the model. Define the class before `fastcrf.load`.
     """
 
+    _is_built_in: ClassVar[bool] = False
+    _is_compiled: ClassVar[bool] = (
+        False  # it has a `_kernel`, in place of `_logs` and `_statistics`
+    )
     _is_exact: ClassVar[bool] = True  # its update is a whole M-step, so never lowers the likelihood
+    _is_joint: ClassVar[bool] = True  # it models several columns together, and not each alone
     _takes_gaps: ClassVar[bool] = False  # it is given the rows that have any value
+    _merges_rows: ClassVar[bool] = True  # it may be given equal rows as one
+    _shows_width: ClassVar[bool] = True  # its parameters tell how many columns it has
+    _is_linear: ClassVar[bool] = True  # a regression gives its mean, and not a log or a logit
     _is_ordered: ClassVar[bool] = True
     _is_circular: ClassVar[bool] = False
+    _kind: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
-        _KINDS[_kind_of(cls)] = cls
+    def __init_subclass__(cls, *, built_in: bool = False) -> None:
+        hooks = vars(cls).keys() & {"log_density", "estimate", "draw", "cdf"}
+        if hooks and cls._is_built_in and not built_in:
+            raise TypeError(f"only a direct subclass of Family may define {min(hooks)}")
+        cls._kind = cls.__name__ if built_in else f"Family:{cls.__name__}"
+        KINDS[cls._kind] = cls
 
     @abc.abstractmethod
     def log_density(self, X: Floats, params: Params) -> ArrayLike:
@@ -124,49 +191,94 @@ class Family(abc.ABC):
     def _options(self) -> dict[str, Any]:
         return vars(self)
 
-    # The rest is what a model asks of a family. Here it rests on the public methods. X holds the
-    # responses, then the lags, then the covariates, and `weights` are posteriors as (states, rows).
+    # The rest is what a model asks of a family; by default it rests on the public methods. X holds
+    # the responses, then the lags, then the covariates. `weights` are posteriors as (states, rows).
+
+    # Its columns and parameters.
+
+    @property
+    def _kept(self) -> dict[Any, Any]:
+        """What models have worked out from it; nothing is kept of a family that may change."""
+        return {}
 
     def _terms(self) -> tuple[int, tuple[Key, ...]]:
-        """The number of lags, and the covariates."""
+        """Return the number of lags, and the covariates."""
         return 0, ()
 
-    def _shared(self) -> Collection[str]:
-        return ()
-
-    def _joint(self, d: int) -> Family | None:
-        """What models d columns together; None if each column is modelled alone."""
+    def _for_columns(self, d: int) -> Family:
+        """Return the family that does its work on d columns."""
         return self
 
-    def _outside(self, x: Floats) -> tuple[Bools, str] | None:
-        """Which values it cannot emit, and what they must be."""
+    def _params(self, k: int, d: int) -> dict[str, Param]:
+        """Declare its parameters, for k states and d columns. A user's family shows them later."""
+        return {}
+
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str] | None:
+        """Return which values it cannot emit, and what they must be."""
         return None
 
-    def _settled(self, X: Floats) -> Family:
-        """With whatever option is left to the training data."""
+    def _scale(self, block: Block, n_terms: int) -> Scale:
+        """Measure its training data."""
+        return Scale.of(block.present_rows()[1], n_terms)
+
+    def _settled(self, block: Block) -> Family:
+        """Return it with any option that is left to the training data."""
         return self
 
-    def _features(self, X: Floats) -> Floats:
-        """The responses in a form in which states are round clusters."""
-        return X
+    # Its densities.
+
+    def _kernel(self, engine: Engine, block: Block) -> Callable[..., Engine.Emissions]:
+        """Return what makes a compiled family's kernel on this block, from its tables."""
+        raise NotImplementedError
+
+    def _prediction_tables(self, tables: Tables) -> Tables:
+        """Return its tables as they serve for new data."""
+        return tables
+
+    def _stream_input(self, engine: Engine, tables: Tables, d: int) -> StreamInput | None:
+        """Return a stream's short cut past the reader, if it has one."""
+        return None
+
+    def _work(self, d: int) -> int:
+        """Return about how many multiply-adds its kernel takes for a position and a state."""
+        return 1
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
-        """(states, rows)."""
+        """Return the log densities as (states, rows)."""
         found = self.log_density(read_only(X), _frozen(params))
-        name = f"{type(self).__name__}.log_density(X)"
-        return shaped(found, name, (len(X), k), -np.inf, _LARGEST).T
+        return shaped(found, f"{self._title}.log_density(X)", (len(X), k), -np.inf, _LARGEST).T
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
-        return self._checked(self.estimate(read_only(X), weights.T.copy(), None, frozenset()))
+    # Its starts.
+
+    def _features(self, X: Floats) -> Floats:
+        """Return the responses in a form in which states are round clusters."""
+        return X
+
+    def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params | None:
+        """Draw a start in a way of its own, as the model's only factor; or else return None."""
+        return None
+
+    def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
+        """Return parameters under which each group of rows is likely in its state."""
+        posteriors = memberships(groups, hints.k).T.copy()
+        return self._checked(self.estimate(read_only(X), posteriors, None, frozenset()))
+
+    # Its M-step.
+
+    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Update:
+        """Return its M-step. A compiled family's also makes its tables, with or without a fit."""
+        assert scale is not None
+        assert fitting is not None
+        return NumPyUpdate(factor, scale, fitting)
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Any:
-        """What `_update` needs. Those of two partitions are added with +."""
+        """Return what the M-step needs. The statistics of two partitions are added with +."""
         return [(X, weights)]
 
-    def _update(
+    def _maximise(
         self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
     ) -> Params:
-        """A state with less mass than `least` stays as it is."""
+        """Return better parameters. A state with less mass than `least` stays as it is."""
         X = np.concatenate([X for X, _ in statistics])
         posteriors = np.concatenate([weights.T for _, weights in statistics])
         is_idle = posteriors.sum(axis=0) <= least
@@ -177,11 +289,11 @@ class Family(abc.ABC):
             new[name].shape != params[name].shape for name in needed
         ):
             shapes = {name: value.shape for name, value in params.items()}
-            raise ValueError(f"{type(self).__name__}.estimate must keep to the shapes {shapes}")
+            raise ValueError(f"{self._title}.estimate must keep to the shapes {shapes}")
         return new
 
     def _checked(self, found: Any) -> Params:
-        name = f"{type(self).__name__}.estimate(...)"
+        name = f"{self._title}.estimate(...)"
         if not isinstance(found, Mapping) or not all(isinstance(key, str) for key in found):
             raise ValueError(f"{name} must return a dict of arrays by name, not {found!r:.60}")
         return {
@@ -189,138 +301,96 @@ class Family(abc.ABC):
             for key, v in found.items()
         }
 
-    def _admit(self, params: Params, fixed: Collection[str], scale: Scale) -> Params:
-        """Those that must change to be within the limits of a fit."""
+    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
+        """Return where a fit keeps parameters, if not anywhere in their domains."""
         return {}
 
-    def _peaks(self, params: Params, d: int) -> list[Peak]:
-        """One for each of its d columns, if they are continuous."""
-        return []
-
-    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
-        return False
-
     def _curvatures(self, statistics: Any) -> list[Floats]:
+        """Return the second derivatives on which the Newton steps of a regression rest."""
         return []
 
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
+    def _units(self, start: Params, scale: Scale) -> Params:
+        """Return a typical size of the last entries of each parameter that may be any number."""
+        return {}
+
+    # A finished fit.
+
+    def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
+        """Return a peak for each of its columns, if they are continuous."""
+        return []
+
+    def _warning(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
+        """Say what is degenerate about fitted parameters, other than a spread at its floor."""
         return None
 
     def _finished(self, params: Params) -> Params:
-        """Those that are reported in another form than the fit keeps them in."""
+        """Return the parameters that are reported in another form than the fit keeps them in."""
         return {}
 
-    def _draw(self, X: Floats, states: Any, params: Params, rng: np.random.Generator) -> Any:
-        """Of X only the lags and covariates are read."""
+    def _draw(self, X: Floats, states: Ints, params: Params, rng: np.random.Generator) -> Any:
+        """Draw responses in these states. Of X, only the lags and covariates are read."""
         if not hasattr(self, "draw"):
-            name = type(self).__name__
-            raise NotImplementedError(f"to sample, give {name} draw(self, states, rng, params)")
+            raise NotImplementedError(
+                f"to sample, give {self._title} draw(self, states, rng, params)"
+            )
         found = self.draw(states, rng, _frozen(params))
-        return shaped(found, f"{type(self).__name__}.draw(...)", X.shape, -_LARGEST, _LARGEST)
+        return shaped(found, f"{self._title}.draw(...)", X.shape, -_LARGEST, _LARGEST)
 
     def _cdf(self, X: Floats, params: Params, k: int, column: int) -> Floats:
-        """(states, rows): the probability that this response is at most its value in X."""
-        name = type(self).__name__
+        """Return the (states, rows) probabilities that a response is at most its value in X."""
         if not hasattr(self, "cdf"):
-            raise NotImplementedError(f"for this, give {name} cdf(self, X, params)")
+            raise NotImplementedError(f"for this, give {self._title} cdf(self, X, params)")
         with np.errstate(all="ignore"):  # X need not lie in its support
             found = self.cdf(read_only(X), _frozen(params))
         shape = len(X), k, X.shape[1]
-        return shaped(found, f"{name}.cdf(X)", shape, -1e-9, 1 + 1e-9)[..., column].T
+        return shaped(found, f"{self._title}.cdf(X)", shape, -1e-9, 1 + 1e-9)[..., column].T
 
     def _means(self, X: Floats, params: Params, column: int) -> Any:
-        """(states, rows or 1), for an angle as E exp(ix); None if it takes a simulation."""
+        """Return a response's (states, rows or 1) means; None if they take a simulation.
+
+        The mean of an angle is E exp(ix).
+        """
         return None
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class BuiltIn(Family):
-    """It knows the forms of its parameters, and estimates them from sums."""
-
-    shared: Collection[str] = ()
-
-    def __init_subclass__(cls) -> None:
-        hooks = vars(cls).keys() & {"log_density", "estimate", "draw", "cdf"}
-        if hooks and not _is_ours(cls):
-            raise TypeError(f"only a direct subclass of Family may define {min(hooks)}")
-        super().__init_subclass__()
-
-    def __post_init__(self) -> None:
-        shared = (self.shared,) if isinstance(self.shared, str) else self.shared
-        if not isinstance(shared, Collection):
-            raise ValueError(f"shared must be a list of parameter names, not {shared!r:.60}")
-        names = list(self._forms(1, 1))
-        if unknown := [name for name in shared if name not in names]:
-            raise ValueError(f"shared names {unknown[0]!r}; the parameters are {names}")
-        object.__setattr__(self, "shared", tuple(name for name in names if name in shared))
-
-    @abc.abstractmethod
-    def _forms(self, k: int, d: int) -> dict[str, Form]:
-        """For k states, and d columns that are modelled together."""
-
-    def _options(self) -> dict[str, Any]:
-        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {field.name: value for field, value in values.items() if value != field.default}
-
-    def _shared(self) -> Collection[str]:
-        return self.shared
-
-    def _with(self, **options: Any) -> Self:
-        return dataclasses.replace(self, **options)
-
-    def log_density(self, X: Floats, params: Params) -> Floats:
-        """As for `Family`. X holds what is modelled together, then any lags and covariates."""
-        k = len(next(iter(params.values())))
-        return self._logs(X, params, k).T
-
-    def estimate(
-        self, X: Floats, posteriors: Floats, params: Params | None, fixed: Collection[str]
-    ) -> Params:
-        """As for `Family`, with X as in `log_density`. Without a closed form it takes one step."""
-        lags, covariates = self._terms()
-        scale, weights = Scale.of(X, lags + len(covariates)), np.ascontiguousarray(posteriors.T)
-        if params is None:
-            new = self._start(X, weights, scale, np.random.default_rng(0))
-        else:
-            statistics = self._statistics(X, weights, params, scale)
-            new = params | self._update(statistics, params, fixed, scale, 0)
-            new |= {name: params[name] for name in fixed}
-        return new | self._admit(new, fixed, scale)
-
-    def _ratio(self, name: str, top: Floats, bottom: Floats, old: Floats, least: float) -> Floats:
-        """A weighted mean from its two sums, for each state or, if it is shared, for all."""
-        if name in self._shared():
-            top, bottom = top.sum(axis=0), bottom.sum(axis=0)
-        return np.divide(top, bottom, out=old.copy(), where=bottom > least)
-
-
-@functools.cache
-def special() -> Any:
-    """SciPy's special functions, which `import fastcrf` must not load."""
-    import scipy.special
-
-    return scipy.special
+    @property
+    def _title(self) -> str:
+        return type(self).__name__
 
 
 def _frozen(params: Params) -> Params:
     return {name: read_only(value) for name, value in params.items()}
 
 
-def _spelled(family: Family) -> list[Any]:
-    options = family._options()
-    arrays = [name for name, value in options.items() if isinstance(value, np.ndarray)]
-    return [_kind_of(type(family)), options, arrays]
+class NumPyUpdate(Update):
+    """The M-step of a family that takes it in NumPy."""
+
+    def __init__(self, factor: Factor, scale: Scale, fitting: Fitting) -> None:
+        super().__init__(None, 0)
+        self._factor, self._family, self._scale = factor, factor.family, scale
+        self.met_floor = True  # for all that it knows
+        self._fixed, self._least = factor.fixed(fitting.free), fitting.least
+
+    def admit(self, theta: Floats) -> float:
+        params = self._factor.params(theta)
+        for name, (low, high) in self._family._limits(params, self._scale).items():
+            if name in params and name not in self._fixed:
+                self._factor.write(theta, {name: np.minimum(np.maximum(params[name], low), high)})
+        return 0
+
+    def maximise(self, new: Floats, old: Floats, counts: Any) -> None:
+        factor, fixed = self._factor, self._fixed
+        if len(fixed) < len(factor.slots):
+            params = factor.params(old)
+            found = self._family._maximise(counts, params, fixed, self._scale, self._least)
+            factor.write(new, {name: value for name, value in found.items() if name not in fixed})
+            self.admit(new)
+
+    def curvatures(self, counts: Any) -> list[Floats]:
+        return self._family._curvatures(counts)
 
 
-def _from_spelling(spelled: list[Any]) -> Family:
-    kind, options, arrays = spelled
-    if kind not in _KINDS:
-        raise ValueError(f"it has the emissions {kind!r}; define that class first, or upgrade")
-    if issubclass(cls := _KINDS[kind], BuiltIn):
-        return cls(**options)
-    family = object.__new__(cls)
-    vars(family).update(options, **{name: np.array(options[name]) for name in arrays})
-    return family
+class StreamInput(NamedTuple):
+    """A kernel on a buffer of its own, and what turns an observation into a position there."""
 
-
-spell_out("family", Family, _spelled, _from_spelling)
+    emissions: Engine.Emissions
+    position: Callable[[Any], int | None]  # None for anything unusual, which is then read in full

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
-from fastcrf._hmm.families.base import Scale
-from fastcrf._hmm.families.scalar import LEAST_SHARE, SHARE, Derivatives, Link, MeanOnly
+from fastcrf._hmm.families.base import Family, Scale
+from fastcrf._hmm.families.scalar import (
+    LEAST_SHARE,
+    SHARE,
+    Derivatives,
+    Link,
+    LinkedRegression,
+    Regression,
+    Scalar,
+)
+from fastcrf._hmm.parameters import Domain, Params
 
 _LARGEST_LOGIT = 35  # so that neither probability rounds to 0
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Bernoulli(MeanOnly):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Bernoulli(Regression, built_in=True):
     """Values of 0 or 1, with the parameter `probability`, that of a 1.
 
     Parameters
@@ -28,12 +36,13 @@ class Bernoulli(MeanOnly):
     """
 
     _domains: ClassVar[dict[str, Domain]] = {"probability": SHARE}
-    _link = Link(
-        lambda mean: np.log(mean / (1 - mean)),
-        lambda eta: 1 / (1 + np.exp(-np.clip(eta, -_LARGEST_LOGIT, _LARGEST_LOGIT))),
-    )
 
-    def _outside(self, x: Floats) -> tuple[Bools, str]:
+    def _for_columns(self, d: int) -> Family:
+        if not self._n_terms or isinstance(self, Logistic):
+            return self
+        return Logistic(covariates=self.covariates, lags=self.lags, shared=self.shared)
+
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         return (x != 0) & (x != 1) & (x == x), "0 or 1"
 
     def _log_density(self, x: Floats, *values: Any) -> Floats:
@@ -48,6 +57,29 @@ class Bernoulli(MeanOnly):
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return (0.02 + 0.96 * mean,)
 
+    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
+        return {"probability": (LEAST_SHARE, 1 - LEAST_SHARE)}
+
+    def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
+        return np.array([weights @ X[:, 0], weights.sum(axis=1)])
+
+    def _maximise(
+        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+    ) -> Params:
+        ones, mass = statistics
+        return {"probability": self._ratio("probability", ones, mass, params["probability"], least)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Logistic(LinkedRegression, Bernoulli, built_in=True):
+    """It does the work of a `Bernoulli` that has lags or covariates."""
+
+    _link = Link(
+        lambda mean: np.log(mean / (1 - mean)),
+        lambda eta: 1 / (1 + np.exp(-np.clip(eta, -_LARGEST_LOGIT, _LARGEST_LOGIT))),
+    )
+    _statistics, _maximise = Scalar._statistics, Scalar._maximise
+
     def _log_density_by_predictor(self, x: Floats, eta: Floats) -> Floats:
         return np.minimum(np.where(x > 0, eta, -eta), 0) - np.log1p(np.exp(-abs(eta)))
 
@@ -55,6 +87,3 @@ class Bernoulli(MeanOnly):
         odds = np.exp(-abs(eta))
         rarer = odds / (1 + odds)  # the smaller of the two probabilities, with all its digits
         return [np.where(eta > 0, x - 1 + rarer, x - rarer)], {(0, 0): rarer * (1 - rarer)}
-
-    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
-        return {"probability": (LEAST_SHARE, 1 - LEAST_SHARE)}

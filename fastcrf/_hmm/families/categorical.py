@@ -1,27 +1,44 @@
-"""Symbols from an alphabet. In X each is its place there, or one of the two places after it."""
+"""Symbols from an alphabet. In a family's X, each is its place there."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
-from typing import Any
+import functools
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastcrf._core.types import Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions import categorical
-from fastcrf._hmm.emissions.family import PROBABILITIES, RARE, draw_from_rows
-from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale
-from fastcrf._kernels.hmm.m_step import logs
+from fastcrf._core.limits import MAX_INDEX, require_memory
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.clusters import Hints, Moves, Seeding, k_means, nearest, some_rows
+from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.data.symbols import read_symbols
+from fastcrf._hmm.families.base import UNITLESS, Factor, Fitting, Scale, StreamInput, Tables
+from fastcrf._hmm.families.built_in import BuiltIn, draw_from_rows, outcomes_update
+from fastcrf._hmm.parameters import OUTCOMES, STATE, SYMBOL, Param, Params
+from fastcrf._kernels.hmm.clusters import group_means
+from fastcrf._kernels.hmm.updates import logs
+from fastcrf._labels.values import distinct_labels, in_order
 
-UNSEEN, IMPOSSIBLE = 0, 1  # the places beyond the alphabet
-_BEYOND = np.array([RARE, 0])  # and their probabilities
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+RARE = 1e-10  # the probability of an unseen symbol: below that of one seen once in any corpus
+UNSEEN, IMPOSSIBLE = 0, 1  # the two places after the alphabet, in the tables for new data
 _MOST_FEATURES = 32
+_MOST_GROUPED = 127  # symbols; the rarer ones are grouped as if they were one
+_PAIRS = 1 << 18  # from which symbols are grouped
+_PLAIN = frozenset(
+    [str, bytes, int, float, bool, type(None), np.str_, np.int64, np.int32, np.uint8]
+)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Categorical(BuiltIn):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Categorical(BuiltIn, built_in=True):
     """Symbols, such as words or codes, with the parameter `probabilities`.
 
     Parameters
@@ -29,51 +46,172 @@ class Categorical(BuiltIn):
     symbols : sequence, optional
         The alphabet, in the order of the last axis of `probabilities`. By default, the symbols in
         the data, sorted.
+    emissionprob_prior : float or array_like, optional
+        As for `CategoricalHMM`.
     shared : list of str
         The parameters that all states have in common.
     """
 
     symbols: Sequence[Any] | None = None
+    emissionprob_prior: ArrayLike | None = None
 
-    _is_ordered = False
+    _is_compiled = True
+    _is_joint = _is_ordered = False
 
     def __post_init__(self) -> None:
         if self.symbols is not None:
-            object.__setattr__(
-                self, "symbols", tuple(categorical.Categorical.of(self.symbols).symbols)
-            )
+            coded = read_symbols(Sequences.read(self.symbols, None, name="symbols"))
+            symbols = [coded.meanings[code] for code in coded.codes.tolist()]
+            self._set("symbols", tuple(distinct_labels(symbols, "symbols", MAX_INDEX)))
         super().__post_init__()
 
-    def _forms(self, k: int, d: int) -> dict[str, Form]:
-        return {"probabilities": Form((k, len(self.symbols or ())), PROBABILITIES)}
+    @property
+    def _alphabet(self) -> Sequence[Any]:
+        return self.symbols or ()
 
-    def _joint(self, d: int) -> Family | None:
-        return None
+    @functools.cached_property
+    def _index(self) -> dict[Any, int]:
+        return {symbol: i for i, symbol in enumerate(self._alphabet)}
+
+    def _with_alphabet(self, symbols: Sequence[Any]) -> Categorical:
+        """Return a copy with an alphabet that is known to be valid."""
+        family = dataclasses.replace(self, symbols=None)
+        family._set("symbols", tuple(symbols))
+        return family
+
+    def _covering(self, seen: Collection[Any], width: int | None, name: str) -> Categorical:
+        """Return a copy for the symbols seen; integers stand for columns of a given table."""
+        are_places = (isinstance(s, int | float) and s in range(width or 0) for s in seen)
+        if width is not None and all(are_places):
+            return self._with_alphabet(range(width))
+        if width not in (None, len(seen)):
+            raise ValueError(
+                f"{name} has {width} columns, but X has {len(seen)} distinct symbols that "
+                f"are not all integers from 0 to {width - 1}; name the columns with symbols="
+            )
+        return self._with_alphabet(in_order(seen))
+
+    def _placed(self, block: Block) -> Block:
+        """Return the block with each symbol's place in the alphabet, or -1."""
+        assert block.symbols is not None
+        places = map(self._index.get, block.symbols, itertools.repeat(-1))
+        return block.with_places(np.fromiter(places, np.int32, len(block.symbols)))
+
+    def _block(self, X: Floats) -> Block:
+        places = np.arange(len(self._alphabet), dtype=np.int32)
+        return Block(X.astype(np.int32), False, self._alphabet, places)
+
+    def _params(self, k: int, d: int) -> dict[str, Param]:
+        return self._param("probabilities", OUTCOMES, (STATE, k), (SYMBOL, len(self._alphabet)))
+
+    def _scale(self, block: Block, n_terms: int) -> Scale:
+        return UNITLESS
+
+    def _kernel(self, engine: Engine, block: Block) -> Callable[..., Engine.Emissions]:
+        codes, places = block.values[:, 0], block.places
+        assert places is not None
+        # Each row that no code needs would shorten the runs in which a genome is crossed.
+        rows = max(len(self._alphabet), int(places.max(initial=0)) + 1)
+        return lambda table, logs: engine.CategoricalEmissions(codes, places, table[:rows], logs)
+
+    def _prediction_tables(self, tables: Tables) -> Tables:
+        """Add the two places after the alphabet, and make the symbols that no state emits rare."""
+        table = np.vstack([tables[0], np.zeros((2, tables[0].shape[1]))])
+        table[:-1][~table[:-1].any(axis=1)] = RARE
+        return table, logs(table)
+
+    def _stream_input(self, engine: Engine, tables: Tables, d: int) -> StreamInput:
+        """Its buffer is the alphabet, and then a missing symbol."""
+        size = len(self._alphabet)
+        codes = np.arange(size + 1, dtype=np.int32)
+        block = Block(codes[:, None], False, None, np.where(codes < size, codes, np.int32(-1)))
+        is_seen = (tables[0] != RARE).any(axis=1)
+        positions = dict(itertools.compress(self._index.items(), is_seen)) | {None: size}
+
+        def position(x: Any) -> int | None:
+            return positions.get(x) if type(x) in _PLAIN else None
+
+        return StreamInput(self._kernel(engine, block)(*tables), position)
+
+    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+        shape, value = (len(self._alphabet), factor.k), self.emissionprob_prior
+        if fitting is not None:
+            what = f"a fit of {factor.k:,} states and {shape[0]:,} symbols"
+            require_memory(
+                100 * shape[0] * factor.k, what, "use fewer states, or merge rare symbols"
+            )
+            value = 1 + fitting.smoothing if value is None else value
+        tables = (
+            np.empty(shape),
+            None if factor.is_alone else np.empty(shape),
+        )  # a product adds logs
+        option: Any = "emissionprob_prior", value
+        return outcomes_update(factor, "probabilities", fitting, option, tables=tables)
 
     def _features(self, X: Floats) -> Floats:
-        return 1.0 * (np.arange(min(len(self.symbols or ()), _MOST_FEATURES)) == X % _MOST_FEATURES)
+        return 1.0 * (np.arange(min(len(self._alphabet), _MOST_FEATURES)) == X % _MOST_FEATURES)
 
-    def _logs(self, X: Floats, params: Params, k: int) -> Floats:
-        table = logs(np.hstack([params["probabilities"], np.tile(_BEYOND, (k, 1))]))
-        return table[:, X[:, 0].astype(np.intp)]
+    def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
+        counts = self._counts(X[:, 0].astype(np.int64), groups, hints.k) + 1e-3
+        noise = hints.rng.gamma(2, 0.25, counts.shape)  # or each state would keep its own symbols
+        return _shares(counts + counts.mean(axis=1, keepdims=True) * noise)
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
-        counts = self._statistics(X, weights, {}, scale) + 1e-3
-        counts += counts.mean(axis=0) * rng.gamma(2, 0.25, counts.shape)  # or it splits the symbols
-        return {"probabilities": counts / counts.sum(axis=1, keepdims=True)}
+    def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params:
+        """Draw each symbol's frequency times noise, and add the counts that the hints give."""
+        places, size, k = block.places, len(self._alphabet), hints.k
+        assert places is not None
+        is_known = places >= 0
+        frequencies = np.bincount(places[is_known], block.coded.frequencies[is_known], size) + 1e-3
+        if hints.style.seeding is Seeding.DISTINCT and not len(hints.rows):
+            return _start_from_pairs(block, frequencies, hints)
+        table = frequencies[:, None] * hints.rng.gamma(1 if hints.at_random else 4, size=(size, k))
+        counts = self._counts(places[block.values[hints.rows, 0]].astype(np.int64), hints.states, k)
+        return _shares(table * ((1 + counts.sum(axis=0) / 10) / table.sum(axis=0)) + counts)
 
-    def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
-        places, size = X[:, 0].astype(np.intp), len(self.symbols or ())
-        return np.array([np.bincount(places, own, size)[:size] for own in weights], float)
+    def _counts(self, places: Ints, states: Ints, k: int) -> Ints:
+        """Count each symbol in each state, as (symbols, states)."""
+        size = len(self._alphabet)
+        return np.bincount((places * k + states)[places >= 0], minlength=size * k).reshape(size, k)
 
-    def _update(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
-    ) -> Params:
-        totals, old = statistics.sum(axis=1, keepdims=True), params["probabilities"]
-        return {"probabilities": self._ratio("probabilities", statistics, totals, old, least)}
+    def _draw(self, X: Floats, states: Ints, params: Params, rng: np.random.Generator) -> Ints:
+        return draw_from_rows(params["probabilities"], states, rng)
 
-    def _draw(self, X: Floats, states: Any, params: Params, rng: np.random.Generator) -> Any:
-        return draw_from_rows(params["probabilities"], states, rng)[:, None]
-
-    def _means(self, X: Floats, params: Params, column: int) -> Any:
+    def _means(self, X: Floats, params: Params, column: int) -> Floats:
         return params["probabilities"]
+
+
+def _shares(counts: Floats) -> Params:
+    return {"probabilities": (counts / counts.sum(axis=0)).T}
+
+
+def _start_from_pairs(block: Block, frequencies: Floats, hints: Hints) -> Params:
+    """Let each state favour a group of symbols, and follow other states as its group does."""
+    k, rng, places = hints.k, hints.rng, block.places
+    assert places is not None
+    rank = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_GROUPED)
+    n, firsts = int(rank.max()) + 1, some_rows(len(block.values) - 1, _PAIRS, rng)
+    a, b = places[block.values[firsts, 0]], places[block.values[firsts + 1, 0]]
+    cells = (rank[a] * n + rank[b])[(a >= 0) & (b >= 0)]
+    pairs = np.bincount(cells, minlength=n * n).reshape(n, n) + 1 / n
+    members = np.eye(k)[_symbol_groups(pairs, k, rng)] + rng.gamma(4, 0.05 / k, (n, k))
+    start = _shares(frequencies[:, None] * members[rank])
+    if hints.style.moves is Moves.NOTHING:
+        moves = members.T @ pairs @ members
+        start["transmat"] = moves / moves.sum(axis=1, keepdims=True)
+    return start
+
+
+def _symbol_groups(pairs: Floats, k: int, rng: np.random.Generator) -> Ints:
+    """Group symbols by what comes before and after them, from the counts of neighbouring pairs.
+
+    Under k states, the pairs depart from independence in at most k − 1 directions, whether the
+    states persist or alternate. The symbols are clustered by their places along those.
+    """
+    shares = pairs / pairs.sum()
+    first, second = np.sqrt(shares.sum(axis=1))[:, None], np.sqrt(shares.sum(axis=0))[:, None]
+    left, sizes, right = np.linalg.svd(shares / (first * second.T) - first * second.T)
+    rank = max(k - 1, 1)
+    points = np.hstack([(left * sizes / first)[:, :rank], (right.T * sizes / second)[:, :rank]])
+    # Drawn by frequency, so that rare symbols, whose places are mostly noise, get no group.
+    drawn = points[rng.choice(len(pairs), 32 * k, p=shares.sum(axis=1))]
+    return nearest(points, group_means(drawn, k_means(drawn, k, rng, Seeding.USUAL), k)[0])

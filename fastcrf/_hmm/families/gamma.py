@@ -7,21 +7,22 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain, Peak
-from fastcrf._hmm.families.base import Form, Scale, special
+from fastcrf._hmm.families.base import Peak, Scale
+from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import LEAST_SHARE, SHARE, Derivatives, Link, Scalar
-from fastcrf._kernels.hmm.extrapolation import Kind
+from fastcrf._hmm.parameters import STATE, Domain, Param, Params
+from fastcrf._kernels.hmm.em import Kind
 
 _LEAST_VARIATION = 1e-4  # sd over mean; below it the log density is lost in rounding
 _SIZES = Domain(Kind.POSITIVE, 1e-60, 1e60)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Gamma(Scalar):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Gamma(Scalar, built_in=True):
     """Positive values, with parameters `mean` and `sd`.
 
     Parameters
@@ -39,13 +40,14 @@ class Gamma(Scalar):
     _link = Link(np.log, np.exp)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "zero_mass", flag(self.zero_mass, "zero_mass"))
+        self._set("zero_mass", flag(self.zero_mass, "zero_mass"))
         super().__post_init__()
 
-    def _forms(self, k: int, d: int) -> dict[str, Form]:
-        return super()._forms(k, d) | ({"zero_mass": Form((k,), SHARE)} if self.zero_mass else {})
+    def _params(self, k: int, d: int) -> dict[str, Param]:
+        at_zero = self._param("zero_mass", SHARE, (STATE, k)) if self.zero_mass else {}
+        return super()._params(k, d) | at_zero
 
-    def _outside(self, x: Floats) -> tuple[Bools, str]:
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         if self.zero_mass:
             return x < 0, "at least 0"
         return x <= 0, "above 0; for zeros, use Gamma(zero_mass=True)"
@@ -76,7 +78,7 @@ class Gamma(Scalar):
     def _mean(self, *values: Any) -> Any:
         return values[0] * (1 - (*values, 0)[2])
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
+    def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
         x, mass = X[:, 0], weights.sum(axis=1)
         shares = weights * (x > 0)
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
@@ -86,7 +88,7 @@ class Gamma(Scalar):
         return start | ({"zero_mass": weights @ (x == 0) / mass} if self.zero_mass else {})
 
     def _derivatives(self, x: Floats, *values: Any) -> Derivatives:
-        """From those by the log mean and the log shape, which are orthogonal."""
+        """They follow from those by the log mean and the log shape, which are orthogonal."""
         shape, ratio = np.square(values[0] / values[1]), x / values[0]
         by_mean = shape * (ratio - 1)
         by_shape = shape * (np.log(shape * ratio) - special().digamma(shape)) - by_mean
@@ -101,10 +103,10 @@ class Gamma(Scalar):
         sums[:, 1, 0] = weights @ is_zero
         return sums
 
-    def _update(
+    def _maximise(
         self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
     ) -> Params:
-        new = super()._update(statistics, params, fixed, scale, least)
+        new = super()._maximise(statistics, params, fixed, scale, least)
         if self.zero_mass:
             zeros, mass = statistics[:, 1, 0], statistics[:, :2, 0].sum(axis=1)
             new["zero_mass"] = self._ratio("zero_mass", zeros, mass, params["zero_mass"], least)
@@ -118,9 +120,7 @@ class Gamma(Scalar):
             "zero_mass": (LEAST_SHARE, 1 - LEAST_SHARE),
         }
 
-    def _peaks(self, params: Params, d: int) -> list[Peak]:
-        mean, sd = params["mean"][:, None], params["sd"][:, None]
-        return [Peak(mean, sd, 1 - params.get("zero_mass", 0 * params["sd"])[:, None])]
-
-    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
-        return self._is_at_floor("sd", params, fixed, scale)
+    def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
+        floor = self._limits(params, scale)["sd"][0] + 0 * params["sd"]
+        mean, sd, shares = params["mean"], params["sd"], 1 - params.get("zero_mass", 0 * floor)
+        return [Peak(mean[:, None], sd[:, None], floor[:, None], shares[:, None])]

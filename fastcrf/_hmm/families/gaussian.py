@@ -1,28 +1,279 @@
-"""The normal distribution: of one column, with its regression, or of several together."""
+"""Gaussians of one or more columns, and mixtures of them.
+
+A plain Gaussian is a mixture of one. Arrays start with an axis of states and, for mixtures, one of
+mixes: together, the components. A tied covariance is shared along the last of those axes.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Collection, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastcrf._core.limits import MAX_VARIANCE
-from fastcrf._core.types import Floats
-from fastcrf._hmm.data.covariates import newton_step
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain, Peak
-from fastcrf._hmm.emissions.gaussian import require_covariance_type
-from fastcrf._hmm.families.base import Family, Scale, special
-from fastcrf._hmm.families.gaussian_mixture import JointGaussian
-from fastcrf._hmm.families.scalar import REAL, Regression
-from fastcrf._kernels.hmm.extrapolation import Kind
+from fastcrf._core.limits import (
+    MAX_OBSERVATION,
+    MAX_VALUE,
+    MAX_VARIANCE,
+    one_of,
+    require_memory,
+    whole_number,
+)
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.clusters import Hints, Seeding, k_means, nearest, sample_size, some_rows, trimmed
+from fastcrf._hmm.data.columns import Key
+from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.families import covariances
+from fastcrf._hmm.families.base import (
+    LEAST_SPREAD,
+    Factor,
+    Family,
+    Fitting,
+    Peak,
+    Scale,
+    StreamInput,
+    Tables,
+)
+from fastcrf._hmm.families.built_in import (
+    BuiltIn,
+    draw_from_rows,
+    outcomes_update,
+    row_writer,
+    special,
+)
+from fastcrf._hmm.families.gaussian_regression import VARIANCES, GaussianRegression
+from fastcrf._hmm.families.scalar import REAL, checked_terms
+from fastcrf._hmm.parameters import COLUMN, MIX, OUTCOMES, STATE, Domain, Param, Params, prior
+from fastcrf._kernels.hmm.clusters import group_means
+from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.gaussian_updates import GaussianUpdate
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+_COVARIANCE_TYPES = "spherical", "diag", "full", "tied"
+_MATRICES = Domain(Kind.REAL, -MAX_VARIANCE, MAX_VARIANCE)
+_MOST_CLUSTERS = 256  # that the start of a mixture groups into states
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Gaussian(Regression):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Normal(BuiltIn, built_in=True):
+    """What `Gaussian` and `GaussianMixture` have in common, which is nearly everything."""
+
+    covariance_type: str = "diag"
+    min_covar: ArrayLike | None = None
+    means_prior: ArrayLike = 0.0
+    means_weight: ArrayLike = 0.0
+    covars_prior: ArrayLike | None = None
+    covars_weight: ArrayLike | None = None
+
+    _is_compiled = _takes_gaps = True
+
+    def __post_init__(self) -> None:
+        one_of(self.covariance_type, "covariance_type", _COVARIANCE_TYPES)
+        super().__post_init__()
+
+    @property
+    def _mixes(self) -> tuple[int, ...]:
+        """The length of its axis of mixes, if it has one."""
+        return ()
+
+    @property
+    def _has_matrices(self) -> bool:
+        return self.covariance_type in ("full", "tied")
+
+    @property
+    def _has_prior(self) -> bool:
+        if self.covars_prior is not None or self.covars_weight is not None:
+            return True
+        return not (isinstance(self.means_weight, float | int) and self.means_weight == 0)
+
+    def _params(self, k: int, d: int) -> dict[str, Param]:
+        n = k * math.prod(self._mixes)
+        require_memory(
+            120 * max(n, 8) * d * (d if self._has_matrices else 1),
+            f"a model of {n:,} Gaussians in {d:,} dimensions",
+            'use fewer, or covariance_type="diag"; X has a row for each position',
+        )
+        each, column = [(STATE, k), *((MIX, n) for n in self._mixes)], (COLUMN, d)
+        kind, domain = (
+            self.covariance_type,
+            _MATRICES if self._has_matrices and d > 1 else VARIANCES,
+        )
+        columns = [column] * (2 if self._has_matrices else kind == "diag")
+        params = self._param("weights", OUTCOMES, *each) if self._mixes else {}
+        params |= self._param("mean", REAL, *each, column)
+        params |= self._param("variance", domain, *(each[:1] if kind == "tied" else each), *columns)
+        if kind == "tied" and not self._mixes:
+            params["variance"] = params["variance"]._replace(tied=True)
+        return params
+
+    def _work(self, d: int) -> int:
+        return math.prod(self._mixes) * (8 + d * self._has_matrices) * d
+
+    def _kernel(self, engine: Engine, block: Block) -> Callable[..., Engine.Emissions]:
+        is_full = self._has_matrices and block.values.shape[1] > 1
+        return functools.partial(engine.GaussianEmissions, block.values, block.has_gaps, is_full)
+
+    def _stream_input(self, engine: Engine, tables: Tables, d: int) -> StreamInput:
+        row = np.full((1, d), np.nan)  # so that the kernel looks for gaps
+        emissions = self._kernel(engine, Block(row))(*tables)
+        return StreamInput(emissions, row_writer(row[0], -MAX_OBSERVATION, MAX_OBSERVATION))
+
+    # The M-step, whose formulas stand in gaussian_updates.pyx.
+
+    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+        k, d, n_mix = factor.k, len(factor.columns), math.prod(self._mixes)
+        mean, variance = factor.slots["mean"], factor.slots["variance"]
+        is_full = self._has_matrices and d > 1
+        free, least, floor, priors, weights = None, 0.0, None, None, None
+        if fitting is not None and scale is not None:
+            free, least, floor = fitting.free, fitting.least, self._floor(scale, self.min_covar)
+            priors = self._priors(factor) if self._has_prior else None
+        if self._mixes:
+            option = "weights_prior", vars(self)["weights_prior"]
+            counts_a_mix = 1 + d + (d * (d + 1) // 2 if is_full else 2 * d)
+            weights = outcomes_update(factor, "weights", fitting, option, count_step=counts_a_mix)
+        sizes, places = (k, n_mix, d, mean.size, variance.size), (mean.place(), variance.place())
+        return GaussianUpdate(
+            free, least, sizes, is_full, weights, *places, floor, covariances.floored, priors
+        )
+
+    def _floor(self, scale: Scale, min_covar: ArrayLike | None) -> Floats:
+        """Return the least variance in each column."""
+        if min_covar is None:
+            floor = np.square(LEAST_SPREAD * scale.spread)
+        else:
+            floor = prior(min_covar, "min_covar", scale.spread.shape, 0, MAX_VARIANCE)
+        lowest = floor.max() if self.covariance_type == "spherical" else 0
+        return np.maximum(floor, max(lowest, 1 / MAX_VARIANCE))
+
+    def _priors(self, factor: Factor) -> list[Floats]:
+        """Return the centres and pulls of the means, and the covariances' scatters and ν."""
+        mean, variance = factor.slots["mean"], factor.slots["variance"]
+        shape, size = mean.param.shape, MAX_OBSERVATION
+        centre = prior(self.means_prior, "means_prior", shape, -size, size)
+        pull = prior(self.means_weight, "means_weight", shape[:-1])[..., None]
+        scatter, nu = self._covariance_prior(variance.param.shape[variance.param.tied :], shape[-1])
+        pairs = (centre, mean), (pull, mean), (scatter, variance), (nu, variance)
+        return [
+            np.broadcast_to(v, slot.param.shape).ravel()[: slot.size].copy() for v, slot in pairs
+        ]
+
+    def _covariance_prior(self, shape: tuple[int, ...], d: int) -> tuple[Floats, Floats]:
+        """Return the scatter and ν that hmmlearn's `covars_prior` and `covars_weight` stand for."""
+        kind, n_mix = self.covariance_type, sum(self._mixes)
+
+        def option(name: str, shape: tuple[int, ...], default: float, low: float) -> Floats:
+            value = default if getattr(self, name) is None else getattr(self, name)
+            return prior(value, name, shape, low, MAX_VALUE if low else MAX_VARIANCE)
+
+        if self._has_matrices:
+            scatter = option("covars_prior", shape, 0, -MAX_VALUE)
+            if (scatter != scatter.swapaxes(-1, -2)).any():
+                raise ValueError("covars_prior must be symmetric")
+            if np.linalg.eigvalsh(scatter).min() < -1e-12 * abs(scatter).max():
+                raise ValueError("covars_prior must be positive semidefinite")
+            offset = d + 1 + (n_mix if kind == "tied" else 1) if n_mix else -d
+            weight = option("covars_weight", shape[:-2], -offset, -offset if n_mix else -MAX_VALUE)
+            return scatter, np.asarray(np.maximum(weight + offset, 0))[..., None, None]
+        columns = d if kind == "spherical" else 1
+        if not n_mix:
+            nu = np.maximum(option("covars_weight", shape, 1, -MAX_VALUE) - 1, 0)
+            return columns * option("covars_prior", shape, 0, 0), columns * nu
+        flat = -1 - columns / 2  # here the two are an inverse gamma's shape and scale
+        nu = 2 * (option("covars_prior", shape, flat, flat) - flat)
+        return 2 * option("covars_weight", shape, 0, 0), nu
+
+    def _units(self, start: Params, scale: Scale) -> Params:
+        covars = self._components(start)[2]
+        variances = covariances.diagonals(covars) if self._has_matrices else covars
+        units = np.sqrt(np.maximum.reduce(variances, axis=(0, 1)))
+        if self._has_matrices and len(units) > 1:
+            return {"mean": units, "variance": np.outer(units, units).ravel()}
+        return {"mean": units}
+
+    # The starts.
+
+    def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
+        k, n_mix, d, rng = hints.k, math.prod(self._mixes), X.shape[1], hints.rng
+        points, components = (X - scale.centre) / scale.spread, groups * n_mix
+        for state in range(k if n_mix > 1 else 0):
+            if (own := groups == state).any():
+                components[own] += k_means(points[own], n_mix, rng, hints.style.seeding)
+        means, counts = group_means(points, components, k * n_mix)
+        squares = (points - means[components]) ** 2
+        within = group_means(squares, components, k * n_mix)[0]
+        pooled = group_means(squares, 0 * components, 1)[0]
+        variances = (counts * within + 2 * pooled + 0.01) / (counts + 2)  # a lone point has none
+        if hints.at_random:  # regimes may differ in variance more than in mean
+            means *= rng.random()
+            variances = (1 + variances) * rng.lognormal(size=(k * n_mix, 1))
+
+        shape = k, *self._mixes, d
+        variances = (variances * scale.spread**2).reshape(shape)
+        if self.covariance_type == "tied":
+            variances = variances.mean(axis=-2, keepdims=not self._mixes)
+        if self.covariance_type == "spherical":
+            variances = variances.mean(axis=-1)
+        start = {
+            "mean": (scale.centre + means * scale.spread).reshape(shape),
+            "variance": variances[..., None] * np.eye(d) if self._has_matrices else variances,
+        }
+        return start | ({"weights": np.full((k, n_mix), 1 / n_mix)} if self._mixes else {})
+
+    # A finished fit.
+
+    def _components(self, params: Params) -> tuple[Floats, Floats, Floats]:
+        """Return the weights, means and covariances, each with axes of states and of mixes."""
+        k, d = len(params["mean"]), params["mean"].shape[-1]
+        means = params["mean"].reshape(k, -1, d)
+        inner = (d, d) if self._has_matrices else (1 if self.covariance_type == "spherical" else d,)
+        covars = params["variance"].reshape(k, -1, *inner)
+        if covars.shape[:3] != means.shape:
+            covars = np.broadcast_to(covars, means.shape + inner[1:])
+        return params["weights"] if self._mixes else np.ones((k, 1)), means, covars
+
+    def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
+        """Under a full covariance, a column's deviation is that given the earlier columns."""
+        weights, means, covars = self._components(params)
+        d, floors = means.shape[-1], np.sqrt(self._floor(scale, None))
+        if self._has_matrices:  # a floor along a direction may show in any one of its columns
+            deviations, floors = covariances.diagonals(np.linalg.cholesky(covars)), floors * d**0.5
+        else:
+            deviations = np.sqrt(covars)
+        return [Peak(means[..., i], deviations[..., i], floors[i], weights) for i in range(d)]
+
+    def _draw(self, X: Floats, states: Ints, params: Params, rng: np.random.Generator) -> Floats:
+        weights, means, covars = self._components(params)
+        (_, n_mix, d), chosen = means.shape, states
+        if self._mixes:
+            chosen = states * n_mix + draw_from_rows(weights, states, rng)
+        noise = rng.standard_normal((len(states), d))
+        if self._has_matrices:
+            for i, root in enumerate(np.linalg.cholesky(covars).reshape(-1, d, d)):
+                noise[chosen == i] = noise[chosen == i] @ root.T
+        else:
+            noise *= np.sqrt(covars).reshape(-1, d)[chosen]
+        return means.reshape(-1, d)[chosen] + noise
+
+    def _cdf(self, X: Floats, params: Params, k: int, column: int) -> Floats:
+        weights, means, covars = self._components(params)
+        variances = covariances.diagonals(covars) if self._has_matrices else covars
+        z = (X[:, column] - means[..., column, None]) / np.sqrt(variances[..., column, None])
+        return (weights[..., None] * special().ndtr(z)).sum(axis=1)
+
+    def _means(self, X: Floats, params: Params, column: int) -> Floats:
+        weights, means, _ = self._components(params)
+        return (weights * means[..., column]).sum(axis=1, keepdims=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Gaussian(Normal, built_in=True):
     """Normal values, with parameters `mean` and `variance`.
 
     Parameters
@@ -36,86 +287,81 @@ class Gaussian(Regression):
         and `coef` replaces it: the intercept, then the lags, then the covariates.
     shared : list of str
         The parameters that all states have in common.
+    min_covar, means_prior, means_weight, covars_prior, covars_weight
+        As for `GaussianHMM`. Of these, a regression takes only a number for `min_covar`.
     """
 
-    covariance_type: str = "diag"
-
-    _domains: ClassVar[dict[str, Domain]] = {
-        "mean": REAL,
-        "variance": Domain(Kind.POSITIVE, 1 / MAX_VARIANCE, MAX_VARIANCE),
-    }
+    covariates: Sequence[Key] = ()
+    lags: int = 0
 
     def __post_init__(self) -> None:
-        require_covariance_type(self.covariance_type)
+        checked_terms(self)
+        if (self.lags or self.covariates) and self._has_prior:
+            raise ValueError("a regression has no priors; leave them out")
         super().__post_init__()
 
-    def _joint(self, d: int) -> Family | None:
-        needs_columns = self._n_terms or "mean" in self.shared
-        if d == 1 or (needs_columns and self.covariance_type == "diag"):
-            return None
-        if needs_columns:
+    def _terms(self) -> tuple[int, tuple[Key, ...]]:
+        return self.lags, tuple(self.covariates)
+
+    def _for_columns(self, d: int) -> Family:
+        is_regression = self.lags or self.covariates
+        if d > 1 and self.covariance_type != "diag" and (is_regression or "mean" in self.shared):
             raise ValueError(
                 'several columns need covariance_type="diag" for a regression or a shared mean'
             )
-        return JointGaussian(covariance_type=self.covariance_type, shared=self.shared)
-
-    def _shared(self) -> Collection[str]:
-        return {*self.shared, "variance"} if self.covariance_type == "tied" else self.shared
-
-    def _log_density(self, x: Floats, *values: Any) -> Floats:
-        mean, variance = values
-        logs = np.square(x - mean)
-        logs *= -0.5 / variance
-        logs -= np.log(2 * math.pi * variance) / 2
-        return logs
-
-    def _distribution(self, x: Floats, *values: Any) -> Floats:
-        return special().ndtr((x - values[0]) / np.sqrt(values[1]))
-
-    def _random(self, rng: np.random.Generator, *values: Any) -> Any:
-        return rng.normal(values[0], np.sqrt(values[1]))
-
-    def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
-        return mean, variance
-
-    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
-        return {"variance": (max(self._least_spread(scale) ** 2, 1 / MAX_VARIANCE), MAX_VARIANCE)}
-
-    def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
-        """For each state, Σ γ u uᵀ, where u is the design and then the residual."""
-        design, p = scale.terms.design(X[:, 1:]), X.shape[1]
-        residuals = X[:, 0] - self._values(X, params)[0]
-        weighted, sums = weights * residuals, np.empty((len(weights), p + 1, p + 1))
-        sums[:, :p, :p] = weights[:, None] * design @ design.T
-        sums[:, :p, p] = sums[:, p, :p] = weighted @ design.T
-        sums[:, p, p] = np.vecdot(weighted, residuals)
-        return sums
-
-    def _update(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
-    ) -> Params:
-        """Least squares, and then the variance about the new means."""
-        (name, old), (_, variance) = params.items()
-        mass, products, gram = statistics[:, 0, 0], statistics[:, -1, :-1], statistics[:, :-1, :-1]
-        moves = (mass > least)[:, None] & (name not in fixed)
-        if name in self.shared and name not in fixed:
-            precision = variance.min() / variance
-            step = newton_step((precision @ products)[None], np.tensordot(precision[None], gram, 1))
-        else:
-            step = newton_step(products, gram, moves)
-        scatter = statistics[:, -1, -1] - np.vecdot(
-            step, 2 * products - np.vecdot(gram, step[:, None])
+        if not is_regression:
+            return self
+        shared = [*self.shared, *["variance"] * (self.covariance_type == "tied")]
+        return GaussianRegression(
+            covariates=self.covariates, lags=self.lags, shared=shared, min_covar=self.min_covar
         )
-        return {
-            name: old + (scale.terms.raw(step) if self._n_terms else step[:, 0]),
-            "variance": self._ratio("variance", scatter, mass, variance, least),
-        }
 
-    def _peaks(self, params: Params, d: int) -> list[Peak]:
-        return [self._peak(params, np.sqrt(params["variance"]))]
 
-    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
-        return self._is_at_floor("variance", params, fixed, scale)
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class GaussianMixture(Normal, built_in=True):
+    """A mixture of Gaussians in each state, with parameters `weights`, `mean` and `variance`.
 
-    def _curvatures(self, statistics: Any) -> list[Floats]:
-        return []  # least squares is exact
+    Parameters
+    ----------
+    n_mix : int
+        The Gaussians in each state.
+    covariance_type : {"diag", "spherical", "full", "tied"}
+        With k states, m mixes and d > 1 columns, `variance` has shape (k, m, d), (k, m),
+        (k, m, d, d) or (k, d, d): the mixes of one state share a tied covariance.
+    shared : list of str
+        "weights" and "variance" may be common to all states.
+    weights_prior, min_covar, means_prior, means_weight, covars_prior, covars_weight
+        As for `GMMHMM`.
+    """
+
+    n_mix: int = 2
+    weights_prior: ArrayLike = dataclasses.field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set("n_mix", whole_number(self.n_mix, "n_mix", 1))
+        super().__post_init__()
+        if "mean" in self.shared:
+            raise ValueError("the states of a GaussianMixture cannot share their mean")
+
+    @property
+    def _mixes(self) -> tuple[int, ...]:
+        return (self.n_mix,)
+
+    def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params | None:
+        """The clusters of one state need not lie together, but the same things follow them all."""
+        if self.n_mix == 1 or len(hints.rows):
+            return None
+        k, rng, seeding = hints.k, hints.rng, hints.style.seeding
+        n = max(min(4 * k * self.n_mix, _MOST_CLUSTERS), 2 * k)  # so that few straddle states
+        rows = np.flatnonzero(block.present())
+        rows = rows[some_rows(len(rows), sample_size(n), rng)]
+        X, following = (
+            trimmed(block.values[rows], seeding),
+            block.values.take(rows + 1, 0, None, "clip"),
+        )
+        points = (X - scale.centre) / scale.spread
+        fine = k_means(points, n, rng, seeding)
+        after = nearest((following - scale.centre) / scale.spread, group_means(points, fine, n)[0])
+        counts = np.bincount(fine * n + after, minlength=n * n).reshape(n, n) + 1 / n
+        states = k_means(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), k, rng, Seeding.USUAL)
+        return self._start(X, states[fine], scale, hints)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.limits import whole_number
-from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import PROBABILITIES
-from fastcrf._hmm.emissions.poisson import not_counts
-from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale, special
-from fastcrf._hmm.families.scalar import LEAST_SHARE
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.clusters import Hints, memberships
+from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.families.base import Factor, Family, Fitting, Scale
+from fastcrf._hmm.families.built_in import BuiltIn, outcomes_update, special
+from fastcrf._hmm.families.poisson import not_counts
+from fastcrf._hmm.parameters import COLUMN, OUTCOMES, STATE, Param, Params
+
+_LEAST_COUNT = 1e-12  # of an outcome, so that one that was never seen stays possible
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Multinomial(BuiltIn):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Multinomial(BuiltIn, built_in=True):
     """Counts in several columns, with the parameter `probabilities`. Totals may differ by row.
 
     Parameters
@@ -35,22 +38,23 @@ class Multinomial(BuiltIn):
 
     def __post_init__(self) -> None:
         if self.n_trials is not None:
-            object.__setattr__(self, "n_trials", whole_number(self.n_trials, "n_trials", 1))
+            self._set("n_trials", whole_number(self.n_trials, "n_trials", 1))
         super().__post_init__()
 
-    def _forms(self, k: int, d: int) -> dict[str, Form]:
-        return {"probabilities": Form((k, d), PROBABILITIES)}
+    def _params(self, k: int, d: int) -> dict[str, Param]:
+        return self._param("probabilities", OUTCOMES, (STATE, k), (COLUMN, d))
 
-    def _joint(self, d: int) -> Family:
+    def _for_columns(self, d: int) -> Family:
         if d < 2:
             raise ValueError("a Multinomial needs a column for each outcome; give it a tuple")
         return self
 
-    def _outside(self, x: Floats) -> tuple[Bools, str]:
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         return not_counts(x)
 
-    def _settled(self, X: Floats) -> Family:
-        return self._with(n_trials=self.n_trials or max(int(np.median(X.sum(axis=1))), 1))
+    def _settled(self, block: Block) -> Family:
+        totals = block.present_rows()[1].sum(axis=1)
+        return dataclasses.replace(self, n_trials=self.n_trials or max(int(np.median(totals)), 1))
 
     def _features(self, X: Floats) -> Floats:
         return np.sqrt(X / np.maximum(X.sum(axis=1, keepdims=True), 1))
@@ -61,20 +65,18 @@ class Multinomial(BuiltIn):
         logs += gammaln(X.sum(axis=1) + 1) - gammaln(X + 1).sum(axis=1)
         return logs if table.all() else np.where((table == 0) @ X.T > 0, -np.inf, logs)
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
-        counts = weights @ X + 1e-3
-        counts += counts.mean(axis=0) * rng.gamma(2, 0.1, counts.shape)
+    def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
+        counts = memberships(groups, hints.k) @ X + 1e-3
+        counts += counts.mean(axis=0) * hints.rng.gamma(2, 0.1, counts.shape)
         return {"probabilities": counts / counts.sum(axis=1, keepdims=True)}
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
-        return weights @ X
+        return X.T @ weights.T
 
-    def _update(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
-    ) -> Params:
-        totals, old = statistics.sum(axis=1, keepdims=True), params["probabilities"]
-        new = self._ratio("probabilities", statistics, totals, old, least)
-        return {"probabilities": np.maximum(new, np.minimum(old, LEAST_SHARE))}
+    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+        assert fitting is not None
+        concentration = 1 + max(fitting.smoothing, _LEAST_COUNT)
+        return outcomes_update(factor, "probabilities", fitting, ("prior", concentration))
 
     def _draw(self, X: Floats, states: Any, params: Params, rng: np.random.Generator) -> Any:
         return rng.multinomial(self.n_trials or 1, params["probabilities"][states])

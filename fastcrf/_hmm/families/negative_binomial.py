@@ -7,21 +7,22 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.limits import MAX_COUNT
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain
-from fastcrf._hmm.emissions.poisson import LEAST_RATE, not_counts
-from fastcrf._hmm.families.base import Scale, special
+from fastcrf._hmm.families.base import Scale
+from fastcrf._hmm.families.built_in import special
+from fastcrf._hmm.families.poisson import LEAST_RATE, not_counts
 from fastcrf._hmm.families.scalar import Derivatives, Link, Scalar
-from fastcrf._kernels.hmm.extrapolation import Kind
+from fastcrf._hmm.parameters import Domain, Params
+from fastcrf._kernels.hmm.em import Kind
 
 _FITTED_SIZES = 1e-6, 1e6  # beyond the second, its derivatives are lost in rounding
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class NegativeBinomial(Scalar):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class NegativeBinomial(Scalar, built_in=True):
     """Counts with parameters `mean` and `size`, whose variance is mean + mean² / size.
 
     Parameters
@@ -36,7 +37,7 @@ class NegativeBinomial(Scalar):
     }
     _link = Link(np.log, np.exp)
 
-    def _outside(self, x: Floats) -> tuple[Bools, str]:
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         return not_counts(x)
 
     def _features(self, X: Floats) -> Floats:
@@ -70,11 +71,11 @@ class NegativeBinomial(Scalar):
         information = {(0, 0): mean * size / (size + mean), (1, 1): -(size**2) * second - by_size}
         return [size * excess, by_size], information
 
-    def _update(
+    def _maximise(
         self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
     ) -> Params:
         statistics[:, 2, 2] = abs(statistics[:, 2, 2])  # far from the optimum it is not concave
-        return super()._update(statistics, params, fixed, scale, least)
+        return super()._maximise(statistics, params, fixed, scale, least)
 
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"mean": (LEAST_RATE, MAX_COUNT), "size": _FITTED_SIZES}

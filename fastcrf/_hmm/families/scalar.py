@@ -14,13 +14,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastcrf._core.limits import MAX_OBSERVATION, MAX_WEIGHT, whole_number
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.clusters import Hints, memberships
 from fastcrf._hmm.data.columns import Key, as_keys
-from fastcrf._hmm.data.covariates import RUNAWAY, newton_step
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import LEAST_SPREAD, Domain, Peak
-from fastcrf._hmm.families.base import BuiltIn, Family, Form, Scale
-from fastcrf._kernels.hmm.extrapolation import Kind
+from fastcrf._hmm.families.base import LEAST_SPREAD, Scale
+from fastcrf._hmm.families.built_in import BuiltIn
+from fastcrf._hmm.parameters import STATE, TERM, Domain, Param, Params
+from fastcrf._hmm.regression import RUNAWAY, newton_step
+from fastcrf._kernels.hmm.em import Kind
 
 REAL = Domain(Kind.REAL, -2 * MAX_OBSERVATION, 2 * MAX_OBSERVATION)
 POSITIVE = Domain(Kind.POSITIVE, 1e-100, 1e100)
@@ -42,8 +43,8 @@ class Link(NamedTuple):
 IDENTITY = Link(lambda mean: mean, lambda eta: eta)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Scalar(BuiltIn):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Scalar(BuiltIn, built_in=True):
     """A subclass gives formulas in x, of shape (rows,), and each parameter as (states, 1).
 
     In a regression the first parameter is (states, rows).
@@ -51,14 +52,14 @@ class Scalar(BuiltIn):
 
     _domains: ClassVar[dict[str, Domain]]
     _link: ClassVar[Link] = IDENTITY
-    _is_exact = False
+    _is_exact = _is_joint = False
 
-    @abc.abstractmethod
-    def _log_density(self, x: Floats, *values: Any) -> Floats: ...
+    def _log_density(self, x: Floats, *values: Any) -> Floats:
+        raise NotImplementedError
 
     @abc.abstractmethod
     def _distribution(self, x: Floats, *values: Any) -> Floats:
-        """P(X <= x)."""
+        """Return P(X <= x)."""
 
     @abc.abstractmethod
     def _random(self, rng: np.random.Generator, *values: Any) -> Any: ...
@@ -67,43 +68,32 @@ class Scalar(BuiltIn):
         return values[0]
 
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
-        """A start for each parameter."""
+        """Return a start for each parameter."""
         return (mean,)
 
     def _derivatives(self, x: Floats, *values: Any) -> Derivatives:
         raise NotImplementedError
-
-    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
-        """Where a fit keeps parameters, if not anywhere in their domains."""
-        return {}
 
     @property
     def _n_terms(self) -> int:
         lags, covariates = self._terms()
         return lags + len(covariates)
 
-    def _forms(self, k: int, d: int) -> dict[str, Form]:
-        forms = [(name, Form((k,), domain)) for name, domain in self._domains.items()]
-        if self._n_terms:
-            forms[0] = "coef", Form((k, 1 + self._n_terms), COEFFICIENTS)
-        return dict(forms)
-
-    def _joint(self, d: int) -> Family | None:
-        return None
+    def _params(self, k: int, d: int) -> dict[str, Param]:
+        params: dict[str, Param] = {}
+        for name, domain in self._domains.items():
+            if self._n_terms and not params:
+                params |= self._param("coef", COEFFICIENTS, (STATE, k), (TERM, 1 + self._n_terms))
+            else:
+                params |= self._param(name, domain, (STATE, k))
+        return params
 
     def _values(self, X: Floats, params: Params) -> list[Floats]:
-        """`params` are in the order of their forms."""
+        """Return the parameters in their declared order, as the formulas take them."""
         values = [value[:, None] for value in params.values()]
         if (coef := params.get("coef")) is not None:
             values[0] = self._link.to_mean(_predictors(X, coef))
         return values
-
-    def _ordered(self, params: Params) -> Params:
-        return {name: np.asarray(params[name], float) for name in self._forms(1, 1)}
-
-    def log_density(self, X: Floats, params: Params) -> Floats:
-        """As for `Family`. X holds one response, then its lags, then the covariates."""
-        return super().log_density(X, self._ordered(params))
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
         with np.errstate(over="ignore", divide="ignore"):
@@ -122,7 +112,11 @@ class Scalar(BuiltIn):
             values[0] = self._link.to_mean(values[0][:, 0] + np.vecdot(values[0][:, 1:], X[:, 1:]))
         return self._random(rng, *values)[:, None]
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
+    def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
+        return self._start_from(X, memberships(groups, hints.k), scale)
+
+    def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
+        """Return the parameters that match each state's weighted moments."""
         x, weights = X[:, 0], weights / weights.sum(axis=1, keepdims=True)
         mean = weights @ x
         away = x - mean[:, None]
@@ -136,13 +130,13 @@ class Scalar(BuiltIn):
         if self._n_terms:
             steps[:, 0] += self._link.of_mean(values[0])
             values[0] = scale.terms.raw(steps)
-        return dict(zip(self._forms(1, 1), values, strict=True))
+        return dict(zip(self._params(1, 1), values, strict=True))
 
     def _derivatives_at(self, X: Floats, params: Params) -> Derivatives:
         return self._derivatives(X[:, 0], *self._values(X, params))
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
-        """For each state: the mass at [0, 0], the gradient beside it and the information below."""
+        """Return for each state the mass at [0, 0], the gradient beside it and the information."""
         with np.errstate(over="ignore"):
             scores, information = self._derivatives_at(X, params)
         design = scale.terms.design(X[:, 1:])
@@ -160,7 +154,7 @@ class Scalar(BuiltIn):
             sums[:, places[j], places[i]] = block.swapaxes(1, 2)
         return sums
 
-    def _update(
+    def _maximise(
         self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
     ) -> Params:
         gradient, information = statistics[:, 0, 1:], statistics[:, 1:, 1:].copy()
@@ -186,57 +180,54 @@ class Scalar(BuiltIn):
             return new | {"coef": first + scale.terms.raw(step[:, :p])}
         return new | {names[0]: self._link.to_mean(self._link.of_mean(first) + step[:, 0])}
 
-    def _admit(self, params: Params, fixed: Collection[str], scale: Scale) -> Params:
-        return {
-            name: np.minimum(np.maximum(params[name], low), high)
-            for name, (low, high) in self._limits(params, scale).items()
-            if name in params and name not in fixed
-        }
-
-    def _is_at_floor(self, name: str, params: Params, fixed: Collection[str], scale: Scale) -> bool:
-        floor = self._limits(params, scale)[name][0]
-        return name not in fixed and bool((params[name] <= 1.001 * floor).any())
+    def _units(self, start: Params, scale: Scale) -> Params:
+        name, domain = next(iter(self._domains.items()))
+        spread = scale.spread if self._is_linear and not self._is_circular else np.ones(1)
+        if self._n_terms:
+            return {"coef": spread * scale.terms.units()}
+        return {name: spread} if domain is REAL else {}
 
     def _curvatures(self, statistics: Any) -> list[Floats]:
         slopes = np.arange(2, 2 + self._n_terms)
         return [statistics[:, slopes, slopes]] if self._n_terms else []
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Regression(Scalar):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Regression(Scalar, built_in=True):
+    """A family whose first parameter may be linear in lags and covariates."""
+
     covariates: Sequence[Key] = ()
     lags: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "covariates", as_keys(self.covariates, "covariates"))
-        object.__setattr__(self, "lags", whole_number(self.lags, "lags", 0))
-        if self.lags > MOST_LAGS:
-            raise ValueError(f"lags must be at most {MOST_LAGS:,}, not {self.lags:,}")
+        checked_terms(self)
         super().__post_init__()
 
     def _terms(self) -> tuple[int, tuple[Key, ...]]:
         return self.lags, tuple(self.covariates)
 
-    @property
-    def _relative_floor(self) -> float:
-        """A regression may explain nearly all of a trend, so its floor is lower."""
-        return LEAST_SPREAD**2 if self._n_terms else LEAST_SPREAD
-
     def _least_spread(self, scale: Scale) -> float:
-        return float(scale.spread[0]) * self._relative_floor
-
-    def _peak(self, params: Params, deviations: Floats) -> Peak:
-        centres = None if self._n_terms else next(iter(params.values()))[:, None]
-        return Peak(centres, deviations[:, None], relative_floor=self._relative_floor)
+        """Return the floor of a spread. A regression's is lower, as it may explain a trend."""
+        return float(scale.spread[0]) * (LEAST_SPREAD**2 if self._n_terms else LEAST_SPREAD)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class MeanOnly(Regression):
-    """Its one parameter is its mean, which without a regression is a weighted average.
+def checked_terms(family: Any) -> None:
+    """Check a family's `lags` and `covariates`, and give them their plain forms."""
+    family._set("covariates", as_keys(family.covariates, "covariates"))
+    family._set("lags", whole_number(family.lags, "lags", 0))
+    if family.lags > MOST_LAGS:
+        raise ValueError(f"lags must be at most {MOST_LAGS:,}, not {family.lags:,}")
 
-    A regression's formulas are in the linear predictor η, since a covariate that lies far out
-    rounds the mean to 0 or 1.
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LinkedRegression(Regression, built_in=True):
+    """A regression for a family whose one parameter is its mean, through a log or a logit.
+
+    Its formulas are in the linear predictor η, since a covariate that lies far out rounds the mean
+    to 0 or 1.
     """
+
+    _is_linear = False
 
     @abc.abstractmethod
     def _log_density_by_predictor(self, x: Floats, eta: Floats) -> Floats: ...
@@ -245,35 +236,18 @@ class MeanOnly(Regression):
     def _derivatives_by_predictor(self, x: Floats, eta: Floats) -> Derivatives: ...
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
-        if not self._n_terms:
-            return super()._logs(X, params, k)
         return self._log_density_by_predictor(X[:, 0], _predictors(X, params["coef"]))
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
-        """A regression takes one step from slopes of 0, by which the states may differ."""
-        flat = super()._start(X, weights, scale, rng)
-        if not self._n_terms:
-            return flat
-        return self._update(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
+    def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
+        """Take one step from slopes of 0, by which the states may differ."""
+        flat = super()._start_from(X, weights, scale)
+        return self._maximise(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
 
     def _derivatives_at(self, X: Floats, params: Params) -> Derivatives:
         return self._derivatives_by_predictor(X[:, 0], _predictors(X, params["coef"]))
 
-    def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
-        if self._n_terms:
-            return super()._statistics(X, weights, params, scale)
-        return np.array([weights @ X[:, 0], weights.sum(axis=1)])
-
-    def _update(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
-    ) -> Params:
-        if self._n_terms:
-            return super()._update(statistics, params, fixed, scale, least)
-        ((name, old),) = params.items()
-        return {name: self._ratio(name, statistics[0], statistics[1], old, least)}
-
-    def _degeneracy(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
-        if not self._n_terms or fixed:
+    def _warning(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
+        if fixed:
             return None
         variances = self._derivatives_at(np.append(0, scale.terms.centre)[None], params)[1][0, 0]
         if scale.terms.largest_slope(params["coef"]) > RUNAWAY or variances.min() < _CERTAIN:
@@ -282,12 +256,12 @@ class MeanOnly(Regression):
 
 
 def _predictors(X: Floats, coef: Floats) -> Floats:
-    """(states, rows): the intercept, plus the slopes times the lags and covariates."""
+    """Return the (states, rows) intercepts plus the slopes times the lags and covariates."""
     return coef[:, :1] + coef[:, 1:] @ X[:, 1:].T
 
 
 def _weighted(weights: Floats, terms: Any) -> Floats:
-    """A row that a state cannot have emitted may have an infinite term, but has no weight."""
+    """Weigh terms. A row that a state cannot emit may have an infinite one, but has no weight."""
     with np.errstate(invalid="ignore"):
         product = weights * terms
     return product if np.isfinite(product.sum()) else np.where(weights > 0, product, 0)

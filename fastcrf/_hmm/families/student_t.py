@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastcrf._core.types import Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain, Peak
-from fastcrf._hmm.families.base import Scale, special
+from fastcrf._hmm.families.base import Peak, Scale
+from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import POSITIVE, REAL, Derivatives, Regression
-from fastcrf._kernels.hmm.extrapolation import Kind
+from fastcrf._hmm.parameters import Domain, Params
+from fastcrf._kernels.hmm.em import Kind
 
 _FITTED_DF = 0.1, 1e5  # beyond the second it is normal, and its information is lost in rounding
 _FIRST_DF = 8.0
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class StudentT(Regression):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class StudentT(Regression, built_in=True):
     """Values with heavy tails, with parameters `location`, `scale` and `df`.
 
     Parameters
@@ -73,8 +73,6 @@ class StudentT(Regression):
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"scale": (self._least_spread(scale), POSITIVE.high), "df": _FITTED_DF}
 
-    def _peaks(self, params: Params, d: int) -> list[Peak]:
-        return [self._peak(params, params["scale"])]
-
-    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
-        return self._is_at_floor("scale", params, fixed, scale)
+    def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
+        centres = None if self._n_terms else params["location"][:, None]
+        return [Peak(centres, params["scale"][:, None], self._least_spread(scale))]

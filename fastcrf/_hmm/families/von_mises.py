@@ -8,21 +8,21 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.emissions.family import Domain, Peak
-from fastcrf._hmm.emissions.responses import wrapped
-from fastcrf._hmm.families.base import Scale, special
+from fastcrf._hmm.families.base import Peak, Scale
+from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Scalar
-from fastcrf._kernels.hmm.extrapolation import Kind
+from fastcrf._hmm.parameters import Domain, Params
+from fastcrf._kernels.hmm.em import Kind
 
 _TURN = 2 * math.pi
 _MOST_CONCENTRATION = 1e6  # a spread of a thousandth of a radian
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class VonMises(Scalar):
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class VonMises(Scalar, built_in=True):
     """Angles in radians, with parameters `mean`, in (−π, π], and `concentration`.
 
     Parameters
@@ -37,7 +37,7 @@ class VonMises(Scalar):
     }
     _is_circular = True
 
-    def _outside(self, x: Floats) -> tuple[Bools, str]:
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         return abs(x) > _TURN + 0.01, "an angle in radians, from -2π to 2π"
 
     def _features(self, X: Floats) -> Floats:
@@ -48,7 +48,7 @@ class VonMises(Scalar):
         return concentration * (np.cos(x - mean) - 1) - np.log(_TURN * special().i0e(concentration))
 
     def _distribution(self, x: Floats, *values: Any) -> Floats:
-        """From −π. SciPy's goes on rising by 1 with each turn."""
+        """It is counted from −π. SciPy's goes on rising by 1 with each turn."""
         from scipy.stats import vonmises
 
         mean, concentration = values[0], np.maximum(values[1], 1e-300)
@@ -61,14 +61,14 @@ class VonMises(Scalar):
     def _mean(self, *values: Any) -> Any:
         return _resultant(values[1]) * np.exp(1j * values[0])
 
-    def _start(self, X: Floats, weights: Floats, scale: Scale, rng: np.random.Generator) -> Params:
+    def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
         flat: Params = {"mean": np.zeros(len(weights)), "concentration": np.ones(len(weights))}
-        return self._update(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
+        return self._maximise(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         return np.array([weights.sum(axis=1), weights @ np.cos(X[:, 0]), weights @ np.sin(X[:, 0])])
 
-    def _update(
+    def _maximise(
         self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
     ) -> Params:
         """The mean moves the short way round, and so may leave (−π, π] until the fit ends."""
@@ -85,25 +85,29 @@ class VonMises(Scalar):
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"concentration": (0, _MOST_CONCENTRATION)}
 
-    def _peaks(self, params: Params, d: int) -> list[Peak]:
+    def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
         deviations = 1 / np.sqrt(np.maximum(params["concentration"], 1))
-        return [Peak(wrapped(params["mean"])[:, None], deviations[:, None])]
-
-    def _is_floored(self, params: Params, fixed: Collection[str], scale: Scale) -> bool:
-        highest = params["concentration"].max()
-        return "concentration" not in fixed and bool(highest >= 0.999 * _MOST_CONCENTRATION)
+        return [
+            Peak(wrapped(params["mean"])[:, None], deviations[:, None], _MOST_CONCENTRATION**-0.5)
+        ]
 
     def _finished(self, params: Params) -> Params:
         return {"mean": wrapped(params["mean"])}
 
 
+def wrapped(angles: Floats) -> Floats:
+    """Return angles in (−π, π]. Those that are there already keep every digit."""
+    turns = np.ceil(angles / (2 * math.pi) - 0.5)
+    return angles - 2 * math.pi * turns
+
+
 def _resultant(concentration: Floats) -> Floats:
-    """E cos(x − mean)."""
+    """Return E cos(x − mean)."""
     return special().i1e(concentration) / special().i0e(concentration)
 
 
 def _concentration(length: Floats) -> Floats:
-    """The inverse of `_resultant`, by Newton's method from a rational guess within 7%."""
+    """Invert `_resultant`, by Newton's method from a rational guess within 7%."""
     length = np.clip(length, 1e-100, 1 - 0.5 / _MOST_CONCENTRATION)
     found = length * (2 - length**2) / (1 - length**2)
     for _ in range(3):

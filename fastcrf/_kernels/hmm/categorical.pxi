@@ -41,13 +41,13 @@ cdef class CategoricalEmissions(Emissions):
         if self.codes.bytes and self.width == LANES:
             self.n_codes = len(row_of)
             self.by_byte = <vec*>self.take(self.n_codes, sizeof(vec))
-        self.use(<real*>self.hold(table, sizeof(real)))
+        self.table = <real*>self.hold(table, sizeof(real))
+        self.reload()
 
-    cdef void use(self, const real* table) noexcept nogil:
+    cdef void reload(self) noexcept nogil:
         cdef Py_ssize_t code, x, k = self.k
         cdef real ones[LANES]
         store(ones, splat(1))
-        self.table = table
         for code in range(self.n_codes):
             x = self.codes.row_of[code]
             self.by_byte[code] = (load_first(ones, k, splat(0)) if x < 0

@@ -30,7 +30,7 @@ def alike_rows(const double[:, :] rows, double tolerance):
     for a in range(rows.shape[0] if n else 0):
         for b in range(a + 1, rows.shape[0]):
             i = 0
-            while i < n and fabs(rows[a, i] - rows[b, i]) < tolerance:
+            while i < n and (rows[a, i] == rows[b, i] or fabs(rows[a, i] - rows[b, i]) < tolerance):
                 i += 1
             if i == n:
                 return a, b

@@ -16,6 +16,22 @@ cdef inline double distance(const double* x, const double* y, Py_ssize_t d) noex
     return total
 
 
+cdef enum:
+    N_STEPS = 16
+
+QUANTILES = N_STEPS
+
+
+def median_step(const double[::1] ordered) -> float | None:
+    """Return the median step between the quantiles of sorted values; None if ties take half."""
+    cdef Py_ssize_t i, last = ordered.shape[0] - 1
+    steps = [ordered[(i + 1) * last // N_STEPS] - ordered[i * last // N_STEPS]
+             for i in range(N_STEPS)]
+    steps.sort()
+    cdef Py_ssize_t ties = steps.count(0)
+    return steps[ties + (N_STEPS - ties - 1) // 2] if 2 * ties < N_STEPS else None
+
+
 def group_means(const double[:, :] values, const int64_t[:] groups, Py_ssize_t k):
     """Each group's mean and count in each column; where it has no value, the mean of all.
 

@@ -25,6 +25,9 @@ cdef class Emissions(Scratch):
             pad(copy + row * self.width, source + row * self.k, self.k, filler)
         return copy
 
+    cdef void reload(self) noexcept nogil:
+        """Read the parameters again from the arrays that they were given in."""
+
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         """log p(x_j | state) for n positions from `first`, padded with -inf."""
 
@@ -68,3 +71,38 @@ cdef class GivenEmissions(Emissions):
         cdef Py_ssize_t j
         for j in range(n):
             pad(out + j * self.width, self.logs + (first + j) * self.k, self.k, -INFINITY)
+
+
+cdef enum:
+    MULTIPLIED_AT_ONCE = 64  # positions
+
+
+@cython.final
+cdef class Product(Emissions):
+    """Two emissions that are independent given the state. The counts of the left come first."""
+
+    cdef Emissions left, right
+    cdef real* rows
+
+    def __init__(self, Emissions left, Emissions right):
+        super().__init__(left.k, left.n_counts + right.n_counts)
+        self.left, self.right = left, right
+        self.rows = <real*>self.take(MULTIPLIED_AT_ONCE * self.width, sizeof(real))
+
+    cdef void reload(self) noexcept nogil:
+        self.left.reload()
+        self.right.reload()
+
+    cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t size, done = 0
+        self.left.densities(out, first, n)
+        while done < n:
+            size = min(n - done, MULTIPLIED_AT_ONCE)
+            self.right.densities(self.rows, first + done, size)
+            add_scaled(out + done * self.width, 1, self.rows, size * self.width)
+            done += size
+
+    cdef void count(self, real* counts, const real* posteriors, Py_ssize_t first,
+                    Py_ssize_t n) noexcept nogil:
+        self.left.count(counts, posteriors, first, n)
+        self.right.count(counts + self.left.n_counts * self.width, posteriors, first, n)

@@ -10,6 +10,8 @@
 #
 # Needs hmm/emissions.pxi.
 
+from fastcrf._kernels.hmm.updates cimport lower
+
 cdef enum:
     TILE = 8  # positions that share each load of a parameter
     MOST_PLAIN_COLUMNS = 3
@@ -24,11 +26,6 @@ cdef inline vec lane_logs(vec x) noexcept nogil:
     for i in range(LANES):
         lanes[i] = log(lanes[i])
     return load(lanes)
-
-
-cdef inline Py_ssize_t lower(Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    """The place of entry (i, j ≤ i) in a packed triangle."""
-    return i * (i + 1) // 2 + j
 
 
 cdef vec invert(vec* matrix, Py_ssize_t n) noexcept nogil:
@@ -55,6 +52,7 @@ cdef class GaussianEmissions(Emissions):
     cdef const real* values
     cdef Py_ssize_t d, n_mix, n_factors, per_mix, step
     cdef bint full, gaps
+    cdef const real* given[3]  # the next three, without padding
     cdef const vec* means      # [mix, i], `step` vectors apart, as are the next two
     cdef const vec* factors    # [mix, entry of W]
     cdef const vec* constants  # [mix]
@@ -71,20 +69,20 @@ cdef class GaussianEmissions(Emissions):
     cdef vec* whitened
 
     def __init__(self, values, bint gaps, bint full, means, factors, constants):
-        cdef Py_ssize_t i, b, d = values.shape[1]
+        cdef Py_ssize_t d = values.shape[1]
         self.d, self.gaps, self.full = d, gaps, full
         self.n_mix, self.n_factors = factors.shape[0], factors.shape[1]
         self.per_mix = 1 + d + self.n_factors + (0 if full else d)
         super().__init__(factors.shape[2], self.n_mix * self.per_mix)
         self.step = vectors(self.width)
         self.values = <real*>self.hold(values, sizeof(real))
-        self.means = <vec*>self.padded_copy(means, 0)
-        self.constants = <vec*>self.padded_copy(constants, -INFINITY)
-        cdef real* rows = self.padded_copy(factors, 0)
-        for i in range(self.n_mix * self.n_factors):  # the padding must be invertible too
-            for b in range(self.k, self.width):
-                rows[i * self.width + b] = rows[i * self.width]
-        self.factors = <vec*>rows
+        self.given[0] = <real*>self.hold(means, sizeof(real))
+        self.given[1] = <real*>self.hold(factors, sizeof(real))
+        self.given[2] = <real*>self.hold(constants, sizeof(real))
+        self.means = <vec*>self.take(self.n_mix * d * self.step, sizeof(vec))
+        self.factors = <vec*>self.take(self.n_mix * self.n_factors * self.step, sizeof(vec))
+        self.constants = <vec*>self.take(self.n_mix * self.step, sizeof(vec))
+        self.reload()
         self.last_tile = <real*>self.take(TILE * d, sizeof(real))
         self.delta = <vec*>self.take(d * TILE, sizeof(vec))
         self.shares = <vec*>self.take(self.n_mix * TILE, sizeof(vec))
@@ -93,18 +91,14 @@ cdef class GaussianEmissions(Emissions):
             self.covariance = <vec*>self.take(d * d if full else 0, sizeof(vec))
             self.whitened = <vec*>self.take(2 * d, sizeof(vec))
 
-    cdef void use_diagonal(self, const real* means, const real* variances) noexcept nogil:
-        """Take new (k, d) parameters, if these are plain Gaussians with diagonal covariances."""
-        cdef Py_ssize_t i, b, d = self.d, width = self.width
-        cdef real* constants = <real*>self.constants
-        cdef real factor
-        for b in range(self.k):
-            constants[b] = -d * LOG_TWO_PI / 2
-            for i in range(d):
-                factor = 1 / sqrt(variances[b * d + i])
-                (<real*>self.means)[i * width + b] = means[b * d + i]
-                (<real*>self.factors)[i * width + b] = factor
-                constants[b] += log(factor)
+    cdef void reload(self) noexcept nogil:
+        cdef Py_ssize_t i, k = self.k, step = self.step
+        for i in range(self.n_mix * self.d):
+            pad(<real*>(self.means + i * step), self.given[0] + i * k, k, 0)
+        for i in range(self.n_mix * self.n_factors):  # the padding must be invertible too
+            pad(<real*>(self.factors + i * step), self.given[1] + i * k, k, self.given[1][i * k])
+        for i in range(self.n_mix):
+            pad(<real*>(self.constants + i * step), self.given[2] + i * k, k, -INFINITY)
 
     cdef inline void take_tile(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         self.tile = self.values + first * self.d

@@ -11,6 +11,7 @@ from libc.math cimport floor
 cdef class PoissonEmissions(Emissions):
     cdef const real* values
     cdef const real* constants  # −Σ_i log x_i!
+    cdef const real* given      # the rates, as [column, state]
     cdef real* rates
     cdef real* log_rates
     cdef Py_ssize_t d
@@ -22,14 +23,14 @@ cdef class PoissonEmissions(Emissions):
         self.constants = <real*>self.hold(constants, sizeof(real))
         self.rates = <real*>self.zeros(self.d * self.width, sizeof(real))
         self.log_rates = <real*>self.zeros(self.d * self.width, sizeof(real))
-        self.use(<real*>self.hold(rates, sizeof(real)), 1, self.k)
+        self.given = <real*>self.hold(rates, sizeof(real))
+        self.reload()
 
-    cdef void use(self, const real* rates, Py_ssize_t by_state,
-                  Py_ssize_t by_column) noexcept nogil:
+    cdef void reload(self) noexcept nogil:
         cdef Py_ssize_t i, b
         for i in range(self.d):
             for b in range(self.k):
-                self.rates[i * self.width + b] = rates[b * by_state + i * by_column]
+                self.rates[i * self.width + b] = self.given[i * self.k + b]
                 self.log_rates[i * self.width + b] = log(self.rates[i * self.width + b])
 
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:

@@ -17,7 +17,7 @@ from fastcrf._core.limits import MAX_LABELS, MAX_SCORE
 from fastcrf._core.types import Floats, Ints
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.checks import are_within
-from fastcrf._kernels.hmm.m_step import logs
+from fastcrf._kernels.hmm.updates import logs
 from fastcrf.compat.hmmlearn._data import floats
 from fastcrf.compat.hmmlearn._densities import given, log_of
 from fastcrf.compat.hmmlearn._engine import Passes

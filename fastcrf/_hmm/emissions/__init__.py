@@ -1,1 +1,0 @@
-"""The emission families: what a state's observations look like, and how that is learned."""

@@ -1,0 +1,190 @@
+"""What the built-in families share: declared parameters, and helpers for their kernels."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf._base.archive import to_json
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.clusters import STYLES, Hints
+from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.families.base import Factor, Family, Fitting, Scale
+from fastcrf._hmm.parameters import Domain, Param, Params, Slot, pseudo_counts
+from fastcrf._kernels import engine_for
+from fastcrf._kernels.hmm.updates import DirichletUpdate
+
+_PLAIN_NUMBERS = frozenset([float, int, np.float64, np.int64, np.int32])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class BuiltIn(Family, built_in=True):
+    """A family that declares its parameters, and estimates them from sums."""
+
+    shared: Collection[str] = ()
+
+    _is_built_in = True
+
+    def __post_init__(self) -> None:
+        shared = (self.shared,) if isinstance(self.shared, str) else self.shared
+        if not isinstance(shared, Collection):
+            raise ValueError(f"shared must be a list of parameter names, not {shared!r:.60}")
+        names = self._parameter_names() if len(shared) else []
+        if unknown := [name for name in shared if name not in names]:
+            raise ValueError(f"shared names {unknown[0]!r}; the parameters are {names}")
+        self._set("shared", tuple(name for name in names if name in shared))
+
+    def _parameter_names(self) -> list[str]:
+        names = list(self._params(1, 1))
+        return ["coef", *names[1:]] if any(self._terms()) else names
+
+    def _set(self, name: str, value: Any) -> None:
+        """Replace an option by its checked form."""
+        object.__setattr__(self, name, value)
+
+    def _options(self) -> dict[str, Any]:
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {f.name: v for f, v in values.items() if isinstance(v, np.ndarray) or v != f.default}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, BuiltIn) or type(other) is not type(self):
+            return False
+        ours, theirs = self._options(), other._options()
+        return ours.keys() == theirs.keys() and all(
+            to_json(ours[name]) == to_json(theirs[name]) for name in ours
+        )
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.shared))
+
+    @functools.cached_property
+    def _kept(self) -> dict[Any, Any]:
+        """What models have worked out from it. It cannot change, and may serve many small fits."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def _param(self, name: str, domain: Domain, *axes: tuple[str, int]) -> dict[str, Param]:
+        """Declare a parameter, from the meaning and length of each axis."""
+        meanings, shape = zip(*axes, strict=True)
+        return {name: Param(shape, meanings, domain, name in self.shared)}
+
+    def _ratio(self, name: str, top: Floats, bottom: Floats, old: Floats, least: float) -> Floats:
+        """Return a weighted mean from its two sums, for each state or, if it is shared, for all."""
+        if name in self.shared:
+            top, bottom = top.sum(axis=0), bottom.sum(axis=0)
+        return np.divide(top, bottom, out=old.copy(), where=bottom > least)
+
+    # The public methods, as a model of this family alone would compute them.
+
+    def log_density(self, X: Floats, params: Params) -> Floats:
+        """As for `Family`. X holds what is modelled together, then any lags and covariates."""
+        factor, theta = self._alone(X, len(next(iter(params.values()))), params)
+        if not factor.family._is_compiled:
+            return factor.family._logs(X, factor.params(theta), factor.k).T
+        out = np.empty((len(X), factor.k))
+        engine_for(64, factor.k).Decoder(_kernel_on(X, factor, theta, None)).scores(0, out)
+        return out
+
+    def estimate(
+        self, X: Floats, posteriors: Floats, params: Params | None, fixed: Collection[str]
+    ) -> Params:
+        """As for `Family`, with X as in `log_density`. Without a closed form it takes one step."""
+        k = posteriors.shape[1]
+        factor, old = self._alone(X, k, params or {})
+        family, scale, free = factor.family, Scale.of(X, factor.n_terms), np.ones(len(old), bool)
+        if params is None:
+            groups, rng = posteriors.argmax(axis=1), np.random.default_rng(0)
+            hints = Hints(k, np.arange(len(X)), groups, rng, STYLES[0])
+            factor.write(old, family._start(X, groups, scale, hints))
+        for name in fixed:
+            free[factor.slots[name].span] = False
+        update, new = family._update(factor, scale, Fitting(free, 0, 0)), old.copy()
+        if family._is_compiled:
+            kernel = _kernel_on(X, factor, old, scale)
+            counts = engine_for(64, k).emission_counts(kernel, np.ascontiguousarray(posteriors))
+        else:
+            counts = family._statistics(X, posteriors.T, factor.params(old), scale)
+        update.maximise(new, old, counts)
+        return {name: slot.read(new) for name, slot in factor.slots.items()}
+
+    def _alone(self, X: Floats, k: int, params: Params) -> tuple[Factor, Floats]:
+        """Return this family as the only factor of a model of X, and that model's θ."""
+        lags, covariates = self._terms()
+        d, slots, size = X.shape[1] - lags - len(covariates), {}, 0
+        family = self._for_columns(d)
+        for name, param in family._params(k, d).items():
+            slots[name] = Slot(name, param, size, keeps_columns=False)
+            size = slots[name].span.stop
+        theta = np.zeros(size)
+        for name, value in params.items():
+            slots[name].write(theta, slots[name].checked(value))
+        return Factor(family, tuple(range(d)), covariates, k, slots), theta
+
+    def _block(self, X: Floats) -> Block:
+        """Return the X of a public method as a block."""
+        return Block(np.ascontiguousarray(X, float))
+
+
+def _kernel_on(X: Floats, factor: Factor, theta: Floats, scale: Scale | None) -> Any:
+    family = factor.family
+    assert isinstance(family, BuiltIn)
+    kernel = family._kernel(engine_for(64, factor.k), family._block(X))
+    return kernel(*factor.tables(theta, scale))
+
+
+def outcomes_update(
+    factor: Factor, name: str, fitting: Fitting | None, prior: tuple[str, ArrayLike], **more: Any
+) -> DirichletUpdate:
+    """Return the M-step of probabilities in each state. `prior` is an option's name and value."""
+    slot = factor.slots[name]
+    free, least = (None, 0) if fitting is None else (fitting.free, fitting.least)
+    extra = None if fitting is None else pseudo_counts(prior[1], prior[0], slot)
+    shape = slot.param.shape[1], 1 if slot.shared else factor.k
+    return DirichletUpdate(free, least, slot.place(factor.copy)[0], shape, True, extra, **more)
+
+
+def draw_from_rows(table: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
+    """Draw a column for each entry of `rows`, with the probabilities in that row of the table."""
+    drawn, order = np.empty(len(rows), np.int64), np.argsort(rows, kind="stable")
+    ends = np.cumsum(np.bincount(rows, minlength=len(table)))
+    for shares, where in zip(table, np.split(order, ends[:-1]), strict=True):
+        drawn[where] = rng.choice(len(shares), len(where), p=shares)
+    return drawn
+
+
+def row_writer(
+    row: Floats, low: float, high: float, is_valid: Callable[[], bool] | None = None
+) -> Callable[[Any], int | None]:
+    """Return the `position` of a `StreamInput`, which copies plain numbers in a range to `row`."""
+    d = len(row)
+
+    def position(x: Any) -> int | None:
+        if type(x) is np.ndarray:
+            x = x.tolist()
+        values = x if type(x) is list or type(x) is tuple else [x] * (d if x is None else 1)
+        if len(values) != d:
+            return None
+        for i, value in enumerate(values):
+            if value is not None and (
+                type(value) not in _PLAIN_NUMBERS or value < low or value > high
+            ):
+                return None
+            row[i] = value  # None becomes NaN
+        return 0 if is_valid is None or is_valid() else None
+
+    return position
+
+
+@functools.cache
+def special() -> Any:
+    """Return SciPy's special functions, which `import fastcrf` must not load."""
+    import scipy.special
+
+    return scipy.special

@@ -1,0 +1,66 @@
+"""A Gaussian of one column whose mean is a regression: the economists' switching regression."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf._core.limits import MAX_VARIANCE
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.families.base import Factor, Fitting, Peak, Scale
+from fastcrf._hmm.families.built_in import special
+from fastcrf._hmm.families.scalar import REAL, Regression
+from fastcrf._hmm.parameters import Domain, Params, prior
+from fastcrf._hmm.regression import RIDGE, Standard
+from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.gaussian_updates import RegressionUpdate
+
+if TYPE_CHECKING:
+    from fastcrf._kernels.engine import Engine
+
+VARIANCES = Domain(Kind.POSITIVE, 1 / MAX_VARIANCE, MAX_VARIANCE)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class GaussianRegression(Regression, built_in=True):
+    """It does the work of a `Gaussian` that has lags or covariates."""
+
+    min_covar: ArrayLike | None = None
+
+    _domains: ClassVar[dict[str, Domain]] = {"mean": REAL, "variance": VARIANCES}
+    _is_compiled = True
+
+    def _kernel(self, engine: Engine, block: Block) -> Callable[..., Engine.Emissions]:
+        return functools.partial(engine.RegressionEmissions, block.values)
+
+    def _work(self, d: int) -> int:
+        return (2 + self._n_terms) ** 2
+
+    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+        terms = Standard.plain(self._n_terms) if scale is None else scale.terms
+        free, least, floor = None, 0.0, 0.0
+        if fitting is not None and scale is not None:
+            free, least, floor = fitting.free, fitting.least, self._least_spread(scale) ** 2
+            if self.min_covar is not None:
+                floor = prior(self.min_covar, "min_covar", (1,), 0, MAX_VARIANCE).item()
+        places = (slot.place(factor.copy) for slot in factor.slots.values())
+        floor = max(floor, VARIANCES.low)
+        return RegressionUpdate(free, least, factor.k, *places, *terms, floor, RIDGE)
+
+    def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
+        return mean, variance
+
+    def _distribution(self, x: Floats, *values: Any) -> Floats:
+        return special().ndtr((x - values[0]) / np.sqrt(values[1]))
+
+    def _random(self, rng: np.random.Generator, *values: Any) -> Any:
+        return rng.normal(values[0], np.sqrt(values[1]))
+
+    def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
+        return [Peak(None, np.sqrt(params["variance"])[:, None], self._least_spread(scale))]

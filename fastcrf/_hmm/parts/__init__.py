@@ -1,1 +1,0 @@
-"""Emissions put together from a family for each column, or group of columns."""

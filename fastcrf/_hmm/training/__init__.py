@@ -1,0 +1,1 @@
+"""How an HMM is fitted: from options and data to a model, through restarts of Baum-Welch."""

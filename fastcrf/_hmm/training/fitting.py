@@ -1,0 +1,197 @@
+"""An HMM's part in a fit: settle the model from the data, and restart Baum-Welch."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.fitting import Training, run_fit
+from fastcrf._core.arrays import generator
+from fastcrf._core.limits import one_of, whole_number
+from fastcrf._core.progress import Progress, Validate
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Floats
+from fastcrf._hmm.clusters import PERSISTENT_STYLES, STYLES
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.families.base import Fitting
+from fastcrf._hmm.inference import UNSEEN_RULES, log_likelihoods, observe
+from fastcrf._hmm.model import Fit, Model
+from fastcrf._hmm.training.baum_welch import TOL_PER_POSITION, BaumWelch, Problem, Run
+from fastcrf._hmm.training.far_rows import released, without_far_rows
+from fastcrf._hmm.training.partitions import TrainingData
+from fastcrf._hmm.training.settling import settle
+from fastcrf._hmm.training.starts import Starts
+from fastcrf._hmm.training.trial import best_start, excerpt_of
+from fastcrf._hmm.training.warnings import warnings_of
+
+_ALGORITHMS = "auto", "baum-welch"
+_NO_MASS = 1e-10  # of an observation: too little to estimate from
+_SMOOTHING = 1e-3  # what a labelled fit adds to each count, so that the unseen stays possible
+
+
+def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> None:
+    if validation is not None and not (isinstance(validation, tuple) and len(validation) == 2):
+        raise ValueError("validation must be a tuple (X, y), whose y may be None")
+    run_fit(hmm, functools.partial(HMMTraining, hmm, data), validation, checkpoint)
+
+
+class HMMTraining(Training):
+    def __init__(self, hmm: Any, data: TrainingData, last: Fit | None) -> None:
+        self._hmm, self._data, self._validates = hmm, data, False
+        self.max_iter = whole_number(hmm.max_iter, "max_iter", 1)
+        self._n_init = whole_number(hmm.n_init, "n_init", 1)
+        one_of(hmm.unseen, "unseen", UNSEEN_RULES)  # so that a mistake shows before the fit
+        self._unfitted, scales = settle(hmm, data, last)
+        model, size = self._unfitted.model, data.size
+        self.tol = _tolerance(hmm.tol, size.weight)
+        self._team = Team(hmm.n_jobs, size.positions * model.work)
+        data.set_model(model, scales, self._team)
+
+        smoothing = 0 if data.sample.allowed is None else _SMOOTHING
+        fitting = Fitting(self._unfitted.free, _NO_MASS * size.weight / size.positions, smoothing)
+        extra = model.transitions.pseudo_counts(model.slots, hmm, self._unfitted.fixed, smoothing)
+        problem = Problem(
+            model,
+            scales,
+            fitting,
+            model.transitions.updates(model.slots, fitting, extra),
+            [f.family._update(f, s, fitting) for f, s in zip(model.factors, scales, strict=True)],
+            accelerates=one_of(hmm.algorithm, "algorithm", _ALGORITHMS) == "auto" and self.tol > 0,
+        )
+        self._em = BaumWelch(problem, data.partitions, data.sample, size, self.tol)
+
+    def job(self) -> tuple[Any, ...]:
+        return self._unfitted.model.classes, self._data.digest()
+
+    def unfinished(self, parameters: Floats) -> Fit:
+        return replace(self._unfitted, model=self._unfitted.model.finished(parameters))
+
+    def validator(self, X: Any, y: Any) -> Validate:
+        self._validates, model = True, self._unfitted.model
+        partitions = self._data.held_out(functools.partial(_read_held_out, model), X, y)
+        if not (n := partitions.reduce(_n_present, int.__add__)):
+            raise ValueError("there is no data")
+        n_jobs = 1 if partitions.local is None else self._hmm.n_jobs
+
+        def loss(theta: Floats) -> tuple[float, None]:
+            total = partitions.total(_log_likelihood, float.__add__, model.finished(theta), n_jobs)
+            return -total / n, None
+
+        return loss
+
+    def solve(
+        self, checkpoint: Checkpoint, progress: Callable[[], Progress]
+    ) -> tuple[Fit, list[str]]:
+        em, model, best = self._em, self._unfitted.model, None
+        merits: dict[Run, float] = {}  # found on demand, as a fit of one run compares nothing
+        has_rivals = em.problem.accelerates and not self._validates
+
+        def better(best: Run | None, start: Floats, is_saved: bool = False) -> Run:
+            if best is not None and best not in merits:
+                merits[best] = em.merit(best)
+            rival = -math.inf if best is None else merits[best]
+            with progress() as record:
+                if is_saved:
+                    record.must_beat(start)
+                run = em.run(start, record, rival if has_rivals else -math.inf)
+            if best is not None and run.score > rival:
+                merits[run] = em.merit(run)
+            if best is None or merits.get(run, rival) > rival:
+                best = run
+            checkpoint.arrays = {"best.theta.f64": best.theta}
+            return best
+
+        with self._team:
+            for start, is_saved in self._starts(checkpoint):
+                best = better(best, start, is_saved)
+            assert best is not None
+            if has_rivals and best.converged and (near := self._without_far_rows(best)) is not None:
+                best = better(best, near)
+                for state in range(model.k):
+                    best = better(best, released(model, best.theta, near, state))
+        unfitted, fitted = self._unfitted, model.finished(best.theta)
+        messages = list(warnings_of(em, best, fitted, unfitted.fixed))
+        if not best.converged:
+            cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
+            messages.append(f"{cause}; raise max_iter or tol")
+        record = unfitted.zeros, unfitted.fixed, unfitted.labelled, best.converged, best.history
+        return Fit(fitted, *record), messages
+
+    def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Floats, bool]]:
+        """Yield each restart's first θ, and whether it comes from the checkpoint."""
+        first = whole_number(checkpoint.notes.get("restart"), "restart", 0) if checkpoint.fit else 0
+        model, sample = self._unfitted.model, self._data.sample
+        is_drawn = np.isnan(model.theta) & self._em.problem.fitting.free
+        starts = Starts(self._em, generator(self._hmm.random_state)) if is_drawn.any() else None
+        # Starts of every style are wanted if nothing says yet what the states are.
+        explores = starts is not None and not starts.has_some_emissions and sample.allowed is None
+        explores = explores and self._em.problem.accelerates
+        styles = STYLES if explores else PERSISTENT_STYLES
+        has_trial = explores and model.k > 1 and model.is_built_in
+        for number in range(max(1 if starts is None else self._n_init, first + 1)):
+            # Drawn even if a checkpoint is past it, so that the later starts are the same.
+            excerpt = excerpt_of(model, sample) if has_trial and number == 0 else None
+            if starts is None:
+                drawn = [model.theta]
+            elif excerpt is not None:
+                drawn = [starts.draw(style, i == 0) for i, style in enumerate(styles)]
+            else:
+                drawn = [starts.draw(styles[number % len(styles)], number == 0)]
+            checkpoint.notes = {"restart": number}
+            if checkpoint.fit and number == first:
+                yield from ((theta, True) for theta in _saved_starts(checkpoint))
+            elif number >= first and excerpt is None:
+                yield drawn[0], False
+            elif number >= first and excerpt is not None:
+                # Held-out data must see the early iterates too.
+                yield best_start(self._em, drawn, excerpt, not self._validates), False
+
+    def _without_far_rows(self, run: Run) -> Floats | None:
+        """Return where a run goes on to, if any rows have far covariates and those are left out."""
+        model, scales = self._unfitted.model, self._em.problem.scales
+        if not (model.roles.covariates or any(factor.n_terms for factor in model.factors)):
+            return None
+        if (near := without_far_rows(model, self._data.sample, scales)) is None:
+            return None
+        em = self._em.on(near)
+        return em.run(run.theta, Progress(self.max_iter, em.tol)).theta
+
+
+def _read_held_out(model: Model, X: Any, y: Any) -> Any:
+    """Unseen symbols count as rare, since which of them no state emits is not known yet."""
+    return observe(model, X, None, y)
+
+
+def _n_present(data: Data) -> int:
+    return int(np.count_nonzero(data.present()))
+
+
+def _log_likelihood(partitions: list[Data], model: Model, n_jobs: int | None) -> float:
+    return sum(float(log_likelihoods(model, data, n_jobs).sum()) for data in partitions)
+
+
+def _saved_starts(checkpoint: Checkpoint) -> list[Floats]:
+    """Return the best earlier restart, whose score a step will show, and the interrupted one."""
+    model = checkpoint.fit.model
+    if (best := checkpoint.arrays.get("best.theta.f64")) is None:
+        return [model.theta]
+    best = best.reshape(model.theta.shape)
+    return [
+        model.written({name: model.slots[name].read(best) for name in model.names}),
+        model.theta,
+    ]
+
+
+def _tolerance(tol: Any, weight: float) -> float:
+    if tol is None:
+        return TOL_PER_POSITION * weight
+    if not isinstance(tol, numbers.Real) or math.isnan(tol):
+        raise ValueError(f"tol must be a number or None, not {tol!r}")
+    return float(tol)

@@ -1,0 +1,222 @@
+"""A fit's observations, as partitions: one on this machine, or many on a cluster."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcrf._core.errors import InfeasibleError
+from fastcrf._core.partitions import Partitions
+from fastcrf._core.threads import Team
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.reading import read
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.data.roles import Roles
+from fastcrf._hmm.data.sequences import Sequences
+from fastcrf._hmm.data.symbols import Labelling
+from fastcrf._hmm.families.base import Family, Scale
+from fastcrf._hmm.families.categorical import Categorical
+from fastcrf._hmm.model import Model
+from fastcrf._hmm.parts import Part
+from fastcrf._hmm.passes.e_step import EStep, Expectation, Point
+from fastcrf._hmm.regression import Standard, joined, require_independent, triangle
+from fastcrf._hmm.transitions import Logit
+from fastcrf._labels.values import in_order
+
+Observe = Callable[[Any, Any], tuple[Sequences, Data]]  # reads X and y as a model does
+
+
+class Partition(NamedTuple):
+    """Sequences as they were read, before the states and the alphabets are settled."""
+
+    data: Data
+    parts: list[Part]
+    roles: Roles
+    labelling: Labelling | None
+    weights: ArrayLike | None
+
+    @staticmethod
+    def read(
+        X: Any, y: Any, lengths: Any, weights: Any, parts: Sequence[Part], roles: Roles
+    ) -> Partition:
+        sequences, parts, roles, data = read(X, lengths, parts, roles)
+        labelling = None if y is None else Labelling(y, sequences, "y")
+        return Partition(data, parts, roles, labelling, weights)
+
+    def __sizeof__(self) -> int:
+        return self.data.__sizeof__()
+
+    def outline(self) -> tuple[dict[Any, None], list[Part], Roles]:
+        """Return its labels, and its parts and roles with their columns."""
+        labels = {} if self.labelling is None else self.labelling.coded.labels()
+        return labels, self.parts, self.roles
+
+    def in_states(self, classes: list[Any]) -> Data:
+        data = self.data
+        if self.labelling is not None:
+            data = replace(data, allowed=self.labelling.allowed(classes))
+        return data.weighted(self.weights)
+
+
+class Size(NamedTuple):
+    """How much data there is."""
+
+    weight: float  # of all positions
+    positions: int
+    sequences: int  # that have any position
+    least_weight: float  # of a sequence that is not left out
+
+    @staticmethod
+    def of(data: Data) -> Size:
+        lengths = data.offsets[1:] - data.offsets[:-1]
+        counts = len(data), int(np.count_nonzero(lengths))
+        if (weights := data.weights) is None:
+            return Size(len(data), *counts, 1.0)
+        return Size(float(lengths @ weights), *counts, weights[weights > 0].min(initial=math.inf))
+
+    def plus(self, other: Size) -> Size:
+        sums = map(operator.add, self[:3], other[:3])
+        return Size._make([*sums, min(self.least_weight, other.least_weight)])
+
+
+class TrainingData:
+    """A fit calls `set_states`, `set_alphabets` and `set_model`, in that order.
+
+    A cluster overrides the last two methods.
+    """
+
+    size: Size
+    sample: Data  # real positions on this machine, from which scales and starts are taken
+
+    def __init__(self, partitions: Partitions) -> None:
+        self.partitions = partitions
+        labels, self.parts, self.roles = partitions.reduce(Partition.outline, _both_outlines)
+        self.labels = in_order(labels)
+
+    def set_states(self, classes: list[Any]) -> None:
+        self.partitions = self.partitions.map(Partition.in_states, classes)
+        self.size = self.partitions.reduce(Size.of, Size.plus)
+        if not self.size.positions:
+            raise ValueError("there is no data to fit: X is empty, missing or of weight 0")
+
+    def symbols(self) -> list[dict[Any, None]]:
+        """Return the symbols that occur in each block."""
+        return self.partitions.reduce(_symbols, lambda a, b: list(map(operator.or_, a, b)))
+
+    def set_alphabets(self, families: list[Family]) -> None:
+        """Place the symbols of each block in the alphabet of its family, and take the sample."""
+        if any(isinstance(family, Categorical) for family in families):
+            self.partitions = self.partitions.map(_placed, families)
+        self.sample = self._sample()
+
+    def checked_logit(self, parts: list[Part]) -> Logit | None:
+        """Refuse collinear covariates. Returns the transitions, if they have any."""
+        if not self.roles.covariates and not any(part.covariates for part in parts):
+            return None
+        owners = [(part.title, part.covariates) for part in parts for _ in part.factors()[1]]
+        owners.append(("transition_covariates", self.roles.covariates))
+        counts = {i: len(keys) for i, (_, keys) in enumerate(owners) if keys}
+        triangles = self.partitions.reduce(_triangles, lambda a, b: list(map(joined, a, b)), counts)
+        for (owner, keys), r in zip(map(owners.__getitem__, counts), triangles, strict=True):
+            terms = require_independent(r, [f"column {key!r}" for key in keys], owner)
+        if self.sample.covariates is None:
+            return None
+        return Logit(terms, Standard.of(self.sample.covariates))
+
+    def set_model(self, model: Model, scales: list[Scale], team: Team) -> None:
+        """Plan the E-step. A cluster's worker holds too many partitions to keep their buffers."""
+        is_local = self.partitions.local is not None
+        arguments = model, team if is_local else Team(1), scales, is_local
+        self.partitions = self.partitions.map(_planned, *arguments)
+
+    def digest(self) -> int:
+        return self.partitions.reduce(_digest, operator.add)
+
+    def _sample(self) -> Data:
+        return self.partitions.local
+
+    def held_out(self, observe: Observe, X: Any, y: Any) -> Partitions:
+        """Read the data of `validation`."""
+        return Partitions([observe(X, y)[1]])
+
+
+def expect(partitions: Partitions, theta: Floats, counts: bool, pairs: bool) -> Expectation:
+    """Take the E-step over all partitions, with `counts` or only for the likelihood."""
+    return partitions.total(_expect, Expectation.plus, theta, counts, pairs)
+
+
+def require_paths(partitions: Partitions, theta: Floats) -> None:
+    """Raise the error that says where the data is impossible."""
+    partitions.total(_require_paths, min, theta)
+
+
+# What the partitions are asked. A cluster pickles these functions.
+
+
+def _both_outlines(a: Any, b: Any) -> tuple[dict[Any, None], list[Part], Roles]:
+    if [part.columns for part in a[1]] != [part.columns for part in b[1]]:
+        raise ValueError("the partitions differ in their columns")
+    return a[0] | b[0], a[1], a[2]
+
+
+def _symbols(data: Data) -> list[dict[Any, None]]:
+    return [dict.fromkeys(b.coded.used().values() if b.symbols else ()) for b in data.blocks]
+
+
+def _placed(data: Data, families: list[Family]) -> Data:
+    blocks = [
+        family._placed(block) if isinstance(family, Categorical) else block
+        for family, block in zip(families, data.blocks, strict=True)
+    ]
+    return replace(data, blocks=blocks)
+
+
+def _triangles(data: Data, counts: dict[int, int]) -> list[Floats]:
+    """Return the triangle of the last few columns of some blocks; the transitions come last."""
+    found = [
+        triangle(block.present_rows()[1][:, -counts[i] :])
+        for i, block in enumerate(data.blocks)
+        if i in counts
+    ]
+    if data.covariates is not None:
+        found.append(triangle(data.covariates, data.position_weights()))
+    return found
+
+
+def _planned(data: Data, model: Model, team: Team, scales: list[Scale], keeps: bool) -> EStep:
+    return EStep(model, data, team, scales, keeps)
+
+
+def _digest(e_step: EStep) -> int:
+    return e_step.data.digest()
+
+
+def _point(e_step: EStep, theta: Floats) -> Point:
+    """Return parameters as the E-step of a fit takes them."""
+    pairs = zip(e_step.model.factors, e_step.scales or (), strict=True)
+    return Point(theta, [factor.tables(theta, scale) for factor, scale in pairs])
+
+
+def _expect(e_steps: list[EStep], theta: Floats, counts: bool, pairs: bool) -> Expectation:
+    point = _point(e_steps[0], theta)
+    if not counts:
+        return Expectation(sum(own.data.total(own.log_likelihoods(point)) for own in e_steps))
+    return functools.reduce(Expectation.plus, [own.expect(point, pairs) for own in e_steps])
+
+
+def _require_paths(e_steps: list[EStep], theta: Floats) -> int:
+    point = _point(e_steps[0], theta)
+    try:
+        for e_step in e_steps:
+            e_step.require_paths(point, e_step.log_likelihoods(point))
+    except InfeasibleError as error:
+        causes = "zeros come from init, or from a Dirichlet prior below 1"
+        raise InfeasibleError(f"{error}; {causes}") from None
+    return 0

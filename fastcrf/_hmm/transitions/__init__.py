@@ -1,1 +1,0 @@
-"""How the states follow each other: freely, from a stationary start, or by covariates."""

@@ -1,0 +1,47 @@
+from fastcrf._kernels.scratch cimport Scratch
+
+
+cdef class Update(Scratch):
+    cdef readonly tuple tables
+    cdef public bint met_floor
+    cdef const unsigned char* free
+    cdef double least
+
+    cpdef double admit(self, double[::1] theta) except? -1
+    cpdef void load(self, const double[::1] theta)
+    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts)
+
+
+cdef class DirichletUpdate(Update):
+    cdef Py_ssize_t first, m, n, first_count, count_step
+    cdef bint by_columns, learns
+    cdef const double* extra
+    cdef double* totals
+    cdef double* shares
+
+    cdef void normalise(self, double* table, const double* old) noexcept
+
+
+# Entry (state, mix, column) of a parameter is θ[first + each of those times its stride]. Along an
+# axis that shares one value, the stride is 0.
+ctypedef struct Place:
+    Py_ssize_t first
+    Py_ssize_t state
+    Py_ssize_t mix
+    Py_ssize_t column
+
+
+cdef inline Py_ssize_t at(Place place, Py_ssize_t b, Py_ssize_t mix, Py_ssize_t i) noexcept:
+    return place.first + b * place.state + mix * place.mix + i * place.column
+
+
+cdef inline Place as_place(tuple strides):
+    return Place(strides[0], strides[1], strides[2], strides[3])
+
+
+cdef inline Py_ssize_t lower(Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    """Return the place of entry (i, j ≤ i) in a packed triangle."""
+    return i * (i + 1) // 2 + j
+
+
+cdef bint solve(double* matrix, double* x, Py_ssize_t n) noexcept
