@@ -24,6 +24,7 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
 	PATH="$$PWD/.venv-lint/bin:$$PATH" cython-lint $(filter %.pxd %.pxi %.pyx, $(COMPILED))
+	.venv-lint/bin/python .ci/stubs.py
 	.venv-lint/bin/mypy
 
 docs: .venv-docs/ready

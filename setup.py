@@ -84,6 +84,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
                 "cdivision": True,
                 "auto_pickle": False,
                 "binding": False,
+                "annotation_typing": False,  # annotations are for the type stubs alone
             },
         ),
         options={"build_ext": {"parallel": os.cpu_count()}},

@@ -1,9 +1,0 @@
-from typing import Any
-
-from fastcrf._core.types import Ints
-from fastcrf._features.names import Names, Vocabulary
-
-class Expansion:
-    def __init__(self, template: Any, offsets: Ints, ids: Ints, views: list[Names]) -> None: ...
-    def learn(self, vocabulary: Vocabulary) -> Ints: ...
-    def look_up(self, vocabulary: Vocabulary) -> Ints: ...
