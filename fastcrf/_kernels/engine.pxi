@@ -15,6 +15,7 @@ include "chain/spans.pxi"
 include "chain/block.pxi"
 include "chain/forward.pxi"
 include "chain/backward.pxi"
+include "chain/carry.pxi"
 include "chain/smoother.pxi"
 include "chain/entry.pxi"
 

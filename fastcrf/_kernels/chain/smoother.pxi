@@ -4,7 +4,7 @@
 # This is safe where every (α_{j-1} F)(b) is at least least_safe(), as forward.pxi explains.
 # The forward pass alone gives log Z with no lattice at all, and samples with no logarithm.
 #
-# Needs chain/backward.pxi.
+# Needs chain/backward.pxi, chain/carry.pxi.
 
 cdef enum:
     SMOOTHED_FROM = 1 << 18  # numbers; a smaller lattice stays in cache, and is as quick
@@ -18,7 +18,7 @@ cdef class Smoother(Scratch):
     cdef real* window  # e_j on the way forward, α_{j-1} F on the way back
     cdef real* row     # α_j, then γ_j
     cdef real* ahead
-    cdef double log_z  # of the last forward pass that was safe
+    cdef double log_z  # of the last forward pass, if that was safe
 
     def __init__(self, Transitions transitions):
         self.transitions, self.k, self.width = transitions, transitions.k, transitions.width
@@ -43,27 +43,25 @@ cdef class Smoother(Scratch):
         return True
 
     cdef bint forward(self, Sequence x, real* out) noexcept nogil:
-        cdef Py_ssize_t j, width = self.width
-        cdef real total = 1
-        cdef LongProduct mass = LongProduct(1, (x.m - 1) * <double>self.transitions.top)
+        """Find log Z, leave α_m in `row` and the others in `out`, and return whether that was safe.
+
+        It rescales at every step, since float32 has no range to spare.
+        """
+        cdef Py_ssize_t n, j = 0, last = x.m - 1, width = self.width
+        cdef LongProduct mass = LongProduct(1, last * <double>self.transitions.top)
         fill(self.ahead, 1, width)
-        for j in range(x.m):
-            if j % WINDOW == 0:
-                mass.logs += exponentiate_rows(self.window, x, self.transitions, j,
-                                               min(j + WINDOW, x.m), True, 0)
-            if j:
-                self.transitions.forward(self.ahead, self.row)
-            if row_below(self.ahead, least_safe() * total, width):
+        while j < last:
+            n = min(last - j, WINDOW)
+            mass.logs += exponentiate_rows(self.window, x, self.transitions, j, j + n, True, 0)
+            if not carry_message(self.transitions, self.ahead, self.row, self.window, width, n, 1,
+                                 &mass, out + j * self.k if out else NULL):
                 return False
-            product(self.row, self.window + j % WINDOW * width, self.ahead, 1 / total, width)
-            total = row_sum(self.row, width)
-            if not total >= least_safe():
-                return False
-            multiply_by(&mass, total, 0)
-            if out:
-                unpad(out + j * self.k, self.row, self.k)
-        self.log_z = mass.logs + log(mass.factor)
-        return True
+            j += n
+        mass.logs += exponentiate_rows(self.window, x, self.transitions, last, x.m, True, 0)
+        product(self.row, self.window, self.ahead, 1, width)
+        cdef real total = row_sum(self.row, width)
+        self.log_z = mass.logs + log(mass.factor * total)
+        return total >= least_safe()
 
     cdef Py_ssize_t draw_before(self, const real* alpha, Py_ssize_t b,
                                 double uniform) noexcept nogil:

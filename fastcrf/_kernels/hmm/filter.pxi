@@ -25,20 +25,17 @@ cdef class Filter(Scratch):
 
     def update(self, Py_ssize_t position):
         """Take the emissions' observation at this position. Returns `now`, or None if it is 0."""
-        self.emissions.scores(self.row, position, 1)
-        return self.advance()
+        self.emissions.scores(self.ahead, position, 1)
+        return self.advance(self.ahead)
 
     def update_by(self, const real[::1] scores):
         """The same, from an observation's log densities."""
-        pad(self.row, &scores[0], self.k, -INFINITY)
-        return self.advance()
+        return self.advance(&scores[0])
 
-    cdef advance(self):
+    cdef advance(self, const real* scores):
         cdef Py_ssize_t b, k = self.k, width = self.width
-        cdef double removed = subtract_max(self.row, width)
-        pad(self.ahead, self.following, k, -INFINITY)
-        add_scaled(self.row, 1, self.ahead, width)
-        removed += subtract_max(self.row, width)
+        pad(self.row, self.following, k, -INFINITY)
+        cdef double removed = self.sums.add_scores(self.row, Sequence(scores, k, 1, 0), 0)
         if removed == -INFINITY:
             return None
         now = np.empty(k)

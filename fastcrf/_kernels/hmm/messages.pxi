@@ -5,7 +5,7 @@
 # and is kept, in logs, only there. Each entry of m must stay exact however small it is, so a
 # segment in which one falls below least_safe() is done again in logs.
 #
-# Needs hmm/runs.pxi, chain/forward.pxi.
+# Needs hmm/runs.pxi, chain/carry.pxi.
 
 ctypedef struct Segment:
     int64_t first     # its first position, among all
@@ -111,8 +111,11 @@ cdef class MessagePassing(Scratch):
                                       1 if self.forward else -1, n, &mass)
         else:
             mass.logs = self.emissions.likelihoods(self.rows, first, n)
-            is_safe = (self.carry_narrow(rows, step, n, &mass) if width == LANES
-                       else self.carry_scaled(rows, step, n, &mass))
+            if width == LANES:
+                is_safe = self.carry_narrow(rows, step, n, &mass)
+            else:
+                is_safe = carry_message(self.transitions, self.message, self.joint, rows, step, n,
+                                        RESCALE_EVERY, &mass, NULL)
         if is_safe:
             for b in range(k):
                 self.message[b] = log(self.message[b])
@@ -122,37 +125,15 @@ cdef class MessagePassing(Scratch):
             pad(self.message, source, k, -INFINITY)
             mass.logs = 0
             for j in range(n):
-                pad(self.joint, rows + j * step, k, -INFINITY)
-                mass.logs += subtract_max(self.joint, width)
-                add_scaled(self.joint, 1, self.message, width)
-                mass.logs += subtract_max(self.joint, width)
+                pad(self.joint, self.message, k, -INFINITY)
+                mass.logs += self.exact.add_scores(self.joint, Sequence(rows, step, n, 0), j)
                 self.exact.step(self.message, self.joint, 0, True)
         pad(self.message, self.message, k, -INFINITY)
         return mass.logs + subtract_max(self.message, width)
 
-    cdef bint carry_scaled(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
-                           LongProduct* mass) noexcept nogil:
-        """Returns whether the message is safe from underflow."""
-        cdef Py_ssize_t j, width = self.width
-        cdef vec least = splat(1)
-        cdef size_t v
-        cdef real total
-        for j in range(n):
-            product(self.joint, self.message, rows + j * step, 1, width)
-            self.transitions.forward(self.message, self.joint)
-            for v in range(vectors(width)):
-                least = smaller(least, (<vec*>self.message)[v])
-            if j % RESCALE_EVERY == RESCALE_EVERY - 1:
-                if any_below(least, splat(least_safe())):
-                    return False
-                total = row_sum(self.message, width)
-                scale(self.message, 1 / total, width)
-                multiply_by(mass, total, 0)
-        return not any_below(least, splat(least_safe()))
-
     cdef bint carry_narrow(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
                            LongProduct* mass) noexcept nogil:
-        """The same for rows of one vector, in registers.
+        """Do as `carry_message` does, for rows of one vector, which stay in registers.
 
         Each step waits for the one before, so two are taken as one, by F diag(e_{j+1}) F, which
         waits for nothing.
