@@ -88,17 +88,23 @@ def held_arrays(function):
     return found
 
 
-def optional_arrays(function):
-    """Yield the names that a function compares with None, or leaves to another one to examine."""
+def may_be_none(name, function, is_array):
+    """Return whether a function compares an argument with None, or hands an array on unread."""
     for node in descendants(function.body):
         match node:
-            case ExprNodes.PrimaryCmpNode(operand1=name, operand2=ExprNodes.NoneNode()):
-                yield getattr(name, "name", None)
-            case ExprNodes.SimpleCallNode():
-                yield from (getattr(argument, "name", None) for argument in node.args)
+            case ExprNodes.PrimaryCmpNode(operand2=ExprNodes.NoneNode()):
+                uses = [node.operand1]
+            case ExprNodes.SimpleCallNode() if is_array:
+                uses = node.args
+            case _:
+                continue
+        if any(isinstance(use, ExprNodes.NameNode) and use.name == name for use in uses):
+            return True
+    return False
 
 
 def returns_value(function):
+    """Return whether a function returns or yields anything."""
     return any(
         isinstance(node, ExprNodes.YieldExprNode)
         or (isinstance(node, Nodes.ReturnStatNode) and node.value)
@@ -139,6 +145,7 @@ class Stub:
                         self.classes[alias or name] = f"{module}.{name}"
 
     def text(self):
+        """Return the whole stub."""
         lines = [line for node in self.body for line in self.declare(node, in_class=False)]
         if self.namespace:
             lines = [f"class {self.namespace}:", *indented(lines)]
@@ -172,6 +179,7 @@ class Stub:
         return []
 
     def function(self, node, name, arguments, result, in_class):
+        """Return the lines that declare a function or a method."""
         parts = []
         for argument in arguments:
             if argument.kw_only and "*" not in parts:
@@ -184,6 +192,7 @@ class Stub:
         return [*marks, f"def {name}({', '.join(parts)}) -> {result}: ..."]
 
     def argument(self, node, function):
+        """Return an argument of a function, as its signature spells it."""
         name = node.declarator.declared_name() or node.base_type.name
         if name in ("self", "cls"):
             return name
@@ -191,10 +200,8 @@ class Stub:
             kind = self.annotation(node.annotation)
         else:
             kind = held_arrays(function).get(name) or self.type_of(node.base_type)
-            is_array = kind.endswith(("Floats", "Ints"))
-            if isinstance(node.default, ExprNodes.NoneNode) or (
-                is_array and name in optional_arrays(function)
-            ):
+            is_optional = may_be_none(name, function, is_array=kind.endswith(("Floats", "Ints")))
+            if is_optional or isinstance(node.default, ExprNodes.NoneNode):
                 kind += " | None"
         return f"{name}: {kind}" + (" = ..." if node.default else "")
 
@@ -207,6 +214,7 @@ class Stub:
         return re.sub(r"\w+", lambda word: self.classes.get(word[0], word[0]), node.string.value)
 
     def type_of(self, c_type):
+        """Return the Python type that a C type converts to."""
         name = type_name(c_type)
         if any(isinstance(node, Nodes.MemoryViewSliceTypeNode) for node in descendants(c_type)):
             return array_of(name)
