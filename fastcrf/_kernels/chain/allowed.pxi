@@ -5,7 +5,10 @@
 
 cdef void keep_allowed(real* rows, const int32_t* codes, const uint8_t* sets, Py_ssize_t n,
                        Py_ssize_t k, real nothing) noexcept nogil:
-    """In n padded rows, set every other label to `nothing`: -inf for logs, 0 for likelihoods."""
+    """Set each label that is not allowed to `nothing`, in n padded rows.
+
+    `nothing` is -inf for rows of logs, and 0 for rows of likelihoods.
+    """
     cdef Py_ssize_t j, b, width = padded(k)
     cdef const uint8_t* flags
     cdef real choices[2]

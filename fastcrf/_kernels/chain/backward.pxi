@@ -6,14 +6,16 @@
 # Needs chain/forward.pxi.
 
 cdef enum:
-    RENORMALISE_EVERY = 32  # steps; rounding lets Σ α_j β_j drift
+    RENORMALISE_EVERY = 32  # Over more steps than this, rounding lets Σ α_j β_j drift.
 
 
 @cython.final
 cdef class Lattice(ForwardLattice):
+    """A lattice that also runs the backward recursion, and so gives marginals."""
+
     cdef inline void backward_step(self, Py_ssize_t i, Py_ssize_t j, real weight, real* out,
                                    Py_ssize_t stride, Py_ssize_t width) noexcept nogil:
-        """r_j and the marginals of sequence i, from β_j."""
+        """Compute r_j and the marginals of sequence i from β_j."""
         cdef Py_ssize_t row = self.first[i] + j
         cdef real* beta = self.ahead + i * width
         cdef const vec* alpha = <vec*>(self.alpha + row * width)
@@ -36,7 +38,10 @@ cdef class Lattice(ForwardLattice):
 
     cdef Py_ssize_t backward_narrow(self, Py_ssize_t j, real* out,
                                     Py_ssize_t stride) noexcept nogil:
-        """Go back from j until the next position is the first or due for renormalising."""
+        """Step back from j with β in a register, and return the position reached.
+
+        It stops where the next position is the first, or is due for renormalising.
+        """
         cdef const real* transposed = self.transitions.transposed.first
         cdef const vec* alpha = <vec*>self.alpha
         cdef vec* emit = <vec*>self.emit
@@ -53,9 +58,10 @@ cdef class Lattice(ForwardLattice):
 
     cdef void backward(self, const double* weights, double* log_z, real* out, Py_ssize_t stride,
                        PairSink sink) noexcept nogil:
-        """After `forward`: marginals to `out` and pairs to `sink`, times each sequence's weight.
+        """Write the marginals to `out` and give the pairs to `sink`, times each sequence's weight.
 
-        Any of the three may be absent. `stride` is k or the padded width.
+        It must follow `forward`. The weights, `out` and `sink` may each be absent. `stride` is k or
+        the padded width.
         """
         cdef Py_ssize_t i, j, running = 0, width = self.width
         cdef bint per_edge = sink is not None and (sink.per_edge or not self.transitions.shared)
@@ -90,7 +96,7 @@ cdef class Lattice(ForwardLattice):
                 log_z[self.number[i]] = -INFINITY
 
     cdef void cross_edge(self, Py_ssize_t i, Py_ssize_t j, PairSink sink) noexcept nogil:
-        """What needs the edge's own table: β_{j-1} unless tables are shared, and q_j."""
+        """Do the work that needs the edge's own table: q_j, and β_{j-1} if tables differ."""
         cdef Py_ssize_t a, width = self.width, edge = self.sequences[i].edge + j - 1
         cdef const real* alpha = self.alpha + (self.first[i] + j - 1) * width
         cdef const real* r = self.emit + (self.first[i] + j) * width
@@ -104,7 +110,7 @@ cdef class Lattice(ForwardLattice):
             sink.take(edge, self.q)
 
     cdef void sum_pairs(self, PairSink sink) noexcept nogil:
-        """Σ_j q_j = F ⊙ Σ_j α_{j-1}ᵀ r_j, over the whole block or each sequence."""
+        """Give the sink Σ_j q_j = F ⊙ Σ_j α_{j-1}ᵀ r_j, for the block or for each sequence."""
         cdef Py_ssize_t i
         for i in range(self.count):  # no edge leads into a first position
             clear(self.emit + self.first[i] * self.width, self.width)
@@ -116,6 +122,7 @@ cdef class Lattice(ForwardLattice):
 
     cdef inline void sum_rows(self, PairSink sink, Py_ssize_t row, Py_ssize_t stop,
                               Py_ssize_t edge) noexcept nogil:
+        """Give the sink the sum of q_j over the edges between these rows of the block."""
         cdef Py_ssize_t width = self.width
         row += 1
         if self.transitions.structure == SPARSE and sink.is_one_sum():
@@ -132,7 +139,7 @@ cdef class Lattice(ForwardLattice):
 
     cdef bint backward_in_logs(self, Py_ssize_t i, real weight, real* out, Py_ssize_t stride,
                                PairSink sink) noexcept nogil:
-        """`backward` for one unsafe sequence; returns whether it has a path."""
+        """Do `backward` for one unsafe sequence, and return whether it has a path."""
         cdef Sequence x = self.sequences[i]
         cdef Py_ssize_t j
         if self.exact.forward(x) == -INFINITY:

@@ -8,11 +8,14 @@ cpdef enum:
 
 cdef enum:
     BLOCK_ROWS = 192
-    PAIR_ROWS = 128  # rows in one matrix product, so that its factors stay in cache
+    PAIR_ROWS = 128  # A matrix product takes this many rows, so that its factors stay in cache.
 
 
 cdef Py_ssize_t block_end(const int64_t* offsets, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-    """Where the block that starts at sequence `first` ends: under BLOCK_ROWS plus one sequence."""
+    """Return the end of the block that starts at sequence `first`.
+
+    A block has fewer than BLOCK_ROWS rows before its last sequence.
+    """
     cdef Py_ssize_t s = first
     stop = min(stop, first + BLOCK_SEQUENCES)
     while s < stop and offsets[s] - offsets[first] < BLOCK_ROWS:
@@ -21,7 +24,7 @@ cdef Py_ssize_t block_end(const int64_t* offsets, Py_ssize_t first, Py_ssize_t s
 
 
 cdef class Block(Scratch):
-    """The longest sequence comes first, so that those still running are always the first few."""
+    """A block's sequences, longest first, so that those still running are the first few."""
 
     cdef Py_ssize_t count, rows
     cdef Sequence sequences[BLOCK_SEQUENCES]

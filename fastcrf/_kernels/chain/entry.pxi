@@ -9,6 +9,8 @@
 
 @cython.final
 cdef class Chains(Scratch):
+    """One thread's kernels for a batch of chains."""
+
     cdef Transitions transitions
     cdef bint has_factors
     cdef const void* scores
@@ -18,9 +20,9 @@ cdef class Chains(Scratch):
     cdef const int64_t* offsets
     cdef const int64_t* edges
     cdef Py_ssize_t k, first, stop, longest
-    cdef Scratch call         # what is needed for this range only
+    cdef Scratch call         # memory that lasts for one range
 
-    def __init__(self, scores, tables, start, end, offsets, edges):
+    def __init__(self, scores: Floats, tables, start, end, offsets, edges):
         self.k, self.itemsize = scores.shape[1], min(scores.itemsize, sizeof(real))
         self.scores = self.hold(scores, self.itemsize)
         self.tables = <real*>self.hold(tables, sizeof(real))
@@ -46,7 +48,7 @@ cdef class Chains(Scratch):
             self.widened = <real*>self.call.take((self.longest + BLOCK_ROWS) * self.k, sizeof(real))
 
     cdef inline const real* scores_of(self, Py_ssize_t s, Py_ssize_t stop) noexcept nogil:
-        """The scores of a block, which last until the next are asked for."""
+        """Return the scores of sequences s to `stop`, which are valid until the next call."""
         cdef Py_ssize_t i, at = self.offsets[s] * self.k
         if not self.widened:
             return <real*>self.scores + at
@@ -61,6 +63,7 @@ cdef class Chains(Scratch):
         return Sequence(self.scores_of(s, s + 1), self.k, self.length(s), self.edges[s])
 
     cdef void exponentiate(self) noexcept nogil:
+        """Exponentiate a shared table, the first time that its factors are needed."""
         if self.transitions.shared and not self.has_factors:
             self.transitions.exponentiate()
             self.has_factors = True
@@ -79,7 +82,7 @@ cdef class Chains(Scratch):
                 totals[s] = viterbi.decode(self.sequence(s), out + self.offsets[s])
 
     def nbest(self, int64_t[::1] found, Py_ssize_t n, double[:, ::1] totals, paths):
-        """Sequence s gets up to n paths, end to end from paths[n offsets[s]]."""
+        """Write up to n paths for each sequence s, end to end from paths[n offsets[s]]."""
         cdef NBest search = NBest(self.transitions, self.longest, n)
         cdef int64_t* out = <int64_t*>self.call.hold(paths, sizeof(int64_t))
         cdef Py_ssize_t s
@@ -91,6 +94,7 @@ cdef class Chains(Scratch):
                                          &totals[s, 0])
 
     def score(self, double[::1] totals, const int64_t[::1] path):
+        """Write the score of each sequence's part of the path."""
         cdef Py_ssize_t s, j, k = self.k
         cdef Py_ssize_t table_stride = 0 if self.transitions.shared else k * k
         cdef const int64_t* labels
@@ -109,8 +113,8 @@ cdef class Chains(Scratch):
                     total += x.scores[j * k + labels[j]]
                 totals[s] = total + self.transitions.end[labels[x.m - 1]]
 
-    def messages(self, double[::1] log_z, rows, bint forward, bint shifted):
-        """log α (with log Z) or log β; if `shifted`, each row up to a constant."""
+    def messages(self, double[::1] log_z, rows: Floats, bint forward, bint shifted):
+        """Write log α and log Z, or else log β. If `shifted`, each row is off by a constant."""
         cdef LogLattice lattice = self.log_lattice()
         cdef void* out = self.call.hold(rows, self.itemsize)
         cdef real* row
@@ -127,8 +131,8 @@ cdef class Chains(Scratch):
                         row[b] += lattice.shifts[j]
                     write_numbers(out, self.itemsize, (self.offsets[s] + j) * k, row, k)
 
-    def spans(self, path, table, span_type):
-        """A list for each sequence of the range: the spans of a path that is possible."""
+    def spans(self, path, table, span_type) -> list[list[Any]]:
+        """Return the spans of a possible path, as one list for each sequence of the range."""
         with nogil:
             self.exponentiate()
         cdef SpanFinder finder = SpanFinder(self.transitions, self.longest, table, 0)
@@ -147,6 +151,7 @@ cdef class Chains(Scratch):
                 entropies[s] = lattice.entropy(self.sequence(s))
 
     def sample(self, double[::1] log_z, uniforms, paths):
+        """Draw one path for each row of `uniforms`, and write log Z."""
         cdef LogLattice lattice = self.log_lattice()
         cdef const double* draws = <double*>self.call.hold(uniforms, sizeof(double))
         cdef int64_t* out = <int64_t*>self.call.hold(paths, sizeof(int64_t))
@@ -165,19 +170,20 @@ cdef class Chains(Scratch):
     def log_partition(self, double[::1] log_z):
         self.sweep(log_z, None, None, None, False, Smoother(self.transitions))
 
-    def filter(self, double[::1] log_z, out):
+    def filter(self, double[::1] log_z, out: Floats):
         self.sweep(log_z, None, out, None, True)
 
-    def marginals(self, double[::1] log_z, out):
+    def marginals(self, double[::1] log_z, out: Floats):
         self.sweep(log_z, None, out, None, False, Smoother(self.transitions))
 
-    def pairwise_marginals(self, double[::1] log_z, out):
+    def pairwise_marginals(self, double[::1] log_z, out: Floats):
         cdef StackedSink sink = StackedSink(self.k, per_edge=True)
         sink.tables, sink.itemsize = self.call.hold(out, self.itemsize), self.itemsize
         self.sweep(log_z, None, None, sink, False)
 
-    def expected_counts(self, double[::1] log_z, weights, rows, pairs):
-        """Write this range's weighted marginals, unless `rows` is None, and Σ_j q_j."""
+    def expected_counts(self, double[::1] log_z, weights: Floats, rows: Floats | None,
+                        pairs: Floats):
+        """Write Σ_j q_j, and the marginals unless `rows` is None, both times the weights."""
         cdef PairSink sink = PairSink(self.k, per_edge=False)
         cdef void* out = self.call.hold(pairs, self.itemsize)
         cdef Py_ssize_t a
@@ -188,6 +194,10 @@ cdef class Chains(Scratch):
 
     cdef sweep(self, double[::1] log_z, weights, rows, PairSink sink, bint filtered,
                Smoother smoother=None):
+        """Run forward over the range, and backward too if marginals or pairs are asked for.
+
+        A smoother, if given, takes the long sequences that suit it.
+        """
         cdef Lattice lattice = Lattice(self.transitions, self.longest)
         cdef const double* weight = <double*>self.call.hold(weights, sizeof(double))
         cdef void* results = self.call.hold(rows, self.itemsize)

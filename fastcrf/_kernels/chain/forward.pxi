@@ -16,6 +16,7 @@ ctypedef struct LongProduct:  # factor · exp(logs)
 
 
 cdef inline void multiply_by(LongProduct* product, double factor, double logs) noexcept nogil:
+    """Multiply the product by factor · exp(logs), keeping its own factor in range."""
     product.factor *= factor
     product.logs += logs
     if not 1e-150 < product.factor < 1e150:
@@ -25,7 +26,10 @@ cdef inline void multiply_by(LongProduct* product, double factor, double logs) n
 
 cdef double exponentiate_rows(real* out, Sequence x, Transitions transitions, Py_ssize_t low,
                               Py_ssize_t high, bint ended, double removed) noexcept nogil:
-    """exp(scores_j − max scores_j) for these positions. Returns `removed` plus the maxima."""
+    """Write exp(scores_j − max scores_j) for these positions; return `removed` plus the maxima.
+
+    The end scores are added only if the sequence has `ended`.
+    """
     cdef Py_ssize_t j, k = transitions.k, width = transitions.width
     cdef real* row = out
     for j in range(low, high):
@@ -45,6 +49,8 @@ cdef double exponentiate_rows(real* out, Sequence x, Transitions transitions, Py
 
 
 cdef class ForwardLattice(Block):
+    """The rescaled forward recursion over a block of sequences."""
+
     cdef Transitions transitions
     cdef LogLattice exact
     cdef Py_ssize_t k, width
@@ -53,7 +59,7 @@ cdef class ForwardLattice(Block):
     cdef real* ahead  # per running sequence, α_{j-1} F or β_j
     cdef real* q
 
-    # For each sequence of the block.
+    # These have an entry for each sequence of the block.
     cdef real total[BLOCK_SEQUENCES]           # its latest c_j
     cdef LongProduct mass[BLOCK_SEQUENCES]     # Π c_j, with the maxima of T put back
     cdef double removed[BLOCK_SEQUENCES]       # the maxima of its scores
@@ -78,7 +84,7 @@ cdef class ForwardLattice(Block):
 
     @cython.final
     cdef inline void first_step(self, Py_ssize_t i) noexcept nogil:
-        """α_1 and c_1 of sequence i."""
+        """Compute α_1 and c_1 of sequence i."""
         cdef Py_ssize_t at = self.first[i] * self.width
         pad(self.alpha + at, self.emit + at, self.k, 0)
         self.total[i] = row_sum(self.alpha + at, self.width)
@@ -90,7 +96,7 @@ cdef class ForwardLattice(Block):
     @cython.final
     cdef inline void forward_step(self, Py_ssize_t i, Py_ssize_t j,
                                   Py_ssize_t width) noexcept nogil:
-        """e_j, α_j and c_j of sequence i, from α_{j-1} F."""
+        """Compute e_j, α_j and c_j of sequence i from α_{j-1} F."""
         cdef Py_ssize_t at = (self.first[i] + j) * width
         cdef const vec* ahead = <vec*>(self.ahead + i * width)
         cdef vec* emit = <vec*>(self.emit + at)
@@ -111,7 +117,7 @@ cdef class ForwardLattice(Block):
 
     @cython.final
     cdef inline bint is_narrow(self) noexcept nogil:
-        """Whether the block is one long sequence whose rows are single vectors.
+        """Return whether the block is one long sequence whose rows are single vectors.
 
         Nothing then hides the latency of a step, so the middle positions get loops of their own
         that keep it in registers. They do the same arithmetic in the same order.
@@ -121,7 +127,10 @@ cdef class ForwardLattice(Block):
 
     @cython.final
     cdef inline Py_ssize_t forward_narrow(self, bint exponentiated) noexcept nogil:
-        """Go from position 1 up to the last, or to one that is unsafe, and return which."""
+        """Step from position 1 to the last or the first unsafe one, and return that position.
+
+        If the scores are already `exponentiated`, it reads them from `emit`.
+        """
         cdef Sequence x = self.sequences[0]
         cdef Py_ssize_t j = 1, k = self.k
         cdef const real* factors = self.transitions.factors
@@ -155,7 +164,7 @@ cdef class ForwardLattice(Block):
 
     @cython.final
     cdef bint underflow_is_negligible(self, Py_ssize_t i) noexcept nogil:
-        """Whether all that underflow can have taken from sequence i stays below rounding error.
+        """Return whether all that underflow can have taken from sequence i is below rounding.
 
         In units of the smallest normal number, each product loses at most 1, and a loss goes on
         as α does:  lost_j = (lost_{j-1} F + 1) ⊙ e_j + 1.  This bounds β and r as well.
@@ -203,7 +212,7 @@ cdef class ForwardLattice(Block):
 
     @cython.final
     cdef void write_log_z(self, double* log_z, bint ended) noexcept nogil:
-        """Write log Z of each sequence that is not empty. Only unsafe ones read their scores."""
+        """Write each sequence's log Z, recomputing in logs those that were not safe."""
         cdef Py_ssize_t i, width = self.width
         for i in range(self.count):
             if self.safe[i]:
@@ -233,7 +242,7 @@ cdef class ForwardLattice(Block):
 
     @cython.final
     cdef void filter(self, real* out, Py_ssize_t stride) noexcept nogil:
-        """After `forward` without end scores: write each α_j, normalised."""
+        """Write each α_j, normalised. It must follow a `forward` without end scores."""
         cdef Py_ssize_t i, j, width = self.width
         cdef real* row
         for i in range(self.count):

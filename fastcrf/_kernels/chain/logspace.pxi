@@ -6,7 +6,7 @@
 # Needs chain/transitions.pxi.
 
 cdef inline real least_safe() noexcept nogil:
-    """The least sum of products in [0, 1] that underflow cannot have spoiled.
+    """Return the least sum of products in [0, 1] that underflow cannot have spoiled.
 
     Underflow loses less than the smallest normal number (1e-308, 1e-38). That stays below
     rounding error even when divided by this twice, as it is in forward.pxi.
@@ -15,7 +15,7 @@ cdef inline real least_safe() noexcept nogil:
 
 
 cdef double log_sum_exp(const real* x, const real* y, Py_ssize_t width) noexcept nogil:
-    """log Σ_i exp(x[i] + y[i]), over padded rows."""
+    """Return log Σ_i exp(x[i] + y[i]), over padded rows."""
     cdef vec top = splat(-INFINITY), total = splat(0)
     cdef size_t v
     for v in range(vectors(width)):
@@ -33,7 +33,7 @@ cdef inline vec panel_term(const real* x, Panel panel, Py_ssize_t i) noexcept no
 
 
 cdef vec log_sum_exp_columns(const real* x, Panel panel) noexcept nogil:
-    """log Σ_a exp[x(a) + panel(a, b)] for each column b."""
+    """Return log Σ_a exp[x(a) + panel(a, b)] for each column b."""
     cdef vec term, top = splat(-INFINITY), total = splat(0)
     cdef Py_ssize_t i
     for i in range(panel.n):
@@ -47,7 +47,7 @@ cdef vec log_sum_exp_columns(const real* x, Panel panel) noexcept nogil:
 
 
 cdef Py_ssize_t draw_share(real* row, Py_ssize_t n, double uniform) noexcept nogil:
-    """An i below n, with probability ∝ row(i). It clears the row's padding."""
+    """Draw an i below n with probability ∝ row(i). This clears the row's padding."""
     cdef Py_ssize_t i, drawn = 0
     pad(row, row, n, 0)
     cdef double remaining = uniform * row_sum(row, padded(n))
@@ -62,6 +62,8 @@ cdef Py_ssize_t draw_share(real* row, Py_ssize_t n, double uniform) noexcept nog
 
 @cython.final
 cdef class LogLattice(Scratch):
+    """The forward and backward recursions in logs, for one sequence at a time."""
+
     cdef Transitions transitions
     cdef Py_ssize_t k, width
     cdef real* alpha
@@ -81,7 +83,7 @@ cdef class LogLattice(Scratch):
         self.q = <real*>self.take(self.k * self.width, sizeof(real))
 
     cdef void step(self, real* out, const real* row, Py_ssize_t edge, bint forward) noexcept nogil:
-        """The log Σ exp of either recursion, from a row whose maximum is 0.
+        """Take the log Σ exp of either recursion, from a row whose maximum is 0.
 
         A matrix product gives the sums with k exponentials instead of k²; any that is too
         small to trust is taken again term by term.
@@ -109,7 +111,7 @@ cdef class LogLattice(Scratch):
 
     cdef vec by_terms(self, const real* row, const real* sums, Py_ssize_t v,
                       bint forward) noexcept nogil:
-        """Vector v of a step, at least in the lanes whose sums are too small."""
+        """Return vector v of a step, summed term by term in the lanes whose sums are too small."""
         cdef real lanes[LANES]
         cdef Py_ssize_t i, a
         if forward:
@@ -162,13 +164,16 @@ cdef class LogLattice(Scratch):
             self.shifts[j] = removed
 
     cdef double marginal(self, Py_ssize_t j, real total) noexcept nogil:
-        """row(b) ∝ exp[α_j(b) + β_j(b)]; returns as `softmax` does."""
+        """Set row(b) ∝ exp[α_j(b) + β_j(b)], and return its entropy, or -inf without a path."""
         pad(self.row, self.alpha + j * self.width, self.k, -INFINITY)
         add_scaled(self.row, 1, self.beta + j * self.width, self.width)
         return softmax(self.row, total, self.width)
 
     cdef double pair(self, Sequence x, Py_ssize_t j, real total) noexcept nogil:
-        """q(a, b) ∝ exp[α_{j-1}(a) + T_j(a, b) + scores_j(b) + β_j(b)]; returns likewise."""
+        """Set q(a, b) ∝ exp[α_{j-1}(a) + T_j(a, b) + scores_j(b) + β_j(b)].
+
+        It returns the entropy of q, or -inf without a path.
+        """
         cdef Py_ssize_t a, width = self.width
         cdef real* q = self.q
         self.transitions.select(x.edge + j - 1)
@@ -193,7 +198,7 @@ cdef class LogLattice(Scratch):
         return True
 
     cdef double entropy(self, Sequence x) noexcept nogil:
-        """H = H(s_1) + Σ_j [H(s_{j-1}, s_j) − H(s_{j-1})], or -inf without a path.
+        """Return H = H(s_1) + Σ_j [H(s_{j-1}, s_j) − H(s_{j-1})], or -inf without a path.
 
         log Z − E[score] is shorter, but cancels to nothing when scores are large.
         """
@@ -213,14 +218,14 @@ cdef class LogLattice(Scratch):
         return total
 
     cdef Py_ssize_t draw(self, Py_ssize_t n, double uniform) noexcept nogil:
-        """An i below n, with probability ∝ exp row(i)."""
+        """Draw an i below n with probability ∝ exp row(i)."""
         pad(self.row, self.row, n, -INFINITY)
         subtract_max(self.row, padded(n))
         exponentiate(self.row, self.row, 0, padded(n))
         return draw_share(self.row, n, uniform)
 
     cdef Py_ssize_t draw_before(self, Py_ssize_t j, Py_ssize_t b, double uniform) noexcept nogil:
-        """A label a, with probability ∝ exp[α_j(a) + T(a, b)]."""
+        """Draw the label a that precedes b, with probability ∝ exp[α_j(a) + T(a, b)]."""
         cdef Py_ssize_t n = self.transitions.ways_into(self.row, self.alpha + j * self.width, b)
         cdef const int32_t* labels = self.transitions.panel(vectors(b)).rows
         if n == 0:  # the sequence has no path
@@ -229,7 +234,7 @@ cdef class LogLattice(Scratch):
 
     cdef double sample(self, Sequence x, const double* uniforms, int64_t* paths, Py_ssize_t n,
                        Py_ssize_t stride) noexcept nogil:
-        """Draw n paths, `stride` apart, from the last position backwards. Returns log Z."""
+        """Draw n paths, `stride` apart, from the last position backwards, and return log Z."""
         cdef Py_ssize_t i, j, at
         cdef double log_z = self.forward(x)
         for j in reversed(range(x.m)):

@@ -17,11 +17,14 @@ ctypedef struct Detour:
 
 
 cdef inline bint precedes(Detour x, Detour y) noexcept nogil:
+    """Return whether detour x leaves the heap before y. A tie goes to the earlier parent."""
     return x.score > y.score or (x.score == y.score and x.parent < y.parent)
 
 
 @cython.final
 cdef class NBest(Scratch):
+    """The search for the n best paths of one sequence."""
+
     cdef Viterbi viterbi
     cdef const real* tables  # the caller's unpadded transitions, `table_stride` apart
     cdef Py_ssize_t table_stride
@@ -85,6 +88,7 @@ cdef class NBest(Scratch):
             self.push(best)
 
     cdef void push(self, Detour detour) noexcept nogil:
+        """Add a detour to the heap."""
         cdef Py_ssize_t hole = self.heap_size
         self.heap_size += 1
         while hole and precedes(detour, self.heap[(hole - 1) // 2]):
@@ -93,6 +97,7 @@ cdef class NBest(Scratch):
         self.heap[hole] = detour
 
     cdef Detour pop(self) noexcept nogil:
+        """Remove the best detour from the heap, and return it."""
         self.heap_size -= 1
         cdef Detour first = self.heap[0], last = self.heap[self.heap_size]
         cdef Py_ssize_t hole = 0, child = 1

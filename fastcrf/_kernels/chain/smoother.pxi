@@ -7,12 +7,14 @@
 # Needs chain/backward.pxi, chain/carry.pxi.
 
 cdef enum:
-    SMOOTHED_FROM = 1 << 18  # numbers; a smaller lattice stays in cache, and is as quick
-    WINDOW = 64              # rows
+    SMOOTHED_FROM = 1 << 18  # A lattice of fewer numbers stays in cache, and is as quick.
+    WINDOW = 64              # This many rows are exponentiated, or multiplied, at once.
 
 
 @cython.final
 cdef class Smoother(Scratch):
+    """Log Z, marginals and samples of one long sequence, computed without a lattice."""
+
     cdef Transitions transitions
     cdef Py_ssize_t k, width
     cdef real* window  # e_j on the way forward, α_{j-1} F on the way back
@@ -27,14 +29,17 @@ cdef class Smoother(Scratch):
         self.ahead = <real*>self.take(self.width, sizeof(real))
 
     cdef inline bint suits(self, Py_ssize_t m) noexcept nogil:
-        """Rows of one vector are quicker in `Lattice`, which keeps them in registers."""
+        """Return whether a sequence of m positions is best run here.
+
+        Rows of one vector are quicker in `Lattice`, which keeps them in registers.
+        """
         return (self.transitions.shared and self.width > LANES
                 and m >= max(SMOOTHED_FROM // self.k, BLOCK_ROWS))
 
     cdef bint run(self, Sequence x, real* out) noexcept nogil:
-        """Returns whether `out` holds the marginals; if not, the sequence needs a lattice.
+        """Find log Z, and the marginals if `out` is given, and return whether that was safe.
 
-        Without `out`, it only finds log Z.
+        If it was not, the sequence needs a lattice.
         """
         if not self.forward(x, out):
             return False
@@ -65,7 +70,7 @@ cdef class Smoother(Scratch):
 
     cdef Py_ssize_t draw_before(self, const real* alpha, Py_ssize_t b,
                                 double uniform) noexcept nogil:
-        """A label a, with probability ∝ α(a) F(a, b)."""
+        """Draw the label a that precedes b, with probability ∝ α(a) F(a, b)."""
         cdef Panel panel = self.transitions.panel(vectors(b))
         cdef Py_ssize_t i, a
         if self.transitions.structure == STAY_OR_JUMP:
@@ -81,7 +86,10 @@ cdef class Smoother(Scratch):
 
     cdef bint sample(self, Sequence x, real* alpha, const double* uniforms, int64_t* paths,
                      Py_ssize_t n, Py_ssize_t stride) noexcept nogil:
-        """As `LogLattice.sample`, in the room `alpha`. Returns whether that was safe."""
+        """Draw paths as `LogLattice.sample` does, and return whether that was safe.
+
+        `alpha` is room for m rows of k numbers.
+        """
         cdef Py_ssize_t i, j, at
         mode = flush_subnormals()
         cdef bint is_safe = self.forward(x, alpha)
@@ -98,6 +106,7 @@ cdef class Smoother(Scratch):
         return True
 
     cdef void backward(self, Py_ssize_t m, real* out) noexcept nogil:
+        """Turn each α_j in `out` into γ_j."""
         cdef Py_ssize_t j, at, k = self.k, width = self.width
         cdef vec* row = <vec*>self.row
         cdef size_t v

@@ -22,6 +22,8 @@ ctypedef struct FoundSpan:
 
 @cython.final
 cdef class SpanFinder(Scratch):
+    """A collector of spans and their probabilities, over a range of sequences."""
+
     cdef LogLattice lattice
     cdef Py_ssize_t k, width, n_kinds, n_members, n_open, n_found, room, steps
     cdef const int32_t* kinds      # of each label; -1 outside
@@ -103,7 +105,7 @@ cdef class SpanFinder(Scratch):
         return self.close_all(x.m)
 
     cdef inline void reach(self, Sequence x, Py_ssize_t j) noexcept nogil:
-        """Have the lattice hold q_j, or at the start the marginals."""
+        """Make the lattice hold q_j or, at the first position, the marginals."""
         if j:
             self.lattice.pair(x, j, 1)
         else:
@@ -145,6 +147,7 @@ cdef class SpanFinder(Scratch):
         return stops
 
     cdef inline double mass(self, Py_ssize_t span) noexcept nogil:
+        """Return the probability that an open span has lasted this far."""
         cdef Py_ssize_t i
         cdef double total = 0
         for i in range(self.n_members):
@@ -152,6 +155,7 @@ cdef class SpanFinder(Scratch):
         return total
 
     cdef int close_all(self, Py_ssize_t m) except -1 nogil:
+        """End every open span at the end of a sequence of m positions."""
         cdef Py_ssize_t i
         for i in range(self.n_open):
             self.keep(i, m, self.mass(i))
@@ -159,6 +163,7 @@ cdef class SpanFinder(Scratch):
         return 0
 
     cdef int keep(self, Py_ssize_t span, Py_ssize_t stop, double probability) except -1 nogil:
+        """Record an open span as ending at `stop`, if it reaches the threshold."""
         cdef void* moved
         if probability < self.threshold:
             return 0
@@ -175,6 +180,7 @@ cdef class SpanFinder(Scratch):
         return 0
 
     cdef list lists(self, Py_ssize_t n_sequences, list names, span_type):
+        """Return the spans found, as one list for each sequence."""
         cdef list lists = [[] for _ in range(n_sequences)]
         cdef FoundSpan own
         cdef Py_ssize_t i

@@ -24,6 +24,7 @@ ctypedef struct Panels:
 
 cdef inline void multiply_panels(real* out, const real* x, Panels table,
                                  Py_ssize_t width) noexcept nogil:
+    """Write the product of the row x and the table's factors."""
     cdef Py_ssize_t v, i
     cdef vec total
     for v in range(<Py_ssize_t>vectors(width)):
@@ -35,6 +36,8 @@ cdef inline void multiply_panels(real* out, const real* x, Panels table,
 
 @cython.final
 cdef class SparseTable(Scratch):
+    """A sparse table and its transpose, both in panels."""
+
     cdef Py_ssize_t k, width, n_panels
     cdef Py_ssize_t room    # for entries, in each direction
     cdef Panels onward, transposed
@@ -55,7 +58,7 @@ cdef class SparseTable(Scratch):
                       <vec*>self.take(self.room, sizeof(vec)))
 
     cdef bint read(self, const real* logs) noexcept nogil:
-        """Take the padded table, if it is sparse."""
+        """Read the padded table, and return whether it is sparse."""
         cdef const vec* table = <vec*>logs
         cdef Py_ssize_t a, v, kept = 0, n = self.n_panels
         cdef Py_ssize_t* ends = self.ends
@@ -78,7 +81,7 @@ cdef class SparseTable(Scratch):
         return self.transpose()
 
     cdef void lay_out(self, Panels table) noexcept nogil:
-        """From each panel's size in `ends`, set its offset, and leave that in `ends`."""
+        """Turn the panels' sizes in `ends` into offsets, both there and in the table."""
         cdef Py_ssize_t v
         table.offsets[0] = 0
         for v in range(self.n_panels):
@@ -86,7 +89,7 @@ cdef class SparseTable(Scratch):
             self.ends[v] = table.offsets[v]
 
     cdef bint transpose(self) noexcept nogil:
-        """Fill `transposed` from `onward`, if it is sparse too."""
+        """Fill `transposed` from `onward`, and return whether it is sparse too."""
         memset(self.ends, 0, self.n_panels * sizeof(Py_ssize_t))
         self.walk_columns(False)
         self.lay_out(self.transposed)
@@ -96,7 +99,7 @@ cdef class SparseTable(Scratch):
         return True
 
     cdef void walk_columns(self, bint fills) noexcept nogil:
-        """Count in `ends` the entries of `transposed`, and if `fills` write them too."""
+        """Count the entries of `transposed` in `ends`, and also write them if `fills` is set."""
         cdef Py_ssize_t a, b, i, v, last
         cdef Panel panel
         cdef real value
@@ -129,6 +132,7 @@ cdef class SparseTable(Scratch):
 
     cdef void maximise(self, real* out, uint16_t* back, const real* delta,
                        const real* scores) noexcept nogil:
+        """Take a step of Viterbi's search, as `Transitions.maximise` defines it."""
         cdef Panels table = self.onward
         cdef Py_ssize_t v, i, b
         cdef vec best, origin, candidate
@@ -143,7 +147,7 @@ cdef class SparseTable(Scratch):
 
     cdef void count(self, real* out, const real* alpha, const real* r,
                     Py_ssize_t n) noexcept nogil:
-        """out(a, b) += F(a, b) Σ_j α_j(a) r_j(b), over n padded rows of each."""
+        """Add F(a, b) Σ_j α_j(a) r_j(b) to out(a, b), over n padded rows of α and r."""
         cdef Panels table = self.onward
         cdef Py_ssize_t v, i, j, width = self.width, size = table.offsets[self.n_panels] * LANES
         cdef vec* pairs = self.pairs
@@ -159,7 +163,10 @@ cdef class SparseTable(Scratch):
 
     cdef bint count_in_logs(self, real* out, const real* left, const real* right,
                             real total) noexcept nogil:
-        """Share `total` out by exp[left(a) + T(a, b) + right(b)]. Returns whether any can."""
+        """Add `total` to `out`, in shares ∝ exp[left(a) + T(a, b) + right(b)].
+
+        It returns whether any pair is possible.
+        """
         cdef Panels table = self.onward
         cdef Py_ssize_t v, i, size = table.offsets[self.n_panels] * LANES
         for v in range(self.n_panels):
@@ -172,6 +179,7 @@ cdef class SparseTable(Scratch):
         return True
 
     cdef void add_pairs(self, real* out) noexcept nogil:
+        """Add `pairs` to the dense, padded table `out`."""
         cdef Py_ssize_t v, i
         cdef real* cell
         for v in range(self.n_panels):

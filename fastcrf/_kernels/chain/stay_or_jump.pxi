@@ -5,9 +5,10 @@
 # Needs simd/rows.pxi.
 
 cdef void sum_others(real* row, Py_ssize_t width) noexcept nogil:
-    """Replace each number with the sum of the others. They have one sign: that of a weight.
+    """Replace each number with the sum of the others. All must have the same sign.
 
-    Taking it from the total would lose the rest to rounding where it dwarfs them, as one may.
+    Subtracting a number from the total would lose the others to rounding if it dwarfs them, so for
+    such a number they are summed apart.
     """
     cdef vec* x = <vec*>row
     cdef vec total = splat(row_sum(row, width)), rest = splat(0)
@@ -27,6 +28,8 @@ cdef inline vec if_equal(vec x, vec y, vec yes, vec no) noexcept nogil:
 
 @cython.final
 cdef class StayOrJump(Scratch):
+    """A table kept as its diagonal and the jump into each label."""
+
     cdef Py_ssize_t k, width
     cdef real* stay_logs
     cdef real* jump_logs
@@ -49,7 +52,7 @@ cdef class StayOrJump(Scratch):
             self.labels[b] = b
 
     cdef bint read(self, const real* logs) noexcept nogil:
-        """Take the padded table, of at least two labels, if it has this form."""
+        """Read a padded table of at least two labels, and return whether it has this form."""
         cdef Py_ssize_t a, k = self.k, width = self.width
         cdef real* jumps = self.jump_logs
         cdef const real* row
@@ -72,14 +75,14 @@ cdef class StayOrJump(Scratch):
         exponentiate(self.jump, self.jump_logs, top, self.width)
 
     cdef void forward(self, real* out, const real* x) noexcept nogil:
-        """out(b) = stay(b) x(b) + jump(b) Σ_{a≠b} x(a)"""
+        """Set out(b) = stay(b) x(b) + jump(b) Σ_{a≠b} x(a)."""
         pad(out, x, self.k, 0)
         sum_others(out, self.width)
         product(out, out, self.jump, 1, self.width)
         self.add_stays(out, x)
 
     cdef void backward(self, real* out, const real* x) noexcept nogil:
-        """out(a) = stay(a) x(a) + Σ_{b≠a} jump(b) x(b)"""
+        """Set out(a) = stay(a) x(a) + Σ_{b≠a} jump(b) x(b)."""
         pad(out, x, self.k, 0)
         product(out, out, self.jump, 1, self.width)
         sum_others(out, self.width)
@@ -124,6 +127,7 @@ cdef class StayOrJump(Scratch):
 
     cdef void maximise(self, real* out, uint16_t* back, const real* delta,
                        const real* scores) noexcept nogil:
+        """Take a step of Viterbi's search, as `Transitions.maximise` defines it."""
         cdef Py_ssize_t v, i, b, k = self.k, n = self.find_leaders(delta)
         cdef const Py_ssize_t* leaders = self.leaders
         cdef vec own, best, origin, label, candidate, nothing = splat(-INFINITY)

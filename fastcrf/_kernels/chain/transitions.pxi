@@ -1,22 +1,22 @@
-# Where the recursions get their transition tables, and where they leave pairwise marginals.
+# The recursions get their tables from `Transitions`, and give pairwise marginals to a `PairSink`.
 # A table that all edges share is examined for a structure that makes its steps cheaper.
 #
 # Needs chain/sparse.pxi, chain/stay_or_jump.pxi.
 
 cdef enum:
-    CACHED_TABLE_BYTES = 1 << 18  # a larger table is read faster packed,
-    STEPS_TO_REPAY_PACKING = 6    # in a sequence at least this long
-    STRUCTURED_FROM = 48          # labels; with fewer, a dense step is about as quick
+    CACHED_TABLE_BYTES = 1 << 18  # A larger table is read faster if it is packed.
+    STEPS_TO_REPAY_PACKING = 6    # Packing pays only in a sequence at least this long.
+    STRUCTURED_FROM = 48          # With fewer labels, a dense step is about as quick.
 
 cdef enum Structure:
-    DENSE  # until a table is read, too
+    DENSE  # This is also the structure before any table is read.
     UNEXAMINED
     SPARSE
     STAY_OR_JUMP
 
 
 cdef class Transitions(Scratch):
-    """One table for every edge. Subclasses build a table per edge, when it is selected."""
+    """One table that all edges share. A subclass builds each edge's table when it is selected."""
 
     cdef Py_ssize_t k, width
     cdef bint shared
@@ -55,6 +55,7 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef void read(self, const real* table, Py_ssize_t stride) noexcept nogil:
+        """Copy a table of logs whose rows are `stride` apart."""
         cdef Py_ssize_t a
         for a in range(self.k):
             pad(self.logs + a * self.width, table + a * stride, self.k, -INFINITY)
@@ -63,6 +64,7 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef inline void examine(self) noexcept nogil:
+        """Find the structure of the table last read, unless that is known."""
         if self.structure != UNEXAMINED:
             return
         if self.sparse.read(self.logs):
@@ -72,7 +74,7 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef inline matrix logs_for(self, Py_ssize_t steps) noexcept nogil:
-        """`logs`, laid out as is quickest for this many steps."""
+        """Return `logs` in the layout that is quickest for this many steps."""
         self.examine()
         if (self.packed_logs and not self.is_packed and steps >= STEPS_TO_REPAY_PACKING
                 and self.structure == DENSE):
@@ -83,6 +85,7 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef void exponentiate(self) noexcept nogil:
+        """Compute `top` and the factors from `logs`, in each layout that the steps use."""
         cdef Py_ssize_t a, k = self.k, width = self.width
         cdef real* factors = self.factors
         self.top = row_max(self.logs, k * width)
@@ -112,11 +115,12 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef inline void forward(self, real* out, const real* row) noexcept nogil:
-        """out(b) = Σ_a row(a) factors(a, b)"""
+        """Set out(b) = Σ_a row(a) factors(a, b)."""
         self.forward_rows(out, strided(row, 0, 1, NULL), 1)
 
     @cython.final
     cdef inline void forward_rows(self, real* out, strided rows, Py_ssize_t n) noexcept nogil:
+        """Do `forward` for n rows."""
         if self.structure == DENSE:
             multiply(out, rows, self.onward, n, False)
         else:
@@ -124,7 +128,7 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef inline void backward_rows(self, real* out, strided rows, Py_ssize_t n) noexcept nogil:
-        """`backward` for n rows, if the table is shared."""
+        """Do `backward` for n rows. The table must be shared."""
         if self.structure == DENSE:
             multiply(out, rows, self.transposed, n, False)
         else:
@@ -133,6 +137,7 @@ cdef class Transitions(Scratch):
     @cython.final
     cdef void structured_rows(self, real* out, strided rows, Py_ssize_t n,
                               bint forward) noexcept nogil:
+        """Multiply n rows by a sparse or stay-or-jump table, or by its transpose."""
         cdef Py_ssize_t i, b, k = self.k, width = self.width
         cdef const real* row
         for i in range(n):
@@ -151,9 +156,9 @@ cdef class Transitions(Scratch):
     @cython.final
     cdef inline void maximise(self, real* out, uint16_t* back, const real* delta, matrix logs,
                               const real* scores) noexcept nogil:
-        """out(b) = max_a [delta(a) + T(a, b)] + scores(b), and back(b) = the lowest such a.
+        """Set out(b) = max_a [delta(a) + T(a, b)] + scores(b), and back(b) = the lowest such a.
 
-        `logs` is from `logs_for`.
+        `logs` must come from `logs_for`.
         """
         if self.structure == SPARSE:
             self.sparse.maximise(out, back, delta, scores)
@@ -164,14 +169,14 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef inline Panel panel(self, Py_ssize_t v) noexcept nogil:
-        """Vector v of the columns of `logs`."""
+        """Return the columns of `logs` that make up vector v of each row."""
         if self.structure == SPARSE:
             return self.sparse.panel(v, True)
         return Panel(self.logs + v * LANES, self.width, NULL, self.k)
 
     @cython.final
     cdef Py_ssize_t ways_into(self, real* out, const real* row, Py_ssize_t b) noexcept nogil:
-        """out(i) = row(a) + T(a, b) for each row a of b's panel. Returns how many there are."""
+        """Set out(i) = row(a) + T(a, b) for each row a of b's panel, and return their number."""
         cdef Panel panel = self.panel(vectors(b))
         cdef Py_ssize_t i
         if self.structure == STAY_OR_JUMP:
@@ -186,7 +191,7 @@ cdef class Transitions(Scratch):
 
     @cython.final
     cdef inline void backward(self, real* out, const real* row) noexcept nogil:
-        """out(a) = Σ_b factors(a, b) row(b)"""
+        """Set out(a) = Σ_b factors(a, b) row(b)."""
         cdef Py_ssize_t a
         if self.shared:
             self.backward_rows(out, strided(row, 0, 1, NULL), 1)
@@ -198,7 +203,7 @@ cdef class Transitions(Scratch):
 
 @cython.final
 cdef class StackedTransitions(Transitions):
-    """The caller's (edges, k, k) array."""
+    """A table for each edge, read from the caller's (edges, k, k) array."""
 
     cdef const real* tables
 
@@ -207,7 +212,7 @@ cdef class StackedTransitions(Transitions):
 
 
 cdef class PairSink:
-    """Takes padded tables q(a, b): one per edge, or sums of them unless `per_edge`."""
+    """A receiver of padded tables q(a, b): one for each edge if `per_edge`, or else their sums."""
 
     cdef bint per_edge
     cdef bint per_sequence  # whether a sum must not span sequences; it comes with their first edge
@@ -222,13 +227,13 @@ cdef class PairSink:
 
     @cython.final
     cdef inline bint is_one_sum(self) noexcept nogil:
-        """Whether `out` is the padded sum of all that it takes, so that one may add to it."""
+        """Return whether `out` is the padded sum of all tables, so that a kernel may add to it."""
         return not (self.per_edge or self.per_sequence)
 
 
 @cython.final
 cdef class StackedSink(PairSink):
-    """Fills the caller's (edges, k, k) array."""
+    """A sink that fills the caller's (edges, k, k) array."""
 
     cdef void* tables
     cdef Py_ssize_t itemsize

@@ -9,11 +9,13 @@
 # Needs chain/transitions.pxi.
 
 cdef enum:
-    SEARCHED_NUMBERS = 1 << 15  # the most positions times padded labels
+    SEARCHED_NUMBERS = 1 << 15  # A sequence is searched up to this many positions times width.
 
 
 @cython.final
 cdef class Viterbi(Scratch):
+    """Viterbi's search over one sequence, whose scores may come a few rows at a time."""
+
     cdef Transitions transitions
     cdef uint16_t* back  # rows of k: each overwrites the padding of the one before
     cdef real* delta     # every row if it `keeps_rows` or `searches`, else two that take turns
@@ -42,6 +44,7 @@ cdef class Viterbi(Scratch):
         return self.finish(x.m, path)
 
     cdef inline void begin(self, Py_ssize_t m) noexcept nogil:
+        """Start a sequence of m positions."""
         self.transitions.examine()
         self.searches = m <= self.most_searched and self.transitions.structure == DENSE
         self.removed = 0
@@ -74,7 +77,7 @@ cdef class Viterbi(Scratch):
                                       x.scores + (j - done) * x.stride)
 
     cdef void extend_narrow(self, Sequence x, Py_ssize_t done) noexcept nogil:
-        """Each step waits for the last, so a δ of one vector is best kept in a register."""
+        """Do `extend` with a δ of one vector in a register, as each step waits for the last."""
         cdef Py_ssize_t j, k = self.transitions.k, first = max(done, 1), stop = done + x.m
         cdef const real* table = self.transitions.logs
         cdef uint16_t* back = self.back
@@ -85,6 +88,7 @@ cdef class Viterbi(Scratch):
         store(self.delta + (stop - 1) % 2 * LANES, delta)
 
     cdef void keep_maxima(self, Sequence x, Py_ssize_t done, matrix table) noexcept nogil:
+        """Do `extend`, keeping the maxima in place of back-pointers."""
         cdef Py_ssize_t j
         cdef real* previous
         for j in range(max(done, 1), done + x.m):
@@ -111,7 +115,7 @@ cdef class Viterbi(Scratch):
         return self.removed + (delta[last] + end[last])
 
     cdef inline void search(self, int64_t* path, Py_ssize_t j, Py_ssize_t label) noexcept nogil:
-        """`trace`, from the maxima."""
+        """Write the path that `trace` would, by searching for the label that gave each maximum."""
         cdef Py_ssize_t last = self.transitions.k - 1, width = self.transitions.width
         cdef const real* column
         cdef const real* delta

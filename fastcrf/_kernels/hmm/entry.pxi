@@ -11,7 +11,7 @@ import numpy as np
 
 cdef enum:
     SCORED_AT_ONCE = 256
-    SIGNAL_WORK = 400_000_000  # multiply-adds in one sequence, between looks for Ctrl-C
+    WORK_PER_CHECK = 400_000_000  # Viterbi checks for Ctrl-C after this many multiply-adds.
 
 
 @cython.final
@@ -35,9 +35,9 @@ cdef class EStep(Scratch):
     cdef real* counts           # NULL unless counting
     cdef bint counts_pairs
     cdef readonly object count_rows
-    cdef Scratch current        # what this pass needs
+    cdef Scratch current        # memory that lasts for one pass
 
-    # The block.
+    # These describe the current block.
     cdef const Segment* block
     cdef Py_ssize_t count
     cdef double log_z[BLOCK_SEQUENCES]
@@ -53,7 +53,7 @@ cdef class EStep(Scratch):
         self.row = <real*>self.take(self.width, sizeof(real))
 
     def begin(self, Emissions emissions, segments, bint counting, bint counts_pairs):
-        """Begin a pass, with new counts."""
+        """Begin a pass, with new counts if it is `counting`."""
         self.emissions, self.current = emissions, Scratch()
         self.segments = <Segment*>self.current.hold(segments, sizeof(int64_t))
         self.counts, self.count_rows, self.counts_pairs = NULL, None, counting and counts_pairs
@@ -61,6 +61,7 @@ cdef class EStep(Scratch):
             self.make_counts(1 + self.k + emissions.n_counts)
 
     def load(self, const real[:, ::1] log_table, before, after):
+        """Read the log transition table, and the messages on each side of each cut."""
         self.before = <real*>self.current.hold(before, sizeof(real))
         self.after = <real*>self.current.hold(after, sizeof(real))
         with nogil:
@@ -68,6 +69,7 @@ cdef class EStep(Scratch):
             self.lattice.transitions.exponentiate()
 
     cdef make_counts(self, Py_ssize_t rows):
+        """Allocate the counts as a NumPy array whose rows start on a vector boundary."""
         memory = np.zeros(rows * self.width + LANES)
         cdef real* first = <real*>self.current.hold(memory, sizeof(real))
         cdef Py_ssize_t skipped = (-<size_t>first) % sizeof(vec) // sizeof(real)
@@ -86,6 +88,10 @@ cdef class EStep(Scratch):
 
     cdef void sweep(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double* totals,
                     real* out, real* finals) noexcept nogil:
+        """Run segments `low` to `high`, a block at a time. `out` and `finals` may be NULL.
+
+        `out` takes the posteriors at every position, and `finals` those at each sequence's last.
+        """
         cdef bint both_ways = self.counts != NULL or out != NULL or finals != NULL
         cdef bint has_narrow = both_ways and self.width == LANES
         cdef Py_ssize_t i
@@ -106,14 +112,14 @@ cdef class EStep(Scratch):
         restore_subnormals(mode)
 
     cdef Py_ssize_t block_limit(self, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
-        """A segment that suits narrow.pxi has a block to itself."""
+        """Return how far a block may reach, so that a segment for narrow.pxi is alone in one."""
         cdef Py_ssize_t stop = low
         while stop < min(high, low + BLOCK_SEQUENCES) and self.segments[stop].size < NARROW_FROM:
             stop += 1
         return max(stop, low + 1)
 
     cdef bint run_narrow(self) noexcept nogil:
-        """Both ways over the block's one segment. Returns whether that was safe."""
+        """Run both recursions over the block's one segment, and return whether that was safe."""
         cdef Segment segment = self.block[0]
         cdef vec* alpha = <vec*>self.lattice.alpha
         cdef vec* r = <vec*>self.posteriors
@@ -127,7 +133,7 @@ cdef class EStep(Scratch):
             self.weights[segment.sequence] if self.weights else 1, self.lattice.transitions)
 
     cdef void take_block(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t rows) noexcept nogil:
-        """One segment, and as many more as fit in `rows`."""
+        """Make a block of segment `low` and as many more as fit in `rows`."""
         cdef Py_ssize_t n = 1
         self.block = self.segments + low
         self.offsets[0], self.offsets[1] = 0, self.block[0].size
@@ -138,6 +144,7 @@ cdef class EStep(Scratch):
         self.lattice.load(self.scores, self.width, self.offsets, self.offsets, n)
 
     cdef void join(self, real* row, const real* message, bint in_logs) noexcept nogil:
+        """Combine a row with a message in logs: by a sum if the row is in logs, else a product."""
         pad(self.row, message, self.k, -INFINITY)
         if in_logs:
             add_scaled(row, 1, self.row, self.width)
@@ -146,12 +153,14 @@ cdef class EStep(Scratch):
             product(row, row, self.row, 1, self.width)
 
     cdef void join_messages(self, real* rows, Segment segment, bint in_logs) noexcept nogil:
+        """Combine a segment's first and last rows with the messages from outside it."""
         self.join(rows, self.before + segment.entry * self.k, in_logs)
         if segment.exit:
             self.join(rows + (segment.size - 1) * self.width, self.after + segment.exit * self.k,
                       in_logs)
 
     cdef void forward(self, double* log_z) noexcept nogil:
+        """Run the forward recursion over the block, and write each segment's log Z."""
         cdef Py_ssize_t i
         cdef Segment segment
         cdef real* rows
@@ -172,6 +181,7 @@ cdef class EStep(Scratch):
         self.lattice.write_log_z(log_z, True)
 
     cdef void backward(self, double* log_z) noexcept nogil:
+        """Write the block's weighted posteriors, and count its pairs if they are asked for."""
         cdef double weights[BLOCK_SEQUENCES]
         cdef Py_ssize_t i
         for i in range(self.count):
@@ -183,6 +193,7 @@ cdef class EStep(Scratch):
 
     cdef void use_posteriors(self, Segment segment, const real* rows, real* out,
                              real* finals) noexcept nogil:
+        """Add a segment's posteriors to the counts, and copy them to the arrays given."""
         cdef Py_ssize_t j, k = self.k, width = self.width
         cdef Py_ssize_t shared = segment.entry > 0  # a cut's position is the earlier segment's
         if self.counts:
@@ -200,7 +211,7 @@ cdef class EStep(Scratch):
 
 @cython.final
 cdef class Decoder(Scratch):
-    """Viterbi over whole sequences, and their scores for a `Chain`."""
+    """Viterbi's search over whole sequences, and their emission scores for a `Chain`."""
 
     cdef Emissions emissions
     cdef Transitions transitions  # from the first call of `decode` on
@@ -213,8 +224,12 @@ cdef class Decoder(Scratch):
     def decode(self, const real[::1] log_start, const real[:, ::1] log_table,
                const int64_t[::1] offsets, double[::1] totals, int64_t[::1] path,
                bint ends_high=False):
+        """Write each sequence's best path and its score. Only the first call's logs are read.
+
+        With `ends_high`, a tie at the last position goes to the highest state.
+        """
         cdef Py_ssize_t s, m, done, longest = 0, k = self.emissions.k, n = offsets.shape[0] - 1
-        cdef Py_ssize_t between_looks = 1 + SIGNAL_WORK // (SCORED_AT_ONCE * (k * k + 100))
+        cdef Py_ssize_t check_every = 1 + WORK_PER_CHECK // (SCORED_AT_ONCE * (k * k + 100))
         cdef Sequence x = Sequence(self.rows, self.emissions.width, 0, 0)
         if self.transitions is None:
             self.transitions = Transitions(k, shared=True)
@@ -233,12 +248,13 @@ cdef class Decoder(Scratch):
                     self.emissions.scores(self.rows, offsets[s] + done, x.m)
                     viterbi.extend(x, done)
                     done += x.m
-                    if done < m and done // SCORED_AT_ONCE % between_looks == 0:
+                    if done < m and done // SCORED_AT_ONCE % check_every == 0:
                         with gil:
                             PyErr_CheckSignals()
                 totals[s] = viterbi.finish(m, &path[offsets[s]]) if m else 0
 
     def scores(self, Py_ssize_t first, real[:, ::1] out):
+        """Fill `out` with the scores of the positions from `first` on."""
         cdef Py_ssize_t j, n, done = 0, width = self.emissions.width
         with nogil:
             while done < out.shape[0]:

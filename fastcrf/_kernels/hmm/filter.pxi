@@ -8,6 +8,8 @@ import numpy as np
 
 @cython.final
 cdef class Filter(Scratch):
+    """A filter that keeps the next state's log probabilities in the caller's array."""
+
     cdef Emissions emissions
     cdef LogLattice sums
     cdef Py_ssize_t k, width
@@ -16,20 +18,23 @@ cdef class Filter(Scratch):
     cdef real* ahead
     cdef readonly double gained  # log p(the last observation | those before)
 
-    def __init__(self, Emissions emissions, log_table, following):
+    def __init__(self, Emissions emissions, log_table: Floats, following):
         self.emissions, self.k, self.width = emissions, emissions.k, emissions.width
         self.sums = LogLattice(shared_table(log_table), 0)
         self.following = <real*>self.hold(following, sizeof(real))
         self.row = <real*>self.take(self.width, sizeof(real))
         self.ahead = <real*>self.take(self.width, sizeof(real))
 
-    def update(self, Py_ssize_t position):
-        """Take the emissions' observation at this position. Returns `now`, or None if it is 0."""
+    def update(self, Py_ssize_t position) -> Floats | None:
+        """Take in the emissions' observation at this position, and return `now`.
+
+        If the observation is impossible, it returns None and changes nothing.
+        """
         self.emissions.scores(self.ahead, position, 1)
         return self.advance(self.ahead)
 
-    def update_by(self, const real[::1] scores):
-        """The same, from an observation's log densities."""
+    def update_by(self, const real[::1] scores) -> Floats | None:
+        """Do as `update` does, given the observation's log densities."""
         return self.advance(&scores[0])
 
     cdef advance(self, const real* scores):

@@ -15,11 +15,15 @@ ctypedef struct Segment:
     int64_t sequence
 
 cdef enum:
-    RESCALE_EVERY = 16  # steps; it lengthens the chain of dependent instructions
+    RESCALE_EVERY = 16  # Rescaling takes a sum and a division, so most steps go without it.
 
 
-def cut_segments(const int64_t[::1] offsets, Py_ssize_t longest_whole, Py_ssize_t step, segments):
-    """Fill `segments` for the sequences that are not empty, or if it is None just count them."""
+def cut_segments(const int64_t[::1] offsets, Py_ssize_t longest_whole, Py_ssize_t step,
+                 segments) -> tuple[int, int]:
+    """Cut the sequences that are not empty, and return the numbers of segments and of cuts.
+
+    It fills `segments`, unless that is None.
+    """
     cdef Scratch scratch = Scratch()
     cdef Segment* out = <Segment*>scratch.hold(segments, sizeof(int64_t))
     cdef Py_ssize_t s, first, stop, entry, count = 0, cuts = 0
@@ -37,6 +41,7 @@ def cut_segments(const int64_t[::1] offsets, Py_ssize_t longest_whole, Py_ssize_
 
 
 cdef Transitions shared_table(const real[:, ::1] logs):
+    """Return the transitions of a table of logs, ready for the recursions."""
     cdef Transitions transitions = Transitions(logs.shape[0], shared=True)
     transitions.read(&logs[0, 0], logs.shape[0])
     transitions.exponentiate()
@@ -45,6 +50,8 @@ cdef Transitions shared_table(const real[:, ::1] logs):
 
 @cython.final
 cdef class MessagePassing(Scratch):
+    """One thread's carrier of the messages that go in one direction."""
+
     cdef Emissions emissions
     cdef Transitions transitions
     cdef LogLattice exact
@@ -54,10 +61,11 @@ cdef class MessagePassing(Scratch):
     cdef real* rows
     cdef real* message
     cdef real* joint
-    cdef vec* via  # for narrow rows and each d, the diagonals of F(·, d) F(d, ·)
+    cdef vec* two_steps  # for narrow rows and each d, the diagonals of F(·, d) F(d, ·)
     cdef SymbolRuns runs
 
-    def __init__(self, Emissions emissions, log_table, segments, Py_ssize_t longest, bint forward):
+    def __init__(self, Emissions emissions, log_table: Floats, segments, Py_ssize_t longest,
+                 bint forward):
         self.emissions, self.transitions = emissions, shared_table(log_table)
         self.exact, self.forward = LogLattice(self.transitions, 0), forward
         self.segments = <Segment*>self.hold(segments, sizeof(int64_t))
@@ -66,22 +74,26 @@ cdef class MessagePassing(Scratch):
         self.message = <real*>self.take(self.width, sizeof(real))
         self.joint = <real*>self.take(self.width, sizeof(real))
         if self.width == LANES:
-            self.make_via()
+            self.make_two_steps()
             if run_length(emissions) > 1:
                 self.runs = SymbolRuns(emissions, self.transitions)
 
-    cdef make_via(self):
+    cdef make_two_steps(self):
+        """Tabulate two steps through each middle state, for `carry_narrow`."""
         cdef const real* factors = self.transitions.factors
         cdef vec table[LANES]
         cdef Py_ssize_t a, d
-        self.via = <vec*>self.zeros(LANES * LANES, sizeof(vec))
+        self.two_steps = <vec*>self.zeros(LANES * LANES, sizeof(vec))
         for d in range(self.k):
             for a in range(self.k):
                 table[a] = mul(splat(factors[a * LANES + d]), load(factors + d * LANES))
-            diagonals_of(self.via + d * LANES, <real*>table, self.k)
+            diagonals_of(self.two_steps + d * LANES, <real*>table, self.k)
 
     def run(self, Py_ssize_t low, Py_ssize_t high, real[:, ::1] messages, double[::1] gained):
-        """Carry the message over these segments; `gained` takes what each cut subtracts."""
+        """Carry the message over these segments, and write it at each cut with its maximum at 0.
+
+        `gained` takes what was subtracted at each cut.
+        """
         cdef Py_ssize_t i, source, target
         cdef Segment segment
         with nogil:
@@ -97,7 +109,10 @@ cdef class MessagePassing(Scratch):
             restore_subnormals(mode)
 
     cdef double carry(self, const real* source, Segment segment) noexcept nogil:
-        """Take in every position of the segment but the cut that the message is going to."""
+        """Carry a message over a segment, and return what was subtracted from its logs.
+
+        It takes in every position but the cut that the message is going to.
+        """
         cdef Py_ssize_t j, b, k = self.k, width = self.width, n = segment.size - 1
         cdef Py_ssize_t first = segment.first + (0 if self.forward else 1)
         cdef Py_ssize_t step = width if self.forward else -width
@@ -140,7 +155,7 @@ cdef class MessagePassing(Scratch):
         """
         cdef vec table[LANES]        # these are by diagonals
         cdef vec twice[LANES]
-        cdef const vec* via = self.via
+        cdef const vec* two_steps = self.two_steps
         cdef vec m = load(self.message), least = splat(1)
         cdef size_t j, a, d
         cdef real total
@@ -150,9 +165,9 @@ cdef class MessagePassing(Scratch):
             rows += step
         for j in range(<size_t>n // 2):
             for a in range(<size_t>LANES):
-                twice[a] = mul(splat(rows[step]), via[a])
+                twice[a] = mul(splat(rows[step]), two_steps[a])
                 for d in range(1, <size_t>LANES):
-                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), via[d * LANES + a],
+                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), two_steps[d * LANES + a],
                                        twice[a])
             m = multiply_lanes(mul(m, load(rows)), twice)
             least, rows = smaller(least, m), rows + 2 * step

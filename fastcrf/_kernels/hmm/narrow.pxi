@@ -8,20 +8,25 @@
 # Both are rescaled at the same positions, and between those Z_j stays the same.
 # This is safe where every (α_{j-1} F)(b) and Z_j is at least least_safe(); see chain/forward.pxi.
 #
+# `forward_narrow` in that file is slower both ways, but it also serves one recursion alone, tables
+# with zeros, and float32, and it gives a sequence the same bits alone and in a batch.
+#
 # Needs chain/forward.pxi.
 
 cdef enum:
-    NARROW_FROM = 24  # positions; shorter segments are quicker in blocks
-    SCALE_EVERY = 4   # steps
+    NARROW_FROM = 24  # Segments of fewer positions are quicker in blocks.
+    SCALE_EVERY = 4   # Both recursions are rescaled after this many steps.
 
 
 cdef inline void load_table(vec* table, const real* rows, Py_ssize_t k) noexcept nogil:
+    """Load k rows of one vector each, and fill out the table with rows of 0."""
     cdef Py_ssize_t a
     for a in range(LANES):
         table[a] = load(rows + a * LANES) if a < k else splat(0)
 
 
 cdef inline vec row_times(const real* row, const vec* table) noexcept nogil:
+    """Return the product of a row in memory and a table of LANES rows."""
     cdef vec total = mul(splat(row[0]), table[0])
     cdef Py_ssize_t a
     for a in range(1, LANES):
@@ -30,7 +35,10 @@ cdef inline vec row_times(const real* row, const vec* table) noexcept nogil:
 
 
 cdef inline vec narrow_step(vec x, const vec* table, vec e) noexcept nogil:
-    """(x table) ⊙ e, from the table's diagonals. They take e, since they need not wait for x."""
+    """Return (x F) ⊙ e, given the diagonals of F.
+
+    The diagonals are multiplied by e first, since that need not wait for x.
+    """
     cdef vec weighted[LANES]
     cdef Py_ssize_t a
     for a in range(LANES):
@@ -40,7 +48,7 @@ cdef inline vec narrow_step(vec x, const vec* table, vec e) noexcept nogil:
 
 cdef double narrow_recursions(vec* alpha, vec* r, const vec* emit, Py_ssize_t m,
                               Transitions transitions) noexcept nogil:
-    """Fill α and r. Returns log Z, or -inf if a scale was not safe."""
+    """Fill α and r, and return log Z, or -inf if a scale was not safe."""
     cdef vec onward[LANES]
     cdef vec transposed[LANES]
     cdef vec a = emit[0], b = emit[m - 1]
@@ -72,9 +80,9 @@ cdef double narrow_recursions(vec* alpha, vec* r, const vec* emit, Py_ssize_t m,
 
 cdef bint narrow_posteriors(vec* r, vec* pairs, const vec* alpha, Py_ssize_t m, real weight,
                             Transitions transitions) noexcept nogil:
-    """Turn r into γ, and add Σ_j q_j to `pairs` if there are any, both times the weight.
+    """Turn r into γ, and add Σ_j q_j to `pairs` unless that is NULL, both times the weight.
 
-    Returns whether that was safe. If not, nothing is added.
+    It returns whether that was safe. If it was not, nothing is added.
     """
     cdef vec table[LANES]
     cdef vec sums[LANES]

@@ -11,11 +11,12 @@
 import numpy as np
 
 cdef double LEAST_ALPHA = 1e-200
-cdef double MOST_GROWTH = 1e30  # of what underflow took from a table, through the later squares
+cdef double MOST_GROWTH = 1e30  # The later squares may multiply an underflow's loss by this much.
 
 
 cdef inline void times_table(real* out, const real* x, const real* table, Py_ssize_t k,
                              Py_ssize_t width) noexcept nogil:
+    """Write the product of a row and a padded table. On one short row it beats `multiply`."""
     cdef Py_ssize_t a, v
     cdef vec total
     for v in range(<Py_ssize_t>vectors(width)):
@@ -27,7 +28,7 @@ cdef inline void times_table(real* out, const real* x, const real* table, Py_ssi
 
 @cython.final
 cdef class RunPowers(Scratch):
-    """The tables of row c are those from `firsts[c]` to `firsts[c + 1]`."""
+    """The squares M_m of each distinct row. Row c has tables `firsts[c]` to `firsts[c + 1]`."""
 
     cdef const int64_t* firsts
     cdef Py_ssize_t k, width, size, n_rows, n_tables
@@ -35,8 +36,8 @@ cdef class RunPowers(Scratch):
     cdef real* transposed
     cdef real* tops       # what each table was divided by
     cdef double* removed  # the log of all that was taken out of it
-    cdef real* openings   # for each row, π ⊙ e over its largest entry
-    cdef double* removed_from_openings
+    cdef real* starts     # for each row, π ⊙ e over its largest entry
+    cdef double* removed_from_starts
     cdef real* row
 
     def __init__(self, firsts, Py_ssize_t k):
@@ -47,21 +48,22 @@ cdef class RunPowers(Scratch):
         self.transposed = <real*>self.zeros(self.n_tables * self.size, sizeof(real))
         self.tops = <real*>self.take(self.n_tables, sizeof(real))
         self.removed = <double*>self.take(self.n_tables, sizeof(double))
-        self.openings = <real*>self.take(self.n_rows * self.width, sizeof(real))
-        self.removed_from_openings = <double*>self.take(self.n_rows, sizeof(double))
+        self.starts = <real*>self.take(self.n_rows * self.width, sizeof(real))
+        self.removed_from_starts = <double*>self.take(self.n_rows, sizeof(double))
         self.row = <real*>self.take(self.width, sizeof(real))
 
-    def load(self, const real[::1] log_start, const real[:, ::1] table, const real[:, ::1] logs):
-        """From the log densities of each row. Returns whether the tables are safe."""
+    def load(self, const real[::1] log_start, const real[:, ::1] table,
+             const real[:, ::1] logs) -> bool:
+        """Make the tables from each row's log densities, and return whether they are safe."""
         cdef Py_ssize_t c, t, a, b, k = self.k, width = self.width
         cdef real* own
         cdef double growth
         for c in range(self.n_rows):
-            own, t = self.openings + c * width, self.firsts[c]
+            own, t = self.starts + c * width, self.firsts[c]
             pad(self.row, &logs[c, 0], k, -INFINITY)
             pad(own, &log_start[0], k, 0)
             add_scaled(own, 1, self.row, width)
-            self.removed_from_openings[c] = subtract_max(own, width)
+            self.removed_from_starts[c] = subtract_max(own, width)
             exponentiate(own, own, 0, width)
             self.removed[t] = subtract_max(self.row, width)
             exponentiate(self.row, self.row, 0, width)
@@ -90,7 +92,10 @@ cdef class RunPowers(Scratch):
 
 @cython.final
 cdef class RunCounts(Scratch):
-    """One thread's part. A sequence's `steps` are its first row, then a table for each piece."""
+    """One thread's part of the E-step.
+
+    A sequence's `steps` are the number of its first row, and then of a table for each piece.
+    """
 
     cdef RunPowers powers
     cdef const int32_t* steps
@@ -100,8 +105,8 @@ cdef class RunCounts(Scratch):
     cdef real* factors          # each 1 / c_j
     cdef real* beta
     cdef real* spare
-    cdef real* slopes           # G of each table
-    cdef real* openings         # Σ γ at first positions, by their row
+    cdef real* gradients        # G of each table
+    cdef real* starts           # Σ γ at first positions, by their row
 
     def __init__(self, RunPowers powers, steps, offsets, weights, Py_ssize_t longest):
         self.powers = powers
@@ -112,15 +117,16 @@ cdef class RunCounts(Scratch):
         self.factors = <real*>self.take(longest, sizeof(real))
         self.beta = <real*>self.take(powers.width, sizeof(real))
         self.spare = <real*>self.take(powers.width, sizeof(real))
-        self.slopes = <real*>self.take(powers.n_tables * powers.size, sizeof(real))
-        self.openings = <real*>self.take(powers.n_rows * powers.width, sizeof(real))
+        self.gradients = <real*>self.take(powers.n_tables * powers.size, sizeof(real))
+        self.starts = <real*>self.take(powers.n_rows * powers.width, sizeof(real))
 
     def begin(self):
-        clear(self.slopes, self.powers.n_tables * self.powers.size)
-        clear(self.openings, self.powers.n_rows * self.powers.width)
+        """Begin a pass, with counts of zero."""
+        clear(self.gradients, self.powers.n_tables * self.powers.size)
+        clear(self.starts, self.powers.n_rows * self.powers.width)
 
-    def run(self, Py_ssize_t low, Py_ssize_t high, double[::1] totals):
-        """Write log Z of these sequences, and add to the counts. Returns whether all was safe."""
+    def run(self, Py_ssize_t low, Py_ssize_t high, double[::1] totals) -> bool:
+        """Write log Z of these sequences, add to the counts, and return whether all were safe."""
         cdef Py_ssize_t s, m
         cdef bint is_safe = True
         with nogil:
@@ -137,12 +143,12 @@ cdef class RunCounts(Scratch):
         return is_safe
 
     cdef double forward(self, const int32_t* steps, Py_ssize_t m) noexcept nogil:
-        """Returns log Z, or -inf if that is not safe."""
+        """Fill `alpha` and return log Z, or -inf if the recursion was not safe."""
         cdef Py_ssize_t j, b, k = self.powers.k, width = self.powers.width
-        cdef LongProduct mass = LongProduct(1, self.powers.removed_from_openings[steps[0]])
+        cdef LongProduct mass = LongProduct(1, self.powers.removed_from_starts[steps[0]])
         cdef real* alpha = self.alpha
         cdef real total, least = 1
-        memcpy(alpha, self.powers.openings + steps[0] * width, width * sizeof(real))
+        memcpy(alpha, self.powers.starts + steps[0] * width, width * sizeof(real))
         for j in range(m):
             if j:
                 times_table(alpha, alpha - width, self.powers.tables + steps[j] * self.powers.size,
@@ -155,13 +161,14 @@ cdef class RunCounts(Scratch):
                 return -INFINITY
             self.factors[j] = 1 / total
             scale(alpha, self.factors[j], width)
-            mass.factor *= total
+            mass.factor *= total  # It may be as small as LEAST_ALPHA, too small for `multiply_by`.
             if not 1e-100 < mass.factor < 1e100:
                 mass = LongProduct(1, mass.logs + log(mass.factor))
             alpha += width
         return mass.logs + log(mass.factor)
 
     cdef void backward(self, const int32_t* steps, Py_ssize_t m, real weight) noexcept nogil:
+        """Add a sequence's weighted part to each G, and to the counts of first positions."""
         cdef Py_ssize_t j, a, at, k = self.powers.k, width = self.powers.width
         fill(self.beta, weight, width)
         pad(self.beta, self.beta, k, 0)
@@ -171,13 +178,13 @@ cdef class RunCounts(Scratch):
             scale(self.spare, self.factors[j], width)
             times_table(self.beta, self.spare, self.powers.transposed + at, k, width)
             for a in range(k):
-                add_scaled(self.slopes + at + a * width, self.alpha[(j - 1) * width + a],
+                add_scaled(self.gradients + at + a * width, self.alpha[(j - 1) * width + a],
                            self.spare, width)
         product(self.spare, self.alpha, self.beta, 1, width)
-        add_scaled(self.openings + steps[0] * width, 1, self.spare, width)
+        add_scaled(self.starts + steps[0] * width, 1, self.spare, width)
 
-    def counts(self):
-        """The rows that hmm/entry.pxi lists. It may be asked once after each `begin`."""
+    def counts(self) -> Floats:
+        """Return the counts, as hmm/entry.pxi lays them out. Call it only once after `begin`."""
         cdef RunPowers powers = self.powers
         cdef Py_ssize_t c, t, a, b, k = powers.k, width = powers.width, size = powers.size
         result = np.zeros((1 + k + powers.n_rows, width))
@@ -187,7 +194,7 @@ cdef class RunCounts(Scratch):
         with nogil:
             for c in range(powers.n_rows):
                 for t in range(powers.firsts[c + 1] - 1, powers.firsts[c], -1):
-                    upper, under = self.slopes + t * size, self.slopes + (t - 1) * size
+                    upper, under = self.gradients + t * size, self.gradients + (t - 1) * size
                     scale(upper, 1 / powers.tops[t], size)
                     for a in range(k):
                         times_table(self.spare, upper + a * width,
@@ -196,11 +203,11 @@ cdef class RunCounts(Scratch):
                                     upper, k, width)
                         add_scaled(under + a * width, 1, self.spare, width)
                         add_scaled(under + a * width, 1, self.beta, width)
-                under = self.slopes + powers.firsts[c] * size
+                under = self.gradients + powers.firsts[c] * size
                 product(under, under, powers.tables + powers.firsts[c] * size, 1, size)
                 for b in range(k):
-                    out[0, b] += self.openings[c * width + b]
-                    out[1 + k + c, b] = self.openings[c * width + b]
+                    out[0, b] += self.starts[c * width + b]
+                    out[1 + k + c, b] = self.starts[c * width + b]
                     for a in range(k):
                         out[1 + a, b] += under[a * width + b]
                         out[1 + k + c, b] += under[a * width + b]

@@ -5,12 +5,12 @@
 # Needs hmm/categorical.pxi, chain/forward.pxi.
 
 cdef enum:
-    MOST_RUNS = 1296  # four bases, and the missing and impossible symbols, in runs of four
-    RUNS_A_SCALE = 4
+    MOST_RUNS = 1296      # This allows runs of four over four bases, missing and impossible.
+    RUNS_PER_RESCALE = 4  # The message is rescaled after this many runs.
 
 
 cdef Py_ssize_t run_length(Emissions emissions):
-    """How many symbols can be taken at once."""
+    """Return how many symbols can be taken in one step."""
     cdef Py_ssize_t length = 1, base = emissions.n_counts + 1
     cdef Py_ssize_t count = base
     if (isinstance(emissions, CategoricalEmissions) and not emissions.allowed
@@ -22,7 +22,11 @@ cdef Py_ssize_t run_length(Emissions emissions):
 
 @cython.final
 cdef class SymbolRuns(Scratch):
-    """A run's number has a digit for each symbol: 1 more than its row, so that missing is 0."""
+    """The table M of every run of symbols.
+
+    A run's number has a digit for each symbol. The digit is 1 more than the symbol's row, so that a
+    missing symbol is 0.
+    """
 
     cdef Codes codes
     cdef Py_ssize_t base, length
@@ -60,15 +64,15 @@ cdef class SymbolRuns(Scratch):
 
     cdef bint carry(self, real* message, Py_ssize_t j, Py_ssize_t step, Py_ssize_t n,
                     LongProduct* mass) noexcept nogil:
-        """Take n symbols, `step` apart from position j. Returns whether that was safe."""
+        """Carry the message over n symbols, `step` apart from j; return whether that was safe."""
         cdef const unsigned char* codes = self.codes.bytes
         cdef const int32_t* row_of = self.codes.row_of
         cdef Py_ssize_t _, _i, run, base = self.base, length = self.length
         cdef vec m = load(message), least = splat(1)
         cdef real total
-        while n >= RUNS_A_SCALE * length:
+        while n >= RUNS_PER_RESCALE * length:
             total = sum_lanes(m)  # in time for the last of these runs
-            for _ in range(RUNS_A_SCALE):
+            for _ in range(RUNS_PER_RESCALE):
                 run = 0
                 for _i in range(length):
                     run, j = run * base + row_of[codes[j]] + 1, j + step
@@ -78,7 +82,7 @@ cdef class SymbolRuns(Scratch):
                 return False
             m = mul(m, splat(1 / total))
             multiply_by(mass, total, 0)
-            n -= RUNS_A_SCALE * length
+            n -= RUNS_PER_RESCALE * length
         for _ in range(n):
             m = multiply_lanes(m, self.singles + (row_of[codes[j]] + 1) * LANES)
             least, j = smaller(least, m), j + step

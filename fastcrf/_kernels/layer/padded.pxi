@@ -5,7 +5,7 @@
 #
 # Needs chain/backward.pxi, chain/viterbi.pxi.
 
-from libc.math cimport NAN, fabs
+from libc.math cimport NAN
 
 cdef enum:
     # Many sequences in a block hide the latency of a step, until its rows outgrow the cache.
@@ -14,6 +14,8 @@ cdef enum:
 
 @cython.final
 cdef class PaddedChains(Scratch):
+    """One thread's kernels for a range of a padded batch."""
+
     cdef Transitions transitions
     cdef const real[:, :, :] emissions  # each row is contiguous
     cdef const real* table              # (k + 2, k): the transitions, then start, then end
@@ -28,7 +30,8 @@ cdef class PaddedChains(Scratch):
     cdef int64_t offsets[BLOCK_SEQUENCES + 1]
     cdef int64_t edges[BLOCK_SEQUENCES]  # all 0, as there is one table
 
-    def __init__(self, emissions, table, kept, real limit, Py_ssize_t first, Py_ssize_t stop):
+    def __init__(self, emissions: Floats, table, kept, real limit, Py_ssize_t first,
+                 Py_ssize_t stop):
         cdef Py_ssize_t k = emissions.shape[2]
         self.emissions, self.limit = emissions, limit
         self.table = <real*>self.hold(table, sizeof(real))
@@ -47,7 +50,7 @@ cdef class PaddedChains(Scratch):
         self.places = <int64_t*>self.take(self.capacity, sizeof(int64_t))
 
     cdef void gather_block(self, Py_ssize_t s) noexcept nogil:
-        """Take as many sequences from s on as surely fit. Invalid scores become -inf."""
+        """Gather as many sequences from s on as surely fit. Invalid scores become -inf."""
         cdef Py_ssize_t i = 0, j, row = 0, k = self.k, width = self.width, length = self.length
         cdef const uint8_t* kept
         cdef vec* out = <vec*>self.scores
@@ -145,7 +148,7 @@ cdef class PaddedChains(Scratch):
                         table_out[a * k + b] += unit * sink.out[a * self.width + b]
 
     cdef double score(self, Py_ssize_t i, const int64_t* gold) noexcept nogil:
-        """Of the tags of the block's sequence i; -inf if one is out of range."""
+        """Return the score of the tags of the block's sequence i, or -inf if one is invalid."""
         cdef Py_ssize_t row, k = self.k
         cdef int64_t tag, previous = k  # the row of start
         cdef double total = 0
@@ -161,7 +164,7 @@ cdef class PaddedChains(Scratch):
 
     cdef void spread(self, Py_ssize_t i, const int64_t* gold, double weight, real* expected,
                      double unit, real* out, double* counts) noexcept nogil:
-        """Write the rows of sequence i, and count its tags' steps and its start and end."""
+        """Write the gradient of sequence i to its padded rows, and add to the table's counts."""
         cdef Py_ssize_t row, b, k = self.k, width = self.width
         cdef Py_ssize_t first = self.offsets[i], stop = self.offsets[i + 1]
         cdef int64_t tag, previous = 0

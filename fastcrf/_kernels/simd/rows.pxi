@@ -4,15 +4,17 @@
 # Needs simd/vector.pxi.
 
 cdef inline size_t vectors(size_t n) noexcept nogil:
+    """Return how many whole vectors n numbers fill."""
     return n // <size_t>LANES
 
 
 cdef inline real epsilon() noexcept nogil:
-    """The gap between 1 and the next number."""
+    """Return the gap between 1 and the next number."""
     return 2.0 ** -52 if REAL_BITS == 64 else 2.0 ** -23
 
 
 cdef inline void pad(real* out, const real* row, Py_ssize_t k, real filler) noexcept nogil:
+    """Copy k numbers into a padded row, and set its padding to `filler`."""
     cdef Py_ssize_t i, last = vectors(k - 1) * LANES
     for i in range(<Py_ssize_t>vectors(last)):
         store(out + i * LANES, load(row + i * LANES))
@@ -20,6 +22,7 @@ cdef inline void pad(real* out, const real* row, Py_ssize_t k, real filler) noex
 
 
 cdef inline void unpad(real* out, const real* row, Py_ssize_t k) noexcept nogil:
+    """Copy the first k numbers of a padded row."""
     cdef Py_ssize_t i, last = vectors(k - 1) * LANES
     for i in range(<Py_ssize_t>vectors(last)):
         store(out + i * LANES, load(row + i * LANES))
@@ -28,7 +31,7 @@ cdef inline void unpad(real* out, const real* row, Py_ssize_t k) noexcept nogil:
 
 cdef inline void write_numbers(void* out, Py_ssize_t itemsize, Py_ssize_t at, const real* numbers,
                                Py_ssize_t n) noexcept nogil:
-    """Copy into an array from index `at` on. It holds reals, or else float32."""
+    """Copy n numbers into an array of reals or of float32, from index `at` on."""
     cdef Py_ssize_t i
     if itemsize != sizeof(real):
         for i in range(n):
@@ -55,6 +58,7 @@ cdef inline void add_scaled(real* out, real factor, const real* row, Py_ssize_t 
 
 cdef inline void add_shrunk(real* out, real factor, const real* row, real threshold,
                             Py_ssize_t n) noexcept nogil:
+    """Add `factor` times the row, with each number moved towards 0 by `threshold`."""
     cdef size_t i
     cdef vec term
     for i in range(vectors(n)):
@@ -70,6 +74,7 @@ cdef inline void scale(real* row, real factor, Py_ssize_t n) noexcept nogil:
 
 cdef inline void product(real* out, const real* x, const real* y, real factor,
                          Py_ssize_t n) noexcept nogil:
+    """Set out = factor · x ⊙ y."""
     cdef size_t i
     for i in range(vectors(n)):
         (<vec*>out)[i] = mul(mul((<vec*>x)[i], splat(factor)), (<vec*>y)[i])
@@ -100,7 +105,7 @@ cdef inline real row_max(const real* row, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline bint row_below(const real* row, real limit, Py_ssize_t n) noexcept nogil:
-    """Whether any number is below the limit."""
+    """Return whether any number is below the limit."""
     cdef size_t i
     cdef vec least = (<vec*>row)[0]
     for i in range(1, vectors(n)):
@@ -119,6 +124,7 @@ cdef inline real subtract_max(real* row, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline void exponentiate(real* out, const real* row, real top, Py_ssize_t n) noexcept nogil:
+    """Set out = exp(row − top). No number may be above `top`."""
     cdef vec some[EXPONENTIALS_AT_ONCE]
     cdef size_t i, done = 0
     while done + EXPONENTIALS_AT_ONCE <= vectors(n):
@@ -131,7 +137,7 @@ cdef inline void exponentiate(real* out, const real* row, real top, Py_ssize_t n
 
 
 cdef double softmax(real* row, real total, Py_ssize_t n) noexcept nogil:
-    """Turn logs into shares of `total`. Returns their entropy, or -inf if there is no mass."""
+    """Turn logs into shares of `total`, and return their entropy, or -inf if there is no mass."""
     cdef size_t i
     cdef vec logs, shares, moment = splat(0)
     if subtract_max(row, n) == -INFINITY:
@@ -146,8 +152,8 @@ cdef double softmax(real* row, real total, Py_ssize_t n) noexcept nogil:
     return log(mass) - sum_lanes(moment) / mass
 
 
-def all_below(const real[::1] numbers, real limit):
-    """Whether every number is below the limit, which NaN is not."""
+def all_below(const real[::1] numbers, real limit) -> bool:
+    """Return whether every number is below the limit, which NaN is not."""
     cdef Py_ssize_t i, n = numbers.shape[0], whole = vectors(n)
     cdef vec faults = splat(0)
     with nogil:

@@ -1,4 +1,4 @@
-# What the C headers offer; each name is explained there.
+# These are the declarations of the C headers, which explain each name.
 #
 # Needs simd/vector.h, simd/products.h, simd/prefetch.h.
 
@@ -97,5 +97,5 @@ cdef extern from "simd/products.h" nogil:
 
 
 cpdef Py_ssize_t padded(Py_ssize_t k) noexcept nogil:
-    """The width of a row of k labels: whole vectors."""
+    """Return the width of a row of k labels, which is a whole number of vectors."""
     return (k + LANES - 1) // LANES * LANES
