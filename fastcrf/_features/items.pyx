@@ -69,14 +69,14 @@ cdef class Items:
         self.names, self.arrays, self.takes_array = Names(), [], takes_array
         self.ends, self.prefix = bytearray(8), bytearray(64)
 
-    def starts(self):
+    def starts(self) -> Ints:
         return np.frombuffer(self.ends, np.int64, self.count + 1)
 
-    def values(self):
+    def values(self) -> Floats | None:
         if self.numbers is not None:
             return np.frombuffer(self.numbers, float, self.names.count)
 
-    def read(self, list sequence, Py_ssize_t number):
+    def read(self, list sequence, Py_ssize_t number) -> int:
         """Add the items of a sequence, which errors call by `number`, and return how many."""
         cdef Py_ssize_t first = self.count
         for item in sequence:

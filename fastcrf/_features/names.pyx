@@ -37,7 +37,7 @@ cdef class Names:
         return 0
 
     @staticmethod
-    def of(texts):
+    def of(texts) -> Names:
         cdef Names names = Names()
         cdef bytes text
         for text in texts:
@@ -45,7 +45,7 @@ cdef class Names:
         return names
 
     @staticmethod
-    def unpacked(const unsigned char[::1] text, const int32_t[::1] sizes):
+    def unpacked(const unsigned char[::1] text, const int32_t[::1] sizes) -> Names:
         """Cut `text` into names of these sizes, which must not be negative or exceed it."""
         cdef Names names = Names()
         cdef const char* start = ""
@@ -57,7 +57,7 @@ cdef class Names:
             at += sizes[i]
         return names
 
-    def packed(self):
+    def packed(self) -> tuple[Ints, Ints]:
         """Return the bytes of the names end to end, and the size of each name."""
         text, sizes = np.empty(8 * self.used, np.uint8), np.empty(self.count, np.int32)
         cdef unsigned char[::1] text_out = text
@@ -70,7 +70,7 @@ cdef class Names:
             at += words_for(sizes_out[i])
         return text[:filled], sizes
 
-    def take(self, const int32_t[::1] order):
+    def take(self, const int32_t[::1] order) -> Names:
         """Return the names at these places, which must all be in range."""
         cdef Py_ssize_t[::1] offsets = np.empty(self.count, np.intp)
         cdef Names taken = Names()
@@ -86,7 +86,7 @@ cdef class Names:
                 keep(taken, self.words + offsets[order[i]])
         return taken
 
-    def to_list(self):
+    def to_list(self) -> list[bytes]:
         cdef Py_ssize_t size, at = 0
         texts = []
         while at < self.used:
@@ -95,7 +95,7 @@ cdef class Names:
             at += words_for(size)
         return texts
 
-    def to_strings(self):
+    def to_strings(self) -> list[str]:
         return [(<bytes>text).decode("utf-8", "surrogateescape") for text in self.to_list()]
 
 
@@ -128,7 +128,7 @@ cdef class Vocabulary:
         self.number(Names.of(texts), True)
 
     @staticmethod
-    def of(Names names):
+    def of(Names names) -> Vocabulary:
         """Number these names in their order, in a table that is large enough at once."""
         cdef Vocabulary vocabulary = Vocabulary()
         cdef Py_ssize_t n_slots = vocabulary.slots.shape[0]
@@ -142,10 +142,10 @@ cdef class Vocabulary:
     def __reduce__(self):
         return Vocabulary, (self.names.to_list(),)
 
-    def __len__(self):
+    def __len__(self) -> int:
         return self.names.count
 
-    def number(self, Names names, bint adds):
+    def number(self, Names names, bint adds) -> Ints:
         """The number of each name; an unknown one is added, or else gets -1."""
         numbers = np.empty(names.count, np.int32)
         cdef int32_t[::1] out = numbers

@@ -264,10 +264,10 @@ cdef class PlainItems(Scratch):
     def is_finished(self):
         return self.reading.n_sequences == 0
 
-    def starts(self):
+    def starts(self) -> Ints:
         return copy_of(self.reading.starts, self.reading.n_items + 1, np.int64)
 
-    def values(self):
+    def values(self) -> Floats | None:
         if self.reading.n_values:
             pad_values(&self.reading)
             return copy_of(self.reading.values, self.reading.n_values, np.float64)
@@ -284,7 +284,7 @@ cdef void work(void* reader) noexcept nogil:
     PyThread_release_lock((<PlainItems>reader).busy)
 
 
-def read_together(list readers):
+def read_together(list readers) -> bool:
     """Have each of distinct `PlainItems` read a batch, on its own thread. Was everything plain?"""
     cdef PlainItems reader
     cdef bint is_plain = True

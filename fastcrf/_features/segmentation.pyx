@@ -96,10 +96,10 @@ cdef tuple split(str text, bint joins_letters, int inner_cuts):
     return tokens, starts, stops
 
 
-def split_words(str text not None, int inner_cuts=0):
+def split_words(str text not None, int inner_cuts=0) -> tuple[list[str], list[int], list[int]]:
     """Cut a text into words, and those further at a sum of the values of `INNER_CUTS`."""
     return split(text, True, inner_cuts)
 
 
-def split_characters(str text not None):
+def split_characters(str text not None) -> tuple[list[str], list[int], list[int]]:
     return split(text, False, 0)

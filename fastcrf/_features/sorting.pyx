@@ -18,7 +18,7 @@ ctypedef struct Entry:
     const Name* name
 
 
-def sorted_order(Names names not None):
+def sorted_order(Names names not None) -> Ints:
     """Return the places of the names, in the order that `sorted` would give their bytes."""
     order = np.empty(names.count, np.int32)
     cdef int32_t[::1] places = order

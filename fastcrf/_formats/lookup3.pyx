@@ -33,12 +33,12 @@ cdef uint32_t hash_of(const uint8_t* text, Py_ssize_t size) noexcept nogil:
     return state[2]
 
 
-def hashes(list texts):
+def hashes(list texts) -> Ints:
     cdef bytes text
     return np.array([hash_of(text, len(text)) for text in texts], np.uint32)
 
 
-def slots(const uint32_t[::1] codes, const int64_t[::1] firsts):
+def slots(const uint32_t[::1] codes, const int64_t[::1] firsts) -> Ints:
     """Where each string goes, if table t is the slots from firsts[t] to firsts[t + 1]."""
     places = np.empty(codes.shape[0], np.int64)
     cdef int64_t[::1] out = places

@@ -72,7 +72,7 @@ def _assign(hmm: Any, attribute: str, values: Mapping[str, ArrayLike]) -> None:
 
 
 def in_order_of(fit: Fit, by: str) -> Fit:
-    """Return the fit with its states renumbered, so that a parameter rises from each to the next."""
+    """Return the fit with its states renumbered, so that a parameter rises along them."""
     model = fit.model
     if not isinstance(by, str) or by not in model.public_names:
         raise ValueError(f"by must be one of {model.public_names}, not {by!r:.60}")

@@ -71,8 +71,8 @@ def _placed(block: Block, factor: Factor, model: Model, X: Sequences, rule: str)
         raise ValueError(
             f'{place}: no state emits {symbols[codes[row]]!r:.40}, and unseen is "error"'
         )
-    place = {"rare": size + UNSEEN, "missing": -1}.get(rule, size + IMPOSSIBLE)
-    return block.with_places(np.where(is_unseen, np.int32(place), places))
+    target = {"rare": size + UNSEEN, "missing": -1}.get(rule, size + IMPOSSIBLE)
+    return block.with_places(np.where(is_unseen, np.int32(target), places))
 
 
 def _question_symbols(seen: list[Any], family: Categorical, X: Sequences) -> None:

@@ -1,4 +1,4 @@
-"""`Model`: the structure of an HMM and its parameters; and `Fit`, which adds how they were found."""
+"""`Model`: an HMM's structure and parameters. `Fit` adds how they were found."""
 
 from __future__ import annotations
 
@@ -171,7 +171,7 @@ class Fit:
 
     @property
     def n_constraints(self) -> int:
-        """How many fewer numbers are free, by the word of users' families, than their shapes say."""
+        """How many fewer numbers are free, as users' families state, than their shapes say."""
         count = 0
         for factor in self.model.factors:
             if (stated := getattr(factor.family, "n_parameters", None)) is not None:

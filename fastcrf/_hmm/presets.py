@@ -30,7 +30,7 @@ def _family_options(family: type[BuiltIn]) -> list[str]:
 
 
 @functools.lru_cache(typed=True)
-def _common_family(family: type[BuiltIn], **options: float | str | None) -> BuiltIn:
+def _common_family(family: type[BuiltIn], **options: Any) -> BuiltIn:
     """Return one family for all presets with these options, as it keeps what it has worked out."""
     return family(**options)
 

@@ -46,10 +46,10 @@ class Grid:
         """The width at most rows, for a regression, whose centre may lie anywhere."""
         return np.sort(self._widths.repeat(self._counts))[self._counts.sum() // 2]
 
-    def excess(self, peak: Peak) -> Floats | int:
-        """Return for each state the log of its peak density times the interval's width, if above 0."""
+    def excess(self, peak: Peak) -> Floats:
+        """Return each state's log of its peak density times the interval's width, or else 0."""
         if np.minimum.reduce(peak.deviations, None) > self._widest:
-            return 0
+            return np.zeros(len(peak.deviations))
         if peak.centres is None:
             widths: Any = self._typical
         else:

@@ -51,7 +51,7 @@ def restore(
     """Check and rebuild a fit. `read_parts` takes the document and the roles."""
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
     # Release 0.1.0 left out a plain chain, and did not say whether a fit had labels.
-    plain = {"stationary": False, "sequence_column": None, "covariates": []}
+    plain: Document = {"stationary": False, "sequence_column": None, "covariates": []}
     chain = document.get("chain", plain | {"names": document["emissions"].get("columns")})
     transitions, roles = _chain(chain)
     values = {

@@ -132,7 +132,8 @@ def sample(model: Model, n: int, rng: np.random.Generator, future: Any) -> tuple
     (covariates,) = futures_of(model, future, n, 1)
     tables = _log_moves(model, covariates)[1 if model.roles.covariates else 0 :]
     states = Chain(np.zeros((n, model.k)), tables, model.log_chain[0]).sample(1, rng)[0]
-    is_table, columns = model.parts[0].names is None or model.roles.keys, {}
+    is_table = model.parts[0].names is None or model.roles.keys  # a preset gives a plain array
+    columns: dict[Key, NDArray[Any]] = {}
     for factor in model.factors:
         X = _rows_with(factor, covariates, n)
         if factor.lags and n:

@@ -107,7 +107,7 @@ cdef class Expansion(Scratch):
         for i in range(n_parts):
             self.parts[i] = Part(tables[parts[2 * i]], self.ids + parts[2 * i + 1] * self.n)
 
-    def learn(self, Vocabulary vocabulary):
+    def learn(self, Vocabulary vocabulary) -> Ints:
         """Each position's attribute for each line. New ones are numbered position by position."""
         cdef Names names = Names()
         cdef int32_t* new = <int32_t*>self.take(self.n_lines + 1, sizeof(int32_t))
@@ -132,7 +132,7 @@ cdef class Expansion(Scratch):
                     used += source == j
         return attributes
 
-    def look_up(self, Vocabulary vocabulary):
+    def look_up(self, Vocabulary vocabulary) -> Ints:
         """The same, with -1 for what is new. Line by line, the branches repeat and are cheap."""
         cdef Names names = Names()
         cdef Py_ssize_t j, line, n = self.n, width = self.n_lines

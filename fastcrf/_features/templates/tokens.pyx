@@ -39,7 +39,7 @@ cdef int add_other(Names names, text) except -1:
     return append(names, NULL, 0, utf8, len(utf8))
 
 
-def names_of(texts):
+def names_of(texts) -> Names:
     cdef Names names = Names()
     for text in texts:
         add_text(names, <PyObject*>text)
@@ -58,7 +58,7 @@ cdef class Tokens(Scratch):
         self.columns, self.width = columns, 1 + columns[len(columns) - 1] if columns else 0
         self.names = [Names() for _ in columns]
 
-    def read_all(self, list sequences, Py_ssize_t first):
+    def read_all(self, list sequences, Py_ssize_t first) -> Ints:
         """Add lists of tokens, numbered from `first`, and return their offsets."""
         cdef Py_ssize_t s, n = len(sequences)
         offsets = np.empty(n + 1, np.int64)
@@ -68,7 +68,7 @@ cdef class Tokens(Scratch):
             out[s + 1] = out[s] + self.read(sequences[s], first + s)
         return offsets
 
-    def distinct(self, Py_ssize_t n_more):
+    def distinct(self, Py_ssize_t n_more) -> tuple[list[Names], Ints]:
         """Each column's distinct texts, and the ids of its tokens, with `n_more` spare rows."""
         cdef list found = [Names() for _ in self.names]
         cdef Names names, own

@@ -52,6 +52,7 @@ class Columns:
         self.X, self.n, self._by_rows = X, int(X.offsets[-1]), by_rows
         names, parts = common_names(X), list(filter(len, X.parts))
         self._has_names = names is not None
+        self._tables: list[Any]
         if names is None:
             self._tables = [_stacked(parts, X.name)] if parts else []
             self.width = self._tables[0].shape[1] if parts else len(known or ())

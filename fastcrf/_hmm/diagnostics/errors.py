@@ -54,7 +54,8 @@ def standard_errors(fit: Fit, data: Data, start_prior: Floats | None, n_jobs: in
         except ValueError:
             return math.nan
         if start_prior is not None:
-            value += start_prior @ np.log(np.where(start := at.params["startprob"], start, 1))
+            start = at.params["startprob"]
+            value += (start_prior @ np.log(np.where(start, start, 1))).item()
         return value if value > -math.inf else math.nan
 
     inference.last_posteriors(model, data, n_jobs)  # which refuses impossible data
@@ -160,7 +161,7 @@ def _whitened(likelihood: Likelihood, top: float, steps: Floats) -> tuple[Floats
 
 
 def _information(likelihood: Likelihood, top: float, steps: Floats, outside: float = 0) -> Floats:
-    """Return minus the second derivatives along the steps. A pair takes half of each, to be valid."""
+    """Return minus the second derivatives along the steps. A pair takes half of each step."""
     bends = np.array([2 * top - likelihood(step / 2) - likelihood(-step / 2) for step in steps])
     information = np.diag(bends)
     for i, j in itertools.combinations(range(len(steps)), 2):

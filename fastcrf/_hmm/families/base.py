@@ -91,7 +91,7 @@ class Factor(NamedTuple):
         return {name: slot.view(theta, self.copy) for name, slot in self.slots.items()}
 
     def write(self, theta: Floats, params: Mapping[str, Floats]) -> None:
-        """Put some of its parameters into θ. Where one is shared, that of the first state counts."""
+        """Put some of its parameters into θ. If one is shared, the first state's counts."""
         for name, value in params.items():
             slot = self.slots[name]
             slot.stored(theta, self.copy)[...] = value[:1] if slot.shared else value

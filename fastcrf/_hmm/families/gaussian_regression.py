@@ -49,9 +49,9 @@ class GaussianRegression(Regression, built_in=True):
             free, least, floor = fitting.free, fitting.least, self._least_spread(scale) ** 2
             if self.min_covar is not None:
                 floor = prior(self.min_covar, "min_covar", (1,), 0, MAX_VARIANCE).item()
-        places = (slot.place(factor.copy) for slot in factor.slots.values())
+        coef, variances = (slot.place(factor.copy) for slot in factor.slots.values())
         floor = max(floor, VARIANCES.low)
-        return RegressionUpdate(free, least, factor.k, *places, *terms, floor, RIDGE)
+        return RegressionUpdate(free, least, factor.k, coef, variances, *terms, floor, RIDGE)
 
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return mean, variance

@@ -123,9 +123,8 @@ class Poisson(BuiltIn, built_in=True):
             names = "lambdas_prior", "lambdas_weight"
             given = [prior(getattr(self, name), name, slot.param.shape) for name in names]
             priors = np.concatenate([value.ravel()[: slot.size] for value in given])
-        return PoissonUpdate(
-            free, least, slot.place(), *slot.param.shape, priors, LEAST_RATE, MAX_COUNT
-        )
+        k, d = slot.param.shape
+        return PoissonUpdate(free, least, slot.place(), k, d, priors, LEAST_RATE, MAX_COUNT)
 
     def _draw(self, X: Floats, states: Ints, params: Params, rng: np.random.Generator) -> Ints:
         return rng.poisson(params["rate"][states])

@@ -104,7 +104,9 @@ class EStep:
 
     def emissions(self, point: Point) -> NewKernel:
         """Return what makes the kernel of all the factors, restricted to the allowed states."""
-        makers = [functools.partial(make, *point.tables[i]) for i, make in self._kernels.items()]
+        makers: list[NewKernel] = [
+            functools.partial(make, *point.tables[i]) for i, make in self._kernels.items()
+        ]
         if (tabulated := self._tabulated) is not None:
             densities = tabulated.logs(point.theta)
             if tabulated.codes is None:

@@ -163,7 +163,7 @@ class BaumWelch:
         return iterate
 
     def log_densities(self, theta: Floats, rows: Rows) -> Floats:
-        """Return the log density of some rows of the sample in each state, whatever their labels."""
+        """Return the log densities of some rows of the sample, whatever their labels."""
         problem, blocks = self.problem, [block.take(rows) for block in self.sample.blocks]
         for factor, update in zip(problem.model.factors, problem.factor_updates, strict=True):
             if factor.family._is_compiled:

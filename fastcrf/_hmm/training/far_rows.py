@@ -44,7 +44,7 @@ def without_far_rows(model: Model, data: Data, scales: list[Scale]) -> Data | No
 
 
 def released(model: Model, held: Floats, near: Floats, state: int) -> Floats:
-    """Return the θ that is `held`, but with one state's coefficients as the `near` rows have them."""
+    """Return the θ that is `held`, but with one state's coefficients from the `near` rows."""
     theta = held.copy()
     for slot in model.slots.values():
         for copy in range(slot.copies if TERM in slot.axes and not slot.shared else 0):

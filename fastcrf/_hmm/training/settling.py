@@ -53,7 +53,7 @@ def settle(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, list[Sc
     Its θ is NaN for what each restart draws.
     """
     given, fixed = _given(hmm), _fixed(hmm)
-    classes = _classes(hmm, data.labels, given, last and last.model)
+    classes = _classes(hmm, data.labels, given, last.model if last else None)
     data.set_states(classes)
     parts, given = data.parts, given if last is None else last.model.params
     if any(isinstance(part.family, Categorical) for part in parts):

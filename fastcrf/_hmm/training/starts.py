@@ -153,7 +153,7 @@ def _some_positions(data: Data, hints: Hints) -> tuple[Ints, Ints]:
     hinted = some_rows(len(hints.rows), size, rng)
     rows, states = hints.rows[hinted], hints.states[hinted]
     if len(data) <= size:
-        chosen = np.arange(len(data))
+        chosen: Ints = np.arange(len(data))
     else:
         is_enough = len(set(states.tolist())) == hints.k
         chosen = rows if is_enough else np.union1d(rows, some_rows(len(data), size, rng))

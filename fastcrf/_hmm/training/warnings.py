@@ -33,8 +33,9 @@ def warnings_of(em: BaumWelch, run: Run, model: Model, fixed: Collection[str]) -
             break
     if model.roles.covariates and (found := model.transitions.warning(model.params, fixed)):
         yield found
-    if unused := [s for s, n in enumerate(run.occupancy.tolist()) if n < em.size.least_weight / 2]:
-        yield f"the data all but never visits the states {[model.classes[s] for s in unused]!r:.200}"
+    least, occupancy = em.size.least_weight / 2, run.occupancy.tolist()
+    if unused := [name for name, n in zip(model.classes, occupancy, strict=True) if n < least]:
+        yield f"the data all but never visits the states {unused!r:.200}"
     learns_moves = model.k > 1 and model.transitions.names[-1] not in fixed
     if learns_moves and em.size.positions == em.size.sequences:
         yield "every sequence has one position, so no transition was seen"

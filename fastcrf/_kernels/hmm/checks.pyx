@@ -3,7 +3,7 @@
 from libc.math cimport fabs
 
 
-def are_within(const double[::1] values, double low, double high):
+def are_within(const double[::1] values, double low, double high) -> bool:
     """Whether all lie in this range, which NaN does not."""
     cdef Py_ssize_t i
     for i in range(values.shape[0]):
@@ -12,7 +12,7 @@ def are_within(const double[::1] values, double low, double high):
     return True
 
 
-def worst_total(const double[:, ::1] rows):
+def worst_total(const double[:, ::1] rows) -> float:
     """How far the sum of any row is from 1."""
     cdef Py_ssize_t a, i
     cdef double total, worst = 0
@@ -24,7 +24,7 @@ def worst_total(const double[:, ::1] rows):
     return worst
 
 
-def alike_rows(const double[:, :] rows, double tolerance):
+def alike_rows(const double[:, :] rows, double tolerance) -> tuple[int, int] | None:
     """The first two rows that differ nowhere by as much as this, or None."""
     cdef Py_ssize_t a, b, i, n = rows.shape[1]
     for a in range(rows.shape[0] if n else 0):

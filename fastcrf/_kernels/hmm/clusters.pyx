@@ -32,7 +32,8 @@ def median_step(const double[::1] ordered) -> float | None:
     return steps[ties + (N_STEPS - ties - 1) // 2] if 2 * ties < N_STEPS else None
 
 
-def group_means(const double[:, :] values, const int64_t[:] groups, Py_ssize_t k):
+def group_means(const double[:, :] values, const int64_t[:] groups,
+                Py_ssize_t k) -> tuple[Floats, Floats]:
     """Each group's mean and count in each column; where it has no value, the mean of all.
 
     NaN is left out, and so is a row whose group is -1.
@@ -61,7 +62,7 @@ def group_means(const double[:, :] values, const int64_t[:] groups, Py_ssize_t k
 
 
 def assign(const double[:, ::1] points, const double[:, ::1] centres, const int64_t[:] known,
-           int64_t[::1] groups):
+           int64_t[::1] groups) -> bool:
     """Give each point its nearest centre, unless its group is known. Returns whether any moved."""
     cdef Py_ssize_t j, b, nearest, d = points.shape[1]
     cdef double least, own

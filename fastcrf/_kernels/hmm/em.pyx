@@ -23,7 +23,7 @@ cdef class Iterate:
 
 
 def em(step, Iterate now, Extrapolation squarem, bint is_exact, double tol, Py_ssize_t max_iter,
-       report):
+       report) -> Iterate:
     """Climb from an iterate, and return the last one.
 
     `step(theta, goes_on)` gives an `Iterate`, and may leave out the M-step unless the fit goes on.

@@ -81,7 +81,7 @@ cdef class GaussianUpdate(Update):
     cdef double* inverse
     cdef double[:, :, ::1] mean_table, factors, constants
 
-    def __init__(self, free, double least, tuple sizes, bint full, DirichletUpdate weights,
+    def __init__(self, free, double least, tuple sizes, bint full, weights,
                  tuple means, tuple variances, floor, floored, prior):
         k, n_mix, d, self.n_means, self.n_variances = sizes
         self.k, self.n_mix, self.d, self.full, self.weights = k, n_mix, d, full, weights

@@ -52,7 +52,7 @@ cdef class PatternEmissions(Emissions):
             add_scaled(counts + self.codes[first + j] * width, 1, posteriors + j * width, width)
 
 
-def emission_counts(Emissions emissions, posteriors):
+def emission_counts(Emissions emissions, posteriors) -> Floats:
     """The statistics of all positions, from (n, k) posteriors that were computed elsewhere."""
     cdef Scratch scratch = Scratch()
     cdef Py_ssize_t i, k = emissions.k, width = emissions.width, n = len(posteriors)

@@ -59,7 +59,7 @@ cdef class PoissonEmissions(Emissions):
                     add_scaled(counts + (d + i) * width, x, posteriors + j * width, width)
 
 
-def poisson_constants(const real[:, ::1] values, real[::1] out):
+def poisson_constants(const real[:, ::1] values, real[::1] out) -> bool:
     """Write −Σ_i log x_i! for each row. Returns whether no count has a fraction."""
     cdef Py_ssize_t i, j
     cdef bint are_whole = True

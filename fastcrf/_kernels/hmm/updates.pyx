@@ -35,7 +35,7 @@ cdef class Update(Scratch):
         return []
 
 
-def logs(probabilities):
+def logs(probabilities) -> Floats:
     """Return the logs of an array, with no warning at 0."""
     result = probabilities.copy()
     cdef double[::1] flat = result.ravel()
@@ -126,7 +126,7 @@ cdef class DirichletUpdate(Update):
 
 # π = π A, by the elimination of Grassmann, Taksar and Heyman, which subtracts nothing
 
-def stationary_start(const double[:, ::1] table):
+def stationary_start(const double[:, ::1] table) -> Floats:
     """Return a stationary distribution of the table; where there are several, any one."""
     cdef Py_ssize_t k = table.shape[0]
     result = np.empty(k)

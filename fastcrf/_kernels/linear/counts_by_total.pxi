@@ -22,7 +22,7 @@ cdef class CountsByTotal(Likelihood):
         self.row = <real*>self.take(self.width, sizeof(real))
         self.sink = self.sink_into(self.counts, self.levels, self.stride)
 
-    def totals(self, Py_ssize_t first, Py_ssize_t stop, double[:, ::1] out):
+    def totals(self, Py_ssize_t first, Py_ssize_t stop, double[:, ::1] out) -> float:
         """With weights of 1: each label's total if positions are apart, else each best path's."""
         cdef Viterbi viterbi = Viterbi(self.transitions, self.design.longest)
         cdef int64_t* path = <int64_t*>self.take(self.design.longest, sizeof(int64_t))
@@ -38,7 +38,7 @@ cdef class CountsByTotal(Likelihood):
                     out[s, 0] = viterbi.decode(self.sequence(s), path)
         return 0
 
-    def observe(self, Py_ssize_t first, Py_ssize_t stop):
+    def observe(self, Py_ssize_t first, Py_ssize_t stop) -> float:
         """Subtract the gold labels' counts from level 0."""
         cdef Py_ssize_t s, j
         with nogil:
@@ -50,7 +50,7 @@ cdef class CountsByTotal(Likelihood):
             self.subtract_gold_pairs(self.counts, first, stop)
         return 0
 
-    def add(self, Py_ssize_t first, Py_ssize_t stop):
+    def add(self, Py_ssize_t first, Py_ssize_t stop) -> float:
         """Add these sequences' expected counts, and return their loss."""
         cdef double loss = 0
         cdef Py_ssize_t end

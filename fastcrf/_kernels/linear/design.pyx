@@ -95,7 +95,7 @@ cdef class Design(Scratch):
         self.allocate()
         self.fill(0, self.n_sequences)
 
-    def count(self, Py_ssize_t first, Py_ssize_t stop):
+    def count(self, Py_ssize_t first, Py_ssize_t stop) -> int:
         """Count the entries of these sequences, and return about how many bytes they need."""
         cdef Py_ssize_t j, total = 0
         with nogil:
@@ -123,7 +123,7 @@ cdef class Design(Scratch):
         with nogil:
             self.walk(first, stop, True)
 
-    def cut(self, offsets):
+    def cut(self, offsets) -> Design:
         """After `fill`: the same positions, as these shorter sequences."""
         cdef Design other = Design.__new__(Design)
         other.owned.append(self)
@@ -134,7 +134,7 @@ cdef class Design(Scratch):
         other.n_sequences, other.longest = len(offsets) - 1, np.diff(offsets).max()
         return other
 
-    def edge_entries(self):
+    def edge_entries(self) -> tuple[Ints, Ints]:
         """Where each position's edge tables start, and their numbers."""
         cdef Py_ssize_t n = self.n_positions
         tables = np.array(<int32_t[:self.edges.starts[n] + 1]>self.edges.targets)

@@ -20,7 +20,7 @@ cdef class Gradient(Likelihood):
     def write_residuals_to(self, out):
         self.all_residuals = <real*>self.hold(out, sizeof(real))
 
-    def add(self, Py_ssize_t first, Py_ssize_t stop, real[::1] curvature=None):
+    def add(self, Py_ssize_t first, Py_ssize_t stop, real[::1] curvature=None) -> float:
         """Add these sequences' gradient, and curvature if asked, and return their loss.
 
         Rows get a gradient for every label; `penalise` drops those that are no weights.

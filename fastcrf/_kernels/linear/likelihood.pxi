@@ -20,7 +20,7 @@ cdef class Likelihood(LinearPotentials):
         self.sets = <uint8_t*>self.hold(sets, sizeof(uint8_t))
         self.lattice = Lattice(self.transitions, design.longest)
 
-    def loss(self, Py_ssize_t first, Py_ssize_t stop):
+    def loss(self, Py_ssize_t first, Py_ssize_t stop) -> float:
         """The loss of these sequences, by the forward recursion alone."""
         cdef double loss = 0
         cdef Py_ssize_t end

@@ -42,7 +42,7 @@ cdef class MistakeDriven(Likelihood):
         self.change = <real*>self.zeros(len(weights), sizeof(real))
         self.touched = <int64_t*>self.take(len(weights), sizeof(int64_t))
 
-    def visit(self, const int64_t[::1] order):
+    def visit(self, const int64_t[::1] order) -> float:
         """Step on these sequences, and return their loss."""
         cdef Py_ssize_t i, s, wrong
         cdef double loss = 0

@@ -100,7 +100,7 @@ cdef class Tagger(LinearPotentials):
         """Write the best labels' numbers."""
         self.decode_into(<int64_t*>self.hold(paths, sizeof(int64_t)))
 
-    def labels(self, list classes):
+    def labels(self, list classes) -> list[list[Any]]:
         """The best labels, as a list for each sequence."""
         cdef int64_t* path = <int64_t*>self.take(self.design.n_positions, sizeof(int64_t))
         cdef const int64_t* offsets = self.design.offsets
@@ -121,7 +121,7 @@ cdef class Tagger(LinearPotentials):
                 self.fill_scores(s, s + 1)
                 self.note(s, viterbi.decode(self.sequence(s), out + self.first_row))
 
-    def spans(self, table, double threshold, span_type):
+    def spans(self, table, double threshold, span_type) -> list[list[Any]]:
         """The spans that reach the threshold or, if that is 0, those of the best labels."""
         cdef Py_ssize_t s, longest = self.design.longest
         cdef SpanFinder finder = SpanFinder(self.transitions, longest, table, threshold)

@@ -49,7 +49,7 @@ cdef double root(const double* expected, const double* totals, Py_ssize_t n, dou
 
 def step(Py_ssize_t low, Py_ssize_t high, double[:, :, ::1] counts, const double[::1] totals,
          const double[::1] observed, const uint8_t[::1] is_weight, const double[::1] w,
-         double ridge, double[::1] moved):
+         double ridge, double[::1] moved) -> tuple[float, float]:
     """moved = w + δ, summing and clearing counts[thread, level]; `totals` ascend.
 
     Returns ‖w‖² and the squared norm of the gradient.

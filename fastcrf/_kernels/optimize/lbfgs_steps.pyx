@@ -11,7 +11,8 @@ cdef enum:
 
 
 def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const uint8_t[::1] is_weight,
-             const double[::1] w, double c1, double c2, double[::1] gradient, double[::1] slope):
+             const double[::1] w, double c1, double c2, double[::1] gradient,
+             double[::1] slope) -> tuple[float, float]:
     """Sum and clear the threads' `parts`, add the L2 term, and find the smallest subgradient.
 
     Returns c1‖w‖₁ + c2‖w‖² and ‖slope‖². `slope` may be `gradient` if c1 = 0.
@@ -49,7 +50,7 @@ def precondition(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const fl
 
 
 def add_then_dot(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
-                 const float[::1] z):
+                 const float[::1] z) -> float:
     """q += a x; returns q · z."""
     cdef Py_ssize_t i, strand
     cdef double sums[STRANDS]
@@ -68,7 +69,7 @@ def add_then_dot(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const
 
 
 def add_then_scale(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
-                   const float[::1] scales, double size):
+                   const float[::1] scales, double size) -> float:
     """q ← size scales ⊙ (q + a x); returns q · x."""
     cdef Py_ssize_t i
     cdef double total = 0
@@ -80,7 +81,7 @@ def add_then_scale(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, con
 
 
 def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origin,
-         const double[::1] q, double length, const double[::1] slope, bint orthant):
+         const double[::1] q, double length, const double[::1] slope, bint orthant) -> float:
     """w = origin − length q; returns slope · (w − origin).
 
     With `orthant`, a weight stops at 0 rather than cross it, and leaves 0 only downhill.
@@ -99,7 +100,7 @@ def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origi
 
 def remember(Py_ssize_t low, Py_ssize_t high, float[::1] s, float[::1] y, const double[::1] w,
              const double[::1] origin, const double[::1] gradient, const double[::1] before,
-             const float[::1] scales):
+             const float[::1] scales) -> tuple[float, float]:
     """s = w − origin and y = gradient − before; returns s · y and y · scales y.
 
     y is 0 where s is: a weight that L1 holds at 0 is no part of the curvature.

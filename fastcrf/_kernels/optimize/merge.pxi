@@ -68,7 +68,7 @@ def merge(Sweep sweep, real[:, ::1] replicas, real[::1] base, real[::1] average,
 
 def recentre(Sweep sweep, real[:, ::1] replicas, real[::1] base, const real[::1] average,
              real[::1] result, real[::1] centre, const real[::1] shape, real c1, real ridge,
-             real strength, real next_strength, real momentum):
+             real strength, real next_strength, real momentum) -> tuple[float, float]:
     """Take a pass's result, and move the centre to it and, with momentum, beyond.
 
     With σ = strength · shape, base = (σ centre − counts(duals)) / (σ + ridge) stays true. Returns
