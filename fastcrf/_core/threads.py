@@ -1,7 +1,4 @@
-"""Plain Python threads over coarse calls that release the GIL.
-
-The only other threads in fastcrf are those of `_features/plain.pyx`, which never take it.
-"""
+"""Plain Python threads over coarse calls that release the GIL. fastcrf starts no others."""
 
 import itertools
 import numbers
