@@ -1,17 +1,21 @@
 """`fit(checkpoint=)`: progress saved as an ordinary model file, with a note of whose it is."""
 
 import contextlib
+import json
 import numbers
 import os
 import pickle
 import time
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from fastcrf._base.archive import Arrays, from_json, read_archive, refusing_damage, to_json
 from fastcrf._base.estimator import Estimator, fit_of, restore, with_fit, write_model
-from fastcrf._core.arrays import digest
+from fastcrf._core.arrays import digest, unwrapped
 from fastcrf._core.files import require_writable
 
 # These may change between a fit and its resumption.
@@ -28,6 +32,7 @@ _FREE = (
 )
 _INERT = ("n_jobs", "verbose", "warm_start")  # and these give no reason to train on
 _WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time
+_CANNOT_SERIALISE = pickle.PicklingError, AttributeError, RecursionError, TypeError, ValueError
 
 
 def _comparable(option: Any) -> Any:
@@ -36,72 +41,77 @@ def _comparable(option: Any) -> Any:
     return float(option) if isinstance(option, numbers.Real) else to_json(option)
 
 
-class _Checksum:
-    """A file that keeps only the CRC of what is written to it."""
-
-    value = 0
-
-    def write(self, data: Any) -> None:
-        self.value = zlib.crc32(pickle.PickleBuffer(data).raw(), self.value)
+def _json_stand_in(value: Any) -> Any:
+    """Represent a set, an array or another object that JSON lacks by its contents."""
+    if isinstance(value, set | frozenset):
+        return _comparable(value)
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return value.tolist()
+    return zlib.crc32(pickle.dumps(value)) if (plain := unwrapped(value)) is value else plain
 
 
 def _checksum(validation: Any) -> int | None:
-    """What tells held-out data from other data; None if it can be read only once."""
-    pickler = pickle.Pickler(checksum := _Checksum())
-    pickler.fast = True  # or the bytes would depend on which equal strings are one object
-    try:
-        pickler.dump(tuple(validation))
-    except (pickle.PicklingError, AttributeError, RecursionError, TypeError, ValueError):
-        return None
-    return checksum.value
+    """Compute a checksum of held-out data, or return None if it can be read only once.
+
+    JSON is tried first, because a pickle also depends on which equal strings are one object.
+    """
+    for serialise in json.JSONEncoder(default=_json_stand_in).encode, pickle.dumps:
+        with contextlib.suppress(*_CANNOT_SERIALISE):
+            return digest(serialise(tuple(validation)))
+    return None
 
 
+@dataclass
 class Checkpoint:
-    """With no path, it finds nothing and saves nothing."""
+    """What a solver resumes from, and what it leaves for the next save. A new fit's is empty."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, estimator: Estimator) -> None:
-        if path is not None:
-            if not isinstance(path, str | os.PathLike):
-                raise ValueError(f"checkpoint must be a path, not {path!r:.40}")
-            require_writable(path)
+    fit: Any = None
+    notes: dict[str, Any] = field(default_factory=dict)  # such as the number of the restart
+    arrays: Arrays = field(default_factory=dict)  # such as the best parameters of earlier restarts
+
+
+class CheckpointFile:
+    """The file in which one estimator keeps its `checkpoint`."""
+
+    def __init__(self, path: str | os.PathLike[str], estimator: Estimator) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"checkpoint must be a path, not {path!r:.40}")
+        require_writable(path)
         self._path, self._estimator = path, estimator
         self._due = 0.0  # the time of the next save
         self._fingerprint = 0
-        self.fit: Any = None  # what `resume` found
-        self.is_finished = False  # whether that converged, under the very same options
         self._held_out: dict[str, int | None] = {}
-        self.notes: dict[str, Any] = {}  # with `arrays`, what else the solver needs to go on
-        self.arrays: Arrays = {}
+        self.checkpoint = Checkpoint()
 
-    def resume(self, job: Callable[[], tuple[Any, ...]], validation: Any = None) -> None:
-        """Read the saved fit, if there is one. `job()` tells this data from other data."""
-        if self._path is None:
-            return
+    def resume(self, job: tuple[Any, ...], validation: Any) -> bool:
+        """Read the checkpoint, if there is one, and return whether its fit is already finished.
+
+        `job` identifies the training data.
+        """
         if validation is not None:
             self._held_out = {"validation": _checksum(validation)}
         params = self._estimator.get_params()
         options = {name: _comparable(v) for name, v in params.items() if name not in _FREE}
-        self._fingerprint = digest(self._estimator._kind, options, *job())
+        self._fingerprint = digest(self._estimator._kind, options, *job)
         if not os.path.exists(self._path) or not os.path.getsize(self._path):
-            return
-        saved = with_fit(self._estimator, None)
+            return False
         with open(self._path, "rb") as file, refusing_damage(self._path):
             document, arrays = read_archive(file)
-            self.notes = dict(document.get("checkpoint", ()))
-            if is_ours := self.notes.pop("fingerprint", None) == self._fingerprint:
-                restore(saved, document, arrays)
-                self.is_finished = self._has_finished(document)
-        if not is_ours:
-            raise ValueError(
-                f"{os.fspath(self._path)} cannot be resumed: it is not a checkpoint of this data "
-                "and these options, or is from an earlier release. It is left as it is; delete "
-                "it, or choose another path"
-            )
-        self.fit = fit_of(saved)
-        self.arrays = {name: array for name, array in arrays.items() if name.startswith("best.")}
+            notes = dict(document.get("checkpoint", ()))
+            if notes.pop("fingerprint", None) == self._fingerprint:
+                restore(saved := with_fit(self._estimator, None), document, arrays)
+                held_out = notes.pop("validation", None)
+                best = {name: array for name, array in arrays.items() if name.startswith("best.")}
+                self.checkpoint = Checkpoint(fit_of(saved), notes, best)
+                return self._has_finished(document, held_out)
+        raise ValueError(
+            f"{os.fspath(self._path)} cannot be resumed: it is not a checkpoint of this data "
+            "and these options, or is from an earlier release. It is left as it is; delete "
+            "it, or choose another path"
+        )
 
-    def _has_finished(self, document: dict[str, Any]) -> bool:
-        held_out = self.notes.pop("validation", None)
+    def _has_finished(self, document: dict[str, Any], held_out: int | None) -> bool:
+        """Tell whether the saved fit converged, with the same options and held-out data."""
         if self._held_out:
             if held_out is None or held_out != self._held_out["validation"]:
                 return False
@@ -116,14 +126,11 @@ class Checkpoint:
 
     def offer(self, fit: Callable[[], Any]) -> None:
         """Save `fit()` if a save is due."""
-        if self._path is not None and (started := time.perf_counter()) >= self._due:
+        if (started := time.perf_counter()) >= self._due:
             with contextlib.suppress(PermissionError):  # on Windows, while someone reads it
-                self.save(fit(), self.arrays)
+                self.save(fit(), self.checkpoint.arrays)
             self._due = started + _WORK_PER_SAVE * (time.perf_counter() - started)
 
     def save(self, fit: Any, arrays: Arrays) -> None:
-        if self._path is not None:
-            notes = {
-                "checkpoint": {**self.notes, **self._held_out, "fingerprint": self._fingerprint}
-            }
-            write_model(with_fit(self._estimator, fit), self._path, notes, arrays)
+        notes = {**self.checkpoint.notes, **self._held_out, "fingerprint": self._fingerprint}
+        write_model(with_fit(self._estimator, fit), self._path, {"checkpoint": notes}, arrays)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.checkpoint import Checkpoint, CheckpointFile
 from fastcrf._core.errors import ConvergenceWarning, warn
 from fastcrf._core.limits import flag
 from fastcrf._core.progress import LINES, Progress, Validate
@@ -44,11 +44,10 @@ def run_fit(
 ) -> None:
     """Fit an estimator. `prepare` takes the last fit if the start is warm, and otherwise None."""
     is_warm = flag(estimator.warm_start, "warm_start")
-    checkpoint = Checkpoint(path, estimator)
+    file = None if path is None else CheckpointFile(path, estimator)
     training = prepare(estimator._fitted if is_warm else None)
-    checkpoint.resume(training.job, validation)
-    if checkpoint.is_finished:
-        estimator._fitted = checkpoint.fit
+    if file and file.resume(training.job(), validation):
+        estimator._fitted = file.checkpoint.fit
         return
     try:
         validate = None if validation is None else training.validator(*validation)
@@ -56,15 +55,16 @@ def run_fit(
         raise ValueError(f"in validation, {error}") from None
 
     def keep(parameters: Callable[[], Any]) -> None:
-        checkpoint.offer(lambda: training.unfinished(parameters()))
+        if file:
+            file.offer(lambda: training.unfinished(parameters()))
 
     def progress() -> Progress:
         verbose = LINES if estimator.verbose == LINES else bool(estimator.verbose)
-        saver = None if path is None else keep
-        return Progress(training.max_iter, training.tol, verbose, validate, saver)
+        return Progress(training.max_iter, training.tol, verbose, validate, keep if file else None)
 
-    fit, messages = training.solve(checkpoint, progress)
+    fit, messages = training.solve(file.checkpoint if file else Checkpoint(), progress)
     estimator._fitted = fit  # in one step, so that an interrupted fit changes nothing
-    checkpoint.save(fit, {})
+    if file:
+        file.save(fit, {})
     for message in messages:
         warn(message, ConvergenceWarning)

@@ -105,8 +105,8 @@ def test_saves_are_spaced_by_twenty_times_their_cost(tmp_path, monkeypatch):
         clock[0] += 2
 
     monkeypatch.setattr(checkpoint, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
-    monkeypatch.setattr(checkpoint.Checkpoint, "save", save)
-    keeper = checkpoint.Checkpoint(tmp_path / "model", CRF())
+    monkeypatch.setattr(checkpoint.CheckpointFile, "save", save)
+    keeper = checkpoint.CheckpointFile(tmp_path / "model", CRF())
     for now in [0, 39, 40, 79, 81]:
         clock[0] = now
         keeper.offer(lambda: clock[0])
@@ -141,3 +141,28 @@ def test_other_held_out_data_is_a_reason_to_train_on(tmp_path):
     assert history((X[30:60], Y[30:60])) == first
     assert history((X[60:90], Y[60:90])) != first
     assert "validation_loss" not in history(None)[0]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda X, y: (np.fromiter(X, object), [[{label} for label in labels] for labels in y]),
+        lambda X, y: ([[{k.encode(): v for k, v in item.items()} for item in x] for x in X], y),
+    ],
+    ids=["arrays and sets", "keys of bytes"],
+)
+def test_held_out_data_is_recognised_by_its_values(form, tmp_path):
+    def history(rows):
+        options = {"validation": form(X[rows], Y[rows]), "checkpoint": tmp_path / "progress"}
+        return CRF().fit(X[:30], Y[:30], **options).history_
+
+    assert history(slice(30, 60)) == history(slice(30, 60)) != history(slice(60, 90))
+
+
+def test_held_out_data_is_the_same_whichever_of_its_strings_are_one_object(tmp_path):
+    def history(labels):
+        validation = [[["in"], ["Oslo"]]], [labels]
+        options = {"validation": validation, "checkpoint": tmp_path / "progress"}
+        return CRF().fit([[["Oslo"], ["in"]]], [["CITY", "OUT"]], **options).history_
+
+    assert history(["OUT"] * 2) == history(["out".upper(), "out".upper()])
