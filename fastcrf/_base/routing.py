@@ -1,6 +1,7 @@
 """What scikit-learn asks of an estimator beyond its options. It is imported only when it calls."""
 
 import inspect
+import itertools
 from typing import Any, Self
 
 import numpy as np
@@ -72,17 +73,21 @@ class MetadataRouting:
         return self
 
 
-def joinable(results: Any) -> Any:
-    """A result for each sequence, to be returned by `predict`.
+class PerSequence(list[Any]):
+    """A list with a result for each sequence, which `np.concatenate` can join to others.
 
-    `cross_val_predict` joins its folds with NumPy, which refuses lists of unequal lengths, and it
-    has no hook for that. It alone is given a vector of objects.
+    `cross_val_predict` joins its folds that way, and NumPy refuses plain lists whose rows differ in
+    length. Every other NumPy function treats this as the list that it is.
     """
-    frame = inspect.currentframe() if type(results) is list else None
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(
-        ("fastcrf.", "sklearn.")
-    ):
-        if frame.f_code.co_name == "_fit_and_predict":
-            return np.fromiter(results, object, len(results))
-        frame = frame.f_back
-    return results
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        is_join = function is np.concatenate and len(arguments) == 1 and not options
+        if is_join and all(isinstance(fold, PerSequence) for fold in arguments[0]):
+            return np.fromiter(itertools.chain.from_iterable(arguments[0]), object)
+        return np.empty(0).__array_function__(function, (), arguments, options)
+
+
+def joinable(results: Any) -> Any:
+    """Prepare what `predict` returns for `cross_val_predict`, if it is a list of sequences."""
+    is_nested = type(results) is list and results and not np.isscalar(results[0])
+    return PerSequence(results) if is_nested else results

@@ -99,6 +99,16 @@ def test_cross_val_predict_gives_each_sequence_its_labels():
     found = cross_val_predict(CRF(template="words", c2=0.01), X, Y, cv=KFold(2))
     assert found.tolist() == Y
     assert cross_val_predict(CategoricalHMM(), X, Y, cv=KFold(2)).tolist() == Y
+    assert cross_val_predict(CRF(template="words", c2=0.01), X, Y, cv=KFold(8)).tolist() == Y
+
+
+def test_predictions_are_lists_to_numpy_and_can_be_joined_after_pickling():
+    crf = CRF(template="words", c2=0.01).fit(X, Y)
+    found, pairs = crf.predict(X), crf.predict(X[:1] * 2)
+    assert np.concatenate(found).tolist() == [label for y in Y for label in y]
+    assert np.shape(pairs) == np.array(pairs).shape == (2, 2)
+    assert np.concatenate([pairs, pairs], axis=1).shape == (2, 4)
+    assert np.concatenate(pickle.loads(pickle.dumps([found, pairs]))).tolist() == Y + Y[:1] * 2
 
 
 def test_sample_weights_are_routed():
