@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,14 +23,25 @@ FITTING = (
     *("_accumulate_sufficient_statistics_log", "_accumulate_sufficient_statistics_scaling"),
 )
 
+Model = TypeVar("Model", bound=type)
+
+_OWN_METHODS: set[Callable[..., Any]] = set()
+
+
+def built_in(model: Model) -> Model:
+    """Record the methods of one of the stand-in's classes, so that `overrides` can spot others."""
+    for base in model.__mro__:
+        _OWN_METHODS.update(filter(inspect.isfunction, vars(base).values()))
+    return model
+
 
 def overrides(model: object, names: Iterable[str]) -> bool:
-    """Whether any of these methods comes from outside this package, by subclass or by patch."""
+    """Tell whether a subclass or a patch has replaced any of these methods."""
     for name in names:
         method = getattr(model, name)
         if getattr(method, "__self__", None) is not model:
             return True
-        if getattr(method, "__globals__", {}).get("__package__") != __package__:
+        if getattr(method, "__func__", None) not in _OWN_METHODS:
             return True
     return False
 

@@ -9,12 +9,32 @@ import numpy as np
 from fastcrf.compat.hmmlearn._engine import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf.emissions import Multinomial
 
-_PACKAGES = ("hmmlearn.", f"{__package__}.")
+# A real model and a stand-in share no class, but their bases have the same names.
+_FAMILIES = (
+    "BaseCategoricalHMM",
+    "BaseMultinomialHMM",
+    "BasePoissonHMM",
+    "BaseGMMHMM",
+    "BaseGaussianHMM",
+)
 _DENSITIES = (
     "_compute_likelihood",
     "_compute_log_likelihood",
     "_compute_log_weighted_gaussian_densities",
 )
+
+
+def _family_of(model: Any) -> str:
+    """Name the base class that gives a model its densities, which must not be overridden."""
+    bases = [base for base in type(model).__mro__ if base.__name__ in _FAMILIES]
+    if not bases:
+        raise TypeError(f"{type(model).__name__} is none of hmmlearn's built-in models")
+    base = bases[-1]
+    for name in _DENSITIES:
+        method = getattr(model, name, None)
+        if getattr(method, "__func__", method) is not getattr(base, name, None):
+            raise TypeError(f"{type(model).__name__} has its own {name}, which cannot be converted")
+    return base.__name__
 
 
 def to_native(model: Any) -> HMM:
@@ -31,10 +51,7 @@ def to_native(model: Any) -> HMM:
     HMM
         It has copies of the parameters, which are also its `init`, and fastcrf's default options.
     """
-    for name in _DENSITIES:
-        if hasattr(model, name) and not getattr(model, name).__module__.startswith(_PACKAGES):
-            raise TypeError(f"{type(model).__name__} has its own {name}, which cannot be converted")
-    kinds = {kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(_PACKAGES)}
+    family = _family_of(model)
 
     def fitted(name: str) -> Any:
         if not hasattr(model, f"{name}_"):
@@ -45,18 +62,16 @@ def to_native(model: Any) -> HMM:
         params = {name: fitted(name) for name in ("startprob", "transmat", *names)}
         return native.from_params(**params, **more)
 
-    if "BaseCategoricalHMM" in kinds:
+    if family == "BaseCategoricalHMM":
         return convert(CategoricalHMM, "emissionprob", unseen="impossible")
-    if "BaseMultinomialHMM" in kinds:
+    if family == "BaseMultinomialHMM":
         totals = model.n_trials  # a fit leaves one for each row
-        family = Multinomial(n_trials=None if totals is None else max(int(np.median(totals)), 1))
-        return convert(HMM, emissions=family, probabilities=fitted("emissionprob"))
-    if "BasePoissonHMM" in kinds:
+        emissions = Multinomial(n_trials=None if totals is None else max(int(np.median(totals)), 1))
+        return convert(HMM, emissions=emissions, probabilities=fitted("emissionprob"))
+    if family == "BasePoissonHMM":
         return convert(PoissonHMM, "lambdas")
-    if "BaseGMMHMM" in kinds:
+    if family == "BaseGMMHMM":
         return convert(GMMHMM, "weights", "means", "covars", covariance_type=model.covariance_type)
-    if "BaseGaussianHMM" not in kinds:
-        raise TypeError(f"{type(model).__name__} is none of hmmlearn's built-in models")
     kind, covars = model.covariance_type, getattr(model, "_covars_", None)
     if covars is None:
         raise ValueError("the model has no covars_; fit it first")

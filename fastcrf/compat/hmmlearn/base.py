@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastcrf._core.types import Floats
 from fastcrf.compat.hmmlearn._densities import log_of
 from fastcrf.compat.hmmlearn._estimator import DECODER_ALGORITHMS, _AbstractHMM
-from fastcrf.compat.hmmlearn._hooks import Stats, require_either
+from fastcrf.compat.hmmlearn._hooks import Stats, built_in, require_either
 from fastcrf.compat.hmmlearn._kl_divergence import expected_logs, kl_dirichlet
 from fastcrf.compat.hmmlearn.utils import normalize
 
@@ -82,6 +82,7 @@ class ConvergenceMonitor:
         return self.iter == self.n_iter or has_stalled
 
 
+@built_in
 class BaseHMM(_AbstractHMM):
     """A hidden Markov model that is fitted by EM.
 
@@ -182,6 +183,7 @@ def dirichlet_mode(counts: Floats, prior: Any, old: Floats | None = None) -> Flo
     return rows
 
 
+@built_in
 class VariationalBaseHMM(_AbstractHMM):
     """A hidden Markov model that is fitted by variational Bayes.
 

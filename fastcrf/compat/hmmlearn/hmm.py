@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from fastcrf.compat.hmmlearn import _emissions, _starts, _utils
 from fastcrf.compat.hmmlearn._densities import outer
-from fastcrf.compat.hmmlearn._hooks import Stats
+from fastcrf.compat.hmmlearn._hooks import Stats, built_in
 from fastcrf.compat.hmmlearn._utils import COVARIANCE_TYPES as COVARIANCE_TYPES
 from fastcrf.compat.hmmlearn.base import BaseHMM, dirichlet_mode, or_else
 from fastcrf.compat.hmmlearn.utils import normalize
@@ -26,6 +26,7 @@ def _random_rows(model: Any) -> Any:
     return rows
 
 
+@built_in
 class CategoricalHMM(_emissions.BaseCategoricalHMM, BaseHMM):
     """Emits symbols, as one column of integers from 0. The letter of `emissionprob_` is "e".
 
@@ -79,6 +80,7 @@ params, init_params, implementation
             self.emissionprob_ = dirichlet_mode(stats["obs"], self.emissionprob_prior)
 
 
+@built_in
 class MultinomialHMM(_emissions.BaseMultinomialHMM, BaseHMM):
     """Emits rows that count each symbol. The letter of `emissionprob_` is "e".
 
@@ -129,6 +131,7 @@ params, init_params, implementation
             self.emissionprob_ = stats["obs"] / stats["obs"].sum(axis=1)[:, None]
 
 
+@built_in
 class PoissonHMM(_emissions.BasePoissonHMM, BaseHMM):
     """Emits an independent count in each column. The letter of `lambdas_` is "l".
 
@@ -180,6 +183,7 @@ params, init_params, implementation
             self.lambdas_ = (total * averages + self.lambdas_prior) / (total + self.lambdas_weight)
 
 
+@built_in
 class GaussianHMM(_emissions.BaseGaussianHMM, BaseHMM):
     """Emits Gaussian vectors. The letters of `means_` and `covars_` are "m" and "c".
 
@@ -266,6 +270,7 @@ params, init_params, implementation
             self._covars_[:] = self._covars_.mean(axis=1, keepdims=True)
 
 
+@built_in
 class GMMHMM(_emissions.BaseGMMHMM, BaseHMM):
     """Emits from mixtures of Gaussians. "w", "m" and "c" are `weights_`, `means_` and `covars_`.
 

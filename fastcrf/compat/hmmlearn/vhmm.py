@@ -17,7 +17,7 @@ from fastcrf.compat.hmmlearn._data import Data
 from fastcrf.compat.hmmlearn._densities import outer
 from fastcrf.compat.hmmlearn._emissions import BaseCategoricalHMM, BaseGaussianHMM
 from fastcrf.compat.hmmlearn._engine import Emissions
-from fastcrf.compat.hmmlearn._hooks import Stats
+from fastcrf.compat.hmmlearn._hooks import Stats, built_in
 from fastcrf.compat.hmmlearn.base import VariationalBaseHMM, or_else
 from fastcrf.compat.hmmlearn.utils import fill_covars
 
@@ -26,6 +26,7 @@ __all__ = ["VariationalCategoricalHMM", "VariationalGaussianHMM"]
 _SMALL = 1e-3  # the default prior scale, and what is added to the variances at the start
 
 
+@built_in
 class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
     """Emits symbols. "e" is `emissionprob_prior_` and `emissionprob_posterior_`.
 
@@ -96,6 +97,7 @@ params, init_params, implementation
         return super()._compute_lower_bound(log_prob) - rows.sum()
 
 
+@built_in
 class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
     """Emits Gaussian vectors, whose means and precisions have a normal-Wishart distribution.
 

@@ -88,6 +88,14 @@ def test_a_likelihood_patched_onto_one_model_is_used(kind):
     assert_same(*results)
 
 
+def test_a_likelihood_patched_onto_a_built_in_class_is_used(monkeypatch):
+    options, X, lengths = generate("PoissonHMM", 0, plain=True)
+    model = ours.hmm.PoissonHMM(**options | {"implementation": "log"}).fit(X, lengths)
+    flat = np.zeros((len(X), model.n_components))
+    monkeypatch.setattr(type(model), "_compute_log_likelihood", lambda self, X: flat)
+    assert model.score(X) == pytest.approx(0, abs=1e-9)
+
+
 def exponential_hmm(package, **options):
     class ExponentialHMM(package.base.BaseHMM):
         def _get_n_fit_scalars_per_param(self):
