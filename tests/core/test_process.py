@@ -67,7 +67,7 @@ def python(*arguments, cwd=None, **environment):
 def test_import_loads_nothing_heavier_than_numpy():
     loaded = python("-c", "import fastcrf, sys; print(*sys.modules)").stdout.split()
     assert "fastcrf" in loaded
-    assert not {"scipy", "sklearn", "tqdm"} & set(loaded)
+    assert not {"narwhals", "scipy", "sklearn", "tqdm"} & set(loaded)
 
 
 @pytest.mark.parametrize("name", _kernels.SUPPORTED)
