@@ -62,8 +62,8 @@ def _rows(y: _Labellings, name: str) -> list[list[Any]]:
     return rows
 
 
-def _named(number: int, row: list[Any], kept: list[bool], names: _Names) -> list[Any]:
-    """The labels that are kept, with any names in place of integers."""
+def _kept_labels(number: int, row: list[Any], kept: list[bool], names: _Names) -> list[Any]:
+    """List the labels that are kept, with their names in place of integers."""
     labels = []
     for position, label in itertools.compress(enumerate(row), kept):
         if names is not None and isinstance(label, int | np.integer):
@@ -98,8 +98,8 @@ def _scored_rows(
             pairs[number] = true, predicted
         elif any(kept) or not true:
             pairs[number] = (
-                _named(number, true, kept, names),
-                _named(number, predicted, kept, names),
+                _kept_labels(number, true, kept, names),
+                _kept_labels(number, predicted, kept, names),
             )
     return pairs
 
@@ -122,7 +122,7 @@ def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
 
 
 def _report(names: list[Any], right: Ints, predicted: Ints, true: Ints) -> Report:
-    """From the kind of each thing that is right, that was predicted, and that is true."""
+    """Build a report from the kinds of the right, the predicted and the true instances."""
     n = len(names)
     counts = [np.bincount(kinds, minlength=n).tolist() for kinds in (right, predicted, true)]
     return report_of({name: own for name, *own in zip(names, *counts, strict=True)})
@@ -222,8 +222,8 @@ def confusion_matrix(
     return counts / np.maximum(counts.sum(axis=axis, keepdims=True), 1)
 
 
-def _followed(reading: Scheme, coded: _Coded, is_named: bool) -> Scheme:
-    """The scheme for strict scores. Under one that the true labels break, most spans are lost."""
+def _strict_scheme(reading: Scheme, coded: _Coded, is_named: bool) -> Scheme:
+    """Choose the scheme for strict scores, refusing one under which most true spans are lost."""
     n_spans = len(reading.spans(coded.true, coded.offsets)[0])
     faults = {
         own.name: own.count_faults(coded.true, coded.offsets) for own in reading.alternatives()
@@ -272,10 +272,14 @@ def span_report(
     """
     labels, true, predicted, offsets = coded = _code(y_true, y_pred, names)
     reading = Scheme.of(
-        labels, scheme, _remedy(labels, suffix, outside), suffix=suffix, outside=outside
+        labels,
+        scheme,
+        _advice_for_plain_labels(labels, suffix, outside),
+        suffix=suffix,
+        outside=outside,
     )
     if strict and scheme != "runs":
-        reading = _followed(reading, coded, is_named=scheme != "auto")
+        reading = _strict_scheme(reading, coded, is_named=scheme != "auto")
     wanted = np.array(reading.spans(true, offsets, strict))
     found = np.array(reading.spans(predicted, offsets, strict))
     _, i, j = np.intersect1d(wanted[0], found[0], assume_unique=True, return_indices=True)
@@ -283,8 +287,8 @@ def span_report(
     return _report(reading.names, right, found[2], wanted[2])
 
 
-def _remedy(labels: list[Any], suffix: bool, outside: Any) -> str:
-    """What to do if the labels turn out not to be tags."""
+def _advice_for_plain_labels(labels: list[Any], suffix: bool, outside: Any) -> str:
+    """Say what to do if the labels turn out not to be tags."""
     if all(isinstance(label, int) for label in labels):
         return "if integers stand for tags, list those in names="
     given, shown = {"suffix": suffix, "outside": outside}, spelling_of(labels)

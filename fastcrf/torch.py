@@ -294,7 +294,7 @@ class CRF(torch.nn.Module):
         return Inputs(table, batch_first, emissions, mask, allowed=allowed)
 
     def _place_penalties(self) -> None:
-        """The constraints as 0 or -inf. In a buffer, loaders would replace them with garbage."""
+        """Store the constraints as 0 or -inf. In a buffer, loaders would fill them with garbage."""
         self._penalties = None
         if self._forbidden is not None:
             logs = np.vstack(as_logs(self._forbidden)).astype(np.float32)
@@ -302,7 +302,7 @@ class CRF(torch.nn.Module):
             self._penalties = torch.from_numpy(logs).to("cpu" if device.type == "meta" else device)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
-        """`to`, `cuda` and their like all come here."""
+        """Move the penalties with the parameters. `to`, `cuda` and their like all call this."""
         super()._apply(*arguments, **options)
         self._place_penalties()
         return self
@@ -318,7 +318,7 @@ def _tag_names(given: Sequence[Any], name: str, count: int) -> list[Any]:
 
 
 def _has_values(tensor: Tensor) -> bool:
-    """Not while a graph is recorded, nor on the meta device."""
+    """Tell whether values can be read, which they cannot in a graph or on the meta device."""
     return not (torch.compiler.is_compiling() or is_exporting() or tensor.is_meta)
 
 

@@ -22,14 +22,14 @@ from fastcrf._features.templates.template import Template, compile_template, tem
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
 _DTYPES = {"u8": "u1", "i32": "<i4", "f32": "<f4", "f64": "<f8"}  # by a member's suffix
-_SPELLED_OUT: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "bytes": bytes.fromhex,
     "float": float,
     "tuple": tuple,
     "dict": dict,
     "pattern": lambda parts: re.compile(*parts),
 }
-_SPELLERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}  # of the types of higher layers
+_ENCODERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}  # of the types of higher layers
 
 # What zipfile, json and the checks raise when the bytes are not what they expect.
 _DAMAGE = (
@@ -69,7 +69,7 @@ def refusing_damage(path: PathOrFile) -> Iterator[None]:
 
 
 def read_archive(file: Any) -> tuple[dict[str, Any], Arrays]:
-    """The document and flat arrays of an open file. They are no larger than the file."""
+    """Read the document and the flat arrays of an open file. They are no larger than the file."""
     if not zipfile.is_zipfile(file):
         raise ValueError("it is cut short, or is not from fastcrf, CRFsuite, CRF++ or Wapiti")
     size = file.seek(0, io.SEEK_END)
@@ -95,11 +95,11 @@ def spell_out(
     name: str, kind: type, write: Callable[[Any], Any], read: Callable[[Any], Any]
 ) -> None:
     """Let an option be of this type, which is saved as what `write` makes of it."""
-    _SPELLERS[kind], _SPELLED_OUT[name] = (name, write), read
+    _ENCODERS[kind], _DECODERS[name] = (name, write), read
 
 
 def to_json(value: Any, arrays: Arrays | None = None) -> Any:
-    """A label or an option, with the types that JSON lacks spelled out.
+    """Convert a label or an option to JSON, spelling out the types that JSON lacks.
 
     A template's lexicons and vectors are added to `arrays`.
     """
@@ -121,7 +121,7 @@ def to_json(value: Any, arrays: Arrays | None = None) -> Any:
     if isinstance(value, Collection) and not isinstance(value, str):
         return [to_json(part) for part in value]
     if not isinstance(value, str | int | float):
-        for kind, (name, write) in _SPELLERS.items():
+        for kind, (name, write) in _ENCODERS.items():
             if isinstance(value, kind):
                 return {name: to_json(write(value))}
     return value
@@ -138,5 +138,5 @@ def from_json(value: Any, arrays: Arrays | None = None, depth: int = 0) -> Any:
             return template_of(CompiledTemplate.from_saved(content, arrays or {}))
         if kind == "pattern" and content[1] & re.DEBUG:
             raise ValueError("a pattern has a flag that is never saved")
-        return _SPELLED_OUT[kind](from_json(content, arrays, depth + 1))
+        return _DECODERS[kind](from_json(content, arrays, depth + 1))
     return value

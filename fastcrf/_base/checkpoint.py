@@ -1,4 +1,4 @@
-"""`fit(checkpoint=)`: progress saved as an ordinary model file, with a note of whose it is."""
+"""Save a fit's progress as an ordinary model file, with a fingerprint of its data and options."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ from fastcrf._core.arrays import digest, unwrapped
 from fastcrf._core.files import require_writable
 
 # These may change between a fit and its resumption.
-_FREE = (
+_MAY_CHANGE = (
     "algorithm",
     "max_iter",
     "tol",
@@ -30,7 +30,7 @@ _FREE = (
     "n_init",
     "unseen",
 )
-_INERT = ("n_jobs", "verbose", "warm_start")  # and these give no reason to train on
+_WITHOUT_EFFECT = ("n_jobs", "verbose", "warm_start")  # and these give no reason to train on
 _WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time
 _CANNOT_SERIALISE = pickle.PicklingError, AttributeError, RecursionError, TypeError, ValueError
 
@@ -63,7 +63,7 @@ def _checksum(validation: Any) -> int | None:
 
 @dataclass
 class Checkpoint:
-    """What a solver resumes from, and what it leaves for the next save. A new fit's is empty."""
+    """The state that a solver resumes from and leaves for the next save. A new fit's is empty."""
 
     fit: Any = None
     notes: dict[str, Any] = field(default_factory=dict)  # such as the number of the restart
@@ -91,7 +91,7 @@ class CheckpointFile:
         if validation is not None:
             self._held_out = {"validation": _checksum(validation)}
         params = self._estimator.get_params()
-        options = {name: _comparable(v) for name, v in params.items() if name not in _FREE}
+        options = {name: _comparable(v) for name, v in params.items() if name not in _MAY_CHANGE}
         self._fingerprint = digest(self._estimator._kind, options, *job)
         if not os.path.exists(self._path) or not os.path.getsize(self._path):
             return False
@@ -117,11 +117,13 @@ class CheckpointFile:
                 return False
         elif any("validation_loss" in entry for entry in document["fit"]["history"]):
             return False
-        before = {name: from_json(v) for name, v in document["options"].items() if name in _FREE}
+        before = {
+            name: from_json(v) for name, v in document["options"].items() if name in _MAY_CHANGE
+        }
         return document["fit"]["converged"] and all(
             _comparable(value) == _comparable(before[name])
             for name, value in self._estimator.get_params().items()
-            if name in before and name not in _INERT
+            if name in before and name not in _WITHOUT_EFFECT
         )
 
     def offer(self, fit: Callable[[], Any]) -> None:

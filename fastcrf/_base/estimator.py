@@ -16,7 +16,7 @@ from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
 
 
 class Estimator(MetadataRouting, abc.ABC):
-    """Constructors only store their options; `fit` checks them and sets `_fitted`."""
+    """The base of all estimators. Constructors only store options, and `fit` sets `_fitted`."""
 
     _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
     _kind: ClassVar[str]
@@ -30,7 +30,7 @@ class Estimator(MetadataRouting, abc.ABC):
 
     @abc.abstractmethod
     def _dump(self) -> tuple[dict[str, Any], Arrays]:
-        """The fitted state, in a form that depends on no build."""
+        """Return the fitted state, in a form that does not depend on the build."""
 
     @abc.abstractmethod
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
@@ -142,7 +142,10 @@ AnyEstimator = TypeVar("AnyEstimator", bound=Estimator)
 
 
 def dask_token(estimator: object, state: Any) -> Any:
-    """What Dask tells estimators apart by. Left alone, it sees only the fields of a dataclass."""
+    """Compute the token by which Dask identifies an estimator.
+
+    By default Dask would see only the fields of a dataclass, and not the fit.
+    """
     from dask.base import normalize_token
 
     return normalize_token((type(estimator), state))
@@ -153,7 +156,7 @@ def fit_of(estimator: Estimator) -> Any:
 
 
 def with_fit(estimator: AnyEstimator, fit: Any) -> AnyEstimator:
-    """A copy with the same options and another fit, or with None no fit."""
+    """Copy an estimator with its options, and give the copy this fit, or with None no fit."""
     copy = object.__new__(type(estimator))
     vars(copy).update(vars(estimator), _fitted=fit)
     return copy
@@ -179,7 +182,7 @@ def write_model(
 
 
 def describe(estimator: Estimator, arrays: Arrays) -> dict[str, Any]:
-    """Its kind and options, as JSON. What is too large for that is added to `arrays`."""
+    """Convert an estimator's kind and options to JSON. Large options are added to `arrays`."""
     kind = estimator._kind
     params = {name: getattr(estimator, name) for name in Estimator._kinds[kind]._defaults()}
     if not isinstance(params.get("random_state", 0), numbers.Integral):
@@ -192,7 +195,7 @@ def describe(estimator: Estimator, arrays: Arrays) -> dict[str, Any]:
 
 
 def construct(description: dict[str, Any], arrays: Arrays) -> Estimator:
-    """The inverse of `describe`, without a fit."""
+    """Build an unfitted estimator from what `describe` gave."""
     options = {
         name: construct(v["estimator"], arrays)
         if isinstance(v, dict) and "estimator" in v
@@ -219,12 +222,12 @@ def restore(estimator: Estimator, document: dict[str, Any], arrays: Arrays) -> N
     if type(history) is not list or not all(map(_is_iteration, history)):
         raise ValueError("its history is damaged")
     figures = record.get("objective"), record.get("gap")
-    if record["converged"] not in (True, False) or not all(map(_is_figure, figures)):
+    if record["converged"] not in (True, False) or not all(map(_is_number, figures)):
         raise ValueError("its record of the fit is damaged")
     estimator._restore(document, arrays)
 
 
-def _is_figure(value: Any) -> bool:
+def _is_number(value: Any) -> bool:
     return value is None or type(value) is float or (type(value) is int and abs(value) < 2**63)
 
 
@@ -232,5 +235,5 @@ def _is_iteration(entry: Any) -> bool:
     return (
         type(entry) is dict
         and type(entry.get("iteration")) is int
-        and all(_is_figure(v) or type(v) in (str, bool) for v in entry.values())
+        and all(_is_number(v) or type(v) in (str, bool) for v in entry.values())
     )

@@ -12,28 +12,31 @@ from fastcrf._core.progress import LINES, Progress, Validate
 
 
 class Training(abc.ABC):
-    """One kind of model's part in a fit. Its constructor reads the data and checks the options."""
+    """The steps of a fit that depend on the model.
+
+    The constructor reads data and checks options.
+    """
 
     max_iter: int
     tol: float
 
     @abc.abstractmethod
     def job(self) -> tuple[Any, ...]:
-        """What tells this data from other data, for a checkpoint."""
+        """Return the values by which a checkpoint identifies the training data."""
 
     @abc.abstractmethod
     def unfinished(self, parameters: Any) -> Any:
-        """The fit that a checkpoint saves, from an iteration's parameters."""
+        """Build the fit that a checkpoint saves, from one iteration's parameters."""
 
     @abc.abstractmethod
     def validator(self, X: Any, y: Any) -> Validate:
-        """What scores parameters on held-out data."""
+        """Make the function that scores parameters on held-out data."""
 
     @abc.abstractmethod
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Any, list[str]]:
-        """The fit, and warnings about it. Each run of a solver takes a new `progress()`."""
+        """Return the fit and the warnings about it. Each solver run takes a new `progress()`."""
 
 
 def run_fit(

@@ -1,4 +1,4 @@
-"""What scikit-learn asks of an estimator beyond its options. It is imported only when it calls."""
+"""Support scikit-learn's metadata routing and `cross_val_predict`, without importing it."""
 
 import inspect
 import itertools
@@ -10,7 +10,7 @@ _ROUTED = ("fit", "score")
 
 
 class MetadataRouting:
-    """Lets scikit-learn's pipelines and searches pass on `sample_weight` and other arguments."""
+    """A mixin that lets scikit-learn's pipelines and searches pass on `sample_weight` and such."""
 
     _metadata_request: Any  # under this name, scikit-learn's `clone` copies it
 

@@ -355,7 +355,7 @@ class Chain:
 
 
 def chain_of(potentials: Potentials, *, single: bool) -> Chain:
-    """A model's own potentials, which need no check, as a `Chain`."""
+    """Wrap a model's own potentials in a `Chain`, without checking them."""
     chain = Chain.__new__(Chain)
     chain._potentials, chain._single = potentials, single
     return chain
@@ -368,7 +368,7 @@ def potentials_of(chain: Chain) -> Potentials:
 def _as_logs(
     bits: int, n_jobs: int | None, value: ArrayLike, name: str, *shapes: tuple[int, ...]
 ) -> Floats:
-    """An array of one of these shapes, whose numbers are valid scores."""
+    """Convert a value to an array of valid log scores, which must have one of these shapes."""
     array = as_floats(value, name, np.float32 if bits == 32 else np.float64)
     if array.shape not in shapes:
         wanted = " or ".join(map(str, shapes))

@@ -1,4 +1,4 @@
-"""Kernels that are dear to set up, kept for each thread's next call."""
+"""Keep a kernel that is costly to set up for each thread's next call."""
 
 import threading
 from collections.abc import Callable
@@ -8,7 +8,7 @@ Kernel = TypeVar("Kernel")
 
 
 def per_thread(make: Callable[[], Kernel]) -> Callable[[], Kernel]:
-    """What gives each thread the one kernel that `make` made for it."""
+    """Return a function that gives each thread its own kernel, which `make` builds once."""
     kernels: dict[int, Kernel] = {}
 
     def own() -> Kernel:

@@ -75,12 +75,12 @@ class Potentials:
         vars(self).update(realigned(state))
 
     def restricted(self, allowed: Bools) -> Potentials:
-        """With every label forbidden that is not flagged at its position."""
+        """Return these potentials with every label forbidden that is not `allowed`."""
         scores = np.where(allowed, self.scores, self.scores.dtype.type(-np.inf))
         return Potentials(scores, self.tables, self.start, self.end, self.offsets, self.n_jobs)
 
     def tables_between(self, s: int, first: int, stop: int) -> Floats:
-        """The transitions among rows `first` to `stop` of sequence s."""
+        """Return the transitions among rows `first` to `stop` of sequence s."""
         edge = self.edges[s] + first - self.offsets[s]
         return self.tables if self.tables.ndim == 2 else self.tables[edge:][: stop - first - 1]
 
@@ -102,17 +102,17 @@ class Potentials:
         return out
 
     def messages(self, *, forward: bool, shifted: bool = False) -> tuple[Floats, Floats]:
-        """Log α or log β, and log Z. Each `shifted` row is known only up to a constant."""
+        """Compute log α or log β, and log Z. A `shifted` row is right only up to a constant."""
         out = np.empty_like(self.scores)
         return out, self.totals(lambda kernel, z: kernel.messages(z, out, forward, shifted), 4)
 
     def spans(self, path: Ints, table: Any, span_type: type[Result]) -> list[list[Result]]:
-        """The spans of a possible path, with their probabilities. `table` is a `SpanTable`."""
+        """List the spans of a possible path, with probabilities. `table` is a `SpanTable`."""
         found = self._run(lambda kernel: kernel.spans(path, table, span_type), 4)
         return list(itertools.chain.from_iterable(found))
 
     def expected_counts(self, weights: Floats, *, with_marginals: bool) -> tuple[Any, Floats]:
-        """The marginals, if asked for, and Σ_j q_j, each times the weight of its sequence."""
+        """Compute the marginals, if asked for, and Σ_j q_j, both weighted by sequence."""
         log_z = np.zeros(self.n_sequences)
         marginals = np.empty_like(self.scores) if with_marginals else None
         largest = float(abs(weights).max(initial=0)) or 1.0  # the kernel's range assumes at most 1
@@ -130,7 +130,7 @@ class Potentials:
         return marginals, (largest * pairs).astype(self.scores.dtype)
 
     def nbest(self, n: int) -> list[list[Decoding]]:
-        """Each sequence's n best paths, or all if there are fewer."""
+        """Find each sequence's n best paths, or all of them if there are fewer."""
         n = whole_number(n, "n", 1)
         count, rows = self.n_sequences, len(self.scores)
         found = np.zeros(count, np.int64)
@@ -153,7 +153,10 @@ class Potentials:
     def likeliest(
         self, n: int, name: Callable[[int, Ints], Any], numbers: Sequence[int] | None = None
     ) -> list[list[Decoding]]:
-        """`nbest`, scored by log probability. A path of sequence s becomes name(s, path)."""
+        """Find the n best paths with their log probabilities.
+
+        A path of sequence s is returned as name(s, path).
+        """
         totals = self.log_partition()
         self.require_paths(totals == -np.inf, numbers)
         log_z = totals.tolist()
@@ -208,7 +211,7 @@ class Potentials:
         return totals
 
     def feasible(self, task: Callable[[Engine.Chains, Floats], None], repeats: int = 1) -> Floats:
-        """`totals`, which must be above -inf."""
+        """Run a task as `totals` does, and refuse any sequence whose result is -inf."""
         totals = self.totals(task, repeats)
         self.require_paths(totals == -np.inf)
         return totals
@@ -220,7 +223,7 @@ class Potentials:
             raise self.infeasible(s, s if numbers is None else numbers[s])
 
     def infeasible(self, s: int, number: int) -> InfeasibleError:
-        """The error that says where sequence s runs out of paths."""
+        """Make the error that says where sequence s runs out of paths."""
         first, stop = self.offsets[s : s + 2]
         tables, offsets = self.tables_between(s, first, stop), offsets_of([stop - first])
         alone = Potentials(self.scores[first:stop], tables, self.start, self.end, offsets)
@@ -233,7 +236,7 @@ class Potentials:
 
 
 def is_faint(table: Floats) -> bool:
-    """Whether most ways into some label, or out of it, are faint.
+    """Tell whether most transitions into some label, or out of it, are very unlikely.
 
     In float32, sequences would then often go to the log-space kernel; float64 is far quicker.
     """

@@ -21,7 +21,7 @@ def log_sum_exp(terms: Row) -> float:
 def viterbi(
     scores: Table, tables: Sequence[Table], start: Row, end: Row
 ) -> tuple[list[int], float]:
-    """The best path and its score; ties go to the lowest label, from the end backwards."""
+    """Find the best path and its score. Ties go to the lowest label, from the end backwards."""
     labels = range(len(start))
     best = [start[b] + scores[0][b] for b in labels]
     pointers = []
@@ -37,7 +37,7 @@ def viterbi(
 
 
 def forward(scores: Table, tables: Sequence[Table], start: Row) -> Table:
-    """log α_j(b): all paths that reach label b at position j."""
+    """Compute log α_j(b), the total of all paths that reach label b at position j."""
     labels = range(len(start))
     alpha = [[start[b] + scores[0][b] for b in labels]]
     for row, table in zip(scores[1:], tables, strict=True):
@@ -49,7 +49,7 @@ def forward(scores: Table, tables: Sequence[Table], start: Row) -> Table:
 
 
 def backward(scores: Table, tables: Sequence[Table], end: Row) -> Table:
-    """log β_j(a): all ways to finish from label a at position j."""
+    """Compute log β_j(a), the total of all ways to finish from label a at position j."""
     labels = range(len(end))
     beta = [list(end)]
     for row, table in zip(scores[:0:-1], tables[::-1], strict=True):
@@ -63,7 +63,7 @@ def log_partition(alpha: Table, end: Row) -> float:
 
 
 def marginals(scores: Table, tables: Sequence[Table], start: Row, end: Row) -> Table:
-    """p(s_j = b) = α_j(b) β_j(b) / Z"""
+    """Compute p(s_j = b) = α_j(b) β_j(b) / Z."""
     alpha, beta = forward(scores, tables, start), backward(scores, tables, end)
     log_z = log_partition(alpha, end)
     labels = range(len(start))
@@ -73,7 +73,7 @@ def marginals(scores: Table, tables: Sequence[Table], start: Row, end: Row) -> T
 
 
 def pairwise_marginals(scores: Table, tables: Sequence[Table], start: Row, end: Row) -> list[Table]:
-    """q_j(a, b) = α_{j-1}(a) exp[T_j(a, b) + scores_j(b)] β_j(b) / Z"""
+    """Compute q_j(a, b) = α_{j-1}(a) exp[T_j(a, b) + scores_j(b)] β_j(b) / Z."""
     alpha, beta = forward(scores, tables, start), backward(scores, tables, end)
     log_z = log_partition(alpha, end)
     labels = range(len(start))

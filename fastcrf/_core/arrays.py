@@ -15,7 +15,7 @@ _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 def as_array(value: ArrayLike, name: str, kinds: str, meaning: str) -> NDArray[Any]:
-    """An array whose dtype is of one of NumPy's `kinds`; an empty one may be of any."""
+    """Convert a value to an array, whose dtype must be of NumPy's `kinds` unless it is empty."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill them first")
     try:
@@ -28,7 +28,7 @@ def as_array(value: ArrayLike, name: str, kinds: str, meaning: str) -> NDArray[A
 
 
 def as_floats(value: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Floats:
-    """A contiguous native array, which is `value` itself if that is one already."""
+    """Convert a value to a contiguous array of native floats, copying only if necessary."""
     array = as_array(value, name, "biuf", "real numbers")
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
@@ -39,7 +39,7 @@ def as_floats(value: ArrayLike, name: str, dtype: DTypeLike = np.float64) -> Flo
 
 
 def as_indices(value: ArrayLike, name: str, stop: int) -> Ints:
-    """A private vector of integers in range(stop)."""
+    """Copy a value into a vector of integers, which must lie in range(stop)."""
     array = as_array(value, name, "iu", "integers")
     if array.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
@@ -50,7 +50,7 @@ def as_indices(value: ArrayLike, name: str, stop: int) -> Ints:
 
 
 def as_weights(value: ArrayLike, name: str, largest: float) -> Floats:
-    """A private vector of one non-negative weight per sequence."""
+    """Copy a value into a vector that has one non-negative weight for each sequence."""
     weights = as_floats(value, name).copy()
     if weights.ndim != 1:
         raise ValueError(f"{name} must hold one number per sequence, not shape {weights.shape}")
@@ -60,7 +60,10 @@ def as_weights(value: ArrayLike, name: str, largest: float) -> Floats:
 
 
 def realigned(values: dict[str, Any]) -> dict[str, Any]:
-    """For unpickling: arrays that came out of band, as Dask sends them, may start at any byte."""
+    """Copy any unaligned arrays of an unpickled state.
+
+    Arrays that were sent out of band, as Dask sends them, may start at any byte.
+    """
     return {
         name: value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
         for name, value in values.items()
@@ -85,7 +88,7 @@ def generator(random_state: Any) -> "np.random.Generator":
 
 
 def offsets_of(lengths: ArrayLike) -> Ints:
-    """0, and then where each of these lengths ends."""
+    """Compute the offsets of stacked sequences: 0, and then where each of them ends."""
     sizes = np.asarray(lengths, np.int64)
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=offsets[1:])
@@ -93,7 +96,7 @@ def offsets_of(lengths: ArrayLike) -> Ints:
 
 
 def digest(*parts: Any) -> int:
-    """A checksum of arrays, and of the text of anything else, to tell one job from another."""
+    """Compute a checksum of arrays, and of the text of any other values."""
     value = 0
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -104,19 +107,19 @@ def digest(*parts: Any) -> int:
 
 
 def is_ordered(value: object) -> bool:
-    """Whether iterating gives its elements in order, rather than characters or keys."""
+    """Tell whether iterating a value gives elements in order, and not characters or keys."""
     unordered = isinstance(value, str | bytes | Mapping | Set) or hasattr(value, "columns")
     return isinstance(value, Iterable) and not unordered and getattr(value, "ndim", 1) > 0
 
 
 def locate(offsets: Ints, row: int) -> tuple[int, int]:
-    """The sequence that a row of stacked sequences is in, and its position there."""
+    """Find the sequence that a stacked row belongs to, and the row's position in it."""
     sequence = int(np.searchsorted(offsets, row, "right")) - 1
     return sequence, int(row - offsets[sequence])
 
 
 def unwrapped(value: Any) -> Any:
-    """A column of pandas, Polars or Arrow as a list of Python values; anything else as it is."""
+    """Convert a column of pandas, Polars or Arrow to a list. Leave anything else alone."""
     if type(value) is not list and not hasattr(value, "columns"):
         for method in "to_pylist", "to_list", "as_py":
             if hasattr(value, method):
@@ -125,7 +128,7 @@ def unwrapped(value: Any) -> Any:
 
 
 def snapshot(value: Any, depth: int = 0) -> Any:
-    """A copy of what an iterator yielded, since it may fill the same object again."""
+    """Copy a value that an iterator yielded, since the iterator may refill the same object."""
     if type(value) in _IMMUTABLE or depth > MAX_NESTING:
         return value
     if isinstance(value, dict):
@@ -142,6 +145,6 @@ def snapshot(value: Any, depth: int = 0) -> Any:
 
 
 def held(values: Iterable[Any]) -> Iterable[Any]:
-    """The values, in a form that may be kept while later ones are read."""
+    """Return the values, as copies if they come from an iterator, so that they may be kept."""
     values = unwrapped(values)
     return values if isinstance(values, list | tuple | np.ndarray) else map(snapshot, values)

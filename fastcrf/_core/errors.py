@@ -50,7 +50,7 @@ class ConvergenceWarning(_SharedWithSklearn, UserWarning):
 
 
 class DataConversionWarning(_SharedWithSklearn, UserWarning):
-    """Input was read in another shape than it has."""
+    """Input had an unexpected shape, and was reshaped."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -19,7 +19,7 @@ _MEMORY_STATUS = struct.Struct("<II7Q")  # MEMORYSTATUSEX: its size, the load, t
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's control group and all above it, in cgroup v2 and v1."""
+    """Yield the folders of this process's control group and its parents, in cgroup v2 and v1."""
     lines = ["0::/", f"0:{controller}:/"]  # a container may mount its own group as the root
     with contextlib.suppress(OSError, ValueError):
         lines += _MEMBERSHIPS.read_text().splitlines()
@@ -32,7 +32,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """The numbers in some files of a group; none if it sets no limit, written as max or -1."""
+    """Read the numbers in a group's files. There are none if it sets no limit, as max or -1."""
     try:
         numbers = [int(word) for file in files for word in file.read_text().split()]
     except (OSError, ValueError):
@@ -68,7 +68,7 @@ def _physical_memory() -> float:
 
 @functools.cache
 def memory_size() -> float:
-    """The bytes of memory that this process may have; infinite if it does not say."""
+    """Find how many bytes of memory this process may have, or infinity if that is unknown."""
     sizes = [_physical_memory()]
     for group in _groups("memory"):
         sizes += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")

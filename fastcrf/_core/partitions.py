@@ -15,7 +15,7 @@ Merge = Callable[[Any, Any], Any]
 
 
 class Partitions:
-    """Partitions in this process."""
+    """The partitions of training data that is held in this process."""
 
     def __init__(self, parts: list[Any]) -> None:
         self.parts = parts
@@ -26,20 +26,20 @@ class Partitions:
         return self.parts[0] if len(self.parts) == 1 else None
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> Partitions:
-        """New partitions: function(part, *arguments) for each."""
+        """Make new partitions by calling function(part, *arguments) on each."""
         return Partitions([function(part, *arguments) for part in self.parts])
 
     def reduce(self, function: Callable[..., Any], merge: Merge, *arguments: Any) -> Any:
-        """The results of `map`, merged in order."""
+        """Apply a function as `map` does, and merge the results in order."""
         return functools.reduce(merge, self.map(function, *arguments).parts)
 
     def total(self, function: Callable[..., Any], merge: Merge, *arguments: Any) -> Any:
-        """Like `reduce`, for what is asked at every iteration.
+        """Reduce the partitions in the way that suits a call at every iteration.
 
         The function takes a list of partitions, so that each thread returns one result.
         """
         return function(self.parts, *arguments)
 
     def without_empty(self, sizes: Sequence[int]) -> Partitions:
-        """Those that hold any data, given the positions in each."""
+        """Drop the empty partitions, given the number of positions in each."""
         return Partitions(list(itertools.compress(self.parts, sizes)))

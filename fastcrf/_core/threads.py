@@ -27,7 +27,10 @@ def check_n_jobs(n_jobs: int | None) -> None:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None is every usable CPU within OMP_NUM_THREADS; -1 is all, -2 all but one, and so on."""
+    """Turn `n_jobs` into a number of threads.
+
+    None means every usable CPU within OMP_NUM_THREADS, -1 every CPU, -2 all but one, and so on.
+    """
     check_n_jobs(n_jobs)
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
@@ -39,7 +42,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def position_work(n_labels: int) -> int:
-    """The work of one step of a recursion."""
+    """Estimate the multiply-adds in one step of a recursion."""
     return n_labels * n_labels + 100
 
 
@@ -80,7 +83,7 @@ class Team:
         return self._helpers.submit(call)
 
     def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
-        """The results of all jobs, in order; each is run by whichever thread is free."""
+        """Run each job on whichever thread is free, and return the results in order."""
         if self.size == 1 or len(jobs) == 1:
             return [function(job) for job in jobs]
         results: dict[int, Result] = {}

@@ -33,7 +33,7 @@ class Corpus:
         return sum(array.nbytes for array in arrays if array is not None)
 
     def place(self, row: int) -> tuple[int, int]:
-        """The sequence and position of a row."""
+        """Find the number of a row's sequence, and the row's position in it."""
         s, position = locate(self.offsets, row)
         return self.numbers[s], position
 

@@ -1,6 +1,7 @@
 """Read sequences once, in pieces of bounded size, into corpora."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,13 @@ from fastcrf._features.templates.tokens import Tokens
 PIECE_ENTRIES = 1 << 16
 PIECE_POSITIONS = 1 << 13
 
-_WRAP_IT = "X is a list of sequences: pass [x] for a single one"
+_WRAPPING_ADVICE = "X is a list of sequences: pass [x] for a single one"
 
 
 def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """Each sequence with its number, as a list, a matrix or a string."""
+    """Yield each sequence of X with its number. A sequence is a list, a matrix or a string."""
     if type(X) is not list and (is_matrix(X) or not is_ordered(X)):
-        raise ValueError(f"X is one {type(X).__name__}, but {_WRAP_IT}")
+        raise ValueError(f"X is one {type(X).__name__}, but {_WRAPPING_ADVICE}")
     for number, x in enumerate(unwrapped(X)):
         if type(x) is list or isinstance(x, str) or is_matrix(x):
             yield number, x
@@ -39,12 +40,12 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
         elif is_ordered(x):
             yield number, list(held(x))
         else:
-            raise _no_sequence(number, x)
+            raise _not_a_sequence(number, x)
 
 
-def _no_sequence(number: int, x: Any) -> ValueError:
+def _not_a_sequence(number: int, x: Any) -> ValueError:
     return ValueError(
-        f"sequence {number} is {x!r:.40}, not a list or a 2-D array. {_WRAP_IT}; "
+        f"sequence {number} is {x!r:.40}, not a list or a 2-D array. {_WRAPPING_ADVICE}; "
         'split text into tokens for template="words", or use template="characters"'
     )
 
@@ -60,7 +61,7 @@ def is_matrix(x: Any) -> bool:
 
 
 class Piece:
-    """Some sequences as read. `encode` finishes them, mostly without the GIL."""
+    """A batch of sequences that were read. `encode` numbers them, mostly without the GIL."""
 
     def __init__(self, schema: Schema, learns: bool, positions: int = PIECE_POSITIONS) -> None:
         self.schema, self.learns = schema, learns
@@ -70,7 +71,7 @@ class Piece:
         self.is_full = False
         self.numbers: list[int] = []
         self.offsets = [0]
-        self.items = Items(_ArrayKeys(schema, learns), schema.as_crfsuite)
+        self.items = Items(partial(_is_dense_key, schema.arrays, learns), schema.as_crfsuite)
         self.tokens = None if schema.template is None else Tokens(schema.template.columns)
         self._views: Views | None = None
         self.matrices: list[Any] = []
@@ -84,7 +85,7 @@ class Piece:
         schema = self.schema
         if isinstance(x, str):
             if schema.template is None or not schema.template.splits_strings:
-                raise _no_sequence(number, x)
+                raise _not_a_sequence(number, x)
             x = list(x)
         if self.tokens is not None:
             if type(x) is not list:
@@ -209,22 +210,17 @@ class Piece:
 _NO_ENTRIES = np.zeros(0, np.int32)
 
 
-class _ArrayKeys:
-    """Says which arrays in dicts are held as dense columns: all that training has met."""
-
-    def __init__(self, schema: Schema, learns: bool) -> None:
-        self.widths, self.learns = schema.arrays, learns
-
-    def __call__(self, key: bytes, width: int) -> bool:
-        known = self.widths.setdefault(key, width) if self.learns else self.widths.get(key)
-        if known is not None and known != width:
-            name = key.decode(errors="replace")
-            raise BadItem(f"the array of key {name!r} has {width} entries, not {known}")
-        return known is not None
+def _is_dense_key(widths: dict[bytes, int], learns: bool, key: bytes, width: int) -> bool:
+    """Tell whether a dict's array becomes dense columns, as it does if training met its key."""
+    known = widths.setdefault(key, width) if learns else widths.get(key)
+    if known is not None and known != width:
+        name = key.decode(errors="replace")
+        raise BadItem(f"the array of key {name!r} has {width} entries, not {known}")
+    return known is not None
 
 
 def _sparse_rows(number: int, x: Any) -> tuple[Any, Any, Any]:
-    """The size of each row, and the column and value of each entry."""
+    """Return the size of each row of a matrix, and the column and value of each entry."""
     if isinstance(x, np.ndarray):
         present = np.asarray(x) != 0
         return present.sum(axis=1), np.nonzero(present)[1], np.asarray(x)[present]
@@ -247,7 +243,7 @@ def _expanded(views: Views, offsets: Ints, schema: Schema, learns: bool) -> Corp
 
 
 def encode_tokens(sequences: list[Any], first: int, schema: Schema) -> Corpus:
-    """Lists of tokens, numbered from `first`, for a fitted model with a template."""
+    """Encode lists of tokens, numbered from `first`, for a fitted model with a template."""
     assert schema.template is not None
     tokens = Tokens(schema.template.columns)
     offsets = tokens.read_all(sequences, first)
@@ -257,7 +253,10 @@ def encode_tokens(sequences: list[Any], first: int, schema: Schema) -> Corpus:
 
 
 def encode_alone(X: Any, schema: Schema) -> Corpus | None:
-    """A shortcut for tagging one list, where pieces would take as long as the work."""
+    """Encode X directly if it is a single list, or else return None.
+
+    For one sentence, setting up pieces would take as long as the tagging.
+    """
     if type(X) is not list or len(X) != 1 or type(X[0]) is not list:
         return None
     if schema.template is not None:

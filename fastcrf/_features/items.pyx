@@ -28,7 +28,7 @@ cdef Py_ssize_t LONGEST = MAX_NAME_BYTES, DEEPEST = MAX_NESTING
 
 
 class BadItem(Exception):
-    """Why an item cannot be read; `Items.read` adds where."""
+    """An item cannot be read. `Items.read` adds the place to the cause."""
 
 
 cdef inline char* room_in(bytearray buffer, Py_ssize_t at, Py_ssize_t size) except NULL:
@@ -113,7 +113,7 @@ cdef class Items:
 
     cdef inline const char* text_of(self, PyObject* text, Py_ssize_t* size,
                                     Py_ssize_t at) except NULL:
-        """A name's UTF-8. The reference is borrowed: counting it would write to every string."""
+        """Return a name's UTF-8. Counting the borrowed reference would write to every string."""
         if is_exactly_str(text) and is_plain_ascii(text) and at + length_of(text) <= LONGEST:
             size[0] = length_of(text)
             return ascii_of(text)
@@ -139,7 +139,7 @@ cdef class Items:
         return utf8
 
     cdef const char* escape(self, text, Py_ssize_t* size) except NULL:
-        """The bytes behind a name that `attributes_` shows with surrogate escapes."""
+        """Recover the bytes of a name that `attributes_` shows with surrogate escapes."""
         try:
             self.escaped = str.encode(text, "utf-8", "surrogateescape")
         except UnicodeEncodeError:
@@ -164,7 +164,7 @@ cdef class Items:
         return append(self.names, prefix, at, text, size)
 
     cdef inline int add_text(self, PyObject* text, Py_ssize_t at) except -1:
-        """The attribute prefix[:at] + text, with value 1."""
+        """Add the attribute prefix[:at] + text, with the value 1."""
         cdef Py_ssize_t size
         cdef const char* utf8 = self.text_of(text, &size, at)
         if self.numbers is not None:
@@ -172,7 +172,7 @@ cdef class Items:
         return self.add_name(at, utf8, size)
 
     cdef inline int add_number(self, double value, Py_ssize_t at) except -1:
-        """The attribute prefix[:at], less its colon. A value of 0 is no attribute."""
+        """Add the attribute prefix[:at], less its colon, unless its value is 0."""
         if value == 0 and not self.keeps_zeros:
             return 0
         if not fabs(value) <= LARGEST:
@@ -243,5 +243,5 @@ cdef class Items:
 
 
 cdef list in_order(collection):
-    """Sets are sorted, or attributes would be numbered differently in each process."""
+    """List a collection. A set is sorted, so that every process numbers attributes alike."""
     return sorted(collection, key=repr) if isinstance(collection, Set) else list(collection)

@@ -21,7 +21,7 @@ _ENDED = object()
 
 
 class Labelled(LabelReader):
-    """Walks X and y together, once: yields numbered sequences and keeps the labels' codes.
+    """One pass over X and y together, which yields numbered sequences and codes their labels.
 
     Sequences of weight 0 are passed over, so that they leave no trace in the model.
     """
@@ -50,7 +50,7 @@ class Labelled(LabelReader):
             raise ValueError(f"sample_weight has {len(weights)} entries for {count} sequences")
 
     def encode_lists(self, schema: Schema, team: Team) -> Corpus | None:
-        """A quicker way to train on X and y that are lists. If it gives None, nothing was read."""
+        """Encode X on all threads if it and y are lists. If this returns None, it read nothing."""
         X, y, weights = self._X, self._y, self._weights
         if type(X) is not list or type(y) is not list or len(X) != len(y):
             return None
@@ -69,7 +69,7 @@ class Labelled(LabelReader):
 
 
 class Restriction:
-    """Gives each corpus the labels that `allowed=` holds its prediction to."""
+    """The labels to which `allowed=` restricts a prediction, attached to each corpus in turn."""
 
     def __init__(self, allowed: Iterable[Any], classes: list[Any]) -> None:
         if not is_ordered(allowed):

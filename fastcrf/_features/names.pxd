@@ -17,7 +17,7 @@ ctypedef struct Name:  # the head of a record; its bytes follow, padded with zer
 
 
 cdef inline Py_ssize_t words_for(Py_ssize_t size) noexcept nogil:
-    """The length of a record, head included."""
+    """Count the words of a record, including its head."""
     return 2 + (size >> 3)
 
 

@@ -146,7 +146,7 @@ cdef class Vocabulary:
         return self.names.count
 
     def number(self, Names names, bint adds):
-        """The number of each name; an unknown one is added, or else gets -1."""
+        """Look up the number of each name. An unknown name is added, or else gets -1."""
         numbers = np.empty(names.count, np.int32)
         cdef int32_t[::1] out = numbers
         cdef Py_ssize_t done = 0
@@ -163,7 +163,7 @@ cdef class Vocabulary:
         return numbers
 
     cdef int look_up(self, Names names, int32_t* out) except -1 nogil:
-        """`number`, without adding any."""
+        """Write the number of each name to `out`, or -1 if it is unknown."""
         cdef Py_ssize_t done = 0
         cdef const uint64_t* record = names.words
         while done < names.count:
@@ -194,7 +194,7 @@ cdef class Vocabulary:
         return self.names.words + (slot & OFFSET_MASK) - 1
 
     cdef inline size_t probe(self, uint64_t code, size_t i) noexcept nogil:
-        """The first slot from i on that is empty or has this hash. Reads no record."""
+        """Find the first slot from i on that is empty or has this hash, reading no record."""
         cdef size_t mask = self.slots.shape[0] - 1
         while self.slots[i & mask] and (self.slots[i & mask] ^ code) >> OFFSET_BITS:
             i += 1
@@ -202,7 +202,7 @@ cdef class Vocabulary:
 
     cdef inline uint64_t* find(self, const uint64_t* record, uint64_t code,
                                size_t i) noexcept nogil:
-        """The slot from i on that holds this name, or the empty one where it belongs."""
+        """Find the slot from i on that holds this name, or the empty one where it belongs."""
         i = self.probe(code, i)
         while self.slots[i] and not same(record, self.record_in(self.slots[i])):
             i = self.probe(code, i + 1)

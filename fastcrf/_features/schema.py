@@ -1,4 +1,4 @@
-"""What a model knows of its input: which attributes exist, and how they are numbered."""
+"""A model's record of which attributes exist, and of how they are numbered."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def to_text(name: bytes) -> str:
 
 @dataclass
 class Schema:
-    """Either named attributes, from items, or numbered ones, from the columns of matrices."""
+    """A model's attributes, which are either named by items or are the columns of matrices."""
 
     vocabulary: Vocabulary | None = None
     arrays: dict[bytes, int] = field(default_factory=dict)  # the width of each key's embeddings
@@ -47,13 +47,13 @@ class Schema:
         return self.vocabulary.names.to_strings()
 
     def dense_attributes(self) -> Ints:
-        """The attribute behind each dense column. Entry i of embedding "key" is named "key:i"."""
+        """Find the attribute of each dense column. Entry i of embedding "key" is named "key:i"."""
         if self.vocabulary is None:
             return np.arange(self.size if self.columns_are_dense else 0, dtype=np.int32)
         return self.vocabulary.number(Names.of(self._array_names()), adds=True)
 
     def matching(self, keys: Iterable[object], option: str) -> Ints:
-        """The attributes that come from these keys or columns."""
+        """Find the attributes that come from these keys or columns."""
         chosen = np.zeros(self.size, bool)
         names = [] if self.vocabulary is None else self.vocabulary.names.to_list()
         for key in keys:
@@ -74,21 +74,24 @@ class Schema:
         return np.flatnonzero(chosen)
 
     def template_edges(self) -> Ints:
-        """The attributes of the template's B lines, which weigh pairs of labels only."""
+        """Find the attributes of the template's B lines, which weigh only pairs of labels."""
         if self.template is None or self.vocabulary is None or not self.template.is_edge.any():
             return np.zeros(0, np.int64)
         marks = self.template.edge_marks
         return np.flatnonzero([name.startswith(marks) for name in self.vocabulary.names.to_list()])
 
     def keeping(self, kept: Bools) -> tuple[Schema, Ints]:
-        """Without the other named attributes; and each old one's new number, and last -1's."""
+        """Drop the named attributes that are not `kept`.
+
+        Also return each old attribute's new number, followed by a -1, so that -1 maps to itself.
+        """
         assert self.vocabulary is not None
         vocabulary = Vocabulary(itertools.compress(self.vocabulary.names.to_list(), kept.tolist()))
         renumbered = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
         return replace(self, vocabulary=vocabulary), renumbered
 
     def merged(self, other: Schema) -> Schema:
-        """The schema of two partitions together."""
+        """Merge the schemas of two partitions."""
         widths = other.arrays | self.arrays
         kinds = {(own.n_columns, own.columns_are_dense) for own in (self, other)}
         if len(kinds) > 1 or any(widths[key] != width for key, width in other.arrays.items()):
@@ -101,7 +104,7 @@ class Schema:
         return merged
 
     def adopt(self, corpus: Corpus, own: Schema) -> Corpus:
-        """A corpus that was read under its `own` schema, in the numbering of this merged one."""
+        """Renumber a corpus that was read under its `own` schema, to fit this merged schema."""
         adopted = replace(corpus)
         if own.vocabulary is not None:
             adopted.attributes = np.append(self.find(own), np.int32(-1))[corpus.attributes]
@@ -116,7 +119,7 @@ class Schema:
         return [b"%b:%d" % (key, i) for key, width in self.arrays.items() for i in range(width)]
 
     def find(self, other: Schema) -> Ints:
-        """Our number for each attribute of another schema, or -1."""
+        """Look up each attribute of another schema in this one. An unknown attribute gets -1."""
         if self.vocabulary is not None and other.vocabulary is not None:
             return self.vocabulary.number(other.vocabulary.names, adds=False)
         if self.n_columns != other.n_columns:

@@ -53,7 +53,7 @@ cdef inline uint8_t kind_of(Py_UCS4 c):
 
 
 cdef Py_ssize_t character_end(str text, Py_ssize_t i) except -1:
-    """Where the character that a reader sees at i ends."""
+    """Find the end of the character at i, including the marks that a reader sees as part of it."""
     cdef Py_ssize_t n = len(text)
     cdef uint8_t first = kind_of(text[i])
     i += 1
@@ -70,7 +70,7 @@ cdef inline bint joins_emoji(str text, Py_ssize_t i):
 
 
 cdef inline int cut_between(Py_UCS4 before, Py_UCS4 after):
-    """The bit of the inner cut between two letters or digits, or 0 if there is none."""
+    """Return the bit of the inner cut between two letters or digits, or 0 if there is none."""
     if before.isalpha() != after.isalpha():
         return LETTER_DIGIT if before.isalpha() else DIGIT_LETTER
     return LOWER_UPPER if before.islower() and after.isupper() else 0

@@ -72,7 +72,7 @@ cdef void radix_sort(Entry* entries, Entry* spare, Py_ssize_t n, int depth) noex
 
 
 cdef inline uint64_t key_at(const Name* name, int depth) noexcept nogil:
-    """The eight bytes from `depth`, a multiple of 8, with zeros beyond the name's end."""
+    """Read the eight bytes of a name from `depth`, a multiple of 8, with zeros beyond its end."""
     cdef const unsigned char* text = <const unsigned char*>(name + 1)
     cdef uint64_t key = 0
     cdef int i

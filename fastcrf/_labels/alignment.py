@@ -1,4 +1,4 @@
-"""From spans of characters to the tags of tokens."""
+"""Convert spans of characters to the tags of tokens."""
 
 import bisect
 import itertools
@@ -32,7 +32,7 @@ def _is_integer(value: Any) -> bool:
 
 
 def checked_span(text: str, span: Any) -> Marked:
-    """A ValueError says what is wrong with it."""
+    """Check one span of a text, and return it as (start, stop, label)."""
     fields = span[:3] if isinstance(span, Span) else unwrapped(span)
     if isinstance(fields, str | Mapping) or not hasattr(fields, "__len__") or len(fields) != 3:
         raise ValueError(f"a span is (start, stop, label), not {span!r:.60}")
@@ -48,7 +48,7 @@ def checked_span(text: str, span: Any) -> Marked:
 
 
 def checked_spans(number: int, text: str, spans: Any) -> list[Marked]:
-    """In order, and without the white space at their ends. One given twice counts once."""
+    """Check and sort a text's spans, trim their white space, and drop exact repeats."""
     if isinstance(spans, str | Mapping) or not isinstance(spans := unwrapped(spans), Iterable):
         raise BadText(number, text, f"its spans must be a list, not {spans!r:.40}")
     try:
@@ -69,7 +69,7 @@ def _trimmed(text: str, start: int, stop: int, label: Any) -> Marked:
 
 
 class Aligner:
-    """Tags one text after another, and keeps account of the spans that do not fit the tokens."""
+    """A converter from spans to tags, which records the spans that do not fit the tokens."""
 
     def __init__(self, scheme: str) -> None:
         self._scheme = scheme
@@ -81,7 +81,7 @@ class Aligner:
     def tags(
         self, number: int, text: str, spans: list[Marked], starts: list[int], stops: list[int]
     ) -> list[str]:
-        """Of two spans that reach into one token, the first gets it."""
+        """Tag the tokens of one text. If two spans reach into one token, the first gets it."""
         runs, done = [], 0
         for start, stop, label in spans:
             if self.labels.setdefault(str(label), label) != label:

@@ -1,4 +1,4 @@
-"""Which labels each position may take: the one form of `y`, `allowed` and known states."""
+"""The labels that each position may take: the one form of `y`, `allowed` and known states."""
 
 from __future__ import annotations
 
@@ -28,19 +28,19 @@ class AllowedLabels:
         return AllowedLabels(self.codes[rows], self.sets)
 
     def flags(self) -> Bools:
-        """(positions, labels): which are allowed."""
+        """Expand the codes into a (positions, labels) mask of what is allowed."""
         flags = self.sets[np.maximum(~self.codes, 0)] & (self.codes < 0)[:, None]
         (known,) = np.nonzero(self.codes >= 0)
         flags[known, self.codes[known]] = True
         return flags
 
     def certain(self) -> Ints:
-        """Each position's label where only one is allowed, and elsewhere -1."""
+        """Return each position's label where only one is allowed, and elsewhere -1."""
         sole = np.where(self.sets.sum(axis=1) == 1, self.sets.argmax(axis=1), -1)
         return np.append(np.arange(self.sets.shape[1]), sole[::-1]).take(self.codes)
 
     def accuracy(self, path: Ints, weights: Floats | None = None) -> float:
-        """The share of a path's labels that are allowed, where anything is known."""
+        """Compute the share of a path's labels that are allowed, where anything is known."""
         codes = self.codes
         known = codes != ANY
         if not known.any():

@@ -103,11 +103,14 @@ class Coded:
 
 
 class NotALabel(Exception):
-    """Its argument is the index of the value. The caller knows how to name the place."""
+    """A value cannot be a label.
+
+    The argument is its index, from which the caller names the place.
+    """
 
 
 class Coder(dict[Any, int]):
-    """Numbers values by first appearance. None is 0, and so is whatever `is_missing`."""
+    """A dict that numbers values by first appearance. None is 0, as is whatever `is_missing`."""
 
     def __init__(self, *, sets: bool, is_missing: Callable[[Any], bool] | None = None) -> None:
         super().__init__({None: 0})
@@ -133,7 +136,7 @@ class Coder(dict[Any, int]):
 
 
 class LabelReader:
-    """Collects a label, a set of labels or None for each position, a sequence at a time."""
+    """A collector of each position's label, set of labels or None, a sequence at a time."""
 
     def __init__(self, name: str) -> None:
         self._name = name  # of the argument, for messages

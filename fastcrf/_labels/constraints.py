@@ -15,7 +15,7 @@ from fastcrf._labels.schemes import SCHEMES, Scheme, spelling_of
 
 
 def check_option(option: Any) -> Any:
-    """None, a scheme's name, or a list of pairs."""
+    """Check the option `constraints`, and return None, a scheme's name or a list of pairs."""
     if option is None or (isinstance(option, str) and option in SCHEMES):
         return option
     if isinstance(option, Collection) and not isinstance(option, str | bytes | Mapping):
@@ -29,7 +29,10 @@ def check_option(option: Any) -> Any:
 
 
 def forbidden_by(option: Any, classes: list[Any]) -> Bools | None:
-    """Pairs with a label that training did not meet are passed over, as a fold may lack one."""
+    """Flag the transitions that the constraints forbid.
+
+    A pair with a label that training did not meet is ignored, since a fold may lack that label.
+    """
     if option is None:
         return None
     require_memory(16 * len(classes) ** 2, f"constraints on {len(classes):,} labels", "use fewer")
@@ -51,13 +54,13 @@ def forbidden_by(option: Any, classes: list[Any]) -> Bools | None:
 
 
 def as_logs(forbidden: Bools) -> tuple[Floats, Floats, Floats]:
-    """The table, start and end that are -inf where forbidden, and 0 elsewhere."""
+    """Make transition, start and end scores that are -inf where forbidden, and 0 elsewhere."""
     logs = np.where(forbidden, -np.inf, 0)
     return logs[:-1, :-1].copy(), logs[-1, :-1].copy(), logs[:-1, -1].copy()
 
 
 def neighbours(offsets: Ints, gold: Ints, k: int) -> tuple[Ints, Bools]:
-    """The label before each position, k at a first one; and whether the position is a last one."""
+    """Find the label before each position, or k at a first one, and flag the last positions."""
     filled = np.diff(offsets) > 0
     previous = np.roll(gold, 1)
     previous[offsets[:-1][filled]] = k
@@ -67,7 +70,7 @@ def neighbours(offsets: Ints, gold: Ints, k: int) -> tuple[Ints, Bools]:
 
 
 def choices_after(offsets: Ints, gold: Ints, forbidden: Bools) -> AllowedLabels:
-    """What each step of an MEMM may choose, given the gold label before it."""
+    """Find the labels that each step of an MEMM may choose, given the gold label before it."""
     k = len(forbidden) - 1
     previous, is_last = neighbours(offsets, gold, k)
     onward = ~forbidden[:, :k]

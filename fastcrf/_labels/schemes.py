@@ -46,7 +46,7 @@ def _require_kinds(tags: list[re.Match[str]]) -> None:
 
 
 def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
-    """The `suffix` and `outside` that labels show, once they are known to be tags.
+    """Infer the options `suffix` and `outside` from labels that are known to be tags.
 
     Without an O, the one label that is no tag is the outside.
     """
@@ -61,7 +61,7 @@ def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
 
 
 def tags_of(spans: Sequence[tuple[int, int, str]], n: int, scheme: str) -> list[str]:
-    """The tags of n positions, for spans that are in order and do not overlap."""
+    """Write spans, which are in order and do not overlap, as the tags of n positions."""
     name = _ALIASES.get(scheme, scheme)
     begin, inside, end, single = list(_LETTERS[name])
     firsts = {(start, kind) for start, _, kind in spans}
@@ -89,7 +89,10 @@ class Scheme:
     def of(
         labels: Sequence[Any], scheme: str, remedy: str, *, suffix: bool = False, outside: Any = "O"
     ) -> Scheme:
-        """`scheme` is one of SCHEMES, "auto" for the first whose letters fit, or "runs"."""
+        """Parse labels under a scheme.
+
+        `scheme` is one of SCHEMES, "auto" for the first whose letters fit, or "runs".
+        """
         if scheme == "runs":
             return Scheme(
                 np.full(len(labels), INSIDE), np.arange(len(labels)), list(labels), scheme
@@ -124,7 +127,7 @@ class Scheme:
         return Scheme(roles, kinds, list(index), name)
 
     def alternatives(self) -> list[Scheme]:
-        """This scheme, and then the others that have all the roles of its labels."""
+        """List this scheme, and then the others that have all the roles of its labels."""
         used = set(self.roles.tolist()) - {OUTSIDE}
         others = [
             name
@@ -134,13 +137,13 @@ class Scheme:
         return [self, *(replace(self, name=name) for name in others)]
 
     def continues(self, previous: Any, following: Any) -> Bools:
-        """Whether two labels in a row are of one span."""
+        """Tell whether two consecutive labels belong to one span."""
         stays_open, goes_on = self.roles <= INSIDE, np.isin(self.roles, (INSIDE, END))
         alike = self.kinds[previous] == self.kinds[following]
         return stays_open[previous] & goes_on[following] & alike
 
     def _forbids(self, previous: Ints, following: Ints) -> Bools:
-        """Whether no well-formed labelling has these pairs. Label k is the boundary."""
+        """Flag the pairs that no well-formed labelling has. Label k is the boundary."""
         roles, kinds = np.append(self.roles, OUTSIDE), np.append(self.kinds, -1)
         before, after = roles[previous], roles[following]
         alike = kinds[previous] == kinds[following]
@@ -153,17 +156,17 @@ class Scheme:
         return must_continue & ~(is_open & goes_on & alike)
 
     def forbidden(self) -> Bools:
-        """The (previous, next) pairs that no well-formed labelling has; index k is the boundary."""
+        """Flag each (previous, next) that no well-formed labelling has. Index k is the boundary."""
         every = np.arange(len(self.roles) + 1)
         return self._forbids(every[:, None], every)
 
     def count_faults(self, path: Ints, offsets: Ints) -> int:
-        """How many forbidden steps stacked sequences take."""
+        """Count the forbidden transitions in stacked sequences."""
         bounded = np.insert(path, offsets, len(self.roles))
         return int(self._forbids(bounded[:-1], bounded[1:]).sum())
 
     def spans(self, path: Ints, offsets: Ints, strict: bool = False) -> tuple[Ints, Ints, Ints]:
-        """The first row, stop row and kind of each span in stacked sequences."""
+        """Find the first row, the stop row and the kind of each span in stacked sequences."""
         joined = np.zeros(len(path) + 1, bool)
         joined[1:-1] = self.continues(path[:-1], path[1:])
         joined[offsets] = False

@@ -9,7 +9,7 @@ from fastcrf._labels.values import in_order
 
 
 class Scores(NamedTuple):
-    """How well one kind of thing was found.
+    """The precision, recall and F1 of one label, or one kind of span.
 
     Attributes
     ----------
@@ -74,7 +74,7 @@ def _scores(right: int, predicted: int, true: int) -> Scores:
 
 
 def report_of(counts: Mapping[Any, Sequence[int]]) -> Report:
-    """From how many of each kind are right, were predicted, and are true."""
+    """Build a report from each kind's numbers of right, predicted and true instances."""
     found = {name: _scores(*own) for name, own in counts.items() if any(own)}
     report = Report({name: found[name] for name in in_order(found)})
     report.overall = _scores(*(sum(own[i] for own in counts.values()) for i in range(3)))

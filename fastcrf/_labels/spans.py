@@ -51,7 +51,7 @@ class SpanTable(NamedTuple):
 
 
 def check_threshold(threshold: object) -> float:
-    """None becomes 0, which the engine takes for the best labelling."""
+    """Check a threshold. None becomes 0, which asks the engine for the best labelling."""
     if threshold is None:
         return 0.0
     is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)

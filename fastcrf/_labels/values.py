@@ -1,4 +1,4 @@
-"""Which Python values may be labels, and how a list of them is ordered and returned."""
+"""Check that Python values can be labels, and order and return lists of them."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -12,7 +12,7 @@ from fastcrf._core.types import Ints
 
 
 def plain_label(label: Any, depth: int = 0) -> Any:
-    """The label, with NumPy scalars turned into Python's own."""
+    """Turn the NumPy scalars in a label into Python's own, or raise TypeError if it is no label."""
     if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
         label = label.item()
     if isinstance(label, tuple) and depth < MAX_NESTING:
@@ -24,7 +24,7 @@ def plain_label(label: Any, depth: int = 0) -> Any:
 
 
 def in_order(labels: Collection[Any]) -> list[Any]:
-    """Sorted where they compare, otherwise as they come."""
+    """Sort labels if they can be compared, and otherwise keep their order."""
     try:
         return sorted(labels)
     except TypeError:
@@ -49,7 +49,7 @@ def find_labels(labels: Iterable[Any], classes: list[Any]) -> Ints:
 
 
 def label_array(labels: list[Any]) -> NDArray[Any]:
-    """A vector from which labels come back as they went in."""
+    """Put labels in a vector whose dtype gives them back unchanged."""
     kinds = set(map(type, labels))
     if kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, labels)) < 2**63):
         return np.array(labels)

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
         return MAX_SCORE[64 if self.table.dtype == torch.float64 else 32]
 
     def restricted(self, allowed: Tensor) -> "Batch":
-        """With every tag forbidden that is not flagged at its position."""
+        """Return this batch with every tag forbidden that is not `allowed` at its position."""
         return Batch(torch.where(allowed, self.emissions, -torch.inf), self.table, self.kept)
 
 
@@ -47,13 +47,13 @@ class Backend(Protocol):
     """
 
     def log_likelihoods(self, batch: Batch, tags: Tensor | None) -> Tensor:
-        """score(tags) − log Z of each sequence: 0 if it is empty, and NaN if it failed."""
+        """Compute score(tags) − log Z for each sequence: 0 if it is empty, and NaN if it failed."""
 
     def gradient(self, batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradient:
-        """The tags' counts less the expected counts. A failed sequence adds NaN to both parts."""
+        """Compute observed less expected counts. A failed sequence adds NaN to both gradients."""
 
     def marginals(self, batch: Batch) -> Tensor:
-        """0 where masked, and otherwise NaN in a failed sequence."""
+        """Compute the marginals: 0 where masked, and otherwise NaN in a failed sequence."""
 
     def viterbi(self, batch: Batch) -> Tensor:
-        """MASKED where masked, and otherwise FAILED in a failed sequence."""
+        """Find the best tags: MASKED where masked, and otherwise FAILED in a failed sequence."""

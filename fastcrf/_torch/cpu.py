@@ -59,12 +59,12 @@ class _OnHost:
             return team.map(lambda bounds: task(kernel(*arrays, *bounds)), ranges)
 
     def new_rows(self) -> Any:
-        """Room for a result like the emissions, with zeros where a kernel will not write."""
+        """Allocate a result shaped like the emissions, with zeros where no kernel will write."""
         allocate = np.empty if self.kept.all() else np.zeros
         return allocate(self.emissions.shape, self.table.dtype)
 
     def tensor(self, array: Any) -> Tensor:
-        """On the batch's device, and by then in its precision: Apple's GPUs have no float64."""
+        """Move a result to the batch's device, casting first, as Apple's GPUs have no float64."""
         if array.dtype == np.float64:
             with np.errstate(over="ignore"):  # a loss scaler looks for that itself
                 array = np.asarray(array, self.table.dtype)
@@ -73,7 +73,7 @@ class _OnHost:
 
 
 def _view(tensor: Tensor) -> Any:
-    """As `numpy(force=True)`, which takes several times as long."""
+    """View a tensor as an array. `numpy(force=True)` would take several times as long."""
     tensor = tensor.detach() if tensor.requires_grad else tensor
     return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
 
@@ -106,7 +106,7 @@ def gradient(batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradi
 
 
 def marginals(batch: Batch) -> Tensor:
-    """They are the gradient of log Z."""
+    """Compute the marginals, as the gradient of log Z."""
     host = _OnHost(batch)
     factors, rows = np.full(len(host.values), -1.0), host.new_rows()
     host.run(lambda kernel: kernel.log_likelihoods(host.values, None, factors, rows))

@@ -16,7 +16,7 @@ _PARTIAL_COUNTS = 1 << 22  # numbers; past this, a sequence is not cut into stre
 
 
 class _Recursion:
-    """Runs `recur` on a batch, and holds what it wrote."""
+    """One run of the kernel `recur` on a batch, and the messages that it wrote."""
 
     def __init__(
         self, batch: Batch, tags: Tensor | None, *, both_ways: bool, maximise: bool = False

@@ -59,11 +59,11 @@ class Inputs:
             self.batch = self.batch.restricted(self._flags(allowed, "allowed", 3))
 
     def arranged(self, tensor: Tensor) -> Tensor:
-        """From the caller's order of dimensions to the batch first, or back."""
+        """Convert a tensor from the caller's order of dimensions to batch first, or back."""
         return tensor if self._batch_first else tensor.transpose(0, 1)
 
     def read_tags(self, tags: Tensor) -> Tensor:
-        """As the operators take them. From now on, the batch leaves out where they are MASKED."""
+        """Check and convert the tags, and mask the batch's positions whose tag is MASKED."""
         if len(_shape(tags, "tags")) == 3 and tags.dtype == torch.bool:
             return self._flags(tags, "tags", 3)
         tags = self._checked(tags, "tags", 2)
@@ -77,7 +77,10 @@ class Inputs:
         return tags
 
     def has_faults(self, results: Tensor) -> bool:
-        """Whether any result is NaN. It refuses what `checked_batch` does; the host waits once."""
+        """Tell whether any result is NaN, and refuse what `checked_batch` refuses.
+
+        The host waits for the device only once.
+        """
         total = results.detach().sum() if results.ndim else results
         for flags in self._numeric_flags.values():
             total = torch.where((flags != flags.bool()).any(), torch.nan, total.detach())
@@ -89,7 +92,7 @@ class Inputs:
         return True
 
     def checked_batch(self) -> Batch:
-        """The batch, once its flags are known to be 0 or 1, and its dimensions in order."""
+        """Return the batch, after checking its flags and the order of its dimensions."""
         for name, flags in self._numeric_flags.items():
             if (flags != flags.bool()).any():
                 raise ValueError(f"{name} must hold only booleans, or 0 and 1")
@@ -102,7 +105,7 @@ class Inputs:
         return self.batch
 
     def _is_transposed(self) -> Tensor | None:
-        """Whether the padding is on the right only if read the other way; None if that is moot."""
+        """Tell whether the padding is on the right only when transposed, or None if it is moot."""
         if self._batch_first is not None or (kept := self._padding) is None:
             return None
         has_holes = (kept[:, 1:] > kept[:, :-1]).any()
@@ -122,7 +125,7 @@ class Inputs:
         return self.arranged(self._moved(tensor))
 
     def _moved(self, tensor: Tensor) -> Tensor:
-        """A needless `to` would tie a traced graph to one device."""
+        """Move a tensor only if necessary, since `to` ties a traced graph to one device."""
         return tensor if tensor.device == self._device else tensor.to(self._device)
 
 
@@ -136,7 +139,7 @@ def _shape(value: Any, name: str) -> tuple[int, ...]:
 
 
 def checked_potentials(batch: Batch) -> Potentials:
-    """The batch for the engine, or an error that names a score which it cannot take."""
+    """Convert a batch for the engine, or name a score that the engine cannot take."""
     emissions, table, kept = (x.detach().cpu() for x in batch)
     scores = emissions.to(table.dtype)[kept].numpy()
     if (is_wrong := ~(scores < batch.score_limit)).any():

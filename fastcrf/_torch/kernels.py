@@ -14,13 +14,13 @@ FORBIDDEN = tl.constexpr(float("-inf"))
 
 @triton.jit
 def _or_zero(top):
-    """A maximum that can be subtracted without giving NaN."""
+    """Replace a maximum of -inf by 0, so that subtracting it gives no NaN."""
     return tl.where(top == FORBIDDEN, 0.0, top)
 
 
 @triton.jit
 def _log_sum(logs, MAXIMISE: tl.constexpr):
-    """Over the first axis. Unless all is -inf, the total is at least 1."""
+    """Reduce axis 0 by log Σ exp, or max. Unless all is -inf, the shifted sum is at least 1."""
     top = tl.max(logs, 0)
     if not MAXIMISE:
         top += tl.log(tl.maximum(tl.sum(tl.exp(logs - _or_zero(top)), 0), 1.0))
@@ -29,7 +29,7 @@ def _log_sum(logs, MAXIMISE: tl.constexpr):
 
 @triton.jit
 def _tile(table, k, sources, targets, is_backward):
-    """T(source, target), or going backward T(target, source)."""
+    """Load a tile of T(source, target) or, going backward, of T(target, source)."""
     source_stride = tl.where(is_backward, 1, k)
     target_stride = tl.where(is_backward, k, 1)
     places = sources[:, None] * source_stride + targets[None, :] * target_stride
@@ -55,7 +55,7 @@ def recur(
     WIDTH: tl.constexpr,
     TILE: tl.constexpr,
 ):
-    """One program for each sequence and direction, so that α and β are found side by side:
+    """Compute α and β side by side, with one program for each sequence and direction:
 
         α_j(b) = log Σ_a exp[α_{j−1}(a) + T(a, b)] + scores_j(b)
         β_j(a) = log Σ_b exp[T(a, b) + scores_{j+1}(b) + β_{j+1}(b)]
@@ -161,7 +161,7 @@ def count(
     WIDTH: tl.constexpr,
     TILE: tl.constexpr,
 ):
-    """After `recur`. One program for each sequence, stretch of positions and tile of labels b:
+    """Count after `recur`, with one program for each sequence, stretch and tile of labels b:
 
         p_j(b) ∝ exp[α_j(b) + β_j(b)]
         q_j(a, b) = p_j(b) exp[α_{j−1}(a) + T(a, b)] / Σ_a exp[α_{j−1}(a) + T(a, b)]
@@ -243,7 +243,10 @@ def trace_back(
     FAILED: tl.constexpr,
     WIDTH: tl.constexpr,
 ):
-    """After `recur` with MAXIMISE: s_j = argmax_a [α_j(a) + T(a, s_{j+1})], the lowest in a tie."""
+    """Trace s_j = argmax_a [α_j(a) + T(a, s_{j+1})] after `recur` with MAXIMISE.
+
+    The lowest label wins a tie.
+    """
     s = tl.program_id(0).to(tl.int64)
     labels = tl.arange(0, WIDTH)
     is_label = labels < k

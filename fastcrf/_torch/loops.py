@@ -12,12 +12,12 @@ Step = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def is_exporting() -> bool:
-    """Whether `torch.export`, `torch.jit.trace` or an ONNX exporter is recording this call."""
+    """Tell whether `torch.export`, `torch.jit.trace` or an ONNX exporter is recording this call."""
     return torch.jit.is_tracing() or torch.compiler.is_exporting()
 
 
 def states_of(step: Step, state: Tensor, rows: Tensor, shared: Tensor) -> Tensor:
-    """The state after each of the rows, stacked. TorchScript must be able to compile `step`."""
+    """Stack the state after each of the rows. TorchScript must be able to compile `step`."""
     if torch.jit.is_tracing():
         return _scripted(step)(state, rows, shared)
     if torch.compiler.is_exporting():

@@ -26,12 +26,15 @@ def check_backend(name: str) -> str:
 
 
 def log_likelihoods(batch: Batch, tags: Tensor, backend: str) -> Tensor:
-    """One for each sequence. The backward pass runs the recursions again, with its weights."""
+    """Compute each sequence's log-likelihood. The backward pass reruns the recursions, weighted."""
     return _call("log_likelihoods", _log_likelihoods, *batch, tags, backend=backend)
 
 
 def total_log_likelihood(batch: Batch, tags: Tensor, backend: str) -> Tensor:
-    """Their sum. Its gradient is known up to a factor, so it is found in the same sweep."""
+    """Compute the total log-likelihood.
+
+    Its gradient is known up to a factor, so the same sweep finds it.
+    """
     learns = batch.emissions.requires_grad or batch.table.requires_grad
     if not (learns and torch.is_grad_enabled()) or is_exporting():
         return log_likelihoods(batch, tags, backend).sum()
@@ -49,14 +52,14 @@ def viterbi(batch: Batch, backend: str) -> Tensor:
 
 
 def _call(name: str, function: Callable[..., Tensor], *tensors: Tensor, backend: str) -> Tensor:
-    """An exported graph must run without fastcrf, so it gets plain operations and no operator."""
+    """Call an operator or, for an export that must run without fastcrf, plain tensor operations."""
     if is_exporting():
         return function(*tensors, "torch")
     return getattr(torch.ops.fastcrf, name)(*tensors, backend)
 
 
 def _is_eager(tensor: Tensor) -> bool:
-    """Whether this is an ordinary tensor with values, whose operations nothing is recording."""
+    """Tell whether this is an ordinary tensor with values, whose operations are not recorded."""
     if torch.compiler.is_compiling() or torch.overrides.has_torch_function((tensor,)):
         return False
     return type(tensor) is Tensor and not tensor.is_meta
@@ -75,7 +78,7 @@ def _backend(name: str, emissions: Tensor) -> Backend:
 
 
 def _centred(batch: Batch) -> Batch:
-    """The same distribution with a small log Z, so that a difference of two keeps its digits."""
+    """Shift the emissions to make log Z small, so that a difference of two keeps its digits."""
     emissions = batch.emissions.to(batch.table.dtype)
     tops = emissions.detach().amax(2, keepdim=True)
     tops = tops.masked_fill(~(tops < tops.new_full((), batch.score_limit)), torch.nan)
@@ -147,7 +150,7 @@ def _scaled_gradient(ctx: Any, slope: Tensor | None, *_: Any) -> tuple[Tensor | 
 
 
 class _EagerTotal(torch.autograd.Function):
-    """`total_log_likelihood` without the dispatcher, which is a fifth of a step on few labels."""
+    """The total log-likelihood without the dispatcher, which is a fifth of a step on few labels."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
@@ -161,7 +164,7 @@ class _EagerTotal(torch.autograd.Function):
 def _register(
     function: Callable[..., Any], signature: str, fake: Callable[[Tensor, Tensor], Any]
 ) -> None:
-    """`custom_op` would do this too, but costs more a call, and imports the compiler."""
+    """Register an operator. `custom_op` would cost more for each call, and import the compiler."""
     name = f"fastcrf::{function.__name__.removeprefix('_')}"
     schema = f"(Tensor emissions, Tensor table, Tensor kept, {signature}"
     torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag,))

@@ -1,4 +1,4 @@
-"""The layer's first values, which it also gets when it was built on the meta device."""
+"""Initialise the layer's parameters, even if it was built on the meta device."""
 
 from __future__ import annotations
 

@@ -13,14 +13,14 @@ from fastcrf._torch.loops import states_of
 _PAIRS_AT_ONCE = 1 << 22  # numbers
 
 
-def _top(logs: Tensor, dim: int) -> Tensor:
-    """The maximum, or 0 for -inf, so that subtracting it gives no NaN."""
+def _finite_max(logs: Tensor, dim: int) -> Tensor:
+    """Find the maximum, or 0 if that is -inf, so that subtracting it gives no NaN."""
     top = logs.detach().amax(dim, keepdim=True)
     return top.masked_fill(top == float("-inf"), 0.0)
 
 
 def _log_sum(logs: Tensor, dim: int) -> Tensor:
-    """`logsumexp`, but with a gradient of 0 where all is -inf. Any other total is at least 1."""
+    """Compute `logsumexp`, with a gradient of 0 where all is -inf. Other totals are at least 1."""
     top = logs.detach().amax(dim, keepdim=True)
     total = (logs - top.masked_fill(top == float("-inf"), 0.0)).exp().sum(dim, keepdim=True)
     return (total.clamp(min=0.5).log() + top).squeeze(dim)
@@ -28,18 +28,18 @@ def _log_sum(logs: Tensor, dim: int) -> Tensor:
 
 def _sum_step(alpha: Tensor, row: Tensor, transitions: Tensor) -> Tensor:
     """α_j(b) = log Σ_a exp[α_{j−1}(a) − max α_{j−1} + T(a, b)] + scores_j(b)"""
-    return _log_sum((alpha - _top(alpha, 1)).unsqueeze(2) + transitions, 1) + row
+    return _log_sum((alpha - _finite_max(alpha, 1)).unsqueeze(2) + transitions, 1) + row
 
 
 def _back_step(beta: Tensor, row: Tensor, transitions: Tensor) -> Tensor:
     """β_{j−1}(a) = log Σ_b exp[T(a, b) + scores_j(b) + β_j(b)], up to a constant."""
     onward = beta + row
-    return _log_sum((onward - _top(onward, 1)).unsqueeze(1) + transitions, 2)
+    return _log_sum((onward - _finite_max(onward, 1)).unsqueeze(1) + transitions, 2)
 
 
 def _max_step(delta: Tensor, row: Tensor, transitions: Tensor) -> Tensor:
     """δ_j(b) = max_a [δ_{j−1}(a) − max δ_{j−1} + T(a, b)] + scores_j(b)"""
-    return ((delta - _top(delta, 1)).unsqueeze(2) + transitions).amax(1) + row
+    return ((delta - _finite_max(delta, 1)).unsqueeze(2) + transitions).amax(1) + row
 
 
 def _trace_step(following: Tensor, delta: Tensor, into: Tensor) -> Tensor:
@@ -69,24 +69,24 @@ class _Aligned:
         rows = rows.masked_fill(~self.is_kept.unsqueeze(2), 0.0)
         bound = table.new_full((), limit)
         self._is_invalid = (~(rows < bound)).sum(2).sum(0) + (~(table < bound)).sum() > 0
-        self.tops = _top(rows, 2)
+        self.tops = _finite_max(rows, 2)
         self.rows = rows - self.tops
 
     def align(self, tags: Tensor) -> Tensor:
         return _extended(tags).gather(0, self._sources).masked_fill(~self.is_kept, 0)
 
     def mirrored(self, rows: Tensor) -> Tensor:
-        """Each sequence from its end to its start."""
+        """Reverse the rows of each sequence."""
         return _take(rows, self._mirror)
 
     def restore(self, rows: Tensor, is_failed: Tensor, failed: float, masked: float) -> Tensor:
-        """In the places that the batch had, with these values where there is no result."""
+        """Put rows back in the batch's own places, with these values where there is no result."""
         rows = rows.masked_fill(is_failed.unsqueeze(1), failed)
         rows = rows.masked_fill(~self.is_kept.unsqueeze(2), masked)
         return _take(rows, self._places)[:-2].transpose(0, 1).contiguous()
 
     def forward(self, maximise: bool = False) -> Tensor:
-        """α or δ, each row less the maxima of the rows before it."""
+        """Compute α or δ, with the maxima of the earlier rows subtracted from each row."""
         first = self.start + self.rows[0]
         step = _max_step if maximise else _sum_step
         later = states_of(step, first, self.rows[1:], self.transitions)
@@ -98,18 +98,18 @@ class _Aligned:
         return self.mirrored(torch.cat([last.unsqueeze(0), earlier]))
 
     def total(self, terms: Tensor) -> Tensor:
-        """Each sequence's sum over its positions, or NaN if it failed."""
+        """Sum each sequence's terms over its positions. A failed sequence gets NaN."""
         totals = terms.masked_fill(~self.is_kept, 0.0).sum(0)
         is_failed = (self._is_invalid & (self.lengths > 0)) | ~(totals.abs() < torch.inf)
         return totals.masked_fill(is_failed, torch.nan)
 
     def log_z_terms(self, alpha: Tensor) -> Tensor:
-        """Each position's share of log Z, without `tops`."""
+        """Compute each position's share of log Z, without `tops`."""
         return torch.where(self.is_last, _log_sum(alpha + self.end, 2), alpha.detach().amax(2))
 
 
 def _extended(padded: Tensor) -> Tensor:
-    """With the position first, and two more of zeros."""
+    """Put the position first, and append two positions of zeros."""
     return torch.nn.functional.pad(padded, [0, 0] * (padded.dim() - 2) + [0, 2]).transpose(0, 1)
 
 
@@ -118,7 +118,7 @@ def _take(rows: Tensor, positions: Tensor) -> Tensor:
 
 
 def _values(chain: _Aligned, alpha: Tensor, tags: Tensor | None) -> Tensor:
-    """The difference is taken at each position, where both sides are still small."""
+    """Compute score(tags) − log Z, subtracting at each position, where both are still small."""
     if tags is None:
         return -chain.total(chain.log_z_terms(alpha) + chain.tops.squeeze(2))
     given = chain.align(tags)

@@ -16,9 +16,9 @@ _PEERS = (*_CRFSUITE, "hmmlearn")
 
 
 class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Imports on demand, since not all of them need scikit-learn."""
+    """An import hook that loads a stand-in on demand, since some of them need scikit-learn."""
 
-    def __init__(self, packages: Collection[str] = _CRFSUITE) -> None:
+    def __init__(self, packages: Collection[str]) -> None:
         self.packages = packages
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:

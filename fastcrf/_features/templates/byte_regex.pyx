@@ -28,7 +28,7 @@ _CLASSES = {
 
 
 cdef bytes flags_of(bytes atom):
-    """Which of the 256 bytes it accepts."""
+    """Flag which of the 256 bytes an atom of the pattern accepts."""
     letter = chr(atom[len(atom) - 1])
     if atom == b".":
         return bytes([True] * 256)
@@ -40,7 +40,7 @@ cdef bytes flags_of(bytes atom):
 
 @cython.final
 cdef class ByteRegex(Function):
-    """Gives the first match, or else "true" or "false"."""
+    """A regular expression of Wapiti's, which gives its first match, or else "true" or "false"."""
 
     cdef bytes accepts, repeats  # for each atom 256 flags; and its *, its ?, or a space
     cdef bint at_start, at_end, gives_match
@@ -73,7 +73,7 @@ cdef class ByteRegex(Function):
 
     cdef int matches(self, Py_ssize_t atom, const uint8_t* at, const uint8_t* end,
                      Py_ssize_t* length) except -1:
-        """Whether the atoms from this one on match here. ? tries one byte first, and * none.
+        """Tell whether the atoms from this one on match here. ? tries a byte first, and * none.
 
         `length` is counted as Wapiti counts it, since its models hold the result: the atoms of an
         attempt that failed after a ? stay counted.

@@ -64,7 +64,7 @@ _FUNCTIONS = {
 
 
 class CompiledTemplate:
-    """A template as the rest of fastcrf sees it.
+    """A parsed template, in the form that the rest of fastcrf uses.
 
     Attributes
     ----------
@@ -199,7 +199,10 @@ class CompiledTemplate:
         return CompiledTemplate, (self.text, self.dialect, self.resources)
 
     def to_saved(self, arrays: dict[str, Any] | None) -> Any:
-        """What JSON holds of it. Its lexicons and vectors join the `arrays`, if there are any."""
+        """Convert the template to JSON.
+
+        Its lexicons and vectors join `arrays`, if that is given.
+        """
         if not self.resources:
             return self.text if self.dialect == "fastcrf" else [self.text, self.dialect]
         if arrays is not None:
@@ -224,12 +227,12 @@ class CompiledTemplate:
         return Views(texts, ids)
 
     def attributes(self, views: Views, offsets: Ints, vocabulary: Vocabulary, adds: bool) -> Ints:
-        """The attribute of each line at each position, flat."""
+        """Compute the attribute of each line at each position, as a flat array."""
         expansion = Expansion(self, offsets, views.ids, views.texts)
         return expansion.learn(vocabulary) if adds else expansion.look_up(vocabulary)
 
     def embeddings(self, views: Views, offsets: Ints) -> Floats | None:
-        """The dense columns of `arrays`."""
+        """Compute the dense columns that `arrays` names."""
         if not self._vectors:
             return None
         blocks = [

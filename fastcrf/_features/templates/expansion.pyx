@@ -26,7 +26,7 @@ ctypedef struct Part:  # of a line: at position j its text is the record texts[i
 
 @cython.final
 cdef class Expansion(Scratch):
-    """Spells each line once for each distinct run of tokens that it reads, not once a position.
+    """A template applied to tokens. A line is spelled once for each distinct run of them.
 
     `CompiledTemplate` explains cells, keys, views and parts. For each key and position, `earlier`
     gives a position, no later, at which the key's cells hold the same tokens. Where that is the
@@ -108,7 +108,10 @@ cdef class Expansion(Scratch):
             self.parts[i] = Part(tables[parts[2 * i]], self.ids + parts[2 * i + 1] * self.n)
 
     def learn(self, Vocabulary vocabulary):
-        """Each position's attribute for each line. New ones are numbered position by position."""
+        """Number each line's attribute at each position.
+
+        New ones are added position by position.
+        """
         cdef Names names = Names()
         cdef int32_t* new = <int32_t*>self.take(self.n_lines + 1, sizeof(int32_t))
         cdef Py_ssize_t j, line, i, count, source, used = 0, width = self.n_lines
@@ -133,7 +136,10 @@ cdef class Expansion(Scratch):
         return attributes
 
     def look_up(self, Vocabulary vocabulary):
-        """The same, with -1 for what is new. Line by line, the branches repeat and are cheap."""
+        """Number the attributes as `learn` does, but give new ones -1.
+
+        This goes line by line, so that the branches repeat and are cheap.
+        """
         cdef Names names = Names()
         cdef Py_ssize_t j, line, n = self.n, width = self.n_lines
         cdef int32_t* by_line = <int32_t*>self.take(n * width + 3 * (n + 1), sizeof(int32_t))
@@ -155,7 +161,7 @@ cdef class Expansion(Scratch):
 
     cdef int look_up_new(self, Vocabulary vocabulary, Names names, int32_t* by_line,
                          int32_t* new) except -1 nogil:
-        """`new` is room for three lists of n + 1."""
+        """Look up each line only where it is new. `new` is room for three lists of n + 1."""
         cdef Py_ssize_t j, line, count = 0, n = self.n
         cdef int32_t* rank = new + n + 1  # of a new position, among those
         cdef int32_t* numbers = rank + n + 1
@@ -202,7 +208,7 @@ cdef class Expansion(Scratch):
 
 
 cdef void find_first(int32_t* out, const int32_t* ids, Py_ssize_t n, int32_t* first) noexcept nogil:
-    """Where each id first occurs. A single cell needs no hash, as `first` has room for every id."""
+    """Find where each id first occurs. One cell needs no hash, as `first` has room for all ids."""
     cdef Py_ssize_t j
     for j in range(n - 1, -1, -1):
         first[ids[j]] = <int32_t>j
@@ -212,7 +218,10 @@ cdef void find_first(int32_t* out, const int32_t* ids, Py_ssize_t n, int32_t* fi
 
 cdef inline int32_t id_at(const int32_t* tokens, Py_ssize_t at, Py_ssize_t low, Py_ssize_t high,
                           Py_ssize_t reach) noexcept nogil:
-    """The ids are `reach` of padding before a sequence, as many after it, and then the tokens'."""
+    """Return the id of the token or padding at position `at` of the sequence low to high.
+
+    Ids count the padding before, the padding after, then the tokens. Each padding has `reach` ids.
+    """
     if at < low:
         return <int32_t>max(reach + at - low, 0)
     if at >= high:

@@ -49,7 +49,7 @@ class Line(NamedTuple):
 
 
 def parse_lines(text: str, parse_line: Callable[[str], list[Line]]) -> list[Line]:
-    """What a dialect's `parse_line` makes of the lines that are not blank or comments."""
+    """Parse each line that is not blank or a comment, with a dialect's `parse_line`."""
     if len(text) > MAX_TEMPLATE_CHARACTERS:
         raise ValueError(f"the template has more than {MAX_TEMPLATE_CHARACTERS:,} characters")
     lines = []
@@ -77,7 +77,7 @@ def splits_strings(text: str) -> bool:
 def parts_of(
     line: str, pattern: re.Pattern[str], macro: Callable[[re.Match[str]], Macro], usage: str
 ) -> list[str | Macro]:
-    """The literals and macros of a line, in which every % begins a macro."""
+    """Split a line into its literals and macros. Every % begins a macro."""
     parts: list[str | Macro] = []
     done = 0
     while (at := line.find("%", done)) >= 0:

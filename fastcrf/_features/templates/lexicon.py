@@ -15,7 +15,7 @@ MARKS = "OBI"
 
 
 class Lexicon:
-    """Entries and tokens are both cut into words and signs, or else into characters.
+    """A word list, whose entries are cut like the tokens into words and signs, or characters.
 
     So the entry "St. Louis" is found however the text was tokenized.
     """
@@ -30,7 +30,7 @@ class Lexicon:
 
     @functools.cached_property
     def _beginnings(self) -> dict[str, bool]:
-        """Whether each is a whole entry. A space follows every piece."""
+        """Map each prefix of an entry to whether it is a whole entry. A space ends each piece."""
         words = [entry.split() for entry in self._entries]
         names = names_of(itertools.chain.from_iterable(words))
         for function in self._functions:
@@ -47,7 +47,7 @@ class Lexicon:
         return beginnings
 
     def mark(self, distinct: Names, ids: Ints, offsets: Ints) -> Ints:
-        """An index into MARKS for each token, by the longest entry over it, or the first such."""
+        """Give each token an index into MARKS, by the first of the longest entries over it."""
         beginnings = self._beginnings
         texts = ["".join(f"{p} " for p in self._pieces(text)) for text in distinct.to_strings()]
         may_begin = np.array([bool(text) and text in beginnings for text in texts], bool)

@@ -18,7 +18,7 @@ from fastcrf._features.names import Names
 
 
 class Resources:
-    """`vectors` has a row for each of `words`.
+    """A template's lexicons and word vectors. `vectors` has a row for each of `words`.
 
     Entries and words are kept sorted, since the order in which they came may be that of a text.
     """
@@ -38,7 +38,7 @@ class Resources:
 
     @staticmethod
     def of(lexicons: Any = None, vectors: Any = None) -> Resources:
-        """From the options of `Template`, which are copied."""
+        """Copy the resources from the options of `Template`."""
         words, table = ([], np.zeros((0, 0))) if vectors is None else _table(vectors)
         return Resources({} if lexicons is None else lexicons, words, table)
 
@@ -53,7 +53,7 @@ class Resources:
         return {word: row for row, word in enumerate(self.words)}
 
     def embed(self, distinct: Names, ids: Ints, offsets: Ints, shift: int) -> Floats:
-        """The vector of the token `shift` places from each position; 0 where there is none."""
+        """Look up the vector of the token `shift` places from each position, or else zeros."""
         known = np.array([self._rows.get(word, -1) for word in distinct.to_strings()], np.int64)
         lengths, at = np.diff(offsets), np.arange(len(ids)) + shift
         inside = (at >= np.repeat(offsets[:-1], lengths)) & (at < np.repeat(offsets[1:], lengths))
@@ -67,7 +67,7 @@ class Resources:
 
     @functools.cached_property
     def checksum(self) -> str:
-        """Names the members of a saved model, and tells templates apart."""
+        """A checksum, which names the members of a saved model and identifies the resources."""
         return f"{zlib.crc32(self._texts()):08x}{zlib.crc32(self.vectors.reshape(-1).data):08x}"
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

@@ -14,7 +14,7 @@ cdef inline bint is_mark(Py_UCS4 c):
 
 
 cdef inline bint is_joined(str text, Py_ssize_t i):
-    """Whether code point i is part of the character before it: an accent, a vowel sign, a tone."""
+    """Tell whether code point i, such as an accent or a tone, joins the character before it."""
     return i > 0 and is_mark(text[i])
 
 
@@ -52,7 +52,7 @@ cdef str kind_of(Py_UCS4 c):
 
 
 cdef str shape(str text):
-    """The kind of each character, with runs cut to one."""
+    """Replace each character by its kind, and cut each run of one kind to a single letter."""
     cdef Py_ssize_t i
     cdef list kinds = []
     cdef str kind, last = ""
@@ -66,7 +66,7 @@ cdef str shape(str text):
 
 
 cdef inline bint is_ascii(const char* text, Py_ssize_t size) noexcept:
-    """For the text of a record, which is padded with zeros to whole words."""
+    """Tell whether a record's text, which is padded with zeros to whole words, is ASCII."""
     cdef uint64_t bits = 0
     cdef Py_ssize_t i
     for i in range(words_for(size) - 1):
@@ -85,7 +85,7 @@ cdef int append_text(Names out, str text) except -1:
 
 cdef class Function:
     def map(self, Names names not None):
-        """The function of each name."""
+        """Apply the function to each name."""
         cdef Names out = Names()
         cdef Py_ssize_t size, at = 0
         out.reserve(names.used // 2)
@@ -101,7 +101,7 @@ cdef class Function:
 
 
 cdef class LowerBytes(Function):
-    """Changes only A to Z."""
+    """The function that lowers only the letters A to Z."""
 
     cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
         cdef Py_ssize_t i, at = out.used

@@ -118,11 +118,6 @@ class Template:
             shown.append(f"dialect={self.dialect!r}")
         return f"Template({', '.join(shown)})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._compiled.to_saved(None) == self.text:
-            return Template, (self.text,)
-        return template_of, (self._compiled,)
-
     def __deepcopy__(self, memo: Any) -> "Template":
         return self  # it never changes, and scikit-learn's clone would copy the vectors
 
@@ -134,7 +129,7 @@ def template_of(compiled: CompiledTemplate) -> Template:
 
 
 def compile_template(option: object) -> CompiledTemplate | None:
-    """What the option `template=` stands for."""
+    """Check the option `template=`, and return the compiled template that it names."""
     if isinstance(option, str) and option in BUILT_IN:
         option = Template(option)
     if option is not None and not isinstance(option, Template):

@@ -69,7 +69,7 @@ cdef class Tokens(Scratch):
         return offsets
 
     def distinct(self, Py_ssize_t n_more):
-        """Each column's distinct texts, and the ids of its tokens, with `n_more` spare rows."""
+        """Return each column's distinct texts, and its tokens' ids with `n_more` spare rows."""
         cdef list found = [Names() for _ in self.names]
         cdef Names names, own
         cdef Py_ssize_t i, n_slots = 16

@@ -37,7 +37,10 @@ class _Batch(NamedTuple):
         return np.empty((self.emissions.rows, self.emissions.k))
 
     def refuse_underflow(self) -> None:
-        """The engine would cope, but programs that ask for scaling may rely on the error."""
+        """Raise hmmlearn's error for underflow.
+
+        The engine would cope, but programs that ask for scaling may rely on the error.
+        """
         if min(self.start.sum(), self.table.sum(axis=1).min()) > 0.5:
             # A step is then at least half as likely as the least of its densities.
             is_table = self.emissions.kernel == "CategoricalEmissions"
@@ -56,7 +59,10 @@ class Batches(Hooks):
     _density_hooks: tuple[str, ...] = ()
 
     def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions | None:
-        """A built-in model's emissions. With `exact_logs`, they must round as hmmlearn's do."""
+        """Make a built-in model's emission kernel.
+
+        With `exact_logs`, it rounds as hmmlearn does.
+        """
         return None
 
     def _fitting_kernel(self, data: Data) -> Emissions | None:
@@ -75,7 +81,7 @@ class Batches(Hooks):
     def _batch_of(
         self, data: Data, chain: tuple[Any, Any], kernel: Emissions | None, hook: str, scaling: bool
     ) -> _Batch | None:
-        """None if the engine must not see these numbers."""
+        """Prepare a pass over all sequences, or return None if the values are unsafe."""
         start, table, offsets = floats(chain[0]), floats(chain[1]), data.offsets
         if kernel is None or not kernel.is_sound:
             frames = [getattr(self, hook)(X) for X in data.sequences()]
@@ -130,7 +136,7 @@ class Batches(Hooks):
     ) -> tuple[float, Floats]:
         return self._score_sequences(X, lengths, compute_posteriors, scaling=True)
 
-    def _viterbi_at_once(self, data: Data) -> tuple[float, Ints] | None:
+    def _batched_viterbi(self, data: Data) -> tuple[float, Ints] | None:
         if overrides(self, ["_decode_viterbi"]):
             return None
         batch = self._scoring_batch(data, scaling=False, exact_logs=True)
@@ -138,18 +144,18 @@ class Batches(Hooks):
 
     def _do_estep(self, X: Any, lengths: Any) -> tuple[Stats, float]:
         with Data(X, lengths) as data:
-            return self._expect_on(data, *self._fitting_overrides())
+            return self._e_step(data, *self._fitting_overrides())
 
     def _fitting_overrides(self) -> tuple[bool, bool]:
-        """Whether the E-step must show its lattices, and whether it must call a likelihood."""
+        """Tell whether overridden hooks need the lattices, and whether one is a likelihood."""
         needs_lattices = overrides(self, FITTING + self._density_hooks)
         return needs_lattices, self._has_own_likelihood(self._fitting_likelihoods)
 
-    def _expect_on(self, data: Data, needs_lattices: bool, is_own: bool) -> tuple[Stats, float]:
+    def _e_step(self, data: Data, needs_lattices: bool, is_own: bool) -> tuple[Stats, float]:
         scaling = self._is_scaling()
         stats = self._initialize_sufficient_statistics()
         self._estep_begin()
-        total = None if needs_lattices else self._expect_at_once(stats, data, is_own, scaling)
+        total = None if needs_lattices else self._batched_e_step(stats, data, is_own, scaling)
         if total is None:
             total = 0.0
             for X in data.sequences():
@@ -158,7 +164,7 @@ class Batches(Hooks):
                 total += log_z
         return stats, total
 
-    def _expect_at_once(
+    def _batched_e_step(
         self, stats: Stats, data: Data, is_own: bool, scaling: bool
     ) -> float | None:
         kernel = None if is_own else self._fitting_kernel(data)

@@ -20,7 +20,7 @@ from fastcrf.compat.hmmlearn._engine import Emissions, Passes
 
 
 def checked(X: Any) -> NDArray[Any]:
-    """`check_array`, which alone would take longer than scoring a short sequence."""
+    """Check X as `check_array` does. Calling that would take longer than scoring a short X."""
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size
     if is_plain and (X.dtype.kind in "iu" or (X.dtype.kind == "f" and np.isfinite(X).all())):
         return X
@@ -46,7 +46,7 @@ def offsets_for(lengths: Any, rows: int) -> Ints:
 
 
 class Data:
-    """What is worked out from X is kept, so that a fit does it once. Empty sequences are left out.
+    """X and its lengths, less empty sequences, with a cache of what a fit derives from them.
 
     The threads of its passes end with the `with` block.
     """
@@ -113,6 +113,9 @@ class Data:
 
     @functools.cached_property
     def multinomial_constants(self) -> Floats:
-        """A multinomial is Poissons given their total, whose rate is 1: p(n) = 1 / (e n!)."""
+        """The log normaliser of each row as a multinomial.
+
+        A multinomial is Poissons given their total, whose rate is 1: p(n) = 1 / (e n!).
+        """
         totals = np.maximum(self.numbers[0].sum(axis=1), 0)
         return self.poisson_constants + gammaln(totals + 1) + 1

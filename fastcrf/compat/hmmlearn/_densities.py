@@ -1,4 +1,4 @@
-"""hmmlearn's emission parameters as the engine's kernels, and the kernels' counts as its sums."""
+"""Convert hmmlearn's emission parameters to kernels, and the kernels' counts to its statistics."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def given(log_densities: Any) -> Emissions:
 
 
 def categorical(data: Data, table: Any, are_logs: bool, with_logs: bool) -> Emissions | None:
-    """From a (states, symbols) table. None unless X is a column of indices into it."""
+    """Make emissions from a (states, symbols) table, or None if X is no column of its indices."""
     table = np.asarray(table)
     if data.symbols is None or table.ndim != 2 or data.symbols[1] >= table.shape[1]:
         return None
@@ -84,8 +84,8 @@ def _cholesky(matrix: Floats) -> Floats:
     return root
 
 
-def _by_solving(values: Floats, means: Floats, roots: list[Floats]) -> Floats:
-    """The log densities, by BLAS. With many columns, inverting the roots costs too much."""
+def _gaussian_by_solving(values: Floats, means: Floats, roots: list[Floats]) -> Floats:
+    """Compute log densities by triangular solves. With many columns, inverting costs too much."""
     out = np.empty((len(means), len(values)))
     for row, mean, root in zip(out, means, itertools.cycle(roots)):
         whitened = blas.dtrsm(1, root, (values - mean).T, lower=1, overwrite_b=1)
@@ -95,7 +95,9 @@ def _by_solving(values: Floats, means: Floats, roots: list[Floats]) -> Floats:
 
 
 def gaussian(data: Data, means: Any, covars: Any, kind: str, added: Any = None) -> Emissions:
-    """Means are (states, d) or, for mixtures, (states, mixes, d). `added` joins the log densities.
+    """Make Gaussian emissions, with `added` added to the log densities.
+
+    Means are (states, d) or, for mixtures, (states, mixes, d).
 
     A tied covariance is shared along the last axis before d.
     """
@@ -112,7 +114,9 @@ def gaussian(data: Data, means: Any, covars: Any, kind: str, added: Any = None) 
         shared = covars[..., None, :, :] if kind == "tied" else covars
         roots = [_cholesky(matrix) for matrix in shared.reshape(-1, d, d)]
         if d >= _MANY_COLUMNS and means.ndim == 2 and len(roots) in (1, k):
-            return given(_by_solving(values, means, roots) + (0 if added is None else added))
+            return given(
+                _gaussian_by_solving(values, means, roots) + (0 if added is None else added)
+            )
         inverses = np.reshape([lapack.dtrtri(root, lower=1)[0] for root in roots], shared.shape)
         matrices = np.broadcast_to(inverses, (*means.shape, d))
         scales, factors = matrices.diagonal(axis1=-2, axis2=-1), matrices[..., _lower(d)]
@@ -139,7 +143,7 @@ def gaussian(data: Data, means: Any, covars: Any, kind: str, added: Any = None) 
 
 
 def gaussian_sums(counts: Floats, means: Floats, full: bool) -> tuple[Floats, Floats, Floats]:
-    """Σ γ, Σ γ δ and Σ γ δ², or Σ γ δ δᵀ if `full`, for each mean, where δ = x − mean."""
+    """Unpack Σ γ, Σ γ δ and Σ γ δ², or Σ γ δ δᵀ if `full`, for each mean, where δ = x − mean."""
     d = means.shape[-1]
     rows = counts.T.reshape(*means.shape[:-1], -1)
     mass, first = rows[..., 0], rows[..., 1 : 1 + d]

@@ -32,7 +32,7 @@ class _BuiltIn(_AbstractHMM):
         self._count_from_posteriors(stats, X, posteriors)
 
     def _require_table(self, name: str) -> None:
-        """It has a row for each state, and tells `n_features` if nothing else has."""
+        """Check that a table has a row for each state, and take `n_features` from it if unset."""
         setattr(self, name, table := np.atleast_2d(getattr(self, name)))
         if getattr(self, "n_features", None) is None:
             self.n_features = table.shape[1]
@@ -96,22 +96,19 @@ class BaseCategoricalHMM(_BuiltIn):
 
 
 class _Counts(_BuiltIn):
-    """Rows of counts, on the Poisson kernel."""
+    """The base of the models that emit rows of counts, which use the Poisson kernel."""
 
     _letter: str  # of the emissions, in `params`
 
-    def _poisson_kernel(self, data: Data) -> Emissions:
+    def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions:
         raise NotImplementedError
 
-    def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions:
-        return self._poisson_kernel(data)
-
     def _compute_log_likelihood(self, X: Any) -> Floats:
-        return self._poisson_kernel(Data(X)).log_densities()
+        return self._scoring_kernel(Data(X)).log_densities()
 
     def _compute_likelihood(self, X: Any) -> Floats:
         with np.errstate(under="ignore"):
-            return np.exp(self._poisson_kernel(Data(X)).log_densities())
+            return np.exp(self._scoring_kernel(Data(X)).log_densities())
 
     def _add_counts(self, stats: Stats, mass: Floats, sums: Floats) -> None:
         if self._letter in self.params:
@@ -137,7 +134,7 @@ class BasePoissonHMM(_Counts):
     def _statistic_shapes(self) -> dict[str, Any]:
         return super()._statistic_shapes() | {"post": self.n_components}
 
-    def _poisson_kernel(self, data: Data) -> Emissions:
+    def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions:
         return _densities.poisson(data, self.lambdas_, data.poisson_constants)
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
@@ -162,7 +159,7 @@ class BaseMultinomialHMM(_Counts):
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_sizes(e=self.n_components * (self.n_features - 1))
 
-    def _poisson_kernel(self, data: Data) -> Emissions:
+    def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions:
         table = np.array(self.emissionprob_, float)
         shortfall = 1 - table.sum(axis=1)  # as in SciPy, the last symbol makes up for it
         last = np.maximum(table[:, -1] + shortfall, 0)
@@ -176,7 +173,7 @@ class BaseMultinomialHMM(_Counts):
 
 
 def _draw_normal(mean: Floats, matrix: Floats, rng: Any) -> Floats:
-    """What `RandomState.multivariate_normal` draws, without its slow checks."""
+    """Draw what `RandomState.multivariate_normal` would, without its slow checks."""
     _, variances, axes = np.linalg.svd(floats(matrix))
     return mean + (rng.standard_normal(len(mean)) * np.sqrt(variances)) @ axes
 
@@ -189,7 +186,10 @@ class _Normal(_BuiltIn):
         return self.covariance_type in ("full", "tied")
 
     def _covars_shape(self, *each: int) -> tuple[int, ...]:
-        """For Gaussians laid out in this shape, of which the last axis shares a tied matrix."""
+        """Return the compact shape of the covariances of an array of Gaussians.
+
+        `each` is the shape of that array. A tied matrix is shared along its last axis.
+        """
         require_covariance_type(self.covariance_type, KeyError)
         d = self.n_features
         shapes = {"spherical": each, "diag": (*each, d), "full": (*each, d, d)}
@@ -243,7 +243,7 @@ class BaseGaussianHMM(_Normal):
             stats["obs*obs.T" if self._has_matrices() else "obs**2"] += second
 
     def _count_from_kernel(self, stats: Stats, counts: Floats) -> bool:
-        """The kernel sums deviations from the means, and hmmlearn the observations themselves."""
+        """Convert the kernel's sums of deviations from the means to hmmlearn's raw moments."""
         means, full = floats(self.means_), self._has_matrices()
         mass, deviations, scatter = gaussian_sums(counts, means, full)
         first = deviations + mass[:, None] * means
@@ -289,7 +289,7 @@ class BaseGMMHMM(_Normal):
         return self._gaussian_sizes(self.n_components, self.n_mix) | {"w": self.n_mix - 1}
 
     def _compute_log_weighted_gaussian_densities(self, X: Any, i_comp: int) -> Floats:
-        """log p(x, mix | state i_comp), of shape (samples, mixes)."""
+        """Compute log p(x, mix | state i_comp), of shape (samples, mixes)."""
         gaussians = self.means_[i_comp], self.covars_[i_comp], self.covariance_type
         return log_multivariate_normal_density(X, *gaussians) + log_of(self.weights_[i_comp])
 
@@ -316,12 +316,12 @@ class BaseGMMHMM(_Normal):
         return stats
 
     def _pooled(self, squares: Floats) -> Floats:
-        """The sum over the mixes or columns that share a covariance."""
+        """Sum the squares over the mixes or columns that share a covariance."""
         axis = {"tied": 1, "spherical": 2}.get(self.covariance_type)
         return squares if axis is None else squares.sum(axis=axis)
 
     def _add_moments(self, stats: Stats, mass: Floats, first: Floats, scatter: Floats) -> None:
-        """From sums of deviations from the means before this update, where hmmlearn leaves them.
+        """Add sums of deviations from the means before this update, as hmmlearn centres them.
 
         The kernel and NumPy must round alike here: a mean that moved in its last digit while its
         variance was 0 would make the data impossible.

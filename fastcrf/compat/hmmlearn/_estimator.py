@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastcrf._core.types import Floats, Ints
 from fastcrf.compat.hmmlearn._batches import Batches
 from fastcrf.compat.hmmlearn._data import Data, checked
-from fastcrf.compat.hmmlearn._hooks import Stats, overrides, unwritten
+from fastcrf.compat.hmmlearn._hooks import Stats, not_implemented, overrides
 
 _log = logging.getLogger("hmmlearn.base")  # programs silence hmmlearn by its loggers' names
 DECODER_ALGORITHMS = frozenset(["viterbi", "map"])
@@ -71,7 +71,7 @@ class _AbstractHMM(Batches, BaseEstimator):
         with Data(X, None if has_own_pass else lengths) as data:
             for _ in range(self.n_iter):
                 stats, total = (
-                    self._do_estep(X, sizes) if has_own_pass else self._expect_on(data, *hooked)
+                    self._do_estep(X, sizes) if has_own_pass else self._e_step(data, *hooked)
                 )
                 bound = self._compute_lower_bound(total)  # of the parameters before the update
                 self._do_mstep(stats)
@@ -83,19 +83,19 @@ class _AbstractHMM(Batches, BaseEstimator):
         return self
 
     def score(self, X: Any, lengths: Any = None) -> float:
-        """The total log-likelihood of X. The arguments are as for `fit`."""
+        """Compute the total log-likelihood of X. The arguments are as for `fit`."""
         return self._score(X, lengths, compute_posteriors=False)[0]
 
     def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, Floats]:
-        """`score` and `predict_proba` together."""
+        """Compute the results of `score` and `predict_proba` together."""
         return self._score(X, lengths, compute_posteriors=True)
 
     def predict_proba(self, X: Any, lengths: Any = None) -> Floats:
-        """The (samples, states) posteriors. The arguments are as for `fit`."""
+        """Compute the (samples, states) posteriors. The arguments are as for `fit`."""
         return self.score_samples(X, lengths)[1]
 
     def predict(self, X: Any, lengths: Any = None) -> Ints:
-        """The states that `decode` finds."""
+        """Return the states that `decode` finds."""
         return self.decode(X, lengths)[1]
 
     def decode(
@@ -121,10 +121,10 @@ class _AbstractHMM(Batches, BaseEstimator):
         if algorithm not in DECODER_ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
         with Data(checked(X), lengths) as data:
-            if algorithm == "viterbi" and (found := self._viterbi_at_once(data)):
+            if algorithm == "viterbi" and (found := self._batched_viterbi(data)):
                 return found
         if algorithm == "map" and not overrides(self, _MAP_HOOKS):
-            return _likeliest(self.score_samples(data.X, lengths)[1])
+            return _map_states(self.score_samples(data.X, lengths)[1])
         decoder = self._decode_map if algorithm == "map" else self._decode_viterbi
         scores, paths = zip(*map(decoder, data.sequences()), strict=True)
         return sum(scores), np.concatenate(paths)
@@ -173,10 +173,10 @@ class _AbstractHMM(Batches, BaseEstimator):
         return score(X=X, lengths=lengths, compute_posteriors=compute_posteriors)
 
     def _decode_map(self, X: Any) -> tuple[float, Ints]:
-        return _likeliest(self.score_samples(X)[1])
+        return _map_states(self.score_samples(X)[1])
 
     def _needs_init(self, code: str, name: str) -> bool:
-        """Whether `fit` must set this attribute, whose letter is `code`."""
+        """Tell whether `fit` must initialise this attribute, whose letter is `code`."""
         is_asked, is_set = code in self.init_params, hasattr(self, name)
         if is_asked and is_set:
             _log.warning("%r is set, but will be overwritten, as init_params has %r.", name, code)
@@ -213,22 +213,22 @@ class _AbstractHMM(Batches, BaseEstimator):
             )
 
     def _get_n_fit_scalars_per_param(self) -> Any:
-        """The number of free parameters under each letter of `params`."""
-        raise unwritten(self, "_get_n_fit_scalars_per_param")
+        """Count the free parameters under each letter of `params`."""
+        raise not_implemented(self, "_get_n_fit_scalars_per_param")
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         """Set the parameters from which a fit starts."""
-        raise unwritten(self, "_init")
+        raise not_implemented(self, "_init")
 
     def _check(self) -> None:
         """Raise ValueError if the parameters make no model."""
-        raise unwritten(self, "_check")
+        raise not_implemented(self, "_check")
 
     def _do_mstep(self, stats: Stats) -> None:
         """Update the parameters from the sufficient statistics."""
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
-        """What the monitor is told, from the E-step's log-likelihood."""
+        """Turn the E-step's log-likelihood into the value that the monitor records."""
         return curr_logprob
 
 
@@ -236,6 +236,6 @@ def draw(cumulative: Floats, rng: Any) -> Any:
     return (rng.rand() < cumulative).argmax()
 
 
-def _likeliest(posteriors: Floats) -> tuple[float, Ints]:
+def _map_states(posteriors: Floats) -> tuple[float, Ints]:
     states = posteriors.argmax(axis=1)
     return posteriors[np.arange(len(states)), states].sum(), states

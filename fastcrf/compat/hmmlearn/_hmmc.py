@@ -28,7 +28,7 @@ _TRUSTED = 1e-280  # a sum this large has lost nothing that matters to underflow
 
 
 def _lattices(transmat: Any, *lattices: Any) -> list[Floats]:
-    """The kernels trust these shapes."""
+    """Convert a transition table and lattices, and check the shapes that the kernels trust."""
     table, first, *others = arrays = [floats(array) for array in (transmat, *lattices)]
     if first.ndim != 2 or not first.size or first.shape[1] > MAX_LABELS:
         raise ValueError(f"a lattice must have shape (n_samples, n_components), not {first.shape}")
@@ -74,7 +74,10 @@ def _messages(start: Floats, table: Floats, scores: Floats, forward: bool) -> tu
 
 
 def filtered(start: Floats, table: Floats, scores: Floats, offsets: Ints) -> tuple[Floats, Floats]:
-    """p(state | observations so far), and p(observation | those before), which may be too small."""
+    """Compute p(state | observations so far), and p(observation | those before).
+
+    If the latter is too small for scaling, raise hmmlearn's error.
+    """
     log_z, lattice = np.zeros(len(offsets) - 1), np.zeros(scores.shape)
     _chains(start, table, scores, offsets).filter(log_z, lattice)
     with np.errstate(all="ignore"):
@@ -88,19 +91,19 @@ def filtered(start: Floats, table: Floats, scores: Floats, offsets: Ints) -> tup
 
 
 def forward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Floats]:
-    """The log-likelihood, and log α."""
+    """Compute the log-likelihood and log α."""
     start, table, scores = _model(startprob, transmat, log_frameprob)
     return _messages(start, table, scores, forward=True)
 
 
 def backward_log(startprob: Any, transmat: Any, log_frameprob: Any) -> Floats:
-    """log β."""
+    """Compute log β."""
     start, table, scores = _model(startprob, transmat, log_frameprob)
     return _messages(start, table, scores, forward=False)[1]
 
 
 def forward_scaling(startprob: Any, transmat: Any, frameprob: Any) -> tuple[float, Floats, Floats]:
-    """The log-likelihood, α with each row scaled to sum to 1, and the factor of each step."""
+    """Compute the log-likelihood, α with each row scaled to sum to 1, and each step's factor."""
     start, table, scores = _model(startprob, transmat, log_of(floats(frameprob)))
     if not _is_sound(start, table, scores):
         return math.nan, np.full(scores.shape, math.nan), np.full(len(scores), math.nan)
@@ -109,7 +112,7 @@ def forward_scaling(startprob: Any, transmat: Any, frameprob: Any) -> tuple[floa
 
 
 def backward_scaling(startprob: Any, transmat: Any, frameprob: Any, scaling: Any) -> Floats:
-    """β_j, times the factors of step j and of those after it."""
+    """Compute β_j, times the factors of step j and of the steps after it."""
     (start, table, frames), factors = _model(startprob, transmat, frameprob), floats(scaling)
     if factors.shape != (len(frames),):
         raise ValueError(f"shape mismatch between {factors.shape} and {frames.shape}")
@@ -119,14 +122,14 @@ def backward_scaling(startprob: Any, transmat: Any, frameprob: Any, scaling: Any
 
 
 def compute_scaling_xi_sum(fwd: Any, transmat: Any, bwd: Any, frameprob: Any) -> Floats:
-    """The expected count of each transition, from scaled lattices."""
+    """Compute the expected count of each transition, from scaled lattices."""
     table, alpha, beta, frames = _lattices(transmat, fwd, bwd, frameprob)
     with np.errstate(under="ignore"):
         return table * (alpha[:-1].T @ (frames[1:] * beta[1:]))
 
 
 def compute_log_xi_sum(fwd: Any, transmat: Any, bwd: Any, log_frameprob: Any) -> Floats:
-    """The log of the expected count of each transition, from log α and log β.
+    """Compute the log of the expected count of each transition, from log α and log β.
 
     One matrix product gives the sums; any that is too small to trust is taken again in logs.
     """
@@ -147,7 +150,7 @@ def compute_log_xi_sum(fwd: Any, transmat: Any, bwd: Any, log_frameprob: Any) ->
 
 
 def viterbi(startprob: Any, transmat: Any, log_frameprob: Any) -> tuple[float, Ints]:
-    """The log probability of the best path, and that path."""
+    """Return the log probability of the best path, and that path."""
     start, table, scores = _model(startprob, transmat, log_frameprob)
     if not _is_sound(start, table, scores):
         return math.nan, np.zeros(len(scores), np.int64)

@@ -46,14 +46,14 @@ def overrides(model: object, names: Iterable[str]) -> bool:
     return False
 
 
-def unwritten(model: object, name: str) -> NotImplementedError:
+def not_implemented(model: object, name: str) -> NotImplementedError:
     return NotImplementedError(f"{type(model).__name__} must define {name}")
 
 
 def require_either(model: object, owner: type, names: tuple[str, str]) -> None:
-    """In `owner`, each of the two methods falls back on the other."""
+    """Require an override of one of two methods, which in `owner` fall back on each other."""
     if all(getattr(getattr(model, n), "__func__", None) is getattr(owner, n) for n in names):
-        raise unwritten(model, " or ".join(names))
+        raise not_implemented(model, " or ".join(names))
 
 
 class Hooks:
@@ -74,11 +74,11 @@ class Hooks:
         return self.implementation == "scaling"
 
     def _fitting_chain(self) -> tuple[Any, Any]:
-        """The start and transition tables of the E-step."""
+        """Return the start and transition tables that the E-step uses."""
         return self.startprob_, self.transmat_
 
     def _compute_log_likelihood(self, X: Any) -> Floats:
-        """The (samples, states) log densities. Define this or `_compute_likelihood`."""
+        """Compute the (samples, states) log densities. Define this or `_compute_likelihood`."""
         require_either(self, Hooks, self._scoring_likelihoods)
         return log_of(self._compute_likelihood(X))
 
@@ -122,10 +122,10 @@ class Hooks:
         return _hmmc.viterbi(self.startprob_, self.transmat_, self._compute_log_likelihood(X))
 
     def _estep_begin(self) -> None:
-        """Called before each pass over the data."""
+        """Prepare for a pass over the data."""
 
     def _initialize_sufficient_statistics(self) -> Stats:
-        """Zeros for the number of sequences, and for the counts of first states and of pairs."""
+        """Return zero counts of sequences, of first states and of transitions."""
         k = self.n_components
         return {"nobs": 0, "start": np.zeros(k), "trans": np.zeros((k, k))}
 

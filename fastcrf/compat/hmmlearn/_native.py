@@ -1,4 +1,4 @@
-"""From hmmlearn's models, or their stand-ins, to fastcrf's own."""
+"""Convert hmmlearn's models, or their stand-ins, to fastcrf's own."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What hmmlearn's Gaussian models start from. The same seed must give the same numbers."""
+"""Initialise Gaussian models as hmmlearn does. The same seed must give the same numbers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def k_means(X: Any, k: int, random_state: Any) -> Any:
 
 
 def is_shared(random_state: Any) -> bool:
-    """Whether later draws depend on these. hmmlearn makes some that it does not use."""
+    """Tell whether later draws share this generator, so that hmmlearn's unused draws matter."""
     return not isinstance(random_state, numbers.Integral)
 
 
@@ -25,7 +25,10 @@ def covariance(X: Any, least: float) -> Floats:
 
 
 def mixture_means(X: Any, k: int, n_mix: int, random_state: Any, least: float) -> Floats:
-    """Clusters of clusters. Too small a one gets draws, from NumPy's global generator."""
+    """Initialise a mixture's means by clustering each state's cluster.
+
+    A cluster with too few rows gets random means, from NumPy's global generator.
+    """
     states = k_means(X, k, random_state)
     means = []
     for state in range(k):

@@ -17,7 +17,7 @@ def require_covariance_type(name: Any, error: type[Exception] = ValueError) -> N
 
 
 def logdet(a: Any) -> Any:
-    """The log determinant of each matrix; NaN, with a warning, where that is negative."""
+    """Compute each matrix's log determinant. A negative determinant gives NaN and a warning."""
     signs, magnitudes = np.linalg.slogdet(a)
     if not (signs < 0).any():
         return magnitudes
@@ -26,14 +26,14 @@ def logdet(a: Any) -> Any:
 
 
 def split_X_lengths(X: Any, lengths: Any) -> list[Any]:
-    """Each sequence of X, as a view."""
+    """Split X into a view of each sequence."""
     if lengths is None:
         return [X]
     return [X[low:high] for low, high in itertools.pairwise(offsets_for(lengths, len(X)).tolist())]
 
 
 def is_symmetric(matrices: Any) -> Any:
-    """For each matrix, within the tolerance of `np.allclose`."""
+    """Tell whether each matrix is symmetric, within the tolerance of `np.allclose`."""
     mirrored = matrices.swapaxes(-1, -2)
     return (abs(matrices - mirrored) <= 1e-8 + 1e-5 * abs(mirrored)).all(axis=(-1, -2))
 
@@ -66,7 +66,7 @@ def _validate_covars(covars: Any, covariance_type: str, n_components: int) -> No
 def distribute_covar_matrix_to_match_covariance_type(
     tied_cv: Any, covariance_type: str, n_components: int
 ) -> Any:
-    """One matrix as every state's covariance. A spherical one is the mean of all its entries."""
+    """Give every state the same covariance. A spherical one is the mean of the whole matrix."""
     require_covariance_type(covariance_type)
     if covariance_type == "tied":
         return tied_cv

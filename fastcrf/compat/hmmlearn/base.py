@@ -27,7 +27,7 @@ _ROUNDING = math.sqrt(sys.float_info.epsilon)  # a smaller fall in log-likelihoo
 
 
 class ConvergenceMonitor:
-    """Records a fit's log-likelihoods, and says when to stop.
+    """The record of a fit's log-likelihoods, which decides when the fit stops.
 
     Parameters
     ----------
@@ -130,18 +130,18 @@ class BaseHMM(_AbstractHMM):
         self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
 
     def get_stationary_distribution(self) -> Floats:
-        """The distribution over states that a step of the chain leaves as it is."""
+        """Compute the distribution over states that a step of the chain leaves unchanged."""
         check_is_fitted(self, "transmat_")
         values, vectors = np.linalg.eig(np.transpose(self.transmat_))
         leading = vectors[:, values.real.argmax()].real
         return leading / leading.sum()
 
     def aic(self, X: Any, lengths: Any = None) -> float:
-        """Akaike's criterion. It counts every parameter, learned or not."""
+        """Compute Akaike's criterion, counting every parameter, learned or not."""
         return self._penalised_deviance(X, lengths, 2)
 
     def bic(self, X: Any, lengths: Any = None) -> float:
-        """The Bayesian information criterion. It counts every parameter, learned or not."""
+        """Compute the Bayesian information criterion, counting every parameter, learned or not."""
         return self._penalised_deviance(X, lengths, np.log(len(X)))
 
     def _penalised_deviance(self, X: Any, lengths: Any, penalty: float) -> float:
@@ -175,7 +175,7 @@ _BaseHMM = BaseHMM
 
 
 def dirichlet_mode(counts: Floats, prior: Any, old: Floats | None = None) -> Floats:
-    """The likeliest rows, with the zeros of `old` kept. A row of a table with no mass is all 0."""
+    """Compute each row's posterior mode, keeping the zeros of `old`. An empty row stays all 0."""
     rows = np.maximum(prior - 1 + counts, 0.0)
     if old is not None:
         rows[old == 0] = 0

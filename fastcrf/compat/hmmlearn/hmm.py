@@ -28,7 +28,7 @@ def _random_rows(model: Any) -> Any:
 
 @built_in
 class CategoricalHMM(_emissions.BaseCategoricalHMM, BaseHMM):
-    """Emits symbols, as one column of integers from 0. The letter of `emissionprob_` is "e".
+    """An HMM of symbols, in one column of integers from 0. The letter of `emissionprob_` is "e".
 
     Parameters
     ----------
@@ -82,7 +82,7 @@ params, init_params, implementation
 
 @built_in
 class MultinomialHMM(_emissions.BaseMultinomialHMM, BaseHMM):
-    """Emits rows that count each symbol. The letter of `emissionprob_` is "e".
+    """An HMM of rows that count each symbol. The letter of `emissionprob_` is "e".
 
     Parameters
     ----------
@@ -133,7 +133,7 @@ params, init_params, implementation
 
 @built_in
 class PoissonHMM(_emissions.BasePoissonHMM, BaseHMM):
-    """Emits an independent count in each column. The letter of `lambdas_` is "l".
+    """An HMM with an independent count in each column. The letter of `lambdas_` is "l".
 
     Parameters
     ----------
@@ -185,7 +185,7 @@ params, init_params, implementation
 
 @built_in
 class GaussianHMM(_emissions.BaseGaussianHMM, BaseHMM):
-    """Emits Gaussian vectors. The letters of `means_` and `covars_` are "m" and "c".
+    """An HMM of Gaussian vectors. The letters of `means_` and `covars_` are "m" and "c".
 
     Parameters
     ----------
@@ -272,7 +272,7 @@ params, init_params, implementation
 
 @built_in
 class GMMHMM(_emissions.BaseGMMHMM, BaseHMM):
-    """Emits from mixtures of Gaussians. "w", "m" and "c" are `weights_`, `means_` and `covars_`.
+    """An HMM of Gaussian mixtures. "w", "m" and "c" are `weights_`, `means_` and `covars_`.
 
     Parameters
     ----------
@@ -337,7 +337,7 @@ params, init_params, implementation
             )
 
     def _init_covar_priors(self) -> None:
-        """The defaults cancel the prior's terms in the M-step; spherical ones only if d = n_mix."""
+        """Fill in default priors, which cancel in the M-step; spherical ones only if d = n_mix."""
         _utils.require_covariance_type(self.covariance_type)
         d, n_mix = self.n_features, self.n_mix
         prior, weight = {

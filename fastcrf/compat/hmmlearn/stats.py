@@ -12,7 +12,7 @@ __all__ = ["log_multivariate_normal_density"]
 def log_multivariate_normal_density(
     X: Any, means: Any, covars: Any, covariance_type: str = "diag"
 ) -> Floats:
-    """The log density of each row of X under each Gaussian.
+    """Compute the log density of each row of X under each Gaussian.
 
     Parameters
     ----------

@@ -28,7 +28,7 @@ _SMALL = 1e-3  # the default prior scale, and what is added to the variances at 
 
 @built_in
 class VariationalCategoricalHMM(BaseCategoricalHMM, VariationalBaseHMM):
-    """Emits symbols. "e" is `emissionprob_prior_` and `emissionprob_posterior_`.
+    """An HMM of symbols. "e" is `emissionprob_prior_` and `emissionprob_posterior_`.
 
     Parameters
     ----------
@@ -99,7 +99,7 @@ params, init_params, implementation
 
 @built_in
 class VariationalGaussianHMM(BaseGaussianHMM, VariationalBaseHMM):
-    """Emits Gaussian vectors, whose means and precisions have a normal-Wishart distribution.
+    """An HMM of Gaussian vectors, whose means and precisions have a normal-Wishart distribution.
 
     "m" is the `means_` and `beta_` attributes, and "c" the `dof_` and `scale_` ones; each ends
     in `prior_` or `posterior_`.
@@ -203,31 +203,34 @@ params, init_params, implementation
             self._require_shape(f"scale_{stage}", self._covars_shape(k), float)
 
     def _expected_covars(self) -> Floats:
-        """The inverse of the expected precision, in the compact shape."""
+        """Compute the inverse of the expected precision, in the compact shape."""
         return (self.scale_posterior_.T / self.dof_posterior_).T
 
     def _matrices(self, compact: Floats) -> Floats:
-        """One for each state, or one in all if they are tied."""
+        """Expand compact covariances to a matrix for each state, or to one if they are tied."""
         return fill_covars(compact, self.covariance_type, 1, self.n_features)
 
-    def _uncertainty(self) -> Floats:
-        """By how much E[log p(x | state)] exceeds the log density at the expected precision."""
+    def _log_density_correction(self) -> Floats:
+        """Compute E[log p(x | state)] less the log density at the expected precision."""
         d, dof = self.n_features, self.dof_posterior_
         excess = digamma(_kl.halves(dof, d)).sum(axis=-1) - d * np.log(dof / 2)
         return (excess - d / self.beta_posterior_) / 2
 
     def _compute_subnorm_log_likelihood(self, X: Any) -> Floats:
-        """hmmlearn leaves a Gaussian's −d log(2π) / 2 out of this, and so out of the bound."""
+        """Compute E[log p(x | state)].
+
+        As in hmmlearn, this and so the bound leave out a Gaussian's −d log(2π) / 2.
+        """
         covars, gaps = self._matrices(self._expected_covars()), X - self.means_posterior_[:, None]
         squares = np.einsum("sji,sji->js", gaps @ np.linalg.inv(covars), gaps)
-        return self._uncertainty() - (squares + _utils.logdet(covars)) / 2
+        return self._log_density_correction() - (squares + _utils.logdet(covars)) / 2
 
     def _fitting_kernel(self, data: Data) -> Emissions | None:
         covars = self._expected_covars()
         # With "c" but not "m", hmmlearn's update can leave them indefinite, and it goes on.
         if not np.isfinite(covars).all() or np.linalg.eigvalsh(self._matrices(covars)).min() <= 0:
             return None
-        added = self._uncertainty() + self.n_features * math.log(2 * math.pi) / 2
+        added = self._log_density_correction() + self.n_features * math.log(2 * math.pi) / 2
         return _densities.gaussian(data, self.means_posterior_, covars, self.covariance_type, added)
 
     def _needs_sufficient_statistics_for_mean(self) -> bool:

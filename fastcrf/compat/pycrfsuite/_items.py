@@ -14,7 +14,7 @@ from fastcrf._features.schema import to_bytes, to_text
 
 
 class BadInput(TypeError, ValueError):
-    """python-crfsuite raises the first, and the rest of fastcrf the second."""
+    """Bad input, for which python-crfsuite raises TypeError and the rest of fastcrf ValueError."""
 
 
 class ItemSequence:
@@ -61,7 +61,7 @@ def as_list(xseq: Any) -> list[Any]:
 
 
 def encode(xseq: Any, vocabulary: Vocabulary, learns: bool) -> Corpus:
-    """In training, an attribute of value 0 is kept, since it still earns a weight."""
+    """Encode one sequence. Training keeps an attribute of value 0, which still earns a weight."""
     try:
         items = Items(None, True, learns)
         sequence = xseq if type(xseq) is list else as_list(xseq)

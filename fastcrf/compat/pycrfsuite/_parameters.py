@@ -66,7 +66,7 @@ ALIASES = {"averaged-perceptron": "ap", "passive-aggressive": "pa"}
 
 
 def convert(name: str, value: Any, default: Any) -> Any:
-    """The value in the type of the default. Numbers may come as text."""
+    """Convert a parameter's value to the type of its default. Numbers may come as text."""
     if isinstance(default, str):
         return value.decode() if isinstance(value, bytes) else str(value)
     least = -float("inf") if name == "feature.minfreq" else 0

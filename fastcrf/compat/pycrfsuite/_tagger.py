@@ -34,7 +34,7 @@ def _header_text(name: str, value: bytes | int) -> str:
 
 @dataclass
 class ParsedDump:
-    """What `Tagger.info` returns. Weights are rounded to six decimals, and numbers are strings."""
+    """The result of `Tagger.info`. Weights are rounded to six decimals, and numbers are strings."""
 
     header: dict[str, str]
     labels: dict[str, str]
@@ -44,7 +44,7 @@ class ParsedDump:
 
 
 class Tagger:
-    """Labels sequences with a model file. Threads that share one may only call ``tag(xseq)``."""
+    """A tagger that uses a model file. Threads that share one may only call ``tag(xseq)``."""
 
     __header = b""
     __contents: Contents | None = None

@@ -23,7 +23,7 @@ from fastcrf.compat.pycrfsuite._training import Labelled, Run
 
 
 class CRFSuiteError(Exception):
-    """For programs that catch it. fastcrf raises Python's own errors instead."""
+    """python-crfsuite's error, for programs that catch it. fastcrf raises Python's own instead."""
 
     def __init__(self, code: int) -> None:
         super().__init__(code)
@@ -31,7 +31,7 @@ class CRFSuiteError(Exception):
 
 
 class BaseTrainer:
-    """Trains a CRF, and passes its log to `message`.
+    """A trainer of CRFs, which passes its log to `message`.
 
     Parameters
     ----------

@@ -37,7 +37,10 @@ _SOLVERS = {"lbfgs": "lbfgs", "l2sgd": "sgd", "ap": "perceptron", "pa": "pa", "a
 def _training_set(
     data: Labelled, schema: Schema, classes: list[str], params: dict[str, Any], team: Team
 ) -> TrainingSet:
-    """A feature's frequency is the signed sum of its values; one that is not seen has 0."""
+    """Build the training set, with the features that CRFsuite would choose.
+
+    A feature's frequency is the signed sum of its values, and an unseen feature's is 0.
+    """
     corpus, gold = data
     k, least = len(classes), params["feature.minfreq"]
     none = np.zeros(0, np.int32)
@@ -124,7 +127,7 @@ class Run:
     def _solve(self, solver: str, data: TrainingSet, team: Team) -> LinearModel:
         params, rng = self.params, np.random.default_rng(0)
         objective = LinearObjective(data, params.get("c1", 0), params.get("c2", 0), team)
-        progress, run = _Logged(self, objective), SOLVERS[solver].run
+        progress, run = _LoggingProgress(self, objective), SOLVERS[solver].run
         if solver in mistake_driven.RULES:
             run = functools.partial(
                 mistake_driven.correct, solver, settings=_settings(self.algorithm, params)
@@ -138,7 +141,7 @@ class Run:
         return data.model(weights)
 
     def report(self, layout: Layout, weights: Floats) -> None:
-        """The scores on the held-out group."""
+        """Log the scores on the held-out group."""
         if self.held_out is None:
             return
         corpus, gold = self.held_out
@@ -160,8 +163,8 @@ class Run:
             self.say(f"{name} accuracy: {flags.sum()} / {len(flags)} ({flags.mean():.4f})")
 
 
-class _Logged(Progress):
-    """Writes each iteration to the log, and stops by CRFsuite's rules."""
+class _LoggingProgress(Progress):
+    """A `Progress` that writes each iteration to the log, and stops by CRFsuite's rules."""
 
     def __init__(self, run: Run, minimised: LinearObjective) -> None:
         most = run.params["max_iterations"] or (2**31 if run.algorithm == "lbfgs" else 0)

@@ -1,4 +1,4 @@
-"""Where an estimator's model is. Pickles name this class, and hold its state in this form."""
+"""An estimator's model file. Pickles name this class, and hold its state in this form."""
 
 import os
 import tempfile

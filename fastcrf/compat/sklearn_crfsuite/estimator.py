@@ -23,7 +23,7 @@ from fastcrf.compat.sklearn_crfsuite._fileresource import FileResource
 from fastcrf.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from fastcrf.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 
-_OWN = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
+_NOT_FOR_TRAINER = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
 _RENAMED = {
     "min_freq": "feature.minfreq",
     "all_possible_states": "feature.possible_states",
@@ -111,7 +111,8 @@ training_log_
         params = {
             _RENAMED.get(field.name, field.name.replace("calibration_", "calibration.")): value
             for field in fields(CRF)
-            if field.name not in _OWN and (value := getattr(self, field.name)) is not None
+            if field.name not in _NOT_FOR_TRAINER
+            and (value := getattr(self, field.name)) is not None
         }
         make = self.trainer_cls or LinePerIterationTrainer
         trainer = make(algorithm=self.algorithm, params=params, verbose=self.verbose)
@@ -197,8 +198,8 @@ training_log_
             raise NotFittedError("this CRF is not fitted yet, or was fitted on no data")
         return model
 
-    def _over(self, task: _Task, single: str, X: Iterable[Any]) -> NDArray[Any]:
-        """What the method named `single` gives for each; in bulk, unless a subclass has its own."""
+    def _predict_all(self, task: _Task, single: str, X: Iterable[Any]) -> NDArray[Any]:
+        """Run the method named `single` on each sequence, in bulk unless it is overridden."""
         if getattr(type(self), single) is not getattr(CRF, single):
             return np.array(list(map(getattr(self, single), X)), dtype=object)
         model = self._require_model()
@@ -210,25 +211,25 @@ training_log_
         except BadPlace as error:
             raise BadInput(str(error)) from None
 
-    def _single(self, task: _Task, xseq: Any) -> list[Any]:
+    def _predict_one(self, task: _Task, xseq: Any) -> list[Any]:
         model, corpus = self._require_model(), self.tagger_._set_sequence(xseq)
         return [] if corpus is None else task(model, corpus)[0]
 
     def predict(self, X: Iterable[Any]) -> NDArray[Any]:
         """Label sequences: an object array of lists, which is 2-D if all are of one length."""
-        return self._over(LinearModel.labels, "predict_single", X)
+        return self._predict_all(LinearModel.labels, "predict_single", X)
 
     def predict_single(self, xseq: Any) -> list[str]:
         """Label one sequence, which becomes the current one of `tagger_`."""
-        return self._single(LinearModel.labels, xseq)
+        return self._predict_one(LinearModel.labels, xseq)
 
     def predict_marginals(self, X: Iterable[Any]) -> NDArray[Any]:
         """Give each position a dict of the labels' probabilities, in the form of `predict`."""
-        return self._over(_marginals, "predict_marginals_single", X)
+        return self._predict_all(_marginals, "predict_marginals_single", X)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
         """Give each position of one sequence a dict of the labels' probabilities."""
-        return self._single(_marginals, xseq)
+        return self._predict_one(_marginals, xseq)
 
     def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
         """Compute the share of positions that are labelled correctly."""
