@@ -376,7 +376,7 @@ def test_an_error_is_a_prepare_error_only_before_the_first_iteration():
 
 
 def test_install_serves_only_the_modules_that_exist():
-    finder = compat._Redirect()
+    finder = compat._Redirect(compat._CRFSUITE)
     assert finder.find_spec("sklearn_crfsuite.metrics").name == "sklearn_crfsuite.metrics"
     assert finder.find_spec("sklearn_crfsuite.nothing") is None
 
