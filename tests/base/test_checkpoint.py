@@ -22,14 +22,14 @@ import os, pickle, sys
 from fastcrf._base import checkpoint
 
 model, data, saves = pickle.load(sys.stdin.buffer)
-save, checkpoint._WORK_PER_SAVE = checkpoint.Checkpoint.save, 0
+save, checkpoint._WORK_PER_SAVE = checkpoint.CheckpointFile.save, 0
 
 def save_or_die(self, fit, arrays, count=iter(range(1, 10**6))):
     save(self, fit, arrays)
     if next(count) == saves:
         os._exit(9)
 
-checkpoint.Checkpoint.save = save_or_die
+checkpoint.CheckpointFile.save = save_or_die
 model.fit(*data, checkpoint=sys.argv[1])
 """
 

@@ -42,6 +42,8 @@ def calls_to(hook, model, X, lengths):
 
     model.__class__ = type("Spy", (type(model),), {hook: spy})
     model.fit(X, lengths)
+    if type(model).__base__.__name__ == "GaussianHMM" and model.covariance_type == "spherical":
+        model._covars_ = model._covars_[:, 0]  # or hmmlearn samples with another state's variance
     results = [model.score_samples(X, lengths), model.score(X, lengths), model.sample(2, 0)]
     results.append(model.decode(X, lengths))
     if hook != "_check":  # which hmmlearn repeats for each sequence
