@@ -31,6 +31,10 @@ def is_columnar(value: Any) -> bool:
     return is_arrow or _is_instance(value, "polars", "Series", "DataFrame")
 
 
+def is_array(kind: type) -> bool:
+    return hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+
+
 def _wrapped(value: Any) -> Any:
     """Wrap a table or a column for narwhals, which refuses repeated names and Arrow's chunks."""
     import narwhals
@@ -72,13 +76,28 @@ def as_numpy(value: Any) -> NDArray[Any]:
     return np.column_stack(columns) if columns else np.zeros((len(value), 0))
 
 
-def nested_lists(value: Any) -> list[Any] | None:
-    """Convert a Polars or Arrow column of lists to Python's lists. Anything else gives None."""
-    if not is_columnar(value) or column_names(value) is not None:
-        return None
-    column = _wrapped(value)
-    first = column.drop_nulls().head(1).to_list()
-    return column.to_list() if first and isinstance(first[0], list) else None
+def unnested(X: Any) -> Any:
+    """Turn a column whose entries are sequences into a list of them. Leave anything else alone."""
+    if (type(X) is np.ndarray or is_pandas(X)) and X.ndim == 1 and X.dtype.kind == "O":
+        first = next((entry for entry in X if entry is not None), None)
+        return list(X) if isinstance(first, list | np.ndarray) else X
+    if is_columnar(X) and column_names(X) is None:
+        head = (column := _wrapped(X)).drop_nulls().head(1).to_list()
+        return column.to_list() if head and isinstance(head[0], list) else X
+    return X
+
+
+def snapshot(value: Any) -> Any:
+    """Copy whatever a generator could refill before it yields again."""
+    if isinstance(value, list):
+        is_flat = not value or isinstance(value[0], str | float | int)
+        return value.copy() if is_flat else list(map(snapshot, value))
+    if type(value) is tuple:
+        return tuple(map(snapshot, value))
+    if isinstance(value, np.ndarray | set | bytearray) or is_pandas(value):
+        return value.copy()
+    is_mutable = is_array(type(value)) and not is_columnar(value)
+    return np.asarray(value).copy() if is_mutable else value
 
 
 def _is_categorical(dtype: Any) -> bool:
@@ -119,8 +138,12 @@ def index_columns(table: Any) -> list[str]:
     ]
 
 
-def without_index(table: Any, kept: Collection[str] = ()) -> Any:
-    """Leave out the table's index columns, except those that are to be `kept`."""
+def without_index(table: Any, kept: Collection[Any] = ()) -> Any:
+    """Drop the index columns of a table or of a list of tables, except those to be `kept`."""
+    if isinstance(table, list) and table and hasattr(table[0], "columns"):
+        return [without_index(each, kept) for each in table]
+    if not hasattr(table, "columns"):
+        return table
     dropped = [name for name in index_columns(table) if name not in kept]
     if not dropped:
         return table
