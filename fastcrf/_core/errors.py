@@ -1,8 +1,10 @@
 """The errors and warnings that several packages raise."""
 
+import functools
 import inspect
 import sys
 import warnings
+from typing import Any, Self
 
 
 class BadPlace(ValueError):
@@ -20,25 +22,29 @@ class InfeasibleError(ValueError):
 
 
 class _SharedWithSklearn(Exception):
-    """Once scikit-learn is in use, a class below this one also derives from its namesake there.
+    """The base of exceptions whose instances also belong to scikit-learn's class of the same name.
 
-    Importing scikit-learn to inherit from it would cost every user a second.
+    Importing scikit-learn to inherit from it would cost every user a second. Nobody can catch or
+    filter its classes before it is loaded, and from then on instances are of a joint subclass.
     """
 
-    def __init__(self, *arguments: object) -> None:
-        super().__init__(*arguments)
-        own = type(self)
-        theirs = getattr(sys.modules.get("sklearn.exceptions"), own.__name__, None)
-        is_ours = own.__bases__[0] is _SharedWithSklearn
-        if theirs is not None and is_ours and not issubclass(own, theirs):
-            own.__bases__ = (_SharedWithSklearn, theirs)
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        theirs = getattr(sys.modules.get("sklearn.exceptions"), cls.__name__, None)
+        kind: Any = cls
+        if theirs is not None and _SharedWithSklearn in cls.__bases__:
+            kind = _joint_class(kind, theirs)
+        return Exception.__new__(kind, *arguments)
 
 
-class _NotFitted(ValueError, AttributeError):
-    """Laid out in memory as scikit-learn's class is, so that the one can replace the other."""
+@functools.cache
+def _joint_class(ours: type, theirs: type) -> Any:
+    def reduce(error: Exception) -> tuple[Any, ...]:
+        return ours, error.args, vars(error)  # a pickle can name only our class
+
+    return type(ours.__name__, (ours, theirs), {"__module__": "fastcrf", "__reduce__": reduce})
 
 
-class NotFittedError(_SharedWithSklearn, _NotFitted):
+class NotFittedError(_SharedWithSklearn, ValueError, AttributeError):
     """An estimator was used before `fit`. Code that catches scikit-learn's catches this too."""
 
 
@@ -58,4 +64,4 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("fastcrf."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(category(message), stacklevel=level)  # filters see the instance's own class

@@ -76,11 +76,14 @@ def test_maxent_passes_scikit_learns_checks():
 def test_scikit_learns_error_and_warning_cover_ours():
     with pytest.raises(sklearn.exceptions.NotFittedError) as caught:
         CRF().predict([])
-    assert type(pickle.loads(pickle.dumps(caught.value))) is fastcrf.NotFittedError
-    with pytest.warns(fastcrf.ConvergenceWarning):
-        MEMM(max_iter=1).fit(ITEMS, Y)
-    with warnings.catch_warnings(action="ignore", category=sklearn.exceptions.ConvergenceWarning):
-        MEMM(max_iter=1).fit(ITEMS, Y)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), copy.args) == (caught.type, caught.value.args)
+    assert isinstance(copy, fastcrf.NotFittedError)
+    for category in fastcrf.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning:
+        with pytest.warns(category):
+            MEMM(max_iter=1).fit(ITEMS, Y)
+        with warnings.catch_warnings(action="ignore", category=category):
+            MEMM(max_iter=1).fit(ITEMS, Y)
 
 
 @pytest.mark.slow
