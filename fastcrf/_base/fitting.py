@@ -5,35 +5,38 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.checkpoint import Checkpoint, CheckpointFile
 from fastcrf._core.errors import ConvergenceWarning, warn
 from fastcrf._core.limits import flag
 from fastcrf._core.progress import LINES, Progress, Validate
 
 
 class Training(abc.ABC):
-    """One kind of model's part in a fit. Its constructor reads the data and checks the options."""
+    """The steps of a fit that depend on the model.
+
+    The constructor reads data and checks options.
+    """
 
     max_iter: int
     tol: float
 
     @abc.abstractmethod
     def job(self) -> tuple[Any, ...]:
-        """What tells this data from other data, for a checkpoint."""
+        """Return the values by which a checkpoint identifies the training data."""
 
     @abc.abstractmethod
     def unfinished(self, parameters: Any) -> Any:
-        """The fit that a checkpoint saves, from an iteration's parameters."""
+        """Build the fit that a checkpoint saves, from one iteration's parameters."""
 
     @abc.abstractmethod
     def validator(self, X: Any, y: Any) -> Validate:
-        """What scores parameters on held-out data."""
+        """Make the function that scores parameters on held-out data."""
 
     @abc.abstractmethod
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Any, list[str]]:
-        """The fit, and warnings about it. Each run of a solver takes a new `progress()`."""
+        """Return the fit and the warnings about it. Each solver run takes a new `progress()`."""
 
 
 def run_fit(
@@ -44,11 +47,10 @@ def run_fit(
 ) -> None:
     """Fit an estimator. `prepare` takes the last fit if the start is warm, and otherwise None."""
     is_warm = flag(estimator.warm_start, "warm_start")
-    checkpoint = Checkpoint(path, estimator)
+    file = None if path is None else CheckpointFile(path, estimator)
     training = prepare(estimator._fitted if is_warm else None)
-    checkpoint.resume(training.job, validation)
-    if checkpoint.is_finished:
-        estimator._fitted = checkpoint.fit
+    if file and file.resume(training.job(), validation):
+        estimator._fitted = file.checkpoint.fit
         return
     try:
         validate = None if validation is None else training.validator(*validation)
@@ -56,15 +58,16 @@ def run_fit(
         raise ValueError(f"in validation, {error}") from None
 
     def keep(parameters: Callable[[], Any]) -> None:
-        checkpoint.offer(lambda: training.unfinished(parameters()))
+        if file:
+            file.offer(lambda: training.unfinished(parameters()))
 
     def progress() -> Progress:
         verbose = LINES if estimator.verbose == LINES else bool(estimator.verbose)
-        saver = None if path is None else keep
-        return Progress(training.max_iter, training.tol, verbose, validate, saver)
+        return Progress(training.max_iter, training.tol, verbose, validate, keep if file else None)
 
-    fit, messages = training.solve(checkpoint, progress)
+    fit, messages = training.solve(file.checkpoint if file else Checkpoint(), progress)
     estimator._fitted = fit  # in one step, so that an interrupted fit changes nothing
-    checkpoint.save(fit, {})
+    if file:
+        file.save(fit, {})
     for message in messages:
         warn(message, ConvergenceWarning)

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from fastcrf.compat.hmmlearn import _emissions, _starts, _utils
 from fastcrf.compat.hmmlearn._densities import outer
-from fastcrf.compat.hmmlearn._hooks import Stats
+from fastcrf.compat.hmmlearn._hooks import Stats, built_in
 from fastcrf.compat.hmmlearn._utils import COVARIANCE_TYPES as COVARIANCE_TYPES
 from fastcrf.compat.hmmlearn.base import BaseHMM, dirichlet_mode, or_else
 from fastcrf.compat.hmmlearn.utils import normalize
@@ -26,8 +26,9 @@ def _random_rows(model: Any) -> Any:
     return rows
 
 
+@built_in
 class CategoricalHMM(_emissions.BaseCategoricalHMM, BaseHMM):
-    """Emits symbols, as one column of integers from 0. The letter of `emissionprob_` is "e".
+    """An HMM of symbols, in one column of integers from 0. The letter of `emissionprob_` is "e".
 
     Parameters
     ----------
@@ -79,8 +80,9 @@ params, init_params, implementation
             self.emissionprob_ = dirichlet_mode(stats["obs"], self.emissionprob_prior)
 
 
+@built_in
 class MultinomialHMM(_emissions.BaseMultinomialHMM, BaseHMM):
-    """Emits rows that count each symbol. The letter of `emissionprob_` is "e".
+    """An HMM of rows that count each symbol. The letter of `emissionprob_` is "e".
 
     Parameters
     ----------
@@ -129,8 +131,9 @@ params, init_params, implementation
             self.emissionprob_ = stats["obs"] / stats["obs"].sum(axis=1)[:, None]
 
 
+@built_in
 class PoissonHMM(_emissions.BasePoissonHMM, BaseHMM):
-    """Emits an independent count in each column. The letter of `lambdas_` is "l".
+    """An HMM with an independent count in each column. The letter of `lambdas_` is "l".
 
     Parameters
     ----------
@@ -180,8 +183,9 @@ params, init_params, implementation
             self.lambdas_ = (total * averages + self.lambdas_prior) / (total + self.lambdas_weight)
 
 
+@built_in
 class GaussianHMM(_emissions.BaseGaussianHMM, BaseHMM):
-    """Emits Gaussian vectors. The letters of `means_` and `covars_` are "m" and "c".
+    """An HMM of Gaussian vectors. The letters of `means_` and `covars_` are "m" and "c".
 
     Parameters
     ----------
@@ -266,8 +270,9 @@ params, init_params, implementation
             self._covars_[:] = self._covars_.mean(axis=1, keepdims=True)
 
 
+@built_in
 class GMMHMM(_emissions.BaseGMMHMM, BaseHMM):
-    """Emits from mixtures of Gaussians. "w", "m" and "c" are `weights_`, `means_` and `covars_`.
+    """An HMM of Gaussian mixtures. "w", "m" and "c" are `weights_`, `means_` and `covars_`.
 
     Parameters
     ----------
@@ -332,7 +337,7 @@ params, init_params, implementation
             )
 
     def _init_covar_priors(self) -> None:
-        """The defaults cancel the prior's terms in the M-step; spherical ones only if d = n_mix."""
+        """Fill in default priors, which cancel in the M-step; spherical ones only if d = n_mix."""
         _utils.require_covariance_type(self.covariance_type)
         d, n_mix = self.n_features, self.n_mix
         prior, weight = {
