@@ -50,7 +50,7 @@ test-oldest:
 # The suite under bounds checks and GCC's sanitizers, on a copy of the source.
 test-checked: .venv-test/ready
 	rm -rf build/checked && mkdir -p build/checked
-	cp -r README.md pyproject.toml setup.py bench docs examples fastcrf tests build/checked
+	cp -r README.md CHANGELOG.md pyproject.toml setup.py bench docs examples fastcrf tests build/checked
 	find build/checked -name '*.so' -delete
 	.venv-test/bin/pip install --quiet 'setuptools>=77' 'Cython>=3.1'
 	cd build/checked && FASTCRF_CHECKED=1 ../../.venv-test/bin/python setup.py -q build_ext --inplace

@@ -20,7 +20,8 @@ from bench.measure import (
     race,
 )
 from bench.series import HARD_STARTS, WHOLE_FITS
-from fastcrf import ConvergenceWarning, GaussianHMM, PoissonHMM
+from fastcrf import HMM, ConvergenceWarning, GaussianHMM, PoissonHMM
+from fastcrf import emissions as e
 
 SEEDS = 10
 
@@ -42,7 +43,9 @@ def whole_fit(name: str) -> Row:
 
 def restarts(name: str) -> Figure:
     hmm, X = WHOLE_FITS[name]()
-    one, many = per_call(*(functools.partial(type(hmm)(3, n_init=n).fit, X) for n in (1, 20)))
+    one, many = per_call(
+        *(functools.partial(type(hmm)(3, n_init=n, startprob_prior=1).fit, X) for n in (1, 20))
+    )
     measured = f"{duration(many)}, {many / one:.1f}× the {duration(one)} of one"
     return Figure(f"20 restarts on `{name}`", measured, "6× at most")
 
@@ -60,6 +63,22 @@ def stream(k: int) -> Figure:
         (seconds,) = race(lambda update=update, values=values: list(map(update, values)), rounds=5)
         found.append(f"{name} {duration(seconds / len(values))}")
     return Figure(f"`stream().update`, {k} states", ", ".join(found), "5 µs")
+
+
+def twins(name: str) -> Figure:
+    """A preset against the same model from `emissions=`."""
+    preset, X = WHOLE_FITS[name]()
+    family = {GaussianHMM: e.Gaussian, PoissonHMM: e.Poisson}.get(type(preset), e.Categorical)
+    pair = type(preset)(3), HMM(3, emissions=family())
+    fits = per_call(*(functools.partial(hmm.fit, X) for hmm in pair), rounds=9)
+    rows = [row if len(row) > 1 else row[0] for row in X[:2000].tolist()]
+    streams = per_call(
+        *(lambda h=hmm: list(map(h.stream().update, rows)) for hmm in pair), rounds=9
+    )
+    measured = f"`fit` {fits[1] / fits[0]:.2f}×, `stream().update` {streams[1] / streams[0]:.2f}×"
+    return Figure(
+        f"the time of `emissions=` over its preset's, on `{name}`", measured, "1.3× at most"
+    )
 
 
 def hard_start(name: str) -> Figure:
@@ -96,5 +115,6 @@ def run() -> Iterator[Result]:
         yield Figure("the median of those whole fits", f"{median:.0f}×", "30×")
         yield from map(restarts, ["quakes", "geyser"])
         yield from map(stream, [2, 10])
+        yield from map(twins, ["lambda", "geyser", "quakes"])
         yield from map(hard_start, HARD_STARTS)
     yield from map(genome, [2, 8])

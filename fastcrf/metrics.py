@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
+from fastcrf._core.arrays import copy_if_iterator, is_ordered, locate, offsets_of, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS, require_memory
 from fastcrf._core.types import Ints
@@ -58,7 +58,7 @@ def _rows(y: _Labellings, name: str) -> list[list[Any]]:
     for row in unwrapped(y) if is_ordered(y) else [y]:
         if not is_ordered(row := unwrapped(row)):
             raise ValueError(f"{name} must hold a list of labels for each sequence")
-        rows.append(row.tolist() if hasattr(row, "tolist") else list(held(row)))
+        rows.append(row.tolist() if hasattr(row, "tolist") else list(copy_if_iterator(row)))
     return rows
 
 
@@ -86,7 +86,7 @@ def _scored_rows(
     if names is not None:
         if not is_ordered(names):
             raise ValueError(f"names must be a list of the labels, in order, not {names!r:.40}")
-        names = list(held(names))
+        names = list(copy_if_iterator(names))
     pairs = {}
     for number, (true, predicted) in enumerate(zip(*sides, strict=True)):
         if len(true) != len(predicted):
@@ -208,7 +208,7 @@ def confusion_matrix(
     coded = _code(y_true, y_pred, names)
     chosen = next(own for own in (labels, names, coded.labels) if own is not None)
     order = distinct_labels(
-        list(held(chosen)) if is_ordered(chosen) else None, "labels", MAX_LABELS
+        list(copy_if_iterator(chosen)) if is_ordered(chosen) else None, "labels", MAX_LABELS
     )
     k = len(order)
     require_memory(16 * k * k, f"a matrix of {k:,} labels", "choose some with labels=")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._hmm.data.containers import is_pandas
+from fastcrf._features.tables import is_pandas
 from fastcrf._hmm.diagnostics import pictures
 from fastcrf._hmm.estimator import HMM
 from fastcrf._linear.tagger import SequenceTagger

@@ -144,7 +144,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     return value.copy() if isinstance(value, np.ndarray | set) else value
 
 
-def held(values: Iterable[Any]) -> Iterable[Any]:
+def copy_if_iterator(values: Iterable[Any]) -> Iterable[Any]:
     """Return the values, as copies if they come from an iterator, so that they may be kept."""
     values = unwrapped(values)
     return values if isinstance(values, list | tuple | np.ndarray) else map(snapshot, values)

@@ -11,7 +11,7 @@ from fastcrf._core.arrays import offsets_of
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.types import Ints
 from fastcrf._distributed.partitions import DaskPartitions
-from fastcrf._hmm.data.containers import snapshot
+from fastcrf._features.tables import snapshot
 from fastcrf._hmm.data.record import Block, Data
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Several

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
+from fastcrf._core.arrays import copy_if_iterator, is_ordered, locate, offsets_of, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_INDEX, MAX_VALUE, require_memory
 from fastcrf._core.types import Floats, Ints
@@ -38,7 +38,7 @@ def numbered(X: Iterable[Any]) -> Iterator[tuple[int, Any]]:
                 "that are all quantities, pass np.asarray(frame)"
             )
         elif is_ordered(x):
-            yield number, list(held(x))
+            yield number, list(copy_if_iterator(x))
         else:
             raise _not_a_sequence(number, x)
 

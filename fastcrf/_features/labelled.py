@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastcrf._core.arrays import held, is_ordered, unwrapped
+from fastcrf._core.arrays import copy_if_iterator, is_ordered, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
@@ -74,7 +74,7 @@ class Restriction:
     def __init__(self, allowed: Iterable[Any], classes: list[Any]) -> None:
         if not is_ordered(allowed):
             raise ValueError(f"allowed must hold a list for each sequence, not {allowed!r:.40}")
-        self._allowed, self._classes = list(held(allowed)), classes
+        self._allowed, self._classes = list(copy_if_iterator(allowed)), classes
 
     def counting(self, sequences: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         count, expected = 0, len(self._allowed)

@@ -74,7 +74,7 @@ class HMM(Estimator, kind="HMM"):
         any of them. The moves have 1, or with `y` 1.001, so that any label may follow another.
     init : dict, optional
         Starting values by their names in `params_`. The rest are drawn at each restart.
-        Zeros in "startprob" and "transmat" stay zero.
+        Probabilities that are given as 0 stay 0.
     fixed : tuple of str
         Names in `init` that `fit` leaves as they are.
     n_init : int

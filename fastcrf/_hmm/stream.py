@@ -9,7 +9,7 @@ import numpy as np
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Floats
-from fastcrf._hmm.data.containers import is_pandas
+from fastcrf._features.tables import is_pandas
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import StreamInput
 from fastcrf._hmm.inference import log_densities, observe

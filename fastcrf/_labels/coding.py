@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastcrf._core.arrays import held, is_ordered
+from fastcrf._core.arrays import copy_if_iterator, is_ordered
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.types import Bools, Ints
@@ -26,7 +26,6 @@ class Coded:
 
     codes: Ints  # uint8 or int32
     meanings: Sequence[Any]
-    row_of: Ints | None = None  # for symbols, each code's place in a model's alphabet, or -1
 
     def take(self, rows: Bools | Ints) -> Self:
         return replace(self, codes=self.codes[rows])
@@ -48,19 +47,6 @@ class Coded:
 
     def used(self) -> dict[int, Any]:
         return {code: self.meanings[code] for code in np.flatnonzero(self.is_used).tolist()}
-
-    def has_values(self) -> bool:
-        return bool(self.is_used.any())
-
-    def placed(self, row_of: Ints) -> Self:
-        coded = replace(self, row_of=row_of)
-        vars(coded).update(vars(self), row_of=row_of)  # with the frequencies, if they are known
-        return coded
-
-    def present(self) -> Bools:
-        """Which positions hold a symbol of the model's alphabet."""
-        assert self.row_of is not None
-        return (self.row_of >= 0)[self.codes]
 
     @functools.cached_property
     def _members(self) -> dict[int, list[Any]]:
@@ -152,7 +138,11 @@ class LabelReader:
                     f"{self._name}[{number}] is {labels!r:.40}, not a list of labels; "
                     "pass [x] and [labels] for a single sequence"
                 )
-            labels = labels.tolist() if isinstance(labels, np.ndarray) else list(held(labels))
+            labels = (
+                labels.tolist()
+                if isinstance(labels, np.ndarray)
+                else list(copy_if_iterator(labels))
+            )
         if len(labels) != length:
             where = "" if self._name == "y" else f" in {self._name}"
             raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._labels.values import in_order
+from fastcrf._labels.values import in_order, one_line
 
 
 class Scores(NamedTuple):
@@ -57,7 +57,7 @@ class Report(dict[Any, Scores]):
         return Scores(precision, recall, f1, self.overall.support)
 
     def __str__(self) -> str:
-        rows = [(str(label), scores) for label, scores in self.items()]
+        rows = [(one_line(label), scores) for label, scores in self.items()]
         rows.append(("overall", self.overall))
         width = max(len(name) for name, _ in rows)
         lines = [f"{name:{width}}{p:11.2%}{r:9.2%}{f:9.2%}{n:10,}" for name, (p, r, f, n) in rows]

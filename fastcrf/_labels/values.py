@@ -54,3 +54,8 @@ def label_array(labels: list[Any]) -> NDArray[Any]:
     if kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, labels)) < 2**63):
         return np.array(labels)
     return np.fromiter(labels, object, len(labels))
+
+
+def one_line(label: object) -> str:
+    """Return a label as one line of text, in which no control code acts on a terminal."""
+    return text if (text := str(label)).isprintable() else repr(text)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._core.arrays import held, is_ordered
+from fastcrf._core.arrays import copy_if_iterator, is_ordered
 from fastcrf._core.types import Ints
 from fastcrf._features.corpus import Corpus
 from fastcrf._linear.fitted import Fit
@@ -80,7 +80,7 @@ def explain(fit: Fit, corpus: Corpus, y: Any) -> list[Explanation]:
 
 def _gold(y: Any, classes: list[Any], n: int) -> Ints:
     """The number of each true label, or -1 for None."""
-    labels = list(held(y)) if is_ordered(y) else None
+    labels = list(copy_if_iterator(y)) if is_ordered(y) else None
     if labels is None or len(labels) != n:
         raise ValueError(f"y must be a list of {n} labels, one for each position, not {y!r:.60}")
     for j, label in enumerate(labels):

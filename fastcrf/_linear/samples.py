@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.arrays import as_floats, held, is_ordered, unwrapped
+from fastcrf._core.arrays import as_floats, copy_if_iterator, is_ordered, unwrapped
 from fastcrf._core.errors import BadPlace, DataConversionWarning, warn
 from fastcrf._core.types import Floats
 from fastcrf._features import tables
@@ -65,7 +65,7 @@ def _as_samples(X: Any) -> Any:
             "pass [x] for a single sample" if isinstance(X, Mapping) else "a 2-D array of numbers"
         )
         raise ValueError(f"X must be a list of dicts or of lists of strings, or a matrix: {hint}")
-    items = iter(held(X))
+    items = iter(copy_if_iterator(X))
     head = list(itertools.islice(items, 1))
     first = unwrapped(head[0]) if head else None
     if head and first is not head[0]:  # each sample is a column of some library
@@ -102,7 +102,7 @@ def _as_labels(y: Any) -> list[Any]:
     if not is_ordered(y):
         raise ValueError(f"y must hold a label for each sample, not {y!r:.40}")
     if not isinstance(y, np.ndarray):
-        return list(held(y))
+        return list(copy_if_iterator(y))
     if y.shape[1:] == (1,):
         warn("A column-vector y was passed when a 1d array was expected", DataConversionWarning)
         y = y[:, 0]

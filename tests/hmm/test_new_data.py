@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from fastcrf import HMM, CategoricalHMM, GaussianHMM, InfeasibleError, PoissonHMM, load
 from fastcrf import emissions as e
+from tests.hmm_oracles import quiet_fit
 
 RARE = np.log(1e-10)
 SYMBOL_MODELS = [CategoricalHMM, lambda k=None: HMM(k, emissions=e.Categorical())]
@@ -71,6 +72,12 @@ def test_held_out_data_may_hold_unseen_symbols(unseen):
     hmm = CategoricalHMM(2, unseen=unseen).fit("aabbab" * 9, validation=("ab?ba", None))
     best = min(entry["validation_loss"] for entry in hmm.history_)
     assert_allclose(best, -hmm.set_params(unseen="rare").score("ab?ba") / 5)
+
+
+@pytest.mark.parametrize("kind", SYMBOL_MODELS)
+def test_known_symbols_in_a_new_order_have_a_path(kind):
+    hmm = kind(3).set_params(tol=0, max_iter=200)
+    assert np.isfinite(quiet_fit(hmm, "abc" * 50).score("aacbb"))
 
 
 def test_an_outcome_that_a_multinomial_never_saw_stays_possible():

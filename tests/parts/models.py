@@ -15,7 +15,7 @@ TABLE = [[0.9, 0.1], [0.2, 0.8]]
 COEF = [[[0, 0], [-2, 1]], [[-1.5, -0.8], [0, 0]]]
 
 
-class Exponential(e.Family):
+class ExponentialWaits(e.Family):
     def __init__(self, least=1e-9):
         self.least = least
 
@@ -152,7 +152,7 @@ CASES = {
         n_free=4,
         is_ordered=False,
     ),
-    "own": Case(Exponential(), {"rate": [0.1, 3]}, lambda x, z, rate: np.log(rate) - rate * x),
+    "own": Case(ExponentialWaits(), {"rate": [0.1, 3]}, lambda x, z, rate: np.log(rate) - rate * x),
 }
 
 

@@ -243,4 +243,4 @@ def test_repeated_values_give_a_valid_model(name, recwarn):
     hmm = HMM(2, **options_of(name), max_iter=50).fit(X)
     assert all(np.isfinite(value).all() for value in hmm.params_.values())
     assert np.isfinite(hmm.score(X))
-    assert {warning.category for warning in recwarn} == {fastcrf.ConvergenceWarning}
+    assert {warning.category.__name__ for warning in recwarn} == {"ConvergenceWarning"}

@@ -15,7 +15,7 @@ from fastcrf import GMMHMM, HMM, GaussianHMM, PoissonHMM
 from fastcrf import emissions as e
 from fastcrf._hmm.passes import e_step
 from fastcrf._hmm.passes.forward_backward import ForwardBackward
-from tests.parts.models import TABLE, Exponential, fitted, sample, truth
+from tests.parts.models import TABLE, ExponentialWaits, fitted, sample, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit had not converged")
 
@@ -174,7 +174,7 @@ def test_a_summary():
 def test_a_family_sees_its_values_and_states_its_size():
     calls = []
 
-    class Watched(Exponential):
+    class Watched(ExponentialWaits):
         def estimate(self, X, posteriors, params, fixed):
             calls.append((params and params["level"].tolist(), set(fixed)))
             return super().estimate(X, posteriors, params, fixed) | {"level": np.zeros(2)}

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastcrf._core.arrays import held
+from fastcrf._core.arrays import copy_if_iterator
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.templates import wapiti
 from fastcrf._features.templates.compiled import CompiledTemplate
@@ -92,7 +92,7 @@ class Template:
         """
         compiled, vocabulary = self._compiled, Vocabulary()
         read = Tokens(compiled.columns)
-        offsets = read.read_all([list(held(tokens))], 0)
+        offsets = read.read_all([list(copy_if_iterator(tokens))], 0)
         numbers = compiled.attributes(compiled.views(read, offsets), offsets, vocabulary, adds=True)
         names = vocabulary.names.to_strings()
         rows = [[names[i] for i in row] for row in numbers.reshape(offsets[1], compiled.n_lines)]

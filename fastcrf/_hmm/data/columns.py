@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fastcrf._core.arrays import is_ordered
 from fastcrf._core.limits import MAX_OBSERVATION
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._hmm.data.containers import as_numpy, column_names, is_category, is_pandas
+from fastcrf._features.tables import as_numpy, column_names, is_category, is_pandas
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._labels.coding import Coded

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastcrf._features.tables import as_numpy, is_array
 from fastcrf._hmm.data.columns import as_array
-from fastcrf._hmm.data.containers import as_numpy, is_array
 from fastcrf._hmm.data.sequences import Several, is_missing
 
 _WIDEST_ROW = 64  # a longer list is far more likely a sequence

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats, Ints
+from fastcrf._features.tables import without_index
 from fastcrf._hmm.data.columns import Columns, Key, as_table, common_names
-from fastcrf._hmm.data.containers import without_index
 from fastcrf._hmm.data.record import Block, Data
 from fastcrf._hmm.data.roles import Roles, cut_by_ids
 from fastcrf._hmm.data.sequences import Sequences

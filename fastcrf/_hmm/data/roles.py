@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.types import Floats
+from fastcrf._features.tables import column_names, is_pandas
 from fastcrf._hmm.data.columns import Columns, Key, PlainTable, as_table
-from fastcrf._hmm.data.containers import column_names, is_pandas
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 
 

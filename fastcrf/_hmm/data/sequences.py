@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_indices, locate, offsets_of
 from fastcrf._core.types import Ints
-from fastcrf._hmm.data.containers import is_array, is_pandas, snapshot, unnested
+from fastcrf._features.tables import is_array, is_pandas, snapshot, unnested
 
 
 def is_missing(value: Any) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.types import Ints
-from fastcrf._hmm.data.containers import as_numpy, is_pandas, unnested
+from fastcrf._features.tables import as_numpy, is_pandas, unnested
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 from fastcrf._labels.allowed import AllowedLabels
 from fastcrf._labels.coding import CHUNK, Coded, Coder, NotALabel

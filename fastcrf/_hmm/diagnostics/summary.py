@@ -15,6 +15,7 @@ from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Params, Slot
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.transitions import COEF
+from fastcrf._labels.values import one_line
 
 _Z = 1.959963984540054  # the normal quantile at 97.5%
 
@@ -68,7 +69,9 @@ class Summary:
             "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
             for name, *rest in cells
         ]
-        stays = ", ".join(f"{_text(state)}: {stay:.4g}" for state, stay in self.mean_stays.items())
+        stays = ", ".join(
+            f"{one_line(state)}: {stay:.4g}" for state, stay in self.mean_stays.items()
+        )
         return "\n".join(
             [
                 f"{len(self.mean_stays)} states, {self.n_parameters:,} free parameters, "
@@ -112,9 +115,9 @@ def _rows(fit: Fit, name: str, errors: Any) -> Iterator[Estimate]:
     for index in np.ndindex(value.shape):
         if (is_repeated and index[0]) or (name == COEF and index[0] == index[1]):
             continue
-        labels = [_text(axis[i]) for axis, i in zip(axes, index, strict=True)][is_repeated:]
+        labels = [one_line(axis[i]) for axis, i in zip(axes, index, strict=True)][is_repeated:]
         estimate, error = float(value[index]), float(errors[index])
-        title = _text(name) + (f"[{', '.join(labels)}]" if labels else "")
+        title = one_line(name) + (f"[{', '.join(labels)}]" if labels else "")
         yield Estimate(title, estimate, error, *_interval(estimate, error, low, high))
 
 
@@ -140,8 +143,3 @@ def _interval(estimate: float, error: float, low: float, high: float) -> tuple[f
     odds = (1 - estimate) / estimate
     factor = math.exp(min(_Z * error / (estimate * (1 - estimate)), 100))
     return 1 / (1 + odds * factor), 1 / (1 + odds / factor)
-
-
-def _text(label: Any) -> str:
-    """Return a label as one line of text, whatever it holds."""
-    return text if (text := str(label)).isprintable() else repr(text)

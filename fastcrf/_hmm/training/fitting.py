@@ -17,10 +17,11 @@ from fastcrf._core.arrays import generator
 from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.clusters import PERSISTENT_STYLES, STYLES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import Fitting
+from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.inference import UNSEEN_RULES, log_likelihoods, observe
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.training.baum_welch import TOL_PER_POSITION, BaumWelch, Problem, Run
@@ -33,6 +34,7 @@ from fastcrf._hmm.training.warnings import warnings_of
 
 _ALGORITHMS = "auto", "baum-welch"
 _NO_MASS = 1e-10  # of an observation: too little to estimate from
+_LEAST_PROBABILITY = 1e-30  # too little to change any likelihood of the training data
 _SMOOTHING = 1e-3  # what a labelled fit adds to each count, so that the unseen stays possible
 
 
@@ -116,7 +118,10 @@ class HMMTraining(Training):
                 best = better(best, near)
                 for state in range(model.k):
                     best = better(best, released(model, best.theta, near, state))
-        unfitted, fitted = self._unfitted, model.finished(best.theta)
+        unfitted, theta = self._unfitted, best.theta
+        if not unfitted.labelled:
+            theta = _without_underflow(model, theta, em.problem.fitting.free)
+        fitted = model.finished(theta)
         messages = list(warnings_of(em, best, fitted, unfitted.fixed))
         if not best.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
@@ -162,6 +167,20 @@ class HMMTraining(Training):
             return None
         em = self._em.on(near)
         return em.run(run.theta, Progress(self.max_iter, em.tol)).theta
+
+
+def _without_underflow(model: Model, theta: Floats, free: Bools) -> Floats:
+    """Let every state emit each symbol that occurred, so that new data always has a path.
+
+    EM shrinks the probabilities that it does not need, until rounding makes them 0.
+    """
+    for factor in model.factors:
+        if isinstance(factor.family, Categorical):
+            slot, theta = factor.slots["probabilities"], theta.copy()
+            table = slot.stored(theta, factor.copy)
+            is_learned = slot.stored(free, factor.copy) & table.any(axis=0)
+            np.maximum(table, _LEAST_PROBABILITY, out=table, where=is_learned)
+    return theta
 
 
 def _read_held_out(model: Model, X: Any, y: Any) -> Any:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from fastcrf._core.arrays import held
+from fastcrf._core.arrays import copy_if_iterator
 from fastcrf._core.errors import BadPlace
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import encode_items
@@ -57,7 +57,7 @@ class ItemSequence:
 
 
 def as_list(xseq: Any) -> list[Any]:
-    return xseq._items if isinstance(xseq, ItemSequence) else list(held(xseq))
+    return xseq._items if isinstance(xseq, ItemSequence) else list(copy_if_iterator(xseq))
 
 
 def encode(xseq: Any, vocabulary: Vocabulary, learns: bool) -> Corpus:
@@ -71,7 +71,7 @@ def encode(xseq: Any, vocabulary: Vocabulary, learns: bool) -> Corpus:
 
 
 def as_labels(yseq: Iterable[Any]) -> list[str]:
-    labels = list(held(yseq))
+    labels = list(copy_if_iterator(yseq))
     if set(map(type, labels)) <= {str} and "\0" not in "".join(labels):
         return labels
     if odd := [label for label in labels if not isinstance(label, str | bytes)]:
