@@ -61,9 +61,10 @@ class Slot:
         self._stored_shape = (1, *param.shape[1:]) if self.shared else param.shape
         self.size = math.prod(self._stored_shape)  # of one copy
         self.span = slice(first, first + copies * self.size)
-        self.is_distribution = self.domain is PROBABILITIES or self.domain is OUTCOMES
+        self.is_transposed = self.domain == OUTCOMES
+        self.is_distribution = self.is_transposed or self.domain == PROBABILITIES
         self.row_length = (
-            self._stored_shape[0 if self.domain is OUTCOMES else -1] if param.shape else 1
+            self._stored_shape[0 if self.is_transposed else -1] if param.shape else 1
         )
         self.is_symmetric = param.axes.count(COLUMN) == 2 and param.shape[-1] > 1
         shown = list(zip(param.axes, param.shape, strict=True))
@@ -78,7 +79,7 @@ class Slot:
         """Return a writable view of the numbers that θ holds, or of any vector in its layout."""
         first = self.first + copy * self.size
         flat = theta[first : first + self.size]
-        if self.domain is OUTCOMES:
+        if self.is_transposed:
             return flat.reshape(self._stored_shape[::-1]).T
         return flat.reshape(self._stored_shape)
 
@@ -181,4 +182,4 @@ def pseudo_counts(value: ArrayLike, name: str, slot: Slot) -> Floats | None:
     extra = prior(value, name, slot.param.shape)[: 1 if slot.shared else None] - 1
     if not np.count_nonzero(extra):
         return None
-    return np.ascontiguousarray(extra.T) if slot.domain is OUTCOMES else extra
+    return np.ascontiguousarray(extra.T) if slot.is_transposed else extra
