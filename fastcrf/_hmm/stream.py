@@ -10,6 +10,7 @@ from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Floats
 from fastcrf._features.tables import is_pandas
+from fastcrf._hmm.data.named_tuples import as_row
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import StreamInput
 from fastcrf._hmm.inference import log_densities, observe
@@ -71,8 +72,8 @@ class Stream:
         Parameters
         ----------
         x : symbol, number or row
-            None or NaN if it is missing. A row of named columns may be a dict or a Series. It
-            needs no id, and must not have another than the rows before it.
+            None or NaN if it is missing. A row of named columns may be a dict, a Series or a
+            named tuple. It needs no id, and must not have another than the rows before it.
 
         Returns
         -------
@@ -124,8 +125,10 @@ class Stream:
 
     def _read_and_update(self, x: Any) -> Floats | None:
         """Take an observation that no short cut does, with every check."""
-        model, data = self._hmm._model, self._with_lags(self._read(x))
-        row_id = model.roles.id_in(x)
+        model = self._hmm._model
+        named = [*model.columns, *model.emission_covariates, *model.roles.keys]
+        x = as_row(x, named, not model.roles.keys and alphabet_of(model.parts) is not None)
+        data, row_id = self._with_lags(self._read(x)), model.roles.id_in(x)
         if row_id is not None and self._id is not None and row_id != self._id:
             raise ValueError(
                 f"this stream follows the id {self._id!s:.40}, but the row has {row_id!s:.40}; "

@@ -1,5 +1,7 @@
 """Lists, tables and generators that could be misread."""
 
+from collections import namedtuple
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -178,3 +180,47 @@ def test_numpys_variable_width_strings_are_symbols(missing):
     assert_same_params(hmm, CategoricalHMM().fit(X, y), 0)
     with pytest.raises(ValueError, match="position 0, column 0"):
         GaussianHMM(2).fit(np.array(X, kind))
+
+
+FRAME = pd.DataFrame(ROWS * [1, 3], columns=["a", "b"])
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_named_tuples_are_rows_whose_fields_name_the_columns(index):
+    hmm, rows = PoissonHMM(2).fit(FRAME), list(FRAME[["b", "a"]].itertuples(index))
+    stream = hmm.stream()
+    assert_allclose([stream.update(row) for row in rows], hmm.filter(FRAME))
+    scores = stream.log_likelihood, hmm.score(rows), hmm.score([[], rows, rows]) / 2
+    assert_allclose(scores, hmm.score(FRAME))
+    assert_same_params(PoissonHMM(2).fit(FRAME.itertuples(index)), hmm)
+    with pytest.raises(ValueError, match=r"X\[30\] is .* not a row of"):
+        hmm.score([*rows, *FRAME.itertuples(index)])
+
+
+def test_named_tuples_may_hold_ids_and_the_covariates_to_come():
+    frame = FRAME.assign(id=np.arange(30) // 10)
+    hmm = HMM(1, emissions={"a": e.Poisson(covariates=["b"])}, sequence_column="id").fit(frame)
+    assert_allclose(hmm.score_sequences(frame.itertuples()), hmm.score_sequences(frame))
+    assert hmm.sample(30, 0, future=frame.itertuples())[0].equals(
+        hmm.sample(30, 0, future=frame)[0]
+    )
+    rows, stream = list(frame.itertuples()), hmm.stream()
+    stream.update(rows[0])
+    with pytest.raises(ValueError, match="follows the id 0"):
+        stream.update(rows[10])
+
+
+def test_a_named_tuple_is_a_symbol_unless_a_field_names_the_models_column():
+    Token = namedtuple("Token", "word tag")
+    tokens = [Token("a", "D"), Token("dog", "N"), Token("a", "D")]
+    whole, words = CategoricalHMM(1).fit(tokens), CategoricalHMM(1).fit({"word": ["a", "dog", "a"]})
+    assert whole.symbols_ == tokens[:2]
+    for hmm in whole, words:
+        stream = hmm.stream()
+        stream.update(tokens[1])
+        assert_allclose([stream.log_likelihood, hmm.score(tokens[1:2])], np.log(1 / 3))
+
+
+def test_a_generator_of_rows_is_as_ambiguous_as_a_list():
+    with pytest.raises(ValueError, match="30 rows of 2"):
+        PoissonHMM(2).fit(FRAME.itertuples(index=False, name=None))

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastcrf._features.tables import as_numpy, is_array
 from fastcrf._hmm.data.columns import as_array
-from fastcrf._hmm.data.sequences import Several, is_missing
+from fastcrf._hmm.data.sequences import Several, is_missing, listed
 
 _WIDEST_ROW = 64  # a longer list is far more likely a sequence
 _FEW_LISTS = 7  # and so are so few lists, as rows would be too little to fit
@@ -29,6 +29,7 @@ def may_be_ambiguous(X: Any) -> bool:
 
 def for_model(X: Any, states: Any, lengths: Any, alphabet: Alphabet, width: int) -> Any:
     """Return X in a form that has one reading, for a model that reads `width` columns."""
+    X = listed(X)
     if alphabet is not None and lengths is None and _spells_sequences(X, alphabet):
         return _as_strings(X)
     size = _common_size(X, alphabet)
@@ -42,6 +43,7 @@ def for_model(X: Any, states: Any, lengths: Any, alphabet: Alphabet, width: int)
 
 def for_fit(X: Any, y: Any, lengths: Any, weights: Any, alphabet: Alphabet) -> Any:
     """Return X in a form that has one reading. The alphabet is empty if X is to tell it."""
+    X = listed(X)
     if alphabet is not None and lengths is None:
         if _spells_sequences(X, alphabet):
             return _as_strings(X)

@@ -13,6 +13,7 @@ from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats, Ints
 from fastcrf._features.tables import without_index
 from fastcrf._hmm.data.columns import Columns, Key, as_table, common_names
+from fastcrf._hmm.data.named_tuples import as_tables
 from fastcrf._hmm.data.record import Block, Data
 from fastcrf._hmm.data.roles import Roles, cut_by_ids
 from fastcrf._hmm.data.sequences import Sequences
@@ -37,10 +38,10 @@ class Reading(NamedTuple):
 def read(X: Any, lengths: ArrayLike | None, parts: Sequence[Part], roles: Roles) -> Reading:
     if roles.sequence_column is not None and lengths is not None:
         raise ValueError("sequence_column cuts X into sequences already, so leave out lengths")
+    is_symbols = not roles.keys and alphabet_of(parts) is not None  # then a tuple is a symbol
     if type(X) is not np.ndarray:
         named = [*roles.keys, *(key for part in parts for key in part.columns + part.covariates)]
-        X = as_table(without_index(X, named), "X")
-    is_symbols = not roles.keys and alphabet_of(parts) is not None  # then a tuple is a symbol
+        X = as_tables(as_table(without_index(X, named), "X"), "X", named, is_symbols)
     sequences = Sequences.read(X, lengths, list if is_symbols else list | tuple)
     if (
         is_symbols

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from fastcrf._core.types import Floats
 from fastcrf._features.tables import column_names, is_pandas
 from fastcrf._hmm.data.columns import Columns, Key, PlainTable, as_table
-from fastcrf._hmm.data.sequences import Sequences, is_missing
+from fastcrf._hmm.data.named_tuples import as_tables
+from fastcrf._hmm.data.sequences import Sequences, is_missing, listed
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ def read_future(future: Any, keys: list[Key], roles: Roles, sizes: set[int]) -> 
         return {}
     if future is None:
         raise ValueError(f"this model has the covariates {keys}; pass a table of them as future=")
-    sequences = Sequences.read(as_table(future, "future"), None, list | tuple, "future")
+    future = as_tables(as_table(listed(future), "future"), "future", keys)
+    sequences = Sequences.read(future, None, list | tuple, "future")
     columns = Columns(sequences, roles.names)
     if not columns.names and columns.width == len(keys):
         order = [name for name in roles.names or () if name in keys] or keys

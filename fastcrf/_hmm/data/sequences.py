@@ -22,6 +22,11 @@ def is_missing(value: Any) -> bool:
     return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
+def listed(X: Any) -> Any:
+    """Return what a generator yields as a list of copies, and anything else as it is."""
+    return list(map(snapshot, X)) if isinstance(X, Iterator) else X
+
+
 class Several(list[Any]):
     """A list whose entries are known to be whole sequences, even if they are strings or short."""
 
