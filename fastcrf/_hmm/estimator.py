@@ -247,7 +247,7 @@ class HMM(Estimator, kind="HMM"):
         Parameters
         ----------
         X, y, lengths, sample_weight
-            As for `fit`.
+            As for `fit`. A label that is not among the states counts as None, but some must be.
 
         Returns
         -------

@@ -48,7 +48,9 @@ def observe(
         block if block.symbols is None else _placed(block, factor, model, sequences, unseen)
         for factor, block in zip(model.factors, data.blocks, strict=True)
     ]
-    allowed = None if states is None else Labelling(states, sequences, name).allowed(model.classes)
+    allowed = None
+    if states is not None:
+        allowed = Labelling(states, sequences, name).allowed(model.classes, is_held_out=name == "y")
     return sequences, replace(data, blocks=blocks, allowed=allowed)
 
 

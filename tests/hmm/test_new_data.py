@@ -107,6 +107,22 @@ def test_held_out_labels_have_a_finite_score(kind, labels):
     assert np.isfinite(hmm.score(*held_out))
 
 
+@pytest.mark.parametrize("kind", SYMBOL_MODELS)
+def test_a_held_out_label_that_training_never_showed_counts_as_none(kind):
+    hmm = kind().fit("ab", "DN", validation=("ab", "DV"))
+    expected = hmm.score("ab", ["D", None])
+    assert hmm.score("ab", "DV") == hmm.score("ab", [{"D", "V"}, {"V", "W"}]) == expected > -np.inf
+    assert_allclose(min(entry["validation_loss"] for entry in hmm.history_), -expected / 2)
+    for refused in (
+        lambda: hmm.score("ab", ["V", None]),
+        lambda: kind().fit("ab", "DN", validation=("ab", "VV")),
+        lambda: hmm.predict("ab", allowed="DV"),
+        lambda: hmm.set_params(warm_start=True).fit("ab", "DV"),
+    ):
+        with pytest.raises(ValueError, match="'V' is not among the states"):
+            refused()
+
+
 def test_a_labelled_fit_keeps_a_move_that_was_given_as_zero():
     hmm = CategoricalHMM(init={"transmat": [[0.5, 0.5], [0, 1]]}).fit("aabb", "XXYY")
     assert hmm.score("ba", "YX") == -np.inf

@@ -112,9 +112,14 @@ class Labelling:
                 "each position; pass the lengths of stacked sequences as lengths="
             )
 
-    def allowed(self, classes: list[Any]) -> AllowedLabels:
-        if unknown := self.coded.first_unknown(classes):
+    def allowed(self, classes: list[Any], is_held_out: bool = False) -> AllowedLabels:
+        """Recode the labels. If some are states, a held-out label that is not counts as None."""
+        unknown = self.coded.first_unknown(classes)
+        if unknown and (not is_held_out or self.coded.labels().keys().isdisjoint(classes)):
             row, label = unknown
             place = self._y.place(row)
             raise ValueError(f"{place}: {label!r} is not among the states, {classes!r:.200}")
-        return self.coded.allowed(classes, all_as_sets=True)
+        allowed = self.coded.allowed(classes, all_as_sets=True)
+        if unknown:
+            allowed.sets[~allowed.sets.any(axis=1)] = True
+        return allowed
