@@ -8,6 +8,7 @@ import numbers
 from typing import IO, Any, ClassVar, Self, TypeVar
 
 from fastcrf._base.archive import Arrays, from_json, read_archive, to_json, write_archive
+from fastcrf._base.registration import Registration
 from fastcrf._base.routing import MetadataRouting
 from fastcrf._core.arrays import realigned
 from fastcrf._core.errors import NotFittedError
@@ -20,13 +21,14 @@ class Estimator(MetadataRouting, abc.ABC):
 
     _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
     _kind: ClassVar[str]
+    _registration: ClassVar[Registration]
     _needs_y: ClassVar[bool] = True
     _fitted: Any = None
     _reading: dict[str, Any] | None = None  # which columns of a file the command line trained on
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
-            cls._kind, cls._kinds[kind] = kind, cls
+            cls._kind, cls._registration = kind, Registration(cls, kind)
 
     @abc.abstractmethod
     def _dump(self) -> tuple[dict[str, Any], Arrays]:

@@ -10,7 +10,7 @@ from fastcrf._core.arrays import as_indices
 from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
 from fastcrf._hmm.data.columns import as_keys
 from fastcrf._hmm.data.roles import Roles
-from fastcrf._hmm.families.base import KINDS, Family
+from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import shaped
 from fastcrf._hmm.parts import Part
@@ -107,12 +107,12 @@ def _spelled(family: Family) -> list[Any]:
 
 def _from_spelling(spelled: list[Any]) -> Family:
     kind, options, arrays = spelled
-    if kind not in KINDS:
+    if (cls := Family._kinds.get(kind)) is None:
         raise ValueError(f"it has the emissions {kind!r}; define that class first, or upgrade")
     options = options | {name: np.array(options[name]) for name in arrays}
-    if KINDS[kind]._is_built_in:
-        return KINDS[kind](**options)
-    family = object.__new__(KINDS[kind])
+    if cls._is_built_in:
+        return cls(**options)
+    family = object.__new__(cls)
     vars(family).update(options)
     return family
 

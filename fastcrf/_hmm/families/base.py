@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastcrf._base.registration import Registration
 from fastcrf._core.arrays import as_floats, read_only
 from fastcrf._core.limits import MAX_SCORE
 from fastcrf._core.types import Bools, Floats, Ints
@@ -22,7 +23,6 @@ from fastcrf._kernels.hmm.updates import Update
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-KINDS: dict[str, type[Family]] = {}  # every family, by its name in a saved file
 LEAST_SPREAD = 1e-3  # of a column's own: the default floor of a state's standard deviation
 _LARGEST = MAX_SCORE[64]
 
@@ -141,14 +141,17 @@ class Family(abc.ABC):
     _is_linear: ClassVar[bool] = True  # a regression gives its mean, and not a log or a logit
     _is_ordered: ClassVar[bool] = True
     _is_circular: ClassVar[bool] = False
+    _kinds: ClassVar[dict[str, type[Family]]] = {}  # every family, by its name in a saved file
     _kind: ClassVar[str]
+    _registration: ClassVar[Registration]
 
     def __init_subclass__(cls, *, built_in: bool = False) -> None:
         hooks = vars(cls).keys() & {"log_density", "estimate", "draw", "cdf"}
         if hooks and cls._is_built_in and not built_in:
             raise TypeError(f"only a direct subclass of Family may define {min(hooks)}")
         cls._kind = cls.__name__ if built_in else f"Family:{cls.__name__}"
-        KINDS[cls._kind] = cls
+        if built_in or cls.log_density is not Family.log_density:  # or else it cannot be made
+            cls._registration = Registration(cls, cls._kind)
 
     @abc.abstractmethod
     def log_density(self, X: Floats, params: Params) -> ArrayLike:
