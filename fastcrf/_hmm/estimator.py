@@ -504,7 +504,7 @@ class HMM(Estimator, kind="HMM"):
         X, states : ndarray
             Symbols have shape (n,), and numbers (n, columns). With parts, ids or covariates, X is a
             table that the model can read: a pandas data frame, if the columns have names.
-            Lags before its first row are at their long-run mean.
+            Lags before its first row are at their long-run mean; explosive lags are refused.
         """
         return simulation.sample(
             self._model, whole_number(n, "n", 0), generator(random_state), future

@@ -29,6 +29,7 @@ _LARGEST_COUNT = 1e14  # that a simulation may feed back as a lag
 _ITERATIONS = 200  # towards the long-run level of a rate or a probability
 _TRANSIENT = 1e-9  # a state's long-run share, below which the chain leaves it for good
 _UNIT_ROOT = 1e-12  # a singular value, below which a column wanders and has no level
+_EXPLOSIVE = 1 + 1e-5  # a factor of growth for each step; rounding leaves a unit root below it
 
 
 def futures_of(
@@ -153,7 +154,8 @@ def sample(model: Model, n: int, rng: np.random.Generator, future: Any) -> tuple
 def _long_run_mean(model: Model, factor: Factor, row: Floats, state: int) -> float:
     """Return the mean in one state of a column with lags, under the covariates of a row.
 
-    It is 0 if there is none, as for a random walk.
+    A random walk has none, and gets 0, since its steps are the same at any level. Growth depends
+    on the level, which a model does not know, so that is refused.
     """
     family, own, lags, X = factor.family, factor.params(model.theta), factor.lags, row[None].copy()
     if not family._is_linear:
@@ -166,9 +168,18 @@ def _long_run_mean(model: Model, factor: Factor, row: Floats, state: int) -> flo
     shares, identity = long_run(model.params["startprob"], table), np.eye(model.k)
     if shares[state] < _TRANSIENT:  # then its level is the one that it would hold for ever
         shares, table = identity[state], identity
-    system, power = identity.copy(), identity
+    terms, power = [], identity
     for weights in own["coef"][:, 1 : 1 + lags].T:
         power = power @ table
-        system -= power * weights
+        terms.append(power * weights * (shares >= _TRANSIENT))
+    companion = np.eye(model.k * lags, k=model.k)
+    companion[:, : model.k] = np.vstack(terms)
+    if abs(np.linalg.eigvals(companion)).max() > _EXPLOSIVE:
+        raise ValueError(
+            f"the lags of column {factor.columns[0]!r} make it explode, so it has no long-run mean "
+            "for a sample to begin at. To go on from given values, use forecast_observations(X, "
+            "steps); or else model the column's differences"
+        )
+    system = identity - sum(terms)
     joint = np.linalg.lstsq(system.T, shares * intercepts, rcond=_UNIT_ROOT)[0]
     return float(joint[state] / shares[state])

@@ -183,3 +183,19 @@ def test_a_sampled_autoregression_begins_at_its_long_run_mean(family, params, le
     chain = {"startprob": [0.5, 0.5], "transmat": [[0.9, 0.1], [0.2, 0.8]]}
     hmm = HMM.from_params(emissions=family, **chain, **params)
     assert_allclose([hmm.sample(3, seed)[0] for seed in range(5)], level, rtol=0.04, atol=8)
+
+
+@pytest.mark.parametrize("family", [e.Gaussian(lags=1), e.Gaussian(lags=2), e.StudentT(lags=1)])
+def test_a_growing_autoregression_has_no_level_to_begin_a_sample_at(family):
+    y = 1000 * 1.002 ** np.arange(300) + np.random.default_rng(3).normal(size=300)
+    hmm = quiet_fit(HMM(1, emissions=family), y)
+    with pytest.raises(ValueError, match=r"no long-run mean.*forecast_observations"):
+        hmm.sample(3, 0)
+    assert_allclose(hmm.forecast_observations(y, 1).mean, y[-1], rtol=0.01)
+
+
+def test_a_state_of_growth_may_be_sampled_if_the_chain_as_a_whole_has_a_mean():
+    chain = {"startprob": [1, 0], "transmat": [[0.5, 0.5]] * 2}
+    params = {"coef": [[-100, 1.1], [500, 0.5]], "variance": [1, 1]}
+    hmm = HMM.from_params(emissions=e.Gaussian(lags=1), **chain, **params)
+    assert_allclose(hmm.sample(3, 0)[0], 1000, rtol=0.01)
