@@ -96,12 +96,12 @@ class Stream:
         return values[0] if len(values) == 1 else values
 
     def _read(self, x: Any) -> Data:
-        model, lengths = self._hmm._model, None
-        is_row = is_pandas(x) or isinstance(x, Mapping) or model.roles.keys
-        if not is_row and alphabet_of(model.parts) is not None:
+        model = self._hmm._model
+        is_symbol = not model.roles.keys and alphabet_of(model.parts) is not None
+        lengths = [1] if is_symbol else None  # with a length, even a long string is one symbol
+        if is_symbol and not (is_pandas(x) or isinstance(x, Mapping)):
             is_wrapped = isinstance(x, np.ndarray | list) and np.size(x) == 1
-            # With a length, even a long string is one symbol.
-            X, lengths = np.ravel(x) if is_wrapped else label_array([x]), [1]
+            X = np.ravel(x) if is_wrapped else label_array([x])
         else:
             X = model.roles.one_row(x, [*model.columns, *model.emission_covariates])
         data = observe(model, X, lengths, unseen=self._hmm.unseen)[1]

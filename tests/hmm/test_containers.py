@@ -72,7 +72,15 @@ READS = ["".join(np.random.default_rng(s).choice(list("ACGT"), 20 + s)) for s in
 STACKED = {"X": "".join(READS), "lengths": list(map(len, READS))}
 
 
-@pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series])
+ONE_COLUMN = [
+    pd.DataFrame,
+    lambda strings: {"r": strings},
+    lambda strings: pa.table({"r": strings}),
+    lambda strings: np.array(strings)[:, None],
+]
+
+
+@pytest.mark.parametrize("form", [list, tuple, iter, np.array, pd.Series, *ONE_COLUMN])
 @pytest.mark.parametrize("kind", [CategoricalHMM, lambda k: HMM(k, emissions=e.Categorical())])
 def test_a_model_of_letters_reads_strings_as_sequences_and_fit_refuses_them(kind, form):
     with pytest.raises(ValueError, match=r"sequence of letters or one symbol.*lengths="):
@@ -88,6 +96,18 @@ def test_fit_reads_strings_as_sequences_if_the_alphabet_is_of_letters():
     hmm = CategoricalHMM(symbols="ACGT").fit(READS, labels)
     assert_same_params(hmm, CategoricalHMM().fit(y="".join(labels), **STACKED))
     assert list(map("".join, hmm.predict(READS))) == labels
+
+
+@pytest.mark.parametrize("form", [list, np.array, *ONE_COLUMN])
+def test_fit_refuses_reads_as_bytes_too(form):
+    with pytest.raises(ValueError, match=r"seldom repeat.*decode"):
+        CategoricalHMM(2).fit(form([read.encode() for read in READS]))
+
+
+def test_a_string_in_a_streams_row_is_one_symbol():
+    stream = CategoricalHMM(1).fit({"r": list("ACGT")}).stream()
+    stream.update({"r": "ACG"})
+    assert_allclose(stream.log_likelihood, np.log(1e-10))
 
 
 def test_only_long_strings_that_seldom_repeat_are_refused():

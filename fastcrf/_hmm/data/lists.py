@@ -5,12 +5,12 @@ or sequences of letters. A model knows which it needs. Before there is one, `fit
 """
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastcrf._features.tables import as_numpy, is_array
+from fastcrf._features.tables import as_numpy, column_names, is_array, is_pandas, without_index
 from fastcrf._hmm.data.columns import as_array
 from fastcrf._hmm.data.sequences import Several, is_missing, listed
 
@@ -82,11 +82,24 @@ def _holds_numbers(row: Sequence[Any]) -> bool:
     return all(isinstance(value, numbers.Real | np.bool_) or is_missing(value) for value in row)
 
 
+def _only_column(X: Any) -> Any:
+    """Return the column of a table that has just one, and anything else as it is."""
+    if isinstance(X, Mapping):
+        return next(iter(X.values())) if len(X) == 1 else X
+    if (names := column_names(X)) is None:
+        return X[:, 0] if type(X) is np.ndarray and X.shape[1:] == (1,) else X
+    if is_pandas(X):
+        return X.iloc[:, 0] if len(names) == 1 else X
+    names = column_names(without_index(X)) or []
+    return X[names[0]] if len(names) == 1 else X
+
+
 def _peek(X: Any) -> list[Any]:
-    """Return some entries of a flat list or a column; of anything else, none."""
+    """Return some entries of a flat list or a lone column; of anything else, none."""
+    X = _only_column(X)
     if isinstance(X, list | tuple):
         return list(X[:: 1 + len(X) // _PEEKED])
-    if not is_array(type(X)) or len(getattr(X, "shape", (0,))) != 1:
+    if not is_array(type(X)) or column_names(X) or len(getattr(X, "shape", (0,))) != 1:
         return []
     some = getattr(X, "iloc", X)[:: 1 + len(X) // _PEEKED]
     return as_numpy(some).tolist()
@@ -103,6 +116,7 @@ def _spells_sequences(X: Any, alphabet: Sequence[Any]) -> bool:
 
 
 def _as_strings(X: Any) -> Several:
+    X = _only_column(X)
     entries = X if isinstance(X, list | tuple) else as_numpy(X).tolist()
     return Several("" if is_missing(entry) else entry for entry in entries)
 
@@ -110,10 +124,12 @@ def _as_strings(X: Any) -> Several:
 def _refuse_long_strings(X: Any) -> None:
     """Refuse what look like reads. They may follow their names in pairs, as FASTA is read."""
     entries = [entry[-1] if isinstance(entry, tuple) and entry else entry for entry in _peek(X)]
-    long = {entry for entry in entries if isinstance(entry, str) and len(entry) >= _LONG_WORD}
+    long = {s for s in entries if isinstance(s, str | bytes) and len(s) >= _LONG_WORD}
     if long and len(long) >= _NEARLY_ALL * len(entries):
         raise ValueError(
             "the strings in X are long and seldom repeat, so each may be a sequence of letters or "
             'one symbol. For letters, pass "".join(strings) with lengths=[len(s) for s in '
             'strings], or name the alphabet, as in symbols="ACGT"; for symbols, pass [X]'
+            + ". For letters, decode the bytes first"
+            * any(isinstance(s, bytes) for s in long)
         )
