@@ -244,3 +244,12 @@ def test_a_named_tuple_is_a_symbol_unless_a_field_names_the_models_column():
 def test_a_generator_of_rows_is_as_ambiguous_as_a_list():
     with pytest.raises(ValueError, match="30 rows of 2"):
         PoissonHMM(2).fit(FRAME.itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize("hmm", [PoissonHMM(2), HMM(2, emissions=e.Poisson())])
+def test_a_warm_start_takes_its_columns_in_any_order_and_refuses_new_ones(hmm):
+    score = hmm.fit(FRAME).score(FRAME)
+    hmm.set_params(warm_start=True).fit(FRAME[["b", "a"]])
+    assert_allclose(hmm.score(FRAME), score)
+    with pytest.raises(ValueError, match=r"\['c'\], which the last fit had not"):
+        hmm.fit(FRAME.assign(c=1))

@@ -53,6 +53,8 @@ def settle(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, list[Sc
     Its θ is NaN for what each restart draws.
     """
     given, fixed = _given(hmm), _fixed(hmm)
+    if last is not None:
+        _refuse_new_columns(data.parts[0], data.roles)
     classes = _classes(hmm, data.labels, given, last.model if last else None)
     data.set_states(classes)
     parts, given = data.parts, given if last is None else last.model.params
@@ -90,6 +92,15 @@ def fit_from_values(hmm: Any) -> Fit:
         raise ValueError(f"{type(hmm).__name__}.from_params needs {' and '.join(lacking)} too")
     fit = _with_values(model, given, _fixed(hmm), None)
     return replace(fit, model=model.finished(fit.model.theta))
+
+
+def _refuse_new_columns(part: Part, roles: Roles) -> None:
+    """Refuse columns that a bare family would model, if a warm start did not keep the last ones."""
+    if not part.prefix and (new := roles.others(0, part.columns + part.covariates)):
+        raise ValueError(
+            f"X has the columns {new!r:.200}, which the last fit had not; drop them, or fit "
+            "without warm_start"
+        )
 
 
 def _given(hmm: Any) -> Params:
