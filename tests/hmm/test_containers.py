@@ -253,3 +253,11 @@ def test_a_warm_start_takes_its_columns_in_any_order_and_refuses_new_ones(hmm):
     assert_allclose(hmm.score(FRAME), score)
     with pytest.raises(ValueError, match=r"\['c'\], which the last fit had not"):
         hmm.fit(FRAME.assign(c=1))
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, pa.table])
+def test_the_columns_of_a_wide_table_are_found_by_name(form):
+    X = np.random.default_rng(0).gamma(2, np.arange(1, 41), (20, 40))
+    columns = [(f"c{i}", x) for i, x in enumerate(X.T)]
+    hmm = HMM(1, emissions=e.Gamma()).fit(form(dict(columns)))
+    assert_allclose(hmm.score(form(dict(reversed(columns)))), hmm.score(X))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -63,12 +64,20 @@ class Columns:
                 raise ValueError(f"the sequences of {X.name} differ in their number of columns")
         self.names = known if names is None and known and len(known) == self.width else names
 
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        """The columns that have each name."""
+        positions: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names or ()):
+            positions.setdefault(name, []).append(i)
+        return positions
+
     def index(self, key: Key) -> int:
         """Find a column. A number is a position, unless a column has it for a name."""
-        if self.names and (count := self.names.count(str(key))):
-            if count > 1:
-                raise ValueError(f"{self.X.name} has {count} columns named {key!r}")
-            return self.names.index(str(key))
+        if self.names and (positions := self._positions.get(str(key))):
+            if len(positions) > 1:
+                raise ValueError(f"{self.X.name} has {len(positions)} columns named {key!r}")
+            return positions[0]
         if isinstance(key, int) and key < self.width:
             return key
         if self.width == 1 and all(getattr(part, "name", None) == key for part in self.X.parts):
@@ -93,15 +102,16 @@ class Columns:
             part.iloc[:, i]
             if is_pandas(part)
             else part[:, i]
-            if (names := column_names(part)) is None
-            else part[names[i]]
+            if not self.names or (isinstance(part, np.ndarray) and not part.dtype.names)
+            else part[self.names[i]]
             for part in self._tables
         ]
 
     def numbers(self, keys: Sequence[Key]) -> NDArray[Any]:
         """Return columns as (rows, keys), with NaN for what is missing. Integers stay narrow."""
         values = None
-        if self._tables and list(map(self.index, keys)) == list(range(self.width)):
+        is_all = len(keys) == self.width and list(map(self.index, keys)) == list(range(self.width))
+        if self._tables and is_all:
             values = _joined(list(map(as_array, self._tables)))  # mostly without a copy
         if values is None or values.dtype.kind not in "biuf":
             vectors = list(map(self._vector, keys))
@@ -184,13 +194,13 @@ class PlainTable:
     def __init__(self, pieces: tuple[Any, ...], names: list[str] | None) -> None:
         self._pieces = pieces
         if names is not None:
-            self.columns = names
+            self.columns, self._by_name = names, dict(zip(names, pieces, strict=True))
 
     def __len__(self) -> int:
         return len(self._pieces[0])
 
     def __getitem__(self, name: str) -> Any:
-        return self._pieces[self.columns.index(name)]
+        return self._by_name[name]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         vectors = list(map(_as_vector, self._pieces))
