@@ -4,7 +4,7 @@ from typing import Any
 
 
 class Registration:
-    """An attribute of a class that enters it in its `_kinds`, at first and whenever it is unpickled.
+    """A class attribute that enters its class in `_kinds`, at first and whenever it is unpickled.
 
     cloudpickle, which joblib and Dask use, sends a script's class as an empty class followed by
     its attributes. `__init_subclass__` sees only the empty one, which is thrown away if the
