@@ -96,6 +96,8 @@ def restored_parts(saved: Document) -> list[Part]:
         if not keys[0] or len(keys[1]) != len(family._terms()[1]):
             raise ValueError("a part has the wrong columns")
         parts.append(Part(prefix, family, *keys, None if family._is_built_in else shapes))
+    if not parts:
+        raise ValueError("its emissions have no parts")
     return parts
 
 

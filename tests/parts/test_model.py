@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -263,3 +265,14 @@ def test_classes_that_cloudpickle_sends_by_value_stay_whole(tmp_path):
         hmm.fit(x).save(tmp_path / "model")
         assert cloudpickle.loads(cloudpickle.dumps(hmm)).score(x) == hmm.score(x)
         assert fastcrf.load(tmp_path / "model").score(x) == hmm.score(x)
+
+
+def test_a_saved_model_without_parts_is_refused(tmp_path):
+    HMM(1, emissions=e.Poisson()).fit([1, 2, 3]).save(tmp_path / "good")
+    with zipfile.ZipFile(tmp_path / "good") as good, zipfile.ZipFile(tmp_path / "bad", "w") as bad:
+        document = json.loads(good.read("model.json"))
+        document["emissions"]["parts"] = []
+        for name in good.namelist():
+            bad.writestr(name, json.dumps(document) if name == "model.json" else good.read(name))
+    with pytest.raises(ValueError, match="no parts"):
+        fastcrf.load(tmp_path / "bad")
