@@ -238,30 +238,30 @@ def test_residuals_leave_out_a_column_of_symbols():
 def test_classes_that_cloudpickle_sends_by_value_stay_whole(tmp_path):
     cloudpickle = pytest.importorskip("cloudpickle")
 
-    class Waits(e.Family):
+    class SentWaits(e.Family):
         def log_density(self, X, params):
             return np.log(params["rate"]) - X * params["rate"]
 
         def estimate(self, X, posteriors, params, fixed):
             return {"rate": posteriors.sum(axis=0) / (X[:, 0] @ posteriors)}
 
-    class ChargedWaits(Waits):
+    class ChargedWaits(SentWaits):
         def log_density(self, X, params):
             return super().log_density(X, params) - 1
 
-    class WaitsHMM(HMM):
+    class SentHMM(HMM):
         def log_density(self, X, rate):
             return np.log(rate) - X * rate
 
         def estimate(self, X, posteriors):
             return {"rate": posteriors.sum(axis=0) / (X[:, 0] @ posteriors)}
 
-    class ChargedHMM(WaitsHMM):
+    class ChargedHMM(SentHMM):
         def log_density(self, X, rate):
             return super().log_density(X, rate) - 1
 
     x = [1.0, 2.0, 4.0]
-    for hmm in HMM(1, emissions=Waits()), HMM(1, emissions=ChargedWaits()), ChargedHMM(1):
+    for hmm in HMM(1, emissions=SentWaits()), HMM(1, emissions=ChargedWaits()), ChargedHMM(1):
         hmm.fit(x).save(tmp_path / "model")
         assert cloudpickle.loads(cloudpickle.dumps(hmm)).score(x) == hmm.score(x)
         assert fastcrf.load(tmp_path / "model").score(x) == hmm.score(x)
