@@ -1,5 +1,7 @@
 """Lists, tables and generators that could be misread."""
 
+from collections import namedtuple
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -70,7 +72,15 @@ READS = ["".join(np.random.default_rng(s).choice(list("ACGT"), 20 + s)) for s in
 STACKED = {"X": "".join(READS), "lengths": list(map(len, READS))}
 
 
-@pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series])
+ONE_COLUMN = [
+    pd.DataFrame,
+    lambda strings: {"r": strings},
+    lambda strings: pa.table({"r": strings}),
+    lambda strings: np.array(strings)[:, None],
+]
+
+
+@pytest.mark.parametrize("form", [list, tuple, iter, np.array, pd.Series, *ONE_COLUMN])
 @pytest.mark.parametrize("kind", [CategoricalHMM, lambda k: HMM(k, emissions=e.Categorical())])
 def test_a_model_of_letters_reads_strings_as_sequences_and_fit_refuses_them(kind, form):
     with pytest.raises(ValueError, match=r"sequence of letters or one symbol.*lengths="):
@@ -86,6 +96,18 @@ def test_fit_reads_strings_as_sequences_if_the_alphabet_is_of_letters():
     hmm = CategoricalHMM(symbols="ACGT").fit(READS, labels)
     assert_same_params(hmm, CategoricalHMM().fit(y="".join(labels), **STACKED))
     assert list(map("".join, hmm.predict(READS))) == labels
+
+
+@pytest.mark.parametrize("form", [list, np.array, *ONE_COLUMN])
+def test_fit_refuses_reads_as_bytes_too(form):
+    with pytest.raises(ValueError, match=r"seldom repeat.*decode"):
+        CategoricalHMM(2).fit(form([read.encode() for read in READS]))
+
+
+def test_a_string_in_a_streams_row_is_one_symbol():
+    stream = CategoricalHMM(1).fit({"r": list("ACGT")}).stream()
+    stream.update({"r": "ACG"})
+    assert_allclose(stream.log_likelihood, np.log(1e-10))
 
 
 def test_only_long_strings_that_seldom_repeat_are_refused():
@@ -178,3 +200,64 @@ def test_numpys_variable_width_strings_are_symbols(missing):
     assert_same_params(hmm, CategoricalHMM().fit(X, y), 0)
     with pytest.raises(ValueError, match="position 0, column 0"):
         GaussianHMM(2).fit(np.array(X, kind))
+
+
+FRAME = pd.DataFrame(ROWS * [1, 3], columns=["a", "b"])
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_named_tuples_are_rows_whose_fields_name_the_columns(index):
+    hmm, rows = PoissonHMM(2).fit(FRAME), list(FRAME[["b", "a"]].itertuples(index))
+    stream = hmm.stream()
+    assert_allclose([stream.update(row) for row in rows], hmm.filter(FRAME))
+    scores = stream.log_likelihood, hmm.score(rows), hmm.score([[], rows, rows]) / 2
+    assert_allclose(scores, hmm.score(FRAME))
+    assert_same_params(PoissonHMM(2).fit(FRAME.itertuples(index)), hmm)
+    with pytest.raises(ValueError, match=r"X\[30\] is .* not a row of"):
+        hmm.score([*rows, *FRAME.itertuples(index)])
+
+
+def test_named_tuples_may_hold_ids_and_the_covariates_to_come():
+    frame = FRAME.assign(id=np.arange(30) // 10)
+    hmm = HMM(1, emissions={"a": e.Poisson(covariates=["b"])}, sequence_column="id").fit(frame)
+    assert_allclose(hmm.score_sequences(frame.itertuples()), hmm.score_sequences(frame))
+    assert hmm.sample(30, 0, future=frame.itertuples())[0].equals(
+        hmm.sample(30, 0, future=frame)[0]
+    )
+    rows, stream = list(frame.itertuples()), hmm.stream()
+    stream.update(rows[0])
+    with pytest.raises(ValueError, match="follows the id 0"):
+        stream.update(rows[10])
+
+
+def test_a_named_tuple_is_a_symbol_unless_a_field_names_the_models_column():
+    Token = namedtuple("Token", "word tag")
+    tokens = [Token("a", "D"), Token("dog", "N"), Token("a", "D")]
+    whole, words = CategoricalHMM(1).fit(tokens), CategoricalHMM(1).fit({"word": ["a", "dog", "a"]})
+    assert whole.symbols_ == tokens[:2]
+    for hmm in whole, words:
+        stream = hmm.stream()
+        stream.update(tokens[1])
+        assert_allclose([stream.log_likelihood, hmm.score(tokens[1:2])], np.log(1 / 3))
+
+
+def test_a_generator_of_rows_is_as_ambiguous_as_a_list():
+    with pytest.raises(ValueError, match="30 rows of 2"):
+        PoissonHMM(2).fit(FRAME.itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize("hmm", [PoissonHMM(2), HMM(2, emissions=e.Poisson())])
+def test_a_warm_start_takes_its_columns_in_any_order_and_refuses_new_ones(hmm):
+    score = hmm.fit(FRAME).score(FRAME)
+    hmm.set_params(warm_start=True).fit(FRAME[["b", "a"]])
+    assert_allclose(hmm.score(FRAME), score)
+    with pytest.raises(ValueError, match=r"\['c'\], which the last fit had not"):
+        hmm.fit(FRAME.assign(c=1))
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, pa.table])
+def test_the_columns_of_a_wide_table_are_found_by_name(form):
+    X = np.random.default_rng(0).gamma(2, np.arange(1, 41), (20, 40))
+    columns = [(f"c{i}", x) for i, x in enumerate(X.T)]
+    hmm = HMM(1, emissions=e.Gamma()).fit(form(dict(columns)))
+    assert_allclose(hmm.score(form(dict(reversed(columns)))), hmm.score(X))

@@ -107,6 +107,22 @@ def test_held_out_labels_have_a_finite_score(kind, labels):
     assert np.isfinite(hmm.score(*held_out))
 
 
+@pytest.mark.parametrize("kind", SYMBOL_MODELS)
+def test_a_held_out_label_that_training_never_showed_counts_as_none(kind):
+    hmm = kind().fit("ab", "DN", validation=("ab", "DV"))
+    expected = hmm.score("ab", ["D", None])
+    assert hmm.score("ab", "DV") == hmm.score("ab", [{"D", "V"}, {"V", "W"}]) == expected > -np.inf
+    assert_allclose(min(entry["validation_loss"] for entry in hmm.history_), -expected / 2)
+    for refused in (
+        lambda: hmm.score("ab", ["V", None]),
+        lambda: kind().fit("ab", "DN", validation=("ab", "VV")),
+        lambda: hmm.predict("ab", allowed="DV"),
+        lambda: hmm.set_params(warm_start=True).fit("ab", "DV"),
+    ):
+        with pytest.raises(ValueError, match="'V' is not among the states"):
+            refused()
+
+
 def test_a_labelled_fit_keeps_a_move_that_was_given_as_zero():
     hmm = CategoricalHMM(init={"transmat": [[0.5, 0.5], [0, 1]]}).fit("aabb", "XXYY")
     assert hmm.score("ba", "YX") == -np.inf
@@ -167,3 +183,19 @@ def test_a_sampled_autoregression_begins_at_its_long_run_mean(family, params, le
     chain = {"startprob": [0.5, 0.5], "transmat": [[0.9, 0.1], [0.2, 0.8]]}
     hmm = HMM.from_params(emissions=family, **chain, **params)
     assert_allclose([hmm.sample(3, seed)[0] for seed in range(5)], level, rtol=0.04, atol=8)
+
+
+@pytest.mark.parametrize("family", [e.Gaussian(lags=1), e.Gaussian(lags=2), e.StudentT(lags=1)])
+def test_a_growing_autoregression_has_no_level_to_begin_a_sample_at(family):
+    y = 1000 * 1.002 ** np.arange(300) + np.random.default_rng(3).normal(size=300)
+    hmm = quiet_fit(HMM(1, emissions=family), y)
+    with pytest.raises(ValueError, match=r"no long-run mean.*forecast_observations"):
+        hmm.sample(3, 0)
+    assert_allclose(hmm.forecast_observations(y, 1).mean, y[-1], rtol=0.01)
+
+
+def test_a_state_of_growth_may_be_sampled_if_the_chain_as_a_whole_has_a_mean():
+    chain = {"startprob": [1, 0], "transmat": [[0.5, 0.5]] * 2}
+    params = {"coef": [[-100, 1.1], [500, 0.5]], "variance": [1, 1]}
+    hmm = HMM.from_params(emissions=e.Gaussian(lags=1), **chain, **params)
+    assert_allclose(hmm.sample(3, 0)[0], 1000, rtol=0.01)

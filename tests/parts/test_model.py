@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -231,3 +233,46 @@ def test_residuals_leave_out_a_column_of_symbols():
     hmm = HMM(1, emissions={"kind": e.Categorical(), "size": e.Gaussian()}).fit(X)
     standardised = (X[["size"]] - X["size"].mean()) / X["size"].std(ddof=0)
     pd.testing.assert_frame_equal(hmm.residuals(X), standardised, atol=1e-2)
+
+
+def test_classes_that_cloudpickle_sends_by_value_stay_whole(tmp_path):
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    class SentWaits(e.Family):
+        def log_density(self, X, params):
+            return np.log(params["rate"]) - X * params["rate"]
+
+        def estimate(self, X, posteriors, params, fixed):
+            return {"rate": posteriors.sum(axis=0) / (X[:, 0] @ posteriors)}
+
+    class ChargedWaits(SentWaits):
+        def log_density(self, X, params):
+            return super().log_density(X, params) - 1
+
+    class SentHMM(HMM):
+        def log_density(self, X, rate):
+            return np.log(rate) - X * rate
+
+        def estimate(self, X, posteriors):
+            return {"rate": posteriors.sum(axis=0) / (X[:, 0] @ posteriors)}
+
+    class ChargedHMM(SentHMM):
+        def log_density(self, X, rate):
+            return super().log_density(X, rate) - 1
+
+    x = [1.0, 2.0, 4.0]
+    for hmm in HMM(1, emissions=SentWaits()), HMM(1, emissions=ChargedWaits()), ChargedHMM(1):
+        hmm.fit(x).save(tmp_path / "model")
+        assert cloudpickle.loads(cloudpickle.dumps(hmm)).score(x) == hmm.score(x)
+        assert fastcrf.load(tmp_path / "model").score(x) == hmm.score(x)
+
+
+def test_a_saved_model_without_parts_is_refused(tmp_path):
+    HMM(1, emissions=e.Poisson()).fit([1, 2, 3]).save(tmp_path / "good")
+    with zipfile.ZipFile(tmp_path / "good") as good, zipfile.ZipFile(tmp_path / "bad", "w") as bad:
+        document = json.loads(good.read("model.json"))
+        document["emissions"]["parts"] = []
+        for name in good.namelist():
+            bad.writestr(name, json.dumps(document) if name == "model.json" else good.read(name))
+    with pytest.raises(ValueError, match="no parts"):
+        fastcrf.load(tmp_path / "bad")
