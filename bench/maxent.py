@@ -32,7 +32,10 @@ def against_nltk() -> Iterator[Row]:
         short, long = race(
             *(lambda n=n, t=train: t(pairs, 0, max_iter=n) for n in (2, 7)), rounds=3
         )
-        ours = [MaxEnt(algorithm=algorithm, c2=0, max_iter=200, n_jobs=n) for n in (1, None)]
+        ours = [
+            MaxEnt(algorithm=algorithm, fit_intercept=False, c2=0, max_iter=200, n_jobs=n)
+            for n in (1, None)
+        ]
         times = [iteration(model.fit(X, y)) for model in ours]
         yield Row(
             f"{algorithm.upper()} iteration on `ppattach`",
@@ -48,7 +51,7 @@ def against_scikit_learn() -> Row:
     X, y = ppattach("training")
     peer, ours = (
         LogisticRegression(fit_intercept=False),
-        [MaxEnt(all_states=True, n_jobs=n) for n in (1, None)],
+        [MaxEnt(all_states=True, fit_intercept=False, n_jobs=n) for n in (1, None)],
     )
     times = race(
         lambda: peer.fit(DictVectorizer().fit_transform(X), y),
@@ -88,7 +91,7 @@ def four_models() -> Iterator[Result]:
     flat = [list(itertools.chain(*part)) for part in (X, y, tests)]
     for model, (data, labels, test) in [
         (CategoricalHMM(), (words[0], y, words[1])),
-        (MaxEnt(), flat),
+        (MaxEnt(fit_intercept=False), flat),
         (MEMM(), (X, y, tests)),
         (CRF(), (X, y, tests)),
     ]:

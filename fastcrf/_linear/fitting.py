@@ -12,6 +12,7 @@ from fastcrf._core.limits import non_negative, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
+from fastcrf._labels.values import find_labels
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
 from fastcrf._linear.training.objective import LinearObjective
@@ -98,6 +99,9 @@ class LinearTraining(Training):
     ) -> tuple[Fit, list[str]]:
         data, last = self._data, checkpoint.fit or self._last
         start = last.model.transfer(data.schema, data.classes, data.layout) if last else None
+        if last and start is not None and data.layout.n_free:
+            shared = find_labels(last.model.classes, data.classes)
+            start[shared[shared >= 0]] = last.model.layout.end(last.model.weights)[shared >= 0]
         with progress() as record:
             if checkpoint.fit:
                 record.must_beat(start)
@@ -108,7 +112,9 @@ class LinearTraining(Training):
         if not self.is_cut_short(record):
             return fit, []
         if not record.finished:
-            return fit, ["the fit stalled before it reached tol; centre and scale the features"]
+            return fit, [
+                "the fit stalled before it reached tol; raise tol, or scale extreme values down"
+            ]
         message = f"the fit had not converged after max_iter={self.max_iter} iterations"
         return fit, [f"{message}; raise max_iter, tol or c2"]
 
@@ -121,6 +127,8 @@ class LinearTraining(Training):
             raise ValueError(f'algorithm={self._name!r} diverged; raise c2, or use "lbfgs"')
         if record.best is None and record.history and record.history[-1]["algorithm"] == "sdca":
             record.history[-1]["objective"] = point.value  # which it seldom measures
+        if len(intercept := weights[: self._objective.n_free]):
+            intercept -= intercept.mean()  # which changes no probability
         model = self._data.model(weights).compacted()
         return Fit(model, point.value, point.gap, record.converged, record.history)
 

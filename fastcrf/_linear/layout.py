@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.limits import MAX_INDEX, require_memory
 from fastcrf._core.threads import Team, split
@@ -95,6 +97,8 @@ class Layout:
         self.pair_attributes = order.compress(~has_row)
         self.pair_counts = n_labels.take(self.pair_attributes)
         self.head_rows, self.n_rows = len(head), len(head) + len(self.row_attributes)
+        # The first weights are MaxEnt's intercept, if it has one, and are free of the penalties.
+        self.n_free = k if form is Form.SAMPLE and head.any() else 0
         self.n_pairs = int(self.pair_counts.sum(dtype=np.int64))
         if max(self.n_rows, self.n_pairs) > MAX_INDEX:
             raise MemoryError(f"the model has more than {MAX_INDEX:,} rows; {SMALLER_MODEL}")
@@ -125,7 +129,8 @@ class Layout:
         seen, counts = empty_bits(size, k), np.zeros(size, np.int64)
         starts = np.arange(len(weights.labels) + 1)
         patterns.mark(seen, counts, starts, weights.attributes, weights.labels, empty_bits(1, k))
-        head = to_bits(np.ones((form.n_tables(len(edges)) * (k + 1) + 1, k), bool))
+        has_head = form is not Form.SAMPLE or bool(np.any(weights.end))
+        head = to_bits(np.full((form.n_tables(len(edges)) * (k + 1) + 1, k), has_head))
         return Layout(
             k, seen, counts, weights.schema.dense_attributes(), edges, head, form, weights.forbidden
         )
@@ -222,14 +227,18 @@ class Layout:
         rows = to_flags(self.bits, self.width)
         return np.concatenate([rows.reshape(-1), np.ones(self.n_pairs, np.uint8)])
 
-    def per_weight(self, per_attribute: Floats) -> Floats:
-        """Give each weight its attribute's number, and 1 to those that have no attribute."""
-        out = np.ones(self.size, per_attribute.dtype)
+    def per_weight(self, per_attribute: NDArray[Any], others: float = 1) -> NDArray[Any]:
+        """Give each weight its attribute's number, and `others` to those that have none."""
+        out = np.full(self.size, others, per_attribute.dtype)
         self.tables(out)[1:] = per_attribute[self.edges, None, None]
         self.starts(out)[1:] = per_attribute[self.edges, None]
         self.rows(out)[self.head_rows :] = per_attribute[self.row_attributes, None]
         self.pairs(out)[:] = np.repeat(per_attribute[self.pair_attributes], self.pair_counts)
         return out
+
+    def labels(self) -> Ints:
+        """The label of each weight; for a transition, the later one."""
+        return np.concatenate([np.tile(np.arange(self.width), self.n_rows), self.pair_labels])
 
     def state_weights(self, weights: Floats) -> tuple[Ints, Ints, Floats]:
         """The attribute, label and value of each state weight that is not 0."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._base.archive import Arrays
+from fastcrf._core.limits import flag
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
@@ -26,16 +28,18 @@ from fastcrf._linear.training.training_set import TrainingSet, read_training_set
 from fastcrf._linear.training.validation import Validation
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MaxEnt(LogLinear, kind="MaxEnt"):
     """A maximum-entropy classifier, p(y | x) ∝ exp(w · f(x, y)): multinomial logistic regression.
 
-    `fit` minimises −Σ_i log p(y_i | x_i) + c1‖w‖₁ + c2‖w‖². There is no intercept; an attribute
-    that every sample has acts as one.
+    `fit` minimises −Σ_i log p(y_i | x_i) + c1‖w‖₁ + c2‖w‖².
 
     Parameters
     ----------
     algorithm : {"lbfgs", "gis", "iis"}
         The last two, iterative scaling, need c1 = 0 and values that are not negative.
+    fit_intercept : bool
+        Learn a weight for each label that every sample has, and that is not penalised.
     c1, c2, all_states, min_count, max_iter, tol, warm_start, random_state, verbose, n_jobs
         As for `CRF`.
 
@@ -46,8 +50,10 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
     ['verb']
     """
 
+    fit_intercept: bool = True
+
     _form = Form.SAMPLE
-    _column_names: list[str] | None = None
+    _column_names = None  # of the data frame that it was fitted on
 
     def fit(
         self,
@@ -175,6 +181,12 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         return label_array(self._model.classes)
 
     @property
+    def intercept_(self) -> Floats:
+        """What is added to each label's score. These sum to 0; without `fit_intercept`, all are."""
+        model = self._model
+        return model.layout.end(model.weights).copy()
+
+    @property
     def n_features_in_(self) -> int:
         """The columns of the matrix that it was fitted on. A model of items lacks this."""
         if (n_columns := self._model.schema.n_columns) is None:
@@ -188,6 +200,9 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
             raise AttributeError("feature_names_in_ is for a model that was fitted on a data frame")
         return np.array(self._column_names, object)
 
+    def _structure(self) -> Structure:
+        return replace(super()._structure(), boundaries=flag(self.fit_intercept, "fit_intercept"))
+
     def _dump(self) -> tuple[dict[str, Any], Arrays]:
         document, arrays = super()._dump()
         if self._column_names is not None:
@@ -196,6 +211,8 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
         super()._restore(document, arrays)
+        if "options" in document and "fit_intercept" not in document["options"]:
+            self.fit_intercept = False  # a file of version 0.1
         if "column_names" in document:
             self._column_names = list(map(str, document["column_names"]))
 

@@ -16,11 +16,13 @@ import numpy as np
 
 from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
-from fastcrf._optimize.objective import Duals, Objective, Solution
+from fastcrf._optimize.lbfgs import flat_distance
+from fastcrf._optimize.objective import Duals, Evaluation, Objective, Solution
 
 SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
 DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
 PATIENCE = 20  # passes between measurements of the objective, or a quarter of all so far
+MOST_PASSES = 1000  # which leaves L-BFGS half of the usual `max_iter`
 
 # The numbers from here on are empirical. They decide how many passes a fit takes and when it stops,
 # and not where the minimum is.
@@ -39,6 +41,7 @@ EASING = 0.15  # how far log σ falls in a pass, for each unit of momentum above
 
 # The distance left after pass n is NOISE_LEFT · noise + n (FALL_LEFT · fall + DRIFT_LEFT · drift).
 NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.05, 0.22, 0.2
+ONE_STEP = 4  # the distance is at least this many times what one gradient step would gain
 MOST_GAIN = 40  # the pass after pass n divides that distance by up to 1 + MOST_GAIN / n
 
 
@@ -103,7 +106,7 @@ class DualAscent:
         self, objective: Objective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
         self.duals: Duals = objective.duals(bits)
-        self.damping, self.finely = DAMPING, False
+        self.finely = False
         self._pace = pace = Pace(objective)
         if start is not None and start.any():
             # A short fit that ended while phasing in would only lead the weights back to those of
@@ -120,7 +123,7 @@ class DualAscent:
         pace, duals, number, momentum = self._pace, self.duals, 0, MOMENTA[0]
         while True:
             number, is_whole = number + 1, pace.share == 1
-            distance, progress = duals.sweep(rng, pace.share, self.damping, self.finely)
+            distance, progress = duals.sweep(rng, pace.share, DAMPING, self.finely)
             pace.observe_steps(progress / distance if distance else 1)
             earlier, momentum = momentum, pace.momentum
             last = Pass(distance / 2, *duals.recentre(pace.strength, momentum), is_whole)
@@ -157,6 +160,7 @@ class Distance:
         # third of a pass, so the value at zero stands in until the fit seems to be near.
         self._size, self._is_size_known = objective.value_at_zero, False
         self._due, self._last_value = PATIENCE, math.inf
+        self._doubt = 1.0  # a factor on the estimate, which grows whenever a check refutes it
         self.has_stalled = False
 
     def after(self, last: Pass) -> tuple[float | None, float]:
@@ -168,7 +172,7 @@ class Distance:
         window = min(max(n // 4 - 2, 1), 8)  # a long fit falls slowly and unevenly
         _, move, fall, _ = np.mean(self._passes[-window:], axis=0).tolist()
         pace = FALL_LEFT * abs(fall) + DRIFT_LEFT * max(fall - move, 0)
-        distance = NOISE_LEFT * last.noise + n * pace
+        distance = self._doubt * (NOISE_LEFT * last.noise + n * pace)
         is_near = relative(distance, self._size) <= self._tol
         if n < self._due and (self._is_size_known or not is_near):
             return None, relative(distance, self._size)
@@ -184,32 +188,46 @@ class Distance:
             distance = _within(abs(left), distance / 10, distance)
         return value, relative(distance, self._size)
 
+    def checked(self, estimate: float) -> tuple[Evaluation | None, float]:
+        """The exact evaluation of the result, and its relative distance in the light of that."""
+        if (findings := self._duals.examine(self._tol / ONE_STEP)) is None:
+            return None, math.inf
+        point, gain = findings
+        seen = min(ONE_STEP * gain, math.inf if point.gap is None else point.gap)
+        seen = self._objective.relative(seen, point.value)
+        if seen > self._tol:
+            self._doubt *= min(seen / (estimate or seen), 2)
+        return point, max(seen, estimate)
+
 
 def ascend(
-    objective: Objective,
-    start: Floats | None,
-    progress: Progress,
-    rng: np.random.Generator,
-    gives_up: bool = False,
+    objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
-    """Make passes until `progress` says to stop. If they stall, shorten the steps or give up."""
+    """Make passes until `progress` says to stop, or until they are of no more use.
+
+    An exact pass checks each claim to be within `tol`. On extreme values not even that can be
+    trusted, so the passes only give a start.
+    """
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(objective, bits, start, progress.max_iter)
-    duals = solver.duals
-    estimate = Distance(objective, duals, progress.tol)
-    for last in solver.iterate(rng):
+    duals, tol = solver.duals, progress.tol
+    estimate, is_extreme = Distance(objective, duals, tol), objective.is_extreme
+    most_passes = 2 * PATIENCE if is_extreme else MOST_PASSES
+    for number, last in enumerate(solver.iterate(rng), 1):
         value, distance = estimate.after(last)
-        is_incomplete = distance <= progress.tol and not duals.has_every_weight()
-        if not progress.record(
-            "sdca", value, math.inf if is_incomplete else distance, duals.weights
-        ):
+        point, gives_up = None, estimate.has_stalled
+        if distance <= tol and is_extreme:
+            distance, gives_up = math.inf, True
+        elif distance <= tol:
+            point, distance = estimate.checked(distance)
+            value, gives_up = point and point.value, gives_up and point is not None
+            if point and distance <= tol:
+                distance = max(distance, flat_distance(objective, duals.weights(), point, tol))
+                gives_up = distance > tol
+        gives_up |= number >= most_passes or not math.isfinite(last.noise + last.move)
+        if not progress.record("sdca", value, distance, duals.weights) or gives_up:
             break
-        has_stalled = estimate.has_stalled and not is_incomplete
-        if (has_stalled and gives_up) or not math.isfinite(last.noise + last.move):
-            return duals.weights(), None
-        if has_stalled:
-            solver.damping *= 2
         # One unlucky merge can spoil an average of few, unseen by the estimate. That matters only
         # in a pass that may be the last.
-        solver.finely = distance <= progress.tol * (1 + MOST_GAIN / len(progress.history))
-    return duals.weights(), duals.evaluation()
+        solver.finely = distance <= tol * (1 + MOST_GAIN / number)
+    return duals.weights(), point

@@ -27,11 +27,9 @@ def scale(
     def evaluate_and_step() -> Evaluation:
         loss = expected.add()
         square, squared_slope = objective.over_weights(
-            iterative_scaling_step.step, *inputs, 2 * c2, following, cost=16
+            iterative_scaling_step.step, *inputs, 2 * c2, objective.n_free, following, cost=16
         )
-        return Evaluation(
-            loss + c2 * square, squared_slope / (4 * c2) if c2 else None, squared_slope
-        )
+        return Evaluation(loss + c2 * square, objective.gap(squared_slope), squared_slope)
 
     evaluate_and_step()
     while True:

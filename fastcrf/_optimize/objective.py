@@ -31,9 +31,18 @@ class Block(Protocol):
 
     places: Ints  # of those weights; the methods' arrays have the same shape
 
-    def refresh(self, curvature: Floats) -> None: ...
+    def refresh(self, state: Floats) -> None:
+        """Follow the fit: from the diagonal at `places` or, for an `ExactBlock`, the weights."""
+
     def restrict(self, free: Bools) -> None: ...
     def solve(self, slope: Floats, fixed: Floats | float = 0.0) -> tuple[Floats, Floats]: ...
+
+
+class ExactBlock(Block, Protocol):
+    """A block that holds however extreme the values are. `Hessian` describes the methods."""
+
+    def curvature(self, step: Floats) -> float: ...
+    def outlasts(self, step: Floats) -> bool: ...
 
 
 class Duals(Protocol):
@@ -63,11 +72,9 @@ class Duals(Protocol):
     def weights(self) -> Floats:
         """The result."""
 
-    def has_every_weight(self) -> bool:
-        """Whether L1 holds at 0 all that the passes leave out. If not, they now take those in."""
-
-    def evaluation(self) -> Evaluation | None:
-        """Of the result, where that is cheaper than to evaluate all the weights."""
+    def examine(self, share: float) -> tuple[Evaluation, float] | None:
+        """`examine` the result. None if the passes left out a weight that L1 does not hold at 0;
+        they then take it in."""
 
 
 class Objective(abc.ABC):
@@ -77,6 +84,7 @@ class Objective(abc.ABC):
     c2: float
     team: Team
     size: int
+    n_free: int  # the first weights, an intercept, which have no penalty
     work: int  # the multiply-adds of one pass over the data
     n_threads: int  # that share a pass
     n_examples: int
@@ -112,12 +120,39 @@ class Objective(abc.ABC):
         """The mean square of each weight's feature, in float32."""
 
     @abc.abstractmethod
-    def centring(self) -> Block | None:
-        """What undoes large means and common factors in the features; None if they have none."""
+    def usual_diagonal(self) -> Floats:
+        """A guess at the Hessian's diagonal near the minimum, which takes no pass."""
 
     @abc.abstractmethod
-    def may_be_collinear(self) -> Bools:
-        """The weights among which neither a diagonal nor `centring` would see a flat direction."""
+    def rescale(self, squares: Floats, curvature: Floats) -> None:
+        """Where a few values may dominate `squares`, take it from the threads' curvature."""
+
+    @property
+    @abc.abstractmethod
+    def is_collinear(self) -> bool:
+        """Whether frequent features have large means or common factors."""
+
+    @property
+    @abc.abstractmethod
+    def is_extreme(self) -> bool:
+        """Whether features are collinear or heavy-tailed, so that a diagonal misjudges them."""
+
+    @abc.abstractmethod
+    def hessian(self) -> ExactBlock | None:
+        """Of the collinear and the heavy-tailed features; None if there are none, or too many."""
+
+    @abc.abstractmethod
+    def small_hessian(self) -> ExactBlock | None:
+        """Of all the weights, if they are so few that it costs little beside a fit."""
+
+    @abc.abstractmethod
+    def whitening(self) -> Block:
+        """What undoes the means and factors of any number of collinear features."""
+
+    @property
+    @abc.abstractmethod
+    def doubtful(self) -> Ints:
+        """The weights whose curvature neither those nor a diagonal can be trusted to show."""
 
     @abc.abstractmethod
     def replicas(self, bits: int) -> Any:
@@ -145,8 +180,14 @@ class Objective(abc.ABC):
         return aligned_zeros(self.size)
 
     def penalty(self, weights: Floats) -> float:
+        weights = weights[self.n_free :]
         l2 = self.c2 and self.c2 * float(np.square(weights).sum())
         return l2 + (self.c1 and self.c1 * float(np.abs(weights).sum()))
+
+    def gap(self, squared_slope: float) -> float | None:
+        """An objective that is 2·c2-strongly convex is at most this far above its minimum."""
+        is_strongly_convex = self.c2 and self.is_convex and not self.n_free
+        return squared_slope / (4 * self.c2) if is_strongly_convex else None
 
     @property
     def unit_rate(self) -> float:
@@ -197,11 +238,9 @@ class Evaluator:
         loss = self._loss(curvature)
         inputs = self._loss.parts, self._is_weight, self._weights, objective.c1, c2
         penalty, squared_slope = objective.over_weights(
-            lbfgs_steps.penalise, *inputs, gradient, slope
+            lbfgs_steps.penalise, *inputs, objective.n_free, gradient, slope
         )
-        # The objective is 2·c2-strongly convex, so it is at most ‖slope‖² / 4·c2 above its minimum.
-        gap = squared_slope / (4 * c2) if c2 and objective.is_convex else None
-        return Evaluation(loss + penalty, gap, squared_slope)
+        return Evaluation(loss + penalty, objective.gap(squared_slope), squared_slope)
 
     def tightened(self, point: Evaluation, gradient: Floats) -> Evaluation:
         """The last evaluation, with the gap that the L1 term proves if that is the smaller.
@@ -211,7 +250,7 @@ class Evaluator:
         ones by θ g. If ‖θ g‖∞ ≤ c1, that entropy is its dual value, and so below the minimum.
         """
         weights, c1, c2 = self._weights, self._objective.c1, self._objective.c2
-        if not c1 or not self._objective.is_convex:
+        if not c1 or not self._objective.is_convex or self._objective.n_free:
             return point
         g = gradient - 2 * c2 * weights
         entropy = point.value - float((weights * (g + c1 * np.sign(weights) + c2 * weights)).sum())
@@ -220,9 +259,30 @@ class Evaluator:
 
 
 def evaluate(objective: Objective, weights: Floats) -> Evaluation:
+    return _with_slope(objective, weights)[0]
+
+
+def _with_slope(objective: Objective, weights: Floats) -> tuple[Evaluation, Floats]:
     evaluator, gradient = Evaluator(objective, weights), np.empty_like(weights)
     slope = np.empty_like(weights) if objective.c1 else gradient
-    return evaluator.tightened(evaluator(gradient, slope), gradient)
+    return evaluator.tightened(evaluator(gradient, slope), gradient), slope
+
+
+def examine(objective: Objective, weights: Floats, share: float) -> tuple[Evaluation, float]:
+    """Evaluate the weights, and measure what a scaled gradient step could gain from them.
+
+    The gain is read off the parabola through one trial, which is at the lowest point if the gain
+    is this `share` of the objective. So it is most exact where it decides.
+    """
+    point, slope = _with_slope(objective, weights)
+    trial = np.divide(slope, objective.usual_diagonal(), out=objective.zeros())
+    if not (steepness := float(np.einsum("i,i", slope, trial))) > 0:
+        return point, 0
+    length = 2 * share * max(point.value, objective.unit) / steepness
+    line = trial, weights, trial, length, slope, objective.c1 > 0, objective.n_free
+    expected = objective.over_weights(lbfgs_steps.move, *line)
+    bend = objective.value(trial) - point.value - expected
+    return point, expected and expected**2 / (4 * max(bend, abs(expected) / 20))
 
 
 class Stiffness(NamedTuple):

@@ -31,20 +31,27 @@ class Solver(NamedTuple):
     takes_negative_values: bool = True
 
 
+def dual_passes(
+    objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
+) -> Solution:
+    """Dual ascent; and then L-BFGS, if that did not reach the minimum."""
+    weights, point = dual_ascent.ascend(objective, start, progress, rng)
+    if progress.finished:
+        return weights, point
+    # With few weights, a fresh start is cheap and has no plateau to cross.
+    is_large = objective.size > FEW_WEIGHTS
+    if is_large and objective.value(weights) < objective.value(objective.zeros()):
+        start = weights
+    return lbfgs.minimise(objective, start, progress, rng)
+
+
 def quickest(
     objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
-    """Dual ascent, unless it does not suit the problem or stalls; then L-BFGS."""
+    """Dual ascent where it suits the problem, and otherwise L-BFGS."""
     if suits_dual_ascent(objective):
         with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
-            weights, point = dual_ascent.ascend(objective, start, progress, rng, gives_up=True)
-            if progress.finished:
-                return weights, point
-            # With few weights, a fresh start is cheap and has no plateau to cross.
-            if objective.size > FEW_WEIGHTS and objective.value(weights) < objective.value(
-                objective.zeros()
-            ):
-                start = weights
+            return dual_passes(objective, start, progress, rng)
     return lbfgs.minimise(objective, start, progress, rng)
 
 
@@ -54,7 +61,8 @@ def suits_dual_ascent(objective: Objective) -> bool:
     return (
         objective.c1 + 2 * objective.c2 >= least * objective.unit
         and objective.n_dual_steps() >= FEWEST_STEPS
-        and not objective.centring()
+        and not objective.is_collinear
+        and not (objective.size <= FEW_WEIGHTS and objective.is_extreme)
     )
 
 
@@ -72,7 +80,7 @@ def _iterative_scaling(name: str) -> Solver:
 SOLVERS = {
     "auto": Solver(quickest, is_general=True, is_for_crf_only=True),
     "lbfgs": Solver(lbfgs.minimise, is_general=True),
-    "sdca": Solver(dual_ascent.ascend, is_general=True, is_for_crf_only=True),
+    "sdca": Solver(dual_passes, is_general=True, is_for_crf_only=True),
     "sgd": Solver(sgd.descend, is_for_crf_only=True, is_rough=True),
     **{name: _mistake_driven(name) for name in mistake_driven.RULES},
     **{name: _iterative_scaling(name) for name in ("gis", "iis")},

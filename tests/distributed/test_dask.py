@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from sklearn.base import clone
 
 import fastcrf.dask
+from bench import hostile
 from fastcrf import CRF, GMMHMM, MEMM, CategoricalHMM, GaussianHMM, MaxEnt, PoissonHMM
 from fastcrf._core.progress import Progress
 from fastcrf._distributed import excerpts, partitions
@@ -76,6 +77,28 @@ def test_a_crf_takes_dual_passes_with_sample_weights(client, options):
     remote = fastcrf.dask.fit(CRF(**options), bag_of(X, y), client, sample_weight=bag_of(weights))
     assert {step["algorithm"] for step in remote.history_} == {"sdca"}
     assert remote.objective_ == pytest.approx(least, rel=2e-4)
+
+
+@pytest.mark.parametrize("options", [{"c2": 0.1}, {"c1": 1, "c2": 0}])
+def test_a_fit_on_five_partitions_ends_within_tol(client, options):
+    X, y = toy_corpus(400)
+    bag = dask.bag.from_sequence(list(zip(X, y, strict=True)), npartitions=5)
+    remote = fastcrf.dask.fit(CRF(**options), bag, client)
+    assert remote.converged_
+    assert remote.objective_ <= (1 + 1e-4) * CRF(tol=1e-9, **options).fit(X, y).objective_
+
+
+@pytest.mark.parametrize("seed", [s for s in range(8) if hostile.problem(s).model is not MaxEnt])
+def test_hostile_problems_reach_the_minimum(client, seed):
+    case = hostile.problem(seed)
+    remote = fastcrf.dask.fit(case.model(**case.options), bag_of(*hostile.arguments(case)), client)
+    assert remote.converged_
+    assert hostile.excess(case, remote, hostile.minimum(case)) <= hostile.TOL
+
+
+def test_maxent_predicts_with_its_intercept(client):
+    maxent = MaxEnt().fit([["a"], ["b"], ["c"]], ["rare", "usual", "usual"])
+    assert fastcrf.dask.predict(maxent, dask.bag.from_sequence([["new"]])).compute() == ["usual"]
 
 
 def test_held_out_data_stops_a_fit(client):

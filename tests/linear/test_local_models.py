@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -66,7 +67,7 @@ def test_an_memm_is_maxent_given_the_previous_label():
         for item, label in zip(x, ["start", *y], strict=False)
     ]
     weights = 1 + np.arange(len(X)) % 3
-    maxent = MaxEnt(all_states=True, tol=1e-10).fit(
+    maxent = MaxEnt(all_states=True, fit_intercept=False, tol=1e-10).fit(
         items, itertools.chain(*Y), sample_weight=np.repeat(weights, list(map(len, X)))
     )
     memm = MEMM(all_states=True, tol=1e-10).fit(X, Y, sample_weight=weights)
@@ -75,21 +76,60 @@ def test_an_memm_is_maxent_given_the_previous_label():
 
 @pytest.mark.usefixtures("every_build")
 @pytest.mark.parametrize("form", ["dicts", "sparse", "dense"])
-def test_maxent_is_logistic_regression(form):
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_maxent_is_logistic_regression(form, fit_intercept):
     matrix, weights = DictVectorizer().fit_transform(ITEMS), np.arange(len(ITEMS)) % 3
-    peer = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000)
+    peer = LogisticRegression(fit_intercept=fit_intercept, tol=1e-10, max_iter=1000)
     peer.fit(matrix.toarray(), LABELS, weights / (2 * 0.7))  # its default penalty is c2 = 1/2
     data = {"dicts": ITEMS, "sparse": scipy.sparse.coo_array(matrix), "dense": matrix.toarray()}[
         form
     ]
-    maxent = MaxEnt(c2=0.7, all_states=True, tol=1e-12).fit(data, LABELS, sample_weight=weights)
+    maxent = MaxEnt(c2=0.7, all_states=True, fit_intercept=fit_intercept, tol=1e-12)
+    maxent.fit(data, LABELS, sample_weight=weights)
+    assert_allclose(maxent.intercept_, peer.intercept_, atol=1e-4)
     assert_allclose(maxent.predict_proba(data), peer.predict_proba(matrix), atol=1e-5)
     assert_array_equal(maxent.predict(data), peer.predict(matrix))
     assert_allclose(maxent.score(data, LABELS, weights), peer.score(matrix, LABELS, weights))
 
 
+def test_the_intercept_learns_a_threshold_and_a_base_rate():
+    x = np.random.default_rng(0).uniform(0, 10, (1000, 1))
+    maxent = MaxEnt()
+    assert maxent.fit(x, x[:, 0] > 5).score(x, x[:, 0] > 5) > 0.99
+    maxent.fit([[f"w{i}"] for i in range(1000)], ["usual"] * 990 + ["rare"] * 10)
+    assert maxent.predict([["new"]]).tolist() == ["usual"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"c1": 1e9}, {"c2": 1e9}, {"algorithm": "gis", "c2": 1e9}, {"algorithm": "iis", "c2": 1e9}],
+)
+def test_the_intercept_has_no_penalty(options):
+    maxent = MaxEnt(tol=1e-9, **options).fit([["a"]] * 10, list("xxxxxxxyyz"))
+    logs = np.log([0.7, 0.2, 0.1])
+    assert_allclose(maxent.intercept_, logs - logs.mean(), atol=1e-3)
+    assert_allclose(maxent.objective_, -np.dot([7, 2, 1], logs), 1e-6)
+
+
+def test_a_warm_start_matches_the_intercept_by_label_or_drops_it():
+    maxent = MaxEnt(warm_start=True, tol=1e-9).fit([[]] * 10, list("bbbbbbbccd"))
+    again = maxent.fit([[]] * 100, [*"bbbbbbbccd" * 9, *"bbbbbbbcca"]).history_[0]["objective"]
+    assert (
+        again
+        < MaxEnt().fit([[]] * 100, [*"bbbbbbbccd" * 9, *"bbbbbbbcca"]).history_[0]["objective"]
+    )
+    assert not maxent.set_params(fit_intercept=False).fit([[]] * 3, list("bbc")).intercept_.any()
+
+
+def test_a_file_from_before_the_intercept_has_none():
+    maxent = fastcrf.load(Path(__file__).parents[1] / "released/v1/maxent.fastcrf")
+    assert maxent.fit_intercept is False
+    assert not maxent.intercept_.any()
+
+
 def test_ppattach(corpora):
-    assert MaxEnt().fit(*ppattach("training")).score(*ppattach("devset")) >= 0.82
+    maxent = MaxEnt(fit_intercept=False).fit(*ppattach("training"))
+    assert maxent.score(*ppattach("devset")) >= 0.82
 
 
 @pytest.mark.parametrize("algorithm", ["lbfgs", "gis", "iis"])
@@ -169,6 +209,7 @@ BAD = [*ITEMS[:1500], {"size": np.nan}]
         (lambda: MaxEnt().fit(X, Y), "sample 0"),
         (lambda: MaxEnt().fit(pd.DataFrame(ITEMS), LABELS), "to_dict"),
         (lambda: MaxEnt(algorithm="sdca").fit(ITEMS, LABELS), "lbfgs"),
+        (lambda: MaxEnt(fit_intercept="no").fit(ITEMS, LABELS), "fit_intercept"),
         (lambda: MaxEnt().predict(ITEMS), "not fitted"),
         (lambda: FITTED.predict(ITEMS[0]), r"\[x\]"),
         (lambda: FITTED.predict(np.ones((2, 2))), "must be items"),

@@ -1,13 +1,11 @@
 """On ill-conditioned problems, `converged_` and `gap_` agree with an independent Newton solver."""
 
-import itertools
 import warnings
 
 import numpy as np
 import pytest
-from scipy.sparse import csr_array
-from scipy.special import logsumexp, softmax
 
+from bench import hostile
 from fastcrf import CRF, MEMM, ConvergenceWarning, MaxEnt
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.progress import Progress
@@ -20,7 +18,7 @@ from fastcrf._linear.training.training_set import build_training_set
 from fastcrf._optimize.lbfgs import minimise
 from tests.oracles import toy_corpus
 
-K, LENGTH = 3, 3
+K, LENGTH = 3, hostile.LENGTH
 PENALTIES = [(0, 1), (0, 0), (0, 1e-3), (1, 0), (0.3, 0.1), (3, 1e-4)]
 KINDS = ["factor", "factors", "some columns", "means", "scales", "spectrum", "everything"]
 
@@ -51,69 +49,13 @@ def draw(rng, count=100, d=6):
     return rng.normal(size=(K, d))[y] * 1.5 / d**0.5 + rng.normal(size=(len(y), d)), y
 
 
-def choices(model, X, y, edges=()):
-    """The features of each example's every outcome, less those of the true one."""
-    hot, n = np.eye(K), len(y)
-    states = np.einsum("nd,bc->nbdc", X, hot).reshape(n, K, -1)
-    if model is MaxEnt:
-        return states - states[np.arange(n), y, None]
-    if model is MEMM:
-        before = np.where(np.arange(n) % LENGTH, np.roll(y, 1), K)
-        return choices(MaxEnt, np.c_[X, np.eye(K + 1)[before]], y)
-    paths = np.array(list(itertools.product(range(K), repeat=LENGTH)))
-    before = np.eye(K + 1)[np.c_[np.full(len(paths), K), paths[:, :-1]]]
-    X = X.reshape(-1, LENGTH, X.shape[1])
-    on_edges = np.dstack([np.ones(X.shape[:2]), X[:, :, list(edges)]])
-    parts = [
-        np.einsum("njd,pjb->npdb", X, hot[paths]),
-        np.einsum("nje,pja,pjb->npeab", on_edges, before, hot[paths]),
-        np.tile(hot[paths[:, -1]], (len(X), 1, 1)),
-    ]
-    features = np.dstack([part.reshape(len(X), len(paths), -1) for part in parts])
-    gold = y.reshape(-1, LENGTH) @ K ** np.arange(LENGTH)[::-1]
-    return features - features[np.arange(len(X)), gold, None]
-
-
-def minimum(features, c1, c2):
-    """Newton's method by least squares. L1 is smoothed by a log barrier, which then fades."""
-    size = features.shape[2]
-
-    def value(w, mu):
-        root = np.hypot(mu, c1 * w)
-        smoothed = root - mu * np.log(mu + root) if mu else root
-        return logsumexp(features @ w, axis=1).sum() + smoothed.sum() + c2 * w @ w
-
-    w = np.zeros(size)
-    for mu in np.logspace(0, -7, 8) if c1 else [0]:
-        for _ in range(60):
-            p = softmax(features @ w, axis=1)
-            means = np.einsum("np,npi->ni", p, features)
-            gradient, diagonal = means.sum(axis=0) + 2 * c2 * w, np.full(size, 2.0 * c2)
-            if c1:
-                root = np.hypot(mu, c1 * w)
-                gradient += c1**2 * w / (mu + root)
-                diagonal += c1**2 * mu / (root * (mu + root))
-            spread = (features - means[:, None]) * np.sqrt(p)[:, :, None]
-            half = np.vstack([spread.reshape(-1, size), np.diag(np.sqrt(diagonal))])
-            norms = np.linalg.norm(half, axis=0)
-            inverse = np.linalg.pinv(np.linalg.qr(half / norms, "r"), 1e-10) / norms[:, None]
-            step, now = inverse @ (gradient @ inverse), value(w, mu)
-            if step @ gradient < 1e-7:
-                break
-            lengths = (t for t in 0.5 ** np.arange(40) if value(w - t * step, mu) < now)
-            w = w - next(lengths, 0) * step
-    return value(w, 0)
+def minimum(model, X, y, c1, c2, **options):
+    return hostile.minimum(hostile.Problem(model, X, y, "array", {"c1": c1, "c2": c2, **options}))
 
 
 def fit(model, X, y, form="array", **options):
     """The fitted model, which must have warned unless it converged."""
-    rows = X if form != "dicts" else [dict(zip(map(str, range(999)), x, strict=False)) for x in X]
-    convert = csr_array if form == "sparse" else lambda x: x
-    if model is MaxEnt:
-        data = convert(rows), y
-    else:
-        starts = range(0, len(y), LENGTH)
-        data = [convert(rows[i : i + LENGTH]) for i in starts], y.reshape(-1, LENGTH).tolist()
+    data = hostile.arguments(hostile.Problem(model, X, y, form, options))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fitted = model(all_states=True, **options).fit(*data)
@@ -132,7 +74,7 @@ def problem(seed):
 @pytest.mark.parametrize("seed", range(len(KINDS) * len(PENALTIES)))
 def test_ill_conditioned_problems_converge_to_the_minimum(seed):
     model, X, y, form, c1, c2 = problem(seed)
-    least = minimum(choices(model, X, y), c1, c2)
+    least = minimum(model, X, y, c1, c2)
     for algorithm in ["auto", "lbfgs"] if model is CRF else ["lbfgs"]:
         fitted = fit(model, X, y, form, algorithm=algorithm, c1=c1, c2=c2)
         assert fitted.converged_
@@ -146,17 +88,19 @@ def test_what_the_preconditioner_misses_is_not_called_converged(seed):
     Z, y = draw(rng, count=100 if seed % 2 else 1000, d=4)
     X, (c1, c2) = columns("factor", rng, Z), PENALTIES[seed // 2 % len(PENALTIES)]
     if seed % 2:  # in the transitions
-        least = minimum(choices(CRF, X, y, edges=[0, 1]), c1, c2)
+        least = minimum(CRF, X, y, c1, c2, edge_features=[0, 1])
         fitted = fit(CRF, X, y, c1=c1, c2=c2, edge_features=[0, 1], max_iter=150)
     else:  # too rare for the sample
         X *= rng.random((len(X), 1)) < 0.01
-        least = minimum(choices(MaxEnt, X, y), c1, c2)
+        least = minimum(MaxEnt, X, y, c1, c2)
         fitted = fit(MaxEnt, X, y, "sparse", c1=c1, c2=c2, max_iter=150)
     assert not fitted.converged_ or fitted.objective_ <= least * (1 + 2e-4)
 
 
 def test_a_stall_far_from_the_minimum_warns(monkeypatch):
-    monkeypatch.setattr("fastcrf._optimize.lbfgs.SUFFICIENT_DECREASE", 2)  # which no step meets
+    monkeypatch.setattr(
+        "fastcrf._optimize.quasi_newton.SUFFICIENT_DECREASE", 2
+    )  # which no step meets
     with pytest.warns(ConvergenceWarning, match="stalled"):
         assert not MaxEnt().fit(*draw(np.random.default_rng(0))).converged_
 
@@ -165,9 +109,10 @@ def test_a_stall_far_from_the_minimum_warns(monkeypatch):
 @pytest.mark.parametrize("c2", [0, 1e-6])
 def test_the_l1_gap_bounds_the_distance_and_closes(model, c2):
     X, y = draw(np.random.default_rng(0))
-    least = minimum(choices(model, X, y), 2, c2)
+    options = {"fit_intercept": False} if model is MaxEnt else {}
+    least = minimum(model, X, y, 2, c2, **options)
     for max_iter in 1, 2, 4, 8, 16, 500:
-        fitted = fit(model, X, y, c1=2, c2=c2, max_iter=max_iter, tol=1e-12)
+        fitted = fit(model, X, y, c1=2, c2=c2, max_iter=max_iter, tol=1e-12, **options)
         assert fitted.objective_ - least <= fitted.gap_ + 1e-9 < fitted.objective_
     assert fitted.gap_ < 1e-5 * least
 
@@ -201,4 +146,4 @@ def test_partitions_are_sampled_together():
         build_training_set(Partitions(parts), structure, Team(1)), 0, 1, Team(1)
     )
     _, point = minimise(objective, None, Progress(100, 1e-4), rng)
-    assert point.value == pytest.approx(minimum(choices(CRF, X, y), 0, 1), rel=2e-4)
+    assert point.value == pytest.approx(minimum(CRF, X, y, 0, 1), rel=2e-4)

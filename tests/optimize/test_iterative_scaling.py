@@ -91,7 +91,11 @@ def test_the_first_step_solves_its_equation(algorithm, c2, chained):
         return expected + 2 * c2 * delta - observed
 
     options = {"algorithm": algorithm, "c2": c2, "max_iter": 1}
-    model = fit(CRF(boundaries=False, **options) if chained else MaxEnt(**options), X, y)
+    model = fit(
+        CRF(boundaries=False, **options) if chained else MaxEnt(fit_intercept=False, **options),
+        X,
+        y,
+    )
     ours = {(name, b): model.state_weights_[model.attributes_.index(name), b] for name, b in seen}
     if chained:
         ours |= dict(np.ndenumerate(model.transitions_))
@@ -161,8 +165,9 @@ def test_what_scaling_cannot_do_is_named(model, algorithm):
 @BOTH
 def test_the_gap_is_the_squared_gradient_over_four_times_c2(algorithm):
     # Two samples, whose one attribute has the weight w for its own label.
+    model = MaxEnt(algorithm=algorithm, c2=0.1, max_iter=1, fit_intercept=False)
     with pytest.warns(ConvergenceWarning):
-        model = MaxEnt(algorithm=algorithm, c2=0.1, max_iter=1).fit([["a"], ["b"]], [0, 1])
+        model.fit([["a"], ["b"]], [0, 1])
     w = model.top_features(0)[0][1]
     slope = 2 * 0.1 * w - 1 / (1 + np.exp(w))
     assert model.gap_ == pytest.approx(2 * slope**2 / (4 * 0.1))

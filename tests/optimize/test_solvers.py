@@ -86,12 +86,13 @@ def test_auto_takes_dual_passes_where_they_pay():
     assert routes(CRF(c2=0).fit(*DENSE)) == ["lbfgs"]
 
 
-def test_steps_that_are_too_long_are_shortened_or_handed_over(monkeypatch):
+@pytest.mark.parametrize("algorithm", ["auto", "sdca"])
+def test_steps_that_are_too_long_are_handed_over(algorithm, monkeypatch):
     least = CRF(c2=0.1, tol=1e-9).fit(X, Y).objective_
     monkeypatch.setattr("fastcrf._optimize.dual_ascent.DAMPING", 1e-4)
-    handed_over, shortened = (CRF(algorithm=a, c2=0.1).fit(X, Y) for a in ("auto", "sdca"))
-    assert routes(handed_over) == ["sdca", "lbfgs"]
-    assert max(handed_over.objective_, shortened.objective_) < least * (1 + 2e-4)
+    crf = CRF(algorithm=algorithm, c2=0.1).fit(X, Y)
+    assert routes(crf) == ["sdca", "lbfgs"]
+    assert crf.objective_ < least * (1 + 2e-4)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -253,12 +254,6 @@ def test_a_large_mean_in_dicts_does_not_fool_validation():
     assert CRF().fit(X[:70], y[:70], validation=(X[70:], y[70:])).score(X[70:], y[70:]) > 0.7
 
 
-def test_a_feature_that_varies_in_its_last_digits_is_pointed_out():
-    X, y = dense_sequences(20, 5, 2, 2)
-    with pytest.warns(UserWarning, match="attribute 1 varies by less"):
-        CRF().fit(np.add(X, [0, 1e9]), y)
-
-
 def test_sgd_does_not_take_slowing_down_for_arriving():
     X, y = dense_sequences(100, 10, 3, 3)
     with pytest.warns(ConvergenceWarning):
@@ -266,11 +261,14 @@ def test_sgd_does_not_take_slowing_down_for_arriving():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_fit_that_diverges_is_refused(monkeypatch):
+def test_dual_passes_that_diverge_are_handed_over(monkeypatch):
     monkeypatch.setattr("fastcrf._optimize.dual_ascent.STRENGTH", 1e-320)
-    crf = CRF(algorithm="sdca", c2=1e-320, max_iter=50)
+    data = dense_sequences(100, 10, 3, 3)
+    crf = CRF(algorithm="sdca", c2=1e-320).fit(*data)
+    assert_allclose(crf.objective_, CRF(c2=0).fit(*data).objective_, rtol=1e-4)
+    crf = CRF(algorithm="sdca", c2=1e-320, max_iter=1)  # which leaves nothing for L-BFGS
     with pytest.raises(ValueError, match="diverged"):
-        crf.fit(*dense_sequences(100, 10, 3, 3))
+        crf.fit(*data)
     assert not hasattr(crf, "classes_")
 
 
@@ -279,8 +277,9 @@ def test_a_fit_that_diverges_is_refused(monkeypatch):
 def test_a_heavy_lbfgs_fit_begins_in_float32_and_ends_exact():
     X, y = toy_corpus(4000, k=40)
     rough, exact = (CRF(algorithm="lbfgs", tol=tol).fit(X, y) for tol in (1e-2, 1e-9))
-    assert rough.history_[-1]["objective"] != rough.objective_
-    assert rough.history_[-1]["objective"] == pytest.approx(rough.objective_, rel=1e-6)
+    in_float32 = exact.history_[rough.n_iter_ - 1]["objective"]
+    assert in_float32 != rough.objective_ == rough.history_[-1]["objective"]
+    assert in_float32 == pytest.approx(rough.objective_, rel=1e-6)
     assert exact.history_[-1]["objective"] == exact.objective_
     assert exact.objective_ == pytest.approx(
         CRF(algorithm="sdca", tol=1e-9).fit(X, y).objective_, rel=1e-8

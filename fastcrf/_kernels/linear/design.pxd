@@ -26,6 +26,7 @@ ctypedef struct Entries:  # sparse rows, one per position
 cdef class Places(Scratch):
     cdef readonly Py_ssize_t k, n_rows, n_pairs, n_tables, n_dense
     cdef readonly bint local  # each step is normalised, not the whole sequence
+    cdef bint has_intercept   # every position has the end row
     cdef Py_ssize_t start_row, end_row, dense_row, words
     cdef const Place* of
     cdef const uint16_t* pair_labels

@@ -3,6 +3,7 @@
 The vector is rows of k weights followed by single (attribute, label) pairs; `Layout` says which
 attribute goes where. The rows are, in order: k for each transition table (the plain one, then one
 per edge attribute), a start row for each table, the end row, one per dense column, and the rest.
+In a model without tables each position is a sequence, so its end row is an intercept.
 """
 
 from libc.string cimport memset
@@ -28,6 +29,7 @@ cdef class Places(Scratch):
         self.start_row = self.n_tables * self.k
         self.end_row = self.start_row + self.n_tables
         self.dense_row = self.end_row + 1
+        self.has_intercept = not n_tables and bits[self.end_row].any()
         self.of = <Place*>self.hold(places, sizeof(int32_t)) + 1  # attribute -1 has no weights
         self.pair_labels = <uint16_t*>self.hold(pair_labels, sizeof(uint16_t))
         self.bits = <uint16_t*>self.hold(bits, sizeof(uint16_t))
@@ -212,7 +214,8 @@ cdef class Design(Scratch):
                     row_at = put(rows, row_at, self.previous[j - 1], 1, writes)
                 if boundaries and j == self.offsets[s]:
                     row_at = put(rows, row_at, self.places.start_row, 1, writes)
-                if boundaries and j == self.offsets[s + 1] - 1 and not self.places.local:
+                if self.places.has_intercept or (
+                        boundaries and j == self.offsets[s + 1] - 1 and not self.places.local):
                     row_at = put(rows, row_at, self.places.end_row, 1, writes)
                 if not writes:
                     rows.starts[j + 1], pairs.starts[j + 1] = row_at, pair_at

@@ -5,6 +5,17 @@
 #
 # Needs linear/likelihood.pxi.
 
+cdef inline void subtract_gold(real* row, Py_ssize_t gold, double weight,
+                               Py_ssize_t width) noexcept nogil:
+    """Turn weighted marginals into residuals."""
+    row[gold] -= weight
+    # Near certainty that difference is mostly rounding, which a large value would magnify. The
+    # other labels' shares are exact. Float32 passes never meet such values.
+    if REAL_BITS == 64 and row[gold] > -1e-6 * weight:
+        row[gold] = 0
+        row[gold] = -row_sum(row, width)
+
+
 cdef class Gradient(Likelihood):
     cdef real* gradient
     cdef real* residuals
@@ -30,7 +41,7 @@ cdef class Gradient(Likelihood):
         cdef Py_ssize_t end
         with nogil:
             mode = flush_subnormals()
-            self.prepare()
+            self.prepare_levelled()
             while first < stop:
                 end = block_end(self.design.offsets, first, stop)
                 loss += self.add_block(first, end, diagonal)
@@ -44,8 +55,8 @@ cdef class Gradient(Likelihood):
         self.infer(first, stop, self.residuals, self.sink)
         for s in range(first, stop):
             for j in range(self.design.offsets[s], self.design.offsets[s + 1]):
-                self.residuals[(j - self.first_row) * self.width + self.gold[j]] -= (
-                    self.sample_weights[s])
+                subtract_gold(self.residuals + (j - self.first_row) * self.width, self.gold[j],
+                              self.sample_weights[s], self.width)
         self.subtract_gold_pairs(self.gradient, first, stop)
         return self.block_loss(first, stop)
 

@@ -3,18 +3,24 @@
 #
 # Needs linear/potentials.pxi.
 
+cdef enum:
+    LARGE_SCORE = 1024  # a sum of smaller scores loses no digit that matters
+
+
 cdef class Likelihood(LinearPotentials):
     cdef const int32_t* gold
     cdef const double* sample_weights
     cdef const uint8_t* sets  # of candidates, if some labels are only partly known
     cdef Lattice lattice
     cdef real* shares  # room for a block's probabilities, if positions stand alone
+    cdef real* biases  # room for those of the transitions
     cdef double log_z[BLOCK_SEQUENCES]
 
     def __init__(self, Design design, weights, gold, sample_weights, sets=None):
         LinearPotentials.__init__(self, design, weights)
         if design.separate:
             self.shares = <real*>self.take((1 + BLOCK_ROWS) * self.width, sizeof(real))
+        self.biases = <real*>self.zeros(2 * self.width, sizeof(real))
         self.gold = <int32_t*>self.hold(gold, sizeof(int32_t))
         self.sample_weights = <double*>self.hold(sample_weights, sizeof(double))
         self.sets = <uint8_t*>self.hold(sets, sizeof(uint8_t))
@@ -26,7 +32,7 @@ cdef class Likelihood(LinearPotentials):
         cdef Py_ssize_t end
         with nogil:
             mode = flush_subnormals()
-            self.prepare()
+            self.prepare_levelled()
             while first < stop:
                 end = block_end(self.design.offsets, first, stop)
                 self.infer(first, end, NULL, None)
@@ -34,6 +40,22 @@ cdef class Likelihood(LinearPotentials):
                 first = end
             restore_subnormals(mode)
         return loss
+
+    @cython.final
+    cdef void prepare_levelled(self) noexcept nogil:
+        """`prepare`, with large biases taken out of a CRF's transitions, for the scores to hold.
+
+        Such biases cancel a feature's large mean. Left apart from it, they would round the
+        marginals and the pairs differently, and the mean would magnify that in the gradient.
+        """
+        cdef Py_ssize_t a, width = self.width
+        self.transitions.biases = NULL
+        for a in range(self.k if self.is_chain() and not self.normalises_steps() else 0):
+            self.biases[a] = self.weights[a]
+            self.biases[width + a] = self.weights[a * width] - self.weights[0]
+            if fabs(self.biases[a]) + fabs(self.biases[width + a]) > LARGE_SCORE:
+                self.transitions.biases = self.biases
+        self.prepare()
 
     @cython.final
     cdef double block_loss(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -87,7 +109,36 @@ cdef class Likelihood(LinearPotentials):
                            PairSink sink) noexcept nogil:
         """A block's log Z and, if asked, its weighted marginals and pairs."""
         self.chain_scores(first, stop)
+        if self.transitions.biases:
+            self.add_biases(first, stop)
+        self.level_large_scores(self.design.offsets[stop])
         self.forward_backward(first, stop, self.sample_weights + first, marginals, sink)
+
+    @cython.final
+    cdef void add_biases(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t s, j, width = self.width
+        cdef real* row
+        for s in range(first, stop):
+            for j in range(self.design.offsets[s] + 1, self.design.offsets[s + 1]):
+                row = self.scores + (j - self.first_row) * width
+                add_scaled(row, 1, self.biases, width)
+                add_scaled(row - width, 1, self.biases + width, width)
+
+    @cython.final
+    cdef inline void level_large_scores(self, Py_ssize_t high) noexcept nogil:
+        """Take a large gold score from all labels at its position, which changes no probability.
+
+        Otherwise log Z and the gold path's score would both hold it, and round the loss away.
+        """
+        cdef Py_ssize_t j, b
+        cdef real* row = self.scores
+        cdef real level
+        for j in range(self.first_row, high):
+            level = row[self.gold[j]] if self.gold[j] >= 0 else 0
+            if LARGE_SCORE < fabs(level) < INFINITY:
+                for b in range(self.k):
+                    row[b] -= level
+            row += self.width
 
     @cython.final
     cdef inline void forward_backward(self, Py_ssize_t first, Py_ssize_t stop,

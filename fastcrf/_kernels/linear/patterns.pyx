@@ -1,5 +1,6 @@
 """Which labels each attribute occurs with, as a row of bits per attribute."""
 
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t, uint16_t
 
 
@@ -29,20 +30,21 @@ def mark(uint16_t[:, ::1] bits, int64_t[::1] counts, const int64_t[::1] starts,
                     counts[attribute] += 1
 
 
-def add_values(double[::1] sums, double[::1] squares, const int32_t[::1] attributes,
-               const double[::1] values):
-    """Add each entry's value, and its square, to those of its attribute."""
+def add_values(double[::1] sums, double[::1] sizes, double[::1] squares,
+               const int32_t[::1] attributes, const double[::1] values):
+    """Add each entry's value, its absolute value and its square to those of its attribute."""
     cdef Py_ssize_t e
     with nogil:
         for e in range(attributes.shape[0]):
             if attributes[e] >= 0:
                 sums[attributes[e]] += values[e]
+                sizes[attributes[e]] += fabs(values[e])
                 squares[attributes[e]] += values[e] * values[e]
 
 
-def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] squares,
+def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] sizes, double[::1] squares,
                const double[:, ::1] dense, const int32_t[::1] labels, const uint16_t[:, ::1] sets):
-    """The same for the columns of an array, where 0 is absent; also sums their squares."""
+    """The same for the columns of an array, where 0 is absent; also sums |x| and x²."""
     cdef Py_ssize_t j, column
     with nogil:
         for j in range(labels.shape[0]):
@@ -50,6 +52,7 @@ def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] squares,
                 if dense[j, column] != 0:
                     note(&bits[column, 0], labels[j], &sets[0, 0], bits.shape[1])
                     counts[column] += 1
+                    sizes[column] += fabs(dense[j, column])
                     squares[column] += dense[j, column] * dense[j, column]
 
 

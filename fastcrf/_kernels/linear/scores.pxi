@@ -50,6 +50,7 @@ cdef class WeightedTransitions(Transitions):
     cdef const real* weights
     cdef const real* thresholds  # by row, if any
     cdef real* constraint_logs  # 0 or -inf, if any pair is forbidden
+    cdef real* biases  # if any, two rows that the plain table leaves out: into a label, and from it
     cdef Py_ssize_t n_slots
     cdef real* remembered  # each slot's factors
     cdef real tops[MOST_REMEMBERED]
@@ -93,8 +94,13 @@ cdef class WeightedTransitions(Transitions):
                     self.constraint_logs[a * self.width + b] = -INFINITY
 
     cdef void read_plain(self) noexcept nogil:
-        cdef Py_ssize_t size = self.k * self.width
-        if self.thresholds:
+        cdef Py_ssize_t a, b, size = self.k * self.width
+        if self.biases:
+            for a in range(self.k):
+                for b in range(self.k):
+                    self.logs[a * self.width + b] = self.plain(a, b)
+            self.read(self.logs, self.width)
+        elif self.thresholds:
             clear(self.logs, size)
             add_shrunk(self.logs, 1, self.weights, self.thresholds[0], size)
             self.read(self.logs, self.width)
@@ -103,10 +109,14 @@ cdef class WeightedTransitions(Transitions):
         if self.constraint_logs:
             add_scaled(self.logs, 1, self.constraint_logs, size)
 
+    cdef inline real plain(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+        cdef real weight = self.weights[a * self.width + b]
+        return weight - self.biases[b] - self.biases[self.width + a] if self.biases else weight
+
     cdef inline double entry(self, Py_ssize_t edge, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """One number of an edge's table, without the threshold."""
         cdef const real* cell = self.weights + a * self.width + b
-        cdef double total = cell[0]
+        cdef double total = self.plain(a, b)
         cdef selection tables
         cdef Py_ssize_t e
         if not self.shared:

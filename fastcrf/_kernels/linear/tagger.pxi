@@ -32,7 +32,7 @@ cdef class Tagger(LinearPotentials):
         cdef Py_ssize_t j, most = 0, n = design.n_positions
         for j in range(n):
             most = max(most, starts[min(j + RUN, n)] - starts[j])
-        self.run_rows = <int32_t*>self.zeros(most + 2 + LOOK_AHEAD, sizeof(int32_t))
+        self.run_rows = <int32_t*>self.zeros(most + RUN + LOOK_AHEAD, sizeof(int32_t))
         self.run_pairs = <PairsAt*>self.take(most + 1, sizeof(PairsAt))
 
     cdef void fill_scores(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -76,7 +76,9 @@ cdef class Tagger(LinearPotentials):
             if boundaries and j == self.design.offsets[s]:
                 rows[n_rows] = <int32_t>self.design.places.start_row
                 n_rows += 1
-            if boundaries and j == self.design.offsets[s + 1] - 1 and not self.design.places.local:
+            if self.design.places.has_intercept or (
+                    boundaries and j == self.design.offsets[s + 1] - 1
+                    and not self.design.places.local):
                 rows[n_rows] = <int32_t>self.design.places.end_row
                 n_rows += 1
             bounds[j - low + 1] = n_rows

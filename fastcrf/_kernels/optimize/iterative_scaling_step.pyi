@@ -9,5 +9,6 @@ def step(
     is_weight: Ints,
     w: Floats,
     ridge: float,
+    n_free: int,
     moved: Floats,
 ) -> tuple[float, float]: ...

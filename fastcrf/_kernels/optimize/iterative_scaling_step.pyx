@@ -49,15 +49,16 @@ cdef double root(const double* expected, const double* totals, Py_ssize_t n, dou
 
 def step(Py_ssize_t low, Py_ssize_t high, double[:, :, ::1] counts, const double[::1] totals,
          const double[::1] observed, const uint8_t[::1] is_weight, const double[::1] w,
-         double ridge, double[::1] moved):
+         double ridge, Py_ssize_t n_free, double[::1] moved):
     """moved = w + δ, summing and clearing counts[thread, level]; `totals` ascend.
 
-    Returns ‖w‖² and the squared norm of the gradient.
+    The first `n_free` weights, an intercept, have no ridge. Returns the others' ‖w‖², and the
+    squared norm of the gradient.
     """
     cdef Py_ssize_t i, t, n, first = low
     cdef double[:, ::1] terms = np.empty((2, totals.shape[0]))
     cdef double[:, ::1] block = np.empty((totals.shape[0], BLOCK + 8))  # rows share no cache set
-    cdef double target, gradient, square = 0, squared_norm = 0
+    cdef double own_ridge, target, gradient, square = 0, squared_norm = 0
     with nogil:
         for i in range(low, high):
             if (i - low) % BLOCK == 0:
@@ -65,14 +66,15 @@ def step(Py_ssize_t low, Py_ssize_t high, double[:, :, ::1] counts, const double
                 collect(counts, first, min(BLOCK, high - first), block)
             if not is_weight[i]:
                 continue
-            n, target = 0, observed[i] - ridge * w[i]
+            own_ridge = ridge if i >= n_free else 0
+            n, target = 0, observed[i] - own_ridge * w[i]
             gradient = -target
             for t in range(totals.shape[0]):
                 terms[0, n], terms[1, n] = block[t, i - first], totals[t]
                 n += block[t, i - first] > 0
                 gradient += block[t, i - first]
-            moved[i] = w[i] + root(&terms[0, 0], &terms[1, 0], n, ridge, target, gradient)
-            square += w[i] * w[i]
+            moved[i] = w[i] + root(&terms[0, 0], &terms[1, 0], n, own_ridge, target, gradient)
+            square += w[i] * w[i] * (i >= n_free)
             squared_norm += gradient * gradient
     return square, squared_norm
 

@@ -8,11 +8,12 @@ def penalise(
     w: Floats,
     c1: float,
     c2: float,
+    n_free: int,
     gradient: Floats,
     slope: Floats,
 ) -> tuple[float, float]: ...
 def precondition(
-    low: int, high: int, parts: Floats, squares: Floats, ridge: float, scales: Floats
+    low: int, high: int, parts: Floats, squares: Floats, ridge: float, n_free: int, scales: Floats
 ) -> None: ...
 def add_then_dot(low: int, high: int, q: Floats, a: float, x: Floats, z: Floats) -> float: ...
 def add_then_scale(
@@ -27,6 +28,7 @@ def move(
     length: float,
     slope: Floats,
     orthant: bool,
+    n_free: int,
 ) -> float: ...
 def remember(
     low: int,

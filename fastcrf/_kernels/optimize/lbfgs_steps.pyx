@@ -1,6 +1,7 @@
 """The vector steps of L-BFGS and OWL-QN, fused so that each reads its arrays once.
 
 All work on the range from `low` to `high`. The history is float32: it only shapes the direction.
+The first `n_free` weights are an intercept, which has no penalty.
 """
 
 from libc.math cimport fabs, sqrt
@@ -11,41 +12,44 @@ cdef enum:
 
 
 def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const uint8_t[::1] is_weight,
-             const double[::1] w, double c1, double c2, double[::1] gradient, double[::1] slope):
+             const double[::1] w, double c1, double c2, Py_ssize_t n_free, double[::1] gradient,
+             double[::1] slope):
     """Sum and clear the threads' `parts`, add the L2 term, and find the smallest subgradient.
 
     Returns c1‖w‖₁ + c2‖w‖² and ‖slope‖². `slope` may be `gradient` if c1 = 0.
     """
     cdef Py_ssize_t i, part
-    cdef double g, penalty = 0, squared_norm = 0
+    cdef double g, l1, l2, penalty = 0, squared_norm = 0
     with nogil:
         for i in range(low, high):
-            g = 2 * c2 * w[i]
+            l1, l2 = c1 if i >= n_free else 0, c2 if i >= n_free else 0
+            g = 2 * l2 * w[i]
             for part in range(parts.shape[0]):
                 g += parts[part, i]
                 parts[part, i] = 0
             g *= is_weight[i]
             gradient[i] = g
             if c1:
-                g += c1 if w[i] > 0 else -c1 if w[i] < 0 else -max(min(g, c1), -c1)
+                g += l1 if w[i] > 0 else -l1 if w[i] < 0 else -max(min(g, l1), -l1)
                 slope[i] = g
-            penalty += c1 * fabs(w[i]) + c2 * w[i] * w[i]
+            penalty += l1 * fabs(w[i]) + l2 * w[i] * w[i]
             squared_norm += g * g
     return penalty, squared_norm
 
 
 def precondition(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const float[::1] squares,
-                 double ridge, float[::1] scales):
+                 double ridge, Py_ssize_t n_free, float[::1] scales):
     """scales = 1 / √((ridge + curvature)(ridge + squares)), clearing the parts of curvature."""
     cdef Py_ssize_t i, part
-    cdef double curvature
+    cdef double curvature, own_ridge
     with nogil:
         for i in range(low, high):
-            curvature = ridge + 1e-3 * squares[i]
+            own_ridge = ridge if i >= n_free else 0
+            curvature = own_ridge + 1e-3 * squares[i]
             for part in range(parts.shape[0]):
                 curvature += parts[part, i]
                 parts[part, i] = 0
-            scales[i] = <float>min(1 / sqrt(curvature * (ridge + squares[i])), 1e30)
+            scales[i] = <float>min(1 / sqrt(curvature * (own_ridge + squares[i])), 1e30)
 
 
 def add_then_dot(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
@@ -80,7 +84,8 @@ def add_then_scale(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, con
 
 
 def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origin,
-         const double[::1] q, double length, const double[::1] slope, bint orthant):
+         const double[::1] q, double length, const double[::1] slope, bint orthant,
+         Py_ssize_t n_free):
     """w = origin − length q; returns slope · (w − origin).
 
     With `orthant`, a weight stops at 0 rather than cross it, and leaves 0 only downhill.
@@ -90,7 +95,7 @@ def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origi
     with nogil:
         for i in range(low, high):
             new = origin[i] - length * q[i]
-            if orthant and new * (origin[i] if origin[i] else -slope[i]) <= 0:
+            if orthant and i >= n_free and new * (origin[i] if origin[i] else -slope[i]) <= 0:
                 new = 0
             w[i] = new
             change += slope[i] * (new - origin[i])

@@ -34,7 +34,7 @@ class Sample:
     @staticmethod
     def of(parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int) -> Sample:
         """From partitions that each have a `corpus`."""
-        _, counts, squares, sums = statistics
+        _, counts, squares, sums, _ = statistics
         (frequent,) = np.nonzero(counts >= LEAST_SHARE * n_positions)
         chosen = frequent[np.argsort(-squares[frequent], kind="stable")[:MOST_COLUMNS]]
         is_real = (squares != 1) | (sums != counts)
@@ -51,6 +51,20 @@ class Sample:
         if not tested.any() or not _is_collinear(draw(screened, 4 * MOST_SCREENED), tested):
             return Sample(chosen)
         return Sample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
+
+    def is_beyond_factors(self) -> bool:
+        """Whether they are nearer to collinear than `factors` can tell, and yet not exactly so."""
+        assert self.values is not None
+        sizes = np.linalg.svd(_normalised(self.values)[0], compute_uv=False)
+        return bool(((sizes > 1e-13 * sizes[0]) & (sizes < 1e-4 * sizes[0])).any())
+
+    def steady(self) -> Ints:
+        """The attributes that vary too faintly for `factors`; and with those, any constants."""
+        if self.values is None:
+            return self.attributes[:0]
+        spreads = np.ptp(self.values[:, :-1], axis=0)
+        is_steady = spreads < 1e-5 * abs(self.values[0, :-1])
+        return self.attributes[is_steady & spreads[is_steady].any()]
 
     @functools.cached_property
     def factors(self) -> tuple[Floats, Floats]:

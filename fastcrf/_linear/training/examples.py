@@ -26,6 +26,8 @@ from fastcrf._linear.layout import Form
 from fastcrf._linear.training.structure import FeatureSet, Structure
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from fastcrf._kernels.engine import Engine
 
 
@@ -69,7 +71,7 @@ class Examples:
 
     def __init__(self, part: Aligned, features: FeatureSet) -> None:
         corpus, labels, weights = part
-        self._corpus, self.features = replace(corpus), features
+        self.corpus, self.features = replace(corpus), features
         self.kept: Any = None  # on a worker, what dual ascent keeps between rounds
         self.offsets = self.sequence_offsets = corpus.offsets
         self.gold = labels.codes  # negative where a label is only partly known
@@ -80,7 +82,7 @@ class Examples:
         self._are_positions = is_given or features.form is Form.SAMPLE
         if self._are_positions:
             if features.forbidden is not None:
-                self._corpus.allowed = choices_after(self.offsets, self.gold, features.forbidden)
+                self.corpus.allowed = choices_after(self.offsets, self.gold, features.forbidden)
             self.sample_weights = np.repeat(self.sample_weights, np.diff(self.offsets))
             self.offsets = np.arange(len(self.gold) + 1)
 
@@ -99,10 +101,27 @@ class Examples:
 
     def _design(self, team: Team) -> Design:
         gold = self.gold if self._are_positions else None
-        design = self.features.layout.design(self._corpus, team, gold=gold)
+        design = self.features.layout.design(self.corpus, team, gold=gold)
         if self._are_positions:
             design.set_apart(self.offsets)
         return design
+
+    def columns(self, attributes: Ints) -> csr_array[np.float64]:
+        """The values of these ascending attributes, with a row for each position."""
+        from scipy.sparse import csr_array
+
+        corpus, dense = self.corpus, self.features.dense
+        (entries,) = np.nonzero(np.isin(corpus.attributes, attributes, kind="table"))
+        rows = np.searchsorted(corpus.starts, entries, "right") - 1
+        values = np.ones(len(entries)) if corpus.values is None else corpus.values[entries]
+        owners = corpus.attributes[entries]
+        if corpus.dense is not None:
+            is_wanted = np.isin(dense, attributes)
+            rows = np.r_[rows, np.repeat(np.arange(corpus.n_positions), is_wanted.sum())]
+            owners = np.r_[owners, np.tile(dense[is_wanted], corpus.n_positions)]
+            values = np.r_[values, corpus.dense[:, is_wanted].ravel()]
+        cells: Any = values, (rows, np.searchsorted(attributes, owners))
+        return csr_array(cells, shape=(corpus.n_positions, len(attributes)))
 
     def inputs(self, weights: Floats) -> tuple[Design, Floats, Ints, Floats]:
         """The arguments with which the training kernels begin."""
@@ -123,4 +142,4 @@ class Examples:
         return {**state, "kept": None}  # both are laid out for this machine's build
 
     def __sizeof__(self) -> int:
-        return 3 * sys.getsizeof(self._corpus)
+        return 3 * sys.getsizeof(self.corpus)

@@ -17,12 +17,14 @@ from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import aligned_zeros
 from fastcrf._linear.layout import SMALLER_MODEL
 from fastcrf._linear.training.counts import CountsByTotal
+from fastcrf._linear.training.hessian import Choice, Hessian
 from fastcrf._linear.training.loss import RemoteLoss, ThreadedLoss, remote_loss
 from fastcrf._linear.training.online.batches import LONGEST_WHOLE, batch_size
 from fastcrf._linear.training.online.crews import Threads
 from fastcrf._linear.training.online.duals import LinearDuals
 from fastcrf._linear.training.online.replicas import Replicas
 from fastcrf._linear.training.online.workers import Workers
+from fastcrf._linear.training.statistics import LARGE_SQUARE
 from fastcrf._linear.training.training_set import TrainingSet
 from fastcrf._linear.training.whitening import Whitening
 from fastcrf._optimize.objective import Loss, Objective
@@ -30,7 +32,10 @@ from fastcrf._optimize.objective import Loss, Objective
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-LARGE_SQUARE = 1000  # features of a smaller mean square cannot hide a flat direction for long
+USUAL_VARIANCE = 0.02  # p (1 − p) at a position, in a fitted model
+SMALL_WORK = (
+    5 * 10**7
+)  # a Hessian takes twenty times this, or twenty passes, and still counts as cheap
 
 
 class LinearObjective(Objective):
@@ -38,10 +43,11 @@ class LinearObjective(Objective):
 
     def __init__(self, data: TrainingSet, c1: float, c2: float, team: Team) -> None:
         self.data, self.c1, self.c2, self.team = data, c1, c2, team
-        k, (_, counts, squares, _) = data.layout.k, data.statistics
+        k, (_, counts, squares, *_) = data.layout.k, data.statistics
         self.is_local = data.parts.local is not None
         weights = data.sample_weights
         self.size, self.n_examples = data.layout.size, weights.n
+        self.n_free = data.layout.n_free
         self.unit = weights.total / weights.n
         self.value_at_zero = self.unit * data.n_positions * math.log(k + 1)
         self.mean_square_norm = 1 + float((counts * squares).sum()) / data.n_positions
@@ -108,19 +114,78 @@ class LinearObjective(Objective):
         squares = np.clip(self.data.statistics.squares * self.unit, 1e-30, 1e38)
         return self.data.layout.per_weight(squares.astype(np.float32))
 
-    def centring(self) -> Whitening | None:
-        return None if self.data.sample.values is None else Whitening(self.data, self.c2, self.unit)
+    def usual_diagonal(self) -> Floats:
+        data = self.data
+        totals = np.append(
+            data.statistics.counts * data.statistics.squares, data.n_positions / data.layout.k
+        )
+        diagonal = np.clip(2 * self.c2 + USUAL_VARIANCE * self.unit * totals, 1e-30, 1e38)
+        return data.layout.per_weight(diagonal[:-1].astype(np.float32), diagonal[-1])
 
-    def may_be_collinear(self) -> Bools:
-        layout, sample = self.data.layout, self.data.sample
-        squares = layout.per_weight(self.data.statistics.squares)
-        layout.rows(squares)[layout.head_rows :][
-            np.isin(layout.row_attributes, sample.attributes)
-        ] = 0
-        if sample.values is not None and not layout.local:
-            # Large biases can pass freely between the transitions into a label and those out of it.
-            layout.rows(squares)[: layout.head_rows] = np.inf
-        return squares > LARGE_SQUARE
+    def rescale(self, squares: Floats, curvature: Floats) -> None:
+        if len(places := self.doubtful) and len(self._wild):
+            statistics, layout = self.data.statistics, self.data.layout
+            # An occurrence of x adds at most x² / 4, and nothing once its label is certain.
+            seen = (
+                4 * curvature[:, places].sum(axis=0) / layout.per_weight(statistics.counts)[places]
+            )
+            most = layout.per_weight(statistics.squares * self.unit)[places]
+            squares[places] = np.clip(np.clip(seen, np.minimum(most, self.unit), most), 1e-30, 1e38)
+
+    @property
+    def is_collinear(self) -> bool:
+        return self.data.sample.values is not None
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.is_collinear or len(self._wild) > 0
+
+    def whitening(self) -> Whitening:
+        return Whitening(self.data, self.c2, self.unit)
+
+    @functools.cached_property
+    def _hard_weights(self) -> Choice | None:
+        """Those that need the Hessian, if they are few enough for it."""
+        data, wild = self.data, self._wild
+        if data.is_partial or not self.is_extreme:
+            return None
+        if not self.is_collinear:
+            return Choice.of(data, wild)
+        # Where the frequent attributes are too many, those that are nearly constant matter most.
+        frequent, steady = data.sample.attributes, data.sample.steady()
+        choice = Choice.of(data, np.r_[wild, frequent])
+        if choice and (len(wild) or len(data.layout.edges) or data.sample.is_beyond_factors()):
+            return choice
+        return Choice.of(data, np.r_[wild, steady]) if len(steady) else None
+
+    @functools.cached_property
+    def _wild(self) -> Ints:
+        return self.data.statistics.wild()
+
+    def hessian(self) -> Hessian | None:
+        choice = self._hard_weights
+        return choice and Hessian(self.data, choice, self.c1, self.c2, self.unit)
+
+    def small_hessian(self) -> Hessian | None:
+        layout = self.data.layout
+        n_weights = layout.n_state_weights + layout.head_rows * layout.k
+        if self.data.is_partial or n_weights**3 > max(self.work, SMALL_WORK):
+            return None
+        choice = Choice.of(self.data, np.zeros(0, np.int64))
+        return choice and Hessian(self.data, choice, self.c1, self.c2, self.unit)
+
+    @functools.cached_property
+    def doubtful(self) -> Ints:
+        data, layout = self.data, self.data.layout
+        is_doubtful = data.statistics.squares > LARGE_SQUARE
+        if not (self.is_collinear and self._hard_weights):  # they are tame, or else whitened
+            is_doubtful[np.setdiff1d(data.sample.attributes, layout.edges)] = False
+        is_doubtful[self._wild] = is_doubtful[data.sample.steady()] = True
+        # Large biases can pass freely between the transitions into a label and those out of it.
+        flags = layout.per_weight(is_doubtful, self.is_collinear and not layout.local)
+        if choice := self._hard_weights:  # which sees that, unless it goes by pairs
+            flags[choice.places[(choice.columns >= 0) | (not choice.by_pairs)]] = False
+        return np.flatnonzero(flags)
 
     def replicas(self, bits: int) -> Replicas:
         return Replicas(self, Threads(self, bits, has_duals=False), has_l1=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcrf._core.arrays import locate
-from fastcrf._core.errors import BadPlace, warn
+from fastcrf._core.errors import BadPlace
 from fastcrf._core.threads import Team, even_ranges
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._features.corpus import Corpus
@@ -17,6 +17,10 @@ from fastcrf._labels.allowed import AllowedLabels
 from fastcrf._labels.constraints import neighbours
 from fastcrf._linear.layout import empty_bits, to_bits
 
+HEAVY_TAIL = 10  # the mean of x² over the squared mean of |x|, which is 1.6 for normal values
+LARGE_SQUARE = 1000  # features of a smaller mean square cannot hide a flat direction for long
+FEW_VALUES = 100
+
 
 class Statistics(NamedTuple):
     """Each array has an entry for every attribute."""
@@ -25,6 +29,7 @@ class Statistics(NamedTuple):
     counts: Ints
     squares: Floats  # the mean square of its values
     sums: Floats
+    sizes: Floats  # the sum of its absolute values
 
     @staticmethod
     def of(
@@ -34,45 +39,37 @@ class Statistics(NamedTuple):
         sets[0] = 0  # None says nothing of any label
         seen, counts = _mark(corpus, labels, sets, size, team or Team(1))
         if corpus.values is None:
-            squares, sums = counts.astype(np.float64), counts.astype(np.float64)
+            squares, sums, sizes = (counts.astype(np.float64) for _ in range(3))
         else:  # on one thread, so that the rounding does not depend on their number
-            squares, sums = np.zeros(size), np.zeros(size)
-            patterns.add_values(sums, squares, corpus.attributes, corpus.values)
+            squares, sums, sizes = np.zeros((3, size))
+            patterns.add_values(sums, sizes, squares, corpus.attributes, corpus.values)
         if corpus.dense is not None:
-            columns = seen[dense], counts[dense], squares[dense]
+            columns = seen[dense], counts[dense], sizes[dense], squares[dense]
             patterns.mark_dense(*columns, corpus.dense, labels.codes, sets)
-            seen[dense], counts[dense], squares[dense] = columns
+            seen[dense], counts[dense], sizes[dense], squares[dense] = columns
             sums[dense] = corpus.dense.sum(axis=0)
         np.divide(squares, counts, out=squares, where=counts > 0)
-        return Statistics(seen, counts, squares, sums)
+        return Statistics(seen, counts, squares, sums, sizes)
 
     def joined(self, other: Statistics) -> Statistics:
         counts = self.counts + other.counts
         total = self.counts * self.squares + other.counts * other.squares
         squares = total / np.maximum(counts, 1)
-        return Statistics(self.seen | other.seen, counts, squares, self.sums + other.sums)
+        sums, sizes = self.sums + other.sums, self.sizes + other.sizes
+        return Statistics(self.seen | other.seen, counts, squares, sums, sizes)
+
+    def wild(self) -> Ints:
+        """The attributes whose mean square says little of their curvature.
+
+        A few values may make up most of it, or there may be large values and too few to tell.
+        """
+        (real,) = np.nonzero((self.squares != 1) & (self.sizes > 0))
+        counts, squares = self.counts[real], self.squares[real]
+        has_tail = squares > HEAVY_TAIL * np.square(self.sizes[real] / counts)
+        return real[has_tail | ((squares > LARGE_SQUARE) & (counts < FEW_VALUES))]
 
     def take(self, kept: Bools) -> Statistics:
-        return Statistics(self.seen[kept], self.counts[kept], self.squares[kept], self.sums[kept])
-
-    def warn_of_faint(self, corpus: Corpus, schema: Schema, dense: Ints) -> None:
-        """No solver can tell an attribute from a constant if it varies in its last digits only."""
-        (everywhere,) = np.nonzero((self.counts == corpus.n_positions) & (self.squares != 1))
-        means = self.sums[everywhere] / corpus.n_positions
-        faint = everywhere[self.squares[everywhere] - means**2 < 1e-13 * means**2]
-        for attribute in faint[:100].tolist():
-            values: Floats = np.ones(1)
-            if corpus.dense is not None and attribute in dense:
-                values = corpus.dense[:, np.flatnonzero(dense == attribute)]
-            elif corpus.values is not None:
-                values = corpus.values[corpus.attributes == attribute]
-            if np.ptp(values) > 1e-12 * abs(values).max():
-                message = (
-                    f"attribute {schema.names()[attribute]!r} varies by less than a millionth of "
-                    "its mean, and will be taken for a constant; subtract the mean"
-                )
-                warn(message)
-                return
+        return Statistics._make(array[kept] for array in self)
 
 
 def _mark(

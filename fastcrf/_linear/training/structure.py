@@ -23,7 +23,7 @@ class Structure:
     all_states: bool = False
     min_count: int = 0
     all_transitions: bool = True
-    boundaries: bool = False
+    boundaries: bool = False  # MaxEnt's samples each end a sequence, so for it, an intercept
     edge_features: Collection[Any] = ()
     takes_negative_values: bool = True
     template: CompiledTemplate | None = None
@@ -44,7 +44,7 @@ class FeatureSet:
 
     @functools.cached_property
     def layout(self) -> Layout:
-        seen, counts, _, _ = self.statistics
+        seen, counts = self.statistics.seen, self.statistics.counts
         return Layout(
             self.k, seen, counts, self.dense, self.edges, self.head, self.form, self.forbidden
         )
@@ -88,7 +88,7 @@ def head_pattern(tables: Bools, structure: Structure, forbidden: Bools | None) -
     tables[:1, k] = True
     if structure.template and structure.template.plain_line is None:
         tables[0, :k] = False
-    ends = np.full(k, structure.form is Form.SEQUENCE)
+    ends = np.full(k, structure.form is not Form.STEP)
     if forbidden is not None:
         tables, ends = tables & ~forbidden[:, :k], ends & ~forbidden[:k, k]
     boundaries = np.vstack([tables[:, k], ends]) & structure.boundaries

@@ -74,7 +74,7 @@ class TrainingSet:
         return LinearModel(self.schema, self.classes, self.layout, weights)
 
     def digest(self) -> int:
-        _, counts, _, sums = self.statistics
+        counts, sums = self.statistics.counts, self.statistics.sums
         if self.parts.local is not None:
             return digest(counts, sums, self.local.gold, self.local.sample_weights, 0)
         return digest(counts, sums, np.ones(1), self.parts.reduce(_digest, operator.add))
@@ -147,8 +147,6 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
         schema, renumbered = schema.keeping(kept)
         statistics, dense, edges = statistics.take(kept), renumbered[dense], renumbered[edges]
         parts = parts.map(_renumber, renumbered)
-    if parts.local is not None:
-        statistics.warn_of_faint(parts.local.corpus, schema, dense)
     tables = empty_tables(k, edges, structure)
     if not structure.all_transitions:
         tables = parts.reduce(_seen_transitions, np.logical_or, tables, dense, edges)

@@ -19,10 +19,10 @@ MOST_LABELS = 128  # whose transitions count as a constant attribute, at a cost 
 
 
 class Whitening:
-    """A `Block`: the rows of the sampled attributes, and those of the plain transitions."""
+    """A `Block`: the rows of the sampled attributes, and the plain transitions or the intercept."""
 
     def __init__(self, data: TrainingSet, c2: float, unit: float) -> None:
-        self._data, self._ridge, self._unit = data, 2 * c2, unit
+        self._data, self._unit = data, unit
         layout, k = data.layout, data.layout.k
         row_of = np.full(len(data.statistics.counts), -1)
         row_of[layout.row_attributes] = np.arange(layout.head_rows, layout.n_rows)
@@ -32,6 +32,9 @@ class Whitening:
         self._has_constant = layout.n_tables > 0 and k <= MOST_LABELS
         if self._has_constant:
             rows = np.r_[rows, :k, layout.n_tables * k]
+        self._ridges = np.full(len(rows), 2 * c2)
+        if layout.n_free:
+            rows, self._ridges = np.append(rows, 0), np.append(self._ridges, 0)
         self.places = np.arange(k)[:, None] + layout.width * rows
         self._free: Bools | None = None
 
@@ -41,7 +44,7 @@ class Whitening:
         factors, rest = data.sample.factors
         self._n_shared = factors.shape[1]
         self._factors, diagonal = factors[columns], rest[columns]
-        _, counts, squares, _ = data.statistics
+        _, counts, squares, *_ = data.statistics
         squares = np.maximum((counts * squares)[data.sample.attributes[columns]], 1e-300)
         totals = (curvature[:, : len(columns)] / squares).sum(axis=1) / max(len(columns), 1)
         self._totals = totals[:, None] * data.n_positions + 1e-3 * self._unit
@@ -53,7 +56,10 @@ class Whitening:
             above = np.pad(self._factors, [(0, 0), (0, k + 1)])
             self._factors = np.block([[above], [np.outer(shares, factors[-1]), spread]])
             diagonal = np.append(diagonal, shares * rest[-1])
-        self._diagonal = self._ridge + self._totals * diagonal
+        elif data.layout.n_free:
+            self._factors = np.vstack([self._factors, factors[-1]])
+            diagonal = np.append(diagonal, rest[-1])
+        self._diagonal = self._ridges + self._totals * diagonal
         self._free = None
 
     def restrict(self, free: Bools) -> None:

@@ -33,6 +33,10 @@ class Crew(abc.ABC):
         """From now on, step these copies of this objective's weights."""
 
     @abc.abstractmethod
+    def detach(self) -> None:
+        """Let go of the copies."""
+
+    @abc.abstractmethod
     def draw(self, rng: np.random.Generator, finely: bool) -> int:
         """Choose the visits of the next pass, and return its rounds: a multiple of `n_rounds`."""
 
@@ -63,6 +67,9 @@ class Threads(Crew):
         self._team = objective.team
         self._per_call = max(1, LONGEST_CALL * self.batches.count // objective.work)
         self._kernels = [self.batches.steps(objective.data.local, own, rates) for own in copies]
+
+    def detach(self) -> None:
+        del self._kernels
 
     def draw(self, rng: np.random.Generator, finely: bool) -> int:
         self._orders = self.batches.draw(rng, self.n_threads)

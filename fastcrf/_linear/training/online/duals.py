@@ -10,7 +10,7 @@ from fastcrf._core.types import Bools, Floats
 from fastcrf._linear.training.online.crews import Crew, Threads
 from fastcrf._linear.training.online.replicas import Replicas
 from fastcrf._linear.training.online.working_set import steepest_slopes
-from fastcrf._optimize.objective import Evaluation, MergeRule, Stiffness, evaluate
+from fastcrf._optimize.objective import Evaluation, MergeRule, Stiffness, examine
 
 NEAR = 0.8  # a weight this near its threshold may well cross it in a step
 MARGIN = 0.7  # an attribute whose slope is this share of c1 stays in the working set
@@ -31,8 +31,8 @@ class LinearDuals:
         # Screening takes a pass over the entries, which pays only if the weights are as many.
         self._narrows = objective.is_local and objective.c1 > 0 and objective.size > n_entries / 2
         self._kept: Bools | None = None
+        self._examined: Floats | None = None  # if any, it stands for the result and the centre
         self._n_passes, self._next_screening = 0, 2
-        self._evaluation: Evaluation | None = None
 
     def begin(self, start: Floats | None, strength: float, share: float) -> None:
         self._set_up(start, strength, share)
@@ -90,13 +90,17 @@ class LinearDuals:
     def sweep(
         self, rng: np.random.Generator, share: float, damping: float, finely: bool
     ) -> tuple[float, float]:
-        if self._crew.has_lost_duals:
+        if self._examined is not None:
+            self._lay_out(self._whole.data.layout, self._examined, self._examined)
+            self._restore()
+            self._examined = None
+        elif self._crew.has_lost_duals:
             self._change_to(self._kept)
         elif self._narrows and self._n_passes == self._next_screening:
             self._next_screening = max(self._n_passes + 2, int(1.4 * self._n_passes))
             self._screen()
         self._replicas.rates.set(self._stiffness._replace(near=NEAR if self._n_passes else 0))
-        self._n_passes, self._evaluation = self._n_passes + 1, None
+        self._n_passes += 1
         return self._replicas.sweep(
             rng, lambda done, step: MergeRule(step / done), share, damping, finely
         )
@@ -122,23 +126,23 @@ class LinearDuals:
         return float(self._replicas.objective.value(self._result))
 
     def weights(self) -> Floats:
+        if self._examined is not None:
+            return self._examined
         layout = self._whole.data.layout
         return self._replicas.layout.copy_to(layout, self._result, layout.zeros())
 
-    def has_every_weight(self) -> bool:
+    def examine(self, share: float) -> tuple[Evaluation, float] | None:
         if self._kept is None:
-            return True
+            # Most fits end here, and the exact pass needs as much memory as the copies hold.
+            self._examined = self.weights()
+            self._crew.detach()
+            del self._replicas, self._result, self._centre
+            return examine(self._whole, self._examined, share)
         objective, layout, c1 = self._replicas.objective, self._replicas.layout, self._whole.c1
         with objective.keeping_residuals() as residuals:
-            point = evaluate(objective, layout.copy(self._result, layout.zeros()))
+            findings = examine(objective, layout.copy(self._result, layout.zeros()), share)
         slopes = steepest_slopes(self._whole, residuals, MARGIN * c1)
         if (slopes[~self._kept] > c1).any():
             self._change_to(self._kept | (slopes > MARGIN * c1))
-            return False
-        self._evaluation = point  # the others have a subgradient of 0, and add nothing
-        return True
-
-    def evaluation(self) -> Evaluation | None:
-        while self._kept is not None and self._evaluation is None:
-            self.has_every_weight()
-        return self._evaluation
+            return None
+        return findings  # the other weights have a subgradient of 0, and add nothing

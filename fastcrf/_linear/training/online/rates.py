@@ -59,7 +59,7 @@ class Rates:
 
 def _counts_and_squares(features: FeatureSet, sizes: Sizes) -> tuple[Floats, Floats]:
     """How often each weight's feature occurs, and the mean square of its values."""
-    layout, (_, counts, squares, _) = features.layout, features.statistics
+    layout, (_, counts, squares, *_) = features.layout, features.statistics
     pairs, k = layout.pair_attributes, layout.k
     (unusual,) = np.nonzero((counts[pairs] > RARE) | (squares[pairs] != 1))
     n = unusual.max(initial=-1) + 2  # one usual attribute stands for the rest

@@ -56,6 +56,9 @@ class Workers(Crew):
         self._data, self._copy, self._rates = objective.data, copies[0], rates
         self._sizes = Sizes(self._data.n_positions, self._data.n_sequences, self.n_threads, ROUNDS)
 
+    def detach(self) -> None:
+        del self._copy, self._rates
+
     def draw(self, rng: np.random.Generator, finely: bool) -> int:
         self._seed = int(rng.integers(2**63))
         return ROUNDS  # and never more, as each sends all the weights
