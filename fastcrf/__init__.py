@@ -3,14 +3,13 @@
 import importlib as _importlib
 from types import ModuleType as _Module
 
-from fastcrf import _released as _released
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._config import show_config
 from fastcrf._core.errors import ConvergenceWarning, InfeasibleError, NotFittedError
 from fastcrf._features.templates.template import Template
-from fastcrf._hmm.builtin import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._hmm.estimator import HMM
+from fastcrf._hmm.presets import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._labels.spans import Span
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.explanation import Explanation

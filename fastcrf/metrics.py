@@ -3,8 +3,8 @@
 Each function takes two iterables, with a list of labels for each sequence. Scores are shares from
 0 to 1, and one that would divide by 0 is 0.
 
-With `names`, labels may be integers that index it, as in Hugging Face datasets. Positions whose
-true label is −100 are then left out.
+Positions whose true label is −100 are left out, and so is a sequence that has no other. With
+`names`, labels may be integers that index it, as in Hugging Face datasets.
 """
 
 import functools
@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcrf._core.arrays import held, is_ordered, locate, offsets_of, unwrapped
+from fastcrf._core.arrays import copy_if_iterator, is_ordered, locate, offsets_of, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS, require_memory
 from fastcrf._core.types import Ints
+from fastcrf._labels.allowed import IGNORED
 from fastcrf._labels.coding import LabelReader
 from fastcrf._labels.schemes import Scheme, spelling_of
 from fastcrf._labels.scores import Report, Scores, report_of
@@ -41,7 +42,7 @@ __all__ = [
 _Labellings = Iterable[Iterable[Any]]
 _Names = Sequence[Any] | None
 
-_IGNORED = -100
+_NUMBERS = int, float, np.number
 _ENOUGH_SPANS = 20  # to be sure that true labels follow another scheme than the one named
 
 
@@ -57,57 +58,71 @@ def _rows(y: _Labellings, name: str) -> list[list[Any]]:
     for row in unwrapped(y) if is_ordered(y) else [y]:
         if not is_ordered(row := unwrapped(row)):
             raise ValueError(f"{name} must hold a list of labels for each sequence")
-        rows.append(row.tolist() if hasattr(row, "tolist") else list(held(row)))
+        rows.append(row.tolist() if hasattr(row, "tolist") else list(copy_if_iterator(row)))
     return rows
 
 
-def _named(number: int, row: list[Any], kept: list[bool], names: list[Any]) -> list[Any]:
-    """The labels that are kept, with names in place of integers."""
+def _kept_labels(number: int, row: list[Any], kept: list[bool], names: _Names) -> list[Any]:
+    """List the labels that are kept, with their names in place of integers."""
     labels = []
     for position, label in itertools.compress(enumerate(row), kept):
-        if isinstance(label, int | np.integer):
+        if names is not None and isinstance(label, int | np.integer):
             if not 0 <= label < len(names):
                 raise BadPlace(
                     number, position, f"label {label} has none of the {len(names)} names"
                 )
-            label = names[label]
+            label = names[int(label)]
         labels.append(label)
     return labels
 
 
-def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
+def _scored_rows(
+    y_true: _Labellings, y_pred: _Labellings, names: _Names
+) -> dict[int, tuple[list[Any], list[Any]]]:
+    """Pair the true and the predicted labels that count, under the number of their sequence."""
     sides = _rows(y_true, "y_true"), _rows(y_pred, "y_pred")
     if len(sides[0]) != len(sides[1]):
         raise ValueError(f"y_true has {len(sides[0])} sequences but y_pred has {len(sides[1])}")
     if names is not None:
         if not is_ordered(names):
             raise ValueError(f"names must be a list of the labels, in order, not {names!r:.40}")
-        names = list(held(names))
-        for number, (true, predicted) in enumerate(zip(*sides, strict=True)):
-            if len(true) != len(predicted):
-                raise ValueError(
-                    f"sequence {number} has {len(true)} true labels but {len(predicted)} predicted"
-                )
-            kept = [not isinstance(label, int | np.integer) or label != _IGNORED for label in true]
-            for side in sides:
-                side[number] = _named(number, side[number], kept, names)
-    reader, lengths = LabelReader("y_pred"), list(map(len, sides[0]))
-    for side in sides:
-        for number, (row, length) in enumerate(zip(side, lengths, strict=True)):
-            reader.add(number, row, length)
+        names = list(copy_if_iterator(names))
+    pairs = {}
+    for number, (true, predicted) in enumerate(zip(*sides, strict=True)):
+        if len(true) != len(predicted):
+            raise ValueError(
+                f"sequence {number} has {len(true)} true labels but {len(predicted)} predicted"
+            )
+        kept = [not isinstance(label, _NUMBERS) or label != IGNORED for label in true]
+        if names is None and all(kept):
+            pairs[number] = true, predicted
+        elif any(kept) or not true:
+            pairs[number] = (
+                _kept_labels(number, true, kept, names),
+                _kept_labels(number, predicted, kept, names),
+            )
+    return pairs
+
+
+def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
+    pairs = _scored_rows(y_true, y_pred, names)
+    reader, lengths = LabelReader("y_pred"), [len(true) for true, _ in pairs.values()]
+    for side in 0, 1:
+        for number, pair in pairs.items():
+            reader.add(number, pair[side], len(pair[side]))
     if not sum(lengths):
         raise ValueError("there is no data to score: no sequence has a label")
     coded, offsets = reader.coded(), offsets_of(lengths)
     labels = in_order(coded.labels())
     codes = coded.allowed(labels).codes.reshape(2, -1)
     if len(vague := np.flatnonzero(codes.min(axis=0) < 0)):
-        number, _ = locate(offsets, vague[0])
+        number = list(pairs)[locate(offsets, vague[0])[0]]
         raise ValueError(f"sequence {number} holds None or a set, and metrics need every label")
     return _Coded(labels, codes[0], codes[1], offsets)
 
 
 def _report(names: list[Any], right: Ints, predicted: Ints, true: Ints) -> Report:
-    """From the kind of each thing that is right, that was predicted, and that is true."""
+    """Build a report from the kinds of the right, the predicted and the true instances."""
     n = len(names)
     counts = [np.bincount(kinds, minlength=n).tolist() for kinds in (right, predicted, true)]
     return report_of({name: own for name, *own in zip(names, *counts, strict=True)})
@@ -193,7 +208,7 @@ def confusion_matrix(
     coded = _code(y_true, y_pred, names)
     chosen = next(own for own in (labels, names, coded.labels) if own is not None)
     order = distinct_labels(
-        list(held(chosen)) if is_ordered(chosen) else None, "labels", MAX_LABELS
+        list(copy_if_iterator(chosen)) if is_ordered(chosen) else None, "labels", MAX_LABELS
     )
     k = len(order)
     require_memory(16 * k * k, f"a matrix of {k:,} labels", "choose some with labels=")
@@ -207,8 +222,8 @@ def confusion_matrix(
     return counts / np.maximum(counts.sum(axis=axis, keepdims=True), 1)
 
 
-def _followed(reading: Scheme, coded: _Coded, is_named: bool) -> Scheme:
-    """The scheme for strict scores. Under one that the true labels break, most spans are lost."""
+def _strict_scheme(reading: Scheme, coded: _Coded, is_named: bool) -> Scheme:
+    """Choose the scheme for strict scores, refusing one under which most true spans are lost."""
     n_spans = len(reading.spans(coded.true, coded.offsets)[0])
     faults = {
         own.name: own.count_faults(coded.true, coded.offsets) for own in reading.alternatives()
@@ -257,10 +272,14 @@ def span_report(
     """
     labels, true, predicted, offsets = coded = _code(y_true, y_pred, names)
     reading = Scheme.of(
-        labels, scheme, _remedy(labels, suffix, outside), suffix=suffix, outside=outside
+        labels,
+        scheme,
+        _advice_for_plain_labels(labels, suffix, outside),
+        suffix=suffix,
+        outside=outside,
     )
     if strict and scheme != "runs":
-        reading = _followed(reading, coded, is_named=scheme != "auto")
+        reading = _strict_scheme(reading, coded, is_named=scheme != "auto")
     wanted = np.array(reading.spans(true, offsets, strict))
     found = np.array(reading.spans(predicted, offsets, strict))
     _, i, j = np.intersect1d(wanted[0], found[0], assume_unique=True, return_indices=True)
@@ -268,8 +287,8 @@ def span_report(
     return _report(reading.names, right, found[2], wanted[2])
 
 
-def _remedy(labels: list[Any], suffix: bool, outside: Any) -> str:
-    """What to do if the labels turn out not to be tags."""
+def _advice_for_plain_labels(labels: list[Any], suffix: bool, outside: Any) -> str:
+    """Say what to do if the labels turn out not to be tags."""
     if all(isinstance(label, int) for label in labels):
         return "if integers stand for tags, list those in names="
     given, shown = {"suffix": suffix, "outside": outside}, spelling_of(labels)

@@ -36,7 +36,9 @@ class CRF(torch.nn.Module):
     Parameters
     ----------
     num_tags : int
-    batch_first : bool
+    batch_first : bool, optional
+        By default the batch comes second, as with False, and a mask is refused if it pads on the
+        right only when read with the batch first. With True or False, any mask is taken.
     constraints : {"BIO", "BIOES", "BMES", "BILOU"} or set of pairs, optional
         As for `fastcrf.CRF`. They are no part of the `state_dict`.
     labels : list, optional
@@ -61,7 +63,7 @@ class CRF(torch.nn.Module):
     def __init__(
         self,
         num_tags: int,
-        batch_first: bool = False,
+        batch_first: bool | None = None,
         *,
         constraints: str | Collection[tuple[Any, Any]] | None = None,
         labels: Sequence[Any] | None = None,
@@ -70,7 +72,8 @@ class CRF(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.num_tags = whole_number(num_tags, "num_tags", 1)
-        self.batch_first = batch_first
+        self.batch_first = bool(batch_first)
+        self._assumes_order = batch_first is None
         self.backend = operators.check_backend(backend)
         self.validate = flag(validate, "validate")
         if isinstance(constraints, str) and labels is None:
@@ -88,8 +91,8 @@ class CRF(torch.nn.Module):
         self._place_penalties()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"backend": "auto", "validate": True} | state)  # later options
-        self._place_penalties()
+        super().__setstate__(state)
+        self._place_penalties()  # `torch.load` may have mapped them to the meta device
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly from −0.1 to 0.1."""
@@ -287,10 +290,11 @@ class CRF(torch.nn.Module):
                 if _has_values(table):
                     self._penalties = penalties
             table = table + penalties
-        return Inputs(table, self.batch_first, emissions, mask, allowed=allowed)
+        batch_first = None if self._assumes_order and not self.batch_first else self.batch_first
+        return Inputs(table, batch_first, emissions, mask, allowed=allowed)
 
     def _place_penalties(self) -> None:
-        """The constraints as 0 or -inf. In a buffer, loaders would replace them with garbage."""
+        """Store the constraints as 0 or -inf. In a buffer, loaders would fill them with garbage."""
         self._penalties = None
         if self._forbidden is not None:
             logs = np.vstack(as_logs(self._forbidden)).astype(np.float32)
@@ -298,7 +302,7 @@ class CRF(torch.nn.Module):
             self._penalties = torch.from_numpy(logs).to("cpu" if device.type == "meta" else device)
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
-        """`to`, `cuda` and their like all come here."""
+        """Move the penalties with the parameters. `to`, `cuda` and their like all call this."""
         super()._apply(*arguments, **options)
         self._place_penalties()
         return self
@@ -314,7 +318,7 @@ def _tag_names(given: Sequence[Any], name: str, count: int) -> list[Any]:
 
 
 def _has_values(tensor: Tensor) -> bool:
-    """Not while a graph is recorded, nor on the meta device."""
+    """Tell whether values can be read, which they cannot in a graph or on the meta device."""
     return not (torch.compiler.is_compiling() or is_exporting() or tensor.is_meta)
 
 

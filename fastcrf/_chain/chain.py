@@ -18,7 +18,6 @@ from fastcrf._core.arrays import (
     generator,
     locate,
     offsets_of,
-    realigned,
 )
 from fastcrf._core.limits import MAX_LABELS, MAX_SCORE, require_memory, whole_number
 from fastcrf._core.threads import Team, check_n_jobs
@@ -94,13 +93,6 @@ class Chain:
             offsets,
             n_jobs,
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = realigned(state)
-        if "_potentials" not in state:  # as the first release pickled it
-            names = "_scores", "_tables", "_start", "_end", "_offsets", "_n_jobs"
-            state["_potentials"] = Potentials(*map(state.pop, names))
-        vars(self).update(state)
 
     def __repr__(self) -> str:
         scores = self._potentials.scores
@@ -363,7 +355,7 @@ class Chain:
 
 
 def chain_of(potentials: Potentials, *, single: bool) -> Chain:
-    """A model's own potentials, which need no check, as a `Chain`."""
+    """Wrap a model's own potentials in a `Chain`, without checking them."""
     chain = Chain.__new__(Chain)
     chain._potentials, chain._single = potentials, single
     return chain
@@ -376,7 +368,7 @@ def potentials_of(chain: Chain) -> Potentials:
 def _as_logs(
     bits: int, n_jobs: int | None, value: ArrayLike, name: str, *shapes: tuple[int, ...]
 ) -> Floats:
-    """An array of one of these shapes, whose numbers are valid scores."""
+    """Convert a value to an array of valid log scores, which must have one of these shapes."""
     array = as_floats(value, name, np.float32 if bits == 32 else np.float64)
     if array.shape not in shapes:
         wanted = " or ".join(map(str, shapes))

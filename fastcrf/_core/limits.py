@@ -38,6 +38,8 @@ def require_memory(n_bytes: float, what: str, remedy: str) -> None:
 
 
 def whole_number(value: object, name: str, least: int) -> int:
+    if type(value) is int and value >= least:  # the test below takes a microsecond
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
@@ -53,3 +55,9 @@ def non_negative(value: object, name: str) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= MAX_VALUE:
         raise ValueError(f"{name} must be a number from 0 to {MAX_VALUE:g}, not {value!r}")
     return float(value)
+
+
+def one_of(value: object, name: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r:.60}")
+    return value

@@ -37,14 +37,56 @@ cdef class Names:
         return 0
 
     @staticmethod
-    def of(texts):
+    def of(texts) -> Names:
         cdef Names names = Names()
         cdef bytes text
         for text in texts:
             append(names, NULL, 0, text, len(text))
         return names
 
-    def to_list(self):
+    @staticmethod
+    def unpacked(const unsigned char[::1] text, const int32_t[::1] sizes) -> Names:
+        """Cut `text` into names of these sizes, which must not be negative or exceed it."""
+        cdef Names names = Names()
+        cdef const char* start = ""
+        cdef Py_ssize_t i, at = 0
+        if text.shape[0]:
+            start = <const char*>&text[0]
+        for i in range(sizes.shape[0]):
+            append(names, NULL, 0, start + at, sizes[i])
+            at += sizes[i]
+        return names
+
+    def packed(self) -> tuple[Ints, Ints]:
+        """Return the bytes of the names end to end, and the size of each name."""
+        text, sizes = np.empty(8 * self.used, np.uint8), np.empty(self.count, np.int32)
+        cdef unsigned char[::1] text_out = text
+        cdef int32_t[::1] sizes_out = sizes
+        cdef Py_ssize_t i, at = 0, filled = 0
+        for i in range(self.count):
+            sizes_out[i] = (<Name*>(self.words + at)).size
+            memcpy(&text_out[filled], self.words + at + 1, sizes_out[i])
+            filled += sizes_out[i]
+            at += words_for(sizes_out[i])
+        return text[:filled], sizes
+
+    def take(self, const int32_t[::1] order) -> Names:
+        """Return the names at these places, which must all be in range."""
+        cdef Py_ssize_t[::1] offsets = np.empty(self.count, np.intp)
+        cdef Names taken = Names()
+        cdef Py_ssize_t i, at = 0, n = order.shape[0]
+        with nogil:
+            taken.reserve(self.used)
+            for i in range(self.count):
+                offsets[i] = at
+                at += words_for((<Name*>(self.words + at)).size)
+            for i in range(n):
+                prefetch(&offsets[order[min(i + WAVE, n - 1)]])
+                prefetch(self.words + offsets[order[min(i + WAVE // 2, n - 1)]])
+                keep(taken, self.words + offsets[order[i]])
+        return taken
+
+    def to_list(self) -> list[bytes]:
         cdef Py_ssize_t size, at = 0
         texts = []
         while at < self.used:
@@ -53,7 +95,7 @@ cdef class Names:
             at += words_for(size)
         return texts
 
-    def to_strings(self):
+    def to_strings(self) -> list[str]:
         return [(<bytes>text).decode("utf-8", "surrogateescape") for text in self.to_list()]
 
 
@@ -85,14 +127,26 @@ cdef class Vocabulary:
         self.names, self.slots = Names(), np.zeros(1024, np.uint64)
         self.number(Names.of(texts), True)
 
+    @staticmethod
+    def of(Names names) -> Vocabulary:
+        """Number these names in their order, in a table that is large enough at once."""
+        cdef Vocabulary vocabulary = Vocabulary()
+        cdef Py_ssize_t n_slots = vocabulary.slots.shape[0]
+        while n_slots < 2 * (names.count + WAVE):
+            n_slots *= 4  # as `grow` would
+        vocabulary.slots = np.zeros(n_slots, np.uint64)
+        vocabulary.names.reserve(names.used)
+        vocabulary.number(names, True)
+        return vocabulary
+
     def __reduce__(self):
         return Vocabulary, (self.names.to_list(),)
 
-    def __len__(self):
+    def __len__(self) -> int:
         return self.names.count
 
-    def number(self, Names names, bint adds):
-        """The number of each name; an unknown one is added, or else gets -1."""
+    def number(self, Names names, bint adds) -> Ints:
+        """Look up the number of each name. An unknown name is added, or else gets -1."""
         numbers = np.empty(names.count, np.int32)
         cdef int32_t[::1] out = numbers
         cdef Py_ssize_t done = 0
@@ -109,7 +163,7 @@ cdef class Vocabulary:
         return numbers
 
     cdef int look_up(self, Names names, int32_t* out) except -1 nogil:
-        """`number`, without adding any."""
+        """Write the number of each name to `out`, or -1 if it is unknown."""
         cdef Py_ssize_t done = 0
         cdef const uint64_t* record = names.words
         while done < names.count:
@@ -140,7 +194,7 @@ cdef class Vocabulary:
         return self.names.words + (slot & OFFSET_MASK) - 1
 
     cdef inline size_t probe(self, uint64_t code, size_t i) noexcept nogil:
-        """The first slot from i on that is empty or has this hash. Reads no record."""
+        """Find the first slot from i on that is empty or has this hash, reading no record."""
         cdef size_t mask = self.slots.shape[0] - 1
         while self.slots[i & mask] and (self.slots[i & mask] ^ code) >> OFFSET_BITS:
             i += 1
@@ -148,7 +202,7 @@ cdef class Vocabulary:
 
     cdef inline uint64_t* find(self, const uint64_t* record, uint64_t code,
                                size_t i) noexcept nogil:
-        """The slot from i on that holds this name, or the empty one where it belongs."""
+        """Find the slot from i on that holds this name, or the empty one where it belongs."""
         i = self.probe(code, i)
         while self.slots[i] and not same(record, self.record_in(self.slots[i])):
             i = self.probe(code, i + 1)

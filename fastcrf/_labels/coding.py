@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastcrf._core.arrays import held, is_ordered
+from fastcrf._core.arrays import copy_if_iterator, is_ordered
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.types import Bools, Ints
-from fastcrf._labels.allowed import ANY, AllowedLabels
+from fastcrf._labels.allowed import ANY, IGNORED, AllowedLabels
 from fastcrf._labels.values import plain_label
 
 CHUNK = 1 << 16  # values at a time, which bounds the temporary arrays
@@ -26,7 +26,6 @@ class Coded:
 
     codes: Ints  # uint8 or int32
     meanings: Sequence[Any]
-    row_of: Ints | None = None  # for symbols, each code's place in a model's alphabet, or -1
 
     def take(self, rows: Bools | Ints) -> Self:
         return replace(self, codes=self.codes[rows])
@@ -49,19 +48,6 @@ class Coded:
     def used(self) -> dict[int, Any]:
         return {code: self.meanings[code] for code in np.flatnonzero(self.is_used).tolist()}
 
-    def has_values(self) -> bool:
-        return bool(self.is_used.any())
-
-    def placed(self, row_of: Ints) -> Self:
-        coded = replace(self, row_of=row_of)
-        vars(coded).update(vars(self), row_of=row_of)  # with the frequencies, if they are known
-        return coded
-
-    def present(self) -> Bools:
-        """Which positions hold a symbol of the model's alphabet."""
-        assert self.row_of is not None
-        return (self.row_of >= 0)[self.codes]
-
     @functools.cached_property
     def _members(self) -> dict[int, list[Any]]:
         return {
@@ -82,11 +68,16 @@ class Coded:
         return None
 
     def allowed(self, classes: list[Any], *, all_as_sets: bool = False) -> AllowedLabels:
-        """In terms of `classes`. Any other label is left out, which may leave an empty set."""
+        """Recode the labels as indices into `classes`.
+
+        Any other label is left out, which may leave an empty set. But −100 then counts as None.
+        """
         index = {label: i for i, label in enumerate(classes)}
         recoded = np.full(len(self.meanings), ANY, np.int32)
         sets = [np.ones(len(classes), bool)]
         for code, members in self._members.items():
+            if members == [IGNORED] and IGNORED not in index:
+                continue
             found = [index[label] for label in members if label in index]
             if len(found) == 1 and not all_as_sets:
                 recoded[code] = found[0]
@@ -98,11 +89,14 @@ class Coded:
 
 
 class NotALabel(Exception):
-    """Its argument is the index of the value. The caller knows how to name the place."""
+    """A value cannot be a label.
+
+    The argument is its index, from which the caller names the place.
+    """
 
 
 class Coder(dict[Any, int]):
-    """Numbers values by first appearance. None is 0, and so is whatever `is_missing`."""
+    """A dict that numbers values by first appearance. None is 0, as is whatever `is_missing`."""
 
     def __init__(self, *, sets: bool, is_missing: Callable[[Any], bool] | None = None) -> None:
         super().__init__({None: 0})
@@ -128,7 +122,7 @@ class Coder(dict[Any, int]):
 
 
 class LabelReader:
-    """Collects a label, a set of labels or None for each position, a sequence at a time."""
+    """A collector of each position's label, set of labels or None, a sequence at a time."""
 
     def __init__(self, name: str) -> None:
         self._name = name  # of the argument, for messages
@@ -144,7 +138,11 @@ class LabelReader:
                     f"{self._name}[{number}] is {labels!r:.40}, not a list of labels; "
                     "pass [x] and [labels] for a single sequence"
                 )
-            labels = labels.tolist() if isinstance(labels, np.ndarray) else list(held(labels))
+            labels = (
+                labels.tolist()
+                if isinstance(labels, np.ndarray)
+                else list(copy_if_iterator(labels))
+            )
         if len(labels) != length:
             where = "" if self._name == "y" else f" in {self._name}"
             raise ValueError(

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._labels.values import in_order
+from fastcrf._labels.values import in_order, one_line
 
 
 class Scores(NamedTuple):
-    """How well one kind of thing was found.
+    """The precision, recall and F1 of one label, or one kind of span.
 
     Attributes
     ----------
@@ -57,7 +57,7 @@ class Report(dict[Any, Scores]):
         return Scores(precision, recall, f1, self.overall.support)
 
     def __str__(self) -> str:
-        rows = [(str(label), scores) for label, scores in self.items()]
+        rows = [(one_line(label), scores) for label, scores in self.items()]
         rows.append(("overall", self.overall))
         width = max(len(name) for name, _ in rows)
         lines = [f"{name:{width}}{p:11.2%}{r:9.2%}{f:9.2%}{n:10,}" for name, (p, r, f, n) in rows]
@@ -74,7 +74,7 @@ def _scores(right: int, predicted: int, true: int) -> Scores:
 
 
 def report_of(counts: Mapping[Any, Sequence[int]]) -> Report:
-    """From how many of each kind are right, were predicted, and are true."""
+    """Build a report from each kind's numbers of right, predicted and true instances."""
     found = {name: _scores(*own) for name, own in counts.items() if any(own)}
     report = Report({name: found[name] for name in in_order(found)})
     report.overall = _scores(*(sum(own[i] for own in counts.values()) for i in range(3)))

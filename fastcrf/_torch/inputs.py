@@ -20,12 +20,15 @@ from fastcrf._torch.cpu import threads_for
 
 
 class Inputs:
-    """The arguments of one call, with the batch first and on the emissions' device."""
+    """The arguments of one call, with the batch first and on the emissions' device.
+
+    A `batch_first` of None is False that the user did not state, so the padding must agree with it.
+    """
 
     def __init__(
         self,
         table: Tensor,
-        batch_first: bool,
+        batch_first: bool | None,
         emissions: Tensor,
         mask: Tensor | None,
         *,
@@ -40,6 +43,7 @@ class Inputs:
         self._batch_first = batch_first
         self._device = emissions.device
         self._numeric_flags: dict[str, Tensor] = {}
+        self._padding: Tensor | None = None  # what is kept, by the mask or else by the tags
 
         if emissions.dtype == torch.float64:
             table = table.double()
@@ -49,17 +53,17 @@ class Inputs:
         if mask is None:
             kept = torch.ones_like(emissions[:, :, 0], dtype=torch.bool)
         else:
-            kept = self._flags(mask, "mask", 2)
+            kept = self._padding = self._flags(mask, "mask", 2)
         self.batch = Batch(emissions, self._moved(table), kept)
         if allowed is not None:
             self.batch = self.batch.restricted(self._flags(allowed, "allowed", 3))
 
     def arranged(self, tensor: Tensor) -> Tensor:
-        """From the caller's order of dimensions to the batch first, or back."""
+        """Convert a tensor from the caller's order of dimensions to batch first, or back."""
         return tensor if self._batch_first else tensor.transpose(0, 1)
 
     def read_tags(self, tags: Tensor) -> Tensor:
-        """As the operators take them. From now on, the batch leaves out where they are MASKED."""
+        """Check and convert the tags, and mask the batch's positions whose tag is MASKED."""
         if len(_shape(tags, "tags")) == 3 and tags.dtype == torch.bool:
             return self._flags(tags, "tags", 3)
         tags = self._checked(tags, "tags", 2)
@@ -68,24 +72,45 @@ class Inputs:
         tags = tags.long()
         emissions, table, kept = self.batch
         self.batch = Batch(emissions, table, kept & (tags != MASKED))
+        if self._padding is None:
+            self._padding = self.batch.kept
         return tags
 
     def has_faults(self, results: Tensor) -> bool:
-        """Whether any result is NaN; flags other than 0 and 1 are refused. The host waits once."""
+        """Tell whether any result is NaN, and refuse what `checked_batch` refuses.
+
+        The host waits for the device only once.
+        """
         total = results.detach().sum() if results.ndim else results
         for flags in self._numeric_flags.values():
             total = torch.where((flags != flags.bool()).any(), torch.nan, total.detach())
+        if (is_transposed := self._is_transposed()) is not None:
+            total = torch.where(is_transposed, torch.nan, total.detach())
         if not math.isnan(total.item()):
             return False
         self.checked_batch()
         return True
 
     def checked_batch(self) -> Batch:
-        """The batch, once its flags are known to be 0 or 1."""
+        """Return the batch, after checking its flags and the order of its dimensions."""
         for name, flags in self._numeric_flags.items():
             if (flags != flags.bool()).any():
                 raise ValueError(f"{name} must hold only booleans, or 0 and 1")
+        if self._is_transposed():
+            raise ValueError(
+                "the padding shows that the batch is the first dimension, but by default the layer "
+                "takes (length, batch); pass batch_first=True, or batch_first=False if the masked "
+                "positions are holes"
+            )
         return self.batch
+
+    def _is_transposed(self) -> Tensor | None:
+        """Tell whether the padding is on the right only when transposed, or None if it is moot."""
+        if self._batch_first is not None or (kept := self._padding) is None:
+            return None
+        has_holes = (kept[:, 1:] > kept[:, :-1]).any()
+        # Read the other way, each column is a sequence, which must begin in the first row.
+        return has_holes & (kept[1:] <= kept[:-1]).all() & kept[:1].all()
 
     def _flags(self, tensor: Tensor, name: str, ndim: int) -> Tensor:
         tensor = self._checked(tensor, name, ndim)
@@ -100,7 +125,7 @@ class Inputs:
         return self.arranged(self._moved(tensor))
 
     def _moved(self, tensor: Tensor) -> Tensor:
-        """A needless `to` would tie a traced graph to one device."""
+        """Move a tensor only if necessary, since `to` ties a traced graph to one device."""
         return tensor if tensor.device == self._device else tensor.to(self._device)
 
 
@@ -114,7 +139,7 @@ def _shape(value: Any, name: str) -> tuple[int, ...]:
 
 
 def checked_potentials(batch: Batch) -> Potentials:
-    """The batch for the engine, or an error that names a score which it cannot take."""
+    """Convert a batch for the engine, or name a score that the engine cannot take."""
     emissions, table, kept = (x.detach().cpu() for x in batch)
     scores = emissions.to(table.dtype)[kept].numpy()
     if (is_wrong := ~(scores < batch.score_limit)).any():

@@ -63,7 +63,7 @@ def test_the_same_features_and_minimum(algorithm, params):
     )
     assert log.featgen_num_features == their_log.featgen_num_features
     assert_same_weights(info, theirs, 2e-3)
-    assert list(info.attributes) == list(theirs.attributes)
+    assert list(info.attributes) == sorted(theirs.attributes)
     assert log.last_iteration.keys() == their_log.last_iteration.keys()
     assert log.last_iteration["scores"] == their_log.last_iteration["scores"]
     for key in "loss", "avg_f1", "item_accuracy", "instance_accuracy":
@@ -376,7 +376,7 @@ def test_an_error_is_a_prepare_error_only_before_the_first_iteration():
 
 
 def test_install_serves_only_the_modules_that_exist():
-    finder = compat._Redirect()
+    finder = compat._Redirect(compat._CRFSUITE)
     assert finder.find_spec("sklearn_crfsuite.metrics").name == "sklearn_crfsuite.metrics"
     assert finder.find_spec("sklearn_crfsuite.nothing") is None
 
@@ -388,3 +388,16 @@ def test_the_scorers_count_tokens_or_whole_sequences():
     assert utils.flatten(labels) == ["A", "B", "A", "A"]
     assert scorers.flat_accuracy(crf, items, labels) == 3 / 4
     assert scorers.sequence_accuracy(crf, items, labels) == 1 / 2
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ((X, Y[:2]), "X and y differ in length: y has only 2"),
+        ((iter(X[:3]), Y), "X has only 3"),
+        ((X, Y, X, Y[:1]), "y_dev has only 1"),
+    ],
+)
+def test_data_and_labels_of_unequal_length_are_refused(data, message):
+    with pytest.raises(ValueError, match=message):
+        sklearn_crfsuite.CRF().fit(*data)

@@ -1,7 +1,6 @@
-"""Fast paths against slow ones, forecasts, summaries, users' families and released subclasses."""
+"""Fast paths against slow ones, forecasts, summaries and users' families."""
 
-import dataclasses
-import io
+import copy
 import itertools
 from pathlib import Path
 
@@ -14,12 +13,9 @@ from scipy import stats
 import fastcrf
 from fastcrf import GMMHMM, HMM, GaussianHMM, PoissonHMM
 from fastcrf import emissions as e
-from fastcrf._hmm import steps
-from fastcrf._hmm.forward_backward import ForwardBackward
-from fastcrf._hmm.parts import runs
-from fastcrf._hmm.parts.lone_regression import LoneRegression
-from tests.hmm_oracles import Plain
-from tests.parts.models import TABLE, Exponential, fitted, sample, truth
+from fastcrf._hmm.passes import e_step
+from fastcrf._hmm.passes.forward_backward import ForwardBackward
+from tests.parts.models import TABLE, ExponentialWaits, fitted, sample, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit had not converged")
 
@@ -33,19 +29,22 @@ def assert_same(a, b, rtol=1e-8):
 @pytest.mark.usefixtures("every_build")
 @pytest.mark.parametrize("k", [1, 2, 5, 9])
 @pytest.mark.parametrize("stationary", [False, True])
-def test_the_regression_kernel_agrees_with_numpy(k, stationary, monkeypatch):
+def test_a_step_of_a_regression_is_weighted_least_squares(k, stationary, monkeypatch):
     X = sample("regression", 600)[0].copy()
     X.loc[::50, "a"] = np.nan
     family = e.Gaussian(lags=1, covariates=["z"], shared=["variance"] * stationary)
-
-    def fit():
-        return HMM(k, emissions=family, stationary=stationary, tol=0, max_iter=3).fit([X, X[:9]])
-
-    whole_steps = fit()
-    monkeypatch.setattr("fastcrf._hmm.baum_welch.steps_for", steps.GeneralSteps)
-    assert_same(whole_steps, fit())
-    monkeypatch.setattr(LoneRegression, "of", lambda units, scales: None)
-    assert_same(whole_steps, fit())
+    hmm = HMM(k, emissions=family, stationary=stationary, tol=0, max_iter=1, warm_start=True)
+    rows = np.column_stack([np.ones(600), X["a"].shift(), X["z"], X["a"]])
+    is_whole = ~np.isnan(rows).any(axis=1)
+    weights = hmm.fit(X).predict_proba(X).to_numpy()[is_whole].T
+    roots = np.sqrt(weights)[..., None] * rows[is_whole]
+    coef, squares = zip(*(np.linalg.lstsq(own[:, :3], own[:, 3])[:2] for own in roots), strict=True)
+    variance = np.sum(squares) / weights.sum() if stationary else np.ravel(squares) / weights.sum(1)
+    for is_compiled in True, False:
+        monkeypatch.setattr(e_step.EStep, "is_compiled", is_compiled)
+        stepped = copy.deepcopy(hmm).fit(X).params_
+        assert_allclose(stepped["coef"], coef, 1e-6, 1e-8)
+        assert_allclose(stepped["variance"], variance, 1e-8)
 
 
 def marks(k):
@@ -67,7 +66,7 @@ def test_crossing_runs_agrees_with_the_usual_pass(k, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(ForwardBackward, "run")
         fast = fit()
-    monkeypatch.setattr(runs, "_plan", lambda *arguments: None)
+    monkeypatch.setattr(e_step, "plan_runs", lambda *arguments: None)
     assert_same(fast, fit())
 
 
@@ -75,8 +74,8 @@ def test_crossing_runs_agrees_with_the_usual_pass(k, monkeypatch):
 def test_runs_hand_over_where_a_faint_state_wins_later():
     X = np.repeat([0, 1], [3000, 4000])
     init = {"startprob": [0.5, 0.5], "transmat": np.eye(2), "probability": [0.1, 0.9]}
-    hmm = HMM(emissions=e.Bernoulli(), init=init, fixed=["probability"], tol=0, max_iter=1).fit(X)
-    assert hmm.startprob_.tolist() == [0, 1]
+    hmm = HMM(emissions=e.Bernoulli(), init=init, fixed=["probability"], tol=0, max_iter=1)
+    assert hmm.set_params(startprob_prior=1).fit(X).startprob_.tolist() == [0, 1]
     assert_allclose(hmm.history_[0]["log_likelihood"], 3000 * np.log(0.1) + 4000 * np.log(0.9))
 
 
@@ -175,7 +174,7 @@ def test_a_summary():
 def test_a_family_sees_its_values_and_states_its_size():
     calls = []
 
-    class Watched(Exponential):
+    class Watched(ExponentialWaits):
         def estimate(self, X, posteriors, params, fixed):
             calls.append((params and params["level"].tolist(), set(fixed)))
             return super().estimate(X, posteriors, params, fixed) | {"level": np.zeros(2)}
@@ -194,43 +193,6 @@ def test_validation_stops_a_fit_of_parts():
     X = sample("zero-mass", 600)[0]
     hmm = truth("zero-mass", startprob_prior=2).fit(X[:100], validation=(X[100:], None))
     assert_allclose(-hmm.score(X[100:]) / 500, min(h["validation_loss"] for h in hmm.history_))
-
-
-class WithMethods(Plain):
-    def stationary(self):
-        return "mine"
-
-    @property
-    def emissions(self):
-        return self.lambdas_
-
-    def fit(self, X):
-        self.params_ = "mine"
-        return super().fit(X)
-
-
-class WithConstructor(Plain):
-    def __init__(self, n_components=None, stationary=True, sequence_column="x"):
-        self.stationary = stationary
-        super().__init__(n_components)
-        self.sequence_column = sequence_column
-
-
-@dataclasses.dataclass(kw_only=True, eq=False)
-class WithFields(Plain):
-    stationary: bool = True
-    emissions: int = 3
-
-
-@pytest.mark.parametrize("kind", [WithMethods, WithConstructor, WithFields])
-def test_a_released_subclass_keeps_its_own_names(kind):
-    X, file = sample("poisson", 600)[0].to_numpy()[:80], io.BytesIO()
-    hmm = kind(2).fit(X)
-    hmm.save(file)
-    file.seek(0)
-    for own in hmm, fastcrf.load(file):
-        assert own.score(X) == Plain(2).fit(X).score(X)
-        assert own.stationary is True or own.stationary() == "mine"
 
 
 def test_a_saved_model_from_parts_opens():

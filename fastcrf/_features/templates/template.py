@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastcrf._core.arrays import held
+from fastcrf._core.arrays import copy_if_iterator
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.templates import wapiti
 from fastcrf._features.templates.compiled import CompiledTemplate
@@ -92,7 +92,7 @@ class Template:
         """
         compiled, vocabulary = self._compiled, Vocabulary()
         read = Tokens(compiled.columns)
-        offsets = read.read_all([list(held(tokens))], 0)
+        offsets = read.read_all([list(copy_if_iterator(tokens))], 0)
         numbers = compiled.attributes(compiled.views(read, offsets), offsets, vocabulary, adds=True)
         names = vocabulary.names.to_strings()
         rows = [[names[i] for i in row] for row in numbers.reshape(offsets[1], compiled.n_lines)]
@@ -118,11 +118,6 @@ class Template:
             shown.append(f"dialect={self.dialect!r}")
         return f"Template({', '.join(shown)})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._compiled.to_saved(None) == self.text:
-            return Template, (self.text,)
-        return template_of, (self._compiled,)
-
     def __deepcopy__(self, memo: Any) -> "Template":
         return self  # it never changes, and scikit-learn's clone would copy the vectors
 
@@ -134,7 +129,7 @@ def template_of(compiled: CompiledTemplate) -> Template:
 
 
 def compile_template(option: object) -> CompiledTemplate | None:
-    """What the option `template=` stands for."""
+    """Check the option `template=`, and return the compiled template that it names."""
     if isinstance(option, str) and option in BUILT_IN:
         option = Template(option)
     if option is not None and not isinstance(option, Template):

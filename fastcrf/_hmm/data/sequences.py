@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_indices, locate, offsets_of
 from fastcrf._core.types import Ints
-from fastcrf._hmm.data.containers import is_array, is_pandas, snapshot, unnested
+from fastcrf._features.tables import is_array, is_pandas, snapshot, unnested
 
 
 def is_missing(value: Any) -> bool:
@@ -22,9 +22,13 @@ def is_missing(value: Any) -> bool:
     return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
+class Several(list[Any]):
+    """A list whose entries are known to be whole sequences, even if they are strings or short."""
+
+
 @dataclass(frozen=True)
 class Sequences:
-    """What the caller passed: one container, or `nested`, one for each sequence."""
+    """What the caller passed: one container or, if it is `nested`, one for each sequence."""
 
     name: str
     parts: list[Any]
@@ -34,8 +38,8 @@ class Sequences:
 
     @staticmethod
     def read(X: Any, lengths: ArrayLike | None, nests: Any = list, name: str = "X") -> Sequences:
-        """`nests` are the types, beside arrays, that inside a list are sequences of their own."""
-        X = unnested(X)
+        """Read X. Inside a list, arrays and the types in `nests` are sequences of their own."""
+        X, nests = unnested(X), nests | str if isinstance(X, Several) else nests
         if not isinstance(X, str | bytes | list) and not is_array(type(X)):
             if not isinstance(X, Iterable) or isinstance(X, Mapping | Set) or hasattr(X, "nnz"):
                 raise ValueError(f"{name} must be a list, array or data frame, not {X!r:.60}")
@@ -65,20 +69,21 @@ class Sequences:
         return Sequences(name, parts, offsets, nested, not nested and lengths is None)
 
     def place(self, row: int) -> str:
+        """Name a row of the stacked sequences, for a message."""
         return "{}, sequence {}, position {}".format(self.name, *locate(self.offsets, row))
 
     def slices(self) -> Iterator[slice]:
         return itertools.starmap(slice, itertools.pairwise(self.offsets.tolist()))
 
     def each(self) -> list[Any]:
-        """For each sequence, something of its form and index."""
+        """Return a container for each sequence, which has that sequence's form and index."""
         if self.nested:
             return self.parts
         (whole,) = self.parts
         return [whole.iloc[where] if is_pandas(whole) else whole for where in self.slices()]
 
     def per_position(self, rows: NDArray[Any], columns: list[Any] | None = None) -> Any:
-        """Stacked results, cut and wrapped as the input was. A table stays an array in a list."""
+        """Cut and wrap stacked results as the input was. In a list, a table stays an array."""
         if not self.nested:
             return shaped_like(self.parts[0], rows, columns)
         kinds = set(map(type, self.parts))

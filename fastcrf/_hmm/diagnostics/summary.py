@@ -1,4 +1,4 @@
-"""A fitted HMM as a table to print."""
+"""A fitted HMM as a table to print, with the criteria by which fits are compared."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._hmm.data.observed import Params
-from fastcrf._hmm.fitted import Fit
-from fastcrf._hmm.transitions.logit import COEF
+from fastcrf._hmm import inference
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.model import Fit, Model
+from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Params, Slot
+from fastcrf._hmm.resolution import Resolution
+from fastcrf._hmm.transitions import COEF
+from fastcrf._labels.values import one_line
 
 _Z = 1.959963984540054  # the normal quantile at 97.5%
 
@@ -36,14 +40,16 @@ class Summary:
     mean_stays : dict
         For each state, the positions that a visit lasts on average.
     log_likelihood, aic, bic : float
-    n_parameters, n_observations : int
+    n_parameters : int
+    n_observations : int or float
+        The positions that are not missing, each as often as its sequence's weight.
     """
 
     rows: list[Estimate]
     mean_stays: dict[Any, float]
     log_likelihood: float
     n_parameters: int
-    n_observations: int
+    n_observations: float
 
     @property
     def aic(self) -> float:
@@ -63,11 +69,13 @@ class Summary:
             "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
             for name, *rest in cells
         ]
-        stays = ", ".join(f"{_text(state)}: {stay:.4g}" for state, stay in self.mean_stays.items())
+        stays = ", ".join(
+            f"{one_line(state)}: {stay:.4g}" for state, stay in self.mean_stays.items()
+        )
         return "\n".join(
             [
                 f"{len(self.mean_stays)} states, {self.n_parameters:,} free parameters, "
-                f"{self.n_observations:,} observations",
+                f"{self.n_observations:,.12g} observations",
                 f"Log-likelihood {self.log_likelihood:.3f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}",
                 f"Mean stay in state {stays}",
                 "",
@@ -76,7 +84,23 @@ class Summary:
         )
 
 
-def summarise(fit: Fit, errors: Params, log_likelihood: float, n: int) -> Summary:
+def comparable_likelihood(model: Model, data: Data, n_jobs: int | None) -> float:
+    """Return the log-likelihood by which fits are compared; see resolution.py."""
+    total = data.total(inference.log_likelihoods(model, data, n_jobs))
+    scales = []
+    for factor, block in zip(model.factors, data.blocks, strict=True):
+        is_lacking = (
+            block.symbols is not None or np.isnan(block.present_rows()[1]).all(axis=0).any()
+        )
+        scales.append(None if is_lacking else factor.family._scale(block, factor.n_terms))
+    excess = Resolution(model, data, scales).excess(model.theta)
+    if total == -math.inf or not excess.any():
+        return total
+    occupancy = data.position_weights() @ inference.posteriors(model, data, n_jobs)
+    return total - float(occupancy @ excess)
+
+
+def summarise(fit: Fit, errors: Params, log_likelihood: float, n: float) -> Summary:
     with np.errstate(divide="ignore"):
         stays = 1 / np.maximum(1 - fit.model.params["transmat"].diagonal(), 0)
     by_state = dict(zip(fit.model.classes, stays.tolist(), strict=True))
@@ -85,28 +109,32 @@ def summarise(fit: Fit, errors: Params, log_likelihood: float, n: int) -> Summar
 
 
 def _rows(fit: Fit, name: str, errors: Any) -> Iterator[Estimate]:
-    model, value = fit.model, fit.model.params[name]
-    is_own = name not in model.chain_names
-    is_shared = is_own and model.family.is_shared(name)
-    axes: list[Any] = [model.classes, model.classes, ["intercept", *model.roles.covariates]]
-    if is_own:
-        axes = [model.classes] * model.family.has_states(name, value, model.k)
-        axes += model.family.axis_names(name, model.roles)
-    axes += map(range, value.shape[len(axes) :])
-    low, high = model.family.limits(name) if is_own else (-math.inf, math.inf)
-    if name in model.distributions:
-        low, high = 0, 1
+    slot, value = fit.model.slots[name], fit.model.params[name]
+    axes, is_repeated = _axis_labels(fit.model, slot), slot.shared and STATE in slot.axes
+    low, high = (0, 1) if slot.is_distribution else (slot.domain or (0, -math.inf, math.inf))[1:]
     for index in np.ndindex(value.shape):
-        if (is_shared and index[0]) or (name == COEF and not is_own and index[0] == index[1]):
+        if (is_repeated and index[0]) or (name == COEF and index[0] == index[1]):
             continue
-        labels = [_text(axis[i]) for axis, i in zip(axes, index, strict=False)][is_shared:]
+        labels = [one_line(axis[i]) for axis, i in zip(axes, index, strict=True)][is_repeated:]
         estimate, error = float(value[index]), float(errors[index])
-        title = _text(name) + (f"[{', '.join(labels)}]" if labels else "")
+        title = one_line(name) + (f"[{', '.join(labels)}]" if labels else "")
         yield Estimate(title, estimate, error, *_interval(estimate, error, low, high))
 
 
+def _axis_labels(model: Model, slot: Slot) -> list[Any]:
+    """Return the names along each axis of a parameter."""
+    labels: dict[str, Any] = {STATE: model.classes, NEXT_STATE: model.classes}
+    labels[TERM] = ["intercept", *model.roles.covariates]
+    for part in model.parts:
+        if slot.name in map(part.name_of, part.slots(model.k, 0)):
+            lags = [f"lag {i + 1}" for i in range(part.family._terms()[0])]
+            labels[TERM] = ["intercept", *lags, *part.covariates]
+            labels |= {COLUMN: part.columns, SYMBOL: getattr(part.family, "symbols", None)}
+    return [labels.get(axis, range(size)) for axis, size in zip(slot.axes, slot.shape, strict=True)]
+
+
 def _interval(estimate: float, error: float, low: float, high: float) -> tuple[float, float]:
-    """Symmetric in the logit of a probability and in the log of a size, so that it stays valid."""
+    """Return an interval that is symmetric in the logit of a probability or the log of a size."""
     if low < 0 or not 0 < estimate < high:
         return estimate - _Z * error, estimate + _Z * error
     if high > 1:
@@ -115,8 +143,3 @@ def _interval(estimate: float, error: float, low: float, high: float) -> tuple[f
     odds = (1 - estimate) / estimate
     factor = math.exp(min(_Z * error / (estimate * (1 - estimate)), 100))
     return 1 / (1 + odds * factor), 1 / (1 + odds / factor)
-
-
-def _text(label: Any) -> str:
-    """On one line, whatever it holds."""
-    return text if (text := str(label)).isprintable() else repr(text)

@@ -4,21 +4,23 @@
 # This is safe where every (α_{j-1} F)(b) is at least least_safe(), as forward.pxi explains.
 # The forward pass alone gives log Z with no lattice at all, and samples with no logarithm.
 #
-# Needs chain/backward.pxi.
+# Needs chain/backward.pxi, chain/carry.pxi.
 
 cdef enum:
-    SMOOTHED_FROM = 1 << 18  # numbers; a smaller lattice stays in cache, and is as quick
-    WINDOW = 64              # rows
+    SMOOTHED_FROM = 1 << 18  # A lattice of fewer numbers stays in cache, and is as quick.
+    WINDOW = 64              # This many rows are exponentiated, or multiplied, at once.
 
 
 @cython.final
 cdef class Smoother(Scratch):
+    """Log Z, marginals and samples of one long sequence, computed without a lattice."""
+
     cdef Transitions transitions
     cdef Py_ssize_t k, width
     cdef real* window  # e_j on the way forward, α_{j-1} F on the way back
     cdef real* row     # α_j, then γ_j
     cdef real* ahead
-    cdef double log_z  # of the last forward pass that was safe
+    cdef double log_z  # of the last forward pass, if that was safe
 
     def __init__(self, Transitions transitions):
         self.transitions, self.k, self.width = transitions, transitions.k, transitions.width
@@ -27,14 +29,17 @@ cdef class Smoother(Scratch):
         self.ahead = <real*>self.take(self.width, sizeof(real))
 
     cdef inline bint suits(self, Py_ssize_t m) noexcept nogil:
-        """Rows of one vector are quicker in `Lattice`, which keeps them in registers."""
+        """Return whether a sequence of m positions is best run here.
+
+        Rows of one vector are quicker in `Lattice`, which keeps them in registers.
+        """
         return (self.transitions.shared and self.width > LANES
                 and m >= max(SMOOTHED_FROM // self.k, BLOCK_ROWS))
 
     cdef bint run(self, Sequence x, real* out) noexcept nogil:
-        """Returns whether `out` holds the marginals; if not, the sequence needs a lattice.
+        """Find log Z, and the marginals if `out` is given, and return whether that was safe.
 
-        Without `out`, it only finds log Z.
+        If it was not, the sequence needs a lattice.
         """
         if not self.forward(x, out):
             return False
@@ -43,31 +48,29 @@ cdef class Smoother(Scratch):
         return True
 
     cdef bint forward(self, Sequence x, real* out) noexcept nogil:
-        cdef Py_ssize_t j, width = self.width
-        cdef real total = 1
-        cdef LongProduct mass = LongProduct(1, (x.m - 1) * <double>self.transitions.top)
+        """Find log Z, leave α_m in `row` and the others in `out`, and return whether that was safe.
+
+        It rescales at every step, since float32 has no range to spare.
+        """
+        cdef Py_ssize_t n, j = 0, last = x.m - 1, width = self.width
+        cdef LongProduct mass = LongProduct(1, last * <double>self.transitions.top)
         fill(self.ahead, 1, width)
-        for j in range(x.m):
-            if j % WINDOW == 0:
-                mass.logs += exponentiate_rows(self.window, x, self.transitions, j,
-                                               min(j + WINDOW, x.m), True, 0)
-            if j:
-                self.transitions.forward(self.ahead, self.row)
-            if row_below(self.ahead, least_safe() * total, width):
+        while j < last:
+            n = min(last - j, WINDOW)
+            mass.logs += exponentiate_rows(self.window, x, self.transitions, j, j + n, True, 0)
+            if not carry_message(self.transitions, self.ahead, self.row, self.window, width, n, 1,
+                                 &mass, out + j * self.k if out else NULL):
                 return False
-            product(self.row, self.window + j % WINDOW * width, self.ahead, 1 / total, width)
-            total = row_sum(self.row, width)
-            if not total >= least_safe():
-                return False
-            multiply_by(&mass, total, 0)
-            if out:
-                unpad(out + j * self.k, self.row, self.k)
-        self.log_z = mass.logs + log(mass.factor)
-        return True
+            j += n
+        mass.logs += exponentiate_rows(self.window, x, self.transitions, last, x.m, True, 0)
+        product(self.row, self.window, self.ahead, 1, width)
+        cdef real total = row_sum(self.row, width)
+        self.log_z = mass.logs + log(mass.factor * total)
+        return total >= least_safe()
 
     cdef Py_ssize_t draw_before(self, const real* alpha, Py_ssize_t b,
                                 double uniform) noexcept nogil:
-        """A label a, with probability ∝ α(a) F(a, b)."""
+        """Draw the label a that precedes b, with probability ∝ α(a) F(a, b)."""
         cdef Panel panel = self.transitions.panel(vectors(b))
         cdef Py_ssize_t i, a
         if self.transitions.structure == STAY_OR_JUMP:
@@ -83,7 +86,10 @@ cdef class Smoother(Scratch):
 
     cdef bint sample(self, Sequence x, real* alpha, const double* uniforms, int64_t* paths,
                      Py_ssize_t n, Py_ssize_t stride) noexcept nogil:
-        """As `LogLattice.sample`, in the room `alpha`. Returns whether that was safe."""
+        """Draw paths as `LogLattice.sample` does, and return whether that was safe.
+
+        `alpha` is room for m rows of k numbers.
+        """
         cdef Py_ssize_t i, j, at
         mode = flush_subnormals()
         cdef bint is_safe = self.forward(x, alpha)
@@ -100,6 +106,7 @@ cdef class Smoother(Scratch):
         return True
 
     cdef void backward(self, Py_ssize_t m, real* out) noexcept nogil:
+        """Turn each α_j in `out` into γ_j."""
         cdef Py_ssize_t j, at, k = self.k, width = self.width
         cdef vec* row = <vec*>self.row
         cdef size_t v

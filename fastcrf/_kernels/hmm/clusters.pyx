@@ -16,7 +16,24 @@ cdef inline double distance(const double* x, const double* y, Py_ssize_t d) noex
     return total
 
 
-def group_means(const double[:, :] values, const int64_t[:] groups, Py_ssize_t k):
+cdef enum:
+    N_STEPS = 16
+
+QUANTILES = N_STEPS
+
+
+def median_step(const double[::1] ordered) -> float | None:
+    """Return the median step between the quantiles of sorted values; None if ties take half."""
+    cdef Py_ssize_t i, last = ordered.shape[0] - 1
+    steps = [ordered[(i + 1) * last // N_STEPS] - ordered[i * last // N_STEPS]
+             for i in range(N_STEPS)]
+    steps.sort()
+    cdef Py_ssize_t ties = steps.count(0)
+    return steps[ties + (N_STEPS - ties - 1) // 2] if 2 * ties < N_STEPS else None
+
+
+def group_means(const double[:, :] values, const int64_t[:] groups,
+                Py_ssize_t k) -> tuple[Floats, Floats]:
     """Each group's mean and count in each column; where it has no value, the mean of all.
 
     NaN is left out, and so is a row whose group is -1.
@@ -45,7 +62,7 @@ def group_means(const double[:, :] values, const int64_t[:] groups, Py_ssize_t k
 
 
 def assign(const double[:, ::1] points, const double[:, ::1] centres, const int64_t[:] known,
-           int64_t[::1] groups):
+           int64_t[::1] groups) -> bool:
     """Give each point its nearest centre, unless its group is known. Returns whether any moved."""
     cdef Py_ssize_t j, b, nearest, d = points.shape[1]
     cdef double least, own

@@ -8,6 +8,8 @@ import numpy as np
 
 @cython.final
 cdef class Filter(Scratch):
+    """A filter that keeps the next state's log probabilities in the caller's array."""
+
     cdef Emissions emissions
     cdef LogLattice sums
     cdef Py_ssize_t k, width
@@ -16,29 +18,29 @@ cdef class Filter(Scratch):
     cdef real* ahead
     cdef readonly double gained  # log p(the last observation | those before)
 
-    def __init__(self, Emissions emissions, log_table, following):
+    def __init__(self, Emissions emissions, log_table: Floats, following):
         self.emissions, self.k, self.width = emissions, emissions.k, emissions.width
         self.sums = LogLattice(shared_table(log_table), 0)
         self.following = <real*>self.hold(following, sizeof(real))
         self.row = <real*>self.take(self.width, sizeof(real))
         self.ahead = <real*>self.take(self.width, sizeof(real))
 
-    def update(self, Py_ssize_t position):
-        """Take the emissions' observation at this position. Returns `now`, or None if it is 0."""
-        self.emissions.scores(self.row, position, 1)
-        return self.advance()
+    def update(self, Py_ssize_t position) -> Floats | None:
+        """Take in the emissions' observation at this position, and return `now`.
 
-    def update_by(self, const real[::1] scores):
-        """The same, from an observation's log densities."""
-        pad(self.row, &scores[0], self.k, -INFINITY)
-        return self.advance()
+        If the observation is impossible, it returns None and changes nothing.
+        """
+        self.emissions.scores(self.ahead, position, 1)
+        return self.advance(self.ahead)
 
-    cdef advance(self):
+    def update_by(self, const real[::1] scores) -> Floats | None:
+        """Do as `update` does, given the observation's log densities."""
+        return self.advance(&scores[0])
+
+    cdef advance(self, const real* scores):
         cdef Py_ssize_t b, k = self.k, width = self.width
-        cdef double removed = subtract_max(self.row, width)
-        pad(self.ahead, self.following, k, -INFINITY)
-        add_scaled(self.row, 1, self.ahead, width)
-        removed += subtract_max(self.row, width)
+        pad(self.row, self.following, k, -INFINITY)
+        cdef double removed = self.sums.add_scores(self.row, Sequence(scores, k, 1, 0), 0)
         if removed == -INFINITY:
             return None
         now = np.empty(k)

@@ -23,7 +23,7 @@ from fastcrf.compat.pycrfsuite._training import Labelled, Run
 
 
 class CRFSuiteError(Exception):
-    """For programs that catch it. fastcrf raises Python's own errors instead."""
+    """python-crfsuite's error, for programs that catch it. fastcrf raises Python's own instead."""
 
     def __init__(self, code: int) -> None:
         super().__init__(code)
@@ -31,7 +31,7 @@ class CRFSuiteError(Exception):
 
 
 class BaseTrainer:
-    """Trains a CRF, and passes its log to `message`.
+    """A trainer of CRFs, which passes its log to `message`.
 
     Parameters
     ----------
@@ -140,7 +140,7 @@ class BaseTrainer:
             run.say("Storing the model")
             started = time.perf_counter()
             if fitted:
-                contents = Contents.of(fitted.to_weights())
+                contents = Contents.of(fitted.to_weights().sorted())
             else:
                 contents = Contents(list(map(to_bytes, classes)))
             Path(path).write_bytes(contents.to_bytes())  # in place, as the caller may hold it open

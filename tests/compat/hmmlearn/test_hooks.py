@@ -42,6 +42,8 @@ def calls_to(hook, model, X, lengths):
 
     model.__class__ = type("Spy", (type(model),), {hook: spy})
     model.fit(X, lengths)
+    if type(model).__base__.__name__ == "GaussianHMM" and model.covariance_type == "spherical":
+        model._covars_ = model._covars_[:, 0]  # or hmmlearn samples with another state's variance
     results = [model.score_samples(X, lengths), model.score(X, lengths), model.sample(2, 0)]
     results.append(model.decode(X, lengths))
     if hook != "_check":  # which hmmlearn repeats for each sequence
@@ -86,6 +88,14 @@ def test_a_likelihood_patched_onto_one_model_is_used(kind):
         setattr(model, name, lambda X, own=own: own(X) / 2)
         results.append((model.fit(X, lengths).score_samples(X), list(model.monitor_.history)))
     assert_same(*results)
+
+
+def test_a_likelihood_patched_onto_a_built_in_class_is_used(monkeypatch):
+    options, X, lengths = generate("PoissonHMM", 0, plain=True)
+    model = ours.hmm.PoissonHMM(**options | {"implementation": "log"}).fit(X, lengths)
+    flat = np.zeros((len(X), model.n_components))
+    monkeypatch.setattr(type(model), "_compute_log_likelihood", lambda self, X: flat)
+    assert model.score(X) == pytest.approx(0, abs=1e-9)
 
 
 def exponential_hmm(package, **options):

@@ -1,0 +1,104 @@
+"""How finely the data was recorded, and what a narrower state gains by that alone.
+
+As a state closes in on a repeated value, its density grows without limit. That is the right state
+for a sensor that reads exactly 0 when it is off. But on rounded data any value would serve, and
+would beat the true states. A recorded value stands for an interval, whose probability is at most 1.
+So wherever fits are compared, no density counts for more than 1 over that interval's width.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastcrf._core.types import Floats
+from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.families.base import Factor, Peak, Scale
+from fastcrf._hmm.model import Model
+
+_MOST_ROWS = 1 << 15  # evenly spread, from which the intervals are taken
+_AT_FLOOR = 1.01  # times its default floor: the width of a state that emits a single value
+# Among continuous values such a state has no interval, so it gets this share of the column's
+# spread. It then wins if it lasts, or holds a tenth of the data, but not for a few scattered ties.
+_POINT_WIDTH = 0.05
+
+
+class Grid:
+    """The distinct values of a column, each with the width of the interval that it stands for."""
+
+    def __init__(self, column: Floats, spread: float) -> None:
+        seen = np.sort(column[column == column])
+        self._share, self._spread = len(seen) / len(column), spread
+        bounded = np.concatenate([[-np.inf], seen if len(seen) else [0], [np.inf]])
+        steps = bounded[1:] - bounded[:-1]
+        (edges,) = steps.nonzero()
+        gaps, self._counts = steps[edges], edges[1:] - edges[:-1]
+        self._values = bounded[edges[1:]]
+        self._bounds = self._values[1:] - gaps[1:-1] / 2
+        self._widths = np.minimum(gaps[:-1], gaps[1:]) if len(gaps) > 2 else np.zeros(1)
+        self._widths[self._counts == 1] = 0
+        self._widest = max(self._widths.max(), _POINT_WIDTH * spread) / math.sqrt(2 * math.pi)
+
+    @functools.cached_property
+    def _typical(self) -> float:
+        """The width at most rows, for a regression, whose centre may lie anywhere."""
+        return np.sort(self._widths.repeat(self._counts))[self._counts.sum() // 2]
+
+    def excess(self, peak: Peak) -> Floats:
+        """Return each state's log of its peak density times the interval's width, or else 0."""
+        if np.minimum.reduce(peak.deviations, None) > self._widest:
+            return np.zeros(len(peak.deviations))
+        if peak.centres is None:
+            widths: Any = self._typical
+        else:
+            widths = self._widths[self._bounds.searchsorted(peak.centres)]
+        widths = np.maximum(widths, _POINT_WIDTH * self._spread * _is_point(peak))
+        ratios = np.maximum(widths / (math.sqrt(2 * math.pi) * peak.deviations), 1)
+        return self._share * np.add.reduce(peak.weights * np.log(ratios), axis=1)
+
+    def repeats_at(self, peak: Peak) -> bool:
+        """Return whether each state that emits a single value has one that the data repeats."""
+        if peak.centres is None:
+            return False
+        at = self._bounds.searchsorted(peak.centres)
+        is_exact = abs(peak.centres - self._values[at]) <= 1e-3 * peak.deviations
+        return bool((is_exact & (self._counts[at] > 1))[_is_point(peak)].all())
+
+
+def _is_point(peak: Peak) -> Any:
+    return peak.deviations < _AT_FLOOR * peak.floor
+
+
+class Resolution:
+    """The grids of a model's continuous columns in some data. They are found on first use."""
+
+    def __init__(self, model: Model, data: Data, scales: list[Scale | None] | list[Scale]) -> None:
+        self._model, self._data, self._scales = model, data, scales
+        self._grids: dict[tuple[int, int], Grid] = {}
+
+    def _peaks(self, theta: Floats) -> Iterator[tuple[int, int, Peak]]:
+        """Yield each continuous column's peak, after the numbers of its factor and of itself."""
+        for i, (factor, scale) in enumerate(zip(self._model.factors, self._scales, strict=True)):
+            peaks = [] if scale is None else factor.family._peaks(factor.params(theta), scale)
+            yield from ((i, column, peak) for column, peak in enumerate(peaks))
+
+    def _grid(self, i: int, column: int) -> Grid:
+        if (i, column) not in self._grids:
+            rows, scale = slice(None, None, 1 + len(self._data) // _MOST_ROWS), self._scales[i]
+            assert scale is not None
+            values = self._data.blocks[i].numbers(rows)[:, column]
+            self._grids[i, column] = Grid(values, scale.spread[column])
+        return self._grids[i, column]
+
+    def excess(self, theta: Floats) -> Floats:
+        """Return for each state the log density that a position gains by its being too narrow."""
+        each = (self._grid(i, column).excess(peak) for i, column, peak in self._peaks(theta))
+        return sum(each, np.zeros(self._model.k))
+
+    def collapsed(self, theta: Floats) -> Iterator[Factor]:
+        """Yield the factors with a state at its floor, unless that lies on a repeated value."""
+        for i, column, peak in self._peaks(theta):
+            if np.count_nonzero(_is_point(peak)) and not self._grid(i, column).repeats_at(peak):
+                yield self._model.factors[i]
