@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._base.archive import Arrays
+from fastcrf._core.arrays import read_only
 from fastcrf._core.limits import flag
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
@@ -178,13 +179,13 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels, sorted where they compare. An array, as scikit-learn's scorers need."""
-        return label_array(self._model.classes)
+        return read_only(label_array(self._model.classes))
 
     @property
     def intercept_(self) -> Floats:
         """What is added to each label's score. These sum to 0; without `fit_intercept`, all are."""
         model = self._model
-        return model.layout.end(model.weights).copy()
+        return read_only(model.layout.end(model.weights).copy())
 
     @property
     def n_features_in_(self) -> int:
@@ -198,7 +199,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         """The names of those columns, if it was fitted on a data frame."""
         if self._column_names is None:
             raise AttributeError("feature_names_in_ is for a model that was fitted on a data frame")
-        return np.array(self._column_names, object)
+        return read_only(np.array(self._column_names, object))
 
     def _structure(self) -> Structure:
         return replace(super()._structure(), boundaries=flag(self.fit_intercept, "fit_intercept"))
@@ -238,7 +239,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
 
 
 def _require_columns(X: Any, names: list[str] | None) -> None:
-    if names is not None and (found := column_names(X)) not in (None, names):
+    if names is not None and (found := column_names(X, names)) not in (None, names):
         raise ValueError(f"X has the columns {found!r:.200}, but in fit they were {names!r:.200}")
 
 

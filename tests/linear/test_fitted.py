@@ -149,7 +149,7 @@ def test_crfsuite_files_have_sorted_names(tmp_path):
         assert fastcrf.load(path).attributes_ == sorted({f"word:{w}" for x in X for w in x})
 
 
-@pytest.mark.parametrize("name", ["classes_", "feature_names_in_"])
+@pytest.mark.parametrize("name", ["classes_", "feature_names_in_", "intercept_"])
 def test_the_arrays_of_maxent_are_read_only(name):
     model = MaxEnt().fit(pd.DataFrame({"a": [0, 1]}), ["A", "B"])
     with pytest.raises(ValueError, match="read-only"):
