@@ -33,7 +33,8 @@ class Explanation(NamedTuple):
         Value times weight for the label, less that for the rival; the largest in size first.
     context : float
         The same for the transitions from and to the neighbours, and the start and end. It is
-        infinite where constraints forbid the rival between these neighbours.
+        infinite where constraints forbid the rival between these neighbours. For `MaxEnt`, it is
+        the label's intercept less the rival's.
     """
 
     label: Any
@@ -55,6 +56,7 @@ def explain(fit: Fit, corpus: Corpus, y: Any) -> list[Explanation]:
         rivals = np.where((gold < 0) | (gold == path), rivals, gold)
     dense = model.schema.dense_attributes()
     margins = _margins(model, corpus, path, rivals) if model.layout.n_tables and n else None
+    end = model.layout.end(model.weights)  # MaxEnt's intercept
     explanations = []
     for j, (label, rival) in enumerate(zip(path.tolist(), rivals.tolist(), strict=True)):
         entries = slice(*corpus.starts[j : j + 2])
@@ -70,7 +72,10 @@ def explain(fit: Fit, corpus: Corpus, y: Any) -> list[Explanation]:
         ):
             shares[names[attribute]] += float(share)
         features = sorted((pair for pair in shares.items() if pair[1]), key=lambda p: -abs(p[1]))
-        context = 0.0 if margins is None else float(margins[j]) - math.fsum(shares.values())
+        if margins is None:
+            context = float(end[label] - end[rival])
+        else:
+            context = float(margins[j]) - math.fsum(shares.values())
         other = None if rival == label else model.classes[rival]
         explanations.append(
             Explanation(model.classes[label], probabilities[j], other, features, context)

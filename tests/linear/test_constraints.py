@@ -259,6 +259,17 @@ def test_maxent_explains_a_sample():
     assert features == [(0, pytest.approx(np.log(p / (1 - p))))]
 
 
+def test_the_context_of_a_maxent_sample_is_the_intercept():
+    model = MaxEnt().fit([["x"]] * 8 + [["y"]] * 3, list("aaaaaaabbbc"))
+    for item in ["x"], ["y"], ["new"]:
+        why, logs = model.explain(item, y="c"), np.log(model.predict_proba([item])[0])
+        label = model.classes_.tolist().index(why.label)
+        assert why.context == pytest.approx(model.intercept_[label] - model.intercept_[2])
+        assert why.context > 0.1
+        total = sum(share for _, share in why.features) + why.context
+        assert total == pytest.approx(logs[label] - logs[2])
+
+
 def test_a_length_that_the_constraints_rule_out_is_infeasible():
     crf = CRF(constraints=[(None, "A"), ("A", "B"), ("B", None)]).fit([[{}, {}]], [["A", "B"]])
     for predict in (crf.predict, crf.predict_proba):
