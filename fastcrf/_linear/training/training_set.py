@@ -76,8 +76,8 @@ class TrainingSet:
     def digest(self) -> int:
         counts, sums = self.statistics.counts, self.statistics.sums
         if self.parts.local is not None:
-            return digest(counts, sums, self.local.gold, self.local.sample_weights, 0)
-        return digest(counts, sums, np.ones(1), self.parts.reduce(_digest, operator.add))
+            return digest(counts, sums, self.local.gold, self.local.sample_weights)
+        return digest(counts, sums, self.parts.reduce(_digest, operator.add))
 
 
 class WeightSummary(NamedTuple):
