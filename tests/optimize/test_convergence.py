@@ -59,7 +59,7 @@ def fit(model, X, y, form="array", **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fitted = model(all_states=True, **options).fit(*data)
-    assert fitted.converged_ != any(w.category is ConvergenceWarning for w in caught)
+    assert fitted.converged_ != any(issubclass(w.category, ConvergenceWarning) for w in caught)
     return fitted
 
 
