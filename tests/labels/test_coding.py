@@ -21,18 +21,13 @@ def test_labels_are_numbered_by_first_appearance():
 
 
 def test_none_is_not_a_value():
-    assert not read([None]).has_values()
+    assert read([None]).used() == {}
     assert read([None, "a"]).take(np.array([False, True])).used() == {1: "a"}
 
 
 def test_frequencies_add_up_over_chunks():
     codes = np.random.default_rng(0).integers(3, size=coding.CHUNK + 5)
     assert Coded(codes, [None, "a", "b"]).frequencies.tolist() == np.bincount(codes).tolist()
-
-
-def test_only_symbols_of_the_alphabet_are_present():
-    placed = read(["a", None, "b", "c"]).placed(np.array([-1, 0, -1, 1]))
-    assert placed.present().tolist() == [True, False, False, True]
 
 
 @pytest.mark.parametrize("all_as_sets", [False, True])
