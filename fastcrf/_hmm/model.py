@@ -26,6 +26,8 @@ from fastcrf._labels.values import label_array
 
 @dataclass(frozen=True)
 class Model:
+    """An HMM's states, transitions and emissions, with the values of all their parameters."""
+
     classes: list[Any]  # the labels of the states
     transitions: Transitions
     roles: Roles
@@ -158,6 +160,8 @@ class Model:
 
 @dataclass(frozen=True)
 class Fit:
+    """A model, what was held fixed in it, and how its training went."""
+
     model: Model
     zeros: Bools  # the entries of θ that were given as probabilities of 0
     fixed: Sequence[str]

@@ -12,7 +12,7 @@ from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_SCORE, MAX_VALUE
 from fastcrf._core.types import Floats
 from fastcrf._hmm.families import covariances
-from fastcrf._kernels.hmm.checks import are_within, worst_total
+from fastcrf._kernels.checks import are_within, worst_total
 from fastcrf._kernels.hmm.em import Kind
 
 Params = dict[str, Floats]  # parameters by name
@@ -63,9 +63,7 @@ class Slot:
         self.span = slice(first, first + copies * self.size)
         self.is_transposed = self.domain == OUTCOMES
         self.is_distribution = self.is_transposed or self.domain == PROBABILITIES
-        self.row_length = (
-            self._stored_shape[0 if self.is_transposed else -1] if param.shape else 1
-        )
+        self.row_length = self._stored_shape[0 if self.is_transposed else -1] if param.shape else 1
         self.is_symmetric = param.axes.count(COLUMN) == 2 and param.shape[-1] > 1
         shown = list(zip(param.axes, param.shape, strict=True))
         if copies > 1:
@@ -73,7 +71,9 @@ class Slot:
         elif not keeps_columns:
             shown = [axis for axis in shown if axis != (COLUMN, 1)]
         self._hides_states = param.tied and len(shown) > 1
-        self.axes, self.shape = (*zip(*shown[self._hides_states :], strict=True), (), ())[:2]
+        shown = shown[1:] if self._hides_states else shown
+        self.axes = tuple(meaning for meaning, _ in shown)
+        self.shape = tuple(length for _, length in shown)
 
     def stored(self, theta: NDArray[Any], copy: int = 0) -> NDArray[Any]:
         """Return a writable view of the numbers that θ holds, or of any vector in its layout."""
@@ -125,6 +125,13 @@ class Slot:
         if is_repeated and (array != array[0]).any():
             raise ValueError(f"{name} is shared, and so must be the same for every state")
         return covariances.checked(array, name) if self.is_symmetric else array
+
+    def stored_prior(self, value: Floats, name: str) -> Floats:
+        """Return an option of a prior in the shape that θ holds, so once if the slot is shared."""
+        whole = np.broadcast_to(value, self.param.shape)
+        if self.shared and (whole != whole[0]).any():
+            raise ValueError(f"{self.name} is shared, so {name} must be the same for every state")
+        return whole[: 1 if self.shared else None].copy()
 
     def n_free(self, free: NDArray[Any]) -> int:
         """Count the numbers that can be chosen independently, given a mask of free entries."""
@@ -179,7 +186,7 @@ def pseudo_counts(value: ArrayLike, name: str, slot: Slot) -> Floats | None:
     """Return a Dirichlet prior's concentrations less 1, as θ holds the slot; None if all are 0."""
     if isinstance(value, float | int) and value == 1:
         return None
-    extra = prior(value, name, slot.param.shape)[: 1 if slot.shared else None] - 1
+    extra = slot.stored_prior(prior(value, name, slot.param.shape), name) - 1
     if not np.count_nonzero(extra):
         return None
     return np.ascontiguousarray(extra.T) if slot.is_transposed else extra

@@ -41,7 +41,9 @@ class Part(NamedTuple):
     def factors(self) -> tuple[Family, list[tuple[Key, ...]]]:
         """Return the family that does the work, and each group of columns that it models."""
         kept, d = self.family._kept, len(self.columns)
-        family = kept.get(d) or kept.setdefault(d, self.family._for_columns(d))
+        family = kept.get(d) or self.family._for_columns(d)
+        if family is not self.family:  # a cycle would keep a large alphabet until a collection
+            kept[d] = family
         return family, [self.columns] if family._is_joint else [(key,) for key in self.columns]
 
     def slots(self, k: int, first: int) -> dict[str, Slot]:

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.record import Data
-from fastcrf._hmm.families.base import Factor, Peak, Scale
+from fastcrf._hmm.families.base import LEAST_SPREAD, Factor, Peak, Scale
 from fastcrf._hmm.model import Model
 
 _MOST_ROWS = 1 << 15  # evenly spread, from which the intervals are taken
@@ -23,6 +23,9 @@ _AT_FLOOR = 1.01  # times its default floor: the width of a state that emits a s
 # Among continuous values such a state has no interval, so it gets this share of the column's
 # spread. It then wins if it lasts, or holds a tenth of the data, but not for a few scattered ties.
 _POINT_WIDTH = 0.05
+_COMMONEST = 8  # values, among which two are one step of the recording apart
+_OFF_STEP = 1e-3  # of a step: as far as arithmetic in single precision moves a rounded value
+_MOSTLY = 0.9
 
 
 class Grid:
@@ -39,6 +42,8 @@ class Grid:
         self._bounds = self._values[1:] - gaps[1:-1] / 2
         self._widths = np.minimum(gaps[:-1], gaps[1:]) if len(gaps) > 2 else np.zeros(1)
         self._widths[self._counts == 1] = 0
+        if len(self._values) < len(seen):
+            self._widths = np.maximum(self._widths, _steps(self._values, self._counts, spread))
         self._widest = max(self._widths.max(), _POINT_WIDTH * spread) / math.sqrt(2 * math.pi)
 
     @functools.cached_property
@@ -58,6 +63,14 @@ class Grid:
         ratios = np.maximum(widths / (math.sqrt(2 * math.pi) * peak.deviations), 1)
         return self._share * np.add.reduce(peak.weights * np.log(ratios), axis=1)
 
+    def n_points(self, peak: Peak) -> int:
+        """Count the values on which mixes have closed in, once for each state that has one there."""
+        assert peak.centres is not None
+        states, mixes = np.nonzero(_is_point(peak) & (peak.weights > 1 / self._counts.sum() ** 2))
+        return len(
+            set(zip(states, self._bounds.searchsorted(peak.centres[states, mixes]), strict=True))
+        )
+
     def repeats_at(self, peak: Peak) -> bool:
         """Return whether each state that emits a single value has one that the data repeats."""
         if peak.centres is None:
@@ -65,6 +78,24 @@ class Grid:
         at = self._bounds.searchsorted(peak.centres)
         is_exact = abs(peak.centres - self._values[at]) <= 1e-3 * peak.deviations
         return bool((is_exact & (self._counts[at] > 1))[_is_point(peak)].all())
+
+
+def _steps(values: Floats, counts: Ints, spread: float) -> Floats | float:
+    """Return the step of the recording at each value that lies on its lattice, and 0 elsewhere.
+
+    The gap to the next value does not always show that step. A filled-in value lies between two
+    recorded ones, and differences that should be equal are a rounding error apart.
+    """
+    origin, *others = np.argsort(-counts, kind="stable")[:_COMMONEST]
+    offsets, n_others = values - values[origin], counts.sum() - counts[origin]
+    for step in abs(offsets[others]):
+        if step > LEAST_SPREAD * spread:
+            multiples = np.rint(offsets / step)
+            is_on = abs(offsets - multiples * step) < _OFF_STEP * step
+            is_lattice = np.ptp(multiples[is_on]) > 1  # any two values are one step apart
+            if is_lattice and counts[is_on].sum() - counts[origin] >= _MOSTLY * n_others:
+                return step * is_on
+    return 0.0
 
 
 def _is_point(peak: Peak) -> Any:
@@ -96,6 +127,11 @@ class Resolution:
         """Return for each state the log density that a position gains by its being too narrow."""
         each = (self._grid(i, column).excess(peak) for i, column, peak in self._peaks(theta))
         return sum(each, np.zeros(self._model.k))
+
+    def n_points(self, theta: Floats) -> int:
+        """Count the single values that the mixes of all states emit."""
+        mixed = (found for found in self._peaks(theta) if found[2].deviations.shape[1] > 1)
+        return sum(self._grid(i, column).n_points(peak) for i, column, peak in mixed)
 
     def collapsed(self, theta: Floats) -> Iterator[Factor]:
         """Yield the factors with a state at its floor, unless that lies on a repeated value."""

@@ -52,6 +52,12 @@ def test_the_rarest_pulses_are_found(kind, states):
     assert_same_partition(quiet_fit(kind(2), states).predict(states), states)
 
 
+@pytest.mark.parametrize("count", [3, 10, 50])
+def test_a_mixture_gives_pulses_a_state_of_their_own(count):
+    states = pulses(500, *np.random.default_rng(count).choice(500, count, replace=False))
+    assert_same_partition(quiet_fit(GMMHMM(2, n_mix=2), states).predict(states), states)
+
+
 def test_levels_and_spreads_of_very_different_sizes_stay_apart():
     states = np.repeat([0, 1, 2, 3, 1, 0], 50)
     x = np.take([0, 1, 100, 200], states)
@@ -65,6 +71,26 @@ def test_levels_and_spreads_of_very_different_sizes_stay_apart():
 def test_bic_finds_one_state_in_rounded_noise(kind, grid):
     x = grid(np.random.default_rng(0).normal(size=1000).round())
     assert np.argmin([quiet_fit(kind(k), x).bic(x) for k in (1, 2, 3, 4)]) == 0
+
+
+def interpolated(x):
+    known = np.flatnonzero(np.random.default_rng(1).random(len(x)) > 0.03)
+    return np.interp(np.arange(len(x)), known, x[known])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: np.append(x, 0.5),
+        lambda x: np.append(x, [x.mean()] * 3),
+        interpolated,
+        lambda x: np.diff((20 + np.cumsum(x / 10)).round(1)),
+        lambda x: np.diff((20 + np.cumsum(x / 10)).astype(np.float32)),
+    ],
+)
+def test_bic_sees_the_rounding_through_filled_gaps_and_differences(spoil):
+    x = spoil(np.random.default_rng(0).normal(size=1000).round())
+    assert np.argmin([quiet_fit(GaussianHMM(k), x).bic(x) for k in (1, 2, 3, 4)]) == 0
 
 
 def test_bic_still_counts_exact_levels_and_rounded_regimes():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Collection
@@ -11,11 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._base.archive import to_json
+from fastcrf._core.arrays import as_floats
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_VALUE
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import STYLES, Hints
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families.base import Factor, Family, Fitting, Scale
-from fastcrf._hmm.parameters import Domain, Param, Params, Slot, pseudo_counts
+from fastcrf._hmm.parameters import Domain, Param, Params, Slot, pseudo_counts, shaped
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import DirichletUpdate
 
@@ -38,6 +41,9 @@ class BuiltIn(Family, built_in=True):
         if unknown := [name for name in shared if name not in names]:
             raise ValueError(f"shared names {unknown[0]!r}; the parameters are {names}")
         self._set("shared", tuple(name for name in names if name in shared))
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray | list):  # the user may change theirs after the fit
+                self._set(name, copy.deepcopy(value))
 
     def _parameter_names(self) -> list[str]:
         names = list(self._params(1, 1))
@@ -85,7 +91,7 @@ class BuiltIn(Family, built_in=True):
 
     def log_density(self, X: Floats, params: Params) -> Floats:
         """As for `Family`. X holds what is modelled together, then any lags and covariates."""
-        factor, theta = self._alone(X, len(next(iter(params.values()))), params)
+        X, factor, theta = self._alone(X, params)
         if not factor.family._is_compiled:
             return factor.family._logs(X, factor.params(theta), factor.k).T
         out = np.empty((len(X), factor.k))
@@ -96,8 +102,10 @@ class BuiltIn(Family, built_in=True):
         self, X: Floats, posteriors: Floats, params: Params | None, fixed: Collection[str]
     ) -> Params:
         """As for `Family`, with X as in `log_density`. Without a closed form it takes one step."""
-        k = posteriors.shape[1]
-        factor, old = self._alone(X, k, params or {})
+        posteriors = as_floats(posteriors, "posteriors")
+        k = max(posteriors.shape[-1], 1) if posteriors.ndim else 1
+        X, factor, old = self._alone(X, params, k)
+        posteriors = shaped(posteriors, "posteriors", (len(X), k), 0, MAX_VALUE)
         family, scale, free = factor.family, Scale.of(X, factor.n_terms), np.ones(len(old), bool)
         if params is None:
             groups, rng = posteriors.argmax(axis=1), np.random.default_rng(0)
@@ -108,28 +116,44 @@ class BuiltIn(Family, built_in=True):
         update, new = family._update(factor, scale, Fitting(free, 0, 0)), old.copy()
         if family._is_compiled:
             kernel = _kernel_on(X, factor, old, scale)
-            counts = engine_for(64, k).emission_counts(kernel, np.ascontiguousarray(posteriors))
+            counts = engine_for(64, k).emission_counts(kernel, posteriors)
         else:
             counts = family._statistics(X, posteriors.T, factor.params(old), scale)
         update.maximise(new, old, counts)
         return {name: slot.read(new) for name, slot in factor.slots.items()}
 
-    def _alone(self, X: Floats, k: int, params: Params) -> tuple[Factor, Floats]:
-        """Return this family as the only factor of a model of X, and that model's θ."""
-        lags, covariates = self._terms()
-        d, slots, size = X.shape[1] - lags - len(covariates), {}, 0
+    def _alone(
+        self, X: Floats, params: Params | None, k: int | None = None
+    ) -> tuple[Floats, Factor, Floats]:
+        """Check a public method's arguments. Return X, this family as its only factor, and θ."""
+        X, (lags, covariates) = as_floats(X, "X"), self._terms()
+        if X.ndim != 2 or not len(X) or (d := X.shape[1] - lags - len(covariates)) < 1:
+            raise ValueError(f"X must have rows of responses, lags and covariates, not {X.shape}")
         family = self._for_columns(d)
-        for name, param in family._params(k, d).items():
+        if d > 1 and not family._is_joint:
+            raise ValueError(f"X must have one column of responses, not {d}")
+        shaped(X, "X", X.shape, -MAX_OBSERVATION, MAX_OBSERVATION)
+        if (outside := family._outside(X[:, :d])) is not None and outside[0].any():
+            row, column = np.argwhere(outside[0])[0]
+            raise ValueError(f"X[{row}, {column}] is {X[row, column]}, and must be {outside[1]}")
+
+        names = list(family._params(1, d))
+        if params is not None and set(params) != set(names):
+            raise ValueError(f"params must hold {names}, not {list(params)}")
+        if k is None and params is not None:
+            k = max(len(np.atleast_1d(params[names[0]])), 1)
+        slots, size = {}, 0
+        for name, param in family._params(k or 1, d).items():
             slots[name] = Slot(name, param, size, keeps_columns=False)
             size = slots[name].span.stop
         theta = np.zeros(size)
-        for name, value in params.items():
+        for name, value in (params or {}).items():
             slots[name].write(theta, slots[name].checked(value))
-        return Factor(family, tuple(range(d)), covariates, k, slots), theta
+        return X, Factor(family, tuple(range(d)), covariates, k or 1, slots), theta
 
     def _block(self, X: Floats) -> Block:
         """Return the X of a public method as a block."""
-        return Block(np.ascontiguousarray(X, float))
+        return Block(X)
 
 
 def _kernel_on(X: Floats, factor: Factor, theta: Floats, scale: Scale | None) -> Any:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.limits import MAX_INDEX, require_memory
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.clusters import Hints, Moves, Seeding, k_means, nearest, some_rows
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.data.sequences import Sequences
@@ -96,6 +96,10 @@ class Categorical(BuiltIn, built_in=True):
         assert block.symbols is not None
         places = map(self._index.get, block.symbols, itertools.repeat(-1))
         return block.with_places(np.fromiter(places, np.int32, len(block.symbols)))
+
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
+        size = len(self._alphabet)
+        return ~np.isin(x, np.arange(size)), f"a place among the {size} given symbols"
 
     def _block(self, X: Floats) -> Block:
         places = np.arange(len(self._alphabet), dtype=np.int32)

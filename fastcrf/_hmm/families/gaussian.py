@@ -24,7 +24,16 @@ from fastcrf._core.limits import (
     whole_number,
 )
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm.clusters import Hints, Seeding, k_means, nearest, sample_size, some_rows, trimmed
+from fastcrf._hmm.clusters import (
+    Hints,
+    Moves,
+    Seeding,
+    k_means,
+    nearest,
+    sample_size,
+    some_rows,
+    trimmed,
+)
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families import covariances
@@ -58,6 +67,7 @@ if TYPE_CHECKING:
 _COVARIANCE_TYPES = "spherical", "diag", "full", "tied"
 _MATRICES = Domain(Kind.REAL, -MAX_VARIANCE, MAX_VARIANCE)
 _MOST_CLUSTERS = 256  # that the start of a mixture groups into states
+_JITTER = 0.3  # of a mix's deviation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -159,14 +169,16 @@ class Normal(BuiltIn, built_in=True):
         centre = prior(self.means_prior, "means_prior", shape, -size, size)
         pull = prior(self.means_weight, "means_weight", shape[:-1])[..., None]
         scatter, nu = self._covariance_prior(variance.param.shape[variance.param.tied :], shape[-1])
-        pairs = (centre, mean), (pull, mean), (scatter, variance), (nu, variance)
         return [
-            np.broadcast_to(v, slot.param.shape).ravel()[: slot.size].copy() for v, slot in pairs
+            mean.stored_prior(centre, "means_prior").ravel(),
+            mean.stored_prior(pull, "means_weight").ravel(),
+            variance.stored_prior(scatter, "covars_prior and covars_weight").ravel(),
+            variance.stored_prior(nu, "covars_prior and covars_weight").ravel(),
         ]
 
     def _covariance_prior(self, shape: tuple[int, ...], d: int) -> tuple[Floats, Floats]:
         """Return the scatter and ν that hmmlearn's `covars_prior` and `covars_weight` stand for."""
-        kind, n_mix = self.covariance_type, sum(self._mixes)
+        kind, n_mix, is_mixture = self.covariance_type, math.prod(self._mixes), bool(self._mixes)
 
         def option(name: str, shape: tuple[int, ...], default: float, low: float) -> Floats:
             value = default if getattr(self, name) is None else getattr(self, name)
@@ -178,11 +190,12 @@ class Normal(BuiltIn, built_in=True):
                 raise ValueError("covars_prior must be symmetric")
             if np.linalg.eigvalsh(scatter).min() < -1e-12 * abs(scatter).max():
                 raise ValueError("covars_prior must be positive semidefinite")
-            offset = d + 1 + (n_mix if kind == "tied" else 1) if n_mix else -d
-            weight = option("covars_weight", shape[:-2], -offset, -offset if n_mix else -MAX_VALUE)
+            offset = d + 1 + (n_mix if kind == "tied" else 1) if is_mixture else -d
+            lowest = -offset if is_mixture else -MAX_VALUE
+            weight = option("covars_weight", shape[:-2], -offset, lowest)
             return scatter, np.asarray(np.maximum(weight + offset, 0))[..., None, None]
         columns = d if kind == "spherical" else 1
-        if not n_mix:
+        if not is_mixture:
             nu = np.maximum(option("covars_weight", shape, 1, -MAX_VALUE) - 1, 0)
             return columns * option("covars_prior", shape, 0, 0), columns * nu
         flat = -1 - columns / 2  # here the two are an inverse gamma's shape and scale
@@ -210,6 +223,10 @@ class Normal(BuiltIn, built_in=True):
         within = group_means(squares, components, k * n_mix)[0]
         pooled = group_means(squares, 0 * components, 1)[0]
         variances = (counts * within + 2 * pooled + 0.01) / (counts + 2)  # a lone point has none
+        if n_mix > 1:  # a mix with no point starts near its state's mean; on it, none would part
+            near = group_means(points, groups, k)[0].repeat(n_mix, axis=0)
+            near += _JITTER * np.sqrt(variances) * rng.normal(size=near.shape)
+            means = np.where(counts == 0, near, means)
         if hints.at_random:  # regimes may differ in variance more than in mean
             means *= rng.random()
             variances = (1 + variances) * rng.lognormal(size=(k * n_mix, 1))
@@ -298,6 +315,8 @@ class Gaussian(Normal, built_in=True):
         checked_terms(self)
         if (self.lags or self.covariates) and self._has_prior:
             raise ValueError("a regression has no priors; leave them out")
+        if (self.lags or self.covariates) and np.size(self.min_covar) != 1:  # type: ignore[arg-type]
+            raise ValueError("a regression takes only one number for min_covar")
         super().__post_init__()
 
     def _terms(self) -> tuple[int, tuple[Key, ...]]:
@@ -348,8 +367,11 @@ class GaussianMixture(Normal, built_in=True):
         return (self.n_mix,)
 
     def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params | None:
-        """The clusters of one state need not lie together, but the same things follow them all."""
-        if self.n_mix == 1 or len(hints.rows):
+        """The clusters of one state need not lie together, but the same things follow them all.
+
+        One style groups by value instead, since nothing tells a lone pulse by what follows it.
+        """
+        if self.n_mix == 1 or len(hints.rows) or hints.style == (Moves.NOTHING, Seeding.DISTINCT):
             return None
         k, rng, seeding = hints.k, hints.rng, hints.style.seeding
         n = max(min(4 * k * self.n_mix, _MOST_CLUSTERS), 2 * k)  # so that few straddle states

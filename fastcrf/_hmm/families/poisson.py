@@ -122,7 +122,7 @@ class Poisson(BuiltIn, built_in=True):
         if fitting is not None and self._has_prior:
             names = "lambdas_prior", "lambdas_weight"
             given = [prior(getattr(self, name), name, slot.param.shape) for name in names]
-            priors = np.concatenate([value.ravel()[: slot.size] for value in given])
+            priors = np.concatenate([*map(slot.stored_prior, given, names)], None)
         k, d = slot.param.shape
         return PoissonUpdate(free, least, slot.place(), k, d, priors, LEAST_RATE, MAX_COUNT)
 

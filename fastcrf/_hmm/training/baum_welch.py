@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ class Run:
     theta: Floats
     score: float  # the log posterior; or the held-out log-likelihood, scaled to the training data
     occupancy: Floats  # the expected number of positions in each state
-    first_densities: Floats | None  # of the first few positions, where they came for nothing
+    first_densities: Floats | None  # of the first rows, if a compiled kernel was at hand
     converged: bool
     history: list[dict[str, Any]]
 
@@ -70,17 +71,19 @@ class BaumWelch:
         self._extrapolates = problem.accelerates and model.is_built_in
         self._tables: list[tuple[Any, ...]] = []
         self.resolution = Resolution(model, sample, problem.scales)
-        self._step, self._counts = self._general_step, np.zeros((1 + k, k))
+        self._counts = np.zeros((1 + k, k))  # of the starts and then the moves, in the last step
+        self._compiled_step: Callable[[Floats, bool], Iterate] | None = None
         self._decoder: Any = None  # of the compiled step's emissions
         if (e_step := partitions.local) is not None and e_step.is_compiled:
             point = Point(model.theta, [update.tables for update in problem.factor_updates])
+            # Each update reads its own rows of the counts; those of the chain come first.
             rows = [slice(1 + k)] * len(problem.chain_updates) + e_step.count_rows(point)
             self._decoder = e_step.engine.Decoder(kernel := e_step.emissions(point)())
-            self._step, self._counts = e_step.passes.compiled_step(
+            self._compiled_step, self._counts = e_step.passes.compiled_step(
                 kernel, self._updates, rows, self._learns_moves
             )
 
-    def on(self, data: Data) -> BaumWelch:
+    def with_data(self, data: Data) -> BaumWelch:
         """Return the same fit of other data, which is on this machine."""
         e_step, size = (
             EStep(self.problem.model, data, Team(1), self.problem.scales, True),
@@ -90,14 +93,15 @@ class BaumWelch:
             self.problem, Partitions([e_step]), data, size, TOL_PER_POSITION * size.weight
         )
 
-    def _general_step(self, theta: Floats, goes_on: bool) -> Iterate:
+    def _general_step(self, theta: Floats, needs_m_step: bool) -> Iterate:
         """Take a step of EM, for any family and any data, on threads or on a cluster."""
         log_prior = sum([update.admit(theta) for update in self._updates])
-        found = expect(self._partitions, theta, goes_on, self._learns_moves)
+        found = expect(self._partitions, theta, needs_m_step, self._learns_moves)
         likelihood = found.log_likelihood
         if found.chain is None:
             return Iterate(theta, likelihood, likelihood + log_prior)
         self._counts, following, curvatures = found.chain, theta.copy(), []
+        # The chain's second update, if it has covariates, reads the moves at each position.
         statistics = [found.chain, found.moves][: len(self.problem.chain_updates)]
         for update, counts in zip(self._updates, [*statistics, *found.factors], strict=True):
             update.maximise(following, theta, counts)
@@ -126,7 +130,8 @@ class BaumWelch:
         """Iterate until `progress` says to stop, or the log posterior `rival` is out of reach."""
         model, start = self.problem.model, start.copy()
         model.transitions.complete(model.slots, start)
-        first = self._checked(self._step(start, True))
+        step = self._compiled_step or self._general_step
+        first = self._checked(step(start, True))
         values, tol = [first.log_posterior], progress.tol
 
         def report(iterate: Iterate, gain: float) -> bool:
@@ -144,7 +149,7 @@ class BaumWelch:
         if self._extrapolates and not self._tables:
             self._tables = self._described(first.theta)
         squarem = Extrapolation(self._tables) if self._extrapolates else None
-        last = em(self._step, first, squarem, self._is_exact, tol, progress.max_iter, report)
+        last = em(step, first, squarem, self._is_exact, tol, progress.max_iter, report)
         theta, score = last.theta, last.log_posterior
         if progress.best is not None:
             theta, score = progress.best, -progress.best_loss * self.size.weight
@@ -176,7 +181,9 @@ class BaumWelch:
         """Return the score by which runs compare, without what degenerate states have gained."""
         n_few = np.count_nonzero(run.occupancy < _FEW * self.size.least_weight)
         charges = self.resolution.excess(run.theta) + _FEW_CHARGE * n_few
-        return run.score - float(run.occupancy @ charges)
+        # A spare mix can always gain a little by chance, on a value of another state's.
+        of_points = self.resolution.n_points(run.theta) * math.log(self.size.positions)
+        return run.score - float(run.occupancy @ charges) - of_points
 
 
 def is_hopeless(values: list[float], rival: float) -> bool:

@@ -39,26 +39,34 @@ _SMOOTHING = 1e-3  # what a labelled fit adds to each count, so that the unseen 
 
 
 def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> None:
+    """Fit an estimator through `run_fit`, which handles checkpoints and progress for all models."""
     if validation is not None and not (isinstance(validation, tuple) and len(validation) == 2):
         raise ValueError("validation must be a tuple (X, y), whose y may be None")
     run_fit(hmm, functools.partial(HMMTraining, hmm, data), validation, checkpoint)
 
 
 class HMMTraining(Training):
+    """One fit of an HMM, in stages.
+
+    The constructor builds the model from the options and the data, and sets up Baum-Welch. `solve`
+    then draws starts, races them, runs EM from the best, and looks for reasons to warn. A run's
+    rival is the best earlier run; one that cannot catch it is abandoned.
+    """
+
     def __init__(self, hmm: Any, data: TrainingData, last: Fit | None) -> None:
         self._hmm, self._data, self._validates = hmm, data, False
         self.max_iter = whole_number(hmm.max_iter, "max_iter", 1)
         self._n_init = whole_number(hmm.n_init, "n_init", 1)
         one_of(hmm.unseen, "unseen", UNSEEN_RULES)  # so that a mistake shows before the fit
-        self._unfitted, scales = settle(hmm, data, last)
-        model, size = self._unfitted.model, data.size
+        self._initial, scales = settle(hmm, data, last)
+        model, size = self._initial.model, data.size
         self.tol = _tolerance(hmm.tol, size.weight)
         self._team = Team(hmm.n_jobs, size.positions * model.work)
         data.set_model(model, scales, self._team)
 
         smoothing = 0 if data.sample.allowed is None else _SMOOTHING
-        fitting = Fitting(self._unfitted.free, _NO_MASS * size.weight / size.positions, smoothing)
-        extra = model.transitions.pseudo_counts(model.slots, hmm, self._unfitted.fixed, smoothing)
+        fitting = Fitting(self._initial.free, _NO_MASS * size.weight / size.positions, smoothing)
+        extra = model.transitions.pseudo_counts(model.slots, hmm, self._initial.fixed, smoothing)
         problem = Problem(
             model,
             scales,
@@ -70,13 +78,13 @@ class HMMTraining(Training):
         self._em = BaumWelch(problem, data.partitions, data.sample, size, self.tol)
 
     def job(self) -> tuple[Any, ...]:
-        return self._unfitted.model.classes, self._data.digest()
+        return self._initial.model.classes, self._data.digest()
 
     def unfinished(self, parameters: Floats) -> Fit:
-        return replace(self._unfitted, model=self._unfitted.model.finished(parameters))
+        return replace(self._initial, model=self._initial.model.finished(parameters))
 
     def validator(self, X: Any, y: Any) -> Validate:
-        self._validates, model = True, self._unfitted.model
+        self._validates, model = True, self._initial.model
         partitions = self._data.held_out(functools.partial(_read_held_out, model), X, y)
         if not (n := partitions.reduce(_n_present, int.__add__)):
             raise ValueError("there is no data")
@@ -91,7 +99,7 @@ class HMMTraining(Training):
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Fit, list[str]]:
-        em, model, best = self._em, self._unfitted.model, None
+        em, model, best = self._em, self._initial.model, None
         merits: dict[Run, float] = {}  # found on demand, as a fit of one run compares nothing
         has_rivals = em.problem.accelerates and not self._validates
 
@@ -118,21 +126,21 @@ class HMMTraining(Training):
                 best = better(best, near)
                 for state in range(model.k):
                     best = better(best, released(model, best.theta, near, state))
-        unfitted, theta = self._unfitted, best.theta
-        if not unfitted.labelled:
+        initial, theta = self._initial, best.theta
+        if not initial.labelled:
             theta = _without_underflow(model, theta, em.problem.fitting.free)
         fitted = model.finished(theta)
-        messages = list(warnings_of(em, best, fitted, unfitted.fixed))
+        messages = list(warnings_of(em, best, fitted, initial.fixed))
         if not best.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
-        record = unfitted.zeros, unfitted.fixed, unfitted.labelled, best.converged, best.history
+        record = initial.zeros, initial.fixed, initial.labelled, best.converged, best.history
         return Fit(fitted, *record), messages
 
     def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Floats, bool]]:
         """Yield each restart's first θ, and whether it comes from the checkpoint."""
         first = whole_number(checkpoint.notes.get("restart"), "restart", 0) if checkpoint.fit else 0
-        model, sample = self._unfitted.model, self._data.sample
+        model, sample = self._initial.model, self._data.sample
         is_drawn = np.isnan(model.theta) & self._em.problem.fitting.free
         starts = Starts(self._em, generator(self._hmm.random_state)) if is_drawn.any() else None
         # Starts of every style are wanted if nothing says yet what the states are.
@@ -151,7 +159,7 @@ class HMMTraining(Training):
                 drawn = [starts.draw(styles[number % len(styles)], number == 0)]
             checkpoint.notes = {"restart": number}
             if checkpoint.fit and number == first:
-                yield from ((theta, True) for theta in _saved_starts(checkpoint))
+                yield from ((theta, True) for theta in _saved_starts(checkpoint, model))
             elif number >= first and excerpt is None:
                 yield drawn[0], False
             elif number >= first and excerpt is not None:
@@ -160,12 +168,12 @@ class HMMTraining(Training):
 
     def _without_far_rows(self, run: Run) -> Floats | None:
         """Return where a run goes on to, if any rows have far covariates and those are left out."""
-        model, scales = self._unfitted.model, self._em.problem.scales
+        model, scales = self._initial.model, self._em.problem.scales
         if not (model.roles.covariates or any(factor.n_terms for factor in model.factors)):
             return None
         if (near := without_far_rows(model, self._data.sample, scales)) is None:
             return None
-        em = self._em.on(near)
+        em = self._em.with_data(near)
         return em.run(run.theta, Progress(self.max_iter, em.tol)).theta
 
 
@@ -174,9 +182,10 @@ def _without_underflow(model: Model, theta: Floats, free: Bools) -> Floats:
 
     EM shrinks the probabilities that it does not need, until rounding makes them 0.
     """
+    theta = theta.copy()
     for factor in model.factors:
         if isinstance(factor.family, Categorical):
-            slot, theta = factor.slots["probabilities"], theta.copy()
+            slot = factor.slots["probabilities"]
             table = slot.stored(theta, factor.copy)
             is_learned = slot.stored(free, factor.copy) & table.any(axis=0)
             np.maximum(table, _LEAST_PROBABILITY, out=table, where=is_learned)
@@ -196,16 +205,30 @@ def _log_likelihood(partitions: list[Data], model: Model, n_jobs: int | None) ->
     return sum(float(log_likelihoods(model, data, n_jobs).sum()) for data in partitions)
 
 
-def _saved_starts(checkpoint: Checkpoint) -> list[Floats]:
-    """Return the best earlier restart, whose score a step will show, and the interrupted one."""
-    model = checkpoint.fit.model
-    if (best := checkpoint.arrays.get("best.theta.f64")) is None:
-        return [model.theta]
-    best = best.reshape(model.theta.shape)
+def _saved_starts(checkpoint: Checkpoint, model: Model) -> list[Floats]:
+    """Return the best earlier restart, whose score a step will show, and the interrupted one.
+
+    The same options and data may still give another model, since a warm start keeps its alphabet.
+    """
+    saved = checkpoint.fit.model
+    if _structure(saved) != _structure(model):
+        raise ValueError(
+            "the checkpoint holds a model with other symbols or parameters than this fit's; "
+            "delete it, or name another file"
+        )
+    thetas = [saved.theta]
+    if (best := checkpoint.arrays.get("best.theta.f64")) is not None:
+        thetas.insert(0, best.reshape(saved.theta.shape))
     return [
-        model.written({name: model.slots[name].read(best) for name in model.names}),
-        model.theta,
+        saved.written({name: saved.slots[name].read(theta) for name in saved.names})
+        for theta in thetas
     ]
+
+
+def _structure(model: Model) -> tuple[Any, ...]:
+    """Return what decides the meaning of each entry of θ."""
+    layout = [(name, slot.span, slot.param.shape) for name, slot in model.slots.items()]
+    return layout, [f.family._alphabet for f in model.factors if isinstance(f.family, Categorical)]
 
 
 def _tolerance(tol: Any, weight: float) -> float:

@@ -48,7 +48,7 @@ def best_start(em: BaumWelch, starts: list[Floats], excerpt: Data, keeps_progres
     """Return the most promising start or, if the fit `keeps_progress`, what it has reached."""
     is_whole = len(excerpt) == em.size.positions
     try:
-        start, reached = _race(em if is_whole else em.on(excerpt), starts)
+        start, reached = _race(em if is_whole else em.with_data(excerpt), starts)
     except InfeasibleError:  # an excerpt need not begin as a sequence must
         return starts[0]
     if not keeps_progress:

@@ -8,7 +8,7 @@ from fastcrf._hmm.families.base import Factor
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.training.baum_welch import FIRST_ROWS, BaumWelch, Run
 from fastcrf._hmm.training.starts import exceptions
-from fastcrf._kernels.hmm.checks import alike_rows
+from fastcrf._kernels.checks import alike_rows
 
 _SPREADS = {"variance", "scale", "sd", "concentration"}  # the parameters that have a floor
 _ALIKE = 1e-2  # between two states' log densities

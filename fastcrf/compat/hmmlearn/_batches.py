@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcrf._core.types import Floats, Ints
-from fastcrf._kernels.hmm.checks import are_within
+from fastcrf._kernels.checks import are_within
 from fastcrf.compat.hmmlearn import _hmmc
 from fastcrf.compat.hmmlearn._data import Data, floats
 from fastcrf.compat.hmmlearn._densities import given, log_of

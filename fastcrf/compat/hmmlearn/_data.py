@@ -15,7 +15,7 @@ from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_OBSERVATION
 from fastcrf._core.types import Floats, Ints
 from fastcrf._kernels import engine_for
-from fastcrf._kernels.hmm.checks import are_within
+from fastcrf._kernels.checks import are_within
 from fastcrf.compat.hmmlearn._engine import Emissions, Passes
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 
 from fastcrf._core.limits import MAX_OBSERVATION, MAX_SCORE, MAX_VARIANCE
 from fastcrf._core.types import Bools, Floats
-from fastcrf._kernels.hmm.checks import are_within
+from fastcrf._kernels.checks import are_within
 from fastcrf.compat.hmmlearn._data import Data, floats
 from fastcrf.compat.hmmlearn._engine import Emissions
 

@@ -16,7 +16,7 @@ import numpy as np
 from fastcrf._core.limits import MAX_LABELS, MAX_SCORE
 from fastcrf._core.types import Floats, Ints
 from fastcrf._kernels import engine_for
-from fastcrf._kernels.hmm.checks import are_within
+from fastcrf._kernels.checks import are_within
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf.compat.hmmlearn._data import floats
 from fastcrf.compat.hmmlearn._densities import given, log_of
