@@ -19,7 +19,7 @@ from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.parts import Part
 from fastcrf._hmm.training.partitions import Observe, Partition, TrainingData
 from fastcrf._hmm.training.settling import expected_columns
-from fastcrf._hmm.training.starts import exceptions
+from fastcrf._hmm.training.starts import rare_rows
 from fastcrf._labels.allowed import AllowedLabels
 
 _VALUES = 1 << 18  # in the sample
@@ -105,7 +105,7 @@ def _excerpt(data: Data, n_positions: int) -> list[Data]:
     )
     rows = np.union1d(_thinned(present, data.offsets, most), _thinned(labelled, data.offsets, most))
     for block in data.blocks:
-        rows = np.union1d(rows, exceptions(block, rows))
+        rows = np.union1d(rows, rare_rows(block, rows))
     lengths = np.diff(np.searchsorted(rows, data.offsets))
     return [data.take(rows, offsets_of(lengths[lengths > 0]))]
 

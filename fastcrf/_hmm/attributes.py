@@ -60,7 +60,7 @@ def _assign(hmm: Any, attribute: str, values: Mapping[str, ArrayLike]) -> None:
     model: Model = hmm._model
     if unknown := [name for name in values if name not in model.slots]:
         raise ValueError(f"there is no parameter {unknown[0]!r}; there are {model.public_names}")
-    theta, zeros = model.written(values), hmm._fit.zeros.copy()
+    theta, zeros = model.theta_with(values), hmm._fit.zeros.copy()
     for slot in map(model.slots.__getitem__, values):
         if np.array_equal(theta[slot.span], model.theta[slot.span]):
             continue

@@ -212,6 +212,7 @@ class HMM(Estimator, kind="HMM"):
         if lists.may_be_ambiguous(X):
             known = self._model.parts if self.warm_start and self._fitted else parts
             X = lists.for_fit(X, y, lengths, sample_weight, alphabet_of(known))
+        # X becomes one partition in memory; a fit on Dask has many.
         partition = Partition.read(X, y, lengths, sample_weight, parts, roles)
         fit_hmm(self, TrainingData(Partitions([partition])), validation, checkpoint)
         return self
@@ -621,7 +622,7 @@ class HMM(Estimator, kind="HMM"):
         extra = model.transitions.pseudo_counts(model.slots, self, fit.fixed, smoothing=0)
         return standard_errors(fit, data, extra["startprob"], self.n_jobs)
 
-    # The emissions. A preset overrides the last two methods.
+    # The emissions. A preset overrides `_family` and `_saved`.
 
     def _parts(self) -> list[Part]:
         if self._names is not None:

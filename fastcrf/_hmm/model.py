@@ -94,7 +94,7 @@ class Model:
         each = sum([factor.family._work(len(factor.columns)) for factor in self.factors])
         return position_work(self.k) + self.k * each
 
-    def written(self, values: Mapping[str, ArrayLike]) -> Floats:
+    def theta_with(self, values: Mapping[str, ArrayLike]) -> Floats:
         """Return a copy of θ with these values of a user's, after checking them."""
         theta = self.theta.copy()
         for name, value in values.items():
@@ -103,7 +103,7 @@ class Model:
             self.slots[name].write(theta, checked)
         return theta
 
-    def at(self, theta: Floats) -> Model:
+    def with_theta(self, theta: Floats) -> Model:
         """Return the same structure with another θ."""
         structure = self.classes, self.transitions, self.roles, self.parts, self.factors, self.slots
         return Model(*structure, theta)
@@ -115,7 +115,7 @@ class Model:
         for factor in self.factors:
             if factor.family._is_circular:
                 factor.write(theta, factor.family._finished(factor.params(theta)))
-        return self.at(theta)
+        return self.with_theta(theta)
 
     def given_zeros(self, theta: Floats, names: Collection[str]) -> Bools:
         """Return which entries of θ are probabilities of 0 among these parameters."""

@@ -40,19 +40,19 @@ class Part(NamedTuple):
 
     def factors(self) -> tuple[Family, list[tuple[Key, ...]]]:
         """Return the family that does the work, and each group of columns that it models."""
-        kept, d = self.family._kept, len(self.columns)
-        family = kept.get(d) or self.family._for_columns(d)
+        layouts, d = self.family._layouts, len(self.columns)
+        family = layouts.get(d) or self.family._for_columns(d)
         if family is not self.family:  # a cycle would keep a large alphabet until a collection
-            kept[d] = family
+            layouts[d] = family
         return family, [self.columns] if family._is_joint else [(key,) for key in self.columns]
 
     def slots(self, k: int, first: int) -> dict[str, Slot]:
         """Lay out its parameters in θ, from the entry `first` on, by the family's own names."""
-        kept, key = (
-            self.family._kept,
+        layouts, key = (
+            self.family._layouts,
             (k, first, len(self.columns), self.prefix, self.names is None),
         )
-        if key not in kept:
+        if key not in layouts:
             (family, groups), slots = self.factors(), {}
             params = family._params(k, len(groups[0]))
             for name, shape in (self.shapes or {}).items():
@@ -61,8 +61,8 @@ class Part(NamedTuple):
             for name, param in params.items():
                 slot = Slot(self.name_of(name), param, first, len(groups), self.names is not None)
                 slots[name], first = slot, slot.span.stop
-            kept[key] = slots
-        return kept[key]
+            layouts[key] = slots
+        return layouts[key]
 
 
 def parts_of(emissions: Any) -> list[Part]:

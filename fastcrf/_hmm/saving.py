@@ -60,7 +60,7 @@ def restore(
     model = Model.assemble(
         classes, transitions, roles, read_parts(document, roles), sum(map(np.size, values.values()))
     )
-    model = model.finished(model.written({name: values[name] for name in model.slots}))
+    model = model.finished(model.theta_with({name: values[name] for name in model.slots}))
     zeros = np.zeros(len(model.theta), bool)
     for name, places in document["zeros"].items():
         is_zero = np.zeros(values[name].size, bool)

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastcrf._core.limits import MAX_WEIGHT, require_memory
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.families.base import Fitting
+from fastcrf._hmm.families.base import MStepSettings
 from fastcrf._hmm.parameters import (
     NEXT_STATE,
     PROBABILITIES,
@@ -89,7 +89,7 @@ class Transitions:
                 raise ValueError(f"{name} follows from {self.names[-1]}, so leave out {option}")
         return found
 
-    def updates(self, slots: Slots, fitting: Fitting, extra: PseudoCounts) -> list[Update]:
+    def updates(self, slots: Slots, fitting: MStepSettings, extra: PseudoCounts) -> list[Update]:
         """Return the M-steps of the start and then of the moves."""
         k, common = slots["startprob"].size, (fitting.free, fitting.least)
         return [
@@ -112,7 +112,7 @@ class Stationary(Transitions):
     def complete(self, slots: Slots, theta: Floats) -> None:
         slots["startprob"].write(theta, stationary_start(slots["transmat"].view(theta)))
 
-    def updates(self, slots: Slots, fitting: Fitting, extra: PseudoCounts) -> list[Update]:
+    def updates(self, slots: Slots, fitting: MStepSettings, extra: PseudoCounts) -> list[Update]:
         k = slots["startprob"].size
         return [StationaryUpdate(fitting.free, fitting.least, k, extra["transmat"])]
 
@@ -155,7 +155,7 @@ class Logit(Transitions):
         coef[..., 0] = logs - logs.diagonal()[:, None]
         return params | {COEF: coef}
 
-    def updates(self, slots: Slots, fitting: Fitting, extra: PseudoCounts) -> list[Update]:
+    def updates(self, slots: Slots, fitting: MStepSettings, extra: PseudoCounts) -> list[Update]:
         return [super().updates(slots, fitting, extra)[0], _LogitUpdate(self, slots, fitting)]
 
     def statistics(self, covariates: Floats, logs: Floats, pairs: Floats) -> Floats:
@@ -186,7 +186,7 @@ class Logit(Transitions):
 class _LogitUpdate(Update):
     """One Newton step of each state's multinomial regression on the expected moves."""
 
-    def __init__(self, logit: Logit, slots: Slots, fitting: Fitting) -> None:
+    def __init__(self, logit: Logit, slots: Slots, fitting: MStepSettings) -> None:
         super().__init__(None, 0)
         self._logit, self._slots, self._fitting = logit, slots, fitting
 

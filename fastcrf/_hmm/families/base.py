@@ -45,7 +45,7 @@ class Scale(NamedTuple):
 UNITLESS = Scale(np.zeros(1), np.ones(1), NO_TERMS)  # of symbols and counts
 
 
-class Fitting(NamedTuple):
+class MStepSettings(NamedTuple):
     """What an M-step needs to know of its fit."""
 
     free: Bools  # which entries of θ are learned
@@ -200,7 +200,7 @@ class Family(abc.ABC):
     # Its columns and parameters.
 
     @property
-    def _kept(self) -> dict[Any, Any]:
+    def _layouts(self) -> dict[Any, Any]:
         """What models have worked out from it; nothing is kept of a family that may change."""
         return {}
 
@@ -268,7 +268,7 @@ class Family(abc.ABC):
 
     # Its M-step.
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Update:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Update:
         """Return its M-step. A compiled family's also makes its tables, with or without a fit."""
         assert scale is not None
         assert fitting is not None
@@ -367,13 +367,13 @@ def _frozen(params: Params) -> Params:
 class NumPyUpdate(Update):
     """The M-step of a family that takes it in NumPy."""
 
-    def __init__(self, factor: Factor, scale: Scale, fitting: Fitting) -> None:
+    def __init__(self, factor: Factor, scale: Scale, fitting: MStepSettings) -> None:
         super().__init__(None, 0)
         self._factor, self._family, self._scale = factor, factor.family, scale
-        self.met_floor = True  # for all that it knows
+        self.met_floor = True  # NumPy families do not say when they meet one, so the fit looks
         self._fixed, self._least = factor.fixed(fitting.free), fitting.least
 
-    def admit(self, theta: Floats) -> float:
+    def clip_and_log_prior(self, theta: Floats) -> float:
         params = self._factor.params(theta)
         for name, (low, high) in self._family._limits(params, self._scale).items():
             if name in params and name not in self._fixed:
@@ -386,7 +386,7 @@ class NumPyUpdate(Update):
             params = factor.params(old)
             found = self._family._maximise(counts, params, fixed, self._scale, self._least)
             factor.write(new, {name: value for name, value in found.items() if name not in fixed})
-            self.admit(new)
+            self.clip_and_log_prior(new)
 
     def curvatures(self, counts: Any) -> list[Floats]:
         return self._family._curvatures(counts)

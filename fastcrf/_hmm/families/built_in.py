@@ -17,7 +17,7 @@ from fastcrf._core.limits import MAX_OBSERVATION, MAX_VALUE
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import STYLES, Hints
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, Family, Fitting, Scale
+from fastcrf._hmm.families.base import Factor, Family, MStepSettings, Scale
 from fastcrf._hmm.parameters import Domain, Param, Params, Slot, pseudo_counts, shaped
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import DirichletUpdate
@@ -69,7 +69,7 @@ class BuiltIn(Family, built_in=True):
         return hash((type(self), self.shared))
 
     @functools.cached_property
-    def _kept(self) -> dict[Any, Any]:
+    def _layouts(self) -> dict[Any, Any]:
         """What models have worked out from it. It cannot change, and may serve many small fits."""
         return {}
 
@@ -113,7 +113,7 @@ class BuiltIn(Family, built_in=True):
             factor.write(old, family._start(X, groups, scale, hints))
         for name in fixed:
             free[factor.slots[name].span] = False
-        update, new = family._update(factor, scale, Fitting(free, 0, 0)), old.copy()
+        update, new = family._update(factor, scale, MStepSettings(free, 0, 0)), old.copy()
         if family._is_compiled:
             kernel = _kernel_on(X, factor, old, scale)
             counts = engine_for(64, k).emission_counts(kernel, posteriors)
@@ -164,7 +164,11 @@ def _kernel_on(X: Floats, factor: Factor, theta: Floats, scale: Scale | None) ->
 
 
 def outcomes_update(
-    factor: Factor, name: str, fitting: Fitting | None, prior: tuple[str, ArrayLike], **more: Any
+    factor: Factor,
+    name: str,
+    fitting: MStepSettings | None,
+    prior: tuple[str, ArrayLike],
+    **more: Any,
 ) -> DirichletUpdate:
     """Return the M-step of probabilities in each state. `prior` is an option's name and value."""
     slot = factor.slots[name]

@@ -17,7 +17,7 @@ from fastcrf._hmm.clusters import Hints, Moves, Seeding, k_means, nearest, some_
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
-from fastcrf._hmm.families.base import UNITLESS, Factor, Fitting, Scale, StreamInput, Tables
+from fastcrf._hmm.families.base import UNITLESS, Factor, MStepSettings, Scale, StreamInput, Tables
 from fastcrf._hmm.families.built_in import BuiltIn, draw_from_rows, outcomes_update
 from fastcrf._hmm.parameters import OUTCOMES, STATE, SYMBOL, Param, Params
 from fastcrf._kernels.hmm.clusters import group_means
@@ -137,7 +137,7 @@ class Categorical(BuiltIn, built_in=True):
 
         return StreamInput(self._kernel(engine, block)(*tables), position)
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
         shape, value = (len(self._alphabet), factor.k), self.emissionprob_prior
         if fitting is not None:
             what = f"a fit of {factor.k:,} states and {shape[0]:,} symbols"

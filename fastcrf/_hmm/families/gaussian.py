@@ -41,7 +41,7 @@ from fastcrf._hmm.families.base import (
     LEAST_SPREAD,
     Factor,
     Family,
-    Fitting,
+    MStepSettings,
     Peak,
     Scale,
     StreamInput,
@@ -136,7 +136,7 @@ class Normal(BuiltIn, built_in=True):
 
     # The M-step, whose formulas stand in gaussian_updates.pyx.
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
         k, d, n_mix = factor.k, len(factor.columns), math.prod(self._mixes)
         mean, variance = factor.slots["mean"], factor.slots["variance"]
         is_full = self._has_matrices and d > 1

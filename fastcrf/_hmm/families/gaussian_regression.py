@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from fastcrf._core.limits import MAX_VARIANCE
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, Fitting, Peak, Scale
+from fastcrf._hmm.families.base import Factor, MStepSettings, Peak, Scale
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Regression
 from fastcrf._hmm.parameters import Domain, Params, prior
@@ -42,7 +42,7 @@ class GaussianRegression(Regression, built_in=True):
     def _work(self, d: int) -> int:
         return (2 + self._n_terms) ** 2
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
         terms = Standard.plain(self._n_terms) if scale is None else scale.terms
         free, least, floor = None, 0.0, 0.0
         if fitting is not None and scale is not None:

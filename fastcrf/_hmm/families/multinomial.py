@@ -12,7 +12,7 @@ from fastcrf._core.limits import whole_number
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.clusters import Hints, memberships
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, Family, Fitting, Scale
+from fastcrf._hmm.families.base import Factor, Family, MStepSettings, Scale
 from fastcrf._hmm.families.built_in import BuiltIn, outcomes_update, special
 from fastcrf._hmm.families.poisson import not_counts
 from fastcrf._hmm.parameters import COLUMN, OUTCOMES, STATE, Param, Params
@@ -73,7 +73,7 @@ class Multinomial(BuiltIn, built_in=True):
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         return X.T @ weights.T
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
         assert fitting is not None
         concentration = 1 + max(fitting.smoothing, _LEAST_COUNT)
         return outcomes_update(factor, "probabilities", fitting, ("prior", concentration))

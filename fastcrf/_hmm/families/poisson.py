@@ -16,7 +16,15 @@ from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.clusters import Hints
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import UNITLESS, Factor, Family, Fitting, Scale, StreamInput, Tables
+from fastcrf._hmm.families.base import (
+    UNITLESS,
+    Factor,
+    Family,
+    MStepSettings,
+    Scale,
+    StreamInput,
+    Tables,
+)
 from fastcrf._hmm.families.built_in import BuiltIn, row_writer, special
 from fastcrf._hmm.families.scalar import Derivatives, Link, LinkedRegression, checked_terms
 from fastcrf._hmm.parameters import COLUMN, STATE, Domain, Param, Params, prior
@@ -116,7 +124,7 @@ class Poisson(BuiltIn, built_in=True):
         means, counts = group_means(X, groups, hints.k)
         return {"rate": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: Fitting | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
         slot, priors = factor.slots["rate"], None
         free, least = (None, 0) if fitting is None else (fitting.free, fitting.least)
         if fitting is not None and self._has_prior:

@@ -27,7 +27,7 @@ LONGEST_WHOLE = 1 << 20  # a longer sequence is cut, which costs it two more rec
 BLOCK = 24_576  # three such arrays stay in the second cache
 CALLS_A_WHOLE = 8  # a sequence that is more work is cut too, so that Ctrl-C is seen within it
 SHARES_A_THREAD = 8  # of a cut sequence, so that no thread waits long for a slower one
-FIRST, SIZE, ENTRY, EXIT, SEQUENCE = range(5)  # the fields of `Segment`, in messages.pxi
+SIZE, ENTRY, EXIT, SEQUENCE = range(1, 5)  # fields of `Segment`, in messages.pxi
 
 
 NewKernel = Callable[[], "Engine.Emissions"]  # makes the emissions' kernel for one thread
@@ -90,9 +90,9 @@ class ForwardBackward:
         count, self._n_cuts = self.engine.cut_segments(*plan, None)
         self._segments = self._ends = np.empty((count, 5), np.int64)
         self.engine.cut_segments(*plan, self._segments)
-        self.longest = int(self._segments[:, SIZE].max(initial=0))
+        longest = int(self._segments[:, SIZE].max(initial=0))
         rows = offsets[-1] + self._n_cuts
-        room = int(min(rows, max(self._block_rows, self.longest)))
+        room = int(min(rows, max(self._block_rows, longest)))
         self._new_kernel = functools.partial(self.engine.EStep, k, room, weights)
         self._kept_kernel = per_thread(self._new_kernel) if keeps_buffers else None
         self._shares = self._end_shares = self._share(self._segments, team.size)

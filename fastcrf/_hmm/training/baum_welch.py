@@ -14,7 +14,7 @@ from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.record import Data, Rows
-from fastcrf._hmm.families.base import Fitting, Scale
+from fastcrf._hmm.families.base import MStepSettings, Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.passes.e_step import EStep, Point
 from fastcrf._hmm.resolution import Resolution
@@ -37,7 +37,7 @@ class Problem(NamedTuple):
 
     model: Model  # with NaN for the parameters that each restart draws
     scales: list[Scale]
-    fitting: Fitting
+    fitting: MStepSettings
     chain_updates: list[Update]
     factor_updates: list[Update]
     accelerates: bool
@@ -95,7 +95,7 @@ class BaumWelch:
 
     def _general_step(self, theta: Floats, needs_m_step: bool) -> Iterate:
         """Take a step of EM, for any family and any data, on threads or on a cluster."""
-        log_prior = sum([update.admit(theta) for update in self._updates])
+        log_prior = sum([update.clip_and_log_prior(theta) for update in self._updates])
         found = expect(self._partitions, theta, needs_m_step, self._learns_moves)
         likelihood = found.log_likelihood
         if found.chain is None:

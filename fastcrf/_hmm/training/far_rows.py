@@ -43,7 +43,7 @@ def without_far_rows(model: Model, data: Data, scales: list[Scale]) -> Data | No
     return None if near is data else near
 
 
-def released(model: Model, held: Floats, near: Floats, state: int) -> Floats:
+def with_one_state_from(model: Model, held: Floats, near: Floats, state: int) -> Floats:
     """Return the θ that is `held`, but with one state's coefficients from the `near` rows."""
     theta = held.copy()
     for slot in model.slots.values():

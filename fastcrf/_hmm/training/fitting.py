@@ -20,14 +20,14 @@ from fastcrf._core.threads import Team
 from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.clusters import PERSISTENT_STYLES, STYLES
 from fastcrf._hmm.data.record import Data
-from fastcrf._hmm.families.base import Fitting
+from fastcrf._hmm.families.base import MStepSettings
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.inference import UNSEEN_RULES, log_likelihoods, observe
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.training.baum_welch import TOL_PER_POSITION, BaumWelch, Problem, Run
-from fastcrf._hmm.training.far_rows import released, without_far_rows
+from fastcrf._hmm.training.far_rows import with_one_state_from, without_far_rows
 from fastcrf._hmm.training.partitions import TrainingData
-from fastcrf._hmm.training.settling import settle
+from fastcrf._hmm.training.settling import initial_model
 from fastcrf._hmm.training.starts import Starts
 from fastcrf._hmm.training.trial import best_start, excerpt_of
 from fastcrf._hmm.training.warnings import warnings_of
@@ -58,14 +58,16 @@ class HMMTraining(Training):
         self.max_iter = whole_number(hmm.max_iter, "max_iter", 1)
         self._n_init = whole_number(hmm.n_init, "n_init", 1)
         one_of(hmm.unseen, "unseen", UNSEEN_RULES)  # so that a mistake shows before the fit
-        self._initial, scales = settle(hmm, data, last)
+        self._initial, scales = initial_model(hmm, data, last)
         model, size = self._initial.model, data.size
         self.tol = _tolerance(hmm.tol, size.weight)
         self._team = Team(hmm.n_jobs, size.positions * model.work)
         data.set_model(model, scales, self._team)
 
         smoothing = 0 if data.sample.allowed is None else _SMOOTHING
-        fitting = Fitting(self._initial.free, _NO_MASS * size.weight / size.positions, smoothing)
+        fitting = MStepSettings(
+            self._initial.free, _NO_MASS * size.weight / size.positions, smoothing
+        )
         extra = model.transitions.pseudo_counts(model.slots, hmm, self._initial.fixed, smoothing)
         problem = Problem(
             model,
@@ -125,7 +127,7 @@ class HMMTraining(Training):
             if has_rivals and best.converged and (near := self._without_far_rows(best)) is not None:
                 best = better(best, near)
                 for state in range(model.k):
-                    best = better(best, released(model, best.theta, near, state))
+                    best = better(best, with_one_state_from(model, best.theta, near, state))
         initial, theta = self._initial, best.theta
         if not initial.labelled:
             theta = _without_underflow(model, theta, em.problem.fitting.free)
@@ -220,7 +222,7 @@ def _saved_starts(checkpoint: Checkpoint, model: Model) -> list[Floats]:
     if (best := checkpoint.arrays.get("best.theta.f64")) is not None:
         thetas.insert(0, best.reshape(saved.theta.shape))
     return [
-        saved.written({name: saved.slots[name].read(theta) for name in saved.names})
+        saved.theta_with({name: saved.slots[name].read(theta) for name in saved.names})
         for theta in thetas
     ]
 

@@ -47,7 +47,7 @@ def expected_columns(hmm: Any) -> tuple[list[Part], Roles]:
     )
 
 
-def settle(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, list[Scale]]:
+def initial_model(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, list[Scale]]:
     """Return the model that a fit begins with, and the scale of each of its factors.
 
     Its θ is NaN for what each restart draws.
@@ -222,9 +222,9 @@ def _with_values(model: Model, given: Params, fixed: list[str], last: Fit | None
     given = _require_known(model, given, fixed, source)
     if lacking := [name for name in fixed if name not in given]:
         raise ValueError(f"fixed names {lacking[0]!r}, so init must give its value")
-    theta = model.written(given)
+    theta = model.theta_with(given)
     if last is None:
-        return Fit(model.at(theta), model.given_zeros(theta, given), fixed)
+        return Fit(model.with_theta(theta), model.given_zeros(theta, given), fixed)
     # EM cannot raise a probability from 0, though new data may need it. Given zeros stay.
     zeros = np.zeros(len(theta), bool)
     for name in given:
@@ -235,4 +235,4 @@ def _with_values(model: Model, given: Params, fixed: list[str], last: Fit | None
             if given[name].min() < _REVIVED:
                 raised = np.maximum(given[name], _REVIVED) * ~slot.read(zeros)
                 slot.write(theta, raised / raised.sum(axis=-1, keepdims=True))
-    return Fit(model.at(theta), zeros, fixed)
+    return Fit(model.with_theta(theta), zeros, fixed)

@@ -39,7 +39,7 @@ class Starts:
         self._is_given = ~np.isnan(self._model.theta)
         of_emissions = self._is_given[self._model.factors[0].first :]
         self.has_some_emissions, self._has_all_emissions = of_emissions.any(), of_emissions.all()
-        self._kept: dict[Seeding, _Points] = {}
+        self._points: dict[Seeding, _Points] = {}
 
     def draw(self, style: Style, is_first: bool) -> Floats:
         model, sample, theta = self._model, self._em.sample, np.empty_like(self._model.theta)
@@ -60,9 +60,9 @@ class Starts:
         """Group some rows into states, and write each factor's estimate from those groups."""
         k, rng, seeding = hints.k, hints.rng, hints.style.seeding
         rows, known = _some_positions(self._em.sample, hints)
-        points = self._kept.get(seeding) or _Points(self._em, rows, seeding)
+        points = self._points.get(seeding) or _Points(self._em, rows, seeding)
         if len(rows) == len(self._em.sample):
-            self._kept[seeding] = points
+            self._points[seeding] = points
         if len(hints.rows) and known.min() >= 0:
             groups = known
         elif hints.at_random and rng.random() < 0.5:
@@ -158,13 +158,13 @@ def _some_positions(data: Data, hints: Hints) -> tuple[Ints, Ints]:
         is_enough = len(set(states.tolist())) == hints.k
         chosen = rows if is_enough else np.union1d(rows, some_rows(len(data), size, rng))
         for block in data.blocks:
-            chosen = np.union1d(chosen, exceptions(block, chosen))
+            chosen = np.union1d(chosen, rare_rows(block, chosen))
     known = np.full(len(chosen), -1, np.int64)
     known[chosen.searchsorted(rows)] = states
     return chosen, known
 
 
-def exceptions(block: Block, rows: Ints) -> Ints:
+def rare_rows(block: Block, rows: Ints) -> Ints:
     """Return a few positions with what these rows lack: any value of a column, or a second value.
 
     A column may be seldom recorded, and a signal may be seldom on.

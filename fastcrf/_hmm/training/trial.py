@@ -13,7 +13,7 @@ from fastcrf._core.types import Floats
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.training.baum_welch import BaumWelch, Run
-from fastcrf._hmm.training.starts import exceptions
+from fastcrf._hmm.training.starts import rare_rows
 
 _ROUNDS = 7, 13, 25  # updates: a first one, and whole cycles of SQUAREM
 _MOST_ROWS = 1 << 15
@@ -35,7 +35,7 @@ def excerpt_of(model: Model, data: Data) -> Data | None:
     run = min(_RUN, most)
     firsts = np.linspace(0, n - run, most // run).astype(np.int64)
     rows = (firsts[:, None] + np.arange(run)).ravel()
-    if any(len(exceptions(block, rows)) for block in data.blocks):  # all that happens is elsewhere
+    if any(len(rare_rows(block, rows)) for block in data.blocks):  # all that happens is elsewhere
         return None
     sequences = np.searchsorted(data.offsets, rows, side="right") - 1
     is_first = (np.diff(sequences, prepend=-1) > 0) | (np.arange(len(rows)) % run == 0)

@@ -7,7 +7,7 @@ import numpy as np
 from fastcrf._hmm.families.base import Factor
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.training.baum_welch import FIRST_ROWS, BaumWelch, Run
-from fastcrf._hmm.training.starts import exceptions
+from fastcrf._hmm.training.starts import rare_rows
 from fastcrf._kernels.checks import alike_rows
 
 _SPREADS = {"variance", "scale", "sd", "concentration"}  # the parameters that have a floor
@@ -60,5 +60,5 @@ def _alike_states(em: BaumWelch, run: Run) -> tuple[int, int] | None:
     if alike_rows(first.T, _ALIKE) is None:
         return None
     rows = np.arange(0, len(data), 1 + len(data) * model.k // _MOST_NUMBERS)
-    rows = np.concatenate([rows, *(exceptions(block, rows) for block in data.blocks)])
+    rows = np.concatenate([rows, *(rare_rows(block, rows) for block in data.blocks)])
     return alike_rows(em.log_densities(theta, rows).T, _ALIKE)

@@ -44,7 +44,9 @@ def group_means(const double[:, :] values, const int64_t[:] groups,
     cdef double total, count
     with nogil:
         for j in range(values.shape[0]):
-            for i in range(d if groups[j] >= 0 else 0):
+            if groups[j] < 0:
+                continue
+            for i in range(d):
                 if values[j, i] == values[j, i]:
                     out[0, groups[j], i] += values[j, i]
                     out[1, groups[j], i] += 1

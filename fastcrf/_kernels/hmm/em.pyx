@@ -26,22 +26,22 @@ def em(step, Iterate now, Extrapolation squarem, bint is_exact, double tol, Py_s
        report) -> Iterate:
     """Climb from an iterate, and return the last one.
 
-    `step(theta, goes_on)` gives an `Iterate`, and may leave out the M-step unless the fit goes on.
+    `step(theta, needs_m_step)` gives an `Iterate`, and clips θ to its limits in place.
     `report(iterate, gain)` is told of each update, and returns whether to go on. With `squarem`,
     every third update is a guess from the steps before it, if that is no worse than they are.
     """
     cdef Iterate reached, before = None
     cdef Py_ssize_t update
-    cdef bint goes_on, is_first_of_cycle = True
+    cdef bint needs_m_step, is_first_of_cycle = True
     for update in range(max_iter):
-        goes_on, reached = update + 1 < max_iter, None
+        needs_m_step, reached = update + 1 < max_iter, None
         if before is not None:
-            reached, before = squarem.attempt(step, before, now, goes_on), None
+            reached, before = squarem.attempt(step, before, now, needs_m_step), None
         if reached is None:
-            reached = step(now.following, goes_on)
+            reached = step(now.following, needs_m_step)
             reached.is_conclusive = True
             if not is_exact:
-                reached = safeguarded(step, now, reached, tol, goes_on)
+                reached = safeguarded(step, now, reached, tol, needs_m_step)
             if squarem is not None and is_first_of_cycle:
                 before = now
             is_first_of_cycle = not is_first_of_cycle
@@ -51,7 +51,7 @@ def em(step, Iterate now, Extrapolation squarem, bint is_exact, double tol, Py_s
     return now
 
 
-cdef Iterate safeguarded(step, Iterate origin, Iterate reached, double tol, bint goes_on):
+cdef Iterate safeguarded(step, Iterate origin, Iterate reached, double tol, bint needs_m_step):
     """Halve an M-step that only heads uphill, until it loses nothing."""
     cdef double least = origin.log_posterior - ROUNDING * abs(origin.log_posterior)
     cdef bint is_whole = True
@@ -60,7 +60,7 @@ cdef Iterate safeguarded(step, Iterate origin, Iterate reached, double tol, bint
             reached.is_conclusive = is_whole and is_steady(origin.curvatures, reached.curvatures)
             return reached
         is_whole &= least - reached.log_posterior < tol  # a smaller loss is only noise
-        reached = step(origin.theta + (reached.theta - origin.theta) / 2, goes_on)
+        reached = step(origin.theta + (reached.theta - origin.theta) / 2, needs_m_step)
     origin.is_conclusive = True
     return origin
 
@@ -87,7 +87,7 @@ cpdef enum Kind:
     POSITIVE      # the log of the square root
     REAL          # the number itself, over its column's unit
 
-ctypedef struct Block:
+ctypedef struct Table:
     Kind kind
     Py_ssize_t first
     Py_ssize_t rows
@@ -97,44 +97,44 @@ ctypedef struct Block:
     double high
 
 
-cdef inline double coordinate(Block* block, double value, Py_ssize_t column) noexcept nogil:
-    if block.kind == REAL:
-        return value / block.units[column]
-    return log(value) / 2 if block.kind == POSITIVE else sqrt(value)
+cdef inline double coordinate(Table* table, double value, Py_ssize_t column) noexcept nogil:
+    if table.kind == REAL:
+        return value / table.units[column]
+    return log(value) / 2 if table.kind == POSITIVE else sqrt(value)
 
 
-cdef inline double value_at(Block* block, double z, Py_ssize_t column) noexcept nogil:
-    if block.kind == REAL:
-        return z * block.units[column]
-    return exp(2 * z) if block.kind == POSITIVE else z * z
+cdef inline double value_at(Table* table, double z, Py_ssize_t column) noexcept nogil:
+    if table.kind == REAL:
+        return z * table.units[column]
+    return exp(2 * z) if table.kind == POSITIVE else z * z
 
 
-cdef inline bint is_settled(Block* block, double last, double latest) noexcept nogil:
+cdef inline bint is_frozen(Table* table, double last, double latest) noexcept nogil:
     """Return whether a value must stay as it is: fixed, on a floor, or a probability of 0."""
-    return latest == last or (latest == 0 and block.kind != REAL)
+    return latest == last or (latest == 0 and table.kind != REAL)
 
 
 cdef class Extrapolation(Scratch):
     """SQUAREM for one run, on a θ that holds a few tables, one after another."""
 
-    cdef Block* blocks
-    cdef Py_ssize_t n_blocks, size
+    cdef Table* tables
+    cdef Py_ssize_t n_tables, size
     cdef double* totals
     cdef double longest
 
     def __init__(self, tables):
         """Each table is (kind, rows, columns, units, low, high)."""
         cdef Py_ssize_t rows, columns, most = 0
-        self.blocks = <Block*>self.take(len(tables), sizeof(Block))
+        self.tables = <Table*>self.take(len(tables), sizeof(Table))
         for kind, rows, columns, units, low, high in tables:
-            self.blocks[self.n_blocks] = Block(kind, self.size, rows, columns,
+            self.tables[self.n_tables] = Table(kind, self.size, rows, columns,
                                                <double*>self.hold(units, sizeof(double)), low, high)
-            self.n_blocks += 1
+            self.n_tables += 1
             self.size += rows * columns
             most = max(most, columns if kind == COLUMNS else rows)
         self.totals, self.longest = <double*>self.take(most, sizeof(double)), STRIDE
 
-    cdef Iterate attempt(self, step, Iterate before, Iterate now, bint goes_on):
+    cdef Iterate attempt(self, step, Iterate before, Iterate now, bint needs_m_step):
         """Return the iterate at a guess from two steps in a row; None if there is no better one."""
         cdef const double[::1] first = before.theta, second = now.theta, third = now.following
         cdef double length = min(self.best_length(&first[0], &second[0], &third[0]), self.longest)
@@ -143,9 +143,9 @@ cdef class Extrapolation(Scratch):
             return None
         guess = np.empty(self.size)
         cdef double[::1] out = guess
-        for i in range(self.n_blocks):
-            self.extend(&self.blocks[i], &first[0], &second[0], &third[0], length, &out[0])
-        cdef Iterate tried = step(guess, goes_on)
+        for i in range(self.n_tables):
+            self.extend(&self.tables[i], &first[0], &second[0], &third[0], length, &out[0])
+        cdef Iterate tried = step(guess, needs_m_step)
         if not tried.log_posterior >= now.log_posterior:
             self.longest = max(length / STRIDE, 2)
             return None
@@ -156,47 +156,47 @@ cdef class Extrapolation(Scratch):
                             const double* third) noexcept nogil:
         cdef double z, r, v, moved = 0, bent = 0
         cdef Py_ssize_t n, i, j, at = 0
-        cdef Block* block
-        for n in range(self.n_blocks):
-            block = &self.blocks[n]
-            for i in range(block.rows):
-                for j in range(block.columns):
-                    at = block.first + i * block.columns + j
-                    if not is_settled(block, second[at], third[at]):
-                        z = coordinate(block, second[at], j)
-                        r = z - coordinate(block, first[at], j)
-                        v = coordinate(block, third[at], j) - z - r
+        cdef Table* table
+        for n in range(self.n_tables):
+            table = &self.tables[n]
+            for i in range(table.rows):
+                for j in range(table.columns):
+                    at = table.first + i * table.columns + j
+                    if not is_frozen(table, second[at], third[at]):
+                        z = coordinate(table, second[at], j)
+                        r = z - coordinate(table, first[at], j)
+                        v = coordinate(table, third[at], j) - z - r
                         moved += r * r
                         bent += v * v
         return sqrt(moved / bent) if bent > 0 else 0
 
-    cdef void extend(self, Block* block, const double* first, const double* second,
+    cdef void extend(self, Table* table, const double* first, const double* second,
                      const double* third, double s, double* out) noexcept nogil:
         cdef Py_ssize_t i, j, at
         cdef double z
         cdef bint has_moved = False
-        for i in range(block.rows):
-            for j in range(block.columns):
-                at = block.first + i * block.columns + j
-                if is_settled(block, second[at], third[at]):
+        for i in range(table.rows):
+            for j in range(table.columns):
+                at = table.first + i * table.columns + j
+                if is_frozen(table, second[at], third[at]):
                     out[at] = third[at]
                     continue
-                z = ((1 - s) * (1 - s) * coordinate(block, first[at], j)
-                     + 2 * s * (1 - s) * coordinate(block, second[at], j)
-                     + s * s * coordinate(block, third[at], j))
-                out[at] = min(max(value_at(block, z, j), block.low), block.high)
+                z = ((1 - s) * (1 - s) * coordinate(table, first[at], j)
+                     + 2 * s * (1 - s) * coordinate(table, second[at], j)
+                     + s * s * coordinate(table, third[at], j))
+                out[at] = min(max(value_at(table, z, j), table.low), table.high)
                 has_moved = True
-        if has_moved and block.kind in (ROWS, COLUMNS):
-            self.normalise(block, out + block.first)
+        if has_moved and table.kind in (ROWS, COLUMNS):
+            self.normalise(table, out + table.first)
 
-    cdef void normalise(self, Block* block, double* table) noexcept nogil:
-        cdef Py_ssize_t i, j, n = block.columns
-        cdef bint by_column = block.kind == COLUMNS
-        for i in range(n if by_column else block.rows):
+    cdef void normalise(self, Table* table, double* values) noexcept nogil:
+        cdef Py_ssize_t i, j, n = table.columns
+        cdef bint by_column = table.kind == COLUMNS
+        for i in range(n if by_column else table.rows):
             self.totals[i] = 0
-        for i in range(block.rows):
+        for i in range(table.rows):
             for j in range(n):
-                self.totals[j if by_column else i] += table[i * n + j]
-        for i in range(block.rows):
+                self.totals[j if by_column else i] += values[i * n + j]
+        for i in range(table.rows):
             for j in range(n):
-                table[i * n + j] /= self.totals[j if by_column else i]
+                values[i * n + j] /= self.totals[j if by_column else i]

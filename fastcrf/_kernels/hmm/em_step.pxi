@@ -38,7 +38,7 @@ cdef class CompiledStep(Scratch):
         self.totals = <double*>self.take(n_sequences, sizeof(double))
         e_step.before = self.log_chain
 
-    def __call__(self, theta, bint goes_on):
+    def __call__(self, theta, bint needs_m_step):
         """Return the iterate at θ. The M-step is too quick to be worth leaving out."""
         cdef Iterate found = Iterate.__new__(Iterate)
         cdef Counted each
@@ -46,7 +46,7 @@ cdef class CompiledStep(Scratch):
         cdef double[::1] old = theta, new = found.following
         cdef double log_prior = 0
         for each in self.updates:
-            log_prior += each.update.admit(old)
+            log_prior += each.update.clip_and_log_prior(old)
             if each.has_tables:
                 each.update.load(old)
         with nogil:

@@ -75,8 +75,8 @@ cdef class GaussianUpdate(Update):
     cdef const double* pull
     cdef const double* scatter
     cdef const double* nu
-    cdef double* tops
-    cdef double* bottoms
+    cdef double* numerators
+    cdef double* denominators
     cdef double* root
     cdef double* inverse
     cdef double[:, :, ::1] mean_table, factors, constants
@@ -100,8 +100,8 @@ cdef class GaussianUpdate(Update):
             self.scatter = <double*>self.hold(prior[2], sizeof(double))
             self.nu = <double*>self.hold(prior[3], sizeof(double))
         cdef Py_ssize_t most = max(self.n_means, self.n_variances) if self.free else 0
-        self.tops = <double*>self.take(2 * most + 2 * self.n_factors, sizeof(double))
-        self.bottoms, self.root = self.tops + most, self.tops + 2 * most
+        self.numerators = <double*>self.take(2 * most + 2 * self.n_factors, sizeof(double))
+        self.denominators, self.root = self.numerators + most, self.numerators + 2 * most
         self.inverse = self.root + self.n_factors
 
     cpdef void load(self, const double[::1] theta):
@@ -126,10 +126,12 @@ cdef class GaussianUpdate(Update):
                     constant += log(self.factors[mix, lower(i, i) if self.full else i, b])
                 self.constants[mix, 0, b] = constant
 
-    cpdef double admit(self, double[::1] theta) except? -1:
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
         self.raise_to_floor(&theta[0])
-        cdef double log_prior = 0 if self.weights is None else self.weights.admit(theta)
+        cdef double log_prior = 0
         cdef Py_ssize_t b, mix
+        if self.weights is not None:
+            log_prior = self.weights.clip_and_log_prior(theta)
         if self.centre:
             self.load(theta)
             for b in range(self.k):
@@ -193,7 +195,7 @@ cdef class GaussianUpdate(Update):
         cdef double total, mass, weight = 1, share = self.share_of_mean
         cdef bint is_shared = share < 1
         for own in range(self.n_means):
-            self.tops[own] = self.bottoms[own] = 0
+            self.numerators[own] = self.denominators[own] = 0
         for b in range(self.k):
             for mix in range(self.n_mix):
                 for i in range(self.d):
@@ -205,29 +207,29 @@ cdef class GaussianUpdate(Update):
                         mass += share * self.pull[own]
                     if is_shared:  # its precision, relative to that of the first state
                         weight = old[at(self.variances, 0, 0, i)] / old[at(self.variances, b, 0, i)]
-                    self.tops[own] += weight * total
-                    self.bottoms[own] += weight * mass
+                    self.numerators[own] += weight * total
+                    self.denominators[own] += weight * mass
         for own in range(self.n_means):
-            if self.free[first + own] and self.bottoms[own] > (0 if is_shared else self.least):
-                new[first + own] += self.tops[own] / self.bottoms[own]
+            if self.free[first + own] and self.denominators[own] > (0 if is_shared else self.least):
+                new[first + own] += self.numerators[own] / self.denominators[own]
 
     cdef void fit_covariances(self, double* new, const double* old,
                               const double[:, :] counts) noexcept:
         cdef Py_ssize_t b, mix, i, j, own, first = self.variances.first
         for own in range(self.n_variances):
-            self.tops[own] = self.scatter[own] if self.centre else 0
-            self.bottoms[own] = self.nu[own] if self.centre else 0
+            self.numerators[own] = self.scatter[own] if self.centre else 0
+            self.denominators[own] = self.nu[own] if self.centre else 0
         for b in range(self.k):
             for mix in range(self.n_mix):
                 for i in range(self.d):
                     for j in range(0 if self.full else i, self.d if self.full else i + 1):
                         own = self.variance_at(b, mix, i, j)
-                        self.tops[own] += self.squares(new, old, counts, b, mix, max(i, j),
-                                                       min(i, j))
-                        self.bottoms[own] += self.mass(counts, b, mix, i)
+                        self.numerators[own] += self.squares(new, old, counts, b, mix, max(i, j),
+                                                             min(i, j))
+                        self.denominators[own] += self.mass(counts, b, mix, i)
         for own in range(self.n_variances):
-            if self.free[first + own] and self.bottoms[own] > self.least:
-                new[first + own] = self.tops[own] / self.bottoms[own]
+            if self.free[first + own] and self.denominators[own] > self.least:
+                new[first + own] = self.numerators[own] / self.denominators[own]
 
     cdef inline double squares(self, const double* new, const double* old,
                                const double[:, :] counts, Py_ssize_t b, Py_ssize_t mix,
@@ -274,7 +276,7 @@ cdef class RegressionUpdate(Update):
         self.gram = <double*>self.take(self.p * self.p, sizeof(double))
         self.shift = <double*>self.take(self.p, sizeof(double))
 
-    cpdef double admit(self, double[::1] theta) except? -1:
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
         cdef Py_ssize_t b, entry
         for b in range(self.k):
             entry = at(self.variances, b, 0, 0)

@@ -5,9 +5,9 @@ cdef class Update(Scratch):
     cdef readonly tuple tables
     cdef public bint met_floor
     cdef const unsigned char* free
-    cdef double least
+    cdef double least  # the mass below which a state keeps its parameters
 
-    cpdef double admit(self, double[::1] theta) except? -1
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1
     cpdef void load(self, const double[::1] theta)
     cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts)
 

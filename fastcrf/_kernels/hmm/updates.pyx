@@ -20,7 +20,7 @@ cdef class Update(Scratch):
     def __init__(self, free, double least, tuple tables=()):
         self.free, self.least, self.tables = <unsigned char*>self.hold(free, 1), least, tables
 
-    cpdef double admit(self, double[::1] theta) except? -1:
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
         """Bring the parameters within the limits of a fit, and return their log prior."""
         return 0
 
@@ -68,12 +68,13 @@ cdef class DirichletUpdate(Update):
                 self.learns = True
                 break
 
-    cpdef double admit(self, double[::1] theta) except? -1:
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
         cdef Py_ssize_t i
         cdef double log_prior = 0
-        for i in range(self.m * self.n if self.extra else 0):
-            if theta[self.first + i]:
-                log_prior += self.extra[i] * log(theta[self.first + i])
+        if self.extra:
+            for i in range(self.m * self.n):
+                if theta[self.first + i]:
+                    log_prior += self.extra[i] * log(theta[self.first + i])
         return log_prior
 
     cpdef void load(self, const double[::1] theta):
@@ -146,8 +147,9 @@ cdef void write_stationary(double* out, const double* table, Py_ssize_t k, doubl
         for j in range(n):
             leaving += room[n * k + j]
         room[n * k + n] = leaving
-        for j in range(n if leaving else 0):
-            room[n * k + j] /= leaving
+        if leaving:
+            for j in range(n):
+                room[n * k + j] /= leaving
         for i in range(n):
             for j in range(n):
                 room[i * k + j] += room[i * k + n] * room[n * k + j]
@@ -157,8 +159,9 @@ cdef void write_stationary(double* out, const double* table, Py_ssize_t k, doubl
         for i in range(n):
             entering += out[i] * room[i * k + n]
         out[n] = entering / (entering + leaving) if entering else 0
-        for i in range(n if entering else 0):
-            out[i] *= leaving / (entering + leaving)
+        if entering:
+            for i in range(n):
+                out[i] *= leaving / (entering + leaving)
 
 
 # With a stationary start, the M-step maximises Σ n_ab log A_ab + Σ s_b log π_b, for moves n and
@@ -175,9 +178,9 @@ cdef class StationaryUpdate(DirichletUpdate):
         super().__init__(free, least, k, (k, k), False, extra)
         self.room = <double*>self.take((1 + k) * k, sizeof(double))
 
-    cpdef double admit(self, double[::1] theta) except? -1:
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
         write_stationary(&theta[0], &theta[self.n], self.n, self.room)
-        return DirichletUpdate.admit(self, theta)
+        return DirichletUpdate.clip_and_log_prior(self, theta)
 
     cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
         cdef Py_ssize_t a, b, k = self.n
@@ -247,10 +250,12 @@ cdef class PoissonUpdate(Update):
         self.n_rows, self.table = k if self.rates.state else 1, self.tables[0]
         self.prior = <double*>self.hold(prior, sizeof(double))
 
-    cpdef double admit(self, double[::1] theta) except? -1:
+    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
         cdef Py_ssize_t i, size = self.n_rows * self.d
         cdef double rate, log_prior = 0
-        for i in range(size if self.prior else 0):
+        if not self.prior:
+            return 0
+        for i in range(size):
             rate = theta[self.rates.first + i]
             log_prior += self.prior[i] * (log(rate) if rate else 0) - self.prior[size + i] * rate
         return log_prior
