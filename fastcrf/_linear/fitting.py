@@ -15,6 +15,7 @@ from fastcrf._core.types import Floats
 from fastcrf._labels.values import find_labels
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
+from fastcrf._linear.training.cluster import ClusterObjective
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import TrainingSet
@@ -60,9 +61,8 @@ class LinearTraining(Training):
         self.tol = non_negative(estimator.tol, "tol")
         self._name = name = estimator.algorithm
         is_crf = estimator._form is Form.SEQUENCE
-        if name not in (
-            names := tuple(n for n in SOLVERS if is_crf or not SOLVERS[n].is_for_crf_only)
-        ):
+        names = tuple(n for n in SOLVERS if is_crf or not SOLVERS[n].is_for_crf_only)
+        if name not in names:
             raise ValueError(f"algorithm must be one of {names}, not {name!r}")
         self._solver = solver = SOLVERS[name]
         self.max_iter = _ROUGH_PASSES if solver.is_rough else _MAX_ITER
@@ -83,7 +83,8 @@ class LinearTraining(Training):
                 f"algorithm={name!r} needs every label, and y holds None or a set, which makes "
                 'the objective non-convex; use "auto" or "lbfgs"'
             )
-        self._objective = LinearObjective(self._data, c1, c2, team)
+        kind = ClusterObjective if self._data.parts.local is None else LinearObjective
+        self._objective = kind(self._data, c1, c2, team)
 
     def job(self) -> tuple[Any, ...]:
         return self._data.schema.names(), self._data.classes, self._data.digest()

@@ -84,7 +84,7 @@ class Layout:
     ) -> None:
         self.k, self.edges, self.form, self.forbidden = k, edges, form, forbidden
         self.n_attributes, self.n_tables = len(seen), form.n_tables(len(edges))
-        self.local = form is not Form.SEQUENCE  # whether each step is normalised on its own
+        self.normalises_locally = form is not Form.SEQUENCE  # each step on its own
         n_labels = np.zeros(len(seen), np.int32)
         patterns.count_labels(seen, n_labels)
         self.n_state_weights = int(n_labels.sum(dtype=np.int64))
@@ -119,7 +119,7 @@ class Layout:
         tables[edges] = np.arange(1, self.n_tables)
         states = spare_first, pair_labels, self.bits
         self.places = Places(
-            k, *states, tables, tables[dense], self.n_tables, self.local, forbidden
+            k, *states, tables, tables[dense], self.n_tables, self.normalises_locally, forbidden
         )
 
     @staticmethod

@@ -162,10 +162,12 @@ class LinearModel:
                 8 * n_edges * k * k, "a table per edge", "pass fewer or shorter sequences"
             )
             tables = np.empty((n_edges, k, k))
-        normalisers = np.zeros_like(scores) if layout.local else None
-        self._tagger(corpus, boundaries=layout.local).potentials(scores, tables, normalisers)
+        normalisers = np.zeros_like(scores) if layout.normalises_locally else None
+        self._tagger(corpus, boundaries=layout.normalises_locally).potentials(
+            scores, tables, normalisers
+        )
         plain, start, end = layout.chain_weights(self.weights)
-        if layout.local:  # the scores hold them already
+        if layout.normalises_locally:  # the scores hold them already
             start = end = np.zeros(k)
         transitions = plain if tables is None else tables
         return Potentials(scores, transitions, start, end, corpus.offsets, n_jobs), normalisers

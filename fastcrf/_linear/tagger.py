@@ -94,7 +94,7 @@ class SequenceTagger(LogLinear):
         model, labellings = self._model, []
         if allowed is None and (alone := encode_alone(X, model.schema)):
             return joinable(model.labels(alone))
-        for some in self._over(model.labels, X, allowed):
+        for some in self._map_pieces(model.labels, X, allowed):
             labellings += some
         return joinable(labellings)
 
@@ -117,7 +117,7 @@ class SequenceTagger(LogLinear):
             rows = model.marginals(corpus)
             return [rows[first:stop] for first, stop in itertools.pairwise(corpus.offsets.tolist())]
 
-        return [rows for some in self._over(per_sequence, X, allowed) for rows in some]
+        return [rows for some in self._map_pieces(per_sequence, X, allowed) for rows in some]
 
     def predict_nbest(
         self, X: Iterable[Any], n: int, *, allowed: Allowed = None
@@ -137,7 +137,7 @@ class SequenceTagger(LogLinear):
             Best first. `path` is a list of labels, and `score` the log of its probability.
         """
         search = functools.partial(self._model.nbest, n=whole_number(n, "n", 1))
-        pieces = self._over(search, X, allowed, holds_tables=True)
+        pieces = self._map_pieces(search, X, allowed, holds_tables=True)
         return [best for some in pieces for best in some]
 
     def predict_spans(
@@ -182,7 +182,7 @@ class SequenceTagger(LogLinear):
         if allowed is None and (alone := encode_alone(X, model.schema)):
             return model.spans(alone, table, threshold)
         find = functools.partial(model.spans, table=table, threshold=threshold)
-        return [spans for some in self._over(find, X, allowed) for spans in some]
+        return [spans for some in self._map_pieces(find, X, allowed) for spans in some]
 
     def with_constraints(self, constraints: str | Collection[tuple[Any, Any]] | None) -> Self:
         """Copy the fitted model, with other constraints and the same weights.
@@ -299,7 +299,7 @@ class SequenceTagger(LogLinear):
         tables = np.concatenate([layout.tables(weights), layout.starts(weights)[:, None]], axis=1)
         return ReadOnlyDict(zip(self._fit.edge_attributes, read_only(tables[1:]), strict=True))
 
-    def _over(
+    def _map_pieces(
         self,
         task: Callable[[Corpus], Result],
         X: Iterable[Any],

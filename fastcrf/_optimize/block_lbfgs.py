@@ -216,7 +216,7 @@ class NewtonLbfgs(WhitenedLbfgs):
             if not length:
                 break
             self.weights[:] = self.origin + length * step
-            point = self._evaluate(refresh or len(self.objective.doubtful) > 0)
+            point = self._evaluate(refresh or len(self.objective.hidden_curvature) > 0)
             here = Tangent(length, point.value, dot(self.gradient, step) + l1)
             # The objective is convex, so a slope shows a fall that rounding would hide.
             falls = here.slope <= 0 and here.value < start.value * (1 + NOISE)

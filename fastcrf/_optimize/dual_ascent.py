@@ -52,7 +52,7 @@ class Pass(NamedTuple):
     is_whole: bool  # whether it had the whole loss
 
 
-class Pace:
+class Schedule:
     """Chooses each pass's share of the loss, its σ and its momentum.
 
     If the results keep drifting one way, the centre is the slow part: it gets more momentum, and σ
@@ -106,29 +106,29 @@ class DualAscent:
         self, objective: Objective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
         self.duals: Duals = objective.duals(bits)
-        self.finely = False
-        self._pace = pace = Pace(objective)
+        self.merge_often = False
+        self._schedule = schedule = Schedule(objective)
         if start is not None and start.any():
             # A short fit that ended while phasing in would only lead the weights back to those of
             # a stronger penalty, however often it was repeated. So it gets there by half way.
-            least = min(pace.growth ** (1 - max_passes // 2), 1)
-            self._pace = pace = Pace(objective, max(pace.share, least))
-            warm = Pace(objective, max(balancing_share(objective, start), least))
+            least = min(schedule.growth ** (1 - max_passes // 2), 1)
+            self._schedule = schedule = Schedule(objective, max(schedule.share, least))
+            warm = Schedule(objective, max(balancing_share(objective, start), least))
             if self.duals.resume(start, warm.strength, warm.share):
-                self._pace = warm
+                self._schedule = warm
                 return
-        self.duals.begin(start, pace.strength, pace.share)
+        self.duals.begin(start, schedule.strength, schedule.share)
 
     def iterate(self, rng: np.random.Generator) -> Iterator[Pass]:
-        pace, duals, number, momentum = self._pace, self.duals, 0, MOMENTA[0]
+        schedule, duals, number, momentum = self._schedule, self.duals, 0, MOMENTA[0]
         while True:
-            number, is_whole = number + 1, pace.share == 1
-            distance, progress = duals.sweep(rng, pace.share, DAMPING, self.finely)
-            pace.observe_steps(progress / distance if distance else 1)
-            earlier, momentum = momentum, pace.momentum
-            last = Pass(distance / 2, *duals.recentre(pace.strength, momentum), is_whole)
+            number, is_whole = number + 1, schedule.share == 1
+            distance, progress = duals.sweep(rng, schedule.share, DAMPING, self.merge_often)
+            schedule.observe_steps(progress / distance if distance else 1)
+            earlier, momentum = momentum, schedule.momentum
+            last = Pass(distance / 2, *duals.recentre(schedule.strength, momentum), is_whole)
             if is_whole and number > 2:
-                pace.observe_result(last, earlier)
+                schedule.observe_result(last, earlier)
             yield last
 
 
@@ -145,7 +145,7 @@ def balancing_share(objective: Objective, start: Floats) -> float:
     return 1 if 0.7 < share < 1.4 else share  # so near 1, it is not worth a pass of its own
 
 
-class Distance:
+class DistanceEstimate:
     """Estimates how far a pass's result is from the minimum.
 
     Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
@@ -211,7 +211,7 @@ def ascend(
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(objective, bits, start, progress.max_iter)
     duals, tol = solver.duals, progress.tol
-    estimate, is_extreme = Distance(objective, duals, tol), objective.is_extreme
+    estimate, is_extreme = DistanceEstimate(objective, duals, tol), objective.is_extreme
     most_passes = 2 * PATIENCE if is_extreme else MOST_PASSES
     for number, last in enumerate(solver.iterate(rng), 1):
         value, distance = estimate.after(last)
@@ -229,5 +229,5 @@ def ascend(
             break
         # One unlucky merge can spoil an average of few, unseen by the estimate. That matters only
         # in a pass that may be the last.
-        solver.finely = distance <= tol * (1 + MOST_GAIN / number)
+        solver.merge_often = distance <= tol * (1 + MOST_GAIN / number)
     return duals.weights(), point

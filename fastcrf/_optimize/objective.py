@@ -56,11 +56,11 @@ class Duals(Protocol):
         """Put the duals at these weights' marginals instead. Returns whether that is better."""
 
     def sweep(
-        self, rng: np.random.Generator, share: float, damping: float, finely: bool
+        self, rng: np.random.Generator, share: float, damping: float, merge_often: bool
     ) -> tuple[float, float]:
         """Make a pass. Returns ΣH, about twice the duality gap, and ΣγH, with γ a step's size.
 
-        `finely` averages the weights more often, which takes longer and leaves less noise.
+        `merge_often` averages the weights more often, which takes longer and leaves less noise.
         """
 
     def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
@@ -151,7 +151,7 @@ class Objective(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def doubtful(self) -> Ints:
+    def hidden_curvature(self) -> Ints:
         """The weights whose curvature neither those nor a diagonal can be trusted to show."""
 
     @abc.abstractmethod

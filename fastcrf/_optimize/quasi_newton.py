@@ -90,7 +90,7 @@ class Lbfgs:
 
     def gain_left(self, has_stalled: bool = False) -> float:
         """An estimate of how far the objective can still fall."""
-        return self.decrement() + self._bound(self.slope[self.objective.doubtful])
+        return self.decrement() + self._bound(self.slope[self.objective.hidden_curvature])
 
     def _bound(self, slope: Floats) -> float:
         """What weights of this slope could gain, if little curves them."""

@@ -11,8 +11,8 @@ from fastcrf._core.partitions import Partitions
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
 from fastcrf._linear.layout import Form
+from fastcrf._linear.training.cluster import ClusterObjective
 from fastcrf._linear.training.examples import Partition
-from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import build_training_set
 from fastcrf._optimize.lbfgs import minimise
@@ -142,7 +142,7 @@ def test_partitions_are_sampled_together():
     parts = [
         Partition.read(sequences[i::3], labels[i::3], None, structure, Team(1)) for i in (0, 1, 2)
     ]
-    objective = LinearObjective(
+    objective = ClusterObjective(
         build_training_set(Partitions(parts), structure, Team(1)), 0, 1, Team(1)
     )
     _, point = minimise(objective, None, Progress(100, 1e-4), rng)

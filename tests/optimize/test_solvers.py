@@ -15,7 +15,7 @@ LARGE = toy_corpus(3000, k=12)  # enough work for threads
 
 @pytest.fixture(autouse=True)
 def _threads_on_small_data(monkeypatch):
-    monkeypatch.setattr("fastcrf._linear.training.online.crews.WORTH_A_COPY", 1)
+    monkeypatch.setattr("fastcrf._linear.training.online.executors.WORTH_A_COPY", 1)
 
 
 def routes(crf):

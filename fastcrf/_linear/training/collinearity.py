@@ -25,14 +25,16 @@ WELL_CONDITIONED = 100  # up to this condition number, a diagonal preconditioner
 
 
 @dataclass(frozen=True)
-class Sample:
+class CollinearitySample:
     """The frequent attributes, and their values at some positions if they are nearly collinear."""
 
     attributes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     values: Floats | None = None  # a column for each, and then one of ones
 
     @staticmethod
-    def of(parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int) -> Sample:
+    def of(
+        parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int
+    ) -> CollinearitySample:
         """From partitions that each have a `corpus`."""
         _, counts, squares, sums, _ = statistics
         (frequent,) = np.nonzero(counts >= LEAST_SHARE * n_positions)
@@ -49,8 +51,8 @@ class Sample:
             screened = chosen[np.r_[:half, np.linspace(half, len(chosen) - 1, half).astype(int)]]
         tested = np.append(is_real[screened], False)
         if not tested.any() or not _is_collinear(draw(screened, 4 * MOST_SCREENED), tested):
-            return Sample(chosen)
-        return Sample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
+            return CollinearitySample(chosen)
+        return CollinearitySample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
 
     def is_beyond_factors(self) -> bool:
         """Whether they are nearer to collinear than `factors` can tell, and yet not exactly so."""

@@ -72,7 +72,7 @@ class Examples:
     def __init__(self, part: Aligned, features: FeatureSet) -> None:
         corpus, labels, weights = part
         self.corpus, self.features = replace(corpus), features
-        self.kept: Any = None  # on a worker, what dual ascent keeps between rounds
+        self.worker_state: Any = None  # on a worker, what dual ascent keeps between rounds
         self.offsets = self.sequence_offsets = corpus.offsets
         self.gold = labels.codes  # negative where a label is only partly known
         self.candidates = labels.sets if labels.is_partial else None
@@ -139,7 +139,7 @@ class Examples:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "design"}
-        return {**state, "kept": None}  # both are laid out for this machine's build
+        return {**state, "worker_state": None}  # both are laid out for this machine's build
 
     def __sizeof__(self) -> int:
         return 3 * sys.getsizeof(self.corpus)

@@ -36,7 +36,7 @@ TERMS_PER_WEIGHT, FEWEST_TERMS = 10, 2000  # in the sample
 ROUNDING = 1e-13  # a direction this much flatter than its weights' own roots may be noise
 
 
-class Choice(NamedTuple):
+class CoveredWeights(NamedTuple):
     """The weights that the Hessian covers. Label k stands for the start or the end."""
 
     attributes: Ints
@@ -47,7 +47,7 @@ class Choice(NamedTuple):
     by_pairs: bool  # whether some are a CRF's edge weights
 
     @staticmethod
-    def of(data: TrainingSet, wanted: Ints) -> Choice | None:
+    def of(data: TrainingSet, wanted: Ints) -> CoveredWeights | None:
         """Every weight, or else those of these attributes and the chain, or those alone: the first
         of these sets that is small enough."""
         layout, k = data.layout, data.layout.k
@@ -58,7 +58,7 @@ class Choice(NamedTuple):
         if layout.n_tables:
             layout.end(previous)[:], layout.end(labels)[:] = np.arange(k), k
         is_wanted, exists = np.isin(owners, wanted), layout.is_weight() > 0
-        needs_pairs = (owners >= 0) & (previous >= 0) & (not layout.local)
+        needs_pairs = (owners >= 0) & (previous >= 0) & (not layout.normalises_locally)
         if data.n_positions * k * k > MOST_PAIRS:
             exists &= ~needs_pairs
         for is_chosen in True, is_wanted | (owners < 0), is_wanted:
@@ -67,7 +67,7 @@ class Choice(NamedTuple):
                 attributes = np.setdiff1d(owners[places], -1)
                 columns = np.searchsorted(attributes, owners[places], "right") - 1
                 by_pairs = bool(needs_pairs[places].any())
-                return Choice(
+                return CoveredWeights(
                     attributes, places, columns, labels[places], previous[places], by_pairs
                 )
         return None
@@ -77,9 +77,9 @@ class Hessian:
     """A `Block` that holds a triangular root R of H = RᵀR."""
 
     def __init__(
-        self, data: TrainingSet, choice: Choice, c1: float, c2: float, unit: float
+        self, data: TrainingSet, covered: CoveredWeights, c1: float, c2: float, unit: float
     ) -> None:
-        self._data, self._choice, self.places = data, choice, choice.places
+        self._data, self._choice, self.places = data, covered, covered.places
         # L1 alone curves nothing. It bounds the weights though, and so does this slight ridge.
         ridge = 2 * c2 + 1e-6 * c1**2 / (unit * data.n_positions)
         squares = data.layout.per_weight(data.statistics.squares)[self.places]
@@ -160,7 +160,7 @@ def _redundant(root: Floats) -> Bools:
 
 
 def _sample(
-    parts: list[Examples], values: Floats, choice: Choice, n_positions: int
+    parts: list[Examples], values: Floats, covered: CoveredWeights, n_positions: int
 ) -> list[tuple[Floats, Floats]]:
     """For each partition, some of the vectors a_jb, and the factor of each in the sum."""
     from scipy.sparse import csr_array, hstack
@@ -169,17 +169,17 @@ def _sample(
     samples: list[tuple[Floats, Floats]] = []
     for part in parts:
         n, weights = len(part.gold), layout.copy(values, layout.zeros())
-        p = (_pair_marginals if choice.by_pairs else _marginals)(part, weights)
+        p = (_pair_marginals if covered.by_pairs else _marginals)(part, weights)
         u = np.repeat(part.sample_weights, np.diff(part.offsets))[:, None]
         before, is_last = neighbours(part.sequence_offsets, part.gold, layout.k)
-        own, ones = part.columns(choice.attributes), csr_array(np.ones((n, 1)))
+        own, ones = part.columns(covered.attributes), csr_array(np.ones((n, 1)))
 
         # What sets a position apart is its distance from the usual values, not from 0.
         usual = csr_array(np.median(own[:: 1 + n // 100].toarray(), axis=0, keepdims=True))
         indicators = csr_array((np.ones(n), before, np.arange(n + 1)), (n, layout.k + 1))
         squares = hstack([own - ones @ usual, indicators], "csr").power(2)
         # A partition takes its share of the sample, but enough to cover every weight.
-        density = max(TERMS_PER_WEIGHT, FEWEST_TERMS / len(choice.places)) * n / n_positions
+        density = max(TERMS_PER_WEIGHT, FEWEST_TERMS / len(covered.places)) * n / n_positions
         chances = _chances(squares, u * p * (1 - p), 1 - p, max(density, 3))
         j, b = np.nonzero(np.random.default_rng(0).random(p.shape) < chances)
 
@@ -187,42 +187,42 @@ def _sample(
         changes, own_label = -p[j], (np.arange(len(j)), b)
         changes[own_label] = 0
         changes[own_label] = -changes.sum(axis=1)
-        if choice.by_pairs:
-            counts = _pair_counts(choice, changes, is_last[j], layout.k)
+        if covered.by_pairs:
+            counts = _pair_counts(covered, changes, is_last[j], layout.k)
         else:
             after = np.where(is_last, layout.k, np.roll(part.gold, -1))
-            counts = _label_counts(choice, changes, before[j], after[j], layout)
-        terms = hstack([own, ones], "csr")[j].toarray()[:, choice.columns] * counts
+            counts = _label_counts(covered, changes, before[j], after[j], layout)
+        terms = hstack([own, ones], "csr")[j].toarray()[:, covered.columns] * counts
         samples.append((terms, (u * p)[j, b] / chances[j, b]))
     return samples
 
 
 def _label_counts(
-    choice: Choice, changes: Floats, before: Ints, after: Ints, layout: Layout
+    covered: CoveredWeights, changes: Floats, before: Ints, after: Ints, layout: Layout
 ) -> Floats:
     """How each weight's count changes with the label of a position, between these neighbours."""
-    changes, (steps,) = np.pad(changes, [(0, 0), (0, 1)]), np.nonzero(choice.previous >= 0)
+    changes, (steps,) = np.pad(changes, [(0, 0), (0, 1)]), np.nonzero(covered.previous >= 0)
     counts, previous, following = (
-        changes[:, choice.labels],
-        choice.previous[steps],
-        choice.labels[steps],
+        changes[:, covered.labels],
+        covered.previous[steps],
+        covered.labels[steps],
     )
     is_allowed = (
         ~np.zeros((layout.k + 1,) * 2, bool) if layout.forbidden is None else ~layout.forbidden
     )
     counts[:, steps] *= _beside(before, previous, following, is_allowed)
-    if not layout.local:  # the label also leads to the next one
+    if not layout.normalises_locally:  # the label also leads to the next one
         counts[:, steps] += changes[:, previous] * _beside(after, following, previous, is_allowed.T)
     return counts
 
 
-def _pair_counts(choice: Choice, changes: Floats, is_last: Bools, k: int) -> Floats:
+def _pair_counts(covered: CoveredWeights, changes: Floats, is_last: Bools, k: int) -> Floats:
     """How each weight's count changes with the pair of labels that ends at a position."""
     table = np.zeros((len(changes), k + 2, k + 1))  # with the end, and a last row for the states
     table[:, : k + 1, :k] = changes.reshape(-1, k + 1, k)
     table[:, -1] = table.sum(axis=1)
     table[:, :k, k] = table[:, -1, :k] * is_last[:, None]
-    return table[:, choice.previous, choice.labels]
+    return table[:, covered.previous, covered.labels]
 
 
 def _pair_marginals(part: Examples, weights: Floats) -> Floats:

@@ -6,8 +6,6 @@ import numpy as np
 
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
-from fastcrf._linear.training.examples import Examples
-from fastcrf._linear.training.training_set import TrainingSet
 
 
 class ThreadedLoss:
@@ -49,40 +47,3 @@ class ThreadedLoss:
         loss = objective.over_examples(add)
         objective.team.map(widen, range(objective.n_threads))
         return loss
-
-
-class RemoteLoss:
-    """A `Loss` that the workers compute. Padding varies by build, so it does not travel."""
-
-    def __init__(self, data: TrainingSet, weights: Floats) -> None:
-        self._data, self._weights = data, weights
-        self.parts = stacked_zeros(1, len(weights))
-
-    def __call__(self, curvature: Floats | None) -> float:
-        places = self._data.features.places
-        sums = self._data.parts.total(_loss, np.add, self._weights[places], curvature is not None)
-        self.parts[0, places] = sums[1 : 1 + len(places)]
-        if curvature is not None:
-            curvature[0, places] = sums[1 + len(places) :]
-        return float(sums[0])
-
-
-def _loss(parts: list[Examples], values: Floats, with_curvature: bool) -> Floats:
-    """The loss, then the gradient and the curvature, as one vector."""
-    layout, places = parts[0].features.layout, parts[0].features.places
-    weights, gradient = layout.zeros(), layout.zeros()
-    weights[places] = values
-    curvature = layout.zeros() if with_curvature else None
-    loss = sum(
-        own.gradient(weights, gradient).add(0, len(own.offsets) - 1, curvature) for own in parts
-    )
-    return np.concatenate(
-        [[loss], gradient[places], [] if curvature is None else curvature[places]]
-    )
-
-
-def remote_loss(parts: list[Examples], values: Floats) -> float:
-    """The loss alone, on a worker, of weights without padding."""
-    layout = parts[0].features.layout
-    weights = layout.copy(values, layout.zeros())
-    return sum(own.likelihood(weights).loss(0, len(own.offsets) - 1) for own in parts)

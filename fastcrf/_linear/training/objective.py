@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -17,13 +16,12 @@ from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import aligned_zeros
 from fastcrf._linear.layout import SMALLER_MODEL
 from fastcrf._linear.training.counts import CountsByTotal
-from fastcrf._linear.training.hessian import Choice, Hessian
-from fastcrf._linear.training.loss import RemoteLoss, ThreadedLoss, remote_loss
+from fastcrf._linear.training.hessian import CoveredWeights, Hessian
+from fastcrf._linear.training.loss import ThreadedLoss
 from fastcrf._linear.training.online.batches import LONGEST_WHOLE, batch_size
-from fastcrf._linear.training.online.crews import Threads
 from fastcrf._linear.training.online.duals import LinearDuals
+from fastcrf._linear.training.online.executors import Executor, ThreadExecutor
 from fastcrf._linear.training.online.replicas import Replicas
-from fastcrf._linear.training.online.workers import Workers
 from fastcrf._linear.training.statistics import LARGE_SQUARE
 from fastcrf._linear.training.training_set import TrainingSet
 from fastcrf._linear.training.whitening import Whitening
@@ -33,18 +31,21 @@ if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 USUAL_VARIANCE = 0.02  # p (1 − p) at a position, in a fitted model
-SMALL_WORK = (
-    5 * 10**7
-)  # a Hessian takes twenty times this, or twenty passes, and still counts as cheap
+# A Hessian takes twenty times this, or twenty passes, and still counts as cheap.
+SMALL_WORK = 5 * 10**7
 
 
 class LinearObjective(Objective):
-    """−Σ_i u_i log p(s^i | x^i) + c1‖w‖₁ + c2‖w‖², where u_i is the weight of example i."""
+    """−Σ_i u_i log p(s^i | x^i) + c1‖w‖₁ + c2‖w‖², where u_i is the weight of example i.
+
+    The passes run on this machine's threads. `ClusterObjective` runs them on Dask.
+    """
+
+    is_local = True
 
     def __init__(self, data: TrainingSet, c1: float, c2: float, team: Team) -> None:
         self.data, self.c1, self.c2, self.team = data, c1, c2, team
         k, (_, counts, squares, *_) = data.layout.k, data.statistics
-        self.is_local = data.parts.local is not None
         weights = data.sample_weights
         self.size, self.n_examples = data.layout.size, weights.n
         self.n_free = data.layout.n_free
@@ -55,13 +56,19 @@ class LinearObjective(Objective):
         self.is_convex = not data.is_partial
         has_range = squares.max(initial=1) < 1e12 and 1e-6 < weights.least <= weights.most < 1e6
         self.is_moderate = bool(has_range)
-        self.gains_from_float32 = self.is_local and k > 8  # fewer labels fit a vector or two anyway
-        is_separate = self.is_local and data.local.design.separate
-        step = 100 + 20 * k if is_separate else 3 * position_work(k)
-        self.work = data.n_positions * step + 2 * int(counts.sum()) * max(k, 8)
+        self.gains_from_float32 = k > 8  # fewer labels fit a vector or two anyway
+        self.work = data.n_positions * self._position_work() + 2 * int(counts.sum()) * max(k, 8)
         most = min(team.size, self.work // WORTH_A_THREAD, self.n_examples)
-        self.n_threads = max(1, most) if self.is_local else 1
+        self.n_threads = max(1, most)
         self.residuals: Floats | None = None
+
+    def _position_work(self) -> int:
+        """Count the multiply-adds of a pass at one position, apart from those of its attributes."""
+        k = self.data.layout.k
+        return 100 + 20 * k if self.data.local.design.separate else 3 * position_work(k)
+
+    def _longest_sequence(self) -> int:
+        return self.data.local.design.longest
 
     def narrowed(self, kept: Bools) -> LinearObjective:
         """The same objective, with every state weight held to 0 but those of these attributes."""
@@ -92,22 +99,17 @@ class LinearObjective(Objective):
         return self.data.layout.is_weight()
 
     def require_vectors(self, count: float) -> None:
-        longest = self.data.local.design.longest if self.is_local else 0
+        longest = self._longest_sequence()
         lattices = 4 * self.n_threads * longest * self.data.layout.width
         what = f"training {self.size:,} weights on sequences of up to {longest:,} positions"
         require_memory(8 * (count * self.size + lattices), what, SMALLER_MODEL)
 
     def loss(self, weights: Floats, bits: int) -> Loss:
-        return (
-            ThreadedLoss(self, weights, bits) if self.is_local else RemoteLoss(self.data, weights)
-        )
+        return ThreadedLoss(self, weights, bits)
 
     def value(self, weights: Floats) -> float:
-        data = self.data
-        if self.is_local:
-            loss = self.over_examples(lambda _, *ends: data.local.likelihood(weights).loss(*ends))
-        else:
-            loss = data.parts.total(remote_loss, operator.add, data.layout.unpadded(weights))
+        examples = self.data.local
+        loss = self.over_examples(lambda _, *ends: examples.likelihood(weights).loss(*ends))
         return loss + self.penalty(weights)
 
     def squares(self) -> Floats:
@@ -123,7 +125,7 @@ class LinearObjective(Objective):
         return data.layout.per_weight(diagonal[:-1].astype(np.float32), diagonal[-1])
 
     def rescale(self, squares: Floats, curvature: Floats) -> None:
-        if len(places := self.doubtful) and len(self._wild):
+        if len(places := self.hidden_curvature) and len(self._heavy_tailed):
             statistics, layout = self.data.statistics, self.data.layout
             # An occurrence of x adds at most x² / 4, and nothing once its label is certain.
             seen = (
@@ -138,61 +140,66 @@ class LinearObjective(Objective):
 
     @property
     def is_extreme(self) -> bool:
-        return self.is_collinear or len(self._wild) > 0
+        return self.is_collinear or len(self._heavy_tailed) > 0
 
     def whitening(self) -> Whitening:
         return Whitening(self.data, self.c2, self.unit)
 
     @functools.cached_property
-    def _hard_weights(self) -> Choice | None:
+    def _hessian_weights(self) -> CoveredWeights | None:
         """Those that need the Hessian, if they are few enough for it."""
-        data, wild = self.data, self._wild
+        data, heavy_tailed = self.data, self._heavy_tailed
         if data.is_partial or not self.is_extreme:
             return None
         if not self.is_collinear:
-            return Choice.of(data, wild)
+            return CoveredWeights.of(data, heavy_tailed)
         # Where the frequent attributes are too many, those that are nearly constant matter most.
         frequent, steady = data.sample.attributes, data.sample.steady()
-        choice = Choice.of(data, np.r_[wild, frequent])
-        if choice and (len(wild) or len(data.layout.edges) or data.sample.is_beyond_factors()):
-            return choice
-        return Choice.of(data, np.r_[wild, steady]) if len(steady) else None
+        covered = CoveredWeights.of(data, np.r_[heavy_tailed, frequent])
+        if covered and (
+            len(heavy_tailed) or len(data.layout.edges) or data.sample.is_beyond_factors()
+        ):
+            return covered
+        return CoveredWeights.of(data, np.r_[heavy_tailed, steady]) if len(steady) else None
 
     @functools.cached_property
-    def _wild(self) -> Ints:
-        return self.data.statistics.wild()
+    def _heavy_tailed(self) -> Ints:
+        return self.data.statistics.heavy_tailed()
 
     def hessian(self) -> Hessian | None:
-        choice = self._hard_weights
-        return choice and Hessian(self.data, choice, self.c1, self.c2, self.unit)
+        covered = self._hessian_weights
+        return covered and Hessian(self.data, covered, self.c1, self.c2, self.unit)
 
     def small_hessian(self) -> Hessian | None:
         layout = self.data.layout
         n_weights = layout.n_state_weights + layout.head_rows * layout.k
         if self.data.is_partial or n_weights**3 > max(self.work, SMALL_WORK):
             return None
-        choice = Choice.of(self.data, np.zeros(0, np.int64))
-        return choice and Hessian(self.data, choice, self.c1, self.c2, self.unit)
+        covered = CoveredWeights.of(self.data, np.zeros(0, np.int64))
+        return covered and Hessian(self.data, covered, self.c1, self.c2, self.unit)
 
     @functools.cached_property
-    def doubtful(self) -> Ints:
+    def hidden_curvature(self) -> Ints:
         data, layout = self.data, self.data.layout
         is_doubtful = data.statistics.squares > LARGE_SQUARE
-        if not (self.is_collinear and self._hard_weights):  # they are tame, or else whitened
+        if not (self.is_collinear and self._hessian_weights):  # they are tame, or else whitened
             is_doubtful[np.setdiff1d(data.sample.attributes, layout.edges)] = False
-        is_doubtful[self._wild] = is_doubtful[data.sample.steady()] = True
+        is_doubtful[self._heavy_tailed] = is_doubtful[data.sample.steady()] = True
         # Large biases can pass freely between the transitions into a label and those out of it.
-        flags = layout.per_weight(is_doubtful, self.is_collinear and not layout.local)
-        if choice := self._hard_weights:  # which sees that, unless it goes by pairs
-            flags[choice.places[(choice.columns >= 0) | (not choice.by_pairs)]] = False
+        flags = layout.per_weight(is_doubtful, self.is_collinear and not layout.normalises_locally)
+        if covered := self._hessian_weights:  # which sees that, unless it goes by pairs
+            flags[covered.places[(covered.columns >= 0) | (not covered.by_pairs)]] = False
         return np.flatnonzero(flags)
 
     def replicas(self, bits: int) -> Replicas:
-        return Replicas(self, Threads(self, bits, has_duals=False), has_l1=False)
+        return Replicas(self, ThreadExecutor(self, bits, has_duals=False), has_l1=False)
 
     def duals(self, bits: int) -> LinearDuals:
-        crew = Threads(self, bits, has_duals=True) if self.is_local else Workers(self, bits)
-        return LinearDuals(self, crew)
+        return LinearDuals(self, self.dual_executor(bits))
+
+    def dual_executor(self, bits: int) -> Executor:
+        """Make the executor that holds the duals and updates them."""
+        return ThreadExecutor(self, bits, has_duals=True)
 
     def n_dual_steps(self) -> int:
         n = self.data.n_positions

@@ -58,7 +58,7 @@ class Statistics(NamedTuple):
         sums, sizes = self.sums + other.sums, self.sizes + other.sizes
         return Statistics(self.seen | other.seen, counts, squares, sums, sizes)
 
-    def wild(self) -> Ints:
+    def heavy_tailed(self) -> Ints:
         """The attributes whose mean square says little of their curvature.
 
         A few values may make up most of it, or there may be large values and too few to tell.

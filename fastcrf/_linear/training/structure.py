@@ -58,7 +58,7 @@ class FeatureSet:
         return {name: v for name, v in vars(self).items() if name not in ("layout", "places")}
 
 
-def select(
+def select_attributes(
     schema: Schema, statistics: Statistics, structure: Structure, k: int
 ) -> tuple[Bools, Ints]:
     """Settle the state weights in `statistics.seen`. Returns the attributes kept, and the edges."""

@@ -22,7 +22,7 @@ from fastcrf._labels.constraints import forbidden_by, require_legal
 from fastcrf._labels.values import in_order
 from fastcrf._linear.layout import Layout
 from fastcrf._linear.model import LinearModel
-from fastcrf._linear.training.collinearity import Sample
+from fastcrf._linear.training.collinearity import CollinearitySample
 from fastcrf._linear.training.examples import Aligned, Examples, Partition
 from fastcrf._linear.training.statistics import Statistics, mark_transitions, refuse_negative
 from fastcrf._linear.training.structure import (
@@ -30,7 +30,7 @@ from fastcrf._linear.training.structure import (
     Structure,
     empty_tables,
     head_pattern,
-    select,
+    select_attributes,
 )
 
 
@@ -43,7 +43,7 @@ class TrainingSet:
     n_sequences: int
     n_positions: int
     is_partial: bool = False  # whether some label is unknown, or one of a set
-    sample: Sample = field(default_factory=Sample)
+    sample: CollinearitySample = field(default_factory=CollinearitySample)
 
     @property
     def layout(self) -> Layout:
@@ -142,7 +142,7 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     parts = parts.without_empty(sizes).map(_align, schema, classes, structure)
     local_team = None if parts.local is None else team
     statistics, is_partial = parts.reduce(_survey, _join_surveys, dense, schema.size, local_team)
-    kept, edges = select(schema, statistics, structure, k)
+    kept, edges = select_attributes(schema, statistics, structure, k)
     if schema.vocabulary is not None and not kept.all():
         schema, renumbered = schema.keeping(kept)
         statistics, dense, edges = statistics.take(kept), renumbered[dense], renumbered[edges]
@@ -153,7 +153,7 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     forbidden = forbidden_by(structure.constraints, classes)
     head = head_pattern(tables, structure, forbidden)
     features = FeatureSet(k, statistics, dense, edges, head, structure.form, forbidden)
-    sample = Sample.of(parts, statistics, dense, sum(sizes))
+    sample = CollinearitySample.of(parts, statistics, dense, sum(sizes))
     parts = parts.map(Examples, features)
     if parts.local is not None:
         parts.local.settle(team)

@@ -76,19 +76,20 @@ class Batches:
             self.duals = aligned_zeros(n * width, dtype)
             self.table_duals = aligned_zeros(table_rows * width, dtype)
         n_messages = 2 * len(self.offsets) if len(cuts) else 0
+        # At each cut, a segment reads its neighbours' messages from `heard`, and writes its own.
         self.heard, self.said = (aligned_zeros(n_messages * width, dtype) for _ in range(2))
         self.said.reshape(-1, width)[:, : layout.k] = 1 / layout.k
         self.pass_messages()
         self.visits_to_settle = 3 if len(cuts) else 1  # the messages start out uniform
         self.last_visits = np.zeros((2, self.count))
         self.distances, self.progress = self.last_visits  # each batch's H, and γH
+        # For each batch, `echoes` sketches its last direction, and `cautions` scales its damping.
         self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)
         self.cautions = np.ones(self.count)
         self._n_passes = 0
         self._needs = np.zeros(self.count)  # a running mean of √H, relative to all batches'
-        self._credit = (
-            np.arange(self.count) * 0.618 % 1
-        )  # visits owed; the golden ratio spreads them
+        # The visits owed to each batch. The golden ratio spreads their first values evenly.
+        self._credit = np.arange(self.count) * 0.618 % 1
 
     def _list_tables(self, examples: Examples) -> None:
         n_tables, numbers = examples.features.layout.n_tables, np.arange(self.count)

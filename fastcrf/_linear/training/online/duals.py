@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._core.types import Bools, Floats
-from fastcrf._linear.training.online.crews import Crew, Threads
+from fastcrf._linear.training.online.executors import Executor, ThreadExecutor
 from fastcrf._linear.training.online.replicas import Replicas
 from fastcrf._linear.training.online.working_set import steepest_slopes
 from fastcrf._optimize.objective import Evaluation, MergeRule, Stiffness, examine
@@ -25,8 +25,8 @@ class LinearDuals:
     Where L1 leaves most of many weights at 0, only the attributes of a working set have weights.
     """
 
-    def __init__(self, objective: Any, crew: Crew) -> None:
-        self._whole, self._crew = objective, crew
+    def __init__(self, objective: Any, executor: Executor) -> None:
+        self._whole, self._executor = objective, executor
         n_entries = objective.data.statistics.counts.sum()
         # Screening takes a pass over the entries, which pays only if the weights are as many.
         self._narrows = objective.is_local and objective.c1 > 0 and objective.size > n_entries / 2
@@ -37,7 +37,7 @@ class LinearDuals:
     def begin(self, start: Floats | None, strength: float, share: float) -> None:
         self._set_up(start, strength, share)
         if start is not None:
-            self._crew.adopt(0)
+            self._executor.adopt(0)
             self._restore()
 
     def resume(self, start: Floats, strength: float, share: float) -> bool:
@@ -46,7 +46,7 @@ class LinearDuals:
         stiffness = replicas.per_weight(strength * replicas.rates.shape + ridge)
         replicas.rates.set(self._stiffness)
         replicas.assign(self._centre + np.sign(self._centre) * c1 / stiffness)
-        self._crew.adopt(share)
+        self._executor.adopt(share)
         self._restore()
         # The weights have now taken a proximal gradient step. If it promises more than there is
         # to gain, it overshot, and duals of 0 are the better guess.
@@ -68,7 +68,7 @@ class LinearDuals:
     def _lay_out(self, layout: Any, result: Floats | None, centre: Floats | None) -> None:
         """Make room for the working set, and bring these over from their layout."""
         objective = self._whole if self._kept is None else self._whole.narrowed(self._kept)
-        self._replicas = replicas = Replicas(objective, self._crew, has_l1=objective.c1 > 0)
+        self._replicas = replicas = Replicas(objective, self._executor, has_l1=objective.c1 > 0)
         self._result, self._centre = replicas.zeros(), replicas.zeros()
         for source, target in (result, self._result), (centre, self._centre):
             if source is not None:
@@ -88,13 +88,13 @@ class LinearDuals:
         self._restore()
 
     def sweep(
-        self, rng: np.random.Generator, share: float, damping: float, finely: bool
+        self, rng: np.random.Generator, share: float, damping: float, merge_often: bool
     ) -> tuple[float, float]:
         if self._examined is not None:
             self._lay_out(self._whole.data.layout, self._examined, self._examined)
             self._restore()
             self._examined = None
-        elif self._crew.has_lost_duals:
+        elif self._executor.has_lost_duals:
             self._change_to(self._kept)
         elif self._narrows and self._n_passes == self._next_screening:
             self._next_screening = max(self._n_passes + 2, int(1.4 * self._n_passes))
@@ -102,16 +102,16 @@ class LinearDuals:
         self._replicas.rates.set(self._stiffness._replace(near=NEAR if self._n_passes else 0))
         self._n_passes += 1
         return self._replicas.sweep(
-            rng, lambda done, step: MergeRule(step / done), share, damping, finely
+            rng, lambda done, step: MergeRule(step / done), share, damping, merge_often
         )
 
     def _screen(self) -> None:
         """The duals are the residuals of the last pass, so they tell each attribute's slope."""
-        assert isinstance(self._crew, Threads)
+        assert isinstance(self._executor, ThreadExecutor)
         assert self._kept is not None
-        assert self._crew.batches.duals is not None
+        assert self._executor.batches.duals is not None
         c1 = self._whole.c1
-        slopes = steepest_slopes(self._whole, self._crew.batches.duals, MARGIN * c1)
+        slopes = steepest_slopes(self._whole, self._executor.batches.duals, MARGIN * c1)
         kept = (slopes > MARGIN * c1) | self._replicas.layout.in_use(self._centre)
         if (slopes[~self._kept] > c1).any() or kept.sum() < self._kept.sum() / 2:
             self._change_to(kept)
@@ -135,7 +135,7 @@ class LinearDuals:
         if self._kept is None:
             # Most fits end here, and the exact pass needs as much memory as the copies hold.
             self._examined = self.weights()
-            self._crew.detach()
+            self._executor.detach()
             del self._replicas, self._result, self._centre
             return examine(self._whole, self._examined, share)
         objective, layout, c1 = self._replicas.objective, self._replicas.layout, self._whole.c1

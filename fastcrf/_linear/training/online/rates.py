@@ -20,7 +20,7 @@ COLLISIONS = 3  # occurrences for each thread in a round, from which they correc
 
 
 class Sizes(NamedTuple):
-    """Of all the data, and of the crew that steps through it."""
+    """Of all the data, and of the executor that steps through it."""
 
     n_positions: int
     n_sequences: int

@@ -16,7 +16,7 @@ import numpy as np
 from fastcrf._core.threads import even_ranges
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
-from fastcrf._linear.training.online.crews import Crew
+from fastcrf._linear.training.online.executors import Executor
 from fastcrf._linear.training.online.rates import Rates, Sizes
 from fastcrf._optimize.objective import MergeRule
 
@@ -29,25 +29,25 @@ Units = tuple[int, int]  # a range of the rows, or of the pairs, which are numbe
 class Replicas:
     """The threads' copies, their merged `weights`, and the `average` of those over merges."""
 
-    def __init__(self, objective: Any, crew: Crew, has_l1: bool) -> None:
-        data, bits = objective.data, crew.bits
-        self.objective, self.crew, self.layout = objective, crew, data.layout
+    def __init__(self, objective: Any, executor: Executor, has_l1: bool) -> None:
+        data, bits = objective.data, executor.bits
+        self.objective, self.executor, self.layout = objective, executor, data.layout
         layout, self.dtype = data.layout, np.dtype(f"float{bits}")
         self._engine = engine_for(bits, layout.k)
         self._width = self._engine.padded(layout.k)
         self._size = layout.n_rows * self._width + layout.n_pairs
-        objective.require_vectors((4 + crew.n_copies) * bits / 64)
+        objective.require_vectors((4 + executor.n_copies) * bits / 64)
 
-        sizes = Sizes(data.n_positions, data.n_sequences, crew.n_threads, crew.n_rounds)
+        sizes = Sizes(data.n_positions, data.n_sequences, executor.n_threads, executor.n_rounds)
         self.rates = Rates(data.features, sizes, bits, has_l1)
-        rows, pairs = layout.most_frequent(data.statistics.counts >= FREQUENT * crew.n_rounds)
+        rows, pairs = layout.most_frequent(data.statistics.counts >= FREQUENT * executor.n_rounds)
         pairs += layout.n_rows
         self._frequent = [(0, rows), (layout.n_rows, pairs)]
         self._rare = [(rows, layout.n_rows), (pairs, layout.n_rows + layout.n_pairs)]
 
-        self._copies = stacked_zeros(crew.n_copies, self._size, self.dtype)
+        self._copies = stacked_zeros(executor.n_copies, self._size, self.dtype)
         self.weights, self.average = self.zeros(), self.zeros()
-        crew.attach(objective, self._copies[:, : self._size], self.rates)
+        executor.attach(objective, self._copies[:, : self._size], self.rates)
 
     def zeros(self) -> Floats:
         return aligned_zeros(self._size, self.dtype)
@@ -68,17 +68,17 @@ class Replicas:
         merge_rule: Callable[[float, float], MergeRule],
         share: float = 1,
         damping: float = 1,
-        finely: bool = False,
+        merge_often: bool = False,
     ) -> tuple[float, float]:
         """Make a pass with this share of the loss, and return ΣH and ΣγH (see online.pxi).
 
         A merge asks `merge_rule(done, step)`, with the share of the pass that is over and the share
         since those weights were last merged.
         """
-        n_rounds, rare_merged = self.crew.draw(rng, finely), 0
-        rare_every = self.crew.rare_every * n_rounds // self.crew.n_rounds
+        n_rounds, rare_merged = self.executor.draw(rng, merge_often), 0
+        rare_every = self.executor.rare_every * n_rounds // self.executor.n_rounds
         for done in range(1, n_rounds + 1):
-            distance, progress = self.crew.step(done - 1, share, damping)
+            distance, progress = self.executor.step(done - 1, share, damping)
             rule = merge_rule(done / n_rounds, 1 / n_rounds)
             merges = [(units, rule) for units in self._frequent]
             if done % rare_every == 0 or done == n_rounds:
@@ -90,7 +90,7 @@ class Replicas:
 
     def replay(self) -> None:
         """Subtract the counts of the duals from the weights, at the rates last set."""
-        self.crew.replay()
+        self.executor.replay()
         self._merge([(units, MergeRule(0)) for units in self._frequent + self._rare])
 
     def _merge(self, merges: list[tuple[Units, MergeRule]]) -> None:

@@ -11,7 +11,7 @@ from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros, engine_for
 from fastcrf._linear.training.examples import Examples
 from fastcrf._linear.training.online.batches import Batches
-from fastcrf._linear.training.online.crews import Crew, nth_part
+from fastcrf._linear.training.online.executors import Executor, nth_part
 from fastcrf._linear.training.online.rates import Rates, Sizes
 from fastcrf._optimize.objective import Stiffness
 
@@ -40,7 +40,7 @@ class Report(NamedTuple):
         return Report._make(map(operator.add, self, other))
 
 
-class Workers(Crew):
+class ClusterExecutor(Executor):
     """Each partition keeps its duals on its worker. The one copy here takes the sum of all steps.
 
     Dask cannot compute duals again, so a partition that has moved or died starts from duals of 0.
@@ -59,7 +59,7 @@ class Workers(Crew):
     def detach(self) -> None:
         del self._copy, self._rates
 
-    def draw(self, rng: np.random.Generator, finely: bool) -> int:
+    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
         self._seed = int(rng.integers(2**63))
         return ROUNDS  # and never more, as each sends all the weights
 
@@ -88,7 +88,7 @@ def _one(parts: list[Examples]) -> int:
     return 1
 
 
-class Kept:
+class WorkerState:
     """What a partition keeps between jobs."""
 
     def __init__(self, part: Examples, job: Job) -> None:
@@ -105,25 +105,27 @@ def _visit(
     width = engine_for(job.bits, layout.k).padded(layout.k)
     own = layout.copy(weights, aligned_zeros(layout.n_rows * width + layout.n_pairs, weights.dtype))
     for part in parts:
-        part.kept = part.kept or Kept(part, job)
-    known = parts[0].kept.rates
+        part.worker_state = part.worker_state or WorkerState(part, job)
+    known = parts[0].worker_state.rates
     if job.sizes not in known:
         known[job.sizes] = Rates(features, job.sizes, job.bits, job.stiffness.c1 > 0)
     (rates := known[job.sizes]).set(job.stiffness)
 
     visits, n_lost = [], 0
     for part in parts:
-        kept, order = part.kept, np.arange(part.kept.batches.count)
-        n_lost, kept.serial = n_lost + (kept.serial != job.serial - 1), job.serial
+        state, order = part.worker_state, np.arange(part.worker_state.batches.count)
+        n_lost, state.serial = n_lost + (state.serial != job.serial - 1), job.serial
         if job.round == 0:
-            (kept.order,) = kept.batches.draw(np.random.default_rng([job.seed, len(part.gold)]), 1)
+            (state.order,) = state.batches.draw(
+                np.random.default_rng([job.seed, len(part.gold)]), 1
+            )
         if job.round is not None:
-            order = nth_part(kept.order, job.round, ROUNDS)
-        visits.append((getattr(kept.batches.steps(part, own, rates), method), order))
+            order = nth_part(state.order, job.round, ROUNDS)
+        visits.append((getattr(state.batches.steps(part, own, rates), method), order))
     for turn in range(TURNS):
         for kernel, order in visits:
             kernel(nth_part(order, turn, TURNS), *arguments)
     for part in parts:
-        part.kept.batches.pass_messages()
-    sums = np.sum([part.kept.batches.last_visits.sum(axis=1) for part in parts], axis=0)
+        part.worker_state.batches.pass_messages()
+    sums = np.sum([part.worker_state.batches.last_visits.sum(axis=1) for part in parts], axis=0)
     return Report(layout.unpadded(own) - weights, sums, 1, n_lost)

@@ -18,7 +18,7 @@ MAX_THREADS = 16
 WORTH_A_COPY = 8_000_000  # multiply-adds a pass; each further copy costs merges, and passes too
 
 
-class Crew(abc.ABC):
+class Executor(abc.ABC):
     """Holds the batches with their duals, and steps copies of the weights on them."""
 
     bits: int
@@ -37,7 +37,7 @@ class Crew(abc.ABC):
         """Let go of the copies."""
 
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator, finely: bool) -> int:
+    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
         """Choose the visits of the next pass, and return its rounds: a multiple of `n_rounds`."""
 
     @abc.abstractmethod
@@ -53,7 +53,7 @@ class Crew(abc.ABC):
         """Move the copies as they would have moved while the duals grew from 0."""
 
 
-class Threads(Crew):
+class ThreadExecutor(Executor):
     def __init__(self, objective: Any, bits: int, *, has_duals: bool) -> None:
         data, self.bits = objective.data, bits
         self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)
@@ -71,9 +71,9 @@ class Threads(Crew):
     def detach(self) -> None:
         del self._kernels
 
-    def draw(self, rng: np.random.Generator, finely: bool) -> int:
+    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
         self._orders = self.batches.draw(rng, self.n_threads)
-        self._n_parts = 2 * self.n_rounds if finely else self.n_rounds
+        self._n_parts = 2 * self.n_rounds if merge_often else self.n_rounds
         return self._n_parts
 
     def step(self, number: int, share: float, damping: float) -> Floats:
