@@ -12,7 +12,6 @@ from fastcrf._core.limits import non_negative, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
-from fastcrf._labels.values import find_labels
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
 from fastcrf._linear.training.cluster import ClusterObjective
@@ -100,9 +99,6 @@ class LinearTraining(Training):
     ) -> tuple[Fit, list[str]]:
         data, last = self._data, checkpoint.fit or self._last
         start = last.model.transfer(data.schema, data.classes, data.layout) if last else None
-        if last and start is not None and data.layout.n_free:
-            shared = find_labels(last.model.classes, data.classes)
-            start[shared[shared >= 0]] = last.model.layout.end(last.model.weights)[shared >= 0]
         with progress() as record:
             if checkpoint.fit:
                 record.must_beat(start)

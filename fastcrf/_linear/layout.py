@@ -159,8 +159,16 @@ class Layout:
         team.map(lambda bounds: design.fill(*bounds), ranges)
         return design
 
+    def size_in(self, bits: int) -> int:
+        """Compute the length of a weight vector in this precision, whose padding is its own."""
+        return self.n_rows * engine_for(bits, self.k).padded(self.k) + self.n_pairs
+
     def zeros(self) -> Floats:
         return aligned_zeros(self.size)
+
+    def padded(self, weights: Floats) -> Floats:
+        """Copy weights of any width or precision into a float64 vector for this build."""
+        return self.copy(weights, self.zeros())
 
     def rows(self, weights: Floats) -> Floats:
         """A (rows, k) view of a vector, whatever the width of the build that it is for."""

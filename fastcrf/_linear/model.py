@@ -192,6 +192,10 @@ class LinearModel:
         layout.places.write(
             weights, layout.width, attribute_of[attributes], label_of[labels], values
         )
+        old = np.flatnonzero(label_of >= 0)
+        new = label_of[old]
+        if layout.n_tables or layout.n_free:  # the end row is also MaxEnt's intercept
+            layout.end(weights)[new] = self.layout.end(self.weights)[old]
         if not layout.n_tables:
             return weights
 
@@ -199,12 +203,11 @@ class LinearModel:
         tables = np.array(
             [0, *(table_of.get(a, -1) for a in attribute_of[self.layout.edges].tolist())]
         )
-        old_tables, old = np.flatnonzero(tables >= 0), np.flatnonzero(label_of >= 0)
-        new_tables, new = tables[old_tables], label_of[old]
+        old_tables = np.flatnonzero(tables >= 0)
+        new_tables = tables[old_tables]
         ours = self.layout.tables(self.weights), self.layout.starts(self.weights)
         layout.tables(weights)[np.ix_(new_tables, new, new)] = ours[0][np.ix_(old_tables, old, old)]
         layout.starts(weights)[np.ix_(new_tables, new)] = ours[1][np.ix_(old_tables, old)]
-        layout.end(weights)[new] = self.layout.end(self.weights)[old]
         weights *= layout.is_weight()
         return weights
 

@@ -23,7 +23,7 @@ def descend(
     values = []
 
     def average() -> Floats:
-        return replicas.layout.copy(replicas.average, objective.zeros())
+        return replicas.layout.padded(replicas.average)
 
     def merge_rule(passes: int, rate: float, done: float, step: float) -> MergeRule:
         # The penalties act at the merges, and late merges weigh more in the average.

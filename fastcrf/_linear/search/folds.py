@@ -100,7 +100,7 @@ class Fold:
         training = LinearTraining(candidate, lambda *_: self._data, Team(1), None)
         start = None
         if neighbour is not None and training.forgets_its_start:
-            start = self._data.layout.copy(neighbour, self._data.layout.zeros())
+            start = self._data.layout.padded(neighbour)
         progress = Progress(training.max_iter, training.tol, keep=stop_if_interrupted)
         weights, point = training.minimise(start, progress)
         if not np.isfinite(weights).all():

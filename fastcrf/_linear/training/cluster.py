@@ -76,5 +76,5 @@ def _loss_and_gradient(parts: list[Examples], values: Floats, with_curvature: bo
 def _loss_alone(parts: list[Examples], values: Floats) -> float:
     """The loss alone, on a worker, of weights without padding."""
     layout = parts[0].features.layout
-    weights = layout.copy(values, layout.zeros())
+    weights = layout.padded(values)
     return sum(own.likelihood(weights).loss(0, len(own.offsets) - 1) for own in parts)

@@ -168,7 +168,7 @@ def _sample(
     layout = parts[0].features.layout
     samples: list[tuple[Floats, Floats]] = []
     for part in parts:
-        n, weights = len(part.gold), layout.copy(values, layout.zeros())
+        n, weights = len(part.gold), layout.padded(values)
         p = (_pair_marginals if covered.by_pairs else _marginals)(part, weights)
         u = np.repeat(part.sample_weights, np.diff(part.offsets))[:, None]
         before, is_last = neighbours(part.sequence_offsets, part.gold, layout.k)

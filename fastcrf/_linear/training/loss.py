@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._core.types import Floats
-from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
+from fastcrf._kernels import aligned_zeros, stacked_zeros
 
 
 class ThreadedLoss:
@@ -17,7 +17,7 @@ class ThreadedLoss:
         self.parts = stacked_zeros(n_threads, len(weights))
         self._own, self._sums, self._diagonals = weights, self.parts, None
         if bits == 32:
-            size = layout.n_rows * engine_for(32, layout.k).padded(layout.k) + layout.n_pairs
+            size = layout.size_in(32)
             self._own = aligned_zeros(size, np.float32)
             self._sums = stacked_zeros(n_threads, size, np.float32)
             self._diagonals = stacked_zeros(n_threads, size, np.float32)

@@ -56,7 +56,7 @@ def _scores(parts: list[HeldOut], values: Floats, team: Team | None) -> Floats:
     """The summed loss, and the number of right labels, under weights without padding."""
     _, schema, classes, features = parts[0]
     layout = features.layout
-    model = LinearModel(schema, classes, layout, layout.copy(values, layout.zeros()))
+    model = LinearModel(schema, classes, layout, layout.padded(values))
 
     def score(piece: tuple[Corpus, AllowedLabels]) -> tuple[float, int]:
         corpus, labels = piece

@@ -140,7 +140,7 @@ class LinearDuals:
             return examine(self._whole, self._examined, share)
         objective, layout, c1 = self._replicas.objective, self._replicas.layout, self._whole.c1
         with objective.keeping_residuals() as residuals:
-            findings = examine(objective, layout.copy(self._result, layout.zeros()), share)
+            findings = examine(objective, layout.padded(self._result), share)
         slopes = steepest_slopes(self._whole, residuals, MARGIN * c1)
         if (slopes[~self._kept] > c1).any():
             self._change_to(self._kept | (slopes > MARGIN * c1))

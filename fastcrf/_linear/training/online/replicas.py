@@ -35,7 +35,7 @@ class Replicas:
         layout, self.dtype = data.layout, np.dtype(f"float{bits}")
         self._engine = engine_for(bits, layout.k)
         self._width = self._engine.padded(layout.k)
-        self._size = layout.n_rows * self._width + layout.n_pairs
+        self._size = layout.size_in(bits)
         objective.require_vectors((4 + executor.n_copies) * bits / 64)
 
         sizes = Sizes(data.n_positions, data.n_sequences, executor.n_threads, executor.n_rounds)

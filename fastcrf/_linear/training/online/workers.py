@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcrf._core.types import Floats
-from fastcrf._kernels import aligned_zeros, engine_for
+from fastcrf._kernels import aligned_zeros
 from fastcrf._linear.training.examples import Examples
 from fastcrf._linear.training.online.batches import Batches
 from fastcrf._linear.training.online.executors import Executor, nth_part
@@ -102,8 +102,7 @@ def _visit(
 ) -> Report:
     """One thread's share of a round, on a worker."""
     features, layout = parts[0].features, parts[0].features.layout
-    width = engine_for(job.bits, layout.k).padded(layout.k)
-    own = layout.copy(weights, aligned_zeros(layout.n_rows * width + layout.n_pairs, weights.dtype))
+    own = layout.copy(weights, aligned_zeros(layout.size_in(job.bits), weights.dtype))
     for part in parts:
         part.worker_state = part.worker_state or WorkerState(part, job)
     known = parts[0].worker_state.rates
