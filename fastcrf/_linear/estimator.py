@@ -1,4 +1,4 @@
-"""What the CRF, the MEMM and MaxEnt share: their options and fitted attributes."""
+"""The base class of the CRF, the MEMM and MaxEnt, with their options and fitted attributes."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def sample_weights(value: ArrayLike | None) -> Floats | None:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LogLinear(Estimator):
+    """An estimator whose scores are linear in its weights. `CRF` documents the options."""
+
     algorithm: str = "lbfgs"
     c1: float = 0.0
     c2: float = 1.0
@@ -104,9 +106,11 @@ class LogLinear(Estimator):
         return self._require_fit().model
 
     def _validation(self, X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
+        """Encode the held-out data with the training set's attributes and labels."""
         return Validation(Partitions([(X, y)]), data, team)
 
     def _structure(self) -> Structure:
+        """Check and collect the options that decide which weights exist."""
         all_states = flag(self.all_states, "all_states")
         return Structure(self._form, all_states, whole_number(self.min_count, "min_count", 0))
 

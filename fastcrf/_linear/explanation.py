@@ -84,7 +84,7 @@ def explain(fit: Fit, corpus: Corpus, y: Any) -> list[Explanation]:
 
 
 def _gold(y: Any, classes: list[Any], n: int) -> Ints:
-    """The number of each true label, or -1 for None."""
+    """Look up the number of each true label. None becomes -1."""
     labels = list(copy_if_iterator(y)) if is_ordered(y) else None
     if labels is None or len(labels) != n:
         raise ValueError(f"y must be a list of {n} labels, one for each position, not {y!r:.60}")
@@ -98,7 +98,7 @@ def _gold(y: Any, classes: list[Any], n: int) -> Ints:
 
 
 def _margins(model: LinearModel, corpus: Corpus, path: Any, rivals: Any) -> Any:
-    """How far the path's score falls when each label alone gives way to its rival."""
+    """Compute how far the path's score falls when each label alone is changed to its rival."""
     chain, _ = model.potentials(corpus)
     at = np.arange(len(path))
     tables = np.broadcast_to(chain.tables, (len(path) - 1, *chain.tables.shape[-2:]))

@@ -1,4 +1,4 @@
-"""What a fit leaves, and its saved form, which depends on no build. See docs/format.md."""
+"""The result of a fit, and its saved form, which is the same on every build (docs/format.md)."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted model, with the record of how its training went."""
+
     model: LinearModel
     objective: float | None = None  # these defaults are for a model that another tool trained
     gap: float | None = None
@@ -62,14 +64,14 @@ class Fit:
 
 
 def _first_by_name(schema: Schema, attributes: Ints) -> int:
-    """The index of the one among these attributes that a file would list first."""
+    """Find the index of the attribute, among these, that a file would list first."""
     if schema.vocabulary is None:
         return 0
     return int(sorted_order(schema.vocabulary.names.take(attributes.astype(np.int32)))[0])
 
 
 def _in_use(weights: Weights) -> Weights:
-    """Without the tables, and then the named attributes, whose weights are all 0."""
+    """Drop the edge tables, and then the named attributes, whose weights are all 0."""
     starts = np.asarray(weights.starts)
     is_used = np.asarray(weights.tables.any(axis=(1, 2)) | starts.any(axis=1))
     is_used[:1] = True
@@ -88,7 +90,10 @@ def _in_use(weights: Weights) -> Weights:
 
 
 def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
-    """If it `prunes`, the saved model predicts alike but lacks its unused attributes."""
+    """Turn a fit into a JSON document and named arrays.
+
+    If it `prunes`, the saved model predicts the same but lacks its unused attributes.
+    """
     model = fit.model
     weights = (_in_use(model.to_weights()) if prunes else model.to_weights()).sorted()
     schema, k = weights.schema, len(model.classes)
@@ -124,7 +129,7 @@ def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
 
 
 def restore(document: dict[str, Any], arrays: Arrays, form: Form) -> Fit:
-    """The inverse of `dump`. It checks all that the kernels will trust."""
+    """Rebuild a fit from what `dump` gave, checking everything that the kernels will trust."""
     classes = distinct_labels(from_json(document["classes"]), "classes", MAX_LABELS)
     k = len(classes)
     schema = _restore_schema(document, arrays)

@@ -31,7 +31,11 @@ HoldOut = Callable[[Any, Any, TrainingSet, Team], Validate]
 def fit_linear(
     estimator: Any, read: Read, validation: Any, checkpoint: Any, hold_out: HoldOut | None = None
 ) -> None:
-    """`hold_out` reads the validation pair, where the estimator's own way does not serve."""
+    """Fit a CRF, an MEMM or a MaxEnt model in place.
+
+    `read` builds the training set, and is called only after the options are checked. `hold_out`
+    reads the validation pair, if the estimator's own `_validation` cannot.
+    """
     if validation is not None and not (
         isinstance(validation, tuple | list) and len(validation) == 2
     ):
@@ -46,6 +50,11 @@ def fit_linear(
 
 
 class LinearTraining(Training):
+    """One fit: the checked options, the training set, its objective and the solver.
+
+    `run_fit` calls `solve`. A cross-validated search calls `minimise` and `finish` itself.
+    """
+
     def __init__(
         self,
         estimator: Any,
@@ -86,9 +95,11 @@ class LinearTraining(Training):
         self._objective = kind(self._data, c1, c2, team)
 
     def job(self) -> tuple[Any, ...]:
+        """Identify the data, so that a checkpoint of another job is not resumed."""
         return self._data.schema.names(), self._data.classes, self._data.digest()
 
     def unfinished(self, parameters: Floats) -> Fit:
+        """Wrap the current weights as a fit, for a checkpoint."""
         return Fit(self._data.model(parameters), converged=False)
 
     def validator(self, X: Any, y: Any) -> Validate:
@@ -97,6 +108,7 @@ class LinearTraining(Training):
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Fit, list[str]]:
+        """Minimise from the checkpoint or the last fit. Return the new fit and any warnings."""
         data, last = self._data, checkpoint.fit or self._last
         start = last.model.transfer(data.schema, data.classes, data.layout) if last else None
         with progress() as record:
@@ -119,17 +131,19 @@ class LinearTraining(Training):
         return self._solver.run(self._objective, start, record, self._rng)
 
     def finish(self, weights: Floats, point: Evaluation | None, record: Progress) -> Fit:
+        """Turn the solver's weights into a fit, evaluating them if the solver did not."""
         point = point or evaluate(self._objective, weights)
         if not math.isfinite(point.value):
             raise ValueError(f'algorithm={self._name!r} diverged; raise c2, or use "lbfgs"')
         if record.best is None and record.history and record.history[-1]["algorithm"] == "sdca":
-            record.history[-1]["objective"] = point.value  # which it seldom measures
+            record.history[-1]["objective"] = point.value  # which dual ascent seldom measures
         if len(intercept := weights[: self._objective.n_free]):
             intercept -= intercept.mean()  # which changes no probability
         model = self._data.model(weights).compacted()
         return Fit(model, point.value, point.gap, record.converged, record.history)
 
     def is_cut_short(self, record: Progress) -> bool:
+        """Tell whether the solver stopped before it converged, in a way that needs a warning."""
         return not (
             record.converged or (self._solver.is_rough and self._estimator.max_iter is None)
         )

@@ -22,36 +22,38 @@ SMALLER_MODEL = "raise min_count, leave all_states off, or use fewer edge_featur
 
 
 class Form(enum.Enum):
-    """What a model normalises."""
+    """What a model normalises over: a whole sequence, each step of one, or a single sample."""
 
     SEQUENCE = "CRF"
     STEP = "MEMM"
     SAMPLE = "MaxEnt"
 
     def n_tables(self, n_edges: int) -> int:
+        """Count the transition tables: the plain one, and one for each edge attribute."""
         return 0 if self is Form.SAMPLE else 1 + n_edges
 
 
 def empty_bits(rows: int, k: int) -> Ints:
-    """A row of k bits for each of `rows` attributes, all clear."""
+    """Allocate a row of k clear bits for each of `rows` attributes."""
     words = (k + 15) // 16
     require_memory(rows * (2 * words + 64), f"a model of {rows:,} attributes", SMALLER_MODEL)
     return np.zeros((rows, words), np.uint16)
 
 
 def to_bits(flags: Bools) -> Ints:
+    """Pack each row of k flags into 16-bit words."""
     k = flags.shape[-1]
     whole = np.pad(flags.reshape(-1, k), [(0, 0), (0, -k % 16)])
     return np.packbits(whole, axis=1, bitorder="little").view("<u2").astype(np.uint16)
 
 
 def to_flags(bits: Ints, width: int) -> Ints:
-    """The inverse of `to_bits`, with rows padded to this width."""
+    """Unpack what `to_bits` packed, into rows that are padded to this width."""
     return np.unpackbits(bits.astype("<u2").view(np.uint8), 1, width, "little")
 
 
 class Layout:
-    """Rows of k weights, padded to whole vectors, and then single (attribute, label) pairs.
+    """The weight vector: rows of k weights, padded, and then single (attribute, label) pairs.
 
     An attribute with many labels gets a row, which adds in a few vector operations; one with few
     gets a pair for each. Either kind goes by falling frequency, so that the busy weights share
@@ -66,7 +68,8 @@ class Layout:
     dense, edges : attribute numbers
         Those in dense columns, and those with a transition table of their own.
     head : bits
-        The pattern of the rows that come before the dense ones.
+        Which weights exist in the head: the first rows, which hold the transition tables, the
+        start and the end.
     forbidden : (k + 1, k + 1), optional
         The transitions that cannot happen; index k is the start or the end.
     """
@@ -124,7 +127,7 @@ class Layout:
 
     @staticmethod
     def holding(weights: Weights, form: Form) -> Layout:
-        """A layout for just these state weights, and for every transition."""
+        """Make a layout for just these state weights, and for every transition."""
         k, size, edges = len(weights.classes), weights.schema.size, weights.edges
         seen, counts = empty_bits(size, k), np.zeros(size, np.int64)
         starts = np.arange(len(weights.labels) + 1)
@@ -136,7 +139,7 @@ class Layout:
         )
 
     def most_frequent(self, frequent: Bools) -> tuple[int, int]:
-        """How many rows and pairs belong to the head, the dense columns or these attributes."""
+        """Count the rows and the pairs of the head, the dense columns and these attributes."""
         fixed = self.places.n_dense
         rows = self.head_rows + fixed + frequent[self.row_attributes[fixed:]].sum()
         return int(rows), int(self.pair_counts[frequent[self.pair_attributes]].sum())
@@ -148,6 +151,7 @@ class Layout:
         boundaries: bool = True,
         gold: Ints | None = None,
     ) -> Design:
+        """Build the design of a corpus: its entries as addresses in the weight vector."""
         design = Design(self.places, corpus, boundaries, gold)
         if team is None:
             design.build()
@@ -171,25 +175,27 @@ class Layout:
         return self.copy(weights, self.zeros())
 
     def rows(self, weights: Floats) -> Floats:
-        """A (rows, k) view of a vector, whatever the width of the build that it is for."""
+        """View the rows of a weight vector as (rows, k), whatever its padding."""
         return weights[: len(weights) - self.n_pairs].reshape(self.n_rows, -1)[:, : self.k]
 
     def pairs(self, weights: Floats) -> Floats:
+        """View the weights of the single (attribute, label) pairs."""
         return weights[len(weights) - self.n_pairs :]
 
     def tables(self, weights: Floats) -> Floats:
-        """A (tables, k, k) view."""
+        """View the transition weights as (tables, previous, next)."""
         return self.rows(weights)[: self.n_tables * self.k].reshape(self.n_tables, self.k, self.k)
 
     def starts(self, weights: Floats) -> Floats:
-        """A (tables, k) view."""
+        """View the weights of the first label as (tables, k)."""
         return self.rows(weights)[self.n_tables * self.k : self.head_rows - 1]
 
     def end(self, weights: Floats) -> Floats:
+        """View the weights of the last label, which for MaxEnt are the intercept."""
         return self.rows(weights)[self.head_rows - 1, :]
 
     def chain_weights(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """Copies of the plain table, the start and the end, with -inf where forbidden."""
+        """Copy the plain transitions, the start and the end, with -inf where forbidden."""
         flags = np.zeros((self.k + 1,) * 2, bool) if self.forbidden is None else self.forbidden
         table, start, end = as_logs(flags)
         return (
@@ -204,11 +210,11 @@ class Layout:
         return target
 
     def unpadded(self, weights: Floats) -> Floats:
-        """A copy that is the same on every build."""
+        """Copy the weights without their padding, so that they are the same on every build."""
         return self.copy(weights, np.empty(self.n_rows * self.k + self.n_pairs, weights.dtype))
 
     def copy_to(self, other: Layout, source: Floats, target: Floats) -> Floats:
-        """Copy what weights it also has to a layout for another subset of the same attributes."""
+        """Copy the shared weights to a layout for another subset of the same attributes."""
         if other is self:
             return self.copy(source, target)
         (our_rows, our_pairs), (their_rows, their_pairs) = self._shared(other), other._shared(self)
@@ -217,21 +223,21 @@ class Layout:
         return target
 
     def _shared(self, other: Layout) -> tuple[Bools, Bools]:
-        """Which of our rows and pairs the other has too. They come in the same order there."""
+        """Flag the rows and pairs that the other layout has too, in the same order."""
         has = np.zeros(self.n_attributes, bool)
         has[other.row_attributes] = has[other.pair_attributes] = True
         rows = np.append(np.ones(self.head_rows, bool), has[self.row_attributes])
         return rows, np.repeat(has[self.pair_attributes], self.pair_counts)
 
     def in_use(self, weights: Floats) -> Bools:
-        """Which attributes have a state weight that is not 0."""
+        """Flag the attributes that have a state weight other than 0."""
         used = np.zeros(self.n_attributes, bool)
         used[self.row_attributes] = self.rows(weights)[self.head_rows :].any(axis=1)
         used[np.repeat(self.pair_attributes, self.pair_counts)[self.pairs(weights) != 0]] = True
         return used
 
     def is_weight(self) -> Ints:
-        """1 for each entry of the vector that is a weight, and 0 for gaps and padding."""
+        """Mark each entry of the vector with 1 if it is a weight, and 0 if a gap or padding."""
         rows = to_flags(self.bits, self.width)
         return np.concatenate([rows.reshape(-1), np.ones(self.n_pairs, np.uint8)])
 
@@ -245,11 +251,11 @@ class Layout:
         return out
 
     def labels(self) -> Ints:
-        """The label of each weight; for a transition, the later one."""
+        """List the label of each weight. That of a transition is its later label."""
         return np.concatenate([np.tile(np.arange(self.width), self.n_rows), self.pair_labels])
 
     def state_weights(self, weights: Floats) -> tuple[Ints, Ints, Floats]:
-        """The attribute, label and value of each state weight that is not 0."""
+        """List the attribute, label and value of each state weight that is not 0."""
         rows, pairs = self.rows(weights)[self.head_rows :], self.pairs(weights)
         in_rows, in_pairs = rows != 0, pairs != 0
         row_labels = np.broadcast_to(np.arange(self.k, dtype=np.int32), rows.shape)[in_rows]

@@ -40,6 +40,8 @@ _TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
 
 @dataclass(frozen=True)
 class LinearModel:
+    """Weights, with the attributes and labels that they belong to."""
+
     schema: Schema
     classes: list[Any]
     layout: Layout
@@ -75,9 +77,9 @@ class LinearModel:
     def over_tokens(
         self, task: Callable[[Corpus], Result], X: Any, n_jobs: int | None
     ) -> list[Result] | None:
-        """As `over_pieces`, for lists of tokens in memory: each thread also reads its own.
+        """Do as `over_pieces` does for lists of tokens in memory, each thread reading its own.
 
-        None if X is unusual or faulty, for `over_pieces` to read.
+        This returns None if X is unusual or faulty, and `over_pieces` must then read it.
         """
         template = self.schema.template
         if template is None or template.has_regex or type(X) is not list:
@@ -153,7 +155,7 @@ class LinearModel:
     def potentials(
         self, corpus: Corpus, n_jobs: int | None = 1
     ) -> tuple[Potentials, Floats | None]:
-        """The scores of a corpus and, for an MEMM, the normalisers that are folded into them."""
+        """Compute the scores of a corpus and, for an MEMM, the normalisers folded into them."""
         layout, k, lengths = self.layout, self.layout.k, np.diff(corpus.offsets)
         scores, tables = np.empty((corpus.n_positions, k)), None
         if layout.n_tables > 1:
@@ -178,14 +180,14 @@ class LinearModel:
         return chain if normalisers is None else LocalChain.of(chain, normalisers)
 
     def nbest(self, corpus: Corpus, n: int) -> list[list[Decoding]]:
-        """Each sequence's best labellings, scored by their log probabilities."""
+        """Find each sequence's best labellings, scored by their log probabilities."""
         potentials, _ = self.potentials(corpus)
         return potentials.likeliest(
             n, lambda _, path: [self.classes[i] for i in path.tolist()], corpus.numbers
         )
 
     def transfer(self, schema: Schema, classes: list[Any], layout: Layout) -> Floats:
-        """Our weights, wherever another model has the same attribute and labels."""
+        """Lay these weights out for another model, matching attributes and labels by name."""
         weights = layout.zeros()
         attribute_of, label_of = schema.find(self.schema), find_labels(self.classes, classes)
         attributes, labels, values = self.layout.state_weights(self.weights)
@@ -223,14 +225,14 @@ class LinearModel:
         return LinearModel(given.schema, given.classes, layout, weights)
 
     def to_weights(self) -> Weights:
-        """Without the state weights that are 0."""
+        """Convert the model to plain arrays, without the state weights that are 0."""
         layout, weights = self.layout, self.weights
         states = layout.state_weights(weights)
         chain = layout.tables(weights), layout.edges, layout.starts(weights), layout.end(weights)
         return Weights._make((self.schema, self.classes, *states, *chain, layout.forbidden))
 
     def compacted(self) -> LinearModel:
-        """Without the weights that are 0, as a saved model is, so that both round alike."""
+        """Drop the weights that are 0, as saving does, so that a loaded model rounds alike."""
         states = self.weights[self.layout.head_rows * self.layout.width :]
         if np.count_nonzero(states) == self.layout.n_state_weights:
             return self

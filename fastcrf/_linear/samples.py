@@ -22,7 +22,7 @@ _RESHAPE = "Reshape your data to a row for each sample"
 
 
 def column_names(X: Any, known: Collection[str] = ()) -> list[str] | None:
-    """The names of a table's features, if all are strings. An index is one only if `known`."""
+    """List a table's feature names, if all are strings. An index counts only if `known`."""
     if not hasattr(X, "columns"):
         return None
     names = tables.names_of(tables.without_index(X, known))
@@ -30,7 +30,7 @@ def column_names(X: Any, known: Collection[str] = ()) -> list[str] | None:
 
 
 def _as_numbers(array: Any) -> Floats:
-    """Of a 2-D array of objects. NumPy would also turn strings of digits into numbers."""
+    """Convert a 2-D array of objects, refusing the strings that NumPy would read as numbers."""
     if any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
         raise ValueError("X mixes strings and other values; pass its rows as dicts")
     return array.astype(np.float64)
@@ -55,7 +55,7 @@ def _as_matrix(table: Any, schema: Schema | None) -> Floats:
 
 
 def _as_samples(X: Any) -> Any:
-    """A matrix, or an iterable of items that may be kept."""
+    """Turn X into a matrix, or into an iterable of items that are safe to keep."""
     if not isinstance(X, Iterable) and hasattr(X, "__array__"):
         X = np.asarray(X)
     if is_matrix(X):
@@ -110,7 +110,7 @@ def _as_labels(y: Any) -> list[Any]:
 
 
 class Samples:
-    """X, and y if there is one, read once. Samples of weight 0 are passed over."""
+    """MaxEnt's X and optional y, read once in batches. Samples of weight 0 are passed over."""
 
     def __init__(
         self, X: Any, y: Any = None, weights: Floats | None = None, schema: Schema | None = None

@@ -1,4 +1,4 @@
-"""What the CRF and the MEMM share: they label sequences."""
+"""The base class of the CRF and the MEMM, which label sequences."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ Allowed = Iterable[Any] | None
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SequenceTagger(LogLinear):
+    """A log-linear model of label sequences. `CRF` documents the options."""
+
     all_transitions: bool = True
     boundaries: bool = True
     edge_features: Collection[str | bytes | int] | None = None
@@ -306,6 +308,11 @@ class SequenceTagger(LogLinear):
         allowed: Allowed,
         holds_tables: bool = False,
     ) -> Iterable[Result]:
+        """Encode X in pieces, and give the task's result for each piece in order.
+
+        A task that `holds_tables` keeps a transition table for every edge, and so gets smaller
+        pieces.
+        """
         model, sequences = self._model, numbered(X)
         if (
             allowed is None

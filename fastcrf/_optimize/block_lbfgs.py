@@ -21,7 +21,7 @@ NOISE = 1e-6  # the share of the objective that extreme values may round away
 
 
 class WhitenedLbfgs(Lbfgs):
-    """For nearly collinear features: among their weights, the first guess is a `Block`.
+    """L-BFGS for nearly collinear features, among whose weights the first guess is a `Block`.
 
     Those weights balance each other so finely that the history must be float64, and that L1 cannot
     simply stop one at 0. The step is found again with that weight fixed, so the others make up.
@@ -51,7 +51,7 @@ class WhitenedLbfgs(Lbfgs):
         super()._refresh()
 
     def _orthant(self, weights: Floats, gradient: Floats) -> tuple[Floats, Floats, Bools]:
-        """The sign that each weight may take, the slope given those, and which are free to move."""
+        """Find the sign that each weight may take, the slope given those, and the free weights."""
         c1, places, signs = self.objective.c1, self.places, np.sign(weights)
         if not c1:
             return signs, gradient, self.exists
@@ -68,7 +68,7 @@ class WhitenedLbfgs(Lbfgs):
         return signs, gradient + c1 * signs, free
 
     def _find_direction(self) -> None:
-        """`_move` does this, since with L1 the direction depends on the length."""
+        """Leave the direction to `_move`, since with L1 it depends on the step's length."""
 
     def _move(self, length: float) -> float:
         origin, places, c1 = self.origin, self.places, self.objective.c1
@@ -91,7 +91,7 @@ class WhitenedLbfgs(Lbfgs):
         return float(np.einsum("i,i", slope, self.weights - origin))
 
     def _balanced(self, step: Floats, free: Bools) -> Floats:
-        """The step of the weights that are not free, and what the others do to make up for it."""
+        """Keep the step of the fixed weights, and move the free ones to make up for it."""
         step = step * ~free
         if (fixed := step[self.places]).any():
             step[self.places] = self.block.solve(np.zeros_like(fixed), fixed)[0]
@@ -103,7 +103,7 @@ class WhitenedLbfgs(Lbfgs):
         return step
 
     def _two_loops(self, slope: Floats, free: Bools) -> Floats:
-        """H slope among the free weights, onto which the remembered steps are projected."""
+        """Compute H slope among the free weights, projecting the remembered steps onto them."""
         q, terms, size = slope.copy(), [], 0.0
         for s, y, whole in reversed(self.history):
             if self.objective.c1:
@@ -127,21 +127,21 @@ class WhitenedLbfgs(Lbfgs):
 
 
 class Tangent(NamedTuple):
-    """The objective at some length along a step."""
+    """The value and slope of the objective at some length along a step."""
 
     length: float
     value: float
     slope: float
 
     def crossing(self, other: Tangent) -> float:
-        """Where this falling tangent meets a later one; or half way, if rounding misplaces that."""
+        """Find where this falling tangent meets a later one, or half way if rounding spoils it."""
         width, turn = other.length - self.length, other.slope - self.slope
         ahead = (self.value - other.value + other.slope * width) / turn if turn > 0 else 0
         return self.length + (ahead if 0 < ahead < width else width / 2)
 
 
 class NewtonLbfgs(WhitenedLbfgs):
-    """For extreme values: the `Block` is the Hessian itself, found again whenever it has changed.
+    """L-BFGS for extreme values, whose `Block` is the Hessian, found again when it changes.
 
     A position with a huge value is a wall: it costs nothing on one side of a thin layer, and
     enormously on the other. The line search stops within that layer, where the Hessian sees it.
@@ -157,7 +157,7 @@ class NewtonLbfgs(WhitenedLbfgs):
         return (1 if has_stalled else self.margin) * super().gain_left()
 
     def _is_fading(self) -> bool:
-        """Whether a Newton step would take away some of the curvature that limits it."""
+        """Tell whether a Newton step would take away some of the curvature that limits it."""
         if self._age:
             self._renew()
         _, slope, free = self._orthant(self.weights, self.gradient)
@@ -176,7 +176,7 @@ class NewtonLbfgs(WhitenedLbfgs):
         self._age, self.history = 0, deque(kept)
 
     def _measure(self, correction: Correction) -> tuple[float, float]:
-        """sᵀ H s and yᵀ H⁻¹ y, which both equal s · y if the Hessian is what the step met."""
+        """Compute sᵀ H s and yᵀ H⁻¹ y. Both equal s · y if the Hessian is what the step met."""
         s, y = correction.s[self.places], correction.y[self.places]
         self.block.restrict(np.ones(len(s), bool))
         return self.block.curvature(s), dot(y, self.block.solve(y)[0])

@@ -46,6 +46,8 @@ MOST_GAIN = 40  # the pass after pass n divides that distance by up to 1 + MOST_
 
 
 class Pass(NamedTuple):
+    """The measurements of one pass, which steer the schedule and estimate the distance left."""
+
     noise: float  # H / 2, about the duality gap of the pass's own problem
     move: float  # Σ σ (result − centre)²
     fall: float  # about how much the objective fell from the last result
@@ -53,7 +55,7 @@ class Pass(NamedTuple):
 
 
 class Schedule:
-    """Chooses each pass's share of the loss, its σ and its momentum.
+    """A schedule chooses each pass's share of the loss, its σ and its momentum.
 
     If the results keep drifting one way, the centre is the slow part: it gets more momentum, and σ
     eases. If they jump about, the duals are: σ grows, so that they take longer steps.
@@ -74,19 +76,20 @@ class Schedule:
 
     @property
     def strength(self) -> float:
+        """The factor that all the σ_f have in the next pass."""
         penalty = max(self._penalty / self.share, 1e-6)
         usual = STRENGTH * penalty**PENALTY_POWER * self._coupling**COUPLING_POWER
         return usual * self.share * self._unit / self._ease
 
     def observe_steps(self, step: float) -> None:
-        """Given the mean γ of a pass. The next one has more of the loss."""
+        """Update the coupling from a pass's mean step γ, and phase in more of the loss."""
         seen = self.strength / (self.share * self._unit) * (1 / _within(step, 1e-3, 0.99) - 1)
         self._coupling = math.sqrt(self._coupling * seen)
         # A warm start's share may be above 1.
         self.share = _within(1, self.share / 2, self.share * self.growth)
 
     def observe_result(self, last: Pass, momentum: float) -> None:
-        """The drift is how much of the last move went on in the direction of those before."""
+        """Adapt the momentum and σ to the drift: how much the last move followed those before."""
         if last.move > 0:
             drift = _within((last.fall / last.move - 1) * (1 - momentum) / momentum, -0.5, 1.2)
             friction = (1 - self.momentum) * math.exp((STEADY_DRIFT - drift) / 3)
@@ -100,7 +103,7 @@ def _within(value: float, low: float, high: float) -> float:
 
 
 class DualAscent:
-    """Starts the duals, cold or warm, and makes passes over them at the pace that they allow."""
+    """The solver starts the duals, cold or warm, and makes passes over them by a `Schedule`."""
 
     def __init__(
         self, objective: Objective, bits: int, start: Floats | None, max_passes: int
@@ -133,7 +136,7 @@ class DualAscent:
 
 
 def balancing_share(objective: Objective, start: Floats) -> float:
-    """The share of the loss under which no multiple of these weights does better than they do."""
+    """Find the share of the loss under which no multiple of these weights beats them."""
     scaled, penalties, losses = objective.zeros(), [], []
     for factor in 0.99, 1.01:
         np.multiply(start, factor, out=scaled)
@@ -146,7 +149,7 @@ def balancing_share(objective: Objective, start: Floats) -> float:
 
 
 class DistanceEstimate:
-    """Estimates how far a pass's result is from the minimum.
+    """An estimate of how far a pass's result is from the minimum.
 
     Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
     falls by f in pass n has a multiple of n·f left to fall, and more if the results drift one way.
@@ -164,7 +167,7 @@ class DistanceEstimate:
         self.has_stalled = False
 
     def after(self, last: Pass) -> tuple[float | None, float]:
-        """The objective, if it had to be measured, and the relative distance."""
+        """Return the objective, if this pass had to measure it, and the relative distance."""
         self._passes.append(last)
         n, relative, self.has_stalled = len(self._passes), self._objective.relative, False
         if not last.is_whole:
@@ -189,7 +192,7 @@ class DistanceEstimate:
         return value, relative(distance, self._size)
 
     def checked(self, estimate: float) -> tuple[Evaluation | None, float]:
-        """The exact evaluation of the result, and its relative distance in the light of that."""
+        """Evaluate the result exactly. Return that, and the relative distance corrected by it."""
         if (findings := self._duals.examine(self._tol / ONE_STEP)) is None:
             return None, math.inf
         point, gain = findings

@@ -65,13 +65,13 @@ def _run(solver: Lbfgs, progress: Progress) -> bool:
 
 
 def _distance(objective: Objective, point: Evaluation, estimate: float) -> float:
-    """The relative distance from the minimum, which is not negative, given an estimate of it."""
+    """Turn an estimate of the distance left into a relative one, capped by what is proven."""
     proven = point.value if point.gap is None else point.gap
     return objective.relative(min(proven, estimate), point.value)
 
 
 def flat_distance(objective: Objective, weights: Floats, point: Evaluation, tol: float) -> float:
-    """The relative distance that two Newton steps reveal under L1, where they are affordable.
+    """Measure the relative distance left under L1 by two Newton steps, if those are cheap.
 
     Weights that cancel, such as an attribute's for all labels, leave directions in which only the
     penalty slopes. Under L1 that slope is slight and constant, and no other estimate sees its end.

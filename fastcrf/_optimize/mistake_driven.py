@@ -20,6 +20,8 @@ RULES = {"perceptron": "PERCEPTRON", "pa": "PASSIVE_AGGRESSIVE", "arow": "AROW"}
 
 
 class Settings(NamedTuple):
+    """The constants of an update rule; mistakes.pxi explains the first three."""
+
     size: float = math.inf
     softness: float = 0.0
     error_sensitive: bool = True

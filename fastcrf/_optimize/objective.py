@@ -23,7 +23,7 @@ class Loss(Protocol):
     parts: Floats  # a call adds each thread's share of the gradient to a row of its own
 
     def __call__(self, curvature: Floats | None) -> float:
-        """The loss. Each thread adds the Hessian's diagonal to its row of `curvature`, if any."""
+        """Compute the loss. Each thread adds the Hessian's diagonal to its row of `curvature`."""
 
 
 class Block(Protocol):
@@ -32,7 +32,7 @@ class Block(Protocol):
     places: Ints  # of those weights; the methods' arrays have the same shape
 
     def refresh(self, state: Floats) -> None:
-        """Follow the fit: from the diagonal at `places` or, for an `ExactBlock`, the weights."""
+        """Update the model from the diagonal at `places` or, in an `ExactBlock`, the weights."""
 
     def restrict(self, free: Bools) -> None: ...
     def solve(self, slope: Floats, fixed: Floats | float = 0.0) -> tuple[Floats, Floats]: ...
@@ -46,11 +46,14 @@ class ExactBlock(Block, Protocol):
 
 
 class Duals(Protocol):
-    """The duals of share · loss + penalties + ½ Σ σ_f (w_f − centre_f)², and the weights that they
-    imply. Each σ_f is `strength` times a number that suits weight f's feature."""
+    """The dual variables of one proximal problem, and the weights that they imply.
+
+    The problem is share · loss + penalties + ½ Σ σ_f (w_f − centre_f)². Each σ_f is `strength`
+    times a number that suits weight f's feature.
+    """
 
     def begin(self, start: Floats | None, strength: float, share: float) -> None:
-        """Put the centre here, and the duals at the gold labels."""
+        """Put the centre at `start`, and the duals at the gold labels."""
 
     def resume(self, start: Floats, strength: float, share: float) -> bool:
         """Put the duals at these weights' marginals instead. Returns whether that is better."""
@@ -67,18 +70,21 @@ class Duals(Protocol):
         """Take that pass's result, and move the centre. merge.pxi says what it returns."""
 
     def value(self) -> float:
-        """The objective of the result."""
+        """Compute the objective of the last pass's result."""
 
     def weights(self) -> Floats:
-        """The result."""
+        """Return the last pass's result, in the layout of the whole objective."""
 
     def examine(self, share: float) -> tuple[Evaluation, float] | None:
-        """`examine` the result. None if the passes left out a weight that L1 does not hold at 0;
-        they then take it in."""
+        """Evaluate the result exactly, as the function `examine` does.
+
+        This returns None if the passes left out a weight that L1 does not hold at 0. They then take
+        it in.
+        """
 
 
 class Objective(abc.ABC):
-    """Weights are one flat vector of `size` numbers, of which some are padding and stay 0."""
+    """A function to minimise, of one flat vector of `size` numbers. Padding in it stays 0."""
 
     c1: float
     c2: float
@@ -99,7 +105,7 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def is_weight(self) -> Ints:
-        """1 for each entry that is a weight, and 0 for padding."""
+        """Mark each entry with 1 if it is a weight, and 0 if it is padding."""
 
     @abc.abstractmethod
     def require_vectors(self, count: float) -> None:
@@ -107,25 +113,25 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, weights: Floats, bits: int) -> Loss:
-        """The loss and its gradient, with passes in this precision."""
+        """Make the function that computes the loss and its gradient, in this precision."""
 
     @abc.abstractmethod
     def value(self, weights: Floats) -> float:
-        """The objective alone, at a third of the cost, for weights of either precision."""
+        """Compute the objective alone, at a third of the cost. Either precision will do."""
 
     # What only some solvers ask for. The classes that answer are in _linear/training.
 
     @abc.abstractmethod
     def squares(self) -> Floats:
-        """The mean square of each weight's feature, in float32."""
+        """Compute the mean square of each weight's feature, in float32."""
 
     @abc.abstractmethod
     def usual_diagonal(self) -> Floats:
-        """A guess at the Hessian's diagonal near the minimum, which takes no pass."""
+        """Guess the Hessian's diagonal near the minimum, without a pass over the data."""
 
     @abc.abstractmethod
     def rescale(self, squares: Floats, curvature: Floats) -> None:
-        """Where a few values may dominate `squares`, take it from the threads' curvature."""
+        """Correct `squares` from the threads' curvature, where a few values may dominate it."""
 
     @property
     @abc.abstractmethod
@@ -139,20 +145,20 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def hessian(self) -> ExactBlock | None:
-        """Of the collinear and the heavy-tailed features; None if there are none, or too many."""
+        """Make the Hessian of the collinear and heavy-tailed features, unless none or too many."""
 
     @abc.abstractmethod
     def small_hessian(self) -> ExactBlock | None:
-        """Of all the weights, if they are so few that it costs little beside a fit."""
+        """Make the Hessian of all the weights, if they are so few that it costs little."""
 
     @abc.abstractmethod
     def whitening(self) -> Block:
-        """What undoes the means and factors of any number of collinear features."""
+        """Make the block that undoes the means and factors of any number of collinear features."""
 
     @property
     @abc.abstractmethod
     def hidden_curvature(self) -> Ints:
-        """The weights whose curvature neither those nor a diagonal can be trusted to show."""
+        """The weights whose curvature neither a block nor a diagonal can be trusted to show."""
 
     @abc.abstractmethod
     def replicas(self, bits: int) -> Any:
@@ -185,7 +191,7 @@ class Objective(abc.ABC):
         return l2 + (self.c1 and self.c1 * float(np.abs(weights).sum()))
 
     def gap(self, squared_slope: float) -> float | None:
-        """An objective that is 2·c2-strongly convex is at most this far above its minimum."""
+        """Bound the distance above the minimum, if the objective is 2·c2-strongly convex."""
         is_strongly_convex = self.c2 and self.is_convex and not self.n_free
         return squared_slope / (4 * self.c2) if is_strongly_convex else None
 
@@ -199,7 +205,7 @@ class Objective(abc.ABC):
         return self.is_moderate and 1e-9 < self.c1 + self.c2 < 1e9
 
     def relative(self, distance: float, value: float) -> float:
-        """A distance from the minimum, in the terms of `tol`."""
+        """Express a distance from the minimum as a share of the objective, which `tol` bounds."""
         return distance / max(value, self.unit)
 
     def over_weights(self, kernel: Callable[..., Any], *arguments: Any, cost: int = 1) -> Any:
@@ -213,6 +219,8 @@ class Objective(abc.ABC):
 
 
 class Evaluation(NamedTuple):
+    """The objective at some weights, and what is known of their distance from the minimum."""
+
     value: float
     gap: float | None  # a proven bound on value − minimum, where a penalty gives one
     squared_slope: float  # the squared norm of the smallest subgradient
@@ -243,7 +251,7 @@ class Evaluator:
         return Evaluation(loss + penalty, objective.gap(squared_slope), squared_slope)
 
     def tightened(self, point: Evaluation, gradient: Floats) -> Evaluation:
-        """The last evaluation, with the gap that the L1 term proves if that is the smaller.
+        """Give the last evaluation the gap that the L1 term proves, if that is the smaller.
 
         With g the loss's gradient, the marginals p have the entropy loss − w · g. Entropy is
         concave, so θ p + (1 − θ) gold has at least θ times that, and its counts exceed the observed
@@ -286,7 +294,10 @@ def examine(objective: Objective, weights: Floats, share: float) -> tuple[Evalua
 
 
 class Stiffness(NamedTuple):
-    """Weight f has the rate 1 / (strength · shape_f + ridge), and the threshold c1 · rate."""
+    """The numbers that set the online rates.
+
+    Weight f has the rate 1 / (strength · shape_f + ridge), and the threshold c1 · rate.
+    """
 
     strength: float
     ridge: float
@@ -295,7 +306,7 @@ class Stiffness(NamedTuple):
 
 
 class MergeRule(NamedTuple):
-    """What a merge of the threads' online steps does besides; merge.pxi gives the formula."""
+    """The averaging and penalties applied when threads' steps merge; merge.pxi has the formula."""
 
     blend: float
     threshold: float = 0.0

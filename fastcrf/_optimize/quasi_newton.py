@@ -23,13 +23,15 @@ LEAST_CURVATURE = 0.01  # of one example's weight; supposed of a direction that 
 
 
 class Correction(NamedTuple):
+    """One remembered step of L-BFGS."""
+
     s: Floats  # a step
     y: Floats  # the gradient's change over it
     curvature: float  # s · y
 
 
 class Lbfgs:
-    """Moves `weights` in place.
+    """L-BFGS, which moves `weights` in place.
 
     The first guess at the inverse Hessian is a diagonal: the inverse square root of the true one,
     times whatever undoes the scale of each attribute's values. The plain inverse would overshoot,
@@ -89,19 +91,19 @@ class Lbfgs:
                 return
 
     def gain_left(self, has_stalled: bool = False) -> float:
-        """An estimate of how far the objective can still fall."""
+        """Estimate how far the objective can still fall."""
         return self.decrement() + self._bound(self.slope[self.objective.hidden_curvature])
 
     def _bound(self, slope: Floats) -> float:
-        """What weights of this slope could gain, if little curves them."""
+        """Bound what weights of this slope could gain, if little curves them."""
         return dot(slope, slope) / (4 * self.objective.c2 + LEAST_CURVATURE * self.objective.unit)
 
     def decrement(self) -> float:
-        """What a Newton step would gain, if the preconditioner's model of the Hessian is right."""
+        """Estimate what a Newton step would gain, taking the preconditioner for the Hessian."""
         return float(self._gains().sum())
 
     def _gains(self) -> Floats:
-        """Each weight's slope² / 2·curvature, undoing the square root in `scales`."""
+        """Compute each weight's slope² / 2·curvature, undoing the square root in `scales`."""
         factors = self.squares / 2
         factors[self.objective.n_free :] += self.objective.c2
         return np.square(self.slope * self.scales) * factors
@@ -130,7 +132,7 @@ class Lbfgs:
         )
 
     def _find_direction(self) -> None:
-        """The two-loop recursion: direction = H slope. Each update also takes the next product."""
+        """Set direction = H slope by the two-loop recursion. Each update takes the next product."""
         q, over_weights, history = self.direction, self.objective.over_weights, self.history
         np.copyto(q, self.slope)
         if not history:

@@ -16,7 +16,7 @@ from fastcrf._optimize.objective import MergeRule, Objective, Solution, Stiffnes
 def descend(
     objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
-    """SGD. The kernel shortens any step that would overshoot, so the rate needs no search."""
+    """Run SGD. The kernel shortens any step that would overshoot, so the rate needs no search."""
     replicas = objective.replicas(32 if objective.is_moderate else 64)
     if start is not None:
         replicas.assign(start)

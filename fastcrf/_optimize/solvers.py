@@ -21,10 +21,13 @@ LEAST_PENALTY, LEAST_FOR_FEW = 1e-6, 0.1  # of c1 + 2·c2, for dual ascent
 
 
 class Solver(NamedTuple):
-    """run(objective, start, progress, rng) may overwrite `start`, which is None for zeros."""
+    """A solver's function, and the kinds of problem that it takes.
+
+    run(objective, start, progress, rng) may overwrite `start`, which is None for zeros.
+    """
 
     run: Callable[[Objective, Floats | None, Progress, np.random.Generator], Solution]
-    is_general: bool = False  # then it takes partial labels, and runs on Dask
+    is_general: bool = False  # whether it takes partial labels, and runs on Dask
     is_for_crf_only: bool = False
     is_rough: bool = False  # it stops after a few passes, and does not warn of that
     takes_l1: bool = True
@@ -34,7 +37,7 @@ class Solver(NamedTuple):
 def dual_passes(
     objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
-    """Dual ascent; and then L-BFGS, if that did not reach the minimum."""
+    """Run dual ascent, and then L-BFGS if that did not reach the minimum."""
     weights, point = dual_ascent.ascend(objective, start, progress, rng)
     if progress.finished:
         return weights, point
@@ -48,7 +51,7 @@ def dual_passes(
 def quickest(
     objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
-    """Dual ascent where it suits the problem, and otherwise L-BFGS."""
+    """Run dual ascent where it suits the problem, and otherwise L-BFGS."""
     if suits_dual_ascent(objective):
         with contextlib.suppress(MemoryError):  # L-BFGS keeps nothing per position
             return dual_passes(objective, start, progress, rng)
@@ -56,7 +59,10 @@ def quickest(
 
 
 def suits_dual_ascent(objective: Objective) -> bool:
-    """Without a penalty there may be no minimum, and collinear features need whitening."""
+    """Tell whether dual ascent is likely to be quicker than L-BFGS.
+
+    Without a penalty there may be no minimum, and collinear features need whitening.
+    """
     least = LEAST_FOR_FEW if objective.size <= FEW_WEIGHTS else LEAST_PENALTY
     return (
         objective.c1 + 2 * objective.c2 >= least * objective.unit

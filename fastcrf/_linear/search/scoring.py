@@ -14,7 +14,7 @@ SCORES = ("span_f1", "token_accuracy", "accuracy", "sequence_accuracy")
 
 
 def default_score(labels: Coded) -> str:
-    """Span F1 if every position has one label, and that a tag such as B-PER."""
+    """Choose span F1 if every position has one tag such as B-PER, and token accuracy if not."""
     classes = list(labels.labels())
     try:
         has_spans = bool(Scheme.of(classes, "auto", "").names)

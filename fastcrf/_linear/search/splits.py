@@ -32,7 +32,7 @@ def pairs_from(splitter: Any, X: Any, y: Any, groups: Any) -> list[Any]:
 
 
 def splits_of(cv: Any, n: int) -> list[Split]:
-    """From a number of folds, which are those of scikit-learn's `KFold`, or from index pairs."""
+    """Make the splits from index pairs, or from a number of folds as `KFold` would."""
     if is_ordered(cv):
         if splits := [_checked(pair, n) for pair in cv]:
             return splits
@@ -67,7 +67,7 @@ def _indices(side: Iterable[Any], n: int) -> Ints:
 
 
 def subset(whole: Partition, numbers: Ints) -> Partition:
-    """These sequences, in this order, but for those of weight 0, which `whole` does not hold."""
+    """Take these sequences in this order, skipping any of weight 0, which `whole` lacks."""
     corpus = whole.corpus
     held = np.asarray(corpus.numbers, np.int64)
     numbers = numbers[np.isin(numbers, held)]
@@ -87,7 +87,7 @@ def subset(whole: Partition, numbers: Ints) -> Partition:
 
 
 def _ranges(offsets: Ints, chosen: Ints) -> tuple[Ints, Ints]:
-    """The offsets of some ranges once they are stacked, and the old index of each element."""
+    """Stack the chosen ranges. Return their new offsets, and the old index of each element."""
     sizes = offsets[chosen + 1] - offsets[chosen]
     stacked = offsets_of(sizes)
     indices = np.repeat(offsets[chosen] - stacked[:-1], sizes)

@@ -60,7 +60,7 @@ class RemoteLoss:
 
 
 def _loss_and_gradient(parts: list[Examples], values: Floats, with_curvature: bool) -> Floats:
-    """The loss, then the gradient and the curvature, as one vector."""
+    """Compute, on a worker, one vector of the loss, the gradient and the curvature."""
     layout, places = parts[0].features.layout, parts[0].features.places
     weights, gradient = layout.zeros(), layout.zeros()
     weights[places] = values
@@ -74,7 +74,7 @@ def _loss_and_gradient(parts: list[Examples], values: Floats, with_curvature: bo
 
 
 def _loss_alone(parts: list[Examples], values: Floats) -> float:
-    """The loss alone, on a worker, of weights without padding."""
+    """Compute the loss on a worker, from weights without padding."""
     layout = parts[0].features.layout
     weights = layout.padded(values)
     return sum(own.likelihood(weights).loss(0, len(own.offsets) - 1) for own in parts)

@@ -35,7 +35,7 @@ class CollinearitySample:
     def of(
         parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int
     ) -> CollinearitySample:
-        """From partitions that each have a `corpus`."""
+        """Sample positions from the partitions, and keep their values if they are collinear."""
         _, counts, squares, sums, _ = statistics
         (frequent,) = np.nonzero(counts >= LEAST_SHARE * n_positions)
         chosen = frequent[np.argsort(-squares[frequent], kind="stable")[:MOST_COLUMNS]]
@@ -55,13 +55,13 @@ class CollinearitySample:
         return CollinearitySample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
 
     def is_beyond_factors(self) -> bool:
-        """Whether they are nearer to collinear than `factors` can tell, and yet not exactly so."""
+        """Tell whether the columns are nearer to collinear than `factors` sees, but not exactly."""
         assert self.values is not None
         sizes = np.linalg.svd(_normalised(self.values)[0], compute_uv=False)
         return bool(((sizes > 1e-13 * sizes[0]) & (sizes < 1e-4 * sizes[0])).any())
 
     def steady(self) -> Ints:
-        """The attributes that vary too faintly for `factors`; and with those, any constants."""
+        """Find the attributes that vary too faintly for `factors` and, if any do, the constants."""
         if self.values is None:
             return self.attributes[:0]
         spreads = np.ptp(self.values[:, :-1], axis=0)
@@ -97,7 +97,7 @@ class CollinearitySample:
 
 
 def _draw(part: Any, chosen: Ints, dense: Ints, n_attributes: int, share: float) -> list[Floats]:
-    """The chosen attributes and a constant, at this share of a partition's positions."""
+    """Gather the chosen attributes and a constant, at this share of a partition's positions."""
     corpus, n, width = part.corpus, part.corpus.n_positions, len(chosen) + 2
     rows = np.random.default_rng(0).choice(n, min(int(np.ceil(share * n)), n), replace=False)
     column_of = np.full(n_attributes + 1, width - 1)  # the last column takes all the others

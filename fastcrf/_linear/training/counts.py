@@ -13,7 +13,10 @@ LEVEL_ROOM, FEWEST_LEVELS = 1 << 22, 8
 
 
 class CountsByTotal:
-    """`add()` adds to counts[thread, level] those of the examples whose total is of that level."""
+    """The expected feature counts, split by the total count of the example that they came from.
+
+    `add()` adds to counts[thread, level] those of the examples whose total is of that level.
+    """
 
     def __init__(self, objective: Any, weights: Floats, improved: bool) -> None:
         self._objective, self._layout = objective, objective.data.layout
@@ -51,7 +54,7 @@ class CountsByTotal:
         self._kernels = [kernel(*inputs, own, places) for own in self.counts]
 
     def _require_observed(self) -> None:
-        """A feature that could fire but never does would need a weight of -inf."""
+        """Refuse a feature that could fire but never does, since its weight would be -inf."""
         layout = self._layout
         self._use(layout.zeros(), 1, None)
         self.add()
@@ -72,7 +75,7 @@ class CountsByTotal:
 
 
 def _levels(totals: Floats, most: int) -> tuple[Floats, Ints]:
-    """At most so many ascending levels, and for each total the first that is no less."""
+    """Choose at most `most` ascending levels, and give each total the first that is no less."""
     levels = np.unique(totals)
     if len(levels) > most:
         levels = np.unique(np.quantile(totals, np.arange(1, most + 1) / most, method="higher"))

@@ -1,4 +1,4 @@
-"""One partition of the training data: as it was read, and then as the kernels take it."""
+"""One partition of the training data, first as it was read and then as the kernels take it."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class Partition:
 
     @staticmethod
     def read(X: Any, y: Any, weights: Floats | None, structure: Structure, team: Team) -> Partition:
+        """Encode X and y in one pass, numbering attributes and labels as they are met."""
         template = structure.template
         schema = Schema(None if template is None else Vocabulary(), template=template)
         labelled = Labelled(X, y, weights)
@@ -67,7 +68,10 @@ class Aligned(NamedTuple):
 
 
 class Examples:
-    """What the loss is a sum over: sequences or, in a locally normalised model, positions."""
+    """A partition as the kernels take it: the terms of the loss, and their gold labels.
+
+    An example is a sequence or, in a locally normalised model with all its labels, a position.
+    """
 
     def __init__(self, part: Aligned, features: FeatureSet) -> None:
         corpus, labels, weights = part
@@ -88,10 +92,11 @@ class Examples:
 
     @functools.cached_property
     def design(self) -> Design:
+        """The corpus as addresses in the weight vector, built on first use."""
         return self._design(Team(1))
 
     def settle(self, team: Team) -> None:
-        """For examples that will not travel: build the design on threads."""
+        """Build the design now, on threads, for examples that stay in this process."""
         self.design = self._design(team)
 
     def with_features(self, features: FeatureSet) -> Examples:
@@ -107,7 +112,7 @@ class Examples:
         return design
 
     def columns(self, attributes: Ints) -> csr_array[np.float64]:
-        """The values of these ascending attributes, with a row for each position."""
+        """Gather the values of these ascending attributes, with a row for each position."""
         from scipy.sparse import csr_array
 
         corpus, dense = self.corpus, self.features.dense
@@ -124,14 +129,16 @@ class Examples:
         return csr_array(cells, shape=(corpus.n_positions, len(attributes)))
 
     def inputs(self, weights: Floats) -> tuple[Design, Floats, Ints, Floats]:
-        """The arguments with which the training kernels begin."""
+        """List the arguments with which every training kernel begins."""
         return self.design, weights, self.gold, self.sample_weights
 
     def likelihood(self, weights: Floats) -> Engine.Likelihood:
+        """Make the kernel that computes the loss, in the precision of these weights."""
         engine = engine_for(8 * weights.itemsize, self.features.k)
         return engine.Likelihood(*self.inputs(weights), self.candidates)
 
     def gradient(self, weights: Floats, sums: Floats) -> Engine.Gradient:
+        """Make the kernel that computes the loss and adds its gradient to `sums`."""
         engine = engine_for(8 * weights.itemsize, self.features.k)
         if self.candidates is None:
             return engine.Gradient(*self.inputs(weights), sums)

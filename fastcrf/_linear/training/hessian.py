@@ -48,8 +48,11 @@ class CoveredWeights(NamedTuple):
 
     @staticmethod
     def of(data: TrainingSet, wanted: Ints) -> CoveredWeights | None:
-        """Every weight, or else those of these attributes and the chain, or those alone: the first
-        of these sets that is small enough."""
+        """Choose the first of these sets that is small enough, if any is.
+
+        The sets are all the weights; those of the `wanted` attributes and of the chain; and those
+        of the `wanted` attributes alone.
+        """
         layout, k = data.layout, data.layout.k
         owners = layout.per_weight(np.arange(layout.n_attributes), -1)
         labels: NDArray[Any] = layout.labels()
@@ -87,6 +90,7 @@ class Hessian:
         self._ridges, self._least = ridge * (self.places >= data.layout.n_free), least
 
     def refresh(self, weights: Floats) -> None:
+        """Estimate the Hessian again, at these weights."""
         data = self._data
         arguments = data.layout.unpadded(weights), self._choice, data.n_positions
         terms = data.parts.total(_sample, list.__add__, *arguments)
@@ -111,7 +115,7 @@ class Hessian:
             self._own, self._coupling = np.asfortranarray(root[:n, :n]), root[:n, n:]
 
     def solve(self, slope: Floats, fixed: Floats | float = 0.0) -> tuple[Floats, Floats]:
-        """The step H⁻¹ slope, where weights that are not free step by `fixed`.
+        """Compute the step H⁻¹ slope, where weights that are not free step by `fixed`.
 
         Also returns what that step leaves of the slope at those weights, if they stay.
         """
@@ -122,11 +126,11 @@ class Hessian:
         return step, left
 
     def curvature(self, step: Floats) -> float:
-        """stepᵀ H step."""
+        """Compute stepᵀ H step."""
         return float(np.square(self._root @ step).sum())
 
     def outlasts(self, step: Floats) -> bool:
-        """Whether the curvature would survive this step, which is subtracted.
+        """Tell whether the curvature would survive this step, which is subtracted.
 
         It would not if the step halves the probabilities that some direction owes its curvature to.
         They may be tiny, and yet, with a huge value, hide how far the other positions want to go.
@@ -145,14 +149,14 @@ class Hessian:
 
 
 def _root(rows: Floats, diagonal: Floats | None = None) -> Floats:
-    """The triangular R for which RᵀR = rowsᵀ rows + diag(diagonal)."""
+    """Compute the triangular R for which RᵀR = rowsᵀ rows + diag(diagonal)."""
     if diagonal is not None:
         rows = np.vstack([rows, np.diag(np.sqrt(diagonal))])
     return cast("Floats", np.linalg.qr(rows, "r"))
 
 
 def _redundant(root: Floats) -> Bools:
-    """Weights that can do nothing that the others cannot. Left flat, they would drift on noise."""
+    """Flag the weights that only repeat what others can do. Left flat, they would drift."""
     from scipy.linalg import qr
 
     triangle, order = qr(root / (np.linalg.norm(root, axis=0) + 1e-200), mode="r", pivoting=True)
@@ -162,7 +166,7 @@ def _redundant(root: Floats) -> Bools:
 def _sample(
     parts: list[Examples], values: Floats, covered: CoveredWeights, n_positions: int
 ) -> list[tuple[Floats, Floats]]:
-    """For each partition, some of the vectors a_jb, and the factor of each in the sum."""
+    """Sample the vectors a_jb in each partition, with the factor of each in the sum."""
     from scipy.sparse import csr_array, hstack
 
     layout = parts[0].features.layout
@@ -200,7 +204,7 @@ def _sample(
 def _label_counts(
     covered: CoveredWeights, changes: Floats, before: Ints, after: Ints, layout: Layout
 ) -> Floats:
-    """How each weight's count changes with the label of a position, between these neighbours."""
+    """Compute how each weight's count changes with a position's label, given its neighbours."""
     changes, (steps,) = np.pad(changes, [(0, 0), (0, 1)]), np.nonzero(covered.previous >= 0)
     counts, previous, following = (
         changes[:, covered.labels],
@@ -217,7 +221,7 @@ def _label_counts(
 
 
 def _pair_counts(covered: CoveredWeights, changes: Floats, is_last: Bools, k: int) -> Floats:
-    """How each weight's count changes with the pair of labels that ends at a position."""
+    """Compute how each weight's count changes with the pair of labels that ends at a position."""
     table = np.zeros((len(changes), k + 2, k + 1))  # with the end, and a last row for the states
     table[:, : k + 1, :k] = changes.reshape(-1, k + 1, k)
     table[:, -1] = table.sum(axis=1)
@@ -226,7 +230,7 @@ def _pair_counts(covered: CoveredWeights, changes: Floats, is_last: Bools, k: in
 
 
 def _pair_marginals(part: Examples, weights: Floats) -> Floats:
-    """As `_marginals`, for each (previous, next) pair; previous is k at a first position."""
+    """Compute the probability of each (previous, next) pair. Previous is k at a first position."""
     layout, offsets = part.features.layout, part.sequence_offsets
     chain = LinearModel(Schema(), [], layout, weights).chain(part.corpus, 1)
     is_first = np.isin(np.arange(len(part.gold)), offsets)
@@ -236,7 +240,7 @@ def _pair_marginals(part: Examples, weights: Floats) -> Floats:
 
 
 def _marginals(part: Examples, weights: Floats) -> Floats:
-    """The probability of each label at each position, as the gradient has it."""
+    """Compute the probability of each label at each position, from the gradient's residuals."""
     layout, n = part.features.layout, len(part.gold)
     kernel, gold = part.gradient(weights, layout.zeros()), (np.arange(n), part.gold)
     kernel.write_residuals_to(padded := aligned_zeros(n * layout.width))
@@ -248,7 +252,7 @@ def _marginals(part: Examples, weights: Floats) -> Floats:
 
 
 def _chances(squares: csr_array[Any], variances: Floats, rest: Floats, density: float) -> Floats:
-    """How likely each term is to be sampled: `density` times its share of the diagonal.
+    """Compute each term's chance of being sampled: `density` times its share of the diagonal.
 
     Positions that dominate the diagonal would hide the others, and so are set aside in turn.
     """
@@ -263,7 +267,7 @@ def _chances(squares: csr_array[Any], variances: Floats, rest: Floats, density: 
 
 
 def _beside(gold: Ints, outer: Ints, inner: Ints, is_allowed: Bools) -> Floats:
-    """For each gold neighbour and each pair of labels, whether the outer one is that neighbour.
+    """Tell, for each gold neighbour and pair of labels, whether the outer is that neighbour.
 
     Where the inner label cannot stand beside it, all those that it can stand beside share.
     """

@@ -1,4 +1,4 @@
-"""The loss and its gradient, added up over threads or over partitions on other machines."""
+"""The loss and its gradient, added up over this machine's threads."""
 
 from typing import Any
 

@@ -71,7 +71,7 @@ class LinearObjective(Objective):
         return self.data.local.design.longest
 
     def narrowed(self, kept: Bools) -> LinearObjective:
-        """The same objective, with every state weight held to 0 but those of these attributes."""
+        """Copy the objective, holding the state weights of all other attributes to 0."""
         return LinearObjective(self.data.narrowed(kept, self.team), self.c1, self.c2, self.team)
 
     @contextlib.contextmanager
@@ -147,7 +147,7 @@ class LinearObjective(Objective):
 
     @functools.cached_property
     def _hessian_weights(self) -> CoveredWeights | None:
-        """Those that need the Hessian, if they are few enough for it."""
+        """The weights that need the Hessian; None if there are none, or too many for it."""
         data, heavy_tailed = self.data, self._heavy_tailed
         if data.is_partial or not self.is_extreme:
             return None

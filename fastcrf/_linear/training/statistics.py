@@ -23,7 +23,7 @@ FEW_VALUES = 100
 
 
 class Statistics(NamedTuple):
-    """Each array has an entry for every attribute."""
+    """The counts and moments of the attributes. Each array has an entry for every attribute."""
 
     seen: Ints  # bits: the labels that it occurs with, candidates included
     counts: Ints
@@ -59,7 +59,7 @@ class Statistics(NamedTuple):
         return Statistics(self.seen | other.seen, counts, squares, sums, sizes)
 
     def heavy_tailed(self) -> Ints:
-        """The attributes whose mean square says little of their curvature.
+        """Find the attributes whose mean square says little of their curvature.
 
         A few values may make up most of it, or there may be large values and too few to tell.
         """
@@ -75,7 +75,7 @@ class Statistics(NamedTuple):
 def _mark(
     corpus: Corpus, labels: AllowedLabels, sets: Ints, size: int, team: Team
 ) -> tuple[Ints, Ints]:
-    """The labels that each attribute has among the sparse entries, and how often it occurs."""
+    """Find the labels that each attribute has among the sparse entries, and count it."""
 
     def mark(bounds: tuple[int, int]) -> tuple[Ints, Ints]:
         low, high = bounds

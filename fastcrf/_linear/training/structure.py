@@ -32,9 +32,12 @@ class Structure:
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """The decision, in a form that can travel. Each machine lays it out for its own build."""
+    """The weights that a model has, in a form that can be sent to another machine.
 
-    k: int
+    Each machine computes its own `layout`, since the padding depends on its build.
+    """
+
+    k: int  # the number of labels; `Layout` describes the other fields
     statistics: Statistics
     dense: Ints
     edges: Ints
@@ -51,7 +54,7 @@ class FeatureSet:
 
     @functools.cached_property
     def places(self) -> Ints:
-        """Where the true weights are. Their order is the same on every build."""
+        """The indices of the weights among the padding. Their order is the same on every build."""
         return np.flatnonzero(self.layout.is_weight())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,7 +64,10 @@ class FeatureSet:
 def select_attributes(
     schema: Schema, statistics: Statistics, structure: Structure, k: int
 ) -> tuple[Bools, Ints]:
-    """Settle the state weights in `statistics.seen`. Returns the attributes kept, and the edges."""
+    """Choose the attributes to keep, and the edge attributes among them.
+
+    This also changes `statistics.seen` in place, to the (attribute, label) pairs that get a weight.
+    """
     kept = statistics.counts >= max(structure.min_count, structure.template is not None)
     if structure.all_states:
         statistics.seen[:] = to_bits(np.ones(k, bool))
@@ -75,7 +81,7 @@ def select_attributes(
 
 
 def empty_tables(k: int, edges: Ints, structure: Structure) -> Bools:
-    """Which (table, previous, next) have a weight before any is seen; row k is the start."""
+    """Flag each (table, previous, next) that has a weight even if unseen. Row k is the start."""
     n_tables = structure.form.n_tables(len(edges))
     size = n_tables * (k + 1) * k
     require_memory(64 * size, f"training {size:,} transition weights", SMALLER_MODEL)
@@ -83,7 +89,7 @@ def empty_tables(k: int, edges: Ints, structure: Structure) -> Bools:
 
 
 def head_pattern(tables: Bools, structure: Structure, forbidden: Bools | None) -> Ints:
-    """The pattern of the transition tables, their start rows and the end row."""
+    """Pack the flags of the head: the transition tables, their start rows and the end row."""
     k = tables.shape[2]
     tables[:1, k] = True
     if structure.template and structure.template.plain_line is None:

@@ -36,6 +36,8 @@ from fastcrf._linear.training.structure import (
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """The encoded examples, with the attributes, labels and weights that the model will have."""
+
     schema: Schema
     classes: list[Any]
     features: FeatureSet
@@ -55,6 +57,7 @@ class TrainingSet:
 
     @property
     def local(self) -> Examples:
+        """The examples, if they are one partition in this process; otherwise None."""
         return self.parts.local
 
     @functools.cached_property
@@ -62,7 +65,7 @@ class TrainingSet:
         return self.parts.reduce(WeightSummary.of, WeightSummary.merged)
 
     def narrowed(self, kept: Bools, team: Team) -> TrainingSet:
-        """On this machine: with state weights for these attributes and the dense columns only."""
+        """Copy a local training set, with state weights for only these and the dense attributes."""
         kept[self.features.dense] = True
         statistics = self.statistics._replace(seen=self.statistics.seen * kept[:, None])
         features = replace(self.features, statistics=statistics)
@@ -74,6 +77,7 @@ class TrainingSet:
         return LinearModel(self.schema, self.classes, self.layout, weights)
 
     def digest(self) -> int:
+        """Compute a checksum of the data, by which a checkpoint recognises its job."""
         counts, sums = self.statistics.counts, self.statistics.sums
         if self.parts.local is not None:
             return digest(counts, sums, self.local.gold, self.local.sample_weights)
@@ -81,7 +85,7 @@ class TrainingSet:
 
 
 class WeightSummary(NamedTuple):
-    """Of the examples' sample weights."""
+    """The number, sum and range of the examples' sample weights."""
 
     n: int
     total: float
@@ -99,7 +103,7 @@ class WeightSummary(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """What some partitions hold."""
+    """The attributes, labels and sizes of some partitions."""
 
     schema: Schema
     labels: dict[Any, None]  # by first appearance
@@ -127,13 +131,17 @@ class Summary(NamedTuple):
 def read_training_set(
     X: Any, y: Any, weights: Floats | None, structure: Structure, team: Team
 ) -> TrainingSet:
+    """Build a training set in this process, as one partition."""
     return build_training_set(
         Partitions([Partition.read(X, y, weights, structure, team)]), structure, team
     )
 
 
 def build_training_set(parts: Partitions, structure: Structure, team: Team) -> TrainingSet:
-    """From partitions that each hold a `Partition`."""
+    """Number the attributes and labels of all partitions alike, and choose the weights.
+
+    Each of `parts` is a `Partition`.
+    """
     schema, labels, sizes, n_sequences = parts.reduce(Summary.of, Summary.merged)
     if not labels:
         raise ValueError("there is no data to fit: no position has a label and a positive weight")
@@ -163,6 +171,7 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
 
 
 def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Aligned:
+    """Renumber a partition by the shared schema and classes, and check it against the options."""
     corpus = part.corpus if part.schema is schema else schema.adopt(part.corpus, part.schema)
     labels = part.labels.allowed(classes)
     require_legal(labels, corpus.offsets, corpus.numbers, classes, structure.constraints)

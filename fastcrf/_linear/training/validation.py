@@ -41,19 +41,19 @@ class HeldOut(NamedTuple):
         return HeldOut(list(zip(corpora, own, strict=False)), schema, classes, features)
 
     def n_known(self) -> list[tuple[int, int]]:
-        """The positions that count for the accuracy, and for the loss."""
+        """Count the positions that enter the accuracy, and those that enter the loss."""
         known = sum(int((labels.codes != ANY).sum()) for _, labels in self.pieces)
         return [(known, sum(int(_counted(labels).sum()) for _, labels in self.pieces))]
 
 
 def _counted(labels: AllowedLabels) -> Bools:
-    """Where the label is known, and can be one that occurs in training."""
+    """Flag the positions whose label is known, and can be one that occurs in training."""
     is_possible = labels.sets.any(axis=1).take(np.maximum(~labels.codes, 0))
     return (labels.codes != ANY) & is_possible
 
 
 def _scores(parts: list[HeldOut], values: Floats, team: Team | None) -> Floats:
-    """The summed loss, and the number of right labels, under weights without padding."""
+    """Sum the loss and count the right labels, under weights without padding."""
     _, schema, classes, features = parts[0]
     layout = features.layout
     model = LinearModel(schema, classes, layout, layout.padded(values))
@@ -73,7 +73,7 @@ class Validation:
     """Held-out sequences, encoded once. A call scores some weights on them."""
 
     def __init__(self, pairs: Partitions, data: TrainingSet, team: Team) -> None:
-        """Each partition is a pair (X, y)."""
+        """Encode the partitions of `pairs`, each of which is a pair (X, y)."""
         self._layout, self._team = data.layout, None if pairs.local is None else team
         parts = pairs.map(HeldOut.read, data.schema, data.classes, data.features, self._team)
         known, counted = zip(*parts.reduce(HeldOut.n_known, operator.add), strict=True)
@@ -82,7 +82,7 @@ class Validation:
         self._parts, self._sizes = parts.without_empty(known), (sum(counted), sum(known))
 
     def __call__(self, weights: Floats) -> tuple[float, float]:
-        """The mean of −log p(s_j = its label | x) where that label is known, and the accuracy."""
+        """Compute the mean of −log p(s_j = its label | x) over known labels, and the accuracy."""
         sums = self._parts.total(_scores, np.add, self._layout.unpadded(weights), self._team)
         loss, accuracy = (sums / self._sizes).tolist()
         return loss, accuracy

@@ -19,7 +19,7 @@ MOST_LABELS = 128  # whose transitions count as a constant attribute, at a cost 
 
 
 class Whitening:
-    """A `Block`: the rows of the sampled attributes, and the plain transitions or the intercept."""
+    """A `Block` over the sampled attributes' rows, and the plain transitions or the intercept."""
 
     def __init__(self, data: TrainingSet, c2: float, unit: float) -> None:
         self._data, self._unit = data, unit
@@ -78,7 +78,7 @@ class Whitening:
             self._level, _ = np.linalg.qr(self._roots[:, :, :n].reshape(-1, n))
 
     def solve(self, slope: Floats, fixed: Floats | float = 0.0) -> tuple[Floats, Floats]:
-        """The step H⁻¹ slope, where weights that are not free step by `fixed`.
+        """Compute the step H⁻¹ slope, where weights that are not free step by `fixed`.
 
         Also returns what that step leaves of the slope at those weights.
         """

@@ -1,1 +1,1 @@
-"""What the online solvers step: batches of examples, copies of the weights, and duals."""
+"""The state of the online solvers: batches of examples, copies of the weights, and duals."""

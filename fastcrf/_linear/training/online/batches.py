@@ -27,13 +27,17 @@ EVEN_PASSES = 2  # before which nothing is known of the batches
 
 
 def batch_size(layout: Layout, n_positions: int, *, has_duals: bool) -> int:
-    """A step costs k² whatever its size, and a batch's duals hold k² numbers for each table."""
+    """Choose how many positions a batch holds.
+
+    A step costs k² whatever its size, and a batch's duals hold k² numbers for each table, so a
+    batch must not be too small.
+    """
     least = layout.k * (layout.n_tables if has_duals else 1) / 8
     return math.ceil(max(least, min(BATCH_POSITIONS, n_positions / FEWEST_BATCHES)))
 
 
 def cut_points(offsets: Ints, gold: Ints) -> Ints:
-    """The positions at which a segment starts, though no sequence does."""
+    """Choose the positions at which long sequences are cut into segments."""
     lengths = np.diff(offsets)
     (long,) = np.nonzero(lengths > LONGEST_WHOLE)
     parts = lengths[long] // SEGMENT_POSITIONS
@@ -92,6 +96,7 @@ class Batches:
         self._credit = np.arange(self.count) * 0.618 % 1
 
     def _list_tables(self, examples: Examples) -> None:
+        """List the transition tables that each batch touches."""
         n_tables, numbers = examples.features.layout.n_tables, np.arange(self.count)
         keys = numbers * n_tables  # every batch has the plain table
         if n_tables > 1:
@@ -102,17 +107,17 @@ class Batches:
         self.table_starts = np.searchsorted(keys, np.arange(self.count + 1) * n_tables)
 
     def steps(self, examples: Examples, weights: Floats, rates: Rates) -> Engine.OnlineSteps:
-        """The kernel that steps these weights. The examples may have any features of ours."""
+        """Make the kernel that steps these weights. The examples may have a narrowed layout."""
         engine = engine_for(8 * weights.itemsize, examples.features.k)
         design = examples.design.cut(self.offsets)
         return engine.OnlineSteps(design, weights, examples.gold, self.sample_weights, self, rates)
 
     def pass_messages(self) -> None:
-        """Between rounds only, so that what a segment hears does not depend on timing."""
+        """Deliver the messages across the cuts, between rounds only, so that results repeat."""
         np.copyto(self.heard, self.said)
 
     def draw(self, rng: np.random.Generator, n_threads: int) -> list[Ints]:
-        """Each thread's visits in a pass. No batch is on two threads.
+        """Draw the batches that each thread visits in a pass. No batch goes to two threads.
 
         A batch is visited the more often the further its duals were off.
         """

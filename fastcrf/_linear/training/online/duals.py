@@ -66,7 +66,7 @@ class LinearDuals:
         self._lay_out(whole.data.layout, start, start)
 
     def _lay_out(self, layout: Any, result: Floats | None, centre: Floats | None) -> None:
-        """Make room for the working set, and bring these over from their layout."""
+        """Allocate weights for the working set, and copy the result and the centre into them."""
         objective = self._whole if self._kept is None else self._whole.narrowed(self._kept)
         self._replicas = replicas = Replicas(objective, self._executor, has_l1=objective.c1 > 0)
         self._result, self._centre = replicas.zeros(), replicas.zeros()
@@ -83,6 +83,7 @@ class LinearDuals:
         replicas.replay()
 
     def _change_to(self, kept: Bools | None) -> None:
+        """Go on with this working set, or with all the attributes if it is None."""
         self._kept = kept
         self._lay_out(self._replicas.layout, self._result, self._centre)
         self._restore()
@@ -106,7 +107,7 @@ class LinearDuals:
         )
 
     def _screen(self) -> None:
-        """The duals are the residuals of the last pass, so they tell each attribute's slope."""
+        """Revise the working set by the slopes that the duals, which are residuals, imply."""
         assert isinstance(self._executor, ThreadExecutor)
         assert self._kept is not None
         assert self._executor.batches.duals is not None

@@ -1,4 +1,4 @@
-"""Who takes the online steps: this machine's threads or, in workers.py, a cluster."""
+"""Executors run the online steps: on this machine's threads or, in workers.py, on a cluster."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ WORTH_A_COPY = 8_000_000  # multiply-adds a pass; each further copy costs merges
 
 
 class Executor(abc.ABC):
-    """Holds the batches with their duals, and steps copies of the weights on them."""
+    """An executor holds the batches with their duals, and steps copies of the weights on them.
+
+    A pass over the batches is divided into rounds, and the copies are merged after each.
+    """
 
     bits: int
-    n_threads: int  # that step at once
-    n_copies: int  # that hold their steps on this machine
-    n_rounds: int
+    n_threads: int  # the threads that step at once, on any machine
+    n_copies: int  # the copies of the weights on this machine
+    n_rounds: int  # in a pass
     rare_every: int  # rounds between merges of the rare weights, which are most of the vector
     has_lost_duals = False  # since the last `replay`
 
@@ -54,6 +57,8 @@ class Executor(abc.ABC):
 
 
 class ThreadExecutor(Executor):
+    """An executor that gives each thread its own copy of the weights."""
+
     def __init__(self, objective: Any, bits: int, *, has_duals: bool) -> None:
         data, self.bits = objective.data, bits
         self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)

@@ -1,4 +1,4 @@
-"""How far an online step moves each weight."""
+"""The rate of each weight, which sets how far an online step moves it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ COLLISIONS = 3  # occurrences for each thread in a round, from which they correc
 
 
 class Sizes(NamedTuple):
-    """Of all the data, and of the executor that steps through it."""
+    """The sizes of the whole training set, and of the executor that steps through it."""
 
     n_positions: int
     n_sequences: int
@@ -29,8 +29,11 @@ class Sizes(NamedTuple):
 
 
 class Rates:
-    """Each array is a profile: a number for each row of the weights and then for each pair, the
-    last of which stands for all further pairs. online.pxi explains those that it reads."""
+    """The step size of each weight, and its L1 threshold.
+
+    Each array is a profile: a number for each row of the weights and then for each pair, the last
+    of which stands for all further pairs. online.pxi explains those that it reads.
+    """
 
     def __init__(self, features: FeatureSet, sizes: Sizes, bits: int, has_l1: bool) -> None:
         counts, squares = (p.astype(f"float{bits}") for p in _counts_and_squares(features, sizes))
@@ -58,7 +61,7 @@ class Rates:
 
 
 def _counts_and_squares(features: FeatureSet, sizes: Sizes) -> tuple[Floats, Floats]:
-    """How often each weight's feature occurs, and the mean square of its values."""
+    """Find how often each weight's feature occurs, and the mean square of its values."""
     layout, (_, counts, squares, *_) = features.layout, features.statistics
     pairs, k = layout.pair_attributes, layout.k
     (unusual,) = np.nonzero((counts[pairs] > RARE) | (squares[pairs] != 1))

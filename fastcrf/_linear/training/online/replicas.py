@@ -53,6 +53,7 @@ class Replicas:
         return aligned_zeros(self._size, self.dtype)
 
     def per_weight(self, profile: Floats) -> Floats:
+        """Expand a profile, as `Rates` holds them, to a number for each weight."""
         out, n_rows = np.full(self._size, profile[-1]), self.layout.n_rows
         self.layout.rows(out)[:] = profile[:n_rows, None]
         self.layout.pairs(out)[: len(profile) - 1 - n_rows] = profile[n_rows:-1]

@@ -20,7 +20,7 @@ TURNS = 8  # that a worker's partitions take in a round, so that their batches m
 
 
 class Job(NamedTuple):
-    """What a worker must know to visit its partitions, apart from the weights."""
+    """The settings that a worker needs for one visit to its partitions."""
 
     sizes: Sizes
     bits: int
@@ -31,6 +31,8 @@ class Job(NamedTuple):
 
 
 class Report(NamedTuple):
+    """The result of one visit by some workers. Reports add up field by field."""
+
     change: Floats  # of the weights, without padding
     sums: Floats  # ΣH and ΣγH
     n_threads: int
@@ -41,7 +43,7 @@ class Report(NamedTuple):
 
 
 class ClusterExecutor(Executor):
-    """Each partition keeps its duals on its worker. The one copy here takes the sum of all steps.
+    """An executor that leaves each partition's duals on its worker, and sums all steps here.
 
     Dask cannot compute duals again, so a partition that has moved or died starts from duals of 0.
     """
@@ -89,7 +91,7 @@ def _one(parts: list[Examples]) -> int:
 
 
 class WorkerState:
-    """What a partition keeps between jobs."""
+    """The batches, duals and rates that a partition keeps on its worker between jobs."""
 
     def __init__(self, part: Examples, job: Job) -> None:
         self.batches = Batches(part, job.bits, job.sizes.n_positions, has_duals=True)
@@ -100,7 +102,7 @@ class WorkerState:
 def _visit(
     parts: list[Examples], weights: Floats, job: Job, method: str, arguments: tuple[float, ...]
 ) -> Report:
-    """One thread's share of a round, on a worker."""
+    """Run one thread's share of a round, on a worker."""
     features, layout = parts[0].features, parts[0].features.layout
     own = layout.copy(weights, aligned_zeros(layout.size_in(job.bits), weights.dtype))
     for part in parts:

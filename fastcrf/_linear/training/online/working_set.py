@@ -13,7 +13,7 @@ from fastcrf._linear.layout import to_flags
 
 
 def steepest_slopes(objective: Any, residuals: Floats, floor: float) -> Floats:
-    """Each attribute's largest |gradient| under these residuals, or a bound where below `floor`."""
+    """Compute each attribute's largest |gradient|, or only a bound where it is below `floor`."""
     data, n_threads = objective.data, objective.n_threads
     k, design = data.layout.k, data.local.design
     engine = engine_for(8 * residuals.itemsize, k)
