@@ -40,6 +40,8 @@ _TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
 
 @dataclass(frozen=True)
 class LinearModel:
+    """Weights, with the attributes and labels that they belong to."""
+
     schema: Schema
     classes: list[Any]
     layout: Layout
@@ -75,9 +77,9 @@ class LinearModel:
     def over_tokens(
         self, task: Callable[[Corpus], Result], X: Any, n_jobs: int | None
     ) -> list[Result] | None:
-        """As `over_pieces`, for lists of tokens in memory: each thread also reads its own.
+        """Do as `over_pieces` does for lists of tokens in memory, each thread reading its own.
 
-        None if X is unusual or faulty, for `over_pieces` to read.
+        This returns None if X is unusual or faulty, and `over_pieces` must then read it.
         """
         template = self.schema.template
         if template is None or template.has_regex or type(X) is not list:
@@ -153,7 +155,7 @@ class LinearModel:
     def potentials(
         self, corpus: Corpus, n_jobs: int | None = 1
     ) -> tuple[Potentials, Floats | None]:
-        """The scores of a corpus and, for an MEMM, the normalisers that are folded into them."""
+        """Compute the scores of a corpus and, for an MEMM, the normalisers folded into them."""
         layout, k, lengths = self.layout, self.layout.k, np.diff(corpus.offsets)
         scores, tables = np.empty((corpus.n_positions, k)), None
         if layout.n_tables > 1:
@@ -162,10 +164,12 @@ class LinearModel:
                 8 * n_edges * k * k, "a table per edge", "pass fewer or shorter sequences"
             )
             tables = np.empty((n_edges, k, k))
-        normalisers = np.zeros_like(scores) if layout.local else None
-        self._tagger(corpus, boundaries=layout.local).potentials(scores, tables, normalisers)
+        normalisers = np.zeros_like(scores) if layout.normalises_locally else None
+        self._tagger(corpus, boundaries=layout.normalises_locally).potentials(
+            scores, tables, normalisers
+        )
         plain, start, end = layout.chain_weights(self.weights)
-        if layout.local:  # the scores hold them already
+        if layout.normalises_locally:  # the scores hold them already
             start = end = np.zeros(k)
         transitions = plain if tables is None else tables
         return Potentials(scores, transitions, start, end, corpus.offsets, n_jobs), normalisers
@@ -176,20 +180,24 @@ class LinearModel:
         return chain if normalisers is None else LocalChain.of(chain, normalisers)
 
     def nbest(self, corpus: Corpus, n: int) -> list[list[Decoding]]:
-        """Each sequence's best labellings, scored by their log probabilities."""
+        """Find each sequence's best labellings, scored by their log probabilities."""
         potentials, _ = self.potentials(corpus)
         return potentials.likeliest(
             n, lambda _, path: [self.classes[i] for i in path.tolist()], corpus.numbers
         )
 
     def transfer(self, schema: Schema, classes: list[Any], layout: Layout) -> Floats:
-        """Our weights, wherever another model has the same attribute and labels."""
+        """Lay these weights out for another model, matching attributes and labels by name."""
         weights = layout.zeros()
         attribute_of, label_of = schema.find(self.schema), find_labels(self.classes, classes)
         attributes, labels, values = self.layout.state_weights(self.weights)
         layout.places.write(
             weights, layout.width, attribute_of[attributes], label_of[labels], values
         )
+        old = np.flatnonzero(label_of >= 0)
+        new = label_of[old]
+        if layout.n_tables or layout.n_free:  # the end row is also MaxEnt's intercept
+            layout.end(weights)[new] = self.layout.end(self.weights)[old]
         if not layout.n_tables:
             return weights
 
@@ -197,12 +205,11 @@ class LinearModel:
         tables = np.array(
             [0, *(table_of.get(a, -1) for a in attribute_of[self.layout.edges].tolist())]
         )
-        old_tables, old = np.flatnonzero(tables >= 0), np.flatnonzero(label_of >= 0)
-        new_tables, new = tables[old_tables], label_of[old]
+        old_tables = np.flatnonzero(tables >= 0)
+        new_tables = tables[old_tables]
         ours = self.layout.tables(self.weights), self.layout.starts(self.weights)
         layout.tables(weights)[np.ix_(new_tables, new, new)] = ours[0][np.ix_(old_tables, old, old)]
         layout.starts(weights)[np.ix_(new_tables, new)] = ours[1][np.ix_(old_tables, old)]
-        layout.end(weights)[new] = self.layout.end(self.weights)[old]
         weights *= layout.is_weight()
         return weights
 
@@ -218,14 +225,14 @@ class LinearModel:
         return LinearModel(given.schema, given.classes, layout, weights)
 
     def to_weights(self) -> Weights:
-        """Without the state weights that are 0."""
+        """Convert the model to plain arrays, without the state weights that are 0."""
         layout, weights = self.layout, self.weights
         states = layout.state_weights(weights)
         chain = layout.tables(weights), layout.edges, layout.starts(weights), layout.end(weights)
         return Weights._make((self.schema, self.classes, *states, *chain, layout.forbidden))
 
     def compacted(self) -> LinearModel:
-        """Without the weights that are 0, as a saved model is, so that both round alike."""
+        """Drop the weights that are 0, as saving does, so that a loaded model rounds alike."""
         states = self.weights[self.layout.head_rows * self.layout.width :]
         if np.count_nonzero(states) == self.layout.n_state_weights:
             return self

@@ -46,14 +46,16 @@ MOST_GAIN = 40  # the pass after pass n divides that distance by up to 1 + MOST_
 
 
 class Pass(NamedTuple):
+    """The measurements of one pass, which steer the schedule and estimate the distance left."""
+
     noise: float  # H / 2, about the duality gap of the pass's own problem
     move: float  # Σ σ (result − centre)²
     fall: float  # about how much the objective fell from the last result
     is_whole: bool  # whether it had the whole loss
 
 
-class Pace:
-    """Chooses each pass's share of the loss, its σ and its momentum.
+class Schedule:
+    """A schedule chooses each pass's share of the loss, its σ and its momentum.
 
     If the results keep drifting one way, the centre is the slow part: it gets more momentum, and σ
     eases. If they jump about, the duals are: σ grows, so that they take longer steps.
@@ -74,19 +76,20 @@ class Pace:
 
     @property
     def strength(self) -> float:
+        """The factor that all the σ_f have in the next pass."""
         penalty = max(self._penalty / self.share, 1e-6)
         usual = STRENGTH * penalty**PENALTY_POWER * self._coupling**COUPLING_POWER
         return usual * self.share * self._unit / self._ease
 
     def observe_steps(self, step: float) -> None:
-        """Given the mean γ of a pass. The next one has more of the loss."""
+        """Update the coupling from a pass's mean step γ, and phase in more of the loss."""
         seen = self.strength / (self.share * self._unit) * (1 / _within(step, 1e-3, 0.99) - 1)
         self._coupling = math.sqrt(self._coupling * seen)
         # A warm start's share may be above 1.
         self.share = _within(1, self.share / 2, self.share * self.growth)
 
     def observe_result(self, last: Pass, momentum: float) -> None:
-        """The drift is how much of the last move went on in the direction of those before."""
+        """Adapt the momentum and σ to the drift: how much the last move followed those before."""
         if last.move > 0:
             drift = _within((last.fall / last.move - 1) * (1 - momentum) / momentum, -0.5, 1.2)
             friction = (1 - self.momentum) * math.exp((STEADY_DRIFT - drift) / 3)
@@ -100,40 +103,40 @@ def _within(value: float, low: float, high: float) -> float:
 
 
 class DualAscent:
-    """Starts the duals, cold or warm, and makes passes over them at the pace that they allow."""
+    """The solver starts the duals, cold or warm, and makes passes over them by a `Schedule`."""
 
     def __init__(
         self, objective: Objective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
         self.duals: Duals = objective.duals(bits)
-        self.finely = False
-        self._pace = pace = Pace(objective)
+        self.merge_often = False
+        self._schedule = schedule = Schedule(objective)
         if start is not None and start.any():
             # A short fit that ended while phasing in would only lead the weights back to those of
             # a stronger penalty, however often it was repeated. So it gets there by half way.
-            least = min(pace.growth ** (1 - max_passes // 2), 1)
-            self._pace = pace = Pace(objective, max(pace.share, least))
-            warm = Pace(objective, max(balancing_share(objective, start), least))
+            least = min(schedule.growth ** (1 - max_passes // 2), 1)
+            self._schedule = schedule = Schedule(objective, max(schedule.share, least))
+            warm = Schedule(objective, max(balancing_share(objective, start), least))
             if self.duals.resume(start, warm.strength, warm.share):
-                self._pace = warm
+                self._schedule = warm
                 return
-        self.duals.begin(start, pace.strength, pace.share)
+        self.duals.begin(start, schedule.strength, schedule.share)
 
     def iterate(self, rng: np.random.Generator) -> Iterator[Pass]:
-        pace, duals, number, momentum = self._pace, self.duals, 0, MOMENTA[0]
+        schedule, duals, number, momentum = self._schedule, self.duals, 0, MOMENTA[0]
         while True:
-            number, is_whole = number + 1, pace.share == 1
-            distance, progress = duals.sweep(rng, pace.share, DAMPING, self.finely)
-            pace.observe_steps(progress / distance if distance else 1)
-            earlier, momentum = momentum, pace.momentum
-            last = Pass(distance / 2, *duals.recentre(pace.strength, momentum), is_whole)
+            number, is_whole = number + 1, schedule.share == 1
+            distance, progress = duals.sweep(rng, schedule.share, DAMPING, self.merge_often)
+            schedule.observe_steps(progress / distance if distance else 1)
+            earlier, momentum = momentum, schedule.momentum
+            last = Pass(distance / 2, *duals.recentre(schedule.strength, momentum), is_whole)
             if is_whole and number > 2:
-                pace.observe_result(last, earlier)
+                schedule.observe_result(last, earlier)
             yield last
 
 
 def balancing_share(objective: Objective, start: Floats) -> float:
-    """The share of the loss under which no multiple of these weights does better than they do."""
+    """Find the share of the loss under which no multiple of these weights beats them."""
     scaled, penalties, losses = objective.zeros(), [], []
     for factor in 0.99, 1.01:
         np.multiply(start, factor, out=scaled)
@@ -145,8 +148,8 @@ def balancing_share(objective: Objective, start: Floats) -> float:
     return 1 if 0.7 < share < 1.4 else share  # so near 1, it is not worth a pass of its own
 
 
-class Distance:
-    """Estimates how far a pass's result is from the minimum.
+class DistanceEstimate:
+    """An estimate of how far a pass's result is from the minimum.
 
     Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
     falls by f in pass n has a multiple of n·f left to fall, and more if the results drift one way.
@@ -164,7 +167,7 @@ class Distance:
         self.has_stalled = False
 
     def after(self, last: Pass) -> tuple[float | None, float]:
-        """The objective, if it had to be measured, and the relative distance."""
+        """Return the objective, if this pass had to measure it, and the relative distance."""
         self._passes.append(last)
         n, relative, self.has_stalled = len(self._passes), self._objective.relative, False
         if not last.is_whole:
@@ -189,7 +192,7 @@ class Distance:
         return value, relative(distance, self._size)
 
     def checked(self, estimate: float) -> tuple[Evaluation | None, float]:
-        """The exact evaluation of the result, and its relative distance in the light of that."""
+        """Evaluate the result exactly. Return that, and the relative distance corrected by it."""
         if (findings := self._duals.examine(self._tol / ONE_STEP)) is None:
             return None, math.inf
         point, gain = findings
@@ -211,7 +214,7 @@ def ascend(
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(objective, bits, start, progress.max_iter)
     duals, tol = solver.duals, progress.tol
-    estimate, is_extreme = Distance(objective, duals, tol), objective.is_extreme
+    estimate, is_extreme = DistanceEstimate(objective, duals, tol), objective.is_extreme
     most_passes = 2 * PATIENCE if is_extreme else MOST_PASSES
     for number, last in enumerate(solver.iterate(rng), 1):
         value, distance = estimate.after(last)
@@ -229,5 +232,5 @@ def ascend(
             break
         # One unlucky merge can spoil an average of few, unseen by the estimate. That matters only
         # in a pass that may be the last.
-        solver.finely = distance <= tol * (1 + MOST_GAIN / number)
+        solver.merge_often = distance <= tol * (1 + MOST_GAIN / number)
     return duals.weights(), point

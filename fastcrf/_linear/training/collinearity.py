@@ -25,15 +25,17 @@ WELL_CONDITIONED = 100  # up to this condition number, a diagonal preconditioner
 
 
 @dataclass(frozen=True)
-class Sample:
+class CollinearitySample:
     """The frequent attributes, and their values at some positions if they are nearly collinear."""
 
     attributes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     values: Floats | None = None  # a column for each, and then one of ones
 
     @staticmethod
-    def of(parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int) -> Sample:
-        """From partitions that each have a `corpus`."""
+    def of(
+        parts: Partitions, statistics: Statistics, dense: Ints, n_positions: int
+    ) -> CollinearitySample:
+        """Sample positions from the partitions, and keep their values if they are collinear."""
         _, counts, squares, sums, _ = statistics
         (frequent,) = np.nonzero(counts >= LEAST_SHARE * n_positions)
         chosen = frequent[np.argsort(-squares[frequent], kind="stable")[:MOST_COLUMNS]]
@@ -49,17 +51,17 @@ class Sample:
             screened = chosen[np.r_[:half, np.linspace(half, len(chosen) - 1, half).astype(int)]]
         tested = np.append(is_real[screened], False)
         if not tested.any() or not _is_collinear(draw(screened, 4 * MOST_SCREENED), tested):
-            return Sample(chosen)
-        return Sample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
+            return CollinearitySample(chosen)
+        return CollinearitySample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
 
     def is_beyond_factors(self) -> bool:
-        """Whether they are nearer to collinear than `factors` can tell, and yet not exactly so."""
+        """Tell whether the columns are nearer to collinear than `factors` sees, but not exactly."""
         assert self.values is not None
         sizes = np.linalg.svd(_normalised(self.values)[0], compute_uv=False)
         return bool(((sizes > 1e-13 * sizes[0]) & (sizes < 1e-4 * sizes[0])).any())
 
     def steady(self) -> Ints:
-        """The attributes that vary too faintly for `factors`; and with those, any constants."""
+        """Find the attributes that vary too faintly for `factors` and, if any do, the constants."""
         if self.values is None:
             return self.attributes[:0]
         spreads = np.ptp(self.values[:, :-1], axis=0)
@@ -95,7 +97,7 @@ class Sample:
 
 
 def _draw(part: Any, chosen: Ints, dense: Ints, n_attributes: int, share: float) -> list[Floats]:
-    """The chosen attributes and a constant, at this share of a partition's positions."""
+    """Gather the chosen attributes and a constant, at this share of a partition's positions."""
     corpus, n, width = part.corpus, part.corpus.n_positions, len(chosen) + 2
     rows = np.random.default_rng(0).choice(n, min(int(np.ceil(share * n)), n), replace=False)
     column_of = np.full(n_attributes + 1, width - 1)  # the last column takes all the others

@@ -1,4 +1,4 @@
-"""Who takes the online steps: this machine's threads or, in workers.py, a cluster."""
+"""Executors run the online steps: on this machine's threads or, in workers.py, on a cluster."""
 
 from __future__ import annotations
 
@@ -18,13 +18,16 @@ MAX_THREADS = 16
 WORTH_A_COPY = 8_000_000  # multiply-adds a pass; each further copy costs merges, and passes too
 
 
-class Crew(abc.ABC):
-    """Holds the batches with their duals, and steps copies of the weights on them."""
+class Executor(abc.ABC):
+    """An executor holds the batches with their duals, and steps copies of the weights on them.
+
+    A pass over the batches is divided into rounds, and the copies are merged after each.
+    """
 
     bits: int
-    n_threads: int  # that step at once
-    n_copies: int  # that hold their steps on this machine
-    n_rounds: int
+    n_threads: int  # the threads that step at once, on any machine
+    n_copies: int  # the copies of the weights on this machine
+    n_rounds: int  # in a pass
     rare_every: int  # rounds between merges of the rare weights, which are most of the vector
     has_lost_duals = False  # since the last `replay`
 
@@ -37,7 +40,7 @@ class Crew(abc.ABC):
         """Let go of the copies."""
 
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator, finely: bool) -> int:
+    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
         """Choose the visits of the next pass, and return its rounds: a multiple of `n_rounds`."""
 
     @abc.abstractmethod
@@ -53,7 +56,9 @@ class Crew(abc.ABC):
         """Move the copies as they would have moved while the duals grew from 0."""
 
 
-class Threads(Crew):
+class ThreadExecutor(Executor):
+    """An executor that gives each thread its own copy of the weights."""
+
     def __init__(self, objective: Any, bits: int, *, has_duals: bool) -> None:
         data, self.bits = objective.data, bits
         self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)
@@ -71,9 +76,9 @@ class Threads(Crew):
     def detach(self) -> None:
         del self._kernels
 
-    def draw(self, rng: np.random.Generator, finely: bool) -> int:
+    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
         self._orders = self.batches.draw(rng, self.n_threads)
-        self._n_parts = 2 * self.n_rounds if finely else self.n_rounds
+        self._n_parts = 2 * self.n_rounds if merge_often else self.n_rounds
         return self._n_parts
 
     def step(self, number: int, share: float, damping: float) -> Floats:
