@@ -16,11 +16,11 @@ from fastcrf import CRF, MEMM, CategoricalHMM, ConvergenceWarning, MaxEnt
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
 from fastcrf._linear.layout import Form
+from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import read_training_set
 from fastcrf._optimize.objective import Evaluator
-from fastcrf._optimize.solvers import SOLVERS
 
 
 def against_nltk() -> Iterator[Row]:

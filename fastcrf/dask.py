@@ -14,8 +14,8 @@ from fastcrf._hmm.data.sequences import Several
 from fastcrf._hmm.estimator import HMM, runs_on_cluster
 from fastcrf._hmm.training.fitting import fit_hmm
 from fastcrf._linear.fitting import fit_linear
+from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._optimize.solvers import SOLVERS
 
 try:
     import distributed

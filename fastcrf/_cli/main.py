@@ -16,7 +16,7 @@ from fastcrf._features.templates.compiled import DIALECTS
 from fastcrf._features.tokenizers import TOKENIZERS
 from fastcrf._formats.texts.offsets import UNITS
 from fastcrf._labels.schemes import SCHEMES
-from fastcrf._optimize.solvers import SOLVERS
+from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._version import __version__
 
 

@@ -14,12 +14,12 @@ from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
+from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._linear.training.cluster import ClusterObjective
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import TrainingSet
 from fastcrf._optimize.objective import Evaluation, Solution, evaluate
-from fastcrf._optimize.solvers import SOLVERS
 
 _ROUGH_PASSES = 10
 _MAX_ITER = 2000

@@ -1,1 +1,1 @@
-"""The solvers. They see an `Objective`, and nothing of attributes, labels or files."""
+"""L-BFGS. It sees an `Objective`, and nothing of attributes, labels or files."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from fastcrf._core.threads import Team, even_ranges
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import aligned_zeros
 from fastcrf._kernels.optimize import lbfgs_steps
-
-if TYPE_CHECKING:
-    from fastcrf._kernels.engine import Engine
 
 
 class Loss(Protocol):
@@ -45,44 +42,6 @@ class ExactBlock(Block, Protocol):
     def outlasts(self, step: Floats) -> bool: ...
 
 
-class Duals(Protocol):
-    """The dual variables of one proximal problem, and the weights that they imply.
-
-    The problem is share · loss + penalties + ½ Σ σ_f (w_f − centre_f)². Each σ_f is `strength`
-    times a number that suits weight f's feature.
-    """
-
-    def begin(self, start: Floats | None, strength: float, share: float) -> None:
-        """Put the centre at `start`, and the duals at the gold labels."""
-
-    def resume(self, start: Floats, strength: float, share: float) -> bool:
-        """Put the duals at these weights' marginals instead. Returns whether that is better."""
-
-    def sweep(
-        self, rng: np.random.Generator, share: float, damping: float, merge_often: bool
-    ) -> tuple[float, float]:
-        """Make a pass. Returns ΣH, about twice the duality gap, and ΣγH, with γ a step's size.
-
-        `merge_often` averages the weights more often, which takes longer and leaves less noise.
-        """
-
-    def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
-        """Take that pass's result, and move the centre. merge.pxi says what it returns."""
-
-    def value(self) -> float:
-        """Compute the objective of the last pass's result."""
-
-    def weights(self) -> Floats:
-        """Return the last pass's result, in the layout of the whole objective."""
-
-    def examine(self, share: float) -> tuple[Evaluation, float] | None:
-        """Evaluate the result exactly, as the function `examine` does.
-
-        This returns None if the passes left out a weight that L1 does not hold at 0. They then take
-        it in.
-        """
-
-
 class Objective(abc.ABC):
     """A function to minimise, of one flat vector of `size` numbers. Padding in it stays 0."""
 
@@ -95,9 +54,7 @@ class Objective(abc.ABC):
     n_threads: int  # that share a pass
     n_examples: int
     unit: float  # the mean weight of an example
-    value_at_zero: float  # roughly
     mean_square_norm: float  # of the features at one position
-    n_attributes_at_once: float  # at a position, on average
     is_convex: bool
     is_local: bool  # if not, a pass waits for other machines
     is_moderate: bool  # whether float32 has the range for the data
@@ -119,15 +76,11 @@ class Objective(abc.ABC):
     def value(self, weights: Floats) -> float:
         """Compute the objective alone, at a third of the cost. Either precision will do."""
 
-    # What only some solvers ask for. The classes that answer are in _linear/training.
+    # The methods from here to `hidden_curvature` describe the curvature, for preconditioning.
 
     @abc.abstractmethod
     def squares(self) -> Floats:
         """Compute the mean square of each weight's feature, in float32."""
-
-    @abc.abstractmethod
-    def usual_diagonal(self) -> Floats:
-        """Guess the Hessian's diagonal near the minimum, without a pass over the data."""
 
     @abc.abstractmethod
     def rescale(self, squares: Floats, curvature: Floats) -> None:
@@ -159,28 +112,6 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def hidden_curvature(self) -> Ints:
         """The weights whose curvature neither a block nor a diagonal can be trusted to show."""
-
-    @abc.abstractmethod
-    def replicas(self, bits: int) -> Any:
-        """`Replicas`, which take gradient steps through the examples on every thread."""
-
-    @abc.abstractmethod
-    def duals(self, bits: int) -> Duals:
-        """What dual ascent steps."""
-
-    @abc.abstractmethod
-    def n_dual_steps(self) -> int:
-        """How many steps dual ascent takes in a pass."""
-
-    @abc.abstractmethod
-    def mistake_steps(
-        self, rule: str, settings: tuple[float, float, bool], weights: Floats, weighted: Floats
-    ) -> Engine.MistakeDriven:
-        """The kernel of a mistake-driven rule; mistakes.pxi explains the arguments."""
-
-    @abc.abstractmethod
-    def counts_by_total(self, weights: Floats, *, improved: bool) -> Any:
-        """`CountsByTotal`, the expected counts as iterative scaling needs them."""
 
     def zeros(self) -> Floats:
         return aligned_zeros(self.size)
@@ -267,47 +198,11 @@ class Evaluator:
 
 
 def evaluate(objective: Objective, weights: Floats) -> Evaluation:
-    return _with_slope(objective, weights)[0]
+    return evaluate_with_slope(objective, weights)[0]
 
 
-def _with_slope(objective: Objective, weights: Floats) -> tuple[Evaluation, Floats]:
+def evaluate_with_slope(objective: Objective, weights: Floats) -> tuple[Evaluation, Floats]:
+    """Evaluate the weights, and also return the smallest subgradient."""
     evaluator, gradient = Evaluator(objective, weights), np.empty_like(weights)
     slope = np.empty_like(weights) if objective.c1 else gradient
     return evaluator.tightened(evaluator(gradient, slope), gradient), slope
-
-
-def examine(objective: Objective, weights: Floats, share: float) -> tuple[Evaluation, float]:
-    """Evaluate the weights, and measure what a scaled gradient step could gain from them.
-
-    The gain is read off the parabola through one trial, which is at the lowest point if the gain
-    is this `share` of the objective. So it is most exact where it decides.
-    """
-    point, slope = _with_slope(objective, weights)
-    trial = np.divide(slope, objective.usual_diagonal(), out=objective.zeros())
-    if not (steepness := float(np.einsum("i,i", slope, trial))) > 0:
-        return point, 0
-    length = 2 * share * max(point.value, objective.unit) / steepness
-    line = trial, weights, trial, length, slope, objective.c1 > 0, objective.n_free
-    expected = objective.over_weights(lbfgs_steps.move, *line)
-    bend = objective.value(trial) - point.value - expected
-    return point, expected and expected**2 / (4 * max(bend, abs(expected) / 20))
-
-
-class Stiffness(NamedTuple):
-    """The numbers that set the online rates.
-
-    Weight f has the rate 1 / (strength · shape_f + ridge), and the threshold c1 · rate.
-    """
-
-    strength: float
-    ridge: float
-    c1: float = 0.0
-    near: float = 0.0  # a weight counts in a step's size from this share of its threshold
-
-
-class MergeRule(NamedTuple):
-    """The averaging and penalties applied when threads' steps merge; merge.pxi has the formula."""
-
-    blend: float
-    threshold: float = 0.0
-    decay: float = 1.0

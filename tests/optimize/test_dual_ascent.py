@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastcrf import CRF
-from fastcrf._linear.training.online.duals import LinearDuals
+from fastcrf._linear.solvers.online.duals import Duals
 from tests.linear.test_constraints import tagged
 from tests.oracles import objective_of, toy_corpus
 
@@ -70,14 +70,14 @@ def test_partial_labels(length):
 @pytest.mark.parametrize("is_screened", [True, False])
 def test_the_working_set_misses_no_attribute(is_screened, monkeypatch):
     if not is_screened:  # only the check before stopping can then find them
-        monkeypatch.setattr(LinearDuals, "_screen", lambda self: None)
-    sizes, lay_out = [], LinearDuals._lay_out
+        monkeypatch.setattr(Duals, "_screen", lambda self: None)
+    sizes, lay_out = [], Duals._lay_out
 
     def note_size(self, *arguments):
         sizes.append(self._kept.mean())
         lay_out(self, *arguments)
 
-    monkeypatch.setattr(LinearDuals, "_lay_out", note_size)
+    monkeypatch.setattr(Duals, "_lay_out", note_size)
     crf = assert_reaches_the_minimum(TEXT, Y, c1=0.5, c2=1e-3, all_states=True)
     assert_allclose(crf.objective_, objective_of(crf, TEXT, Y), rtol=1e-12)
     assert len(sizes) > 1

@@ -101,7 +101,7 @@ def test_weights_that_cancel_under_weak_l1_are_cleared_away(algorithm):
 
 
 def test_momentum_that_overshoots_is_not_taken_for_arrival(monkeypatch):
-    monkeypatch.setattr("fastcrf._linear.training.online.executors.WORTH_A_COPY", 1)
+    monkeypatch.setattr("fastcrf._linear.solvers.online.executors.WORTH_A_COPY", 1)
     monkeypatch.setattr("fastcrf._linear.training.objective.WORTH_A_THREAD", 1)
     texts, y = toy_corpus(500, k=9)
     texts = with_rare_attributes(texts)

@@ -115,7 +115,7 @@ def test_iis_takes_fewer_steps_where_totals_vary(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_rounded_totals_and_threads_lead_to_the_same_place(model, monkeypatch):
     exact = fit(model(algorithm="iis", tol=1e-7, max_iter=9000))
-    monkeypatch.setattr("fastcrf._linear.training.counts.LEVEL_ROOM", 0)
+    monkeypatch.setattr("fastcrf._linear.solvers.iterative_scaling.LEVEL_ROOM", 0)
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 100)
     monkeypatch.setattr("fastcrf._linear.training.objective.WORTH_A_THREAD", 100)
     rounded = fit(model(algorithm="iis", tol=1e-7, max_iter=9000, n_jobs=3))

@@ -15,7 +15,7 @@ LARGE = toy_corpus(3000, k=12)  # enough work for threads
 
 @pytest.fixture(autouse=True)
 def _threads_on_small_data(monkeypatch):
-    monkeypatch.setattr("fastcrf._linear.training.online.executors.WORTH_A_COPY", 1)
+    monkeypatch.setattr("fastcrf._linear.solvers.online.executors.WORTH_A_COPY", 1)
 
 
 def routes(crf):
@@ -89,7 +89,7 @@ def test_auto_takes_dual_passes_where_they_pay():
 @pytest.mark.parametrize("algorithm", ["auto", "sdca"])
 def test_steps_that_are_too_long_are_handed_over(algorithm, monkeypatch):
     least = CRF(c2=0.1, tol=1e-9).fit(X, Y).objective_
-    monkeypatch.setattr("fastcrf._optimize.dual_ascent.DAMPING", 1e-4)
+    monkeypatch.setattr("fastcrf._linear.solvers.online.dual_ascent.DAMPING", 1e-4)
     crf = CRF(algorithm=algorithm, c2=0.1).fit(X, Y)
     assert routes(crf) == ["sdca", "lbfgs"]
     assert crf.objective_ < least * (1 + 2e-4)
@@ -262,7 +262,7 @@ def test_sgd_does_not_take_slowing_down_for_arriving():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_dual_passes_that_diverge_are_handed_over(monkeypatch):
-    monkeypatch.setattr("fastcrf._optimize.dual_ascent.STRENGTH", 1e-320)
+    monkeypatch.setattr("fastcrf._linear.solvers.online.dual_ascent.STRENGTH", 1e-320)
     data = dense_sequences(100, 10, 3, 3)
     crf = CRF(algorithm="sdca", c2=1e-320).fit(*data)
     assert_allclose(crf.objective_, CRF(c2=0).fit(*data).objective_, rtol=1e-4)

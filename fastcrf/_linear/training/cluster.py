@@ -9,8 +9,6 @@ from fastcrf._core.types import Floats
 from fastcrf._kernels import stacked_zeros
 from fastcrf._linear.training.examples import Examples
 from fastcrf._linear.training.objective import LinearObjective
-from fastcrf._linear.training.online.executors import Executor
-from fastcrf._linear.training.online.workers import ClusterExecutor
 from fastcrf._linear.training.training_set import TrainingSet
 from fastcrf._optimize.objective import Loss
 
@@ -36,9 +34,6 @@ class ClusterObjective(LinearObjective):
     def value(self, weights: Floats) -> float:
         loss = self.data.parts.total(_loss_alone, operator.add, self.data.layout.unpadded(weights))
         return loss + self.penalty(weights)
-
-    def dual_executor(self, bits: int) -> Executor:
-        return ClusterExecutor(self, bits)
 
 
 class RemoteLoss:

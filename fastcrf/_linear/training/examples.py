@@ -6,7 +6,7 @@ import copy
 import functools
 import sys
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -59,50 +59,54 @@ class Partition:
         return sys.getsizeof(self.corpus)
 
 
-class Aligned(NamedTuple):
-    """A partition in the numbering that all of them share."""
-
-    corpus: Corpus
-    labels: AllowedLabels
-    weights: Floats | None = None
-
-
 class Examples:
     """A partition as the kernels take it: the terms of the loss, and their gold labels.
 
     An example is a sequence or, in a locally normalised model with all its labels, a position.
     """
 
-    def __init__(self, part: Aligned, features: FeatureSet) -> None:
-        corpus, labels, weights = part
-        self.corpus, self.features = replace(corpus), features
+    features: FeatureSet  # which `with_features` sets, once all the partitions have been counted
+
+    def __init__(
+        self, corpus: Corpus, labels: AllowedLabels, weights: Floats | None = None
+    ) -> None:
+        self.corpus, self.labels = corpus, labels
         self.worker_state: Any = None  # on a worker, what dual ascent keeps between rounds
         self.offsets = self.sequence_offsets = corpus.offsets
         self.gold = labels.codes  # negative where a label is only partly known
         self.candidates = labels.sets if labels.is_partial else None
         self.sample_weights = np.ones(len(self.offsets) - 1) if weights is None else weights
+        self._are_positions = False
+
+    def renumbered(self, numbers: Ints) -> Examples:
+        """Copy the examples, giving attribute i the number `numbers[i]`."""
+        other = copy.copy(self)
+        other.corpus = replace(self.corpus, attributes=numbers[self.corpus.attributes])
+        return other
+
+    def with_features(self, features: FeatureSet) -> Examples:
+        """Copy the examples, for a model with these weights."""
+        other = copy.copy(self)  # which leaves out the design
+        other.features = features
         # Given the label before it, each position of a local model is a problem of its own.
-        is_given = features.form is Form.STEP and not labels.is_partial
-        self._are_positions = is_given or features.form is Form.SAMPLE
-        if self._are_positions:
+        is_given = features.form is Form.STEP and self.candidates is None
+        if (is_given or features.form is Form.SAMPLE) and not self._are_positions:
+            other._are_positions = True
             if features.forbidden is not None:
-                self.corpus.allowed = choices_after(self.offsets, self.gold, features.forbidden)
-            self.sample_weights = np.repeat(self.sample_weights, np.diff(self.offsets))
-            self.offsets = np.arange(len(self.gold) + 1)
+                allowed = choices_after(self.offsets, self.gold, features.forbidden)
+                other.corpus = replace(self.corpus, allowed=allowed)
+            other.sample_weights = np.repeat(self.sample_weights, np.diff(self.offsets))
+            other.offsets = np.arange(len(self.gold) + 1)
+        return other
 
     @functools.cached_property
     def design(self) -> Design:
         """The corpus as addresses in the weight vector, built on first use."""
         return self._design(Team(1))
 
-    def settle(self, team: Team) -> None:
+    def build_design(self, team: Team) -> None:
         """Build the design now, on threads, for examples that stay in this process."""
         self.design = self._design(team)
-
-    def with_features(self, features: FeatureSet) -> Examples:
-        other = copy.copy(self)  # which leaves out the design
-        other.features = features
-        return other
 
     def _design(self, team: Team) -> Design:
         gold = self.gold if self._are_positions else None

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,20 +14,12 @@ from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_w
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import aligned_zeros
 from fastcrf._linear.layout import SMALLER_MODEL
-from fastcrf._linear.training.counts import CountsByTotal
 from fastcrf._linear.training.hessian import CoveredWeights, Hessian
 from fastcrf._linear.training.loss import ThreadedLoss
-from fastcrf._linear.training.online.batches import LONGEST_WHOLE, batch_size
-from fastcrf._linear.training.online.duals import LinearDuals
-from fastcrf._linear.training.online.executors import Executor, ThreadExecutor
-from fastcrf._linear.training.online.replicas import Replicas
 from fastcrf._linear.training.statistics import LARGE_SQUARE
 from fastcrf._linear.training.training_set import TrainingSet
 from fastcrf._linear.training.whitening import Whitening
 from fastcrf._optimize.objective import Loss, Objective
-
-if TYPE_CHECKING:
-    from fastcrf._kernels.engine import Engine
 
 USUAL_VARIANCE = 0.02  # p (1 − p) at a position, in a fitted model
 # A Hessian takes twenty times this, or twenty passes, and still counts as cheap.
@@ -50,9 +41,9 @@ class LinearObjective(Objective):
         self.size, self.n_examples = data.layout.size, weights.n
         self.n_free = data.layout.n_free
         self.unit = weights.total / weights.n
-        self.value_at_zero = self.unit * data.n_positions * math.log(k + 1)
+        self.value_at_zero = self.unit * data.n_positions * math.log(k + 1)  # roughly
         self.mean_square_norm = 1 + float((counts * squares).sum()) / data.n_positions
-        self.n_attributes_at_once = 1 + float(counts.sum()) / data.n_positions
+        self.n_attributes_at_once = 1 + float(counts.sum()) / data.n_positions  # on average
         self.is_convex = not data.is_partial
         has_range = squares.max(initial=1) < 1e12 and 1e-6 < weights.least <= weights.most < 1e6
         self.is_moderate = bool(has_range)
@@ -117,6 +108,7 @@ class LinearObjective(Objective):
         return self.data.layout.per_weight(squares.astype(np.float32))
 
     def usual_diagonal(self) -> Floats:
+        """Guess the Hessian's diagonal near the minimum, without a pass over the data."""
         data = self.data
         totals = np.append(
             data.statistics.counts * data.statistics.squares, data.n_positions / data.layout.k
@@ -190,29 +182,3 @@ class LinearObjective(Objective):
         if covered := self._hessian_weights:  # which sees that, unless it goes by pairs
             flags[covered.places[(covered.columns >= 0) | (not covered.by_pairs)]] = False
         return np.flatnonzero(flags)
-
-    def replicas(self, bits: int) -> Replicas:
-        return Replicas(self, ThreadExecutor(self, bits, has_duals=False), has_l1=False)
-
-    def duals(self, bits: int) -> LinearDuals:
-        return LinearDuals(self, self.dual_executor(bits))
-
-    def dual_executor(self, bits: int) -> Executor:
-        """Make the executor that holds the duals and updates them."""
-        return ThreadExecutor(self, bits, has_duals=True)
-
-    def n_dual_steps(self) -> int:
-        n = self.data.n_positions
-        n_segments = max(self.data.n_sequences, n // LONGEST_WHOLE)
-        return min(n // batch_size(self.data.layout, n, has_duals=True), n_segments)
-
-    def mistake_steps(
-        self, rule: str, settings: tuple[float, float, bool], weights: Floats, weighted: Floats
-    ) -> Engine.MistakeDriven:
-        engine, inputs = self.data.layout.engine, self.data.local.inputs(weights)
-        return engine.MistakeDriven(
-            *inputs, engine.UpdateRule[rule], settings, weighted, self.is_weight()
-        )
-
-    def counts_by_total(self, weights: Floats, *, improved: bool) -> CountsByTotal:
-        return CountsByTotal(self, weights, improved)

@@ -23,7 +23,7 @@ from fastcrf._labels.values import in_order
 from fastcrf._linear.layout import Layout
 from fastcrf._linear.model import LinearModel
 from fastcrf._linear.training.collinearity import CollinearitySample
-from fastcrf._linear.training.examples import Aligned, Examples, Partition
+from fastcrf._linear.training.examples import Examples, Partition
 from fastcrf._linear.training.statistics import Statistics, mark_transitions, refuse_negative
 from fastcrf._linear.training.structure import (
     FeatureSet,
@@ -70,7 +70,7 @@ class TrainingSet:
         statistics = self.statistics._replace(seen=self.statistics.seen * kept[:, None])
         features = replace(self.features, statistics=statistics)
         parts = self.parts.map(Examples.with_features, features)
-        parts.local.settle(team)
+        parts.local.build_design(team)
         return replace(self, features=features, parts=parts)
 
     def model(self, weights: Floats) -> LinearModel:
@@ -154,7 +154,7 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     if schema.vocabulary is not None and not kept.all():
         schema, renumbered = schema.keeping(kept)
         statistics, dense, edges = statistics.take(kept), renumbered[dense], renumbered[edges]
-        parts = parts.map(_renumber, renumbered)
+        parts = parts.map(Examples.renumbered, renumbered)
     tables = empty_tables(k, edges, structure)
     if not structure.all_transitions:
         tables = parts.reduce(_seen_transitions, np.logical_or, tables, dense, edges)
@@ -162,25 +162,25 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     head = head_pattern(tables, structure, forbidden)
     features = FeatureSet(k, statistics, dense, edges, head, structure.form, forbidden)
     sample = CollinearitySample.of(parts, statistics, dense, sum(sizes))
-    parts = parts.map(Examples, features)
+    parts = parts.map(Examples.with_features, features)
     if parts.local is not None:
-        parts.local.settle(team)
+        parts.local.build_design(team)
     return TrainingSet(
         schema, classes, features, parts, n_sequences, sum(sizes), is_partial, sample
     )
 
 
-def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Aligned:
+def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Examples:
     """Renumber a partition by the shared schema and classes, and check it against the options."""
     corpus = part.corpus if part.schema is schema else schema.adopt(part.corpus, part.schema)
     labels = part.labels.allowed(classes)
     require_legal(labels, corpus.offsets, corpus.numbers, classes, structure.constraints)
     if not structure.takes_negative_values:
         refuse_negative(corpus, schema, schema.dense_attributes())
-    return Aligned(corpus, labels, part.weights)
+    return Examples(corpus, labels, part.weights)
 
 
-def _survey(part: Aligned, dense: Ints, size: int, team: Team | None) -> tuple[Statistics, bool]:
+def _survey(part: Examples, dense: Ints, size: int, team: Team | None) -> tuple[Statistics, bool]:
     return Statistics.of(part.corpus, part.labels, dense, size, team), part.labels.is_partial
 
 
@@ -190,11 +190,7 @@ def _join_surveys(
     return a[0].joined(b[0]), a[1] or b[1]
 
 
-def _renumber(part: Aligned, renumbered: Ints) -> Aligned:
-    return part._replace(corpus=replace(part.corpus, attributes=renumbered[part.corpus.attributes]))
-
-
-def _seen_transitions(part: Aligned, unseen: Bools, dense: Ints, edges: Ints) -> Bools:
+def _seen_transitions(part: Examples, unseen: Bools, dense: Ints, edges: Ints) -> Bools:
     mark_transitions(tables := unseen.copy(), part.corpus, part.labels.codes, dense, edges)
     return tables
 

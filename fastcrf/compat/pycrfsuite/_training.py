@@ -19,14 +19,15 @@ from fastcrf._labels.allowed import AllowedLabels
 from fastcrf._labels.constraints import neighbours
 from fastcrf._linear.layout import Form, Layout, to_bits
 from fastcrf._linear.model import LinearModel
-from fastcrf._linear.training.examples import Aligned, Examples
+from fastcrf._linear.solvers import mistake_driven
+from fastcrf._linear.solvers.table import SOLVERS
+from fastcrf._linear.training.examples import Examples
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.statistics import Statistics
 from fastcrf._linear.training.structure import FeatureSet, Structure, empty_tables, head_pattern
 from fastcrf._linear.training.training_set import TrainingSet
-from fastcrf._optimize import lbfgs, mistake_driven
+from fastcrf._optimize import lbfgs
 from fastcrf._optimize.objective import Evaluation, Evaluator
-from fastcrf._optimize.solvers import SOLVERS
 
 Labelled = tuple[Corpus, Ints]
 
@@ -68,8 +69,8 @@ def _training_set(
     tables = (tables | (steps > 0).reshape(-1, k)) & (steps >= least).reshape(-1, k)
     head = head_pattern(tables, structure, None)
     features = FeatureSet(k, statistics, none, none, head, Form.SEQUENCE, None)
-    examples = Examples(Aligned(corpus, known), features)
-    examples.settle(team)
+    examples = Examples(corpus, known).with_features(features)
+    examples.build_design(team)
     parts = Partitions([examples])
     return TrainingSet(schema, classes, features, parts, len(corpus.offsets) - 1, len(gold))
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from fastcrf._core.threads import LONGEST_CALL
 from fastcrf._core.types import Floats, Ints
-from fastcrf._linear.training.online.batches import Batches
-from fastcrf._linear.training.online.rates import Rates
+from fastcrf._linear.solvers.online.batches import Batches
+from fastcrf._linear.solvers.online.rates import Rates
+from fastcrf._linear.training.objective import LinearObjective
 
 ROUNDS = 8  # merges a pass, or two for each thread if that is more
 MAX_THREADS = 16
@@ -32,7 +32,7 @@ class Executor(abc.ABC):
     has_lost_duals = False  # since the last `replay`
 
     @abc.abstractmethod
-    def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
+    def attach(self, objective: LinearObjective, copies: Floats, rates: Rates) -> None:
         """From now on, step these copies of this objective's weights."""
 
     @abc.abstractmethod
@@ -59,7 +59,7 @@ class Executor(abc.ABC):
 class ThreadExecutor(Executor):
     """An executor that gives each thread its own copy of the weights."""
 
-    def __init__(self, objective: Any, bits: int, *, has_duals: bool) -> None:
+    def __init__(self, objective: LinearObjective, bits: int, *, has_duals: bool) -> None:
         data, self.bits = objective.data, bits
         self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)
         most = min(objective.n_threads, MAX_THREADS, batches.count // (2 * ROUNDS))
@@ -68,7 +68,7 @@ class ThreadExecutor(Executor):
         self.rare_every = max(1, self.n_rounds // 2)
         self._in_order = np.array_split(np.arange(batches.count), self.n_threads)
 
-    def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
+    def attach(self, objective: LinearObjective, copies: Floats, rates: Rates) -> None:
         self._team = objective.team
         self._per_call = max(1, LONGEST_CALL * self.batches.count // objective.work)
         self._kernels = [self.batches.steps(objective.data.local, own, rates) for own in copies]

@@ -16,8 +16,10 @@ import numpy as np
 
 from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
+from fastcrf._linear.solvers.online.duals import Duals
+from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._optimize.lbfgs import flat_distance
-from fastcrf._optimize.objective import Duals, Evaluation, Objective, Solution
+from fastcrf._optimize.objective import Evaluation, Solution
 
 SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
 DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
@@ -61,7 +63,7 @@ class Schedule:
     eases. If they jump about, the duals are: σ grows, so that they take longer steps.
     """
 
-    def __init__(self, objective: Objective, share: float | None = None) -> None:
+    def __init__(self, objective: LinearObjective, share: float | None = None) -> None:
         self._unit = objective.unit
         self._penalty = (objective.c1 + 2 * objective.c2) / objective.unit
         if share is None:
@@ -106,9 +108,9 @@ class DualAscent:
     """The solver starts the duals, cold or warm, and makes passes over them by a `Schedule`."""
 
     def __init__(
-        self, objective: Objective, bits: int, start: Floats | None, max_passes: int
+        self, objective: LinearObjective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
-        self.duals: Duals = objective.duals(bits)
+        self.duals = Duals(objective, bits)
         self.merge_often = False
         self._schedule = schedule = Schedule(objective)
         if start is not None and start.any():
@@ -135,7 +137,7 @@ class DualAscent:
             yield last
 
 
-def balancing_share(objective: Objective, start: Floats) -> float:
+def balancing_share(objective: LinearObjective, start: Floats) -> float:
     """Find the share of the loss under which no multiple of these weights beats them."""
     scaled, penalties, losses = objective.zeros(), [], []
     for factor in 0.99, 1.01:
@@ -156,7 +158,7 @@ class DistanceEstimate:
     A long fit also measures the objective now and then, to see whether it still falls.
     """
 
-    def __init__(self, objective: Objective, duals: Duals, tol: float) -> None:
+    def __init__(self, objective: LinearObjective, duals: Duals, tol: float) -> None:
         self._objective, self._duals, self._tol = objective, duals, tol
         self._passes: list[Pass] = []
         # The objective near the minimum, to which distances are relative. Measuring it costs a
@@ -204,7 +206,7 @@ class DistanceEstimate:
 
 
 def ascend(
-    objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
+    objective: LinearObjective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
     """Make passes until `progress` says to stop, or until they are of no more use.
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros
+from fastcrf._linear.solvers.online.batches import Batches
+from fastcrf._linear.solvers.online.executors import Executor, nth_part
+from fastcrf._linear.solvers.online.rates import Rates, Sizes, Stiffness
 from fastcrf._linear.training.examples import Examples
-from fastcrf._linear.training.online.batches import Batches
-from fastcrf._linear.training.online.executors import Executor, nth_part
-from fastcrf._linear.training.online.rates import Rates, Sizes
-from fastcrf._optimize.objective import Stiffness
+from fastcrf._linear.training.objective import LinearObjective
 
 ROUNDS = 4  # merges a pass
 TURNS = 8  # that a worker's partitions take in a round, so that their batches mix
@@ -50,11 +50,11 @@ class ClusterExecutor(Executor):
 
     n_copies, n_rounds, rare_every = 1, ROUNDS, 1
 
-    def __init__(self, objective: Any, bits: int) -> None:
+    def __init__(self, objective: LinearObjective, bits: int) -> None:
         self.bits, self._serial, self._seed = bits, 0, 0
         self.n_threads = objective.data.parts.total(_one, int.__add__)
 
-    def attach(self, objective: Any, copies: Floats, rates: Rates) -> None:
+    def attach(self, objective: LinearObjective, copies: Floats, rates: Rates) -> None:
         self._data, self._copy, self._rates = objective.data, copies[0], rates
         self._sizes = Sizes(self._data.n_positions, self._data.n_sequences, self.n_threads, ROUNDS)
 

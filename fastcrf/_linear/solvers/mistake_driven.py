@@ -14,7 +14,8 @@ import numpy as np
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import LONGEST_CALL
 from fastcrf._core.types import Floats
-from fastcrf._optimize.objective import Objective, Solution
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._optimize.objective import Solution
 
 RULES = {"perceptron": "PERCEPTRON", "pa": "PASSIVE_AGGRESSIVE", "arow": "AROW"}
 
@@ -29,7 +30,7 @@ class Settings(NamedTuple):
     variance: float = 1.0  # AROW's first σ
 
 
-def usual_settings(objective: Objective, algorithm: str) -> Settings:
+def usual_settings(objective: LinearObjective, algorithm: str) -> Settings:
     if algorithm == "perceptron":  # its rate changes no decision; this one keeps scores moderate
         return Settings(size=objective.unit_rate)
     return Settings(size=1.0) if algorithm == "pa" else Settings(softness=1.0, averages=False)
@@ -37,7 +38,7 @@ def usual_settings(objective: Objective, algorithm: str) -> Settings:
 
 def correct(
     algorithm: str,
-    objective: Objective,
+    objective: LinearObjective,
     start: Floats | None,
     progress: Progress,
     rng: np.random.Generator,
@@ -48,7 +49,9 @@ def correct(
     objective.require_vectors(6)
     weights = objective.zeros() if start is None else start
     weighted = np.full_like(weights, settings.variance if algorithm == "arow" else 0)
-    kernel = objective.mistake_steps(RULES[algorithm], settings[:3], weights, weighted)
+    engine, inputs = objective.data.layout.engine, objective.data.local.inputs(weights)
+    rule = engine.UpdateRule[RULES[algorithm]]
+    kernel = engine.MistakeDriven(*inputs, rule, settings[:3], weighted, objective.is_weight())
 
     def result() -> Floats:
         out = objective.zeros()

@@ -9,16 +9,16 @@ as long, as if it stood for the others too, and the merge divides by as much.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcrf._core.threads import even_ranges
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros, engine_for, stacked_zeros
-from fastcrf._linear.training.online.executors import Executor
-from fastcrf._linear.training.online.rates import Rates, Sizes
-from fastcrf._optimize.objective import MergeRule
+from fastcrf._linear.solvers.online.executors import Executor
+from fastcrf._linear.solvers.online.rates import Rates, Sizes
+from fastcrf._linear.training.objective import LinearObjective
 
 FREQUENT = 2  # occurrences a round, from which an attribute's weights are merged every time
 WORTH_SHARING = 1 << 17  # weights, from which all threads take part in a merge
@@ -26,10 +26,18 @@ WORTH_SHARING = 1 << 17  # weights, from which all threads take part in a merge
 Units = tuple[int, int]  # a range of the rows, or of the pairs, which are numbered after them
 
 
+class MergeRule(NamedTuple):
+    """The averaging and penalties applied when threads' steps merge; merge.pxi has the formula."""
+
+    blend: float
+    threshold: float = 0.0
+    decay: float = 1.0
+
+
 class Replicas:
     """The threads' copies, their merged `weights`, and the `average` of those over merges."""
 
-    def __init__(self, objective: Any, executor: Executor, has_l1: bool) -> None:
+    def __init__(self, objective: LinearObjective, executor: Executor, has_l1: bool) -> None:
         data, bits = objective.data, executor.bits
         self.objective, self.executor, self.layout = objective, executor, data.layout
         layout, self.dtype = data.layout, np.dtype(f"float{bits}")

@@ -11,8 +11,12 @@ import numpy as np
 
 from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
-from fastcrf._optimize import dual_ascent, iterative_scaling, lbfgs, mistake_driven, sgd
-from fastcrf._optimize.objective import Objective, Solution
+from fastcrf._linear.solvers import iterative_scaling, mistake_driven
+from fastcrf._linear.solvers.online import dual_ascent, sgd
+from fastcrf._linear.solvers.online.batches import steps_per_pass
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._optimize import lbfgs
+from fastcrf._optimize.objective import Solution
 
 FEWEST_STEPS = 32  # dual ascent wins by stepping many times a pass
 # With few weights L-BFGS is nearly Newton's method, and a weak penalty hardly slows it.
@@ -26,7 +30,7 @@ class Solver(NamedTuple):
     run(objective, start, progress, rng) may overwrite `start`, which is None for zeros.
     """
 
-    run: Callable[[Objective, Floats | None, Progress, np.random.Generator], Solution]
+    run: Callable[[LinearObjective, Floats | None, Progress, np.random.Generator], Solution]
     is_general: bool = False  # whether it takes partial labels, and runs on Dask
     is_for_crf_only: bool = False
     is_rough: bool = False  # it stops after a few passes, and does not warn of that
@@ -35,7 +39,7 @@ class Solver(NamedTuple):
 
 
 def dual_passes(
-    objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
+    objective: LinearObjective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
     """Run dual ascent, and then L-BFGS if that did not reach the minimum."""
     weights, point = dual_ascent.ascend(objective, start, progress, rng)
@@ -49,7 +53,7 @@ def dual_passes(
 
 
 def quickest(
-    objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
+    objective: LinearObjective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
     """Run dual ascent where it suits the problem, and otherwise L-BFGS."""
     if suits_dual_ascent(objective):
@@ -58,7 +62,7 @@ def quickest(
     return lbfgs.minimise(objective, start, progress, rng)
 
 
-def suits_dual_ascent(objective: Objective) -> bool:
+def suits_dual_ascent(objective: LinearObjective) -> bool:
     """Tell whether dual ascent is likely to be quicker than L-BFGS.
 
     Without a penalty there may be no minimum, and collinear features need whitening.
@@ -66,7 +70,7 @@ def suits_dual_ascent(objective: Objective) -> bool:
     least = LEAST_FOR_FEW if objective.size <= FEW_WEIGHTS else LEAST_PENALTY
     return (
         objective.c1 + 2 * objective.c2 >= least * objective.unit
-        and objective.n_dual_steps() >= FEWEST_STEPS
+        and steps_per_pass(objective.data) >= FEWEST_STEPS
         and not objective.is_collinear
         and not (objective.size <= FEW_WEIGHTS and objective.is_extreme)
     )

@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastcrf._core.types import Bools, Floats
-from fastcrf._linear.training.online.executors import Executor, ThreadExecutor
-from fastcrf._linear.training.online.replicas import Replicas
-from fastcrf._linear.training.online.working_set import steepest_slopes
-from fastcrf._optimize.objective import Evaluation, MergeRule, Stiffness, examine
+from fastcrf._kernels.optimize import lbfgs_steps
+from fastcrf._linear.layout import Layout
+from fastcrf._linear.solvers.online.executors import Executor, ThreadExecutor
+from fastcrf._linear.solvers.online.rates import Stiffness
+from fastcrf._linear.solvers.online.replicas import MergeRule, Replicas
+from fastcrf._linear.solvers.online.workers import ClusterExecutor
+from fastcrf._linear.solvers.online.working_set import steepest_slopes
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._optimize.objective import Evaluation, evaluate_with_slope
 
 NEAR = 0.8  # a weight this near its threshold may well cross it in a step
 MARGIN = 0.7  # an attribute whose slope is this share of c1 stays in the working set
 FIRST_SLOPE = 0.1  # supposed of each occurrence of an attribute, before any is known
 
 
-class LinearDuals:
-    """`Duals` for a `LinearObjective`. It holds the weights to
+class Duals:
+    """The dual variables of one proximal problem, and the weights that they imply.
+
+    The problem is share · loss + penalties + ½ Σ σ_f (w_f − centre_f)². Each σ_f is `strength`
+    times a number that suits weight f's feature. At all times,
 
         weights = (σ centre − counts(duals)) / (σ + 2·c2), read through the L1 threshold.
 
     Where L1 leaves most of many weights at 0, only the attributes of a working set have weights.
     """
 
-    def __init__(self, objective: Any, executor: Executor) -> None:
-        self._whole, self._executor = objective, executor
+    def __init__(self, objective: LinearObjective, bits: int) -> None:
+        self._whole = objective
+        self._executor: Executor
+        if objective.is_local:
+            self._executor = ThreadExecutor(objective, bits, has_duals=True)
+        else:
+            self._executor = ClusterExecutor(objective, bits)
         n_entries = objective.data.statistics.counts.sum()
         # Screening takes a pass over the entries, which pays only if the weights are as many.
         self._narrows = objective.is_local and objective.c1 > 0 and objective.size > n_entries / 2
@@ -35,12 +46,14 @@ class LinearDuals:
         self._n_passes, self._next_screening = 0, 2
 
     def begin(self, start: Floats | None, strength: float, share: float) -> None:
+        """Put the centre at `start`, and the duals at the gold labels."""
         self._set_up(start, strength, share)
         if start is not None:
             self._executor.adopt(0)
             self._restore()
 
     def resume(self, start: Floats, strength: float, share: float) -> bool:
+        """Put the duals at the marginals of `start` instead, and tell whether that is better."""
         self._set_up(start, strength, share)
         replicas, (_, ridge, c1, _) = self._replicas, self._stiffness
         stiffness = replicas.per_weight(strength * replicas.rates.shape + ridge)
@@ -65,7 +78,7 @@ class LinearDuals:
                 self._kept |= whole.data.layout.in_use(start)
         self._lay_out(whole.data.layout, start, start)
 
-    def _lay_out(self, layout: Any, result: Floats | None, centre: Floats | None) -> None:
+    def _lay_out(self, layout: Layout, result: Floats | None, centre: Floats | None) -> None:
         """Allocate weights for the working set, and copy the result and the centre into them."""
         objective = self._whole if self._kept is None else self._whole.narrowed(self._kept)
         self._replicas = replicas = Replicas(objective, self._executor, has_l1=objective.c1 > 0)
@@ -91,6 +104,10 @@ class LinearDuals:
     def sweep(
         self, rng: np.random.Generator, share: float, damping: float, merge_often: bool
     ) -> tuple[float, float]:
+        """Make a pass. Return ΣH, about twice the duality gap, and ΣγH, with γ a step's size.
+
+        `merge_often` averages the weights more often, which takes longer and leaves less noise.
+        """
         if self._examined is not None:
             self._lay_out(self._whole.data.layout, self._examined, self._examined)
             self._restore()
@@ -118,32 +135,59 @@ class LinearDuals:
             self._change_to(kept)
 
     def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
+        """Take that pass's result, and move the centre. merge.pxi says what this returns."""
         earlier, ridge, c1, _ = self._stiffness
         self._stiffness = Stiffness(strength, ridge, c1)
         vectors = self._result, self._centre, self._replicas.rates.shape
         return self._replicas.recentre(*vectors, c1, ridge, earlier, strength, momentum)
 
     def value(self) -> float:
+        """Compute the objective of the last pass's result."""
         return float(self._replicas.objective.value(self._result))
 
     def weights(self) -> Floats:
+        """Return the last pass's result, in the layout of the whole objective."""
         if self._examined is not None:
             return self._examined
         layout = self._whole.data.layout
         return self._replicas.layout.copy_to(layout, self._result, layout.zeros())
 
     def examine(self, share: float) -> tuple[Evaluation, float] | None:
+        """Evaluate the result exactly, and measure what a gradient step could gain from it.
+
+        This returns None if the passes left out a weight that L1 does not hold at 0. They then take
+        it in.
+        """
         if self._kept is None:
             # Most fits end here, and the exact pass needs as much memory as the copies hold.
             self._examined = self.weights()
             self._executor.detach()
             del self._replicas, self._result, self._centre
-            return examine(self._whole, self._examined, share)
+            return _evaluate_with_gain(self._whole, self._examined, share)
         objective, layout, c1 = self._replicas.objective, self._replicas.layout, self._whole.c1
         with objective.keeping_residuals() as residuals:
-            findings = examine(objective, layout.padded(self._result), share)
+            findings = _evaluate_with_gain(objective, layout.padded(self._result), share)
         slopes = steepest_slopes(self._whole, residuals, MARGIN * c1)
         if (slopes[~self._kept] > c1).any():
             self._change_to(self._kept | (slopes > MARGIN * c1))
             return None
         return findings  # the other weights have a subgradient of 0, and add nothing
+
+
+def _evaluate_with_gain(
+    objective: LinearObjective, weights: Floats, share: float
+) -> tuple[Evaluation, float]:
+    """Evaluate the weights, and measure what a scaled gradient step could gain from them.
+
+    The gain is read off the parabola through one trial, which is at the lowest point if the gain
+    is this `share` of the objective. So it is most exact where it decides.
+    """
+    point, slope = evaluate_with_slope(objective, weights)
+    trial = np.divide(slope, objective.usual_diagonal(), out=objective.zeros())
+    if not (steepness := float(np.einsum("i,i", slope, trial))) > 0:
+        return point, 0
+    length = 2 * share * max(point.value, objective.unit) / steepness
+    line = trial, weights, trial, length, slope, objective.c1 > 0, objective.n_free
+    expected = objective.over_weights(lbfgs_steps.move, *line)
+    bend = objective.value(trial) - point.value - expected
+    return point, expected and expected**2 / (4 * max(bend, abs(expected) / 20))

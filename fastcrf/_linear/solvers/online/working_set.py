@@ -10,9 +10,10 @@ from fastcrf._core.threads import even_ranges
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros, engine_for
 from fastcrf._linear.layout import to_flags
+from fastcrf._linear.training.objective import LinearObjective
 
 
-def steepest_slopes(objective: Any, residuals: Floats, floor: float) -> Floats:
+def steepest_slopes(objective: LinearObjective, residuals: Floats, floor: float) -> Floats:
     """Compute each attribute's largest |gradient|, or only a bound where it is below `floor`."""
     data, n_threads = objective.data, objective.n_threads
     k, design = data.layout.k, data.local.design

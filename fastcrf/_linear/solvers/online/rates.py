@@ -8,7 +8,6 @@ import numpy as np
 
 from fastcrf._core.types import Floats
 from fastcrf._linear.training.structure import FeatureSet
-from fastcrf._optimize.objective import Stiffness
 
 RARE = 3  # attributes that occur no more often are all treated alike
 # The dual of a frequent attribute's weight is a sum of many terms, and so the noisier.
@@ -17,6 +16,18 @@ COUNT_POWER = 0.35
 # must exceed n / 2, and any more shortens the steps.
 GAIN_PER_THREAD = 0.65
 COLLISIONS = 3  # occurrences for each thread in a round, from which they correct the same error
+
+
+class Stiffness(NamedTuple):
+    """The numbers that set the online rates.
+
+    Weight f has the rate 1 / (strength · shape_f + ridge), and the threshold c1 · rate.
+    """
+
+    strength: float
+    ridge: float
+    c1: float = 0.0
+    near: float = 0.0  # a weight counts in a step's size from this share of its threshold
 
 
 class Sizes(NamedTuple):

@@ -10,14 +10,19 @@ import numpy as np
 
 from fastcrf._core.progress import Progress, extrapolate
 from fastcrf._core.types import Floats
-from fastcrf._optimize.objective import MergeRule, Objective, Solution, Stiffness, evaluate
+from fastcrf._linear.solvers.online.executors import ThreadExecutor
+from fastcrf._linear.solvers.online.rates import Stiffness
+from fastcrf._linear.solvers.online.replicas import MergeRule, Replicas
+from fastcrf._linear.training.objective import LinearObjective
+from fastcrf._optimize.objective import Solution, evaluate
 
 
 def descend(
-    objective: Objective, start: Floats | None, progress: Progress, rng: np.random.Generator
+    objective: LinearObjective, start: Floats | None, progress: Progress, rng: np.random.Generator
 ) -> Solution:
     """Run SGD. The kernel shortens any step that would overshoot, so the rate needs no search."""
-    replicas = objective.replicas(32 if objective.is_moderate else 64)
+    executor = ThreadExecutor(objective, 32 if objective.is_moderate else 64, has_duals=False)
+    replicas = Replicas(objective, executor, has_l1=False)
     if start is not None:
         replicas.assign(start)
     values = []

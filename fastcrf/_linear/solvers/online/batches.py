@@ -11,8 +11,9 @@ from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats, Ints
 from fastcrf._kernels import aligned_zeros, engine_for
 from fastcrf._linear.layout import Layout
+from fastcrf._linear.solvers.online.rates import Rates
 from fastcrf._linear.training.examples import Examples
-from fastcrf._linear.training.online.rates import Rates
+from fastcrf._linear.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
@@ -34,6 +35,13 @@ def batch_size(layout: Layout, n_positions: int, *, has_duals: bool) -> int:
     """
     least = layout.k * (layout.n_tables if has_duals else 1) / 8
     return math.ceil(max(least, min(BATCH_POSITIONS, n_positions / FEWEST_BATCHES)))
+
+
+def steps_per_pass(data: TrainingSet) -> int:
+    """Estimate how many steps dual ascent takes in a pass."""
+    n = data.n_positions
+    n_segments = max(data.n_sequences, n // LONGEST_WHOLE)
+    return min(n // batch_size(data.layout, n, has_duals=True), n_segments)
 
 
 def cut_points(offsets: Ints, gold: Ints) -> Ints:

@@ -1,1 +1,0 @@
-"""The state of the online solvers: batches of examples, copies of the weights, and duals."""
