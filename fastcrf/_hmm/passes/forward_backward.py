@@ -90,9 +90,9 @@ class ForwardBackward:
         count, self._n_cuts = self.engine.cut_segments(*plan, None)
         self._segments = self._ends = np.empty((count, 5), np.int64)
         self.engine.cut_segments(*plan, self._segments)
-        longest = int(self._segments[:, SIZE].max(initial=0))
-        rows = offsets[-1] + self._n_cuts
-        room = int(min(rows, max(self._block_rows, longest)))
+        longest = int(np.maximum.reduce(self._segments[:, SIZE], initial=0))
+        self._n_rows = int(offsets[-1]) + self._n_cuts
+        room = min(self._n_rows, max(self._block_rows, longest))
         self._new_kernel = functools.partial(self.engine.EStep, k, room, weights)
         self._kept_kernel = per_thread(self._new_kernel) if keeps_buffers else None
         self._shares = self._end_shares = self._share(self._segments, team.size)
@@ -124,6 +124,8 @@ class ForwardBackward:
 
     def _share(self, segments: Ints, count: int) -> list[list[tuple[int, int]]]:
         """Divide segments among `count` threads, and each share into calls."""
+        if count == 1 and 0 < self._n_rows < self._rows_a_call:  # a small fit would feel the rest
+            return [[(0, len(segments))]]
         offsets = offsets_of(segments[:, SIZE])
         return [self._calls(offsets, *share) for share in split(offsets, count)]
 
