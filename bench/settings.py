@@ -21,6 +21,7 @@ from bench.tokens import CHUNK_LINES
 from bench.workloads import GROBID, WORKLOADS, grobid_template, training_data
 from fastcrf import CRF, CRFCV, Template
 from fastcrf._core.threads import Team
+from fastcrf._features import shares
 
 SEARCH_GRID = {"c1": [0, 0.01, 0.1, 1], "c2": [0.01, 0.1, 1, 10]}
 
@@ -119,7 +120,10 @@ def serial_share() -> Iterator[Figure]:
         return call
 
     alone, _ = once(fit_of(*data, n_jobs=1))
-    with mock.patch.object(Team, "map", timed(Team.map)):
+    with (
+        mock.patch.object(Team, "map", timed(Team.map)),
+        mock.patch.object(shares, "read_together", timed(shares.read_together)),
+    ):
         serial = once(fit_of(*data, n_jobs=2))[0] - sum(spells)
     measured = f"{duration(serial)}, {serial / alone:.0%} of a fit on one thread"
     yield Figure("the serial part of `fit` on `chunk`", measured, "15% at most")

@@ -1,4 +1,7 @@
-"""Plain Python threads over coarse calls that release the GIL. fastcrf starts no others."""
+"""Plain Python threads over coarse calls that release the GIL.
+
+The only other threads in fastcrf are those of `_features/plain.pyx`, which never take it.
+"""
 
 import itertools
 import numbers

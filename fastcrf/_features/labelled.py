@@ -12,7 +12,7 @@ from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import length_of, numbered
 from fastcrf._features.schema import Schema
-from fastcrf._features.shares import encode_in_shares
+from fastcrf._features.shares import encode_in_shares, number_strings
 from fastcrf._labels.coding import LabelReader
 
 Result = TypeVar("Result")
@@ -63,8 +63,12 @@ class Labelled(LabelReader):
         if (corpus := encode_in_shares(X, schema, team)) is None:
             return None
         corpus.numbers = numbers
-        for sequence in zip(numbers, y, np.diff(corpus.offsets).tolist(), strict=True):
-            self.add(*sequence)
+        if strings := number_strings(y, corpus.offsets, team):
+            distinct, indices = strings
+            self._codes.append(self._coder.encode(distinct).take(indices))
+        else:
+            for sequence in zip(numbers, y, np.diff(corpus.offsets).tolist(), strict=True):
+                self.add(*sequence)
         return corpus
 
 

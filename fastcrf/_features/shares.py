@@ -1,11 +1,12 @@
-"""Expand a template over a training set that is all in memory, on every thread.
+"""Encode a training set that is all in memory, on every thread.
 
 Each thread takes a share of consecutive sequences, and numbers its attributes in a vocabulary of
 its own. Merging those in order gives the numbers that one thread would have given.
 """
 
+import sys
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,48 +16,52 @@ from fastcrf._core.types import Ints
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import read_pieces
 from fastcrf._features.names import Vocabulary, renumber
+from fastcrf._features.plain import PlainItems, read_together
 from fastcrf._features.schema import Schema
 
 SHARE_POSITIONS = 1 << 11  # fewer are not worth a thread
 MAX_SHARES = 8  # the merge is serial, and grows with their number
 
 
-class _Share(NamedTuple):
-    vocabulary: Vocabulary
-    pieces: list[Corpus]
+class _Share:
+    def __init__(self, sequences: tuple[Any, ...], offsets: Ints) -> None:
+        self.sequences, self.offsets = sequences, offsets
+        self.vocabulary = Vocabulary()
+        self.pieces: list[Corpus] = []
 
 
 def encode_in_shares(X: list[Any], schema: Schema, team: Team) -> Corpus | None:
-    """Encode X, and give its attributes to the new `schema`.
+    """The corpus, whose attributes the new `schema` gains.
 
-    The result is None if the sequences are few, unusual or faulty, or need the GIL throughout, as
-    items and regular expressions do. They are then untouched, and `read_pieces` can read them.
+    None if the sequences are few, unusual or faulty. They are then untouched, for `read_pieces`.
     """
-    if schema.template is None or schema.template.has_regex or set(map(type, X)) - {list, str}:
+    if not set(map(type, X)) <= {list, str} or (schema.template and schema.template.has_regex):
         return None
     offsets = offsets_of(list(map(len, X)))
     if offsets[-1] < SHARE_POSITIONS:
         return None
-    ranges = split(offsets, min(team.size, MAX_SHARES, offsets[-1] // SHARE_POSITIONS))
-    results = team.map(lambda bounds: _encode(X[slice(*bounds)], schema, team), ranges)
-    shares = [share for share in results if share is not None]
-    if len(shares) < len(ranges):
+    shares = _share_out(X, offsets, team)
+    if schema.template is None:
+        if not _encode_plain(shares, team, holds_labels=False):
+            return None
+    elif not all(team.map(lambda share: _encode_tokens(share, schema, team), shares)):
         return None
     schema.vocabulary, corpus = _merge(shares, team)
-    return corpus
+    return corpus if schema.template else replace(corpus, offsets=offsets)
 
 
-def _encode(sequences: list[Any], schema: Schema, team: Team) -> _Share | None:
-    share = _Share(Vocabulary(), [])
-    own = replace(schema, vocabulary=share.vocabulary)
-    try:
-        for piece in read_pieces(enumerate(sequences), own, learns=True):
-            if team.stopping:
-                return None
-            share.pieces.append(piece.encode())
-    except (ValueError, MemoryError):  # an earlier share or label may hold the first mistake
+def number_strings(y: list[Any], offsets: Ints, team: Team) -> tuple[list[str], Ints] | None:
+    """The distinct labels and each position's index among them, if y is lists of strings."""
+    shares = _share_out(y, offsets, team)
+    if not _encode_plain(shares, team, holds_labels=True):
         return None
-    return share
+    vocabulary, corpus = _merge(shares, team)
+    return vocabulary.names.to_strings(), corpus.attributes
+
+
+def _share_out(sequences: list[Any], offsets: Ints, team: Team) -> list[_Share]:
+    ranges = split(offsets, min(team.size, MAX_SHARES, offsets[-1] // SHARE_POSITIONS))
+    return [_Share(tuple(sequences[low:high]), offsets[low : high + 1]) for low, high in ranges]
 
 
 def _merge(shares: list[_Share], team: Team) -> tuple[Vocabulary, Corpus]:
@@ -78,3 +83,34 @@ def _merge(shares: list[_Share], team: Team) -> tuple[Vocabulary, Corpus]:
 
     team.map(copy, split(bounds, len(shares)))
     return vocabulary, Corpus.join(pieces, attributes)
+
+
+def _encode_tokens(share: _Share, schema: Schema, team: Team) -> bool:
+    own = replace(schema, vocabulary=share.vocabulary)
+    try:
+        for piece in read_pieces(enumerate(share.sequences), own, learns=True):
+            if team.stopping:
+                return False
+            share.pieces.append(piece.encode())
+    except (ValueError, MemoryError):  # an earlier share or label may hold the first mistake
+        return False
+    return True
+
+
+def _encode_plain(shares: list[_Share], team: Team, *, holds_labels: bool) -> bool:
+    """The pieces may end within a sequence, so their offsets mean nothing."""
+
+    def number(job: tuple[_Share, PlainItems]) -> None:
+        share, items = job
+        attributes = share.vocabulary.number(items.names, adds=True)
+        piece = Corpus(np.zeros(1, np.int64), items.starts(), attributes, items.values(), None)
+        share.pieces.append(piece)
+
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():  # which `read_together` relies on
+        return False
+    jobs = [(share, PlainItems(share.sequences, share.offsets, holds_labels)) for share in shares]
+    while jobs := [(share, items) for share, items in jobs if not items.is_finished]:
+        if not read_together([items for _, items in jobs]):
+            return False
+        team.map(number, jobs)
+    return True

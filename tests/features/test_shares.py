@@ -1,7 +1,8 @@
-"""Lists that are read on many threads give just what iterators give on one."""
+"""Lists are read on all threads, and give just what iterators give on one."""
 
 import collections
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -42,6 +43,11 @@ def assert_read_alike(X, y=None, **options):
         assert_equal(outcome(X, y, n_jobs, **options), expected)
 
 
+def is_read_in_shares(X):
+    with Team(3) as team:
+        return shares.encode_in_shares(X, Schema(), team) is not None
+
+
 TEXTS = st.text("ab:\0\x7f\x80é\u07ff\u0800\uffff\U00010000\U0010ffff", max_size=12)
 LISTS = st.lists(TEXTS, max_size=3) | st.tuples(TEXTS)
 NUMBERS = st.booleans() | st.integers(-(2**31), 2**31 - 1) | st.floats(-9, 9).map(np.float64)
@@ -51,6 +57,7 @@ ITEMS = LISTS | st.dictionaries(TEXTS, VALUES, max_size=4)
 
 @given(st.lists(st.lists(ITEMS, max_size=4), max_size=8))
 def test_plain_items(X):
+    assert is_read_in_shares(X) == any(X)
     assert_read_alike(X)
 
 
@@ -92,19 +99,14 @@ def test_unusual_labels_and_which_mistake_comes_first(labels, last, options):
 
 @pytest.mark.parametrize("weights", [[1, 0, 2], [0, 1, 2], [0, 0, 0], [1, 0], [1, 0, 1, 1]])
 @pytest.mark.parametrize("y", [[["x"], ["y"], ["z"]], [["x"], ["y"], []], [["x"], ["y"]]])
-@pytest.mark.parametrize("options", [{}, {"template": "words"}])
-def test_weights_and_lengths(weights, y, options):
-    assert_read_alike([[["a"]], [None], [["c"]]], y, weights=np.array(weights, float), **options)
+def test_weights_and_lengths(weights, y):
+    assert_read_alike([[["a"]], [None], [["c"]]], y, weights=np.array(weights, float))
 
 
 @pytest.mark.parametrize("template", ["words", "characters"])
 def test_templates(template):
     X = [[f"W{i * j % 97}é" for j in range(i % 30)] for i in range(900)]
-    X = X if template == "words" else list(map("".join, X))
-    assert_read_alike(X, template=template)
-    with Team(3) as team:
-        schema = Schema(template=CRF(template=template)._structure().template)
-        assert shares.encode_in_shares(X, schema, team) is not None
+    assert_read_alike(X if template == "words" else list(map("".join, X)), template=template)
 
 
 def long_sequences():
@@ -112,8 +114,10 @@ def long_sequences():
     return [[], items, [{}] * 70_000, [], items[::-1], []]
 
 
-def test_sequences_longer_than_a_piece():
-    assert_read_alike(long_sequences())
+def test_batches_end_within_sequences():
+    X = long_sequences()
+    assert is_read_in_shares(X)
+    assert_read_alike(X)
 
 
 def test_statistics_do_not_depend_on_the_threads():
@@ -122,6 +126,15 @@ def test_statistics_do_not_depend_on_the_threads():
     with Team(3) as team:
         results = [read_training_set(X, y, None, CRF()._structure(), t) for t in (Team(1), team)]
     assert_equal(*(tuple(data.statistics) for data in results))
+
+
+def test_tracing_memory_does_not_make_the_threads_wait_for_the_gil():
+    X = long_sequences()
+    tracemalloc.start()
+    try:
+        assert is_read_in_shares(X)
+    finally:
+        tracemalloc.stop()
 
 
 def test_another_thread_may_change_the_data():

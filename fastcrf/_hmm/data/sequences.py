@@ -64,7 +64,7 @@ class Sequences:
                 "if its entries are rows, pass it as an array"
             )
         try:
-            offsets = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64)
+            offsets: Ints = np.fromiter(itertools.accumulate(map(len, parts), initial=0), np.int64)
         except TypeError:
             raise ValueError(f"{name} must hold sequences, not an array of no dimensions") from None
         if lengths is not None:
