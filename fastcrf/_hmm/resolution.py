@@ -17,6 +17,7 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import LEAST_SPREAD, Factor, Peak, Scale
 from fastcrf._hmm.model import Model
+from fastcrf._hmm.parameters import MIX
 
 _MOST_ROWS = 1 << 15  # evenly spread, from which the intervals are taken
 _AT_FLOOR = 1.01  # times its default floor: the width of a state that emits a single value
@@ -130,6 +131,8 @@ class Resolution:
 
     def n_points(self, theta: Floats) -> int:
         """Count the single values that the mixes of all states emit."""
+        if not any(MIX in slot.axes for slot in self._model.slots.values()):
+            return 0
         mixed = (found for found in self._peaks(theta) if found[2].deviations.shape[1] > 1)
         return sum(self._grid(i, column).n_points(peak) for i, column, peak in mixed)
 
