@@ -167,7 +167,7 @@ class Columns:
 
     def require(self, keys: Sequence[Key], values: NDArray[Any], wrong: Bools, rule: str) -> None:
         """Refuse the first of the values in these columns that is `wrong`."""
-        if wrong.any():
+        if np.count_nonzero(wrong):
             row, column = divmod(at := int(wrong.argmax()), len(keys))
             self.refuse(keys[column], row, f"{values.item(at)!r:.40} must be {rule}")
 

@@ -143,8 +143,8 @@ class HMMTraining(Training):
         """Yield each restart's first θ, and whether it comes from the checkpoint."""
         first = whole_number(checkpoint.notes.get("restart"), "restart", 0) if checkpoint.fit else 0
         model, sample = self._initial.model, self._data.sample
-        is_drawn = np.isnan(model.theta) & self._em.problem.fitting.free
-        starts = Starts(self._em, generator(self._hmm.random_state)) if is_drawn.any() else None
+        n_drawn = np.count_nonzero(np.isnan(model.theta) & self._em.problem.fitting.free)
+        starts = Starts(self._em, generator(self._hmm.random_state)) if n_drawn else None
         # Starts of every style are wanted if nothing says yet what the states are.
         explores = starts is not None and not starts.has_some_emissions and sample.allowed is None
         explores = explores and self._em.problem.accelerates
