@@ -140,16 +140,16 @@ class BuiltIn(Family, built_in=True):
         names = list(family._params(1, d))
         if params is not None and set(params) != set(names):
             raise ValueError(f"params must hold {names}, not {list(params)}")
-        if k is None and params is not None:
-            k = max(len(np.atleast_1d(params[names[0]])), 1)
+        if k is None:
+            k = max(len(np.atleast_1d(params[names[0]])), 1) if params else 1
         slots, size = {}, 0
-        for name, param in family._params(k or 1, d).items():
+        for name, param in family._params(k, d).items():
             slots[name] = Slot(name, param, size, keeps_columns=False)
             size = slots[name].span.stop
         theta = np.zeros(size)
         for name, value in (params or {}).items():
             slots[name].write(theta, slots[name].checked(value))
-        return X, Factor(family, tuple(range(d)), covariates, k or 1, slots), theta
+        return X, Factor(family, tuple(range(d)), covariates, k, slots), theta
 
     def _block(self, X: Floats) -> Block:
         """Return the X of a public method as a block."""
