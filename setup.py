@@ -31,6 +31,8 @@ def instruction_sets(platform, mac_flags):
 
 
 INSTRUCTION_SETS = instruction_sets(sysconfig.get_platform(), os.environ.get("ARCHFLAGS", ""))
+if ONLY := os.environ.get("FASTCRF_BUILD_ISA"):  # a third of the wait, while working on a kernel
+    INSTRUCTION_SETS = {ONLY: INSTRUCTION_SETS[ONLY]}
 
 # Only the fused multiply-adds that the source names may happen, or a sequence
 # would round differently alone and in a batch.
