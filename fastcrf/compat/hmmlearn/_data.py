@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,11 @@ from sklearn.utils import check_array
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_OBSERVATION
 from fastcrf._core.types import Floats, Ints
-from fastcrf._kernels import engine_for
 from fastcrf._kernels.checks import are_within
-from fastcrf.compat.hmmlearn._engine import Emissions, Passes
+from fastcrf.compat.hmmlearn import _engine
 
 
-def checked(X: Any) -> NDArray[Any]:
+def checked_samples(X: Any) -> NDArray[Any]:
     """Check X as `check_array` does. Calling that would take longer than scoring a short X."""
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size
     if is_plain and (X.dtype.kind in "iu" or (X.dtype.kind == "f" and np.isfinite(X).all())):
@@ -27,7 +26,7 @@ def checked(X: Any) -> NDArray[Any]:
     return check_array(X)
 
 
-def floats(values: Any) -> Floats:
+def float_array(values: Any) -> Floats:
     array = np.ascontiguousarray(values, float)
     return array if array.flags.aligned else array.copy()
 
@@ -46,34 +45,13 @@ def offsets_for(lengths: Any, rows: int) -> Ints:
 
 
 class Data:
-    """X and its lengths, less empty sequences, with a cache of what a fit derives from them.
-
-    The threads of its passes end with the `with` block.
-    """
+    """X and the offsets of its non-empty sequences, with a cache of what a fit derives."""
 
     def __init__(self, X: Any, lengths: Any = None) -> None:
         self.X = X
         self.offsets = offsets_for(lengths, len(X))
         if len(self.offsets) > 2:
             self.offsets = self.offsets[np.append(True, self.offsets[1:] > self.offsets[:-1])]
-        self._passes: Passes | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._passes is not None:
-            self._passes.close()
-
-    def passes(self, offsets: Ints, emissions: Emissions) -> Passes:
-        if (
-            self._passes is None
-            or self._passes.offsets is not offsets
-            or (self._passes.k != emissions.k)
-        ):
-            self.__exit__()
-            self._passes = Passes(offsets, emissions)
-        return self._passes
 
     def sequences(self) -> list[Any]:
         return [self.X[low:high] for low, high in itertools.pairwise(self.offsets.tolist())]
@@ -81,19 +59,20 @@ class Data:
     @functools.cached_property
     def numbers(self) -> tuple[Floats, bool]:
         """X as floats, and whether they are all of a size that the kernels can trust."""
-        values = floats(self.X)
+        values = float_array(self.X)
         if values.ndim != 2 or not values.shape[1]:
             raise ValueError(f"X must have shape (n_samples, n_features), not {values.shape}")
         return values, are_within(values.ravel(), -MAX_OBSERVATION, MAX_OBSERVATION)
 
     def columns(self, d: int) -> tuple[Floats, bool]:
+        """Return `numbers`, after checking that X has d columns."""
         if (found := self.numbers[0].shape[1]) != d:
             raise ValueError(f"X has {found} column(s), but the model has {d}")
         return self.numbers
 
     @functools.cached_property
     def symbols(self) -> tuple[NDArray[Any], int] | None:
-        """The symbols and the largest of them, if X is one column of such indices."""
+        """The symbols and the largest of them, or None unless X is one column of indices."""
         X = self.X
         if not isinstance(X, np.ndarray) or X.shape[1:] != (1,) or X.dtype.kind not in "iu":
             return None
@@ -105,17 +84,14 @@ class Data:
 
     @functools.cached_property
     def poisson_constants(self) -> Floats:
-        """−Σ_i log x_i! for each row, or -inf where some x_i is no count."""
-        values, out = self.numbers[0], np.empty(len(self.X))
-        if not engine_for(64, 1).poisson_constants(values, out) or values.min(initial=0) < 0:
-            out[((values < 0) | (np.floor(values) < values)).any(axis=1)] = -np.inf
-        return out
+        return _engine.poisson_constants(self.numbers[0])
 
     @functools.cached_property
     def multinomial_constants(self) -> Floats:
         """The log normaliser of each row as a multinomial.
 
-        A multinomial is Poissons given their total, whose rate is 1: p(n) = 1 / (e n!).
+        A multinomial is independent Poissons, given their total n. The rates add up to 1, so
+        p(n) = 1 / (e n!).
         """
         totals = np.maximum(self.numbers[0].sum(axis=1), 0)
         return self.poisson_constants + gammaln(totals + 1) + 1

@@ -11,10 +11,10 @@ from sklearn.utils import check_random_state
 
 from fastcrf._core.types import Floats
 from fastcrf.compat.hmmlearn import _densities
-from fastcrf.compat.hmmlearn._data import Data, floats
-from fastcrf.compat.hmmlearn._densities import gaussian_sums, log_of, outer
+from fastcrf.compat.hmmlearn._data import Data, float_array
+from fastcrf.compat.hmmlearn._densities import gaussian_sums, outer, quiet_log
 from fastcrf.compat.hmmlearn._engine import Emissions
-from fastcrf.compat.hmmlearn._estimator import _AbstractHMM, draw
+from fastcrf.compat.hmmlearn._estimator import _AbstractHMM, draw_index
 from fastcrf.compat.hmmlearn._hooks import Stats
 from fastcrf.compat.hmmlearn._utils import _validate_covars, require_covariance_type
 from fastcrf.compat.hmmlearn.stats import log_multivariate_normal_density
@@ -24,6 +24,8 @@ _MOST_CANCELLED = 1e-5  # Σ γ x² may be this small a share of the Σ γ δ² 
 
 
 class _BuiltIn(_AbstractHMM):
+    """The base of the five families, whose emissions have a kernel."""
+
     def _accumulate_sufficient_statistics(
         self, stats: Stats, X: Any, lattice: Any, posteriors: Any, fwdlattice: Any, bwdlattice: Any
     ) -> None:
@@ -39,6 +41,7 @@ class _BuiltIn(_AbstractHMM):
         self._require_shape(name, (self.n_components, self.n_features))
 
     def _with_chain_sizes(self, **sizes: int) -> dict[str, int]:
+        """Add the chain's numbers of free parameters to those of the emissions."""
         k = self.n_components
         return {"s": k - 1, "t": k * (k - 1)} | sizes
 
@@ -92,13 +95,13 @@ class BaseCategoricalHMM(_BuiltIn):
             np.add.at(stats["obs"].T, _symbols(X), posteriors)
 
     def _generate_sample_from_state(self, state: int, random_state: Any = None) -> Any:
-        return [draw(self.emissionprob_[state].cumsum(), check_random_state(random_state))]
+        return [draw_index(self.emissionprob_[state].cumsum(), check_random_state(random_state))]
 
 
 class _Counts(_BuiltIn):
     """The base of the models that emit rows of counts, which use the Poisson kernel."""
 
-    _letter: str  # of the emissions, in `params`
+    _emission_letter: str  # in `params`
 
     def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions:
         raise NotImplementedError
@@ -111,7 +114,7 @@ class _Counts(_BuiltIn):
             return np.exp(self._scoring_kernel(Data(X)).log_densities())
 
     def _add_counts(self, stats: Stats, mass: Floats, sums: Floats) -> None:
-        if self._letter in self.params:
+        if self._emission_letter in self.params:
             stats["obs"] += sums
             if "post" in self._statistic_shapes():
                 stats["post"] += mass
@@ -126,7 +129,7 @@ class _Counts(_BuiltIn):
 
 class BasePoissonHMM(_Counts):
     lambdas_: Any
-    _letter = "l"
+    _emission_letter = "l"
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
         return self._with_chain_sizes(l=self.n_components * self.n_features)
@@ -144,7 +147,7 @@ class BasePoissonHMM(_Counts):
 class BaseMultinomialHMM(_Counts):
     emissionprob_: Any
     n_trials: Any
-    _letter = "e"
+    _emission_letter = "e"
 
     def _check_and_set_n_features(self, X: Any) -> None:
         super()._check_and_set_n_features(X)
@@ -174,11 +177,13 @@ class BaseMultinomialHMM(_Counts):
 
 def _draw_normal(mean: Floats, matrix: Floats, rng: Any) -> Floats:
     """Draw what `RandomState.multivariate_normal` would, without its slow checks."""
-    _, variances, axes = np.linalg.svd(floats(matrix))
+    _, variances, axes = np.linalg.svd(float_array(matrix))
     return mean + (rng.standard_normal(len(mean)) * np.sqrt(variances)) @ axes
 
 
 class _Normal(_BuiltIn):
+    """The base of the Gaussian family and of its mixtures."""
+
     covariance_type: str
     means_: Any
 
@@ -244,7 +249,7 @@ class BaseGaussianHMM(_Normal):
 
     def _count_from_kernel(self, stats: Stats, counts: Floats) -> bool:
         """Convert the kernel's sums of deviations from the means to hmmlearn's raw moments."""
-        means, full = floats(self.means_), self._has_matrices()
+        means, full = float_array(self.means_), self._has_matrices()
         mass, deviations, scatter = gaussian_sums(counts, means, full)
         first = deviations + mass[:, None] * means
         if full:
@@ -260,7 +265,7 @@ class BaseGaussianHMM(_Normal):
         return True
 
     def _count_from_posteriors(self, stats: Stats, X: Any, posteriors: Floats) -> None:
-        X = floats(X)
+        X = float_array(X)
         if self._has_matrices():
             second = np.array([(X.T * weights) @ X for weights in posteriors.T])
         else:
@@ -291,7 +296,7 @@ class BaseGMMHMM(_Normal):
     def _compute_log_weighted_gaussian_densities(self, X: Any, i_comp: int) -> Floats:
         """Compute log p(x, mix | state i_comp), of shape (samples, mixes)."""
         gaussians = self.means_[i_comp], self.covars_[i_comp], self.covariance_type
-        return log_multivariate_normal_density(X, *gaussians) + log_of(self.weights_[i_comp])
+        return log_multivariate_normal_density(X, *gaussians) + quiet_log(self.weights_[i_comp])
 
     def _log_joint_densities(self, X: Any) -> Floats:
         states = range(self.n_components)
@@ -303,7 +308,7 @@ class BaseGMMHMM(_Normal):
 
     def _scoring_kernel(self, data: Data, exact_logs: bool = False) -> Emissions:
         gaussians = self.means_, self.covars_, self.covariance_type
-        return _densities.gaussian(data, *gaussians, log_of(self.weights_))
+        return _densities.gaussian(data, *gaussians, quiet_log(self.weights_))
 
     def _statistic_shapes(self) -> dict[str, Any]:
         shapes = {"post_sum": self.n_components, "post_mix_sum": (self.n_components, self.n_mix)}
@@ -312,7 +317,7 @@ class BaseGMMHMM(_Normal):
     def _initialize_sufficient_statistics(self) -> Stats:
         stats = super()._initialize_sufficient_statistics()
         if "m" in self.params:
-            stats["m_n"] = floats(self.means_weight[..., None] * self.means_prior)
+            stats["m_n"] = float_array(self.means_weight[..., None] * self.means_prior)
         return stats
 
     def _pooled(self, squares: Floats) -> Floats:
@@ -338,7 +343,7 @@ class BaseGMMHMM(_Normal):
         return True
 
     def _count_from_posteriors(self, stats: Stats, X: Any, posteriors: Floats) -> None:
-        X, shares = floats(X), self._log_joint_densities(X)
+        X, shares = float_array(X), self._log_joint_densities(X)
         shares[posteriors == 0] = 0  # there, every mix of a collapsed state may be impossible
         log_normalize(shares, axis=2)
         with np.errstate(under="ignore"):

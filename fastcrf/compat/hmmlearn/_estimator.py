@@ -1,8 +1,11 @@
-"""The public methods that all of hmmlearn's models share."""
+"""The public methods that all of hmmlearn's models share, and the monitor of a fit."""
 
 from __future__ import annotations
 
+import collections
 import logging
+import math
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -13,18 +16,79 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastcrf._core.types import Floats, Ints
 from fastcrf.compat.hmmlearn._batches import Batches
-from fastcrf.compat.hmmlearn._data import Data, checked
+from fastcrf.compat.hmmlearn._data import Data, checked_samples
+from fastcrf.compat.hmmlearn._engine import Passes
 from fastcrf.compat.hmmlearn._hooks import Stats, not_implemented, overrides
 
 _log = logging.getLogger("hmmlearn.base")  # programs silence hmmlearn by its loggers' names
 DECODER_ALGORITHMS = frozenset(["viterbi", "map"])
 _SLACK = 1e-5 + 1e-8  # in a sum of probabilities, as np.allclose allows
+_ROUNDING = math.sqrt(sys.float_info.epsilon)  # a smaller fall in log-likelihood is not reported
 _MAP_HOOKS = ("_decode_map", "score_samples", "_score", "_score_log", "_score_scaling")
+
+
+class ConvergenceMonitor:
+    """The record of a fit's log-likelihoods, which decides when the fit stops.
+
+    Parameters
+    ----------
+    tol : float
+        Stop when an iteration gains less than this.
+    n_iter : int
+        Stop after this many iterations.
+    verbose : bool
+        Print each iteration's number, log-likelihood and gain on standard error.
+
+    Attributes
+    ----------
+    history : deque
+        The log-likelihood before each update.
+    iter : int
+        The iterations so far.
+    """
+
+    _template = "{iter:10d} {log_prob:16.8f} {delta:+16.8f}"
+
+    def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
+        self.tol = tol
+        self.n_iter = n_iter
+        self.verbose = verbose
+        self.history: collections.deque[float] = collections.deque()
+        self.iter = 0
+
+    def __repr__(self) -> str:
+        fields = vars(self) | {"history": list(self.history)}
+        lines = [f"    {name}={fields[name]}," for name in sorted(fields)]
+        return "\n".join([f"{type(self).__name__}(", *lines, ")"])
+
+    def _reset(self) -> None:
+        self.history.clear()
+        self.iter = 0
+
+    def report(self, log_prob: float) -> None:
+        """Record one iteration's log-likelihood."""
+        gain = log_prob - self.history[-1] if self.history else math.nan
+        self.history.append(log_prob)
+        self.iter += 1
+        if self.verbose:
+            line = self._template.format(iter=self.iter, log_prob=log_prob, delta=gain)
+            print(line, file=sys.stderr)
+        if gain < -_ROUNDING:
+            _log.warning("Model is not converging: the score fell by %s, to %s.", -gain, log_prob)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit should stop, which it also does when the iterations run out."""
+        has_stalled = len(self.history) > 1 and self.history[-1] - self.history[-2] < self.tol
+        return self.iter == self.n_iter or has_stalled
 
 
 class _AbstractHMM(Batches, BaseEstimator):
     n_features: Any
-    monitor_: Any
+    algorithm: str
+    random_state: Any
+    n_iter: int
+    init_params: str
 
     def __init__(
         self,
@@ -38,15 +102,14 @@ class _AbstractHMM(Batches, BaseEstimator):
         init_params: str,
         implementation: str,
     ) -> None:
-        self.n_components = n_components
-        self.algorithm = algorithm
-        self.random_state = random_state
-        self.n_iter = n_iter
-        self.tol = tol
-        self.verbose = verbose
-        self.params = params
-        self.init_params = init_params
-        self.implementation = implementation
+        self._store_options(locals())
+
+    def _store_options(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments, which are its `locals()`, and make the monitor."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+        self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
 
     def fit(self, X: Any, lengths: Any = None) -> Self:
         """Initialise what `init_params` names or is missing, and learn what `params` names.
@@ -56,23 +119,21 @@ class _AbstractHMM(Batches, BaseEstimator):
         X : array_like of shape (n_samples, n_features)
             All sequences, stacked.
         lengths : array_like of int, optional
-            Of each sequence. By default X is one.
+            The length of each sequence. By default X is one sequence.
 
         Returns
         -------
         self
         """
-        X = checked(X)
+        X = checked_samples(X)
         sizes = np.array([len(X)]) if lengths is None else lengths
         self._init(X, sizes)
         self._check()
         self.monitor_._reset()
-        has_own_pass, hooked = overrides(self, ["_do_estep"]), self._fitting_overrides()
-        with Data(X, None if has_own_pass else lengths) as data:
+        data = None if overrides(self, ["_do_estep"]) else Data(X, lengths)
+        with Passes() as passes:
             for _ in range(self.n_iter):
-                stats, total = (
-                    self._do_estep(X, sizes) if has_own_pass else self._e_step(data, *hooked)
-                )
+                stats, total = self._e_step(data, passes) if data else self._do_estep(X, sizes)
                 bound = self._compute_lower_bound(total)  # of the parameters before the update
                 self._do_mstep(stats)
                 self.monitor_.report(bound)
@@ -120,9 +181,10 @@ class _AbstractHMM(Batches, BaseEstimator):
         algorithm = algorithm or self.algorithm
         if algorithm not in DECODER_ALGORITHMS:
             raise ValueError(f"algorithm must be 'viterbi' or 'map', not {algorithm!r}")
-        with Data(checked(X), lengths) as data:
-            if algorithm == "viterbi" and (found := self._batched_viterbi(data)):
-                return found
+        data = Data(checked_samples(X), lengths)
+        is_batched = algorithm == "viterbi" and not overrides(self, ["_decode_viterbi"])
+        if is_batched and (batch := self._scoring_batch(data, scaling=False, exact_logs=True)):
+            return batch.viterbi()
         if algorithm == "map" and not overrides(self, _MAP_HOOKS):
             return _map_states(self.score_samples(data.X, lengths)[1])
         decoder = self._decode_map if algorithm == "map" else self._decode_viterbi
@@ -152,13 +214,13 @@ class _AbstractHMM(Batches, BaseEstimator):
         self._require_parameters()
         rng = check_random_state(self.random_state if random_state is None else random_state)
         cumulative = np.cumsum(self.transmat_, axis=1)
-        states = [draw(np.cumsum(self.startprob_), rng) if currstate is None else currstate]
+        states = [draw_index(np.cumsum(self.startprob_), rng) if currstate is None else currstate]
         rows = []
         while True:  # states and observations take turns at the generator
             rows.append(self._generate_sample_from_state(states[-1], random_state=rng))
             if len(rows) >= n_samples:
                 return np.atleast_2d(rows), np.array(states, int)
-            states.append(draw(cumulative[states[-1]], rng))
+            states.append(draw_index(cumulative[states[-1]], rng))
 
     def _require_parameters(self) -> None:
         if not hasattr(self, "startprob_"):
@@ -169,8 +231,8 @@ class _AbstractHMM(Batches, BaseEstimator):
         self, X: Any, lengths: Any = None, *, compute_posteriors: bool
     ) -> tuple[float, Floats]:
         self._require_parameters()
-        X, score = checked(X), self._score_scaling if self._is_scaling() else self._score_log
-        return score(X=X, lengths=lengths, compute_posteriors=compute_posteriors)
+        score = self._score_scaling if self._is_scaling() else self._score_log
+        return score(X=checked_samples(X), lengths=lengths, compute_posteriors=compute_posteriors)
 
     def _decode_map(self, X: Any) -> tuple[float, Ints]:
         return _map_states(self.score_samples(X)[1])
@@ -221,7 +283,7 @@ class _AbstractHMM(Batches, BaseEstimator):
         raise not_implemented(self, "_init")
 
     def _check(self) -> None:
-        """Raise ValueError if the parameters make no model."""
+        """Raise ValueError if the parameters are not those of a valid model."""
         raise not_implemented(self, "_check")
 
     def _do_mstep(self, stats: Stats) -> None:
@@ -232,7 +294,8 @@ class _AbstractHMM(Batches, BaseEstimator):
         return curr_logprob
 
 
-def draw(cumulative: Floats, rng: Any) -> Any:
+def draw_index(cumulative: Floats, rng: Any) -> Any:
+    """Draw an index from cumulative probabilities, with one number from the generator."""
     return (rng.rand() < cumulative).argmax()
 
 

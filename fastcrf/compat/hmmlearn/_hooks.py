@@ -10,16 +10,16 @@ import numpy as np
 
 from fastcrf._core.types import Floats, Ints
 from fastcrf.compat.hmmlearn import _hmmc
-from fastcrf.compat.hmmlearn._densities import log_of
+from fastcrf.compat.hmmlearn._densities import quiet_log
 from fastcrf.compat.hmmlearn.utils import log_normalize, normalize
 
 Stats = dict[str, Any]
 Lattices = tuple[Floats, float, Floats, Floats, Floats]  # likelihoods, log Z, posteriors, α, β
 
 # Where one of these is overridden, each sequence must pass through it.
-POSTERIORS = ("_compute_posteriors_log", "_compute_posteriors_scaling")
-FITTING = (
-    *("_fit_log", "_fit_scaling", "_accumulate_sufficient_statistics", *POSTERIORS),
+POSTERIOR_HOOKS = ("_compute_posteriors_log", "_compute_posteriors_scaling")
+LATTICE_HOOKS = (
+    *("_fit_log", "_fit_scaling", "_accumulate_sufficient_statistics", *POSTERIOR_HOOKS),
     *("_accumulate_sufficient_statistics_log", "_accumulate_sufficient_statistics_scaling"),
 )
 
@@ -57,13 +57,15 @@ def require_either(model: object, owner: type, names: tuple[str, str]) -> None:
 
 
 class Hooks:
+    """The default hooks, which do what hmmlearn's do, through `_hmmc`."""
+
     n_components: int
     params: str
     implementation: str
     startprob_: Any
     transmat_: Any
 
-    # The log likelihood and the likelihood, for scoring and for the E-step.
+    # The names of the hooks that give log densities and densities, to scoring and to the E-step.
     _scoring_likelihoods = _fitting_likelihoods = ("_compute_log_likelihood", "_compute_likelihood")
 
     def _is_scaling(self) -> bool:
@@ -80,7 +82,7 @@ class Hooks:
     def _compute_log_likelihood(self, X: Any) -> Floats:
         """Compute the (samples, states) log densities. Define this or `_compute_likelihood`."""
         require_either(self, Hooks, self._scoring_likelihoods)
-        return log_of(self._compute_likelihood(X))
+        return quiet_log(self._compute_likelihood(X))
 
     def _compute_likelihood(self, X: Any) -> Floats:
         require_either(self, Hooks, self._scoring_likelihoods)

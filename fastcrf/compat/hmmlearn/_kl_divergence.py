@@ -47,20 +47,20 @@ def kl_gamma_distribution(b_q: Any, c_q: Any, b_p: Any, c_p: Any) -> Any:
     return shapes + b_q * (c_p / c_q - 1) - b_p * np.log(c_p / c_q)
 
 
-def halves(dof: Any, d: int) -> Any:
+def half_dofs(dof: Any, d: int) -> Any:
     """Compute (dof − i) / 2 for each i below d, along a new last axis."""
     return np.subtract.outer(dof, np.arange(d)) / 2
 
 
 def _E(dof: Any, scale: Any) -> Any:
     """Compute E[log det Λ] under a Wishart."""
-    return digamma(halves(dof, np.shape(scale)[-1])).sum(axis=-1) - logdet(np.divide(scale, 2))
+    return digamma(half_dofs(dof, np.shape(scale)[-1])).sum(axis=-1) - logdet(np.divide(scale, 2))
 
 
 def _logZ(dof: Any, scale: Any) -> Any:
     """Compute the log of a Wishart's normaliser."""
     d = np.shape(scale)[-1]
-    log_gamma = gammaln(halves(dof, d)).sum(axis=-1) + math.log(math.pi) * d * (d - 1) / 4
+    log_gamma = gammaln(half_dofs(dof, d)).sum(axis=-1) + math.log(math.pi) * d * (d - 1) / 4
     return log_gamma - logdet(np.divide(scale, 2)) * dof / 2
 
 

@@ -1,12 +1,8 @@
-"""The bases of a model with emissions of one's own, and the monitor of a fit."""
+"""The base classes of models that are fitted by EM and by variational Bayes."""
 
 from __future__ import annotations
 
-import collections
-import logging
-import math
 import string
-import sys
 from typing import Any
 
 import numpy as np
@@ -14,72 +10,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastcrf._core.types import Floats
-from fastcrf.compat.hmmlearn._densities import log_of
-from fastcrf.compat.hmmlearn._estimator import DECODER_ALGORITHMS, _AbstractHMM
+from fastcrf.compat.hmmlearn._densities import quiet_log
+from fastcrf.compat.hmmlearn._estimator import DECODER_ALGORITHMS, ConvergenceMonitor, _AbstractHMM
 from fastcrf.compat.hmmlearn._hooks import Stats, built_in, require_either
 from fastcrf.compat.hmmlearn._kl_divergence import expected_logs, kl_dirichlet
 from fastcrf.compat.hmmlearn.utils import normalize
 
 __all__ = ["DECODER_ALGORITHMS", "BaseHMM", "ConvergenceMonitor", "VariationalBaseHMM"]
-
-_log = logging.getLogger("hmmlearn.base")
-_ROUNDING = math.sqrt(sys.float_info.epsilon)  # a smaller fall in log-likelihood is not reported
-
-
-class ConvergenceMonitor:
-    """The record of a fit's log-likelihoods, which decides when the fit stops.
-
-    Parameters
-    ----------
-    tol : float
-        Stop when an iteration gains less than this.
-    n_iter : int
-        Or after this many iterations.
-    verbose : bool
-        Print each iteration's number, log-likelihood and gain on standard error.
-
-    Attributes
-    ----------
-    history : deque
-        The log-likelihood before each update.
-    iter : int
-        The iterations so far.
-    """
-
-    _template = "{iter:10d} {log_prob:16.8f} {delta:+16.8f}"
-
-    def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
-        self.tol = tol
-        self.n_iter = n_iter
-        self.verbose = verbose
-        self.history: collections.deque[float] = collections.deque()
-        self.iter = 0
-
-    def __repr__(self) -> str:
-        fields = vars(self) | {"history": list(self.history)}
-        lines = [f"    {name}={fields[name]}," for name in sorted(fields)]
-        return "\n".join([f"{type(self).__name__}(", *lines, ")"])
-
-    def _reset(self) -> None:
-        self.history.clear()
-        self.iter = 0
-
-    def report(self, log_prob: float) -> None:
-        """Record one iteration's log-likelihood."""
-        gain = log_prob - self.history[-1] if self.history else math.nan
-        self.history.append(log_prob)
-        self.iter += 1
-        if self.verbose:
-            line = self._template.format(iter=self.iter, log_prob=log_prob, delta=gain)
-            print(line, file=sys.stderr)
-        if gain < -_ROUNDING:
-            _log.warning("Model is not converging: the score fell by %s, to %s.", -gain, log_prob)
-
-    @property
-    def converged(self) -> bool:
-        """Whether the fit should stop, which it also does when the iterations run out."""
-        has_stalled = len(self.history) > 1 and self.history[-1] - self.history[-2] < self.tol
-        return self.iter == self.n_iter or has_stalled
 
 
 @built_in
@@ -123,11 +60,7 @@ class BaseHMM(_AbstractHMM):
         init_params: str = string.ascii_letters,
         implementation: str = "log",
     ) -> None:
-        options = n_iter, tol, verbose, params, init_params, implementation
-        super().__init__(n_components, algorithm, random_state, *options)
-        self.startprob_prior = startprob_prior
-        self.transmat_prior = transmat_prior
-        self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
+        self._store_options(locals())
 
     def get_stationary_distribution(self) -> Floats:
         """Compute the distribution over states that a step of the chain leaves unchanged."""
@@ -220,11 +153,7 @@ implementation
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        options = n_iter, tol, verbose, params, init_params, implementation
-        super().__init__(n_components, algorithm, random_state, *options)
-        self.startprob_prior = startprob_prior
-        self.transmat_prior = transmat_prior
-        self.monitor_ = ConvergenceMonitor(tol, n_iter, verbose)
+        self._store_options(locals())
 
     def _needs_any_init(self, code: str, *names: str) -> bool:
         return any(self._needs_init(code, name) for name in names)
@@ -234,10 +163,10 @@ implementation
         k, rng = self.n_components, check_random_state(self.random_state)
         flat = [1 / k] * k
         if self._needs_any_init("s", "startprob_posterior_", "startprob_prior_"):
-            self.startprob_prior_ = np.full(k, or_else(self.startprob_prior, 1 / k))
+            self.startprob_prior_ = np.full(k, or_default(self.startprob_prior, 1 / k))
             self.startprob_posterior_ = len(lengths) * rng.dirichlet(flat)
         if self._needs_any_init("t", "transmat_posterior_", "transmat_prior_"):
-            self.transmat_prior_ = np.full((k, k), or_else(self.transmat_prior, 1 / k))
+            self.transmat_prior_ = np.full((k, k), or_default(self.transmat_prior, 1 / k))
             self.transmat_posterior_ = np.sum(lengths) / k * rng.dirichlet(flat, k)
         self._warn_of_little_data(X)
 
@@ -249,7 +178,7 @@ implementation
 
     def _compute_subnorm_log_likelihood(self, X: Any) -> Floats:
         require_either(self, VariationalBaseHMM, self._fitting_likelihoods)
-        return log_of(self._compute_subnorm_likelihood(X))
+        return quiet_log(self._compute_subnorm_likelihood(X))
 
     def _compute_subnorm_likelihood(self, X: Any) -> Floats:
         require_either(self, VariationalBaseHMM, self._fitting_likelihoods)
@@ -281,5 +210,5 @@ implementation
         return curr_logprob - start - rows.sum()
 
 
-def or_else(option: Any, default: Any) -> Any:
+def or_default(option: Any, default: Any) -> Any:
     return default if option is None else option

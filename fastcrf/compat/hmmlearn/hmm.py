@@ -12,7 +12,7 @@ from fastcrf.compat.hmmlearn import _emissions, _starts, _utils
 from fastcrf.compat.hmmlearn._densities import outer
 from fastcrf.compat.hmmlearn._hooks import Stats, built_in
 from fastcrf.compat.hmmlearn._utils import COVARIANCE_TYPES as COVARIANCE_TYPES
-from fastcrf.compat.hmmlearn.base import BaseHMM, dirichlet_mode, or_else
+from fastcrf.compat.hmmlearn.base import BaseHMM, dirichlet_mode, or_default
 from fastcrf.compat.hmmlearn.utils import normalize
 
 __all__ = ["GMMHMM", "CategoricalHMM", "GaussianHMM", "MultinomialHMM", "PoissonHMM"]
@@ -58,10 +58,7 @@ params, init_params, implementation
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        BaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.emissionprob_prior = emissionprob_prior
-        self.n_features = n_features
+        self._store_options(locals())
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         super()._init(X, lengths)
@@ -108,9 +105,7 @@ params, init_params, implementation
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        BaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.n_trials = n_trials
+        self._store_options(locals())
         _log.warning("MultinomialHMM takes rows of counts; for single symbols, use CategoricalHMM.")
 
     def _init(self, X: Any, lengths: Any = None) -> None:
@@ -160,10 +155,7 @@ params, init_params, implementation
         init_params: str = "stl",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        BaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.lambdas_prior = lambdas_prior
-        self.lambdas_weight = lambdas_weight
+        self._store_options(locals())
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         super()._init(X, lengths)
@@ -219,14 +211,7 @@ params, init_params, implementation
         init_params: str = "stmc",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        BaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.covariance_type = covariance_type
-        self.min_covar = min_covar
-        self.means_prior = means_prior
-        self.means_weight = means_weight
-        self.covars_prior = covars_prior
-        self.covars_weight = covars_weight
+        self._store_options(locals())
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         super()._init(X, lengths)
@@ -285,6 +270,9 @@ params, init_params, implementation
         As for `base.BaseHMM`.
     """
 
+    covars_prior: Any
+    covars_weight: Any
+
     def __init__(
         self,
         n_components: int = 1,
@@ -307,16 +295,7 @@ params, init_params, implementation
         init_params: str = "stmcw",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        BaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.n_mix = n_mix
-        self.min_covar = min_covar
-        self.weights_prior = weights_prior
-        self.means_prior = means_prior
-        self.means_weight = means_weight
-        self.covars_prior = covars_prior
-        self.covars_weight = covars_weight
-        self.covariance_type = covariance_type
+        self._store_options(locals())
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         super()._init(X, lengths)
@@ -326,7 +305,7 @@ params, init_params, implementation
         if self._needs_init("w", "weights_"):
             self.weights_ = np.full(each, 1 / self.n_mix)
         needs_means = self._needs_init("m", "means_")
-        if needs_means or _starts.is_shared(self.random_state):
+        if needs_means or _starts.shares_generator(self.random_state):
             means = _starts.mixture_means(X, *each, self.random_state, self.min_covar)
             self.means_ = means if needs_means else self.means_
         if self._needs_init("c", "covars_"):
@@ -346,8 +325,8 @@ params, init_params, implementation
             "full": (0.0, -2.0 - d),
             "tied": (0.0, -1.0 - d - n_mix),
         }[self.covariance_type]
-        self.covars_prior = or_else(self.covars_prior, prior)
-        self.covars_weight = or_else(self.covars_weight, weight)
+        self.covars_prior = or_default(self.covars_prior, prior)
+        self.covars_weight = or_default(self.covars_weight, weight)
 
     def _fix_priors_shape(self) -> None:
         each = self.n_components, self.n_mix

@@ -18,7 +18,7 @@ from fastcrf.compat.hmmlearn._densities import outer
 from fastcrf.compat.hmmlearn._emissions import BaseCategoricalHMM, BaseGaussianHMM
 from fastcrf.compat.hmmlearn._engine import Emissions
 from fastcrf.compat.hmmlearn._hooks import Stats, built_in
-from fastcrf.compat.hmmlearn.base import VariationalBaseHMM, or_else
+from fastcrf.compat.hmmlearn.base import VariationalBaseHMM, or_default
 from fastcrf.compat.hmmlearn.utils import fill_covars
 
 __all__ = ["VariationalCategoricalHMM", "VariationalGaussianHMM"]
@@ -57,16 +57,13 @@ params, init_params, implementation
         init_params: str = "ste",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        VariationalBaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.emissionprob_prior = emissionprob_prior
-        self.n_features = n_features
+        self._store_options(locals())
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         super()._init(X, lengths)
         if self._needs_init("e", "emissionprob_posterior_"):
             k, size = self.n_components, self.n_features
-            prior = or_else(self.emissionprob_prior, 1 / size)
+            prior = or_default(self.emissionprob_prior, 1 / size)
             rows = check_random_state(self.random_state).dirichlet([prior] * size, k)
             self.emissionprob_prior_ = np.full((k, size), prior)
             self.emissionprob_posterior_ = rows * np.sum(lengths) / k
@@ -139,13 +136,7 @@ params, init_params, implementation
         init_params: str = "stmc",
         implementation: str = "log",
     ) -> None:
-        options = algorithm, random_state, n_iter, tol, verbose, params, init_params, implementation
-        VariationalBaseHMM.__init__(self, n_components, startprob_prior, transmat_prior, *options)
-        self.covariance_type = covariance_type
-        self.means_prior = means_prior
-        self.beta_prior = beta_prior
-        self.dof_prior = dof_prior
-        self.scale_prior = scale_prior
+        self._store_options(locals())
 
     @property
     def means_(self) -> Any:
@@ -161,20 +152,20 @@ params, init_params, implementation
         needs_scales = self._needs_any_init(
             "c", "dof_prior_", "dof_posterior_", "scale_prior_", "scale_posterior_"
         )
-        if not (needs_means or needs_scales or _starts.is_shared(self.random_state)):
+        if not (needs_means or needs_scales or _starts.shares_generator(self.random_state)):
             return
         clusters = _starts.k_means(X, k, self.random_state)
         sizes = np.bincount(clusters.predict(X))
         if needs_means:
-            self.means_prior_ = or_else(self.means_prior, np.tile(X.mean(axis=0), (k, 1)))
-            self.beta_prior_ = or_else(self.beta_prior, np.ones(k))
+            self.means_prior_ = or_default(self.means_prior, np.tile(X.mean(axis=0), (k, 1)))
+            self.beta_prior_ = or_default(self.beta_prior, np.ones(k))
             self.means_posterior_ = clusters.cluster_centers_
             self.beta_posterior_ = sizes.copy()
         if needs_scales:
-            self.dof_prior_ = or_else(self.dof_prior, d if kind == "tied" else np.full(k, d))
+            self.dof_prior_ = or_default(self.dof_prior, d if kind == "tied" else np.full(k, d))
             self.dof_posterior_ = sizes.sum() if kind == "tied" else sizes
             unit = np.eye(d) if self._has_matrices() else 1
-            self.scale_prior_ = or_else(
+            self.scale_prior_ = or_default(
                 self.scale_prior, np.full(self._covars_shape(k), _SMALL * unit)
             )
             self.covars_ = _utils.distribute_covar_matrix_to_match_covariance_type(
@@ -213,7 +204,7 @@ params, init_params, implementation
     def _log_density_correction(self) -> Floats:
         """Compute E[log p(x | state)] less the log density at the expected precision."""
         d, dof = self.n_features, self.dof_posterior_
-        excess = digamma(_kl.halves(dof, d)).sum(axis=-1) - d * np.log(dof / 2)
+        excess = digamma(_kl.half_dofs(dof, d)).sum(axis=-1) - d * np.log(dof / 2)
         return (excess - d / self.beta_posterior_) / 2
 
     def _compute_subnorm_log_likelihood(self, X: Any) -> Floats:
