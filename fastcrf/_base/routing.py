@@ -2,11 +2,17 @@
 
 import inspect
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
 
-_ROUTED = ("fit", "score")
+from fastcrf._labels.values import find_labels, in_order
+
+_ROUTED = ("fit", "score", "predict", "predict_proba")
+_ALWAYS_REQUESTED = "lengths"  # without it, stacked sequences would be read as one
+
+Request = bool | str | None
 
 
 class MetadataRouting:
@@ -15,11 +21,12 @@ class MetadataRouting:
     _metadata_request: Any  # under this name, scikit-learn's `clone` copies it
 
     def get_metadata_routing(self) -> Any:
-        """Tell scikit-learn which arguments `fit` and `score` take, and which are requested.
+        """Tell scikit-learn which arguments each method takes, and which are requested.
 
         Returns
         -------
         sklearn.utils.metadata_routing.MetadataRequest
+            At first only an HMM's `lengths` is requested.
         """
         from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
@@ -28,10 +35,11 @@ class MetadataRouting:
         request = MetadataRequest(owner=type(self).__name__)
         for method in _ROUTED:
             for name in self._metadata(method):
-                getattr(request, method).add_request(param=name, alias=None)
+                alias = True if name == _ALWAYS_REQUESTED else None
+                getattr(request, method).add_request(param=name, alias=alias)
         return request
 
-    def set_fit_request(self, **requests: bool | str | None) -> Self:
+    def set_fit_request(self, **requests: Request) -> Self:
         """Ask scikit-learn's metadata routing for arguments of `fit`.
 
         Parameters
@@ -45,27 +53,28 @@ class MetadataRouting:
         """
         return self._request("fit", requests)
 
-    def set_score_request(self, **requests: bool | str | None) -> Self:
-        """Ask scikit-learn's metadata routing for arguments of `score`.
-
-        Parameters
-        ----------
-        **requests : bool, str or None
-            As for `set_fit_request`.
-
-        Returns
-        -------
-        self
-        """
+    def set_score_request(self, **requests: Request) -> Self:
+        """Ask for arguments of `score`, as `set_fit_request` does for `fit`."""
         return self._request("score", requests)
 
+    def set_predict_request(self, **requests: Request) -> Self:
+        """Ask for arguments of `predict`, as `set_fit_request` does for `fit`."""
+        return self._request("predict", requests)
+
+    def set_predict_proba_request(self, **requests: Request) -> Self:
+        """Ask for arguments of `predict_proba`, as `set_fit_request` does for `fit`."""
+        return self._request("predict_proba", requests)
+
     def _metadata(self, method: str) -> list[str]:
+        """List a method's arguments other than the data, or none if there is no such method."""
+        if not hasattr(self, method):
+            return []
         names = inspect.signature(getattr(self, method)).parameters
         return [name for name in names if name not in ("X", "y")]
 
-    def _request(self, method: str, requests: dict[str, bool | str | None]) -> Self:
-        if unknown := requests.keys() - self._metadata(method):
-            raise TypeError(f"{method} takes {self._metadata(method)}, and no {min(unknown)!r}")
+    def _request(self, method: str, requests: dict[str, Request]) -> Self:
+        if unknown := requests.keys() - (names := self._metadata(method)):
+            raise TypeError(f"{method} takes {names}, and no {min(unknown)!r}")
         request = self.get_metadata_routing()
         for name, alias in requests.items():
             getattr(request, method).add_request(param=name, alias=alias)
@@ -80,14 +89,36 @@ class PerSequence(list[Any]):
     length. Every other NumPy function treats this as the list that it is.
     """
 
+    classes: list[Any]  # the labels of the results' columns; empty unless they are probabilities
+
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         is_join = function is np.concatenate and len(arguments) == 1 and not options
         if is_join and all(isinstance(fold, PerSequence) for fold in arguments[0]):
-            return np.fromiter(itertools.chain.from_iterable(arguments[0]), object)
+            return np.fromiter(_joined(arguments[0]), object)
         return np.empty(0).__array_function__(function, (), arguments, options)
 
 
-def joinable(results: Any) -> Any:
-    """Prepare what `predict` returns for `cross_val_predict`, if it is a list of sequences."""
-    is_nested = type(results) is list and results and not np.isscalar(results[0])
-    return PerSequence(results) if is_nested else results
+def _joined(folds: list[PerSequence]) -> Iterator[Any]:
+    """Yield every fold's results. A label that a fold's model never met gets a column of zeros."""
+    if all(fold.classes == folds[0].classes for fold in folds):
+        yield from itertools.chain.from_iterable(folds)
+        return
+    classes = in_order(dict.fromkeys(label for fold in folds for label in fold.classes))
+    for fold in folds:
+        columns = find_labels(fold.classes, classes)
+        for probabilities in fold:
+            widened = np.zeros((len(probabilities), len(classes)))
+            widened[:, columns] = probabilities
+            yield widened
+
+
+def joinable(results: Any, classes: Iterable[Any] = ()) -> Any:
+    """Prepare results for `cross_val_predict`, if they are a list with one for each sequence.
+
+    For probabilities, `classes` gives the labels of their columns.
+    """
+    if type(results) is not list or not results or np.isscalar(results[0]):
+        return results
+    fold = PerSequence(results)
+    fold.classes = list(classes)
+    return fold

@@ -18,6 +18,7 @@ from dask.base import tokenize
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_val_predict, cross_validate
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastcrf
@@ -213,3 +214,25 @@ def test_only_a_continuous_target_is_refused():
     assert len(MaxEnt().fit(rows, np.arange(60) % 4 / 2).classes_) == 4
     with pytest.raises(ValueError, match="continuous"):
         MaxEnt().fit(rows, np.arange(60) + 0.5)
+
+
+def test_a_pipeline_routes_lengths_and_allowed_labels():
+    rows, lengths = np.array([[0], [0], [1], [2], [2], [1]]), [3, 3]
+    hmm = CategoricalHMM.from_params(
+        startprob=[0.99, 0.01],
+        transmat=[[0.6, 0.4], [0.01, 0.99]],
+        emissionprob=[[0.6, 0.1, 0.3], [0.1, 0.5, 0.4]],
+    )
+    assert hmm.predict(rows).tolist() != hmm.predict(rows, lengths).tolist()
+    with sklearn.config_context(enable_metadata_routing=True):
+        for method in "predict", "predict_proba", "score":
+            found = getattr(make_pipeline("passthrough", hmm), method)(rows, lengths=lengths)
+            assert_array_equal(found, getattr(hmm, method)(rows, lengths=lengths))
+        fitted = make_pipeline("passthrough", clone(hmm)).fit(rows, lengths=lengths)[-1]
+        assert_array_equal(fitted.startprob_, clone(hmm).fit(rows, lengths=lengths).startprob_)
+
+        crf = CRF().set_predict_request(allowed=True).set_predict_proba_request(allowed="known")
+        pipeline, forced = make_pipeline("passthrough", crf).fit(ITEMS, Y), [["I-C", "I-C"]]
+        assert pipeline.predict(ITEMS[:1], allowed=forced) == forced
+        (probabilities,) = pipeline.predict_proba(ITEMS[:1], known=forced)
+        assert probabilities[:, crf.classes_.index("I-C")] == pytest.approx(1)
