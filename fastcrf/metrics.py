@@ -47,6 +47,8 @@ _ENOUGH_SPANS = 20  # to be sure that true labels follow another scheme than the
 
 
 class _Coded(NamedTuple):
+    """The true and predicted labellings, stacked, as indices into `labels`."""
+
     labels: list[Any]
     true: Ints
     predicted: Ints
@@ -104,7 +106,7 @@ def _scored_rows(
     return pairs
 
 
-def _code(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
+def _encode(y_true: _Labellings, y_pred: _Labellings, names: _Names) -> _Coded:
     pairs = _scored_rows(y_true, y_pred, names)
     reader, lengths = LabelReader("y_pred"), [len(true) for true, _ in pairs.values()]
     for side in 0, 1:
@@ -125,7 +127,7 @@ def _report(names: list[Any], right: Ints, predicted: Ints, true: Ints) -> Repor
     """Build a report from the kinds of the right, the predicted and the true instances."""
     n = len(names)
     counts = [np.bincount(kinds, minlength=n).tolist() for kinds in (right, predicted, true)]
-    return report_of({name: own for name, *own in zip(names, *counts, strict=True)})
+    return report_of({name: row for name, *row in zip(names, *counts, strict=True)})
 
 
 def token_accuracy(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = None) -> float:
@@ -141,7 +143,7 @@ def token_accuracy(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = 
     -------
     float
     """
-    coded = _code(y_true, y_pred, names)
+    coded = _encode(y_true, y_pred, names)
     return float(np.mean(coded.true == coded.predicted))
 
 
@@ -158,7 +160,7 @@ def sequence_accuracy(y_true: _Labellings, y_pred: _Labellings, *, names: _Names
     -------
     float
     """
-    coded = _code(y_true, y_pred, names)
+    coded = _encode(y_true, y_pred, names)
     return float(np.mean(np.diff(offsets_of(coded.true != coded.predicted)[coded.offsets]) == 0))
 
 
@@ -175,7 +177,7 @@ def label_report(y_true: _Labellings, y_pred: _Labellings, *, names: _Names = No
     -------
     Report
     """
-    labels, true, predicted, _ = _code(y_true, y_pred, names)
+    labels, true, predicted, _ = _encode(y_true, y_pred, names)
     return _report(labels, true[true == predicted], predicted, true)
 
 
@@ -205,8 +207,8 @@ def confusion_matrix(
     """
     if normalize not in (None, "true", "pred", "all"):
         raise ValueError(f'normalize must be "true", "pred", "all" or None, not {normalize!r}')
-    coded = _code(y_true, y_pred, names)
-    chosen = next(own for own in (labels, names, coded.labels) if own is not None)
+    coded = _encode(y_true, y_pred, names)
+    chosen = next(option for option in (labels, names, coded.labels) if option is not None)
     order = distinct_labels(
         list(copy_if_iterator(chosen)) if is_ordered(chosen) else None, "labels", MAX_LABELS
     )
@@ -222,20 +224,18 @@ def confusion_matrix(
     return counts / np.maximum(counts.sum(axis=axis, keepdims=True), 1)
 
 
-def _strict_scheme(reading: Scheme, coded: _Coded, is_named: bool) -> Scheme:
+def _strict_scheme(parsed: Scheme, coded: _Coded, is_named: bool) -> Scheme:
     """Choose the scheme for strict scores, refusing one under which most true spans are lost."""
-    n_spans = len(reading.spans(coded.true, coded.offsets)[0])
-    faults = {
-        own.name: own.count_faults(coded.true, coded.offsets) for own in reading.alternatives()
-    }
+    n_spans = len(parsed.spans(coded.true, coded.offsets)[0])
+    faults = {s.name: s.count_faults(coded.true, coded.offsets) for s in parsed.alternatives()}
     best = min(faults, key=faults.__getitem__)
     if not is_named:
-        reading = replace(reading, name=best)
+        parsed = replace(parsed, name=best)
     is_sure = not is_named or (n_spans >= _ENOUGH_SPANS and not faults[best])
-    if is_sure and 2 * faults[reading.name] > n_spans:
+    if is_sure and 2 * faults[parsed.name] > n_spans:
         remedy = f"they follow {best}" if is_named else "name their scheme, or drop strict"
-        raise ValueError(f"most of the true spans are ill-formed in {reading.name}; {remedy}")
-    return reading
+        raise ValueError(f"most of the true spans are ill-formed in {parsed.name}; {remedy}")
+    return parsed
 
 
 def span_report(
@@ -270,21 +270,16 @@ def span_report(
     -------
     Report
     """
-    labels, true, predicted, offsets = coded = _code(y_true, y_pred, names)
-    reading = Scheme.of(
-        labels,
-        scheme,
-        _advice_for_plain_labels(labels, suffix, outside),
-        suffix=suffix,
-        outside=outside,
-    )
+    labels, true, predicted, offsets = coded = _encode(y_true, y_pred, names)
+    advice = _advice_for_plain_labels(labels, suffix, outside)
+    parsed = Scheme.of(labels, scheme, advice, suffix=suffix, outside=outside)
     if strict and scheme != "runs":
-        reading = _strict_scheme(reading, coded, is_named=scheme != "auto")
-    wanted = np.array(reading.spans(true, offsets, strict))
-    found = np.array(reading.spans(predicted, offsets, strict))
+        parsed = _strict_scheme(parsed, coded, is_named=scheme != "auto")
+    wanted = np.array(parsed.spans(true, offsets, strict))
+    found = np.array(parsed.spans(predicted, offsets, strict))
     _, i, j = np.intersect1d(wanted[0], found[0], assume_unique=True, return_indices=True)
     right = wanted[2, i][(wanted[:, i] == found[:, j]).all(axis=0)]
-    return _report(reading.names, right, found[2], wanted[2])
+    return _report(parsed.names, right, found[2], wanted[2])
 
 
 def _advice_for_plain_labels(labels: list[Any], suffix: bool, outside: Any) -> str:
@@ -317,7 +312,7 @@ def span_scores(
     y_true, y_pred, strict, scheme, names, suffix, outside
         As for `span_report`.
     average : {"micro", "macro", "weighted"}
-        Over the kinds of span, as for `Report.average`.
+        How to average over the kinds of span, as for `Report.average`.
 
     Returns
     -------
@@ -347,7 +342,7 @@ def span_f1(
     y_true, y_pred, strict, scheme, names, suffix, outside
         As for `span_report`.
     average : {"micro", "macro", "weighted"}
-        Over the kinds of span, as for `Report.average`.
+        How to average over the kinds of span, as for `Report.average`.
 
     Returns
     -------
@@ -372,7 +367,7 @@ def scorer(metric: Callable[..., float], **options: Any) -> Callable[[Any, Any, 
     Returns
     -------
     callable
-        Of an estimator, X and y.
+        A function of an estimator, X and y.
     """
     if not callable(metric):
         raise ValueError(f"metric must be a function, such as metrics.span_f1, not {metric!r}")

@@ -59,17 +59,20 @@ def _name_ticks(axis: Any, names: Iterable[Any], **style: Any) -> None:
     axis.set_ticks(range(0, len(texts), step), texts[::step], **_AS_TEXT, **style)
 
 
-def _legend(ax: Axes, handles: list[Any], names: Iterable[Any]) -> None:
-    """Above the axes, where it hides nothing."""
+def _legend(ax: Axes, handles: list[Any], names: Iterable[Any]) -> Axes:
+    """Put a legend of any handles above the axes, where it hides nothing, and return the axes."""
+    if not handles:
+        return ax
     legend = ax.legend(
         handles, ["-"] * len(handles), loc="lower left", bbox_to_anchor=(0, 1),
         ncols=min(len(handles), 6), frameon=False, borderaxespad=0.2,
     )  # fmt: skip
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=_shortened(name), **_AS_TEXT)  # only now, as a leading _ would hide it
+        text.set(text=_shortened(name), **_AS_TEXT)  # `legend` would drop a name with a leading _
+    return ax
 
 
-def _require(model: Any, *kinds: type, what: str) -> None:
+def _require_kind(model: Any, *kinds: type, what: str) -> None:
     if not isinstance(model, kinds):
         raise ValueError(f"this plot is of {what}, not of {model!r:.60}")
 
@@ -86,7 +89,7 @@ def transitions(model: Any, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    _require(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
+    _require_kind(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
     labels, is_hmm = model.classes_, isinstance(model, HMM)
     ax = _axes(ax, 1 + _inches(len(labels)), _inches(len(labels)))
     if is_hmm:
@@ -122,7 +125,7 @@ def marginals(
     -------
     Axes
     """
-    _require(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
+    _require_kind(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
     chain = model.chain(x if isinstance(model, HMM) else [x])
     rows, labels = chain.marginals(), model.classes_
     if tokens is None and getattr(model, "template", None) is not None:
@@ -162,7 +165,7 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     -------
     Axes
     """
-    _require(hmm, HMM, what="an HMM")
+    _require_kind(hmm, HMM, what="an HMM")
     decoding, k = hmm.chain(X).viterbi(), len(hmm.classes_)
     if (count := np.size(decoding.score)) != 1 or not len(path := decoding.path):
         raise ValueError(
@@ -182,7 +185,7 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_yticks([])
     else:
         handles += ax.plot(times, values, color="black", linewidth=0.8)
-    names = _tell_apart(handles, X, columns)
+    names = _style_and_name(handles, X, columns)
     limits = ax.get_ylim()
     bands = ax.pcolormesh(
         np.append(edges[changes], edges[-1:]), limits, path[None, changes],
@@ -194,12 +197,10 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
         names += [f"state {label}" for label in hmm.classes_]
     else:
         _name_ticks(ax.figure.colorbar(bands, ax=ax, label="state").ax.yaxis, hmm.classes_)
-    if handles:
-        _legend(ax, handles, names)
-    return ax
+    return _legend(ax, handles, names)
 
 
-def _tell_apart(lines: list[Any], X: Any, keys: list[Any]) -> list[Any]:
+def _style_and_name(lines: list[Any], X: Any, keys: list[Any]) -> list[Any]:
     """Give each column's line a style, and return their names. With too many, list none."""
     if len(lines) > len(_STYLES):
         lines.clear()
@@ -229,10 +230,8 @@ def densities(hmm: HMM, X: Any, column: str | int | None = None, *, ax: Axes | N
     -------
     Axes
     """
-    _require(hmm, HMM, what="an HMM")
-    ax, handles, names = pictures.densities(hmm, X, column, lambda: _axes(ax, 6.5, 3.5))
-    _legend(ax, handles, names)
-    return ax
+    _require_kind(hmm, HMM, what="an HMM")
+    return _legend(*pictures.densities(hmm, X, column, lambda: _axes(ax, 6.5, 3.5)))
 
 
 def residuals(hmm: HMM, X: Any, column: str | int | None = None, *, ax: Axes | None = None) -> Axes:
@@ -250,10 +249,8 @@ def residuals(hmm: HMM, X: Any, column: str | int | None = None, *, ax: Axes | N
     -------
     Axes
     """
-    _require(hmm, HMM, what="an HMM")
-    ax, handles, names = pictures.quantiles(hmm, X, column, lambda: _axes(ax, 5.5, 4.5))
-    _legend(ax, handles, names)
-    return ax
+    _require_kind(hmm, HMM, what="an HMM")
+    return _legend(*pictures.quantiles(hmm, X, column, lambda: _axes(ax, 5.5, 4.5)))
 
 
 def transition_curves(
@@ -273,11 +270,8 @@ def transition_curves(
     -------
     Axes
     """
-    _require(hmm, HMM, what="an HMM")
-    ax, handles, names = pictures.transition_curves(hmm, X, covariate, lambda: _axes(ax, 6.5, 3.5))
-    if handles:
-        _legend(ax, handles, names)
-    return ax
+    _require_kind(hmm, HMM, what="an HMM")
+    return _legend(*pictures.transition_curves(hmm, X, covariate, lambda: _axes(ax, 6.5, 3.5)))
 
 
 def history(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -303,12 +297,12 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, 6, 3.5)
     lines = []
     for key, colour in zip(keys, ("C0", "C1"), strict=False):
-        own = ax if key == keys[0] else ax.twinx()
+        side = ax if key == keys[0] else ax.twinx()
         values = np.array([entry[key] for entry in entries], float)
-        lines += own.plot([entry["iteration"] for entry in entries], values, ".-", color=colour)
-        own.set_ylabel(key.replace("_", " "), color=colour)
+        lines += side.plot([entry["iteration"] for entry in entries], values, ".-", color=colour)
+        side.set_ylabel(key.replace("_", " "), color=colour)
         if (values > 0).all() and values.max() > 20 * values.min():
-            own.set_yscale("log")
+            side.set_yscale("log")
     _legend(ax, lines, [key.replace("_", " ") for key in keys])
     ax.set_xlabel("iteration")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

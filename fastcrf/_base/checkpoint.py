@@ -18,24 +18,16 @@ from fastcrf._base.estimator import Estimator, fit_of, restore, with_fit, write_
 from fastcrf._core.arrays import digest, unwrapped
 from fastcrf._core.files import require_writable
 
-# These may change between a fit and its resumption.
-_MAY_CHANGE = (
-    "algorithm",
-    "max_iter",
-    "tol",
-    "n_jobs",
-    "verbose",
-    "warm_start",
-    "random_state",
-    "n_init",
-    "unseen",
-)
-_WITHOUT_EFFECT = ("n_jobs", "verbose", "warm_start")  # and these give no reason to train on
+# Options that may change between a fit and its resumption. A change in the first three is no reason
+# to go on with a fit that has converged.
+_WITHOUT_EFFECT = ("n_jobs", "verbose", "warm_start")
+_MAY_CHANGE = (*_WITHOUT_EFFECT, "algorithm", "max_iter", "tol", "random_state", "n_init", "unseen")
 _WORK_PER_SAVE = 20  # saving takes at most about a twentieth of the time
 _CANNOT_SERIALISE = pickle.PicklingError, AttributeError, RecursionError, TypeError, ValueError
 
 
 def _comparable(option: Any) -> Any:
+    """Convert an option so that 1 equals 1.0, and the order of a set does not matter."""
     if isinstance(option, set | frozenset):
         return sorted(map(repr, option))
     return float(option) if isinstance(option, numbers.Real) else to_json(option)
@@ -78,7 +70,7 @@ class CheckpointFile:
             raise ValueError(f"checkpoint must be a path, not {path!r:.40}")
         require_writable(path)
         self._path, self._estimator = path, estimator
-        self._due = 0.0  # the time of the next save
+        self._next_save = 0.0  # by time.perf_counter
         self._fingerprint = 0
         self._held_out: dict[str, int | None] = {}
         self.checkpoint = Checkpoint()
@@ -128,10 +120,10 @@ class CheckpointFile:
 
     def offer(self, fit: Callable[[], Any]) -> None:
         """Save `fit()` if a save is due."""
-        if (started := time.perf_counter()) >= self._due:
+        if (started := time.perf_counter()) >= self._next_save:
             with contextlib.suppress(PermissionError):  # on Windows, while someone reads it
                 self.save(fit(), self.checkpoint.arrays)
-            self._due = started + _WORK_PER_SAVE * (time.perf_counter() - started)
+            self._next_save = started + _WORK_PER_SAVE * (time.perf_counter() - started)
 
     def save(self, fit: Any, arrays: Arrays) -> None:
         notes = {**self.checkpoint.notes, **self._held_out, "fingerprint": self._fingerprint}

@@ -36,7 +36,7 @@ class Estimator(MetadataRouting, abc.ABC):
 
     @abc.abstractmethod
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
-        """Check and take on what `_dump` gave."""
+        """Check the state that `_dump` gave, and make it this estimator's fit."""
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class Estimator(MetadataRouting, abc.ABC):
         Parameters
         ----------
         **params
-            Any of the constructor's.
+            Any of the constructor's arguments.
 
         Returns
         -------
@@ -99,7 +99,7 @@ class Estimator(MetadataRouting, abc.ABC):
 
     @property
     def history_(self) -> list[dict[str, Any]]:
-        """A dict for each of those iterations; docs/crf.md and docs/hmm.md list the keys."""
+        """A dict for each iteration of the fit; docs/crf.md and docs/hmm.md list the keys."""
         return ReadOnlyList(map(ReadOnlyDict, self._require_fit().history))
 
     def __repr__(self) -> str:

@@ -12,10 +12,7 @@ from fastcrf._core.progress import LINES, Progress, Validate
 
 
 class Training(abc.ABC):
-    """The steps of a fit that depend on the model.
-
-    The constructor reads data and checks options.
-    """
+    """The steps of a fit that depend on the model. A constructor reads data and checks options."""
 
     max_iter: int
     tol: float
@@ -57,13 +54,14 @@ def run_fit(
     except ValueError as error:
         raise ValueError(f"in validation, {error}") from None
 
-    def keep(parameters: Callable[[], Any]) -> None:
+    def offer_checkpoint(parameters: Callable[[], Any]) -> None:
         if file:
             file.offer(lambda: training.unfinished(parameters()))
 
     def progress() -> Progress:
         verbose = LINES if estimator.verbose == LINES else bool(estimator.verbose)
-        return Progress(training.max_iter, training.tol, verbose, validate, keep if file else None)
+        keep = offer_checkpoint if file else None
+        return Progress(training.max_iter, training.tol, verbose, validate, keep)
 
     fit, messages = training.solve(file.checkpoint if file else Checkpoint(), progress)
     estimator._fitted = fit  # in one step, so that an interrupted fit changes nothing

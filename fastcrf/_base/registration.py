@@ -1,4 +1,4 @@
-"""The entry of a class in the table by which saved models find it."""
+"""Register a class under the name that saved models give it."""
 
 from typing import Any
 

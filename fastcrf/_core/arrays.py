@@ -135,7 +135,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
         if _IMMUTABLE.issuperset(map(type, value.values())):
             return dict(value)
         return {key: snapshot(part, depth + 1) for key, part in value.items()}
-    if isinstance(value, Mapping):  # which python-crfsuite reads otherwise than a dict
+    if isinstance(value, Mapping):  # python-crfsuite treats other mappings differently from dicts
         return UserDict(snapshot(dict(value), depth))
     if isinstance(value, list) or type(value) is tuple:
         is_flat = _IMMUTABLE.issuperset(map(type, value))

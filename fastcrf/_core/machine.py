@@ -18,7 +18,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMORY_STATUS = struct.Struct("<II7Q")  # MEMORYSTATUSEX: its size, the load, the total, and more
 
 
-def _groups(controller: str) -> Iterator[Path]:
+def _cgroups(controller: str) -> Iterator[Path]:
     """Yield the folders of this process's control group and its parents, in cgroup v2 and v1."""
     lines = ["0::/", f"0:{controller}:/"]  # a container may mount its own group as the root
     with contextlib.suppress(OSError, ValueError):
@@ -31,8 +31,8 @@ def _groups(controller: str) -> Iterator[Path]:
             yield from (root / group for group in (own, *own.parents))
 
 
-def _numbers(*files: Path) -> list[int]:
-    """Read the numbers in a group's files. There are none if it sets no limit, as max or -1."""
+def _limits(*files: Path) -> list[int]:
+    """Read the numbers in a group's files, or none if they say max or -1, for no limit."""
     try:
         numbers = [int(word) for file in files for word in file.read_text().split()]
     except (OSError, ValueError):
@@ -43,9 +43,9 @@ def _numbers(*files: Path) -> list[int]:
 @functools.cache
 def _cpu_quota() -> float:
     quota = math.inf
-    for group in _groups("cpu"):
+    for group in _cgroups("cpu"):
         version_1 = group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
-        if len(times := _numbers(group / "cpu.max") or _numbers(*version_1)) == 2:
+        if len(times := _limits(group / "cpu.max") or _limits(*version_1)) == 2:
             quota = min(quota, times[0] / times[1])
     return quota
 
@@ -70,8 +70,8 @@ def _physical_memory() -> float:
 def memory_size() -> float:
     """Find how many bytes of memory this process may have, or infinity if that is unknown."""
     sizes = [_physical_memory()]
-    for group in _groups("memory"):
-        sizes += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    for group in _cgroups("memory"):
+        sizes += _limits(group / "memory.max") + _limits(group / "memory.limit_in_bytes")
     with contextlib.suppress(ImportError):
         import resource
 

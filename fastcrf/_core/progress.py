@@ -20,7 +20,7 @@ Validate = Callable[[Any], tuple[float, float | None]]
 
 
 class _StandardError:
-    """Standard error, whose being closed or full must not cost a fit."""
+    """A wrapper of standard error, so that a closed or full stream does not end a fit."""
 
     def write(self, text: str) -> None:
         with contextlib.suppress(AttributeError, OSError, ValueError):
@@ -58,7 +58,7 @@ def _finite(value: float) -> float | None:
 
 
 class Progress:
-    """Solvers report each iteration here, and stop when told.
+    """The history of a fit. A solver reports each iteration to it, and learns whether to go on.
 
     `validate` gives the held-out loss and accuracy of some weights. With it, `best` holds the
     weights of the lowest loss. Accuracy is only recorded: it can be flat while the model learns.
@@ -112,9 +112,10 @@ class Progress:
         weights: Callable[[], Floats],
         **details: float,
     ) -> bool:
-        """Note an iteration, whose relative `distance` from the minimum is an estimate.
+        """Record an iteration of a minimiser, and return whether to go on.
 
-        `details` are for a subclass that logs them.
+        `distance` estimates the relative distance from the minimum. `details` are for a subclass
+        that logs them.
         """
         scores = {"algorithm": algorithm, "objective": objective, "distance": _finite(distance)}
         return self.note(scores, distance <= self.tol, weights)

@@ -60,11 +60,12 @@ def split(offsets: Ints, parts: int) -> list[tuple[int, int]]:
 
 
 def even_ranges(low: int, high: int, parts: int) -> list[tuple[int, int]]:
+    """Cut range(low, high) into `parts` ranges, whose sizes differ by at most 1."""
     return list(itertools.pairwise(low + (high - low) * i // parts for i in range(parts + 1)))
 
 
 class Team:
-    """The calling thread and its helpers, which end with the `with` block."""
+    """The calling thread and a pool of other threads, which end with the `with` block."""
 
     def __init__(self, n_jobs: int | None, work: float = np.inf) -> None:
         alone = work < 2 * WORTH_A_THREAD

@@ -52,13 +52,14 @@ def checked_spans(number: int, text: str, spans: Any) -> list[Marked]:
     if isinstance(spans, str | Mapping) or not isinstance(spans := unwrapped(spans), Iterable):
         raise BadText(number, text, f"its spans must be a list, not {spans!r:.40}")
     try:
-        own = sorted({checked_span(text, span) for span in spans}, key=lambda s: (*s[:2], str(s)))
+        distinct = {checked_span(text, span) for span in spans}
     except ValueError as error:
         raise BadText(number, text, str(error)) from None
-    for first, second in itertools.pairwise(own):
+    ordered = sorted(distinct, key=lambda span: (*span[:2], str(span)))
+    for first, second in itertools.pairwise(ordered):
         if second[0] < first[1]:
             raise BadText(number, text, f"the spans {first} and {second} overlap")
-    return [_trimmed(text, *span) for span in own]
+    return [_trimmed(text, *span) for span in ordered]
 
 
 def _trimmed(text: str, start: int, stop: int, label: Any) -> Marked:
@@ -124,10 +125,13 @@ class Aligner:
 def exact_matches(
     examples: Iterable[tuple[str, list[Marked]]], found: Iterable[list[Span]]
 ) -> Report:
+    """Score predicted spans against each text's true ones, ignoring white space at their ends."""
     right, predicted, true = Counter[Any](), Counter[Any](), Counter[Any]()
     for (text, gold), spans in zip(examples, found, strict=True):
         guesses = {_trimmed(text, *span[:3]) for span in spans}
         right.update(label for _, _, label in guesses.intersection(gold))
         predicted.update(label for _, _, label in guesses)
         true.update(label for _, _, label in gold)
-    return report_of({own: (right[own], predicted[own], true[own]) for own in predicted | true})
+    return report_of(
+        {kind: (right[kind], predicted[kind], true[kind]) for kind in predicted | true}
+    )

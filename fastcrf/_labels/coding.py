@@ -22,7 +22,10 @@ _EMPTY: frozenset[Any] = frozenset()
 
 @dataclass(frozen=True)
 class Coded:
-    """Position j holds `meanings[codes[j]]`. Some may be unused, and the first may be None."""
+    """Values as codes: position j holds `meanings[codes[j]]`.
+
+    Some meanings may be unused, and the first may be None.
+    """
 
     codes: Ints  # uint8 or int32
     meanings: Sequence[Any]
@@ -56,11 +59,11 @@ class Coded:
         }
 
     def labels(self) -> dict[Any, None]:
-        """The labels that occur, alone or in sets, as the keys of a dict that keeps their order."""
+        """Return the labels that occur, alone or in sets, in order, as the keys of a dict."""
         return dict.fromkeys(itertools.chain.from_iterable(self._members.values()))
 
     def first_unknown(self, classes: list[Any]) -> tuple[int, Any] | None:
-        """A row that names a label outside `classes`, and that label."""
+        """Find a row that names a label outside `classes`, and return it with that label."""
         known = set(classes)
         for code, members in self._members.items():
             if unknown := [label for label in members if label not in known]:
@@ -89,10 +92,7 @@ class Coded:
 
 
 class NotALabel(Exception):
-    """A value cannot be a label.
-
-    The argument is its index, from which the caller names the place.
-    """
+    """A value cannot be a label. The argument is its index, by which callers name the place."""
 
 
 class Coder(dict[Any, int]):
@@ -122,7 +122,7 @@ class Coder(dict[Any, int]):
 
 
 class LabelReader:
-    """A collector of each position's label, set of labels or None, a sequence at a time."""
+    """A reader of y, a sequence at a time. Each position has a label, a set of them, or None."""
 
     def __init__(self, name: str) -> None:
         self._name = name  # of the argument, for messages
@@ -138,11 +138,8 @@ class LabelReader:
                     f"{self._name}[{number}] is {labels!r:.40}, not a list of labels; "
                     "pass [x] and [labels] for a single sequence"
                 )
-            labels = (
-                labels.tolist()
-                if isinstance(labels, np.ndarray)
-                else list(copy_if_iterator(labels))
-            )
+            is_array = isinstance(labels, np.ndarray)
+            labels = labels.tolist() if is_array else list(copy_if_iterator(labels))
         if len(labels) != length:
             where = "" if self._name == "y" else f" in {self._name}"
             raise ValueError(

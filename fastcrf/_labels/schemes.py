@@ -18,9 +18,9 @@ _LETTERS = {
     "BIOES": "BIES",
     "BMES": "BMES",
     "BILOU": "BILU",
-    "IOB1": "BI--",  # B only parts a span from one of its kind just before it
+    "IOB1": "BI--",  # B only separates a span from one of its kind just before it
     "IOE2": "-IE-",
-    "IOE1": "-IE-",  # E only parts a span from one of its kind just after it
+    "IOE1": "-IE-",  # E only separates a span from one of its kind just after it
 }
 _ALIASES = {"IOB2": "BIO", "IOBES": "BIOES", "BILUO": "BILOU"}
 SCHEMES = (*_LETTERS, *_ALIASES)
@@ -30,7 +30,7 @@ _PREFIXED = re.compile(r"(?P<letter>[A-Z])(?:[-_](?P<kind>.+))?", re.DOTALL)
 _SUFFIXED = re.compile(r"(?:(?P<kind>.+)[-_])?(?P<letter>[A-Z])", re.DOTALL)
 
 
-def _tags(labels: Sequence[Any], suffix: bool) -> list[re.Match[str] | None]:
+def _parsed(labels: Sequence[Any], suffix: bool) -> list[re.Match[str] | None]:
     pattern = _SUFFIXED if suffix else _PREFIXED
     return [pattern.fullmatch(label) if isinstance(label, str) else None for label in labels]
 
@@ -48,16 +48,15 @@ def _require_kinds(tags: list[re.Match[str]]) -> None:
 def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
     """Infer the options `suffix` and `outside` from labels that are known to be tags.
 
-    Without an O, the one label that is no tag is the outside.
+    If there is no O, and just one label is not a tag, that label marks the outside.
     """
     letters = "".join(_LETTERS.values())
-    n_prefixed, n_suffixed = (
-        sum(tag["letter"] in letters for tag in _tags(labels, own) if tag) for own in (False, True)
-    )
+    n_prefixed = sum(tag["letter"] in letters for tag in _parsed(labels, False) if tag)
+    n_suffixed = sum(tag["letter"] in letters for tag in _parsed(labels, True) if tag)
     suffix = n_suffixed > n_prefixed
-    plain = [label for label, tag in zip(labels, _tags(labels, suffix), strict=True) if not tag]
-    has_own = len(plain) == 1 < len(labels) and "O" not in labels
-    return {"suffix": suffix, "outside": plain[0] if has_own else "O"}
+    plain = [label for label, tag in zip(labels, _parsed(labels, suffix), strict=True) if not tag]
+    has_other_outside = len(plain) == 1 < len(labels) and "O" not in labels
+    return {"suffix": suffix, "outside": plain[0] if has_other_outside else "O"}
 
 
 def tags_of(spans: Sequence[tuple[int, int, str]], n: int, scheme: str) -> list[str]:
@@ -99,7 +98,7 @@ class Scheme:
             )
         if scheme not in ("auto", *SCHEMES):
             raise ValueError(f"scheme must be one of {('auto', *SCHEMES, 'runs')}, not {scheme!r}")
-        tags = _tags(labels, flag(suffix, "suffix"))
+        tags = _parsed(labels, flag(suffix, "suffix"))
         misfits = {
             name: [
                 label
@@ -181,7 +180,7 @@ class Scheme:
     def _well_formed(
         self, path: Ints, offsets: Ints, starts: Ints, stops: Ints
     ) -> tuple[Ints, Ints]:
-        """Keep the spans that seqeval's strict mode does, and the lone E that it loses in IOE1."""
+        """Keep the spans that seqeval's strict mode keeps, and the lone E that it loses in IOE1."""
         roles, kinds = np.append(self.roles[path], OUTSIDE), self.kinds[path]
         first, last = roles[starts], roles[stops - 1]
         is_edge = np.zeros(len(path) + 1, bool)

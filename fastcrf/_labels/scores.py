@@ -15,7 +15,7 @@ class Scores(NamedTuple):
     ----------
     precision, recall, f1 : float
     support : int
-        How many there truly are.
+        The number of true instances.
     """
 
     precision: float
@@ -30,7 +30,7 @@ class Report(dict[Any, Scores]):
     Attributes
     ----------
     overall : Scores
-        Of all the counts together: the micro average.
+        The scores of all the counts together: the micro average.
     """
 
     overall: Scores
@@ -75,7 +75,7 @@ def _scores(right: int, predicted: int, true: int) -> Scores:
 
 def report_of(counts: Mapping[Any, Sequence[int]]) -> Report:
     """Build a report from each kind's numbers of right, predicted and true instances."""
-    found = {name: _scores(*own) for name, own in counts.items() if any(own)}
+    found = {name: _scores(*row) for name, row in counts.items() if any(row)}
     report = Report({name: found[name] for name in in_order(found)})
-    report.overall = _scores(*(sum(own[i] for own in counts.values()) for i in range(3)))
+    report.overall = _scores(*(sum(row[i] for row in counts.values()) for i in range(3)))
     return report

@@ -17,11 +17,11 @@ class Span(NamedTuple):
     Attributes
     ----------
     start, stop : int
-        It is ``tokens[start:stop]`` or, from a `SpanTagger`, ``text[start:stop]``.
+        The span is ``tokens[start:stop]`` or, from a `SpanTagger`, ``text[start:stop]``.
     label
         Its kind: "PER" for B-PER and I-PER.
     probability : float
-        That of all labellings in which just these positions are a span of this kind.
+        The total probability of the labellings in which these positions are a span of this kind.
     """
 
     start: int
@@ -61,7 +61,7 @@ def check_threshold(threshold: object) -> float:
 
 
 def without_overlaps(spans: list[Span]) -> list[Span]:
-    """Take them from the likeliest down, and return them in order."""
+    """Keep each span that overlaps no likelier kept one, and sort those by position."""
     if len(spans) < 2:
         return spans
     kept, taken = [], bytearray(max(span.stop for span in spans))

@@ -44,6 +44,7 @@ def distinct_labels(labels: Any, name: str, most: int) -> list[Any]:
 
 
 def find_labels(labels: Iterable[Any], classes: list[Any]) -> Ints:
+    """Find each label's index in `classes`, or -1 if it is not there."""
     index = {label: i for i, label in enumerate(classes)}
     return np.array([index.get(label, -1) for label in labels], np.int32)
 
