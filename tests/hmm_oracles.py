@@ -15,6 +15,7 @@ from fastcrf import (
     PoissonHMM,
 )
 from fastcrf._chain import reference
+from fastcrf._hmm.passes.forward_backward import ForwardBackward
 
 COVARIANCES = ["spherical", "diag", "full", "tied"]
 KINDS = ["symbols", "counts", *COVARIANCES, *(f"mixed-{kind}" for kind in COVARIANCES)]
@@ -63,6 +64,12 @@ def assert_same_params(ours, theirs, tolerance=1e-9):
 def quiet_fit(hmm, *arguments, **keywords):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return hmm.fit(*arguments, **keywords)
+
+
+def only_in_segments(monkeypatch):
+    """Leave every pass to the kernel that takes any model, which is not that of phrases or lanes."""
+    monkeypatch.setattr(ForwardBackward, "_phrases", None)
+    monkeypatch.setattr(ForwardBackward, "_plan_lanes", lambda self: None)
 
 
 def mixture_of(hmm):

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastcrf._chain.lanes import SEARCHED_FROM, LanePasses, search_long_sequences
 from fastcrf._chain.per_thread import per_thread
 from fastcrf._core.arrays import offsets_of, realigned
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import require_memory, whole_number
-from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_work, split
+from fastcrf._core.threads import LONGEST_CALL, WORTH_A_THREAD, Team, position_work, split, within
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels import engine_for
 
@@ -36,6 +37,7 @@ _LEAST_OF_FEW = 64  # if each has this many positions
 # A transition this many nats below the likeliest is too faint for float32's rescaled recursions,
 # but not for float64's; see least_safe in chain/logspace.pxi.
 _FAINT = 25, 300
+_FEW_LABELS = 12  # With more, a short sequence that has no company would feel its empty lanes.
 _FIRST_NBEST = 256  # paths; the room grows as needed, since n may be far more than there are
 
 
@@ -85,21 +87,59 @@ class Potentials:
         return self.tables if self.tables.ndim == 2 else self.tables[edge:][: stop - first - 1]
 
     def log_partition(self) -> Floats:
-        return self.totals(lambda kernel, log_z: kernel.log_partition(log_z))
+        return self._sum_product(None)
 
     def path_scores(self, path: Ints) -> Floats:
         return self.totals(lambda kernel, totals: kernel.score(totals, path), rescales=False)
 
     def viterbi(self) -> Decoding:
-        path = np.empty(len(self.scores), np.int64)
-        scores = self.totals(lambda kernel, totals: kernel.viterbi(totals, path), rescales=False)
+        path, scores = np.empty(len(self.scores), np.int64), np.zeros(self.n_sequences)
+        is_left = None
+        if self.tables.ndim == 2 and len(path) >= SEARCHED_FROM:
+            engine, (start, table, end) = engine_for(64, self.k), self._chain_in_float64()
+            make = functools.partial(engine.GivenEmissions, self.scores)
+            with Team(self.n_jobs, len(path) * position_work(self.k)) as team:
+                is_left = search_long_sequences(
+                    engine, (start, table, end), make, self.offsets, team, path, scores
+                )
+        self._run(lambda kernel: kernel.viterbi(scores, path), rescales=False, only=is_left)
         self.require_paths(scores == -np.inf)
         return Decoding(path, scores)
 
     def marginals(self) -> Floats:
         out = np.empty_like(self.scores)
-        self.feasible(lambda kernel, log_z: kernel.marginals(log_z, out))
+        self.require_paths(self._sum_product(out) == -np.inf)
         return out
+
+    def _sum_product(self, marginals: Floats | None) -> Floats:
+        """Return log Z, and fill any marginals. The lanes take the sequences that they can."""
+        log_z, is_left = self._in_lanes(marginals) or (np.zeros(self.n_sequences), None)
+        if is_left is None or np.count_nonzero(is_left):
+            if marginals is None:
+                self._run(lambda kernel: kernel.log_partition(log_z), only=is_left)
+            else:
+                self._run(lambda kernel: kernel.marginals(log_z, marginals), only=is_left)
+        return log_z
+
+    def _in_lanes(self, marginals: Floats | None) -> tuple[Floats, Bools] | None:
+        """Return log Z and which sequences were left; or None if no sequence suits the lanes."""
+        engine, k, n = engine_for(64, self.k), self.k, len(self.scores)
+        is_long = n > engine.LONGEST_STRETCH
+        if self.tables.ndim == 3 or k > (engine.MOST_IN_LANES if is_long else _FEW_LABELS):
+            return None
+        whole = engine.LONGEST_STRETCH
+        plan = engine.Stretches(self.offsets, None, k, whole, k <= _FEW_LABELS, False)
+        if not plan.n_groups:
+            return None
+        start, table, end, removed = engine.factors_of(*self._chain_in_float64(), self.offsets)
+        make = functools.partial(engine.GivenEmissions, self.scores)
+        with Team(self.n_jobs, n * position_work(k)) as team:
+            passes = LanePasses(engine, plan, position_work(k), team, keeps_buffers=False)
+            log_z = passes.run((start, table, end), make, posteriors=marginals)[0]
+        return log_z + removed, plan.is_left.astype(bool)
+
+    def _chain_in_float64(self) -> list[Floats]:
+        return [np.asarray(logs, np.float64) for logs in (self.start, self.tables, self.end)]
 
     def messages(self, *, forward: bool, shifted: bool = False) -> tuple[Floats, Floats]:
         """Compute log α or log β, and log Z. A `shifted` row is right only up to a constant."""
@@ -175,14 +215,19 @@ class Potentials:
         return self.scores.itemsize == 4 and self.tables.ndim == 2 and is_faint(self.tables)
 
     def _run(
-        self, task: Callable[[Engine.Chains], Result], repeats: int = 1, *, rescales: bool = True
+        self,
+        task: Callable[[Engine.Chains], Result],
+        repeats: int = 1,
+        *,
+        rescales: bool = True,
+        only: Bools | None = None,
     ) -> list[Result]:
-        """Apply a task, which costs about `repeats` recursions, to ranges of sequences."""
+        """Apply a task of about `repeats` recursions to ranges of all sequences, or `only` some."""
         rows = len(self.scores)
         work = repeats * rows * position_work(self.k)
         by_rows = max(rows // _LEAST_RANGE, min(rows // _LEAST_OF_FEW, _FEW_RANGES))
         parts = min(work // WORTH_A_THREAD, by_rows, _MOST_RANGES)
-        ranges = split(self.offsets, max(parts, work // LONGEST_CALL))
+        ranges = within(split(self.offsets, max(parts, work // LONGEST_CALL)), only)
         chain = [self.tables, self.start, self.end]
         if rescales and self._needs_float64:
             chain = [logs.astype(np.float64) for logs in chain]

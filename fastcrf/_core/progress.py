@@ -96,6 +96,13 @@ class Progress:
             self._bar.close()
 
     @property
+    def is_watched(self) -> bool:
+        """Whether anything needs each iteration as it comes: validation, a checkpoint or a user."""
+        return (
+            bool(self._validate or self._keep) or self._bar is not None or self._line_due < math.inf
+        )
+
+    @property
     def finished(self) -> bool:
         return self.converged or len(self.history) >= self.max_iter
 

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from fastcrf._core.machine import cpu_count
-from fastcrf._core.types import Ints
+from fastcrf._core.types import Bools, Ints
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -59,6 +59,17 @@ def split(offsets: Ints, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(sorted({0, *cuts[1:-1].tolist(), count})))
 
 
+def within(ranges: list[tuple[int, int]], is_wanted: Bools | None) -> list[tuple[int, int]]:
+    """Narrow ranges to the runs of the items that are wanted, which by default all are."""
+    if is_wanted is None:
+        return ranges
+    found = []
+    for low, high in ranges:
+        edges = low + np.flatnonzero(np.diff(is_wanted[low:high], prepend=False, append=False))
+        found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)
+    return found
+
+
 def even_ranges(low: int, high: int, parts: int) -> list[tuple[int, int]]:
     """Cut range(low, high) into `parts` ranges, whose sizes differ by at most 1."""
     return list(itertools.pairwise(low + (high - low) * i // parts for i in range(parts + 1)))
@@ -88,7 +99,7 @@ class Team:
 
     def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         """Run each job on whichever thread is free, and return the results in order."""
-        if self.size == 1 or len(jobs) == 1:
+        if self.size == 1 or len(jobs) <= 1:
             return [function(job) for job in jobs]
         results: dict[int, Result] = {}
         waiting = iter(range(len(jobs)))

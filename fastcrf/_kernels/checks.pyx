@@ -1,6 +1,20 @@
-"""Checks on parameters. NumPy's reductions would take a tenth of the time of a small fit."""
+"""Checks on arrays, where NumPy's several calls or passes would be felt."""
 
 from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint8_t
+
+
+def copy_to_bytes(const int64_t[::1] values, uint8_t[::1] out) -> bool:
+    """Copy integers, and return whether they all lie from 0 to 255."""
+    cdef Py_ssize_t i
+    cdef const int64_t* source = &values[0]
+    cdef uint8_t* target = &out[0]
+    cdef int64_t bits = 0
+    with nogil:
+        for i in range(values.shape[0]):
+            bits |= source[i]
+            target[i] = <uint8_t>source[i]
+    return 0 <= bits < 256
 
 
 def are_within(const double[::1] values, double low, double high) -> bool:

@@ -168,7 +168,7 @@ def test_faint_float32_transitions_are_rescaled_in_float64(k, monkeypatch):
         assert_allclose(found, getattr(wide, name)(), 1e-6, 1e-6, err_msg=name)
     assert_allclose(narrow.log_partition(), wide.log_partition(), 1e-12)
     assert precisions == {64}
-    Chain(scores, table / 10).marginals()
+    Chain(scores, table / 10).filter()
     assert precisions == {32, 64}
 
 

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bench.series import HARD_STARTS
 from fastcrf import CategoricalHMM, GaussianHMM, PoissonHMM
-from fastcrf._hmm.passes import e_step, forward_backward
+from fastcrf._hmm.passes import e_step, segments
 from fastcrf._hmm.training import baum_welch
+from fastcrf._kernels.hmm.em import EM, Step
 from tests.hmm_oracles import (
     KINDS,
     Plain,
@@ -116,7 +117,7 @@ def test_an_update_with_a_structured_table(shape, fixed, cut, monkeypatch, every
         dense = type(hmm.chain(x))(np.log(hmm.emissionprob_.T[x]), np.log(stacked), start)
     pairs, emitted = dense.expected_transitions(), dense.marginals().T @ np.eye(5)[x]
     if cut:
-        monkeypatch.setattr(forward_backward, "LONGEST_WHOLE", 1)
+        monkeypatch.setattr(segments, "LONGEST_WHOLE", 1)
     quiet_fit(hmm, x)
     for found, counts in [(hmm.emissionprob_, emitted), (hmm.transmat_, table if fixed else pairs)]:
         assert_allclose(found * counts.sum(axis=1, keepdims=True), counts, atol=1e-8)
@@ -154,12 +155,27 @@ def test_a_symbol_that_the_excerpt_lacks_stays_possible():
     assert quiet_fit(CategoricalHMM(2, max_iter=3), X).emissionprob_[:, -1].any()
 
 
-def test_a_run_is_hopeless_only_if_it_slows_down_far_behind():
-    slowing = list(-100 * 0.5 ** np.arange(16))
-    assert baum_welch.is_hopeless(slowing, rival=10)
-    assert not baum_welch.is_hopeless(slowing, rival=0.01)
-    assert not baum_welch.is_hopeless(slowing, rival=1000)  # it may be idling at a saddle
-    assert not baum_welch.is_hopeless(list(1e-3 * 1.5 ** np.arange(16)), rival=10)
+class Scripted(Step):
+    """A step whose log posteriors are given. θ counts the updates."""
+
+    def __init__(self, values):
+        super().__init__(1, 1, True)
+        self.values = values
+
+    def fill(self, row, needs_m_step):
+        self.followings[row] = self.thetas[row] + 1
+        return (self.values[int(self.thetas[row, 0])],) * 2
+
+
+def test_a_run_is_given_up_only_if_it_slows_down_far_behind():
+    def is_given_up(values, rival):
+        return len(EM(Scripted(values), None, 0).run(np.zeros(1), 15, rival)[3]) < 15
+
+    slowing = -100 * 0.5 ** np.arange(16)
+    assert is_given_up(slowing, rival=10)
+    assert not is_given_up(slowing, rival=0.01)
+    assert not is_given_up(slowing, rival=1000)  # it may be idling at a saddle
+    assert not is_given_up(1e-3 * 1.5 ** np.arange(16), rival=10)
 
 
 @pytest.mark.parametrize("option", ["algorithm", "unseen"])

@@ -10,8 +10,16 @@ from scipy.special import logsumexp
 from fastcrf import CategoricalHMM, GaussianHMM, InfeasibleError, PoissonHMM
 from fastcrf._chain import reference
 from fastcrf._core import threads
-from fastcrf._hmm.passes import forward_backward
-from tests.hmm_oracles import KINDS, assert_same_params, draw, potentials, quiet_fit, random_model
+from fastcrf._hmm.passes import segments
+from tests.hmm_oracles import (
+    KINDS,
+    assert_same_params,
+    draw,
+    only_in_segments,
+    potentials,
+    quiet_fit,
+    random_model,
+)
 
 
 @pytest.fixture
@@ -19,10 +27,11 @@ def cutting(monkeypatch):
     """Returns a call after which a few hundred positions count as a long sequence."""
 
     def begin():
-        monkeypatch.setattr(forward_backward, "LONGEST_WHOLE", 0)
-        monkeypatch.setattr(forward_backward, "BLOCK", 0)
+        only_in_segments(monkeypatch)
+        monkeypatch.setattr(segments, "LONGEST_WHOLE", 0)
+        monkeypatch.setattr(segments, "BLOCK", 0)
         monkeypatch.setattr(threads, "WORTH_A_THREAD", 1000)
-        monkeypatch.setattr(forward_backward, "LONGEST_CALL", 50_000)
+        monkeypatch.setattr(segments, "LONGEST_CALL", 50_000)
 
     return begin
 

@@ -17,6 +17,7 @@ from fastcrf import GMMHMM, HMM, GaussianHMM, PoissonHMM
 from fastcrf import emissions as e
 from fastcrf._hmm.passes import e_step
 from fastcrf._hmm.passes.forward_backward import ForwardBackward
+from tests.hmm_oracles import only_in_segments
 from tests.parts.models import TABLE, ExponentialWaits, fitted, sample, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:the fit had not converged")
@@ -66,9 +67,9 @@ def test_crossing_runs_agrees_with_the_usual_pass(k, monkeypatch):
         return hmm.fit(X, lengths=lengths, sample_weight=[1, 1, 2, 0.5])
 
     with monkeypatch.context() as patch:
-        patch.delattr(ForwardBackward, "run")
+        patch.delattr(ForwardBackward, "_lanes")
         fast = fit()
-    monkeypatch.setattr(e_step, "plan_runs", lambda *arguments: None)
+    only_in_segments(monkeypatch)
     assert_same(fast, fit())
 
 

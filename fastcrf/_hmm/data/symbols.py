@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fastcrf._core.types import Ints
 from fastcrf._features.tables import as_numpy, is_pandas, unnested
 from fastcrf._hmm.data.sequences import Sequences, is_missing
+from fastcrf._kernels.checks import copy_to_bytes
 from fastcrf._labels.allowed import AllowedLabels
 from fastcrf._labels.coding import CHUNK, Coded, Coder, NotALabel
 
@@ -31,14 +32,23 @@ def read_symbols(X: Sequences, sets: bool = False) -> Coded:
     if kinds != {list}:
         parts = [_as_vector(part, X.name) for part in parts]
     if len(parts) == 1 and type(parts[0]) is np.ndarray and parts[0].dtype.kind in "iu":
-        low, high = int(parts[0].min()), int(parts[0].max())
-        if high - low < min(max(256, len(parts[0])), _WIDEST_RANGE):
-            narrow = np.uint8 if high - low < 256 else np.int32
-            codes: NDArray[Any] = np.empty(len(parts[0]), narrow)
-            wide = np.uint64 if parts[0].dtype.kind == "u" else np.int64
-            np.subtract(parts[0], low, codes, casting="unsafe", dtype=wide)
-            return Coded(codes, range(low, high + 1))
+        if (coded := _by_range(parts[0])) is not None:
+            return coded
     return _by_dictionary(parts, X, sets)
+
+
+def _by_range(values: NDArray[Any]) -> Coded | None:
+    """Code integers by their distance from the least, unless they lie too far apart."""
+    if values.dtype == np.int64 and values.flags.c_contiguous and values.flags.aligned:
+        narrowed = np.empty(len(values), np.uint8)  # one pass then serves for the three below
+        values = narrowed if copy_to_bytes(values, narrowed) else values
+    low, high = int(values.min()), int(values.max())
+    if high - low >= min(max(256, len(values)), _WIDEST_RANGE):
+        return None
+    codes = np.empty(len(values), np.uint8 if high - low < 256 else np.int32)
+    wide = values.dtype if values.dtype.kind == "u" else np.int64
+    np.subtract(values, low, codes, casting="unsafe", dtype=wide)
+    return Coded(codes, range(low, high + 1))
 
 
 def _as_vector(part: Any, name: str) -> Any:

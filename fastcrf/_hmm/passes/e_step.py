@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastcrf._chain.lanes import NewKernel
 from fastcrf._chain.per_thread import per_thread
 from fastcrf._chain.potentials import Potentials
 from fastcrf._core.arrays import offsets_of
@@ -18,9 +19,9 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import Scale, Tables
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.passes.forward_backward import ForwardBackward, NewKernel, n_calls, viterbi
-from fastcrf._hmm.passes.runs import Runs, plan_runs
+from fastcrf._hmm.passes.forward_backward import Codes, ForwardBackward
 from fastcrf._hmm.passes.tabulated import Tabulated
+from fastcrf._hmm.passes.viterbi import n_calls, viterbi
 from fastcrf._hmm.transitions import COEF, Logit, log_tables
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import logs
@@ -77,7 +78,6 @@ class EStep:
         self._others = [i for i in range(len(factors)) if i not in self._kernels]
         self._tabulated: Tabulated | None = None
         self._count_rows: list[slice] = []
-        self._runs: Runs | None = None
         if self._others:
             own = [factors[i] for i in self._others], [blocks[i] for i in self._others]
             self._tabulated = Tabulated(*own)
@@ -90,10 +90,25 @@ class EStep:
 
     @functools.cached_property
     def passes(self) -> ForwardBackward:
-        data, sizes = self.data, (self.k, self.model.work)
+        data, sizes = self.data, (self.k, self.model.work, self.team)
         return ForwardBackward(
-            data.offsets, data.weights, *sizes, self.team, keeps_buffers=self._keeps_buffers
+            data.offsets,
+            data.weights,
+            *sizes,
+            codes=self._codes(),
+            keeps_buffers=self._keeps_buffers,
         )
+
+    def _codes(self) -> Codes | None:
+        """Return a code for each position, if the data comes as a short list of distinct rows."""
+        blocks, tabulated = self.data.blocks, self._tabulated
+        if self.data.allowed is not None:
+            return None
+        if len(blocks) == 1 and (places := blocks[0].places) is not None and tabulated is None:
+            return Codes(blocks[0].values[:, 0], len(places))
+        if not self._kernels and tabulated is not None and tabulated.codes is not None:
+            return Codes(tabulated.codes, tabulated.n_rows)
+        return None
 
     @property
     def is_compiled(self) -> bool:
@@ -165,8 +180,6 @@ class EStep:
         self, point: Point, posteriors: Floats | None = None, last: Floats | None = None
     ) -> Floats:
         """Return each sequence's. It fills the `posteriors` of all positions, or of the `last`."""
-        if self.scales is not None and (by_runs := self._expect_by_runs(point)):
-            return by_runs[0]  # a fit asks for nothing else
         make = self.emissions(point)
         if self.data.covariates is None:
             chain = self._chain(point.theta)
@@ -210,7 +223,7 @@ class EStep:
         if self.data.covariates is not None:
             totals, counts, moves = self._expect_varying(point, posteriors)
         else:
-            totals, counts = self._expect_by_runs(point) or self.passes.run(
+            totals, counts = self.passes.run(
                 *self._chain(point.theta),
                 self.emissions(point),
                 with_counts=True,
@@ -229,21 +242,6 @@ class EStep:
             found |= zip(self._others, own, strict=True)
         chain, factors = counts[: 1 + k], [found[i] for i in range(len(found))]
         return Expectation(log_likelihood, chain, chain if moves is None else moves, factors)
-
-    @functools.cached_property
-    def _run_plan(self) -> tuple[Ints, Ints, Ints] | None:
-        tabulated = self._tabulated
-        is_plain = self.data.allowed is None and self.data.covariates is None
-        if self._kernels or tabulated is None or tabulated.codes is None or not is_plain:
-            return None
-        return plan_runs(tabulated.codes, tabulated.n_rows, self.data.offsets, self.k)
-
-    def _expect_by_runs(self, point: Point) -> tuple[Floats, Any] | None:
-        if self._run_plan is None or self._tabulated is None:
-            return None
-        runs = self._runs or Runs(self._run_plan, self.data.weights, self.k)
-        self._runs = runs if self._keeps_buffers else None
-        return runs.run(*self._chain(point.theta), self._tabulated.logs(point.theta), self.team)
 
     @functools.cached_property
     def _firsts(self) -> Ints:

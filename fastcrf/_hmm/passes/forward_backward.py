@@ -1,71 +1,47 @@
-"""Forward-backward and Viterbi over a data set, shared among threads.
+"""Forward-backward over a data set, by the quickest of three passes that is safe.
 
-A long sequence is cut into segments. Messages are first passed from cut to cut, and then each
-segment is a short sequence of its own, which stays in the cache and can go to any thread.
+Data with few distinct rows is crossed a phrase at a time, and a model of few states runs in the
+lanes of a vector. Both give up near underflow. The pass in segments takes any model and any data.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastcrf._chain.lanes import LanePasses, NewKernel
 from fastcrf._chain.per_thread import per_thread
-from fastcrf._core.arrays import offsets_of
 from fastcrf._core.threads import LONGEST_CALL, Team, split
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm.passes.segments import SegmentPasses, longest_whole
 from fastcrf._kernels import engine_for
-from fastcrf._kernels.hmm.updates import logs
+from fastcrf._kernels.hmm.updates import Update
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-# Sizes in numbers, which is positions times the padded states.
-LONGEST_WHOLE = 1 << 20  # a longer sequence is cut, which costs it two more recursions
-BLOCK = 24_576  # three such arrays stay in the second cache
-CALLS_A_WHOLE = 8  # a sequence that is more work is cut too, so that Ctrl-C is seen within it
-SHARES_A_THREAD = 8  # of a cut sequence, so that no thread waits long for a slower one
-SIZE, ENTRY, EXIT, SEQUENCE = range(1, 5)  # fields of `Segment`, in messages.pxi
+_MOST_CODES = 2048
+_MOST_TABLE_NUMBERS = 1 << 23  # in the tables of the single codes
+_POSITIONS_A_CODE = 256  # with fewer, no phrase would recur enough to pay for its table
+_POSITIONS_A_STEP = 2  # on average, from which phrases are quicker than lanes
+_SHORTEST_CUT = 32  # positions; a lone sequence that is shorter keeps to one lane
+_FEW_STATES_ALONE = 16_000_000  # work, below which few states gain nothing from threads
 
 
-NewKernel = Callable[[], "Engine.Emissions"]  # makes the emissions' kernel for one thread
+class Codes(NamedTuple):
+    """A number below `size` for each position. Positions with one code have the same densities."""
 
-
-def n_calls(work: int, team: Team) -> int:
-    """Return into how many calls to divide this much work, so that Ctrl-C is seen between them."""
-    least = 1 if team.size == 1 else 8 * team.size  # threads seldom keep the same pace
-    return max(least, work // LONGEST_CALL)
-
-
-def viterbi(
-    log_chain: tuple[Floats, Floats],
-    make: NewKernel,
-    offsets: Ints,
-    work: int,
-    team: Team,
-    *,
-    ends_high: bool = False,
-) -> tuple[Ints, Floats]:
-    """Return the best paths, stacked, and the score of each. `work` is that of one position."""
-    engine = engine_for(64, len(log_chain[0]))
-    decoder = per_thread(lambda: engine.Decoder(make()))
-    path, totals = np.empty(offsets[-1], np.int64), np.empty(len(offsets) - 1)
-
-    def run(bounds: tuple[int, int]) -> None:
-        low, high = bounds
-        decoder().decode(*log_chain, offsets[low : high + 1], totals[low:high], path, ends_high)
-
-    team.map(run, split(offsets, n_calls(len(path) * work, team)))
-    return path, totals
+    values: Ints  # uint8 or int32
+    size: int
 
 
 class ForwardBackward:
-    """The plan of passes over some sequences, at this `work` for each position.
+    """The plans of passes over some sequences, at this `work` for each position.
 
-    Fixed shares are counted apart and summed in order, so that a fit repeats. If it
-    `keeps_buffers`, later passes are spared the page faults of new ones.
+    If it `keeps_buffers`, later passes are spared the page faults of new ones.
     """
 
     def __init__(
@@ -76,58 +52,50 @@ class ForwardBackward:
         work: int,
         team: Team,
         *,
+        codes: Codes | None = None,
         keeps_buffers: bool = False,
     ) -> None:
-        self._n_sequences, self._k, self._team = len(offsets) - 1, k, team
-        self.engine = engine_for(64, k)
-        self._width = self.engine.padded(k)
-        self._block_rows = max(BLOCK // self._width, 256)
-        # An odd size keeps segments that step together out of each other's cache sets.
-        step = max(self._block_rows // 32 - 1, 32) * 2
-        self._rows_a_call = max(LONGEST_CALL // work, 1)
-        longest_whole = min(LONGEST_WHOLE // self._width, CALLS_A_WHOLE * self._rows_a_call)
-        plan = offsets, max(longest_whole, 4 * step), step
-        count, self._n_cuts = self.engine.cut_segments(*plan, None)
-        self._segments = self._ends = np.empty((count, 5), np.int64)
-        self.engine.cut_segments(*plan, self._segments)
-        longest = int(np.maximum.reduce(self._segments[:, SIZE], initial=0))
-        self._n_rows = int(offsets[-1]) + self._n_cuts
-        room = min(self._n_rows, max(self._block_rows, longest))
-        self._new_kernel = functools.partial(self.engine.EStep, k, room, weights)
-        self._kept_kernel = per_thread(self._new_kernel) if keeps_buffers else None
-        self._shares = self._end_shares = self._share(self._segments, team.size)
-        if self._n_cuts:
-            self._ends = self._segments[self._segments[:, EXIT] == 0]
-            self._end_shares = self._share(self._ends, team.size)
+        self.engine, self._k, self._work, self._team = engine_for(64, k), k, work, team
+        self._offsets, self._weights, self._n = offsets, weights, int(offsets[-1])
+        self._codes, self._keeps_buffers = codes, keeps_buffers
+        self._phrase_kernel: Callable[[], Engine.PhrasePass] | None = None
 
-    @property
-    def is_one_call(self) -> bool:
-        """Whether a pass is one call of the kernel, as `compiled_step` needs."""
-        return not self._n_cuts and len(self._shares) == len(self._shares[0]) == 1
+    @functools.cached_property
+    def _phrases(self) -> Engine.Phrases | None:
+        """The data in phrases, if that pays."""
+        codes, k = self._codes, self._k
+        if codes is None or k > self.engine.MOST_IN_PHRASES:
+            return None
+        if codes.size > min(_MOST_CODES, _MOST_TABLE_NUMBERS // k**2):
+            return None
+        if self._n < _POSITIONS_A_CODE * min(codes.size, 16):  # many may be unused
+            return None
+        phrases = self.engine.Phrases(*codes, self._offsets, self._weights, k)
+        return phrases if _POSITIONS_A_STEP * phrases.cost < self._n else None
 
-    def compiled_step(
-        self, emissions: Engine.Emissions, updates: list[Any], rows: list[slice], with_pairs: bool
-    ) -> tuple[Engine.CompiledStep, Floats]:
-        """Return a kernel for whole steps of EM, and the counts that it fills.
+    def _plan_lanes(self) -> Engine.Stretches | None:
+        """Plan the lanes, if the states are few and the sequences can be made to fill them."""
+        engine, k, offsets = self.engine, self._k, self._offsets
+        if k > engine.MOST_IN_LANES or not self._n:
+            return None
+        longest = self._n if len(offsets) == 2 else int(np.diff(offsets).max())
+        whole = engine.LONGEST_STRETCH
+        if 2 * self._n <= engine.N_LANES * longest:  # half the lanes would be empty
+            if k <= engine.MOST_IN_PRODUCTS:
+                whole = _SHORTEST_CUT
+            elif longest <= whole:
+                return None
+        return engine.Stretches(offsets, self._weights, k, whole, True, True)
 
-        Each update reads its `rows` of the counts.
-        """
-        kernel = self._new_kernel()
-        kernel.begin(emissions, self._segments, True, with_pairs)
-        counts = kernel.count_rows[:, : self._k]
-        sizes = len(self._segments), self._n_sequences, self._block_rows
-        return self.engine.CompiledStep(kernel, updates, [counts[r] for r in rows], *sizes), counts
+    @functools.cached_property
+    def _lanes(self) -> LanePasses | None:
+        plan = self._plan_lanes()
+        return plan and LanePasses(self.engine, plan, self._work, self._team, self._keeps_buffers)
 
-    def _calls(self, offsets: Ints, low: int, high: int) -> list[tuple[int, int]]:
-        count = 1 + int(offsets[high] - offsets[low]) // self._rows_a_call
-        return [(low + a, low + b) for a, b in split(offsets[low : high + 1], count)]
-
-    def _share(self, segments: Ints, count: int) -> list[list[tuple[int, int]]]:
-        """Divide segments among `count` threads, and each share into calls."""
-        if count == 1 and 0 < self._n_rows < self._rows_a_call:  # a small fit would feel the rest
-            return [[(0, len(segments))]]
-        offsets = offsets_of(segments[:, SIZE])
-        return [self._calls(offsets, *share) for share in split(offsets, count)]
+    @functools.cached_property
+    def _segments(self) -> SegmentPasses:
+        sizes = self._k, self._work
+        return SegmentPasses(self._offsets, self._weights, *sizes, self._team, self._keeps_buffers)
 
     def run(
         self,
@@ -144,56 +112,67 @@ class ForwardBackward:
 
         It fills `posteriors` for every position, or `last` for each sequence's last.
         """
-        k, both_ways = self._k, with_counts or posteriors is not None
-        table, totals = logs(moves), np.zeros(self._n_sequences)
-        before = after = logs(start)[None]
-        if self._n_cuts:
-            before, after, gained = self._messages_at_cuts(make, before, table, both_ways)
-            owners = self._segments[self._segments[:, EXIT] > 0, SEQUENCE]
-            totals += np.bincount(owners, gained[1:], len(totals))
-        segments = self._segments if both_ways else self._ends
-        shares = self._shares if both_ways else self._end_shares
-        # Each share has counts of its own, so those must be small.
-        if both_ways and self._n_cuts and self._team.size > 1 and k * (k + make().n_counts) < BLOCK:
-            shares = self._share(segments, SHARES_A_THREAD * self._team.size)
-        own_kernel = self._kept_kernel or self._new_kernel
+        found = None
+        start, moves = np.ascontiguousarray(start, float), np.ascontiguousarray(moves, float)
+        if posteriors is None and last is None and self._phrases:
+            found = self._run_in_phrases(self._phrases, start, moves, make, with_counts)
+        if found is None and self._lanes:
+            found = self._lanes.run((start, moves, None), make, with_counts, posteriors, last)
+            found = found if self._lanes.plan.succeeded else None
+        if found is None:
+            outputs = with_counts, with_pairs, posteriors, last
+            found = self._segments.run(start, moves, make, *outputs)
+        totals, counts = found
+        return totals, None if counts is None else counts[:, : self._k]
 
-        def expect(calls: list[tuple[int, int]]) -> Any:
-            kernel = own_kernel()
-            kernel.begin(make(), segments, with_counts, with_pairs)
-            kernel.load(table, before, after)
-            for low, high in calls:
-                if not self._team.stopping:
-                    kernel.run(low, high, self._block_rows, totals, posteriors, last)
-            return kernel.count_rows
+    def _run_in_phrases(
+        self, phrases: Engine.Phrases, start: Floats, moves: Floats, make: NewKernel, counts: bool
+    ) -> tuple[Floats, Floats | None] | None:
+        own_kernel = self._phrase_kernel or per_thread(
+            functools.partial(self.engine.PhrasePass, phrases)
+        )
+        self._phrase_kernel = own_kernel if self._keeps_buffers else None
+        totals = np.zeros(len(self._offsets) - 1)
 
-        counts, *others = self._team.map(expect, shares)
-        if counts is None:
-            return totals, None
-        for other in others:
-            counts += other
-        return totals, counts[:, :k]
+        def run_share(bounds: tuple[int, int]) -> tuple[bool, Floats | None]:
+            kernel, emissions = own_kernel(), make()
+            own = self.engine.new_counts(emissions) if counts else None
+            kernel.aim(emissions, own)
+            return kernel.run(start, moves, *bounds, totals), own
 
-    def _messages_at_cuts(
-        self, make: NewKernel, start: Floats, table: Floats, both_ways: bool
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return the messages before and after each cut, and what the forward ones gained."""
-        segments, offsets, n = self._segments, offsets_of(self._segments[:, SIZE]), 1 + self._n_cuts
-        before, after, gained = np.empty((n, self._k)), np.zeros((n, self._k)), np.empty((2, n))
-        before[0] = start
-        firsts = np.append(np.flatnonzero(segments[:, ENTRY] == 0), len(segments))
-        groups = split(firsts, self._team.size)  # of whole sequences
-        longest = int(segments[segments[:, EXIT].argmax(), SIZE])
+        n_calls = max(self._team.size, phrases.cost * self._work // LONGEST_CALL)
+        are_safe, shares = zip(
+            *self._team.map(run_share, split(phrases.offsets, n_calls)), strict=True
+        )
+        return (totals, sum(shares[1:], shares[0]) if counts else None) if all(are_safe) else None
 
-        def carry(job: tuple[bool, tuple[int, int]]) -> None:
-            forward, (low, high) = job
-            onward = table if forward else np.ascontiguousarray(table.T)
-            kernel = self.engine.MessagePassing(make(), onward, segments, longest, forward)
-            calls = self._calls(offsets, firsts[low], firsts[high])
-            for bounds in calls if forward else calls[::-1]:
-                if not self._team.stopping:
-                    kernel.run(*bounds, before if forward else after, gained[0 if forward else 1])
+    @property
+    def is_one_call(self) -> bool:
+        """Whether a pass is best made by one thread in one call, as `compiled_step` does."""
+        k, work = self._k, self._n * self._work
+        is_alone = self._team.size == 1 or (
+            k <= self.engine.MOST_IN_PRODUCTS and work < _FEW_STATES_ALONE
+        )
+        most = longest_whole(self.engine.padded(k), self._work)
+        return is_alone and 0 < self._n <= most and work < LONGEST_CALL // 16
 
-        directions = (True, False) if both_ways else (True,)
-        self._team.map(carry, [(forward, group) for group in groups for forward in directions])
-        return before, after, gained[0]
+    def compiled_step(
+        self,
+        size: int,
+        is_exact: bool,
+        emissions: Engine.Emissions,
+        updates: Sequence[Update],
+        first_rows: Sequence[int],
+        with_pairs: bool,
+    ) -> Engine.CompiledStep:
+        """Make the step of EM on a θ of this size. Each update reads the counts from its row."""
+        engine, phrases, plan = self.engine, self._phrases, self._plan_lanes()
+
+        def in_segments(emissions: Engine.Emissions, counts: Floats) -> tuple[object, int, int]:
+            return self._segments.whole_kernel(emissions, counts, with_pairs)
+
+        passes = phrases and engine.PhrasePass(phrases), plan and engine.Lanes(plan), in_segments
+        sequences = self._weights, len(self._offsets) - 1
+        return engine.CompiledStep(
+            size, is_exact, emissions, updates, first_rows, *sequences, *passes
+        )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.progress import Progress
@@ -20,14 +20,13 @@ from fastcrf._hmm.passes.e_step import EStep, Point
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
 from fastcrf._hmm.transitions import COEF, Logit
-from fastcrf._kernels.hmm.em import Extrapolation, Iterate, em
+from fastcrf._kernels.hmm.em import EM, Extrapolation, Step
 from fastcrf._kernels.hmm.updates import Update
 
 TOL_PER_POSITION = 1e-7
 FIRST_ROWS = 8  # which are nearly always enough to tell all states apart
 _FLAT = 4e-5  # a curvature, for each position, that is too slight to hold a Newton step back
-_CYCLE = 3  # updates: two plain ones and a guess
-_HORIZON = 30  # cycles at its latest pace, in which a run must be able to catch its rival
+_STEADY = 1.25  # the most that a curvature may change in a step, for Newton's model
 _FEW = 2.5  # positions: a state that holds fewer is most likely one or two outliers
 _FEW_CHARGE = 0.1  # for each position of the data, the gain that such a state must bring
 
@@ -42,6 +41,26 @@ class Problem(NamedTuple):
     factor_updates: list[Update]
     accelerates: bool
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its updates are a whole M-step, which never lowers the posterior."""
+        factors = self.model.factors
+        return self.model.transitions.is_exact and all(f.family._is_exact for f in factors)
+
+    @property
+    def learns_moves(self) -> bool:
+        k = self.model.k
+        return bool(np.count_nonzero(self.fitting.free[k : k * (1 + k)]))
+
+
+class Field(NamedTuple):
+    """Many runs at once, with a row of each array for each."""
+
+    thetas: Floats
+    scores: Floats  # the log posteriors
+    occupancies: Floats
+    is_done: NDArray[np.uint8]
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -55,6 +74,43 @@ class Run:
     history: list[dict[str, Any]]
 
 
+class GeneralStep(Step):
+    """A step of EM for any family and any data, on threads or on a cluster."""
+
+    def __init__(self, problem: Problem, partitions: Partitions, weight: float) -> None:
+        super().__init__(len(problem.model.theta), problem.model.k, problem.is_exact)
+        self._problem, self._partitions, self._flat = problem, partitions, _FLAT * weight
+        self._curvatures: dict[int, Floats] = {}  # on which each iterate's Newton steps rest
+
+    def fill(self, row: int, needs_m_step: bool) -> tuple[float, float]:
+        problem, theta, following = self._problem, self.thetas[row], self.followings[row]
+        updates = problem.chain_updates + problem.factor_updates
+        log_prior = sum([update.clip_and_log_prior(theta) for update in updates])
+        found = expect(self._partitions, theta, needs_m_step, problem.learns_moves)
+        self._curvatures.pop(row, None)
+        if found.chain is not None:
+            self.occupancies[row], following[:], curvatures = found.chain.sum(axis=0), theta, []
+            # The chain's second update, if it has covariates, reads the moves at each position.
+            statistics = [found.chain, found.moves][: len(problem.chain_updates)]
+            for update, counts in zip(updates, [*statistics, *found.factors], strict=True):
+                update.maximise(following, theta, counts)
+                curvatures += update.curvatures(counts)
+            if curvatures:
+                self._curvatures[row] = np.concatenate(curvatures, None) + self._flat
+        return found.log_likelihood, found.log_likelihood + log_prior
+
+    def has_settled(self, *rows: int) -> bool:
+        """Return whether the curvatures of the regressions have stopped changing.
+
+        A row with a far covariate may hold nearly all of a slope's curvature. Each Newton step is
+        then tiny, and gains next to nothing, until some dozens of them have made that row certain.
+        """
+        before, after = map(self._curvatures.get, rows)
+        if before is None or after is None:
+            return True
+        return not (np.maximum(before, after) > _STEADY * np.minimum(before, after)).any()
+
+
 class BaumWelch:
     """EM on partitions that each hold an `EStep`. `sample` stands for them on this machine."""
 
@@ -62,52 +118,36 @@ class BaumWelch:
         self, problem: Problem, partitions: Partitions, sample: Data, size: Size, tol: float
     ) -> None:
         self.problem, self.sample, self.size, self.tol = problem, sample, size, tol
-        self._partitions, self._updates = partitions, problem.chain_updates + problem.factor_updates
-        model, k = problem.model, problem.model.k
-        self._is_exact = model.transitions.is_exact and all(
-            f.family._is_exact for f in model.factors
-        )
-        self._learns_moves = bool(np.count_nonzero(problem.fitting.free[k : k * (1 + k)]))
-        self._extrapolates = problem.accelerates and model.is_built_in
-        self._tables: list[tuple[Any, ...]] = []
+        self._partitions, model = partitions, problem.model
         self.resolution = Resolution(model, sample, problem.scales)
-        self._counts = np.zeros((1 + k, k))  # of the starts and then the moves, in the last step
-        self._compiled_step: Callable[[Floats, bool], Iterate] | None = None
+        self._em: EM | None = None
         self._decoder: Any = None  # of the compiled step's emissions
-        if (e_step := partitions.local) is not None and e_step.is_compiled:
-            point = Point(model.theta, [update.tables for update in problem.factor_updates])
-            # Each update reads its own rows of the counts; those of the chain come first.
-            rows = [slice(1 + k)] * len(problem.chain_updates) + e_step.count_rows(point)
-            self._decoder = e_step.engine.Decoder(kernel := e_step.emissions(point)())
-            self._compiled_step, self._counts = e_step.passes.compiled_step(
-                kernel, self._updates, rows, self._learns_moves
-            )
+        if (e_step := partitions.local) is None or not e_step.is_compiled:
+            self._step: Step = GeneralStep(problem, partitions, size.weight)
+            return
+        point = Point(model.theta, [update.tables for update in problem.factor_updates])
+        # Each update reads its own rows of the counts; those of the chain come first.
+        rows = [0] * len(problem.chain_updates) + [r.start for r in e_step.count_rows(point)]
+        self._decoder = e_step.engine.Decoder(kernel := e_step.emissions(point)())
+        updates = problem.chain_updates + problem.factor_updates
+        self._step = e_step.passes.compiled_step(
+            len(model.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
+        )
 
     def with_data(self, data: Data) -> BaumWelch:
         """Return the same fit of other data, which is on this machine."""
-        e_step, size = (
-            EStep(self.problem.model, data, Team(1), self.problem.scales, True),
-            Size.of(data),
-        )
-        return BaumWelch(
-            self.problem, Partitions([e_step]), data, size, TOL_PER_POSITION * size.weight
-        )
+        e_step = EStep(self.problem.model, data, Team(1), self.problem.scales, True)
+        size = Size.of(data)
+        tol = TOL_PER_POSITION * size.weight
+        return BaumWelch(self.problem, Partitions([e_step]), data, size, tol)
 
-    def _general_step(self, theta: Floats, needs_m_step: bool) -> Iterate:
-        """Take a step of EM, for any family and any data, on threads or on a cluster."""
-        log_prior = sum([update.clip_and_log_prior(theta) for update in self._updates])
-        found = expect(self._partitions, theta, needs_m_step, self._learns_moves)
-        likelihood = found.log_likelihood
-        if found.chain is None:
-            return Iterate(theta, likelihood, likelihood + log_prior)
-        self._counts, following, curvatures = found.chain, theta.copy(), []
-        # The chain's second update, if it has covariates, reads the moves at each position.
-        statistics = [found.chain, found.moves][: len(self.problem.chain_updates)]
-        for update, counts in zip(self._updates, [*statistics, *found.factors], strict=True):
-            update.maximise(following, theta, counts)
-            curvatures += update.curvatures(counts)
-        bends = np.concatenate(curvatures, None) + _FLAT * self.size.weight if curvatures else None
-        return Iterate(theta, likelihood, likelihood + log_prior, following, bends)
+    def _loop(self, start: Floats) -> EM:
+        """Return the loop, which extrapolates in the units of the first start that it meets."""
+        if self._em is None:
+            extrapolates = self.problem.accelerates and self.problem.model.is_built_in
+            squarem = Extrapolation(self._described(start)) if extrapolates else None
+            self._em = EM(self._step, squarem, self.tol)
+        return self._em
 
     def _described(self, start: Floats) -> list[tuple[Any, ...]]:
         """Describe the tables of θ as `Extrapolation` takes them, in the units of a start."""
@@ -128,44 +168,34 @@ class BaumWelch:
 
     def run(self, start: Floats, progress: Progress, rival: float = -math.inf) -> Run:
         """Iterate until `progress` says to stop, or the log posterior `rival` is out of reach."""
-        model, start = self.problem.model, start.copy()
+        model, step, start = self.problem.model, self._step, start.copy()
         model.transitions.complete(model.slots, start)
-        step = self._compiled_step or self._general_step
-        first = self._checked(step(start, True))
-        values, tol = [first.log_posterior], progress.tol
 
-        def report(iterate: Iterate, gain: float) -> bool:
-            value = self._checked(iterate).log_posterior
-            values.append(value)
-            scores = {
-                "log_likelihood": iterate.log_likelihood,
-                "log_posterior": value,
-                "gain": gain,
-            }
-            has_converged = iterate.is_conclusive and abs(gain) < tol
-            goes_on = progress.note(scores, has_converged, lambda: iterate.theta)
-            return goes_on and not (value < rival and is_hopeless(values, rival))
+        def watch(row: int, entry: dict[str, Any], has_converged: bool) -> bool:
+            return progress.note(entry, has_converged, lambda: step.thetas[row])
 
-        if self._extrapolates and not self._tables:
-            self._tables = self._described(first.theta)
-        squarem = Extrapolation(self._tables) if self._extrapolates else None
-        last = em(step, first, squarem, self._is_exact, tol, progress.max_iter, report)
-        theta, score = last.theta, last.log_posterior
+        row, score, converged, history = self._loop(start).run(
+            start, progress.max_iter, rival, watch if progress.is_watched else None
+        )
+        theta, occupancy, densities = step.thetas[row].copy(), step.occupancies[row].copy(), None
+        if score == -math.inf:
+            require_paths(self._partitions, theta)
+        if progress.is_watched:
+            converged, history = progress.converged, progress.history
         if progress.best is not None:
             theta, score = progress.best, -progress.best_loss * self.size.weight
-        elif "validation_loss" in progress.history[0]:
+        elif "validation_loss" in history[0]:
             raise ValueError("the validation data is impossible under every iterate of the model")
-        occupancy = np.add.reduce(self._counts[: 1 + model.k])
-        densities = None
-        if self._decoder is not None and theta is last.theta:
+        elif self._decoder is not None:
             densities = np.empty((min(FIRST_ROWS, self.size.positions), model.k))
             self._decoder.scores(0, densities)
-        return Run(theta, score, occupancy, densities, progress.converged, progress.history)
+        return Run(theta, score, occupancy, densities, converged, history)
 
-    def _checked(self, iterate: Iterate) -> Iterate:
-        if iterate.log_likelihood == -math.inf:
-            require_paths(self._partitions, iterate.theta)
-        return iterate
+    def improve(self, field: Field, updates: int) -> None:
+        """Take a few updates from each θ of a field that is not done, in place."""
+        self._loop(field.thetas[0]).run_each(field.thetas, updates, *field[1:])
+        if field.scores.min() == -math.inf:
+            require_paths(self._partitions, field.thetas[field.scores.argmin()])
 
     def log_densities(self, theta: Floats, rows: Rows) -> Floats:
         """Return the log densities of some rows of the sample, whatever their labels."""
@@ -177,23 +207,10 @@ class BaumWelch:
         point = Point(theta, [update.tables for update in problem.factor_updates])
         return e_step.scores(e_step.emissions(point))
 
-    def merit(self, run: Run) -> float:
+    def merit(self, theta: Floats, score: float, occupancy: Floats) -> float:
         """Return the score by which runs compare, without what degenerate states have gained."""
-        n_few = np.count_nonzero(run.occupancy < _FEW * self.size.least_weight)
-        charges = self.resolution.excess(run.theta) + _FEW_CHARGE * n_few
+        n_few = np.count_nonzero(occupancy < _FEW * self.size.least_weight)
+        charges = self.resolution.excess(theta) + _FEW_CHARGE * n_few
         # A spare mix can always gain a little by chance, on a value of another state's.
-        of_points = self.resolution.n_points(run.theta) * math.log(self.size.positions)
-        return run.score - float(run.occupancy @ charges) - of_points
-
-
-def is_hopeless(values: list[float], rival: float) -> bool:
-    """Return whether a run whose log posterior took these values will not pass its rival's.
-
-    It must be slowing down. It must also have come most of the way, since a run may idle for long
-    near the saddle at which its states are alike, and then take off.
-    """
-    if len(values) <= 2 * _CYCLE + 1:
-        return False
-    now, before, earlier = values[-1], values[-1 - _CYCLE], values[-1 - 2 * _CYCLE]
-    pace = now - before
-    return pace < before - earlier and _HORIZON * pace < rival - now < now - values[1]
+        of_points = self.resolution.n_points(theta) * math.log(self.size.positions)
+        return score - float(occupancy @ charges) - of_points

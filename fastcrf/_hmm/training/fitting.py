@@ -107,14 +107,14 @@ class HMMTraining(Training):
 
         def better(best: Run | None, start: Floats, is_saved: bool = False) -> Run:
             if best is not None and best not in merits:
-                merits[best] = em.merit(best)
+                merits[best] = em.merit(best.theta, best.score, best.occupancy)
             rival = -math.inf if best is None else merits[best]
             with progress() as record:
                 if is_saved:
                     record.must_beat(start)
                 run = em.run(start, record, rival if has_rivals else -math.inf)
             if best is not None and run.score > rival:
-                merits[run] = em.merit(run)
+                merits[run] = em.merit(run.theta, run.score, run.occupancy)
             if best is None or merits.get(run, rival) > rival:
                 best = run
             checkpoint.arrays = {"best.theta.f64": best.theta}

@@ -8,11 +8,10 @@ import numpy as np
 
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.errors import InfeasibleError
-from fastcrf._core.progress import Progress
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.training.baum_welch import BaumWelch, Run
+from fastcrf._hmm.training.baum_welch import BaumWelch, Field
 from fastcrf._hmm.training.starts import rare_rows
 
 _ROUNDS = 7, 13, 25  # updates: a first one, and whole cycles of SQUAREM
@@ -61,16 +60,16 @@ def best_start(em: BaumWelch, starts: list[Floats], excerpt: Data, keeps_progres
 
 
 def _race(em: BaumWelch, starts: list[Floats]) -> tuple[Floats, Floats]:
-    runs: dict[int, Run] = {}
-    merits: dict[int, tuple[float, int]] = {}
-    living = list(range(len(starts)))
+    """Return the winning start, and what it has reached."""
+    model, n = em.problem.model, len(starts)
+    field = Field(np.array(starts), np.zeros(n), np.zeros((n, model.k)), np.zeros(n, np.uint8))
+    for theta in field.thetas:
+        model.transitions.complete(model.slots, theta)
+    living = list(range(n))
     for updates in _ROUNDS:
-        for number in living:
-            last = runs.get(number)
-            if last is None or not last.converged:
-                runs[number] = em.run(
-                    last.theta if last else starts[number], Progress(updates, em.tol)
-                )
-                merits[number] = em.merit(runs[number]), -number
-        living = sorted(living, key=merits.__getitem__, reverse=True)[: (len(living) + 1) // 2]
-    return starts[living[0]], runs[living[0]].theta
+        em.improve(field, updates)
+        merits = {i: (em.merit(*(rows[i] for rows in field[:3])), -i) for i in living}
+        living.sort(key=merits.__getitem__, reverse=True)
+        field.is_done[living[(len(living) + 1) // 2 :]] = True
+        living = living[: (len(living) + 1) // 2]
+    return starts[living[0]], field.thetas[living[0]]

@@ -1,202 +1,223 @@
-"""The one loop of EM, with SQUAREM's extrapolation between its steps."""
+"""The one loop of EM. It needs the GIL only where its step, or a watcher, is in Python."""
 
-from libc.math cimport exp, log, sqrt
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.time cimport perf_counter
+from libc.math cimport INFINITY
+from libc.string cimport memcpy
 
 from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
 
-# The limit on a guess's length begins at this, and moves by this factor as guesses at the limit
-# succeed or any fails. A factor of 2 took as many passes on 65 fits of five series.
-cdef double STRIDE = 4
+include "extrapolation.pxi"
+
 cdef int HALVINGS = 60  # of a step that went downhill; a covariate of 1e12 may need 45
 cdef double ROUNDING = 1e-12  # of a log posterior
-cdef double STEADY = 1.25  # the most that a curvature may change in a step, for Newton's model
+
+cdef enum:
+    CYCLE = 3     # updates: two plain ones and a guess
+    HORIZON = 30  # cycles at its latest pace, in which a run must be able to catch its rival
+    BATCH = 64    # updates, after which the loop takes the GIL to record them and to see Ctrl-C
+
+ctypedef struct Record:
+    double seconds
+    double log_likelihood
+    double log_posterior
+    double gain
 
 
-cdef class Iterate:
-    """What one step of EM finds at θ. Its log-likelihood is -inf if the data is impossible."""
+cdef class Step(Scratch):
+    """An E-step and an M-step on a θ of `size` numbers, with room for three iterates.
 
-    def __init__(self, theta, log_likelihood, log_posterior, following=None, curvatures=None):
-        self.theta, self.following, self.curvatures = theta, following, curvatures
-        self.log_likelihood, self.log_posterior = log_likelihood, log_posterior
-
-
-def em(step, Iterate now, Extrapolation squarem, bint is_exact, double tol, Py_ssize_t max_iter,
-       report) -> Iterate:
-    """Climb from an iterate, and return the last one.
-
-    `step(theta, needs_m_step)` gives an `Iterate`, and clips θ to its limits in place.
-    `report(iterate, gain)` is told of each update, and returns whether to go on. With `squarem`,
-    every third update is a guess from the steps before it, if that is no worse than they are.
+    One that `is_exact` never lowers the posterior. A subclass in Python defines `fill(row,
+    needs_m_step)`, which does as `evaluate` on that row of the arrays and returns the log-likelihood
+    and the log posterior; and `has_settled(row, row)`, which does as `is_steady`.
     """
-    cdef Iterate reached, before = None
-    cdef Py_ssize_t update
-    cdef bint needs_m_step, is_first_of_cycle = True
-    for update in range(max_iter):
-        needs_m_step, reached = update + 1 < max_iter, None
-        if before is not None:
-            reached, before = squarem.attempt(step, before, now, needs_m_step), None
-        if reached is None:
-            reached = step(now.following, needs_m_step)
-            reached.is_conclusive = True
-            if not is_exact:
-                reached = safeguarded(step, now, reached, tol, needs_m_step)
-            if squarem is not None and is_first_of_cycle:
-                before = now
-            is_first_of_cycle = not is_first_of_cycle
-        gain, now = reached.log_posterior - now.log_posterior, reached
-        if not report(now, gain):
-            break
-    return now
+
+    def __init__(self, Py_ssize_t size, Py_ssize_t k, bint is_exact):
+        cdef Py_ssize_t row, length = 2 * size + k
+        arrays = np.zeros((3, length))
+        cdef double* first = <double*>self.hold(arrays, sizeof(double))
+        self.size, self.k, self.is_exact = size, k, is_exact
+        self.thetas, self.followings = arrays[:, :size], arrays[:, size : 2 * size]
+        self.occupancies = arrays[:, 2 * size :]
+        for row in range(3):
+            self.iterates[row] = Iterate(first, first + size, first + 2 * size, 0, 0, row)
+            first += length
+
+    cdef int evaluate(self, Iterate* at, bint needs_m_step) except -1 nogil:
+        """Clip θ to its limits, and fill in the rest of the iterate."""
+        with gil:
+            at.log_likelihood, at.log_posterior = self.fill(at.row, needs_m_step)
+        return 0
+
+    cdef int is_steady(self, const Iterate* before, const Iterate* after) except -1 nogil:
+        """Return whether a small gain between two iterates shows that the maximum is near."""
+        with gil:
+            return self.has_settled(before.row, after.row)
 
 
-cdef Iterate safeguarded(step, Iterate origin, Iterate reached, double tol, bint needs_m_step):
-    """Halve an M-step that only heads uphill, until it loses nothing."""
-    cdef double least = origin.log_posterior - ROUNDING * abs(origin.log_posterior)
-    cdef bint is_whole = True
-    for _ in range(HALVINGS):
-        if reached.log_posterior >= least:
-            reached.is_conclusive = is_whole and is_steady(origin.curvatures, reached.curvatures)
-            return reached
-        is_whole &= least - reached.log_posterior < tol  # a smaller loss is only noise
-        reached = step(origin.theta + (reached.theta - origin.theta) / 2, needs_m_step)
-    origin.is_conclusive = True
-    return origin
+@cython.final
+cdef class EM:
+    """Runs of EM by one step, each from its own start.
 
-
-cdef bint is_steady(before, after):
-    """Return whether the curvatures of the regressions have stopped changing.
-
-    A row with a far covariate may hold nearly all of a slope's curvature. Each Newton step is then
-    tiny, and gains next to nothing, until some dozens of them have made that row certain.
+    With `squarem`, every third update is a guess from the two before it, if that is no worse.
     """
-    if before is None or after is None:
-        return True
-    return not (np.maximum(before, after) > STEADY * np.minimum(before, after)).any()
 
+    cdef Step step
+    cdef Extrapolation squarem
+    cdef double tol
 
-# With r = θ1 − θ0 and v = θ2 − 2 θ1 + θ0, the guess is θ0 + 2 s r + s² v. At s = 1 that is θ2, and
-# at s = |r| / |v| it is the limit of iterates that approach it geometrically along a line.
-#
-# The step is taken in coordinates in which every point is valid, and which have no units.
-cpdef enum Kind:
-    ROWS          # of probabilities, which sum to 1: their square roots
-    COLUMNS       # the same, with each distribution in a column
-    NON_NEGATIVE  # the square root
-    POSITIVE      # the log of the square root
-    REAL          # the number itself, over its column's unit
+    # The state of a run.
+    cdef Iterate* now
+    cdef Iterate* before  # while a guess is due; or else NULL
+    cdef bint is_first_of_cycle, has_converged, has_ended
+    cdef Py_ssize_t n_updates
+    cdef double after_one       # the log posterior after the first update
+    cdef Record records[BATCH]  # of the latest updates, by their numbers modulo this size
+    cdef double started
 
-ctypedef struct Table:
-    Kind kind
-    Py_ssize_t first
-    Py_ssize_t rows
-    Py_ssize_t columns
-    const double* units
-    double low
-    double high
+    def __init__(self, Step step, Extrapolation squarem, double tol):
+        self.step, self.squarem, self.tol = step, squarem, tol
 
+    def run(self, const double[::1] start, Py_ssize_t max_iter, double rival,
+            watch=None) -> tuple[int, float, bool, list[dict[str, Any]]]:
+        """Climb from a start, until it converges or the log posterior `rival` is out of reach.
 
-cdef inline double coordinate(Table* table, double value, Py_ssize_t column) noexcept nogil:
-    if table.kind == REAL:
-        return value / table.units[column]
-    return log(value) / 2 if table.kind == POSITIVE else sqrt(value)
+        It returns the row of the last iterate in the step's arrays, its log posterior, whether it
+        converged, and the history. If `watch(row, entry, has_converged)` is given, it is told of
+        each update, and returns whether to go on.
+        """
+        cdef Py_ssize_t i, done = 0, batch = BATCH if watch is None else 1
+        cdef Record* record
+        history = []
+        self.started = perf_counter()
+        while not (done and self.has_ended):
+            with nogil:
+                if not done:
+                    self.begin(&start[0])
+                self.climb(done + batch, max_iter, rival)
+            if self.now.log_likelihood == -INFINITY:
+                break
+            for i in range(done, self.n_updates):
+                record = &self.records[i % BATCH]
+                history.append({"iteration": i + 1, "seconds": record.seconds,
+                                "log_likelihood": record.log_likelihood,
+                                "log_posterior": record.log_posterior, "gain": record.gain})
+            done = self.n_updates
+            if watch is not None and not watch(self.now.row, history[done - 1], self.has_converged):
+                break
+            PyErr_CheckSignals()
+        return self.now.row, self.now.log_posterior, self.has_converged, history
 
+    def run_each(self, double[:, ::1] thetas, Py_ssize_t max_iter, double[::1] scores,
+                 double[:, ::1] occupancies, unsigned char[::1] is_done):
+        """Take a few updates from each row of θ that is not done, and replace it.
 
-cdef inline double value_at(Table* table, double z, Py_ssize_t column) noexcept nogil:
-    if table.kind == REAL:
-        return z * table.units[column]
-    return exp(2 * z) if table.kind == POSITIVE else z * z
-
-
-cdef inline bint is_frozen(Table* table, double last, double latest) noexcept nogil:
-    """Return whether a value must stay as it is: fixed, on a floor, or a probability of 0."""
-    return latest == last or (latest == 0 and table.kind != REAL)
-
-
-cdef class Extrapolation(Scratch):
-    """SQUAREM for one run, on a θ that holds a few tables, one after another."""
-
-    cdef Table* tables
-    cdef Py_ssize_t n_tables, size
-    cdef double* totals
-    cdef double longest
-
-    def __init__(self, tables):
-        """Each table is (kind, rows, columns, units, low, high)."""
-        cdef Py_ssize_t rows, columns, most = 0
-        self.tables = <Table*>self.take(len(tables), sizeof(Table))
-        for kind, rows, columns, units, low, high in tables:
-            self.tables[self.n_tables] = Table(kind, self.size, rows, columns,
-                                               <double*>self.hold(units, sizeof(double)), low, high)
-            self.n_tables += 1
-            self.size += rows * columns
-            most = max(most, columns if kind == COLUMNS else rows)
-        self.totals, self.longest = <double*>self.take(most, sizeof(double)), STRIDE
-
-    cdef Iterate attempt(self, step, Iterate before, Iterate now, bint needs_m_step):
-        """Return the iterate at a guess from two steps in a row; None if there is no better one."""
-        cdef const double[::1] first = before.theta, second = now.theta, third = now.following
-        cdef double length = min(self.best_length(&first[0], &second[0], &third[0]), self.longest)
+        Its log posterior and occupancy are written too, and it is done if it has converged.
+        """
         cdef Py_ssize_t i
-        if not length > 1:
-            return None
-        guess = np.empty(self.size)
-        cdef double[::1] out = guess
-        for i in range(self.n_tables):
-            self.extend(&self.tables[i], &first[0], &second[0], &third[0], length, &out[0])
-        cdef Iterate tried = step(guess, needs_m_step)
-        if not tried.log_posterior >= now.log_posterior:
-            self.longest = max(length / STRIDE, 2)
-            return None
-        self.longest *= STRIDE if length == self.longest else 1
-        return tried
+        with nogil:
+            for i in range(thetas.shape[0]):
+                if not is_done[i]:
+                    self.begin(&thetas[i, 0])
+                    self.climb(max_iter, max_iter, -INFINITY)
+                    memcpy(&thetas[i, 0], self.now.theta, self.step.size * sizeof(double))
+                    memcpy(&occupancies[i, 0], self.now.occupancy, self.step.k * sizeof(double))
+                    scores[i], is_done[i] = self.now.log_posterior, self.has_converged
 
-    cdef double best_length(self, const double* first, const double* second,
-                            const double* third) noexcept nogil:
-        cdef double z, r, v, moved = 0, bent = 0
-        cdef Py_ssize_t n, i, j, at = 0
-        cdef Table* table
-        for n in range(self.n_tables):
-            table = &self.tables[n]
-            for i in range(table.rows):
-                for j in range(table.columns):
-                    at = table.first + i * table.columns + j
-                    if not is_frozen(table, second[at], third[at]):
-                        z = coordinate(table, second[at], j)
-                        r = z - coordinate(table, first[at], j)
-                        v = coordinate(table, third[at], j) - z - r
-                        moved += r * r
-                        bent += v * v
-        return sqrt(moved / bent) if bent > 0 else 0
+    cdef int begin(self, const double* start) except -1 nogil:
+        self.now, self.before = self.step.iterates, NULL
+        self.is_first_of_cycle, self.has_converged, self.n_updates = True, False, 0
+        if self.squarem is not None:
+            self.squarem.longest = STRIDE
+        memcpy(self.now.theta, start, self.step.size * sizeof(double))
+        self.step.evaluate(self.now, True)
+        self.has_ended = self.now.log_likelihood == -INFINITY
+        return 0
 
-    cdef void extend(self, Table* table, const double* first, const double* second,
-                     const double* third, double s, double* out) noexcept nogil:
-        cdef Py_ssize_t i, j, at
-        cdef double z
-        cdef bint has_moved = False
-        for i in range(table.rows):
-            for j in range(table.columns):
-                at = table.first + i * table.columns + j
-                if is_frozen(table, second[at], third[at]):
-                    out[at] = third[at]
-                    continue
-                z = ((1 - s) * (1 - s) * coordinate(table, first[at], j)
-                     + 2 * s * (1 - s) * coordinate(table, second[at], j)
-                     + s * s * coordinate(table, third[at], j))
-                out[at] = min(max(value_at(table, z, j), table.low), table.high)
-                has_moved = True
-        if has_moved and table.kind in (ROWS, COLUMNS):
-            self.normalise(table, out + table.first)
+    cdef int climb(self, Py_ssize_t pause, Py_ssize_t max_iter, double rival) except -1 nogil:
+        """Update the iterate until the run ends, or has had `pause` updates."""
+        cdef Iterate* reached
+        cdef bint is_conclusive, needs_m_step
+        cdef double gain
+        while not self.has_ended and self.n_updates < pause:
+            reached, needs_m_step = self.spare(), self.n_updates + 1 < max_iter
+            is_conclusive = False
+            if not self.extrapolate(reached, needs_m_step):
+                is_conclusive = self.take_step(reached, needs_m_step)
+                if self.squarem is not None and self.is_first_of_cycle:
+                    self.before = self.now
+                self.is_first_of_cycle = not self.is_first_of_cycle
+            gain, self.now = reached.log_posterior - self.now.log_posterior, reached
+            self.record(gain)
+            self.has_converged = is_conclusive and abs(gain) < self.tol
+            self.has_ended = (self.has_converged or not needs_m_step or self.is_hopeless(rival)
+                              or reached.log_likelihood == -INFINITY)
+        return 0
 
-    cdef void normalise(self, Table* table, double* values) noexcept nogil:
-        cdef Py_ssize_t i, j, n = table.columns
-        cdef bint by_column = table.kind == COLUMNS
-        for i in range(n if by_column else table.rows):
-            self.totals[i] = 0
-        for i in range(table.rows):
-            for j in range(n):
-                self.totals[j if by_column else i] += values[i * n + j]
-        for i in range(table.rows):
-            for j in range(n):
-                values[i * n + j] /= self.totals[j if by_column else i]
+    cdef inline Iterate* spare(self) noexcept nogil:
+        """Return an iterate that is not in use. A step that counts nothing keeps the occupancy."""
+        cdef Iterate* found = self.step.iterates
+        while found == self.now or found == self.before:
+            found += 1
+        memcpy(found.occupancy, self.now.occupancy, self.step.k * sizeof(double))
+        return found
+
+    cdef int extrapolate(self, Iterate* reached, bint needs_m_step) except -1 nogil:
+        """Try a guess if one is due, and return whether it is to be kept."""
+        cdef Iterate* before = self.before
+        self.before = NULL
+        if not (before and self.squarem.guess(reached.theta, before, self.now)):
+            return False
+        self.step.evaluate(reached, needs_m_step)
+        cdef bint succeeded = reached.log_posterior >= self.now.log_posterior
+        self.squarem.learn(succeeded)
+        return succeeded
+
+    cdef int take_step(self, Iterate* reached, bint needs_m_step) except -1 nogil:
+        """Take a plain step, and return whether a small gain by it would show convergence.
+
+        An M-step that only heads uphill is halved until it loses nothing.
+        """
+        cdef const Iterate* now = self.now
+        cdef double least = now.log_posterior - ROUNDING * abs(now.log_posterior)
+        cdef Py_ssize_t i, halving
+        cdef bint is_whole = True
+        memcpy(reached.theta, now.following, self.step.size * sizeof(double))
+        for halving in range(HALVINGS + 1):
+            self.step.evaluate(reached, needs_m_step)
+            if self.step.is_exact or halving == HALVINGS:
+                break
+            if reached.log_posterior >= least:
+                return is_whole and self.step.is_steady(now, reached)
+            is_whole &= least - reached.log_posterior < self.tol  # a smaller loss is only noise
+            for i in range(self.step.size):  # the last halving stays where it is
+                reached.theta[i] = now.theta[i] + (halving < HALVINGS - 1) * (
+                    reached.theta[i] - now.theta[i]) / 2
+        return True
+
+    cdef inline void record(self, double gain) noexcept nogil:
+        cdef double value = self.now.log_posterior
+        self.records[self.n_updates % BATCH] = Record(perf_counter() - self.started,
+                                                      self.now.log_likelihood, value, gain)
+        if self.n_updates == 0:
+            self.after_one = value
+        self.n_updates += 1
+
+    cdef bint is_hopeless(self, double rival) noexcept nogil:
+        """Return whether the run will not pass its rival's log posterior.
+
+        It must be slowing down. It must also have come most of the way, since a run may idle for
+        long near the saddle at which its states are alike, and then take off.
+        """
+        cdef Py_ssize_t last = self.n_updates - 1
+        if last < 2 * CYCLE:
+            return False
+        cdef double now = self.now.log_posterior
+        cdef double before = self.records[(last - CYCLE) % BATCH].log_posterior
+        cdef double earlier = self.records[(last - 2 * CYCLE) % BATCH].log_posterior
+        cdef double pace = now - before
+        return (now < rival and pace < before - earlier
+                and HORIZON * pace < rival - now < now - self.after_one)

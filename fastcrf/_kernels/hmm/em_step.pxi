@@ -1,75 +1,108 @@
-# A whole step of EM in one call, for fits so small that Python would be most of their time.
+# A whole step of EM without Python, for fits so small that Python would be most of their time.
 # θ begins with the start and the moves. Its other parameters reach the emissions through the
 # `tables` of their updates.
 #
-# Needs hmm/entry.pxi.
+# Needs hmm/entry.pxi, hmm/phrases.pxi, lanes/forward_backward.pxi.
 
-from fastcrf._kernels.hmm.em cimport Iterate
-from fastcrf._kernels.hmm.updates cimport Update
+from cpython.object cimport PyObject
 
+from fastcrf._kernels.hmm.em cimport Iterate, Step
+from fastcrf._kernels.hmm.updates cimport Counts, Update
 
-@cython.final
-cdef class Counted:
-    """An update, and the rows of the E-step's counts that it reads."""
-
-    cdef Update update
-    cdef const double[:, :] counts
-    cdef bint has_tables
-
-    def __init__(self, Update update, counts):
-        self.update, self.counts, self.has_tables = update, counts, len(update.tables) > 0
+ctypedef struct Counted:  # an update, and the rows of the E-step's counts that it reads
+    PyObject* update
+    Counts counts
 
 
 @cython.final
-cdef class CompiledStep(Scratch):
-    """It takes over an `EStep` whose segments are whole sequences."""
+cdef class CompiledStep(Step):
+    """It tries the passes in the order of `ForwardBackward.run`; the first two may be None.
 
+    `in_segments(emissions, counts)` makes the last on first need, and returns it with its numbers
+    of segments, which must be whole sequences, and of rows in a block.
+    """
+
+    cdef Emissions emissions
+    cdef PhrasePass phrases
+    cdef Lanes lanes
     cdef EStep e_step
-    cdef list updates
-    cdef Py_ssize_t k, n_segments, n_sequences, block_rows
+    cdef object in_segments, count_rows, updates
+    cdef Counted* counted
+    cdef Py_ssize_t n_updates, n_sequences, n_segments, block_rows
+    cdef const double* weights
+    cdef real* counts
     cdef real* log_chain
     cdef double* totals
 
-    def __init__(self, EStep e_step, updates, counts, Py_ssize_t n_segments,
-                 Py_ssize_t n_sequences, Py_ssize_t block_rows):
-        self.e_step, self.k, self.updates = e_step, e_step.k, list(map(Counted, updates, counts))
-        self.n_segments, self.n_sequences, self.block_rows = n_segments, n_sequences, block_rows
-        self.log_chain = <real*>self.take((1 + self.k) * self.k, sizeof(real))
-        self.totals = <double*>self.take(n_sequences, sizeof(double))
-        e_step.before = self.log_chain
+    def __init__(self, Py_ssize_t size, bint is_exact, Emissions emissions, updates, first_rows,
+                 weights, Py_ssize_t n_sequences, PhrasePass phrases, Lanes lanes, in_segments):
+        cdef Py_ssize_t i, row, k = emissions.k, width = emissions.width
+        Step.__init__(self, size, k, is_exact)
+        self.emissions, self.phrases, self.lanes = emissions, phrases, lanes
+        self.in_segments, self.count_rows = in_segments, new_counts(emissions)
+        self.counts = <real*>self.hold(self.count_rows, sizeof(real))
+        self.weights, self.n_sequences = <double*>self.hold(weights, sizeof(double)), n_sequences
+        self.totals = <double*>self.take(n_sequences + (1 + k) * k, sizeof(double))
+        self.log_chain = self.totals + n_sequences
+        self.updates, self.n_updates = list(updates), len(updates)
+        self.counted = <Counted*>self.take(self.n_updates, sizeof(Counted))
+        for i, row in enumerate(first_rows):
+            self.counted[i] = Counted(<PyObject*><Update?>self.updates[i],
+                                      Counts(self.counts + row * width, width, k))
+        if phrases is not None:
+            phrases.aim(emissions, self.count_rows)
+        if lanes is not None:
+            lanes.aim(emissions, self.count_rows, None, None)
 
-    def __call__(self, theta, bint needs_m_step):
-        """Return the iterate at θ. The M-step is too quick to be worth leaving out."""
-        cdef Iterate found = Iterate.__new__(Iterate)
-        cdef Counted each
-        found.theta, found.following = theta, np.empty(len(theta))
-        cdef double[::1] old = theta, new = found.following
+    cdef int evaluate(self, Iterate* at, bint needs_m_step) except -1 nogil:
+        """The M-step is too quick to be worth leaving out."""
+        cdef Py_ssize_t i, b, width = self.emissions.width
         cdef double log_prior = 0
-        for each in self.updates:
-            log_prior += each.update.clip_and_log_prior(old)
-            if each.has_tables:
-                each.update.load(old)
-        with nogil:
-            found.log_likelihood = self.expect(&old[0])
-        found.log_posterior = found.log_likelihood + log_prior
-        memcpy(&new[0], &old[0], old.shape[0] * sizeof(double))
-        for each in self.updates:
-            each.update.maximise(new, old, each.counts)
-        return found
+        for i in range(self.n_updates):
+            log_prior += (<Update>self.counted[i].update).clip(at.theta)
+            (<Update>self.counted[i].update).fill_tables(at.theta)
+        self.emissions.reload()
+        cdef const double* totals = self.expect(at.theta, at.theta + self.k)
+        at.log_likelihood = 0
+        for i in range(self.n_sequences):
+            at.log_likelihood += totals[i] * (self.weights[i] if self.weights else 1)
+        at.log_posterior = at.log_likelihood + log_prior
+        memcpy(at.following, at.theta, self.size * sizeof(double))
+        for i in range(self.n_updates):
+            (<Update>self.counted[i].update).step(at.following, at.theta, self.counted[i].counts)
+        for b in range(self.k):
+            at.occupancy[b] = 0
+            for i in range(1 + self.k):
+                at.occupancy[b] += self.counts[i * width + b]
+        return 0
 
-    cdef double expect(self, const double* theta) noexcept nogil:
-        """Fill the counts, and return the log-likelihood."""
-        cdef Py_ssize_t i, k = self.k, rows = 1 + k + self.e_step.emissions.n_counts
-        cdef const double* weights = self.e_step.weights
-        cdef double total = 0
+    cdef int is_steady(self, const Iterate* before, const Iterate* after) except -1 nogil:
+        return True
+
+    cdef inline void clear_counts(self) noexcept nogil:
+        clear(self.counts, (1 + self.k + self.emissions.n_counts) * self.emissions.width)
+
+    cdef const double* expect(self, const real* start, const real* table) except NULL nogil:
+        """Fill the counts, and return each sequence's log-likelihood."""
+        cdef Py_ssize_t i, k = self.k
+        if self.phrases is not None:
+            self.clear_counts()
+            if self.phrases.sweep(start, table, 0, self.n_sequences, self.totals):
+                return self.totals
+        if self.lanes is not None:
+            self.lanes.plan.load(start, table, NULL, True)
+            if self.lanes.run():
+                return self.lanes.plan.log_zs
+        if self.e_step is None:
+            with gil:
+                self.e_step, self.n_segments, self.block_rows = self.in_segments(self.emissions,
+                                                                                 self.count_rows)
         for i in range((1 + k) * k):
-            self.log_chain[i] = log(theta[i]) if theta[i] else -INFINITY
+            self.log_chain[i] = log(start[i]) if start[i] else -INFINITY
+        self.e_step.before = self.log_chain
         self.e_step.lattice.transitions.read(self.log_chain + k, k)
         self.e_step.lattice.transitions.exponentiate()
-        self.e_step.emissions.reload()
-        clear(self.e_step.counts, rows * self.e_step.width)
+        self.clear_counts()
         memset(self.totals, 0, self.n_sequences * sizeof(double))
         self.e_step.sweep(0, self.n_segments, self.block_rows, self.totals, NULL, NULL)
-        for i in range(self.n_sequences):
-            total += self.totals[i] * (weights[i] if weights else 1)
-        return total
+        return self.totals

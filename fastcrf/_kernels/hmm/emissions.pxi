@@ -1,13 +1,24 @@
 # Emissions turn observations into rows of scores, and posteriors γ into sufficient statistics.
 # Each thread has its own. Statistics are added to `n_counts` padded rows.
 #
-# Needs simd/rows.pxi, chain/allowed.pxi.
+# For few states they also work on LANES stretches at once, with one in each lane. By default that
+# goes through padded rows; a family may spare itself the detour.
+#
+# Needs simd/rows.pxi, simd/lanes.pxi, chain/allowed.pxi.
+
+cdef inline void prefetch_row(const real* row, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((n + 7) // 8):
+        prefetch(row + 8 * line)
+
 
 cdef class Emissions(Scratch):
     cdef Py_ssize_t k, width
     cdef readonly Py_ssize_t n_counts
     cdef const int32_t* allowed  # with `sets`, as allowed.pxi says; NULL if all is allowed
     cdef const uint8_t* sets
+    cdef real* lane_rows         # a chunk of each lane's scores, and then of its posteriors
+    cdef Py_ssize_t chunk
 
     def __init__(self, Py_ssize_t k, Py_ssize_t n_counts):
         self.k, self.width, self.n_counts = k, padded(k), n_counts
@@ -56,21 +67,81 @@ cdef class Emissions(Scratch):
         if self.allowed:
             keep_allowed(rows, self.allowed + first, self.sets, n, self.k, nothing)
 
+    # In lanes. Lane l has the n positions from firsts[l], and a row is k vectors.
+
+    cdef make_room(self, Py_ssize_t chunk):
+        """Prepare for chunks of at most this many positions."""
+        if chunk > self.chunk:
+            self.lane_rows, self.chunk = <real*>self.take(2 * chunk * self.width, sizeof(vec)), chunk
+
+    cdef void lane_scores(self, vec* out, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t lane
+        for lane in range(LANES):
+            self.scores(self.lane_rows + lane * n * self.width, firsts[lane], n)
+        self.interleave(out, n)
+
+    @cython.final
+    cdef void interleave(self, vec* out, Py_ssize_t n) noexcept nogil:
+        """Move the n padded rows of each lane from `lane_rows` to the lanes."""
+        cdef const real* rows[CHUNK * LANES]
+        cdef Py_ssize_t t, lane
+        for t in range(n):
+            for lane in range(LANES):
+                rows[t * LANES + lane] = self.lane_rows + (lane * n + t) * self.width
+        rows_to_lanes(out, rows, n, self.k)
+
+    cdef bint lane_likelihoods(self, vec* out, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
+        """Write likelihoods of at most 1, or else their logs; return whether they are logs."""
+        self.lane_scores(out, firsts, n)
+        return True
+
+    cdef void lane_count(self, real* counts, const vec* posteriors, const int64_t* firsts,
+                         Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t lane, t, width = self.width
+        cdef real* room = self.lane_rows + self.chunk * width * LANES
+        cdef real* rows[CHUNK * LANES]
+        clear(room, n * width * LANES if self.k < width else 0)
+        for t in range(n):
+            for lane in range(LANES):
+                rows[t * LANES + lane] = room + (lane * n + t) * width
+        rows_from_lanes(rows, posteriors, n, self.k)
+        for lane in range(LANES):
+            self.count(counts, room + lane * n * width, firsts[lane], n)
+
 
 @cython.final
 cdef class GivenEmissions(Emissions):
-    """Densities that were computed elsewhere, as an (n, k) array."""
+    """Densities that were computed elsewhere, as an (n, k) array, which may be of float32."""
 
     cdef const real* logs
+    cdef const float* narrow_logs
 
     def __init__(self, logs):
         super().__init__(logs.shape[1], 0)
-        self.logs = <real*>self.hold(logs, sizeof(real))
+        if logs.itemsize == sizeof(real):
+            self.logs = <real*>self.hold(logs, sizeof(real))
+        else:
+            self.narrow_logs = <float*>self.hold(logs, sizeof(float))
 
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
-        cdef Py_ssize_t j
-        for j in range(n):
-            pad(out + j * self.width, self.logs + (first + j) * self.k, self.k, -INFINITY)
+        cdef Py_ssize_t j, b, k = self.k
+        for j in range(first, first + n):
+            for b in range(k if self.narrow_logs else 0):
+                out[b] = self.narrow_logs[j * k + b]
+            pad(out, self.logs + j * k if self.logs else out, k, -INFINITY)
+            out += self.width
+
+    cdef void lane_scores(self, vec* out, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
+        cdef const real* rows[LANES]
+        cdef Py_ssize_t lane
+        if self.allowed or self.narrow_logs:
+            Emissions.lane_scores(self, out, firsts, n)
+            return
+        for lane in range(LANES):
+            rows[lane] = self.logs + firsts[lane] * self.k
+        to_lanes(out, rows, n * self.k)
+        for lane in range(LANES):  # the hardware would not fetch the next chunk until it is needed
+            prefetch_row(rows[lane] + n * self.k, n * self.k)
 
 
 cdef enum:

@@ -3,7 +3,7 @@
 # rows of Σ_j q_j, then the emissions' own. Where pairs are not asked for, the first of those k
 # rows takes their sum over the previous state instead.
 #
-# Needs hmm/messages.pxi, hmm/narrow.pxi, chain/backward.pxi, chain/viterbi.pxi.
+# Needs hmm/messages.pxi, chain/backward.pxi, chain/viterbi.pxi.
 
 from cpython.exc cimport PyErr_CheckSignals
 
@@ -12,6 +12,15 @@ import numpy as np
 cdef enum:
     SCORED_AT_ONCE = 256
     WORK_PER_CHECK = 400_000_000  # Viterbi checks for Ctrl-C after this many multiply-adds.
+
+
+def new_counts(Emissions emissions) -> Floats:
+    """Return counts of zero, whose rows start on a vector boundary."""
+    cdef Py_ssize_t width = emissions.width, size = (1 + emissions.k + emissions.n_counts) * width
+    memory = np.zeros(size + LANES)
+    cdef size_t address = <size_t>Scratch().hold(memory, sizeof(real))
+    cdef Py_ssize_t skipped = -address % sizeof(vec) // sizeof(real)
+    return memory[skipped : skipped + size].reshape(-1, width)
 
 
 @cython.final
@@ -34,7 +43,6 @@ cdef class EStep(Scratch):
     cdef real* row
     cdef real* counts           # NULL unless counting
     cdef bint counts_pairs
-    cdef readonly object count_rows
     cdef Scratch current        # memory that lasts for one pass
 
     # These describe the current block.
@@ -52,13 +60,13 @@ cdef class EStep(Scratch):
         self.posteriors = <real*>self.take(room * self.width, sizeof(real))
         self.row = <real*>self.take(self.width, sizeof(real))
 
-    def begin(self, Emissions emissions, segments, bint counting, bint counts_pairs):
-        """Begin a pass, with new counts if it is `counting`."""
+    def aim(self, Emissions emissions, segments, counts, bint counts_pairs):
+        """Name the input, and the array that takes the counts, if any."""
         self.emissions, self.current = emissions, Scratch()
         self.segments = <Segment*>self.current.hold(segments, sizeof(int64_t))
-        self.counts, self.count_rows, self.counts_pairs = NULL, None, counting and counts_pairs
-        if counting:
-            self.make_counts(1 + self.k + emissions.n_counts)
+        self.counts = <real*>self.current.hold(counts, sizeof(real))
+        self.counts_pairs = counts_pairs and counts is not None
+        self.sink.out = self.counts + self.width if self.counts else NULL
 
     def load(self, const real[:, ::1] log_table, before, after):
         """Read the log transition table, and the messages on each side of each cut."""
@@ -67,15 +75,6 @@ cdef class EStep(Scratch):
         with nogil:
             self.lattice.transitions.read(&log_table[0, 0], self.k)
             self.lattice.transitions.exponentiate()
-
-    cdef make_counts(self, Py_ssize_t rows):
-        """Allocate the counts as a NumPy array whose rows start on a vector boundary."""
-        memory = np.zeros(rows * self.width + LANES)
-        cdef real* first = <real*>self.current.hold(memory, sizeof(real))
-        cdef Py_ssize_t skipped = (-<size_t>first) % sizeof(vec) // sizeof(real)
-        self.counts = first + skipped
-        self.sink.out = self.counts + self.width
-        self.count_rows = memory[skipped : skipped + rows * self.width].reshape(rows, self.width)
 
     def run(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t block_rows, double[::1] totals,
             posteriors, last):
@@ -93,15 +92,13 @@ cdef class EStep(Scratch):
         `out` takes the posteriors at every position, and `finals` those at each sequence's last.
         """
         cdef bint both_ways = self.counts != NULL or out != NULL or finals != NULL
-        cdef bint has_narrow = both_ways and self.width == LANES
         cdef Py_ssize_t i
         mode = flush_subnormals()
         while low < high:
-            self.take_block(low, self.block_limit(low, high) if has_narrow else high, block_rows)
-            if not (has_narrow and self.block[0].size >= NARROW_FROM and self.run_narrow()):
-                self.forward(self.log_z)
-                if both_ways:
-                    self.backward(self.log_z)
+            self.take_block(low, high, block_rows)
+            self.forward(self.log_z)
+            if both_ways:
+                self.backward(self.log_z)
             for i in range(self.count):
                 if both_ways and self.log_z[i] > -INFINITY:
                     self.use_posteriors(self.block[i],
@@ -110,27 +107,6 @@ cdef class EStep(Scratch):
                     totals[self.block[i].sequence] += self.log_z[i]
             low += self.count
         restore_subnormals(mode)
-
-    cdef Py_ssize_t block_limit(self, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
-        """Return how far a block may reach, so that a segment for narrow.pxi is alone in one."""
-        cdef Py_ssize_t stop = low
-        while stop < min(high, low + BLOCK_SEQUENCES) and self.segments[stop].size < NARROW_FROM:
-            stop += 1
-        return max(stop, low + 1)
-
-    cdef bint run_narrow(self) noexcept nogil:
-        """Run both recursions over the block's one segment, and return whether that was safe."""
-        cdef Segment segment = self.block[0]
-        cdef vec* alpha = <vec*>self.lattice.alpha
-        cdef vec* r = <vec*>self.posteriors
-        cdef real* emit = self.lattice.emit
-        self.log_z[0] = self.emissions.likelihoods(emit, segment.first, segment.size)
-        self.join_messages(emit, segment, False)
-        self.log_z[0] += narrow_recursions(alpha, r, <vec*>emit, segment.size,
-                                           self.lattice.transitions)
-        return self.log_z[0] > -INFINITY and narrow_posteriors(
-            r, <vec*>self.sink.out if self.counts_pairs else NULL, alpha, segment.size,
-            self.weights[segment.sequence] if self.weights else 1, self.lattice.transitions)
 
     cdef void take_block(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t rows) noexcept nogil:
         """Make a block of segment `low` and as many more as fit in `rows`."""

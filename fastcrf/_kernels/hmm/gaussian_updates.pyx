@@ -4,7 +4,17 @@ cimport cython
 from libc.math cimport INFINITY, log, sqrt
 from libc.string cimport memcpy, memset
 
-from fastcrf._kernels.hmm.updates cimport DirichletUpdate, Place, Update, as_place, at, lower, solve
+from fastcrf._kernels.hmm.updates cimport (
+    Counts,
+    DirichletUpdate,
+    Place,
+    Update,
+    as_place,
+    at,
+    count,
+    lower,
+    solve,
+)
 
 import numpy as np
 
@@ -14,7 +24,7 @@ cdef double SOUND = 1 - 1e-12  # a covariance must stay definite with its varian
 
 
 cdef bint cholesky(double* root, const double* matrix, Py_ssize_t d, double factor,
-                   const double* floor) noexcept:
+                   const double* floor) noexcept nogil:
     """Factorise the matrix, with each variance times `factor` and less any `floor`, as L Lᵀ.
 
     `root` gets L as a packed triangle. Returns whether the matrix is positive definite.
@@ -34,7 +44,7 @@ cdef bint cholesky(double* root, const double* matrix, Py_ssize_t d, double fact
     return True
 
 
-cdef void invert_triangle(double* out, const double* root, Py_ssize_t d) noexcept:
+cdef void invert_triangle(double* out, const double* root, Py_ssize_t d) noexcept nogil:
     """Write L⁻¹, a row at a time."""
     cdef Py_ssize_t i, j, p
     for i in range(d):
@@ -104,7 +114,7 @@ cdef class GaussianUpdate(Update):
         self.denominators, self.root = self.numerators + most, self.numerators + 2 * most
         self.inverse = self.root + self.n_factors
 
-    cpdef void load(self, const double[::1] theta):
+    cdef void fill_tables(self, const double* theta) noexcept nogil:
         """The tables are the means, the whitening factors W and the constants of gaussians.pxi."""
         cdef Py_ssize_t b, mix, i, entry, done = -1, d = self.d
         cdef double constant, weight = 1
@@ -126,22 +136,21 @@ cdef class GaussianUpdate(Update):
                     constant += log(self.factors[mix, lower(i, i) if self.full else i, b])
                 self.constants[mix, 0, b] = constant
 
-    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
-        self.raise_to_floor(&theta[0])
+    cdef double clip(self, double* theta) except? -1 nogil:
+        self.raise_to_floor(theta)
         cdef double log_prior = 0
         cdef Py_ssize_t b, mix
         if self.weights is not None:
-            log_prior = self.weights.clip_and_log_prior(theta)
+            log_prior = self.weights.clip(theta)
         if self.centre:
-            self.load(theta)
+            self.fill_tables(theta)
             for b in range(self.k):
                 for mix in range(self.n_mix):
                     log_prior -= self.penalty(b, mix) / 2
         return log_prior
 
-    cdef void raise_to_floor(self, double* theta):
+    cdef int raise_to_floor(self, double* theta) except -1 nogil:
         cdef Py_ssize_t i, entry, d = self.d, first = self.variances.first
-        cdef double[:, ::1] raised
         for i in range(0 if self.full else self.n_variances):
             if self.free[first + i] and not theta[first + i] > self.floor[i % d]:
                 theta[first + i], self.met_floor = self.floor[i % d], True
@@ -149,11 +158,17 @@ cdef class GaussianUpdate(Update):
             entry = first + i * d * d
             if self.free[entry] and not (cholesky(self.root, theta + entry, d, 1, self.floor)
                                          and cholesky(self.root, theta + entry, d, SOUND, NULL)):
-                matrix = np.array([theta[entry + j] for j in range(d * d)]).reshape(d, d)
-                raised, self.met_floor = self.floored(matrix, self.floor_array), True
-                memcpy(theta + entry, &raised[0, 0], d * d * sizeof(double))
+                with gil:
+                    self.raise_matrix(theta + entry)
 
-    cdef double penalty(self, Py_ssize_t b, Py_ssize_t mix) noexcept:
+    cdef raise_matrix(self, double* matrix):
+        cdef Py_ssize_t i, d = self.d
+        given = np.array([matrix[i] for i in range(d * d)]).reshape(d, d)
+        cdef double[:, ::1] raised = self.floored(given, self.floor_array)
+        memcpy(matrix, &raised[0, 0], d * d * sizeof(double))
+        self.met_floor = True
+
+    cdef double penalty(self, Py_ssize_t b, Py_ssize_t mix) noexcept nogil:
         """Return a component's share of −2 log prior, from the tables."""
         cdef Py_ssize_t r, i, j, low, entry, d = self.d, n = self.k * self.n_mix
         cdef double w, whitened, of_mean = 0, of_covariance = 0
@@ -172,25 +187,25 @@ cdef class GaussianUpdate(Update):
                 + of_covariance * self.n_variances / (n * d * (d if self.full else 1)))
 
     cdef inline Py_ssize_t variance_at(self, Py_ssize_t b, Py_ssize_t mix, Py_ssize_t i,
-                                       Py_ssize_t j) noexcept:
+                                       Py_ssize_t j) noexcept nogil:
         """Return the place of entry (i, j) among the covariances."""
         return at(self.variances, b, mix, i * self.d + j if self.full else i) - self.variances.first
 
-    cdef inline double mass(self, const double[:, :] counts, Py_ssize_t b, Py_ssize_t mix,
-                            Py_ssize_t i) noexcept:
+    cdef inline double mass(self, Counts counts, Py_ssize_t b, Py_ssize_t mix,
+                            Py_ssize_t i) noexcept nogil:
         """Return Σ γ over the positions that count for column i."""
-        cdef double total = counts[mix * self.per_mix, b]
-        cdef double missed = 0 if self.full else counts[mix * self.per_mix + 1 + 2 * self.d + i, b]
+        cdef double total = count(counts, mix * self.per_mix, b)
+        cdef double missed = 0 if self.full else count(counts, mix * self.per_mix + 1 + 2 * self.d + i, b)
         return total - missed if total - missed >= ROUNDING * total else 0
 
-    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
         if self.weights is not None:
-            self.weights.maximise(new, old, counts)
-        self.move_means(&new[0], &old[0], counts)
-        self.fit_covariances(&new[0], &old[0], counts)
-        self.raise_to_floor(&new[0])
+            self.weights.step(new, old, counts)
+        self.move_means(new, old, counts)
+        self.fit_covariances(new, old, counts)
+        self.raise_to_floor(new)
 
-    cdef void move_means(self, double* new, const double* old, const double[:, :] counts) noexcept:
+    cdef void move_means(self, double* new, const double* old, Counts counts) noexcept nogil:
         cdef Py_ssize_t b, mix, i, own, first = self.means.first
         cdef double total, mass, weight = 1, share = self.share_of_mean
         cdef bint is_shared = share < 1
@@ -200,7 +215,7 @@ cdef class GaussianUpdate(Update):
             for mix in range(self.n_mix):
                 for i in range(self.d):
                     own = at(self.means, b, mix, i) - first
-                    total = counts[mix * self.per_mix + 1 + i, b]
+                    total = count(counts, mix * self.per_mix + 1 + i, b)
                     mass = self.mass(counts, b, mix, i)
                     if self.centre:
                         total += share * self.pull[own] * (self.centre[own] - old[first + own])
@@ -214,7 +229,7 @@ cdef class GaussianUpdate(Update):
                 new[first + own] += self.numerators[own] / self.denominators[own]
 
     cdef void fit_covariances(self, double* new, const double* old,
-                              const double[:, :] counts) noexcept:
+                              Counts counts) noexcept nogil:
         cdef Py_ssize_t b, mix, i, j, own, first = self.variances.first
         for own in range(self.n_variances):
             self.numerators[own] = self.scatter[own] if self.centre else 0
@@ -232,15 +247,15 @@ cdef class GaussianUpdate(Update):
                 new[first + own] = self.numerators[own] / self.denominators[own]
 
     cdef inline double squares(self, const double* new, const double* old,
-                               const double[:, :] counts, Py_ssize_t b, Py_ssize_t mix,
-                               Py_ssize_t i, Py_ssize_t j) noexcept:
+                               Counts counts, Py_ssize_t b, Py_ssize_t mix,
+                               Py_ssize_t i, Py_ssize_t j) noexcept nogil:
         """Return entry (i, j ≤ i) of a component's sum of squares about its new mean."""
         cdef Py_ssize_t row = mix * self.per_mix + 1, first = self.means.first
         cdef Py_ssize_t p = at(self.means, b, mix, i), q = at(self.means, b, mix, j)
         cdef double s = new[p] - old[p], t = new[q] - old[q]
-        cdef double total = counts[row + self.d + (lower(i, j) if self.full else i), b]
-        total -= (counts[row + i, b] - self.mass(counts, b, mix, i) * s) * t
-        total -= counts[row + j, b] * s
+        cdef double total = count(counts, row + self.d + (lower(i, j) if self.full else i), b)
+        total -= (count(counts, row + i, b) - self.mass(counts, b, mix, i) * s) * t
+        total -= count(counts, row + j, b) * s
         if self.centre:
             total += (self.pull[p - first] * self.share_of_mean
                       * (new[p] - self.centre[p - first]) * (new[q] - self.centre[q - first]))
@@ -276,7 +291,7 @@ cdef class RegressionUpdate(Update):
         self.gram = <double*>self.take(self.p * self.p, sizeof(double))
         self.shift = <double*>self.take(self.p, sizeof(double))
 
-    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
+    cdef double clip(self, double* theta) except? -1 nogil:
         cdef Py_ssize_t b, entry
         for b in range(self.k):
             entry = at(self.variances, b, 0, 0)
@@ -284,29 +299,29 @@ cdef class RegressionUpdate(Update):
                 theta[entry], self.met_floor = self.floor, True
         return 0
 
-    cpdef void load(self, const double[::1] theta):
+    cdef void fill_tables(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t b, i
         for b in range(self.k):
             self.variance_table[b] = theta[at(self.variances, b, 0, 0)]
             for i in range(self.p):
                 self.coef_table[b, i] = theta[at(self.coef, b, 0, i)]
 
-    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
         cdef Py_ssize_t b, entry, k = self.k
         cdef double mass = 0, squares = 0
         for b in range(k):
             if self.coef.state or b == 0:
-                self.find_shift(&old[0], counts, b, b + 1 if self.coef.state else k)
+                self.find_shift(old, counts, b, b + 1 if self.coef.state else k)
                 self.move(&new[at(self.coef, b, 0, 0)])
             if self.variances.state:
                 mass = squares = 0
-            mass, squares = mass + counts[0, b], squares + self.squares(counts, b)
+            mass, squares = mass + count(counts, 0, b), squares + self.squares(counts, b)
             entry = at(self.variances, b, 0, 0)
             if self.free[entry] and mass > self.least:
                 new[entry] = max(squares / mass, self.floor)
 
-    cdef void find_shift(self, const double* old, const double[:, :] counts, Py_ssize_t low,
-                         Py_ssize_t high) noexcept:
+    cdef void find_shift(self, const double* old, Counts counts, Py_ssize_t low,
+                         Py_ssize_t high) noexcept nogil:
         """Solve the least squares of the states from `low` to `high`, or else set no shift."""
         cdef Py_ssize_t b, i, j, p = self.p
         cdef double weight, mass = 0
@@ -314,18 +329,18 @@ cdef class RegressionUpdate(Update):
         memset(self.shift, 0, p * sizeof(double))
         for b in range(low, high):
             weight = old[at(self.variances, low, 0, 0)] / old[at(self.variances, b, 0, 0)]
-            mass += counts[0, b]
+            mass += count(counts, 0, b)
             for i in range(p):
-                self.shift[i] += weight * counts[lower(p, i), b]
+                self.shift[i] += weight * count(counts, lower(p, i), b)
                 for j in range(p):
-                    self.gram[i * p + j] += weight * counts[lower(max(i, j), min(i, j)), b]
+                    self.gram[i * p + j] += weight * count(counts, lower(max(i, j), min(i, j)), b)
         for i in range(p):
             self.gram[i * p + i] = self.gram[i * p + i] * (1 + self.ridge) or 1
         if not (self.free[at(self.coef, low, 0, 0)] and mass > self.least
                 and solve(self.gram, self.shift, p)):
             memset(self.shift, 0, p * sizeof(double))
 
-    cdef void move(self, double* coef) noexcept:
+    cdef void move(self, double* coef) noexcept nogil:
         """Add the shift, which is in standard units, to coefficients of the terms themselves."""
         cdef Py_ssize_t i
         coef[0] += self.shift[0]
@@ -333,12 +348,12 @@ cdef class RegressionUpdate(Update):
             coef[i] += self.shift[i] / self.spread[i - 1]
             coef[0] -= self.shift[i] / self.spread[i - 1] * self.centre[i - 1]
 
-    cdef double squares(self, const double[:, :] counts, Py_ssize_t b) noexcept:
+    cdef double squares(self, Counts counts, Py_ssize_t b) noexcept nogil:
         """Return a state's sum of squared residuals after the shift."""
         cdef Py_ssize_t i, j, p = self.p
-        cdef double total = counts[lower(p, p), b]
+        cdef double total = count(counts, lower(p, p), b)
         for i in range(p):
-            total -= 2 * self.shift[i] * counts[lower(p, i), b]
+            total -= 2 * self.shift[i] * count(counts, lower(p, i), b)
             for j in range(p):
-                total += self.shift[i] * self.shift[j] * counts[lower(max(i, j), min(i, j)), b]
+                total += self.shift[i] * self.shift[j] * count(counts, lower(max(i, j), min(i, j)), b)
         return total

@@ -14,7 +14,6 @@ from fastcrf._kernels.hmm.updates cimport lower
 
 cdef enum:
     TILE = 8  # positions that share each load of a parameter
-    MOST_PLAIN_COLUMNS = 3
 
 cdef double LOG_TWO_PI = 1.8378770664093453
 
@@ -62,6 +61,8 @@ cdef class GaussianEmissions(Emissions):
     cdef real* last_tile       # a short one, filled out
     cdef vec* delta            # [i, position]
     cdef vec* shares           # [mix, position]
+
+    cdef vec* lane_values      # [position, i]
 
     # One position with gaps.
     cdef Py_ssize_t* missing
@@ -219,46 +220,59 @@ cdef class GaussianEmissions(Emissions):
             j += TILE
 
     cdef inline bint is_plain(self) noexcept nogil:
-        """Whether a position is so little work that tiles would cost more than they save."""
-        return (self.step == 1 and self.n_mix == 1 and self.d <= MOST_PLAIN_COLUMNS
-                and not (self.full or self.gaps or self.allowed))
+        """Return whether a state's density is a product over the columns, and none has a gap."""
+        return self.n_mix == 1 and not (self.full or self.gaps or self.allowed)
 
-    cdef double likelihoods(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+    cdef make_room(self, Py_ssize_t chunk):
+        if chunk > self.chunk:
+            self.lane_values = <vec*>self.take(chunk * self.d, sizeof(vec))
+        Emissions.make_room(self, chunk)
+
+    cdef inline const vec* take_lanes(self, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
+        cdef const real* rows[LANES]
+        cdef Py_ssize_t lane
+        for lane in range(LANES):
+            rows[lane] = self.values + firsts[lane] * self.d
+            prefetch_row(rows[lane] + n * self.d, n * self.d)
+        to_lanes(self.lane_values, rows, n * self.d)
+        return self.lane_values
+
+    cdef void lane_scores(self, vec* out, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
         if not self.is_plain():
-            return Emissions.likelihoods(self, out, first, n)
-        cdef Py_ssize_t i, j, d = self.d
-        cdef const real* x = self.values + first * d
-        cdef const vec* means = self.means
-        cdef const vec* factors = self.factors
-        cdef vec z, logs, top, removed = splat(0), constant = self.constants[0]
-        for j in range(n):
-            logs = constant
+            Emissions.lane_scores(self, out, firsts, n)
+            return
+        cdef Py_ssize_t b, i, t, k = self.k, d = self.d
+        cdef const vec* x = self.take_lanes(firsts, n)
+        cdef vec mean, factor, z, constant
+        for b in range(k):
+            constant = splat(self.given[2][b])
             for i in range(d):
-                z = mul(sub(splat(x[j * d + i]), means[i]), factors[i])
-                logs = mul_add(mul(splat(-0.5), z), z, logs)
-            top = splat(max_lanes(logs))
-            (<vec*>out)[j], removed = sub(logs, top), add(removed, top)
-        if not max_lanes(removed) > -INFINITY:  # a square overflowed in every state
-            return Emissions.likelihoods(self, out, first, n)
-        exponentiate(out, out, 0, n * LANES)
-        return max_lanes(removed)
+                mean = splat(self.given[0][i * k + b])
+                factor = splat(self.given[1][i * k + b] * sqrt(0.5))
+                for t in range(n):
+                    z = mul(sub(x[t * d + i], mean), factor)
+                    out[t * k + b] = sub(out[t * k + b] if i else constant, mul(z, z))
 
-    cdef void count_plainly(self, vec* counts, const vec* gamma, const real* x,
-                            Py_ssize_t n) noexcept nogil:
-        cdef Py_ssize_t i, j, d = self.d
+    cdef void lane_count(self, real* counts, const vec* gamma, const int64_t* firsts,
+                         Py_ssize_t n) noexcept nogil:
+        if not self.is_plain():
+            Emissions.lane_count(self, counts, gamma, firsts, n)
+            return
+        cdef Py_ssize_t b, i, t, k = self.k, d = self.d, width = self.width
+        cdef const vec* x = self.take_lanes(firsts, n)
         cdef vec mean, delta, weighted, mass, first, second
-        for i in range(d):
-            mean = self.means[i]
-            mass = first = second = splat(0)
-            for j in range(n):
-                delta = sub(splat(x[j * d + i]), mean)
-                weighted = mul(gamma[j], delta)
-                mass, first = add(mass, gamma[j]), add(first, weighted)
-                second = add(second, mul(weighted, delta))
-            if i == 0:
-                counts[0] = add(counts[0], mass)
-            counts[1 + i] = add(counts[1 + i], first)
-            counts[1 + d + i] = add(counts[1 + d + i], second)
+        for b in range(k):
+            for i in range(d):
+                mean = splat(self.given[0][i * k + b])
+                mass = first = second = splat(0)
+                for t in range(n):
+                    delta = sub(x[t * d + i], mean)
+                    weighted = mul(gamma[t * k + b], delta)
+                    mass, first = add(mass, gamma[t * k + b]), add(first, weighted)
+                    second = add(second, mul(weighted, delta))
+                counts[b] += 0 if i else sum_lanes(mass)
+                counts[(1 + i) * width + b] += sum_lanes(first)
+                counts[(1 + d + i) * width + b] += sum_lanes(second)
 
     cdef void count_gaps(self, vec* counts, vec* gamma, Py_ssize_t mix,
                          Py_ssize_t v) noexcept nogil:
@@ -310,9 +324,6 @@ cdef class GaussianEmissions(Emissions):
         cdef vec gamma[TILE]
         cdef vec top[TILE]
         cdef vec total[TILE]
-        if self.is_plain():
-            self.count_plainly(<vec*>counts, <vec*>posteriors, self.values + first * self.d, n)
-            return
         while j < n:
             rows = min(n - j, TILE)
             self.take_tile(first + j, rows)

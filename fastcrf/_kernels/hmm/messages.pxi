@@ -5,7 +5,7 @@
 # and is kept, in logs, only there. Each entry of m must stay exact however small it is, so a
 # segment in which one falls below least_safe() is done again in logs.
 #
-# Needs hmm/runs.pxi, chain/carry.pxi.
+# Needs hmm/emissions.pxi, chain/carry.pxi.
 
 ctypedef struct Segment:
     int64_t first     # its first position, among all
@@ -61,8 +61,6 @@ cdef class MessagePassing(Scratch):
     cdef real* rows
     cdef real* message
     cdef real* joint
-    cdef vec* two_steps  # for narrow rows and each d, the diagonals of F(·, d) F(d, ·)
-    cdef SymbolRuns runs
 
     def __init__(self, Emissions emissions, log_table: Floats, segments, Py_ssize_t longest,
                  bint forward):
@@ -73,21 +71,6 @@ cdef class MessagePassing(Scratch):
         self.rows = <real*>self.take(longest * self.width, sizeof(real))
         self.message = <real*>self.take(self.width, sizeof(real))
         self.joint = <real*>self.take(self.width, sizeof(real))
-        if self.width == LANES:
-            self.make_two_steps()
-            if run_length(emissions) > 1:
-                self.runs = SymbolRuns(emissions, self.transitions)
-
-    cdef make_two_steps(self):
-        """Tabulate two steps through each middle state, for `carry_narrow`."""
-        cdef const real* factors = self.transitions.factors
-        cdef vec table[LANES]
-        cdef Py_ssize_t a, d
-        self.two_steps = <vec*>self.zeros(LANES * LANES, sizeof(vec))
-        for d in range(self.k):
-            for a in range(self.k):
-                table[a] = mul(splat(factors[a * LANES + d]), load(factors + d * LANES))
-            diagonals_of(self.two_steps + d * LANES, <real*>table, self.k)
 
     def run(self, Py_ssize_t low, Py_ssize_t high, real[:, ::1] messages, double[::1] gained):
         """Carry the message over these segments, and write it at each cut with its maximum at 0.
@@ -117,21 +100,11 @@ cdef class MessagePassing(Scratch):
         cdef Py_ssize_t first = segment.first + (0 if self.forward else 1)
         cdef Py_ssize_t step = width if self.forward else -width
         cdef const real* rows = self.rows + (0 if self.forward else (n - 1) * width)
-        cdef LongProduct mass = LongProduct(1, 0)
-        cdef bint is_safe
+        cdef LongProduct mass = LongProduct(1, self.emissions.likelihoods(self.rows, first, n))
         pad(self.message, source, k, -INFINITY)
         exponentiate(self.message, self.message, 0, width)
-        if self.runs is not None:
-            is_safe = self.runs.carry(self.message, first if self.forward else first + n - 1,
-                                      1 if self.forward else -1, n, &mass)
-        else:
-            mass.logs = self.emissions.likelihoods(self.rows, first, n)
-            if width == LANES:
-                is_safe = self.carry_narrow(rows, step, n, &mass)
-            else:
-                is_safe = carry_message(self.transitions, self.message, self.joint, rows, step, n,
-                                        RESCALE_EVERY, &mass, NULL)
-        if is_safe:
+        if carry_message(self.transitions, self.message, self.joint, rows, step, n, RESCALE_EVERY,
+                         &mass, NULL):
             for b in range(k):
                 self.message[b] = log(self.message[b])
             mass.logs += log(mass.factor) + n * self.transitions.top
@@ -145,37 +118,3 @@ cdef class MessagePassing(Scratch):
                 self.exact.step(self.message, self.joint, 0, True)
         pad(self.message, self.message, k, -INFINITY)
         return mass.logs + subtract_max(self.message, width)
-
-    cdef bint carry_narrow(self, const real* rows, Py_ssize_t step, Py_ssize_t n,
-                           LongProduct* mass) noexcept nogil:
-        """Do as `carry_message` does, for rows of one vector, which stay in registers.
-
-        Each step waits for the one before, so two are taken as one, by F diag(e_{j+1}) F, which
-        waits for nothing.
-        """
-        cdef vec table[LANES]        # these are by diagonals
-        cdef vec twice[LANES]
-        cdef const vec* two_steps = self.two_steps
-        cdef vec m = load(self.message), least = splat(1)
-        cdef size_t j, a, d
-        cdef real total
-        diagonals_of(table, self.transitions.factors, self.k)
-        if n % 2:
-            least = m = multiply_lanes(mul(m, load(rows)), table)
-            rows += step
-        for j in range(<size_t>n // 2):
-            for a in range(<size_t>LANES):
-                twice[a] = mul(splat(rows[step]), two_steps[a])
-                for d in range(1, <size_t>LANES):
-                    twice[a] = mul_add(splat(rows[step + <Py_ssize_t>d]), two_steps[d * LANES + a],
-                                       twice[a])
-            m = multiply_lanes(mul(m, load(rows)), twice)
-            least, rows = smaller(least, m), rows + 2 * step
-            if 2 * (j + 1) % RESCALE_EVERY == 0:
-                if any_below(least, splat(least_safe())):
-                    return False
-                total = sum_lanes(m)
-                m = mul(m, splat(1 / total))
-                multiply_by(mass, total, 0)
-        store(self.message, m)
-        return not any_below(least, splat(least_safe()))

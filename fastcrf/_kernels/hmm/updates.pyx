@@ -15,24 +15,38 @@ cdef class Update(Scratch):
     `free` flags the entries of θ that are learned, and a state with less mass than `least` keeps
     its parameters. Without a fit, `free` is None, and the update serves only to `load`.
     `met_floor` says whether it has ever had to hold a spread at its floor.
+
+    A compiled subclass overrides the last three methods, and one in Python those that call them.
     """
 
     def __init__(self, free, double least, tuple tables=()):
         self.free, self.least, self.tables = <unsigned char*>self.hold(free, 1), least, tables
 
-    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
+    def clip_and_log_prior(self, double[::1] theta) -> float:
         """Bring the parameters within the limits of a fit, and return their log prior."""
-        return 0
+        return self.clip(&theta[0])
 
-    cpdef void load(self, const double[::1] theta):
+    def load(self, const double[::1] theta):
         """Write the parameters into `tables`, in the form that their emission kernel takes."""
+        self.fill_tables(&theta[0])
 
-    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    def maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
         """Overwrite the parameters in `new`, a copy of `old`. `counts` has a column a state."""
+        cdef const double[:, ::1] rows = np.ascontiguousarray(counts)
+        self.step(&new[0], &old[0], Counts(&rows[0, 0], rows.shape[1], rows.shape[1]))
 
     def curvatures(self, counts):
         """Return the second derivatives on which its Newton steps rest, if it takes any."""
         return []
+
+    cdef double clip(self, double* theta) except? -1 nogil:
+        return 0
+
+    cdef void fill_tables(self, const double* theta) noexcept nogil:
+        pass
+
+    cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
+        return 0
 
 
 def logs(probabilities) -> Floats:
@@ -63,12 +77,15 @@ cdef class DirichletUpdate(Update):
         self.extra = <double*>self.hold(extra, sizeof(double))
         self.totals = <double*>self.take(2 * (self.n if by_columns else self.m), sizeof(double))
         self.shares = self.totals + (self.n if by_columns else self.m)
+        if tables:
+            self.table, self.k = <double*>self.hold(tables[0], sizeof(double)), tables[0].shape[1]
+            self.log_table = <double*>self.hold(tables[1], sizeof(double))
         for i in range(self.m * self.n if self.free else 0):
             if self.free[first + i]:
                 self.learns = True
                 break
 
-    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
+    cdef double clip(self, double* theta) except? -1 nogil:
         cdef Py_ssize_t i
         cdef double log_prior = 0
         if self.extra:
@@ -77,30 +94,30 @@ cdef class DirichletUpdate(Update):
                     log_prior += self.extra[i] * log(theta[self.first + i])
         return log_prior
 
-    cpdef void load(self, const double[::1] theta):
+    cdef void fill_tables(self, const double* theta) noexcept nogil:
         """The tables are the probabilities as (outcomes, states), and their logs or None."""
-        cdef double[:, ::1] table = self.tables[0], logs = self.tables[1]
-        cdef Py_ssize_t i, b, step = self.n > 1
-        for i in range(self.m):
-            for b in range(table.shape[1]):
-                table[i, b] = theta[self.first + i * self.n + b * step]
-            for b in range(0 if logs is None else table.shape[1]):
-                logs[i, b] = log(table[i, b]) if table[i, b] else -INFINITY
+        cdef Py_ssize_t i, b, k = self.k, step = self.n > 1
+        cdef double value
+        for i in range(self.m if self.table else 0):
+            for b in range(k):
+                self.table[i * k + b] = value = theta[self.first + i * self.n + b * step]
+                if self.log_table:
+                    self.log_table[i * k + b] = log(value) if value else -INFINITY
 
-    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
         cdef Py_ssize_t i, b, row, n = self.n
         cdef double* table = &new[self.first]
         if not self.learns:
-            return
+            return 0
         for i in range(self.m):
             row = self.first_count + i * self.count_step
             for b in range(n):
-                table[i * n + b] = counts[row, b]
-            for b in range(n, counts.shape[1]):
-                table[i] += counts[row, b]
+                table[i * n + b] = count(counts, row, b)
+            for b in range(n, counts.k):
+                table[i] += count(counts, row, b)
         self.normalise(table, &old[self.first])
 
-    cdef void normalise(self, double* table, const double* old) noexcept:
+    cdef void normalise(self, double* table, const double* old) noexcept nogil:
         """Turn counts into probabilities. The free entries share what the fixed ones leave."""
         cdef const unsigned char* free = self.free + self.first
         cdef Py_ssize_t i, j, own, entry, n = self.n
@@ -136,7 +153,7 @@ def stationary_start(const double[:, ::1] table) -> Floats:
     return result
 
 
-cdef void write_stationary(double* out, const double* table, Py_ssize_t k, double* room) noexcept:
+cdef void write_stationary(double* out, const double* table, Py_ssize_t k, double* room) noexcept nogil:
     """Write π to `out`. `room` holds k² numbers."""
     cdef Py_ssize_t n, i, j
     cdef double leaving, entering
@@ -178,17 +195,17 @@ cdef class StationaryUpdate(DirichletUpdate):
         super().__init__(free, least, k, (k, k), False, extra)
         self.room = <double*>self.take((1 + k) * k, sizeof(double))
 
-    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
-        write_stationary(&theta[0], &theta[self.n], self.n, self.room)
-        return DirichletUpdate.clip_and_log_prior(self, theta)
+    cdef double clip(self, double* theta) except? -1 nogil:
+        write_stationary(theta, &theta[self.n], self.n, self.room)
+        return DirichletUpdate.clip(self, theta)
 
-    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
         cdef Py_ssize_t a, b, k = self.n
         cdef const double* table = &old[k]
         cdef double* v = self.room + k * k
         cdef double lowest = INFINITY, total = 0
         for a in range(k):
-            v[a] = counts[0, a] / old[a] if old[a] else 0
+            v[a] = count(counts, 0, a) / old[a] if old[a] else 0
             for b in range(k):
                 self.room[a * k + b] = (a == b) - table[a * k + b] + 1
         cdef bint is_solved = solve(self.room, v, k)
@@ -196,13 +213,13 @@ cdef class StationaryUpdate(DirichletUpdate):
             lowest, total = min(lowest, v[a]), total + abs(v[a])
         for a in range(k):
             for b in range(k):
-                new[(1 + a) * k + b] = counts[1 + a, b]
+                new[(1 + a) * k + b] = count(counts, 1 + a, b)
                 if is_solved and total < 1e200:
                     new[(1 + a) * k + b] += table[a * k + b] * old[a] * (v[b] - lowest)
         self.normalise(&new[k], table)
 
 
-cdef bint solve(double* matrix, double* x, Py_ssize_t n) noexcept:
+cdef bint solve(double* matrix, double* x, Py_ssize_t n) noexcept nogil:
     """Replace x by matrix⁻¹ x, and ruin the matrix. Returns whether no pivot vanished."""
     cdef Py_ssize_t i, j, c, best
     cdef double factor
@@ -250,7 +267,7 @@ cdef class PoissonUpdate(Update):
         self.n_rows, self.table = k if self.rates.state else 1, self.tables[0]
         self.prior = <double*>self.hold(prior, sizeof(double))
 
-    cpdef double clip_and_log_prior(self, double[::1] theta) except? -1:
+    cdef double clip(self, double* theta) except? -1 nogil:
         cdef Py_ssize_t i, size = self.n_rows * self.d
         cdef double rate, log_prior = 0
         if not self.prior:
@@ -260,13 +277,13 @@ cdef class PoissonUpdate(Update):
             log_prior += self.prior[i] * (log(rate) if rate else 0) - self.prior[size + i] * rate
         return log_prior
 
-    cpdef void load(self, const double[::1] theta):
+    cdef void fill_tables(self, const double* theta) noexcept nogil:
         cdef Py_ssize_t b, i
         for i in range(self.d):
             for b in range(self.table.shape[1]):
                 self.table[i, b] = theta[at(self.rates, b, 0, i)]
 
-    cpdef void maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
         """A rate is not lowered below `low`, as a rate of 0 would rule out every later count."""
         cdef Py_ssize_t row, b, i, entry, d = self.d
         cdef double events, exposure
@@ -274,8 +291,8 @@ cdef class PoissonUpdate(Update):
             for i in range(d):
                 events = self.prior[row * d + i] if self.prior else 0
                 exposure = self.prior[(self.n_rows + row) * d + i] if self.prior else 0
-                for b in range(row, row + 1 if self.rates.state else counts.shape[1]):
-                    exposure, events = exposure + counts[i, b], events + counts[d + i, b]
+                for b in range(row, row + 1 if self.rates.state else counts.k):
+                    exposure, events = exposure + count(counts, i, b), events + count(counts, d + i, b)
                 entry = at(self.rates, row, 0, i)
                 if self.free[entry] and exposure > self.least:
                     new[entry] = min(max(events / exposure, min(old[entry], self.low)), self.high)

@@ -99,29 +99,6 @@ INLINE vec multiply_narrow(vec x, const real *table, ptrdiff_t depth) {
     return sum;
 }
 
-/* Such a table, filled out with rows of 0, as out[s][b] = table[b ^ s, b]. Swapping lanes is
- * quicker than spreading one over all. */
-INLINE void diagonals_of(vec *out, const real *table, ptrdiff_t depth) {
-    real diagonal[LANES];
-    for (int s = 0; s < LANES; s++) {
-        for (int b = 0; b < LANES; b++)
-            diagonal[b] = (b ^ s) < depth ? table[(b ^ s) * LANES + b] : 0;
-        out[s] = load(diagonal);
-    }
-}
-
-/* x times the table that has these diagonals, summed as a tree for the least latency. */
-INLINE vec multiply_lanes(vec x, const vec *diagonals) {
-    enum { PAIRS = (LANES + 1) / 2 };
-    vec sum[PAIRS];
-    for (int s = 0; s < PAIRS; s++) sum[s] = mul(swapped(x, s), diagonals[s]);
-    for (int s = PAIRS; s < LANES; s++)
-        sum[s - PAIRS] = mul_add(swapped(x, s), diagonals[s], sum[s - PAIRS]);
-    for (int half = PAIRS / 2; half; half /= 2)
-        for (int d = 0; d < half; d++) sum[d] = add(sum[d], sum[d + half]);
-    return sum[0];
-}
-
 INLINE void max_plus_tile(real *out, uint16_t *back, const real *x, matrix m, const real *scores,
                           ptrdiff_t column, int vectors) {
     const real *table = tile_start(m, column);

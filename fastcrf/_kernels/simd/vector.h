@@ -99,7 +99,6 @@ enum { LANES = VECTOR_BITS / REAL_BITS };
  * store_labels(p, x)         whole numbers, as 16-bit integers
  * sum_lanes, max_lanes       reductions
  * lane(x, i)                 lane i of x, in every lane
- * swapped(x, s)              lane i ^ s of x in each lane i; s should be a constant
  * to_exponent(x)             the low bits of x, moved into the exponent field
  * from_exponent(x)           WHOLE plus the exponent field of a positive x */
 #define WHOLE BY_PRECISION(0x1p52, 0x1p23f) /* from here on, the last bit is worth 1 */
@@ -117,13 +116,6 @@ INLINE real sum_lanes(vec x) { return OP(reduce_add)(x); }
 INLINE real max_lanes(vec x) { return OP(reduce_max)(x); }
 INLINE vec lane(vec x, int i) {
     return OP(permutexvar)(BY_PRECISION(_mm512_set1_epi64, _mm512_set1_epi32)(i), x);
-}
-INLINE vec swapped(vec x, int s) {
-    __m512i places = BY_PRECISION(
-        _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7),
-        _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
-    __m512i flips = BY_PRECISION(_mm512_set1_epi64, _mm512_set1_epi32)(s);
-    return s ? OP(permutexvar)(_mm512_xor_si512(places, flips), x) : x;
 }
 #if REAL_BITS == 64
 INLINE void store_labels(uint16_t *p, vec x) {
@@ -185,12 +177,6 @@ INLINE vec lane(vec x, int i) {
     __m256i parts = BY_PRECISION(_mm256_set1_epi64x((2 * i + 1LL) << 32 | 2 * i),
                                  _mm256_set1_epi32(i));
     return AS_VEC(_mm256_permutevar8x32_epi32(AS_BITS(x), parts));
-}
-INLINE vec swapped(vec x, int s) {
-    if (s & LANES / 2) x = OP(permute2f128)(x, x, 1);
-    if (s & LANES / 4) x = OP(permute)(x, BY_PRECISION(0x5, 0x4E));
-    if (s & LANES / 8) x = OP(permute)(x, BY_PRECISION(0x5, 0xB1));
-    return x;
 }
 INLINE void store_labels(uint16_t *p, vec x) {
 #if REAL_BITS == 64
@@ -262,11 +248,6 @@ INLINE vec lane(vec x, int i) {
     lanes a = {x};
     return splat(a.at[i]);
 }
-INLINE vec swapped(vec x, int s) {
-    lanes a = {x}, b;
-    EACH_LANE b.at[i] = a.at[i ^ s];
-    return b.all;
-}
 INLINE void store_labels(uint16_t *p, vec x) {
     lanes a = {x};
     EACH_LANE p[i] = (uint16_t)a.at[i];
@@ -290,32 +271,35 @@ INLINE vec shrink(vec x, vec threshold) {
     return sub(x, larger(smaller(x, threshold), sub(splat(0), threshold)));
 }
 
-/* exp(x) for x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2, where the Taylor series is within
- * two units in the last place. Exactly 0 for -inf, and wherever the result would be subnormal.
+/* exp(x) for x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2. The polynomial is the Taylor series, for
+ * doubles economised by Chebyshev's, and is within three units in the last place. Taking n ln 2 from
+ * x loses no more than the rounding that x already has. The result is exactly 0 for -inf and NaN,
+ * and below about the smallest normal number.
  * It takes a constant `count` of vectors in lockstep, since each term waits for the one before. */
-enum { EXPONENTIALS_AT_ONCE = 6 };
+enum { EXPONENTIALS_AT_ONCE = 4 };
 INLINE void exponentials(vec *out, const vec *x, int count) {
-    static const double taylor[] = {
-        1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
-        1. / 3628800, 1. / 39916800, 1. / 479001600};
-    const int degree = BY_PRECISION(12, 6);
+#if REAL_BITS == 64
+    static const real terms[] = {
+        1, 1.0000000000000013, 0.5000000000000006, 0.1666666666661561, 0.04166666666657308,
+        0.008333333367329769, 0.0013888888932511072, 0.0001984119061989548, 2.4801504318888373e-05,
+        2.7632653620967225e-06, 2.7626368812298987e-07};
+#else
+    static const real terms[] = {1, 1, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720};
+#endif
+    const int degree = sizeof terms / sizeof *terms - 1;
     /* Adding this rounds to a whole number, and leaves n plus the exponent bias in the low bits. */
     const vec rounder = splat(BY_PRECISION(0x1.8p52 + 1023, 0x1.8p23f + 127));
     vec power[EXPONENTIALS_AT_ONCE], r[EXPONENTIALS_AT_ONCE], series[EXPONENTIALS_AT_ONCE];
     for (int v = 0; v < count; v++) {
-        vec biased = mul_add(x[v], splat((real)1.4426950408889634), rounder);
-        vec n = sub(biased, rounder);
-        /* ln 2 in two parts; the first is short enough to be multiplied by n exactly. */
-        r[v] = mul_add(n, splat((real)(-45426. / 65536)), x[v]);
-        r[v] = mul_add(n, splat((real)-1.4286068203094172321e-6), r[v]);
+        vec bounded = larger(x[v], splat(BY_PRECISION(-709, -88))); /* whose 2^n has no bit set */
+        vec biased = mul_add(bounded, splat((real)1.4426950408889634), rounder);
+        r[v] = mul_add(sub(biased, rounder), splat((real)-0.6931471805599453), bounded);
         power[v] = to_exponent(biased);
-        series[v] = splat((real)taylor[degree]);
+        series[v] = splat(terms[degree]);
     }
     for (int i = degree - 1; i >= 0; i--)
-        for (int v = 0; v < count; v++)
-            series[v] = mul_add(series[v], r[v], splat((real)taylor[i]));
-    for (int v = 0; v < count; v++)
-        out[v] = if_above(x[v], splat(BY_PRECISION(-708, -87)), mul(series[v], power[v]), splat(0));
+        for (int v = 0; v < count; v++) series[v] = mul_add(series[v], r[v], splat(terms[i]));
+    for (int v = 0; v < count; v++) out[v] = mul(series[v], power[v]);
 }
 INLINE vec exponential(vec x) {
     exponentials(&x, &x, 1);

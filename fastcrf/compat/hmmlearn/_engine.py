@@ -12,7 +12,8 @@ from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.threads import Team, position_work
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.estimator import HMM
-from fastcrf._hmm.passes.forward_backward import ForwardBackward, viterbi
+from fastcrf._hmm.passes.forward_backward import ForwardBackward
+from fastcrf._hmm.passes.viterbi import viterbi
 from fastcrf._hmm.presets import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import logs

@@ -1,0 +1,107 @@
+/* The inner loops of hmm/phrases.pxi, in its notation. A row is padded, and a table is k rows. */
+#pragma once
+#include "lanes.h"
+
+enum { MOST_PHRASE_STATES = 128, MOST_VECTORS = MOST_PHRASE_STATES / LANES };
+#define VECTORS_OF(k) (((k) + LANES - 1) / LANES)
+#define EACH_PART for (int v = 0; v < VECTORS_OF(k); v++)
+
+/* x = x M, which is then stored in `row` too. `last` is where x was stored. Each step waits for the
+ * one before, so a short row stays in registers, and the sum is taken in two halves. */
+INLINE void times_phrase(vec *x, vec *restrict row, const vec *last, const vec *table, int k) {
+    const int step = VECTORS_OF(k);
+#define FACTOR(a) (k <= 9 ? lane(x[(a) / LANES], (a) % LANES) : splat(((const real *)last)[a]))
+    EACH_PART {
+        vec even = mul(FACTOR(0), table[v]), odd = k > 1 ? mul(FACTOR(1), table[step + v]) : splat(0);
+        for (int a = 2; a + 1 < k; a += 2) {
+            even = mul_add(FACTOR(a), table[a * step + v], even);
+            odd = mul_add(FACTOR(a + 1), table[(a + 1) * step + v], odd);
+        }
+        if (k > 1 && k % 2) even = mul_add(FACTOR(k - 1), table[(k - 1) * step + v], even);
+        row[v] = add(even, odd);
+    }
+#undef FACTOR
+    EACH_PART x[v] = row[v];
+}
+
+/* Multiply a row by the power of two that brings `size` near 1, and return its exponent. */
+INLINE vec rescale_by(vec *x, vec *row, vec size, int k) {
+    const vec no_exponent = splat(WHOLE + 1023);
+    vec exponent = sub(from_exponent(add(size, splat(1e-150))), no_exponent);
+    EACH_PART row[v] = x[v] = mul(x[v], to_exponent(sub(no_exponent, exponent)));
+    return exponent;
+}
+
+INLINE vec total_of(const vec *x, int k) {
+    vec total = x[0];
+    for (int v = 1; v < VECTORS_OF(k); v++) total = add(total, x[v]);
+    return splat(sum_lanes(total));
+}
+
+/* A block of n phrases. Both m and r have n + 1 rows, and each begins from its own end. */
+typedef struct {
+    const int16_t *phrases;
+    ptrdiff_t n;
+    const real *tables, *transposed;
+    const double *removed; /* from each table, in logs */
+    real *m, *r;           /* r is NULL for the forward recursion alone */
+    real *least;           /* a row, of each state's least m_j */
+} block;
+
+/* The two recursions run together, so that each hides the other's latency. Both are rescaled at
+ * multiples of RESCALE_PERIOD, and m · r is the same at all the rows between two of those. It
+ * returns the log of all that was taken out of m. */
+INLINE double read_phrases_of(block b, int k) {
+    const int step = VECTORS_OF(k), size = k * step;
+    vec *m = (vec *)b.m, *r = (vec *)b.r, exponent = splat(0);
+    vec ahead[MOST_VECTORS], behind[MOST_VECTORS], least[MOST_VECTORS];
+    double removed = 0;
+    EACH_PART ahead[v] = m[v], behind[v] = r ? r[b.n * step + v] : m[v], least[v] = load(b.least + v * LANES);
+    for (ptrdiff_t j = 0, back = b.n; back; j++, back--) {
+        if (j % RESCALE_PERIOD == 0)
+            exponent = add(exponent, rescale_by(ahead, m + j * step, total_of(ahead, k), k));
+        times_phrase(ahead, m + (j + 1) * step, m + j * step, (const vec *)b.tables + b.phrases[j] * size, k);
+        EACH_PART least[v] = smaller(least[v], ahead[v]);
+        removed += b.removed[b.phrases[j]];
+        if (!r) continue;
+        if (back % RESCALE_PERIOD == 0 || j == 0) rescale_by(behind, r + back * step, total_of(behind, k), k);
+        times_phrase(behind, r + (back - 1) * step, r + back * step,
+                     (const vec *)b.transposed + b.phrases[back - 1] * size, k);
+    }
+    EACH_PART store(b.least + v * LANES, least[v]);
+    return removed + 0.6931471805599453 * max_lanes(exponent);
+}
+
+/* Add weight m_{j−1}ᵀ r_j / (m_j · r_j) to the G of each phrase, and return the least m_j · r_j. */
+INLINE real count_phrases_of(real *gradients, block b, real weight, int k) {
+    const int step = VECTORS_OF(k);
+    const vec *m = (const vec *)b.m, *r = (const vec *)b.r + step;
+    real least = 1;
+    vec factor = splat(0);
+    for (ptrdiff_t j = 0; j < b.n; j++, m += step, r += step) {
+        vec *sums = (vec *)gradients + b.phrases[j] * k * step;
+        if (j % RESCALE_PERIOD == 0) {
+            vec products = splat(0);
+            EACH_PART products = mul_add(m[step + v], r[v], products);
+            real total = sum_lanes(products);
+            least = total < least ? total : least, factor = splat(weight / total);
+        }
+        EACH_PART {
+            vec share = mul(r[v], factor);
+            EACH(a, k) sums[a * step + v] = mul_add(splat(((const real *)m)[a]), share, sums[a * step + v]);
+        }
+    }
+    return least;
+}
+
+static double read_phrases(block b, int k) {
+#define CALL(k) return read_phrases_of(b, k)
+    WITH_CONSTANT(k, CALL)
+#undef CALL
+}
+
+static real count_phrases(real *gradients, block b, real weight, int k) {
+#define CALL(k) return count_phrases_of(gradients, b, weight, k)
+    WITH_CONSTANT(k, CALL)
+#undef CALL
+}
