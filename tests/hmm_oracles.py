@@ -67,7 +67,7 @@ def quiet_fit(hmm, *arguments, **keywords):
 
 
 def only_in_segments(monkeypatch):
-    """Leave every pass to the kernel that takes any model, which is not that of phrases or lanes."""
+    """Leave every pass to the kernel that takes any model, and none to phrases or lanes."""
     monkeypatch.setattr(ForwardBackward, "_phrases", None)
     monkeypatch.setattr(ForwardBackward, "_plan_lanes", lambda self: None)
 

@@ -124,10 +124,10 @@ class Potentials:
     def _in_lanes(self, marginals: Floats | None) -> tuple[Floats, Bools] | None:
         """Return log Z and which sequences were left; or None if no sequence suits the lanes."""
         engine, k, n = engine_for(64, self.k), self.k, len(self.scores)
-        is_long = n > engine.LONGEST_STRETCH
+        is_long = n > engine.LONGEST_WHOLE
         if self.tables.ndim == 3 or k > (engine.MOST_IN_LANES if is_long else _FEW_LABELS):
             return None
-        whole = engine.LONGEST_STRETCH
+        whole = engine.LONGEST_WHOLE
         plan = engine.Stretches(self.offsets, None, k, whole, k <= _FEW_LABELS, False)
         if not plan.n_groups:
             return None

@@ -31,10 +31,8 @@ def read_symbols(X: Sequences, sets: bool = False) -> Coded:
             parts = [parts[0] if len(parts) == 1 else np.concatenate(parts)]
     if kinds != {list}:
         parts = [_as_vector(part, X.name) for part in parts]
-    if len(parts) == 1 and type(parts[0]) is np.ndarray and parts[0].dtype.kind in "iu":
-        if (coded := _by_range(parts[0])) is not None:
-            return coded
-    return _by_dictionary(parts, X, sets)
+    are_integers = len(parts) == 1 and type(parts[0]) is np.ndarray and parts[0].dtype.kind in "iu"
+    return (are_integers and _by_range(parts[0])) or _by_dictionary(parts, X, sets)
 
 
 def _by_range(values: NDArray[Any]) -> Coded | None:

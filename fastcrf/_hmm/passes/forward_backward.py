@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _MOST_CODES = 2048
 _MOST_TABLE_NUMBERS = 1 << 23  # in the tables of the single codes
 _POSITIONS_A_CODE = 256  # with fewer, no phrase would recur enough to pay for its table
-_POSITIONS_A_STEP = 2  # on average, from which phrases are quicker than lanes
+_POSITIONS_A_STEP = 1.5  # on average, from which phrases are quicker than lanes
 _SHORTEST_CUT = 32  # positions; a lone sequence that is shorter keeps to one lane
 _FEW_STATES_ALONE = 16_000_000  # work, below which few states gain nothing from threads
 
@@ -79,7 +79,7 @@ class ForwardBackward:
         if k > engine.MOST_IN_LANES or not self._n:
             return None
         longest = self._n if len(offsets) == 2 else int(np.diff(offsets).max())
-        whole = engine.LONGEST_STRETCH
+        whole = engine.LONGEST_WHOLE
         if 2 * self._n <= engine.N_LANES * longest:  # half the lanes would be empty
             if k <= engine.MOST_IN_PRODUCTS:
                 whole = _SHORTEST_CUT

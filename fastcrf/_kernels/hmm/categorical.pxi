@@ -16,6 +16,12 @@ cdef inline Py_ssize_t symbol(Codes codes, Py_ssize_t j) noexcept nogil:
     return codes.row_of[codes.bytes[j] if codes.bytes else codes.words[j]]
 
 
+cdef inline void prefetch_row(const real* row, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((n + 7) // 8):
+        prefetch(row + 8 * line)
+
+
 @cython.final
 cdef class CategoricalEmissions(Emissions):
     cdef Codes codes

@@ -6,12 +6,6 @@
 #
 # Needs simd/rows.pxi, simd/lanes.pxi, chain/allowed.pxi.
 
-cdef inline void prefetch_row(const real* row, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t line
-    for line in range((n + 7) // 8):
-        prefetch(row + 8 * line)
-
-
 cdef class Emissions(Scratch):
     cdef Py_ssize_t k, width
     cdef readonly Py_ssize_t n_counts
@@ -19,6 +13,8 @@ cdef class Emissions(Scratch):
     cdef const uint8_t* sets
     cdef real* lane_rows         # a chunk of each lane's scores, and then of its posteriors
     cdef Py_ssize_t chunk
+    cdef const void* source      # its data, if the rows are large enough to be worth fetching early
+    cdef Py_ssize_t row_bytes
 
     def __init__(self, Py_ssize_t k, Py_ssize_t n_counts):
         self.k, self.width, self.n_counts = k, padded(k), n_counts
@@ -118,17 +114,18 @@ cdef class GivenEmissions(Emissions):
 
     def __init__(self, logs):
         super().__init__(logs.shape[1], 0)
+        self.source, self.row_bytes = self.hold(logs, logs.itemsize), self.k * logs.itemsize
         if logs.itemsize == sizeof(real):
-            self.logs = <real*>self.hold(logs, sizeof(real))
+            self.logs = <real*>self.source
         else:
-            self.narrow_logs = <float*>self.hold(logs, sizeof(float))
+            self.narrow_logs = <float*>self.source
 
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t j, b, k = self.k
         for j in range(first, first + n):
             for b in range(k if self.narrow_logs else 0):
                 out[b] = self.narrow_logs[j * k + b]
-            pad(out, self.logs + j * k if self.logs else out, k, -INFINITY)
+            pad(out, self.logs + j * k if self.logs else <const real*>out, k, -INFINITY)
             out += self.width
 
     cdef void lane_scores(self, vec* out, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
@@ -140,8 +137,6 @@ cdef class GivenEmissions(Emissions):
         for lane in range(LANES):
             rows[lane] = self.logs + firsts[lane] * self.k
         to_lanes(out, rows, n * self.k)
-        for lane in range(LANES):  # the hardware would not fetch the next chunk until it is needed
-            prefetch_row(rows[lane] + n * self.k, n * self.k)
 
 
 cdef enum:

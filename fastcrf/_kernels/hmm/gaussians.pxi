@@ -77,6 +77,7 @@ cdef class GaussianEmissions(Emissions):
         super().__init__(factors.shape[2], self.n_mix * self.per_mix)
         self.step = vectors(self.width)
         self.values = <real*>self.hold(values, sizeof(real))
+        self.source, self.row_bytes = self.values, d * sizeof(real)
         self.given[0] = <real*>self.hold(means, sizeof(real))
         self.given[1] = <real*>self.hold(factors, sizeof(real))
         self.given[2] = <real*>self.hold(constants, sizeof(real))
@@ -233,7 +234,6 @@ cdef class GaussianEmissions(Emissions):
         cdef Py_ssize_t lane
         for lane in range(LANES):
             rows[lane] = self.values + firsts[lane] * self.d
-            prefetch_row(rows[lane] + n * self.d, n * self.d)
         to_lanes(self.lane_values, rows, n * self.d)
         return self.lane_values
 
@@ -241,7 +241,8 @@ cdef class GaussianEmissions(Emissions):
         if not self.is_plain():
             Emissions.lane_scores(self, out, firsts, n)
             return
-        cdef Py_ssize_t b, i, t, k = self.k, d = self.d
+        cdef Py_ssize_t b, i, t, stride, k = self.k, d = self.d
+        cdef vec* sums
         cdef const vec* x = self.take_lanes(firsts, n)
         cdef vec mean, factor, z, constant
         for b in range(k):
@@ -249,9 +250,10 @@ cdef class GaussianEmissions(Emissions):
             for i in range(d):
                 mean = splat(self.given[0][i * k + b])
                 factor = splat(self.given[1][i * k + b] * sqrt(0.5))
+                sums, stride = out + b if i else &constant, k if i else 0
                 for t in range(n):
                     z = mul(sub(x[t * d + i], mean), factor)
-                    out[t * k + b] = sub(out[t * k + b] if i else constant, mul(z, z))
+                    out[t * k + b] = sub(sums[t * stride], mul(z, z))
 
     cdef void lane_count(self, real* counts, const vec* gamma, const int64_t* firsts,
                          Py_ssize_t n) noexcept nogil:

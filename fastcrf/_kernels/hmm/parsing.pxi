@@ -75,9 +75,9 @@ cdef Py_ssize_t parse(Phrases book, const Code* codes, Py_ssize_t s,
     """Add the steps of sequence s, which lies between two bounds, and return where they end.
 
     It takes the longest phrase that it knows. A phrase is learned, as in LZ78, once its lack has
-    cost as many steps as its table will.
+    cost twice as many steps as its table will.
     """
-    cdef Py_ssize_t c, phrase, room = book.room, patience = table_cost(book.k)
+    cdef Py_ssize_t c, phrase, room = book.room, patience = 2 * table_cost(book.k)
     cdef Py_ssize_t j = bounds[0], stop = bounds[1], n = book.firsts[s]
     cdef int16_t* longer = book.longer
     cdef int16_t* entry

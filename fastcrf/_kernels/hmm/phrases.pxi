@@ -7,7 +7,7 @@
 #     G(w) += G(w c) M(c)ᵀ      G(c) += M(w)ᵀ G(w c),
 # and then G(c) ⊙ M(c) are the expected moves from the positions that hold c.
 #
-# Each table is kept over its largest row sum. All this is safe from underflow while every m_j(b)
+# No row of a table sums to more than 1. All this is safe from underflow while every m_j(b)
 # and m_j · r_j is at least least_safe(), and no table has magnified a loss by more than MOST_LOSS.
 #
 # Needs hmm/parsing.pxi, hmm/emissions.pxi, chain/logspace.pxi.
@@ -97,7 +97,6 @@ cdef class PhrasePass(Scratch):
         """Make each phrase's M, clear its G, and return whether they are all safe."""
         cdef Py_ssize_t p, a, b, left, right, k = self.k, width = self.width, size = self.size
         cdef real* table
-        cdef real top
         for p in range(self.book.n_phrases):
             table = self.tables + p * size
             if p >= self.book.n_codes:
@@ -115,21 +114,28 @@ cdef class PhrasePass(Scratch):
                     scale(table + a * width, self.likelihoods[p * width + a], width)
             else:
                 continue
-            top = least_safe()
-            for a in range(k):
-                top = max(top, row_sum(table + a * width, width))
-            self.factors[p] = 1 / top
-            self.removed[p] += log(top)
-            self.losses[p] *= self.factors[p]
-            if not self.losses[p] < MOST_LOSS:
+            self.factors[p] = 1
+            if self.book.length[p] % 4 == 1 and not self.rescale(p):  # the others shrink little
                 return False
-            scale(table, self.factors[p], size)
             for a in range(k if self.counts else 0):
                 for b in range(k):
                     self.transposed[p * size + b * width + a] = table[a * width + b]
         clear(self.gradients, self.book.n_phrases * size if self.counts else 0)
         clear(self.posteriors, self.book.n_codes * width)
         return True
+
+    cdef bint rescale(self, Py_ssize_t p) noexcept nogil:
+        """Divide a table by its largest row sum, and return whether that leaves it safe."""
+        cdef real* table = self.tables + p * self.size
+        cdef real top = least_safe()
+        cdef Py_ssize_t a
+        for a in range(self.k):
+            top = max(top, row_sum(table + a * self.width, self.width))
+        self.factors[p] = 1 / top
+        scale(table, self.factors[p], self.size)
+        self.removed[p] += log(top)
+        self.losses[p] /= top
+        return self.losses[p] < MOST_LOSS
 
     cdef double cross(self, Py_ssize_t s) noexcept nogil:
         """Return a sequence's log Z, or -inf if it was not safe; and add to each G.

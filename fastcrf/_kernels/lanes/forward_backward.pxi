@@ -93,12 +93,22 @@ cdef class Lanes(Scratch):
     cdef inline void restart(self, real value, Py_ssize_t rows) noexcept nogil:
         fill(<real*>self.at.message, value, rows * self.k * LANES)
         self.at.exponent, self.at.removed, self.at.least = splat(0), splat(0), splat(1)
+        self.at.next.size = 0
 
     cdef inline void point_at(self, Py_ssize_t t) noexcept nogil:
         """Begin a chunk at step t."""
         cdef Py_ssize_t lane
         for lane in range(LANES):
             self.firsts[lane] = self.group[lane if t < self.group[lane].size else 0].first + t
+
+    cdef inline void expect_input(self, Py_ssize_t t) noexcept nogil:
+        """Fetch the chunk from step t meanwhile, or else the first of the next group."""
+        cdef Py_ssize_t lane
+        cdef bint is_next = t == self.group.size and self.number + LANES < self.plan.count
+        for lane in range(LANES):
+            self.firsts[lane] = (self.group[LANES + lane].first if is_next
+                                 else self.group[lane].first + t)
+        expect_rows(self.at, self.emissions.source, self.emissions.row_bytes, self.firsts)
 
     cdef inline Py_ssize_t chunk_end(self, Py_ssize_t t) noexcept nogil:
         """Return where the chunk from step t ends, so that no stretch ends within it."""
@@ -125,6 +135,7 @@ cdef class Lanes(Scratch):
                 self.point_at(t)
                 s.in_logs = self.emissions.lane_likelihoods(self.e + t * k, self.firsts, s.stop - t)
                 s.alpha_step, t = 0, s.stop
+                self.expect_input(t)
                 advance_rows(self.at, s, k)
                 for lane in range(LANES):
                     if self.group[lane].size == t:
@@ -135,8 +146,7 @@ cdef class Lanes(Scratch):
     cdef void warm_up(self, bint forward) noexcept nogil:
         """Guess the message from one side, by a recursion over the positions next to the cuts."""
         cdef Py_ssize_t lane, chunk, t, k = self.k
-        cdef Py_ssize_t n = min(warm_up_of(<Attempt>self.plan.attempt),
-                                self.group[LANES - 1].size - 1)
+        cdef Py_ssize_t n = min(CHUNK << self.plan.attempt, self.group[LANES - 1].size - 1)
         cdef steps s = self.steps_of(self.plan.onward if forward else self.plan.transposed, 0, n)
         cdef const Stretch* x
         for chunk in range((n + CHUNK - 1) // CHUNK):
@@ -199,6 +209,7 @@ cdef class Lanes(Scratch):
             s = self.steps_of(self.plan.onward, t, self.chunk_end(t))
             self.point_at(t)
             s.in_logs = self.emissions.lane_likelihoods(self.e + t * k, self.firsts, s.stop - t)
+            self.expect_input(s.stop)
             advance(self.at, s, k)
             t = s.stop
             for lane in range(LANES):
@@ -245,9 +256,10 @@ cdef class Lanes(Scratch):
                     self.set_out(lane)
                 elif self.group[lane].size < stop:
                     first = max(first, self.group[lane].size)
+            self.point_at(first)
+            expect_rows(self.at, self.posteriors, k * self.itemsize, self.firsts)
             retreat(self.at, self.steps_of(self.plan.transposed, first, stop),
                     self.pairs if self.counts else NULL, k)
-            self.point_at(first)
             if self.counts:
                 self.emissions.lane_count(self.counts + (1 + k) * self.width,
                                           self.alpha + first * k, self.firsts, stop - first)

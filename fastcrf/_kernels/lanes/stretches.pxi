@@ -17,28 +17,25 @@ ctypedef struct Stretch:
     int32_t size   # 0 in an empty lane
     uint8_t continues, is_continued  # whether a stretch of its sequence comes before it, and after
 
-cpdef enum:
-    LONGEST_STRETCH = 1024  # A longer one would leave the second cache.
+LONGEST_WHOLE = 1024  # positions; a longer sequence should be cut
 
-cdef enum Attempt:
-    SHORT_WARM_UP
-    LONG_WARM_UP
-    PRODUCTS
+cdef enum:
+    STRETCH_NUMBERS = 8192  # A stretch with more numbers of α would leave the second cache.
+    PRODUCTS = 4            # Attempt i before this one has a warm-up of 2^i chunks.
+    PASSES_PER_RETRY = 16   # A fit tries the cheaper attempts again this often.
 
 cdef enum Status:
     DONE
     PENDING
     FAILED
 
-cdef enum:
-    PASSES_PER_RETRY = 16  # A fit tries the cheaper attempts again this often.
-
 cdef double SEAM_TOLERANCE = 1e-12  # Rounding alone may reach a fifth of this along a stretch.
 cdef double NEGLIGIBLE = 1e-200     # This is lost beside anything that is safe from underflow.
 
 
-cdef inline Py_ssize_t warm_up_of(Attempt attempt) noexcept nogil:
-    return CHUNK if attempt == SHORT_WARM_UP else 4 * CHUNK
+cdef inline Py_ssize_t longest_stretch(Py_ssize_t k) noexcept:
+    """Return the most positions in a stretch. Fewer would spend too much on their warm-ups."""
+    return max(STRETCH_NUMBERS // k, 1024)
 
 
 cdef double copy_rescaled(real* out, const real* row, Py_ssize_t step,
@@ -106,7 +103,7 @@ cdef class Stretches(Scratch):
         self.k, self.n_sequences, self.is_all_or_nothing = k, n, is_all_or_nothing
         self.offsets = <int64_t*>self.hold(offsets, sizeof(int64_t))
         self.weights = <double*>self.hold(weights, sizeof(double))
-        self.stretches = <Stretch*>self.take((n + 1) * LANES + self.offsets[n] // LONGEST_STRETCH,
+        self.stretches = <Stretch*>self.take((n + 1) * LANES + self.offsets[n] // longest_stretch(k),
                                              sizeof(Stretch))
         for s in range(n):
             if (m := self.offsets[s + 1] - self.offsets[s]) > longest_whole:
@@ -136,7 +133,7 @@ cdef class Stretches(Scratch):
     cdef void cut(self, Py_ssize_t s, Py_ssize_t m) noexcept:
         """Add a sequence as whole groups of stretches, whose sizes differ by at most 1."""
         cdef Py_ssize_t i, size, first = self.offsets[s]
-        cdef Py_ssize_t n = ((m - 1) // (LANES * LONGEST_STRETCH) + 1) * LANES
+        cdef Py_ssize_t n = ((m - 1) // (LANES * longest_stretch(self.k)) + 1) * LANES
         for i in range(n):
             size = m // n + (i < m % n)
             self.stretches[self.count + i] = Stretch(first, s, size, i > 0, i < n - 1)
@@ -147,7 +144,7 @@ cdef class Stretches(Scratch):
         """Leave out the products of many states, and warm-ups that would cost more than those."""
         cdef Py_ssize_t i, longest = 0
         if self.n_cut:
-            self.hardest = PRODUCTS if self.k <= MOST_MULTIPLIED else LONG_WARM_UP
+            self.hardest = PRODUCTS if self.k <= MOST_MULTIPLIED else PRODUCTS - 1
         for i in range(self.n_cut):
             longest = max(longest, self.stretches[i].size)
         if self.is_all_or_nothing and self.hardest == PRODUCTS and longest < 4 * CHUNK:
@@ -203,7 +200,10 @@ cdef class Stretches(Scratch):
     def begin(self, const real[::1] start, const real[:, ::1] table, const real[::1] end,
               bint both_ways):
         """Begin a pass of this chain. `end` may be None."""
-        self.load(&start[0], &table[0, 0], &end[0] if end is not None else NULL, both_ways)
+        cdef const real* ends = NULL
+        if end is not None:
+            ends = &end[0]
+        self.load(&start[0], &table[0, 0], ends, both_ways)
 
     cdef void load(self, const real* start, const real* table, const real* end,
                    bint both_ways) noexcept nogil:
@@ -228,6 +228,8 @@ cdef class Stretches(Scratch):
             if not self.has_failed:
                 return False
             self.attempt += 1
+            if self.is_all_or_nothing and 2 * CHUNK << self.attempt > self.longest:
+                self.attempt = max(self.attempt, PRODUCTS)
         self.is_under_way, self.has_failed = True, self.attempt > self.hardest
         for i in range(0 if self.has_failed else self.count if repeats_all else self.n_cut):
             if self.stretches[i].size and (repeats_all

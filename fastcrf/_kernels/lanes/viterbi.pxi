@@ -23,8 +23,9 @@ cdef class LaneSearch(Scratch):
     cdef Py_ssize_t warm_up  # it grows where guesses fail, which changes no result
     cdef real* table
     cdef int64_t* path
-    cdef vec* guess
+    cdef front* at
     cdef vec* delta
+    cdef vec* guess
     cdef vec* scores
     cdef vec* words
 
@@ -36,8 +37,9 @@ cdef class LaneSearch(Scratch):
         self.table = <real*>self.take(k * MOST_STATES, sizeof(real))
         for a in range(k):
             memcpy(self.table + a * MOST_STATES, &log_table[a, 0], k * sizeof(real))
-        self.guess = <vec*>self.take(2 * k + CHUNK * (k + 1), sizeof(vec))
-        self.delta, self.scores = self.guess + k, self.guess + 2 * k
+        self.at = <front*>self.take(1, sizeof(front))
+        self.guess = <vec*>self.take(k + CHUNK * (k + 1), sizeof(vec))
+        self.delta, self.scores = self.at.message, self.guess + k
         self.words = self.scores + CHUNK * k
 
     def begin(self, real[::1] delta, const real[::1] log_start, Py_ssize_t position):
@@ -109,8 +111,10 @@ cdef class LaneSearch(Scratch):
                 firsts[lane] = first + lane * spacing + t
                 targets[lane] = <real*>(self.path + firsts[lane])
             self.emissions.lane_scores(self.scores, firsts, n)
-            removed = add(removed, search(self.delta, self.words, self.scores, self.table, n,
-                                          self.k))
+            for lane in range(LANES):
+                firsts[lane] += n
+            expect_rows(self.at, self.emissions.source, self.emissions.row_bytes, firsts)
+            removed = add(removed, search(self.at, self.words, self.scores, self.table, n, self.k))
             if keeps_words:
                 from_lanes(targets, self.words, n)
             t += n

@@ -1,6 +1,7 @@
 /* Steps of LANES chains at once. A vector holds one state of every chain, so a row is k vectors,
  * and no lane ever meets another. lanes/forward_backward.pxi and viterbi.pxi have the equations. */
 #pragma once
+#include "prefetch.h"
 #include "vector.h"
 
 enum { MOST_STATES = 32 };     /* which is also how far apart the rows of a table lie */
@@ -113,12 +114,25 @@ INLINE void row_times_table(vec *out, const vec *x, const real *table, int k) {
     if (first < k) columns_of_product(out, x, table, first, 4, k);
 }
 
+/* Rows of each lane that will soon be needed, `size` bytes each. Asking for one at each step
+ * hides the wait for memory behind the arithmetic. */
+typedef struct {
+    const char *rows[LANES];
+    ptrdiff_t size;
+} upcoming;
+
+INLINE void fetch(const upcoming *next, ptrdiff_t row) {
+    for (ptrdiff_t i = 0; i < next->size; i += 64)
+        EACH(l, LANES) prefetch(next->rows[l] + row * next->size + i);
+}
+
 /* Where a recursion stands. It has room for k messages, as a product of tables needs. */
 typedef struct {
     vec message[MOST_MULTIPLIED * MOST_MULTIPLIED];
     vec exponent; /* the power of two that the messages have been divided by */
     vec removed;  /* the log of what has been taken out of the rows of e */
     vec least;    /* entry of any message but the first */
+    upcoming next;
 } front;
 
 /* Steps `first` to `stop`. The rows of e and of α are `e_step` and `alpha_step` vectors apart.
@@ -136,6 +150,7 @@ INLINE void advance_of(front *at, steps s, int k, int rows) {
     for (int i = 0; i < rows * k; i++) m[i] = at->message[i];
     for (ptrdiff_t t = s.first; t < s.stop; t++) {
         vec *e = s.e + t * s.e_step;
+        fetch(&at->next, t - s.first);
         if (s.in_logs) removed = add(removed, to_likelihoods(e, k));
         if (t && rows == 1) EACH(b, k) least = smaller(least, m[b]);
         if (t % RESCALE_PERIOD == 0) {
@@ -163,6 +178,7 @@ INLINE void retreat_of(front *at, steps s, vec *pairs, int k) {
     EACH(b, k) beta[b] = at->message[b];
     for (ptrdiff_t t = s.stop - 1; t >= s.first; t--) {
         vec *alpha = s.alpha + t * k, *e = s.e + t * k;
+        fetch(&at->next, t - s.first);
         EACH(b, k) r[b] = mul(e[b], beta[b]), alpha[b] = mul(alpha[b], beta[b]);
         if (t == 0) {
             EACH(b, k) e[b] = r[b];
@@ -181,11 +197,12 @@ INLINE void retreat_of(front *at, steps s, vec *pairs, int k) {
 /* Viterbi's steps over n rows of scores. Each gives a word of back-pointers, LABEL_BITS for each
  * label, which is built as a whole number in the mantissa. Every few steps, and after the last, δ
  * has its maximum subtracted; the result is the sum of those. */
-INLINE vec search_of(vec *last, vec *words, const vec *scores, const real *table, ptrdiff_t n, int k) {
+INLINE vec search_of(front *at, vec *words, const vec *scores, const real *table, ptrdiff_t n, int k) {
     vec delta[MOST_SEARCHED], next[MOST_SEARCHED], removed = splat(0);
-    EACH(b, k) delta[b] = last[b];
+    EACH(b, k) delta[b] = at->message[b];
     for (ptrdiff_t t = 0; t < n; t++, scores += k) {
         vec word = splat(WHOLE);
+        fetch(&at->next, t);
         EACH(b, k) {
             const real unit = (real)(1LL << b * LABEL_BITS);
             vec best = add(delta[0], splat(table[b])), from = splat(0);
@@ -205,7 +222,7 @@ INLINE vec search_of(vec *last, vec *words, const vec *scores, const real *table
             removed = add(removed, top);
         }
     }
-    EACH(b, k) last[b] = delta[b];
+    EACH(b, k) at->message[b] = delta[b];
     return removed;
 }
 
@@ -240,8 +257,8 @@ static void retreat(front *at, steps s, vec *pairs, int k) {
 #undef CALL
 }
 
-static vec search(vec *last, vec *words, const vec *scores, const real *table, ptrdiff_t n, int k) {
-#define CALL(k) return search_of(last, words, scores, table, n, k)
+static vec search(front *at, vec *words, const vec *scores, const real *table, ptrdiff_t n, int k) {
+#define CALL(k) return search_of(at, words, scores, table, n, k)
     WITH_CONSTANT(k, CALL)
 #undef CALL
 }

@@ -12,11 +12,15 @@ cdef extern from "simd/lanes.h" nogil:
         MOST_SEARCHED
         RESCALE_PERIOD
         LABEL_BITS
+    ctypedef struct upcoming:
+        const char** rows
+        Py_ssize_t size
     ctypedef struct front:
         vec* message
         vec exponent
         vec removed
         vec least
+        upcoming next
     ctypedef struct steps:
         const real* table
         vec* e
@@ -35,7 +39,7 @@ cdef extern from "simd/lanes.h" nogil:
     void advance(front* at, steps s, int k)
     void advance_rows(front* at, steps s, int k)
     void retreat(front* at, steps s, vec* pairs, int k)
-    vec search(vec* last, vec* words, const vec* scores, const real* table, Py_ssize_t n, int k)
+    vec search(front* at, vec* words, const vec* scores, const real* table, Py_ssize_t n, int k)
 
 cdef extern from "simd/phrases.h" nogil:
     enum:
@@ -67,3 +71,12 @@ cdef enum:
 cdef inline real* in_lane(const vec* row, Py_ssize_t lane) noexcept nogil:
     """Return a row as one chain sees it: its entry b is at b LANES."""
     return <real*>row + lane
+
+
+cdef inline void expect_rows(front* at, const void* array, Py_ssize_t size,
+                             const int64_t* firsts) noexcept nogil:
+    """Have the next steps fetch each lane's rows of an array, if there is one, from `firsts` on."""
+    cdef Py_ssize_t lane
+    at.next.size = size if array else 0
+    for lane in range(LANES if array else 0):
+        at.next.rows[lane] = <const char*>array + firsts[lane] * size
