@@ -3,16 +3,16 @@
 A mistake in a file is a ValueError that names the file and the line.
 """
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from fastcrf._core.files import name_of
-from fastcrf._core.limits import whole_number
-from fastcrf._formats import columns, conllu, crfsuite_data, detection, fasta, jsonl, lines, tagged
+from fastcrf._core.limits import FASTA_GZIP_ALLOWANCE, one_of, whole_number
+from fastcrf._formats import corpora, crfsuite_data, fasta, tagged
+from fastcrf._formats.columns import Table
+from fastcrf._formats.conllu import ConlluTable
+from fastcrf._formats.lines import Input, Sentence
+from fastcrf._formats.options import Options
 from fastcrf._formats.streams import Source
-from fastcrf._formats.texts import brat, inline_xml, json_spans
-from fastcrf._formats.texts.offsets import UNITS
 
 __all__ = [
     "read_columns",
@@ -25,8 +25,8 @@ __all__ = [
 ]
 
 
-def _lines(source: Source, encoding: str, skip: int) -> Iterator[lines.Line]:
-    return itertools.islice(lines.read_lines(source, encoding), whole_number(skip, "skip", 0), None)
+def _rows(sentences: Iterable[Sentence]) -> Iterator[list[tuple[Any, ...]]]:
+    return (sentence.rows for sentence in sentences if sentence.rows)
 
 
 def read_columns(
@@ -36,7 +36,7 @@ def read_columns(
     separator: str | None = None,
     skip: int = 0,
     sentence_column: int | None = None,
-    comments: str | None = None,
+    comments: str | Sequence[str] | None = None,
     quotes: bool = True,
     header: bool = True,
 ) -> Iterator[list[tuple[str, ...]]]:
@@ -49,33 +49,35 @@ def read_columns(
     separator : str, optional
         What parts the columns. By default the first lines tell: tab, space, comma or semicolon.
     skip : int
-        How many title lines to pass over. Joined files may repeat them.
+        How many lines to pass over, such as column names in another language. Joined files may
+        repeat them.
     sentence_column : int, optional
         A column of sentence ids: a sentence begins where it has a new value, and only there. By
         default it is the one that a header names so, if any.
-    comments : str, optional
+    comments : str or list of str, optional
         What comment lines begin with, or "" if there are none. By default a line that begins with
         # is a comment if it is not shaped like the rows.
     quotes : bool
         Remove a spreadsheet's quotes. With False, a quote is always data.
     header : bool
-        Pass over a row of usual column names, such as ``word,tag``, and refuse a first row that
-        seems to hold other names. With False, every row is a token.
+        Pass over a title, and a row of usual column names such as ``word,tag``, and refuse a row
+        that seems to hold other names. With False, every row is a token.
 
     Yields
     ------
     list of tuples of str
         A sentence, with the columns of each token. Comments and ``-DOCSTART-`` lines are no tokens.
     """
-    rest = lines.read_lines(source, encoding)
-    titles = columns.read_titles(rest, whole_number(skip, "skip", 0))
-    dialect = columns.Dialect(separator, comments, quotes, header, titles)
-    table = columns.Table(source, columns.read_head(rest), rest, dialect)
+    file = Input(source, Options(encoding, skip, separator, comments, quotes, header))
+    if (found := corpora.format_of(file)) not in ("conllu", "tagged", "columns") and not separator:
+        remedy = "use read_spans or read_jsonl, or if it does have columns, give separator="
+        raise ValueError(f"{file.name} has the format {found}; {remedy}")
+    table = Table(file)
     if sentence_column is not None and table.width:
         if whole_number(sentence_column, "sentence_column", 0) >= table.width:
             raise ValueError(f"sentence_column must be below {table.width}, the number of columns")
-        table.sentence_column = sentence_column
-    yield from (sentence.rows for sentence in table if sentence.rows)
+        table.chosen = table.chosen._replace(sentence=sentence_column)
+    yield from _rows(table)
 
 
 def read_conllu(
@@ -94,15 +96,15 @@ def read_conllu(
         A sentence, with the columns of each word: FORM is column 1, UPOS 3 and XPOS 4, unless a
         ``# global.columns`` line declares others.
     """
-    rest = _lines(source, encoding, skip)
-    table = conllu.ConlluTable(
-        source, columns.read_head(rest), rest, columns.Dialect(quotes=quotes)
-    )
-    yield from (sentence.rows for sentence in table if sentence.rows)
+    yield from _rows(ConlluTable(Input(source, Options(encoding, skip, quotes=quotes))))
 
 
 def read_crfsuite(
-    source: Source, *, encoding: str = "utf-8", skip: int = 0, comments: str | None = None
+    source: Source,
+    *,
+    encoding: str = "utf-8",
+    skip: int = 0,
+    comments: str | Sequence[str] | None = None,
 ) -> Iterator[tuple[list[dict[str, float]], list[str], float]]:
     """Read CRFsuite's data format: on each line a label, then ``name`` or ``name:value`` fields.
 
@@ -110,7 +112,7 @@ def read_crfsuite(
     ----------
     source, encoding, skip
         As for `read_columns`.
-    comments : str, optional
+    comments : str or list of str, optional
         What comment lines begin with. The format itself has none.
 
     Yields
@@ -118,12 +120,17 @@ def read_crfsuite(
     items, labels, weight
         A sequence, as `fit` takes it in X, y and `sample_weight`.
     """
-    for instance in crfsuite_data.read_instances(source, _lines(source, encoding, skip), comments):
+    file = Input(source, Options(encoding, skip, comments=comments))
+    for instance in crfsuite_data.read_instances(file):
         yield instance.items, instance.labels, instance.weight
 
 
 def read_tagged(
-    source: Source, *, encoding: str = "utf-8", skip: int = 0, comments: str | None = None
+    source: Source,
+    *,
+    encoding: str = "utf-8",
+    skip: int = 0,
+    comments: str | Sequence[str] | None = None,
 ) -> Iterator[list[tuple[str, ...]]]:
     """Read a sentence from each line, such as ``The/DT dog/NN``. The last slash parts the two.
 
@@ -136,34 +143,47 @@ def read_tagged(
     ------
     list of (word, tag)
     """
-    sentences = tagged.read_sentences(source, _lines(source, encoding, skip), comments)
-    yield from (sentence.rows for sentence in sentences if sentence.rows)
+    file = Input(source, Options(encoding, skip, comments=comments))
+    yield from _rows(tagged.read_sentences(file))
 
 
 def read_jsonl(
-    source: Source, *, encoding: str = "utf-8", key: str | None = None
+    source: Source, *, encoding: str = "utf-8", key: str | None = None, text_key: str | None = None
 ) -> Iterator[list[tuple[Any, ...]]]:
-    """Read JSON Lines of tokens with tags, such as ``{"tokens": ["Oslo"], "tags": ["B-LOC"]}``.
+    """Read records of tokens with tags, such as ``{"tokens": ["Oslo"], "tags": ["B-LOC"]}``.
+
+    The file is JSON Lines, one JSON array, or Parquet.
 
     Parameters
     ----------
     source, encoding
         As for `read_columns`.
     key : str, optional
-        That of the tags; by default "ner_tags", "tags" or "labels". The tokens are under "tokens"
-        or "words".
+        The key of the tags; by default "ner_tags", "tags" or "labels".
+    text_key : str, optional
+        The key of the tokens; by default "tokens" or "words".
 
     Yields
     ------
     list of (token, tag)
         A tag is a string or an integer, as in the file.
     """
-    sentences = jsonl.read_sentences(source, lines.read_lines(source, encoding), key)
-    yield from (sentence.rows for sentence in sentences if sentence.rows)
+    file = Input(source, Options(encoding, key=key, text_key=text_key))
+    found = corpora.format_of(file)
+    has_records = corpora.FORMATS[found].holds == "records"
+    yield from _rows(corpora.read(file, found if has_records else "jsonl", "tokens")[1])
 
 
 def read_spans(
-    path: Source, format: str | None = None, *, encoding: str = "utf-8", offsets: str | None = None
+    path: Source,
+    format: str | None = None,
+    *,
+    encoding: str = "utf-8",
+    offsets: str | None = None,
+    key: str | None = None,
+    text_key: str | None = None,
+    record: str | None = None,
+    label_attribute: str | Sequence[str] | None = None,
 ) -> Iterator[tuple[str, list[tuple[int, int, Any]]]]:
     """Read texts with spans of characters, as annotation tools export them.
 
@@ -171,34 +191,44 @@ def read_spans(
     ----------
     path : path or open file
         For BRAT, a folder or one ``.ann`` file.
-    format : {"jsonl", "brat", "xml"}, optional
-        By default, the path or the first lines tell.
+    format : {"jsonl", "brat", "xml", "webanno", "parquet", "spacy"}, optional
+        By default, the path or the first lines tell. "jsonl" is any JSON.
     encoding : str
     offsets : {"code-points", "utf-16"}, optional
         What the file's offsets count. The two differ after a character such as an emoji. By
         default it is the one under which the spans fit the words, and an error if both do.
+    key : str, optional
+        Where the spans are: a record's key, spaCy's span group, Label Studio's ``from_name``, or
+        WebAnno's layer or feature.
+    text_key : str, optional
+        The key of a record's text.
+    record : str, optional
+        The name of the XML elements that are the texts.
+    label_attribute : str or list of str, optional
+        In XML, the attributes that refine an element's name, so that ``<title level="a">`` has the
+        label "title:a". In a record, the key of a span's label.
 
     Yields
     ------
     text, spans
-        As `SpanTagger.fit` takes them: each span is (start, stop, label), in code points.
+        As `SpanTagger.fit` takes them: each span is (start, stop, label), in code points. Spans
+        may overlap, if the file's do.
     """
-    if format not in (None, "jsonl", "brat", "xml"):
-        raise ValueError(f'format must be "jsonl", "brat" or "xml", not {format!r:.40}')
-    if offsets not in (None, *UNITS):
-        raise ValueError(f'offsets must be "code-points" or "utf-16", not {offsets!r:.40}')
-    if format == "brat" or (format is None and brat.is_brat(path)):
-        documents = brat.read_documents(path, encoding, True, offsets)
-    else:
-        head = columns.read_head(rest := lines.read_lines(path, encoding))
-        format = format or detection.markup_of(name_of(path), head)
-        if format is None and any(line.strip() for _, line in head):
-            raise ValueError(f"{name_of(path)} looks like neither JSON Lines nor XML; give format=")
-        if format == "xml":
-            documents = inline_xml.read_documents(path, itertools.chain(head, rest), True)
-        else:
-            documents = json_spans.read_documents(path, itertools.chain(head, rest), True, offsets)
-    yield from ((document.text, document.spans) for document in documents)
+    choices = tuple(name for name, own in corpora.FORMATS.items() if own.holds != "tokens")
+    options = Options(
+        encoding,
+        key=key,
+        text_key=text_key,
+        offsets=offsets,
+        record=record,
+        label_attribute=label_attribute,
+    )
+    file = Input(path, options)
+    found = corpora.format_of(file) if format is None else one_of(format, "format", choices)
+    if found in choices:
+        yield from ((own.text, own.spans) for own in corpora.read(file, found, "texts")[1])
+    elif any(map(str.strip, file.head)):
+        raise ValueError(f"{file.name} looks like none of {', '.join(choices)}; give format=")
 
 
 def read_fasta(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple[str, str]]:
@@ -214,4 +244,4 @@ def read_fasta(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple[str
     name, sequence : str
         The first word after ``>``, and the letters without white space, in the case that they have.
     """
-    yield from fasta.read_records(source, encoding)
+    yield from fasta.read_records(Input(source, Options(encoding), None, FASTA_GZIP_ALLOWANCE))

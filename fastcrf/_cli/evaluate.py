@@ -1,125 +1,130 @@
 """`fastcrf eval`."""
 
 import argparse
-import collections
 import json
 import sys
 from typing import Any
 
 from fastcrf import metrics
-from fastcrf._cli import texts
-from fastcrf._cli.checks import LabelColumnCheck
+from fastcrf._cli.checks import require_true_labels
 from fastcrf._cli.corpus import CorpusFile
 from fastcrf._cli.output import printable
-from fastcrf._cli.tag import Tagged, Tagger
+from fastcrf._cli.predictors import Predictor
+from fastcrf._cli.train import checked_documents
+from fastcrf._labels.alignment import exact_matches
 from fastcrf._labels.schemes import Scheme
-from fastcrf._linear.span_tagger import SpanTagger
-from fastcrf._loading import load
 
 _Labellings = list[list[str]]
+_Scores = tuple[str, dict[str, Any]]  # the line of counts, and the object that --json writes
 
 
 def _labellings(
-    tagger: Tagger, options: argparse.Namespace
+    predictor: Predictor, flags: argparse.Namespace
 ) -> tuple[_Labellings, _Labellings, int]:
-    """The true and the predicted labels, and how many tokens were left out as they have none."""
-    true, predicted, left_out = [], [], 0
-    checks: dict[CorpusFile, LabelColumnCheck] = collections.defaultdict(LabelColumnCheck)
+    """Return the true and the predicted labels, and the number of tokens that have none."""
+    true, predicted, left_out = _Labellings(), _Labellings(), 0
 
-    def collect(batch: list[Tagged]) -> None:
+    def collect(file: CorpusFile, batch: list[Any], found: list[Any]) -> None:
         nonlocal left_out
-        for file, sentence, best, _ in batch:
+        for sentence, best in zip(batch, found, strict=True):
             both = zip(file.labels(sentence), best[0].path, strict=True)
             pairs = [(label, guess) for label, guess in both if label is not None]
             left_out += len(sentence.rows) - len(pairs)
             if pairs:
                 true.append([sys.intern(label) for label, _ in pairs])
                 predicted.append([sys.intern(str(label)) for _, label in pairs])
-                checks[file].observe(sentence.rows, true[-1] == predicted[-1])
 
-    tagger.tag(collect, labelled=True)
-    for file, check in checks.items():
-        if options.label_column is None and file.reading.format == "columns":
-            check.conclude(file, set(map(str, tagger.model.classes_)), tagger.n_columns)
+    for path in flags.files:
+        done, (file, columns) = len(true), predictor.run(path, collect, labelled=True)
+        if flags.label_column is None:
+            require_true_labels(file, columns, predictor.expected, true[done:] == predicted[done:])
     return true, predicted, left_out
 
 
-def _wants_spans(classes: list[str], options: argparse.Namespace) -> bool:
-    """Whether a flag asks for them, or the model's labels are tags."""
-    if options.strict or options.suffix or (options.scheme, options.outside) != ("auto", "O"):
-        return True
-    try:
-        Scheme.of(classes, "auto", "")
-    except ValueError:
-        return False
-    return True
+def _with_kinds(labels: list[str]) -> list[str]:
+    """Give each bare I the kind of the span that it continues, or else a kind of its own."""
+    named = ["O"]
+    for label in labels:
+        named.append(f"I-{named[-1][2:] or 'I'}" if label == "I" else label)
+    return named[1:]
 
 
-def _as_json(report: metrics.Report) -> dict[str, Any]:
+def _span_report(
+    true: _Labellings, predicted: _Labellings, classes: list[str], flags: argparse.Namespace
+) -> metrics.Report | None:
+    """Score the spans if a flag asks for them, or if the model's labels are tags."""
+    how = {name: getattr(flags, name) for name in ("strict", "scheme", "suffix", "outside")}
+    if flags.scheme != "runs" and any(label.startswith(("B-", "B_")) for label in classes):
+        true, predicted = list(map(_with_kinds, true)), list(map(_with_kinds, predicted))
+        classes = _with_kinds(classes)
+    if how == {"strict": False, "scheme": "auto", "suffix": False, "outside": "O"}:
+        try:
+            Scheme.of(classes, "auto", "")
+        except ValueError:
+            return None
+    return metrics.span_report(true, predicted, **how)
+
+
+def _score_tokens(predictor: Predictor, flags: argparse.Namespace) -> _Scores:
+    true, predicted, left_out = _labellings(predictor, flags)
+    labels, classes = metrics.label_report(true, predicted), sorted(predictor.expected.classes)
+    if not any(labels[label].support for label in classes if label in labels):
+        cause = f"the model has none of the labels, such as {true[0][0]!r}"
+        raise ValueError(f"{cause}; set --label-column")
+    spans = _span_report(true, predicted, classes, flags)
+    note = f"; {left_out:,} without a label were left out" if left_out else ""
+    result: dict[str, Any] = {
+        "sentences": len(true),
+        "tokens": sum(map(len, true)),
+        "unlabelled_tokens": left_out,
+        "token_accuracy": metrics.token_accuracy(true, predicted),
+        "sentence_accuracy": metrics.sequence_accuracy(true, predicted),
+        "span_f1": None if spans is None else spans.overall.f1,
+        "spans": spans,
+        "labels": labels,
+    }
+    if flags.json:
+        counts = metrics.confusion_matrix(true, predicted, labels=list(labels))
+        result["confusion_matrix"] = {"labels": list(labels), "counts": counts.tolist()}
+    return f"{len(true):,} sentences, {result['tokens']:,} tokens{note}", result
+
+
+def _score_texts(predictor: Predictor, flags: argparse.Namespace) -> _Scores:
+    files = [CorpusFile(path, flags, predictor.expected) for path in flags.files]
+    if not (documents := checked_documents(files)):
+        raise ValueError("there is no text to score")
+    spans = exact_matches((own[:2] for own in documents), predictor.predict(files[0], documents))
+    if spans.overall.f1 == 1 and all(own.is_predicted for own in documents if own.spans):
+        raise ValueError(
+            f"the spans of {files[0].name} are this model's own, as tag wrote them; score it on "
+            'true spans, or if somebody has checked these, remove their "probability"'
+        )
+    result = {"texts": len(documents), "span_f1": spans.overall.f1, "spans": spans}
+    return f"{len(documents):,} texts, {spans.overall.support:,} spans", result
+
+
+def _as_json(report: Any) -> Any:
+    if not isinstance(report, metrics.Report):
+        return report
     averages = {name: report.average(name)._asdict() for name in ("micro", "macro", "weighted")}
     return {**averages, "each": {name: scores._asdict() for name, scores in report.items()}}
 
 
-def _print_table(report: metrics.Report) -> None:
+def run(flags: argparse.Namespace) -> None:
+    predictor = Predictor(flags)
+    counts, result = (_score_texts if predictor.holds == "texts" else _score_tokens)(
+        predictor, flags
+    )
+    if flags.json:
+        result = {key: _as_json(value) for key, value in result.items()}
+        print(printable(json.dumps(result, ensure_ascii=False)))
+        return
+    report = result["labels"] if result["spans"] is None else result["spans"]
+    result["macro_f1"] = report.average("macro").f1
+    print(counts)
+    for name in "token accuracy", "sentence accuracy", "span F1", "macro F1":
+        if (value := result.get(name.lower().replace(" ", "_"))) is not None:
+            print(f"{name:19}{value:.2%}")
     shown = metrics.Report({printable(name): scores for name, scores in report.items()})
     shown.overall = report.overall
     print(f"\n{shown}")
-
-
-def _score_texts(tagger: SpanTagger, options: argparse.Namespace) -> None:
-    n_texts, spans = texts.report(tagger, options)
-    if options.json:
-        result = {"texts": n_texts, "span_f1": spans.overall.f1, "spans": _as_json(spans)}
-        print(printable(json.dumps(result, ensure_ascii=False)))
-        return
-    print(f"{n_texts:,} texts, {spans.overall.support:,} spans")
-    print(f"span F1            {spans.overall.f1:.2%}")
-    print(f"macro F1           {spans.average('macro').f1:.2%}")
-    _print_table(spans)
-
-
-def run(options: argparse.Namespace) -> None:
-    model = load(options.model, encoding=options.encoding)
-    if isinstance(model, SpanTagger):
-        _score_texts(model, options)
-    else:
-        _score_tokens(Tagger(model, options), options)
-
-
-def _score_tokens(tagger: Tagger, options: argparse.Namespace) -> None:
-    true, predicted, left_out = _labellings(tagger, options)
-    labels, spans = metrics.label_report(true, predicted), None
-    classes = list(map(str, tagger.model.classes_))
-    if not any(labels[label].support for label in classes if label in labels):
-        cause = f"the model has none of the labels, such as {true[0][0]!r}"
-        raise ValueError(f"{cause}; set --label-column")
-    if _wants_spans(classes, options):
-        how = {name: getattr(options, name) for name in ("strict", "scheme", "suffix", "outside")}
-        spans = metrics.span_report(true, predicted, **how)
-    n_tokens = sum(map(len, true))
-    by_token = metrics.token_accuracy(true, predicted)
-    by_sentence = metrics.sequence_accuracy(true, predicted)
-    if options.json:
-        counts = metrics.confusion_matrix(true, predicted, labels=list(labels))
-        result = {
-            "sentences": len(true),
-            "tokens": n_tokens,
-            "unlabelled_tokens": left_out,
-            "token_accuracy": by_token,
-            "sentence_accuracy": by_sentence,
-            "span_f1": None if spans is None else spans.overall.f1,
-            "spans": None if spans is None else _as_json(spans),
-            "labels": _as_json(labels),
-            "confusion_matrix": {"labels": list(labels), "counts": counts.tolist()},
-        }
-        print(printable(json.dumps(result, ensure_ascii=False)))
-        return
-    note = f"; {left_out:,} without a label were left out" if left_out else ""
-    print(f"{len(true):,} sentences, {n_tokens:,} tokens{note}")
-    print(f"token accuracy     {by_token:.2%}")
-    print(f"sentence accuracy  {by_sentence:.2%}")
-    if spans is not None:
-        print(f"span F1            {spans.overall.f1:.2%}")
-    report = labels if spans is None else spans
-    print(f"macro F1           {report.average('macro').f1:.2%}")
-    _print_table(report)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fastcrf._cli import demo, describe, evaluate, tag, train
-from fastcrf._cli.corpus import FORMATS
 from fastcrf._cli.output import printable
 from fastcrf._core.progress import say
 from fastcrf._features.templates.compiled import DIALECTS
 from fastcrf._features.tokenizers import TOKENIZERS
-from fastcrf._formats.texts.offsets import UNITS
+from fastcrf._formats.corpora import FORMATS
+from fastcrf._formats.options import UNITS
 from fastcrf._labels.schemes import SCHEMES
 from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._version import __version__
@@ -32,22 +32,30 @@ def _parser() -> _Parser:
 
     def command(name: str, run: Any, text: str, reads: bool = True) -> Any:
         own = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
-        own.set_defaults(run=run)
+        own.set_defaults(run=run, nbest=None)
         if name not in ("train", "demo"):
             own.add_argument("model", help="from train or save, or another tool's")
         if reads:
             how = own.add_argument_group("reading files").add_argument
-            how("--format", choices=FORMATS, help="by default, the file or the model tells")
+            how(
+                "--format",
+                choices=(*FORMATS, "text"),
+                help="by default, the file or the model tells",
+            )
             how("--encoding", default="utf-8", help="default: utf-8")
             how("--separator", metavar="CHARACTER", help="by default, the first lines tell")
-            how("--skip", type=int, default=0, metavar="N", help="title lines to pass over")
-            how(
-                "--comments", metavar="PREFIX", help="how comment lines begin; '' if there are none"
-            )
+            how("--skip", type=int, default=0, metavar="N", help="first lines to pass over")
+            comments_help = "how comment lines begin, once for each way; '' if there are none"
+            how("--comments", action="append", metavar="PREFIX", help=comments_help)
             how("--no-quotes", action="store_true", help="a quote is data, never a spreadsheet's")
             how("--no-header", action="store_true", help="every row is a token, never column names")
             how("--offsets", choices=UNITS, help="what spans count; by default, the words tell")
-            how("--columns", metavar="A,B", help="what the model sees; default: all but the label")
+            how("--record", metavar="NAME", help="the XML elements that are the texts")
+            refining_help = (
+                "an XML attribute that refines labels, or the JSON key of a span's label"
+            )
+            how("--label-attribute", action="append", metavar="NAME", help=refining_help)
+            how("--columns", metavar="A,B", help="what the model sees, or a JSON key of the text")
             label_help = "from 0, a CoNLL-U name, misc:KEY or a JSON key; default: last, or upos"
             how("--label-column", metavar="COLUMN", help=label_help)
             how("--sentence-column", metavar="COLUMN", help="a sentence begins where it changes")

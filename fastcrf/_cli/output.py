@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fastcrf._formats.cells import Row, as_text
+from fastcrf._formats.cells import as_text
+from fastcrf._formats.lines import Row
 from fastcrf._formats.texts import brat
 
 # What a terminal obeys and does not show: control codes, and marks that reverse the text.

@@ -2,7 +2,6 @@
 
 import argparse
 import array
-import functools
 import itertools
 import os
 import sys
@@ -11,17 +10,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastcrf._base.estimator import set_reading
-from fastcrf._cli import templates, texts
-from fastcrf._cli.checks import TrainingCheck, require_several_labels
+from fastcrf._cli import checks, templates
 from fastcrf._cli.columns import Reading
 from fastcrf._cli.corpus import CorpusFile
 from fastcrf._cli.output import require_other_file
+from fastcrf._cli.plain_text import Expected
 from fastcrf._core.errors import BadPlace
-from fastcrf._core.files import name_of, require_writable
+from fastcrf._core.files import require_writable
 from fastcrf._core.progress import LINES, say
 from fastcrf._features.templates.template import BUILT_IN, template_of
+from fastcrf._formats.lines import Document, Sentence
 from fastcrf._hmm.presets import CategoricalHMM
+from fastcrf._labels.alignment import BadText, checked_spans
 from fastcrf._linear.crf import CRF, MEMM
+from fastcrf._linear.span_tagger import SpanTagger
 from fastcrf._loading import is_model
 
 MODELS = ("crf", "memm", "maxent", "hmm")
@@ -82,52 +84,86 @@ def _show(x: list[Any], labels: list[Any], reading: Reading, options: argparse.N
         )
 
 
-def run(options: argparse.Namespace) -> None:
-    _check_outputs(options)
-    (model, reads), started = _model(options), time.perf_counter()
-    n_columns = 1 + max(reads, default=-1)
-    opened = functools.partial(
-        CorpusFile,
-        options=options,
-        labelled=True,
-        reads_words=options.template in (None, *BUILT_IN),
-    )
-    files = list(map(opened, options.files))
-    first = files[0]
-    if first.documents is not None:
-        texts.train(model, files, options)
-        return
+def checked_documents(files: list[CorpusFile]) -> list[Document]:
+    documents = [own for file in files for own in file.require("texts")]
+    try:
+        return [x._replace(spans=checked_spans(i, *x[:2])) for i, x in enumerate(documents)]
+    except BadText as error:
+        raise documents[error.args[0]].error(error.args[2]) from None
+
+
+def _fit_texts(
+    model: Any, files: list[CorpusFile], held_out: list[CorpusFile], options: argparse.Namespace
+) -> tuple[Any, str, str | None]:
+    """Return the fitted model, what it learned from, and its held-out score."""
+    if options.model == "hmm":
+        raise ValueError("texts with spans need --model crf, memm or maxent")
+    if options.unknown is not None:
+        raise ValueError("--unknown is for files of tokens; in texts, every span must be marked")
+    documents, others = checked_documents(files), checked_documents(held_out)
+    texts, spans = [own.text for own in documents], [own.spans for own in documents]
+    validation = ([own.text for own in others], [own.spans for own in others]) if held_out else None
+    tagger = SpanTagger(model, tokenizer=options.tokenizer or "words")
+    try:
+        tagger.fit(texts, spans, validation=validation, checkpoint=options.checkpoint)
+    except BadText as error:
+        raise documents[error.args[0]].error(error.args[2]) from None
+    score = validation and f"span F1: {tagger.score(*validation):.2%}"
+    tagger.model_.set_params(n_jobs=None, verbose=False)
+    return tagger, f"{len(texts):,} texts and {sum(map(len, spans)):,} spans", score
+
+
+def _examples(
+    file: CorpusFile, options: argparse.Namespace, reads: tuple[int, ...], all_labels: set[Any]
+) -> Iterator[tuple[Any, Any, Sentence]]:
+    """Yield each input with its labels and its sentence, and check the file on the way."""
+    n_columns, columns, seen = 1 + max(reads, default=-1), file.first_columns(), set[Any]()
+    if columns and options.label_column is None:
+        checks.require_few_labels(file, columns)
+    if columns and options.columns is None:
+        checks.require_words(file, columns, reads)
+    for sentence in filter(lambda sentence: sentence.rows, file.require("tokens")):
+        seen.update(labels := file.labels(sentence))
+        yield file.inputs(sentence, n_columns), labels, sentence
+    seen.discard(None)
+    if options.label_column is None:
+        checks.require_no_better_labels(file, columns, seen)
+    if columns and seen == {"_"}:
+        checks.require_several_labels(file, seen, options)
+    all_labels |= seen
+
+
+def _fit_tokens(
+    model: Any,
+    files: list[CorpusFile],
+    held_out: list[CorpusFile],
+    options: argparse.Namespace,
+    reads: tuple[int, ...],
+) -> tuple[Any, str, str | None]:
+    """Return the fitted model, what it learned from, and its held-out score."""
+    first, n_columns, validation, score = files[0], 1 + max(reads, default=-1), None, None
     if options.tokenizer is not None:
-        raise ValueError(f"--tokenizer is for texts with spans, and {options.files[0]} has tokens")
+        raise ValueError(f"--tokenizer is for texts with spans, and {first.name} has tokens")
     for file in files:
         if not file.reading.is_like(first.reading, n_columns):
-            raise ValueError(f"{name_of(file.source)} is laid out unlike {name_of(first.source)}")
+            raise ValueError(f"{file.name} is laid out unlike {first.name}")
+    for file in held_out:
+        known = list(_examples(file, options, reads, set()))
+        validation = [x for x, _, _ in known], [labels for _, labels, _ in known]
     places: list[tuple[CorpusFile, Any]] = []
-    opening: list[Any] = []
 
-    def examples(files: list[CorpusFile], places: list[Any]) -> Iterator[tuple[Any, Any, float]]:
+    def examples() -> Iterator[tuple[Any, Any, float]]:
         all_labels: set[Any] = set()
         for file in files:
-            file.require_tokens()
-            check = TrainingCheck(file, options, reads)
-            for sentence in filter(lambda sentence: sentence.rows, file.sentences):
+            for x, labels, sentence in _examples(file, options, reads, all_labels):
                 places.append((file, array.array("q", sentence.numbers)))
-                x, labels = file.inputs(sentence, n_columns), file.labels(sentence)
-                check.observe(sentence.rows, labels)
-                if len(places) == 1 and n_columns and file is first:
-                    opening.extend([x, labels])
                 yield x, labels, getattr(sentence, "weight", 1.0)
-            check.conclude()
-            all_labels |= check.labels
-        if files[0] is first and first.reading.format not in ("crfsuite", "tagged"):
-            require_several_labels(name_of(first.source), all_labels, options)
+        if first.reading.format not in ("crfsuite", "tagged"):
+            checks.require_several_labels(first, all_labels, options)
 
-    validation = None
-    if options.validation:
-        held_out = list(examples([opened(options.validation)], []))
-        validation = [x for x, _, _ in held_out], [y for _, y, _ in held_out]
-    copies = itertools.tee(examples(files, places), 3 if options.format == "crfsuite" else 2)
-    weights = [weight for _, _, weight in copies[2]] if len(copies) == 3 else None
+    copies = list(itertools.tee(examples(), 4 if options.format == "crfsuite" else 3))
+    opening = next(copies.pop(), None)
+    weights = [weight for _, _, weight in copies[2]] if options.format == "crfsuite" else None
     X: Any = (x for x, _, _ in copies[0])
     y: Any = (labels for _, labels, _ in copies[1])
     if options.model == "hmm":
@@ -138,17 +174,31 @@ def run(options: argparse.Namespace) -> None:
     except BadPlace as error:
         file, numbers = places[error.args[0]]
         raise file.located(error, numbers) from None
-    model.set_params(n_jobs=None, verbose=False).save(options.output)
-    if options.quiet:
-        return
-    if opening:
+    if opening and n_columns and not options.quiet:
         _show(opening[0], opening[1], first.reading, options)
-    say(
-        f"Learned {len(model.classes_):,} labels from {len(places):,} sentences and "
-        f"{sum(len(numbers) for _, numbers in places):,} tokens in {model.n_iter_} iterations and "
-        f"{time.perf_counter() - started:.1f} s; saved {options.output}"
-    )
     if validation:
         found = map(itertools.chain.from_iterable, (validation[1], model.predict(validation[0])))
         right = [a == b for a, b in zip(*found, strict=True) if a is not None]
-        say(f"Held-out token accuracy: {sum(right) / max(len(right), 1):.2%}")
+        score = f"token accuracy: {sum(right) / max(len(right), 1):.2%}"
+    return model, f"{len(places):,} sentences and {sum(len(x) for _, x in places):,} tokens", score
+
+
+def run(options: argparse.Namespace) -> None:
+    _check_outputs(options)
+    (model, reads), started = _model(options), time.perf_counter()
+    expected = Expected(reads_words=options.template in (None, *BUILT_IN))
+    files = [CorpusFile(path, options, expected) for path in options.files]
+    held_out = [CorpusFile(options.validation, options, expected)] if options.validation else []
+    if files[0].holds == "texts":
+        fitted, data, score = _fit_texts(model, files, held_out, options)
+    else:
+        fitted, data, score = _fit_tokens(model, files, held_out, options, reads)
+    model.set_params(n_jobs=None, verbose=False)
+    fitted.save(options.output)
+    if not options.quiet:
+        say(
+            f"Learned {len(fitted.classes_):,} labels from {data} in {fitted.n_iter_} iterations "
+            f"and {time.perf_counter() - started:.1f} s; saved {options.output}"
+        )
+    if score and not options.quiet:
+        say(f"Held-out {score}")

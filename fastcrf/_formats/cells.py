@@ -1,14 +1,18 @@
-"""Part a line into cells. A sample of the file's rows settles how."""
+"""Split a line into cells. The first lines of the file settle the separator and the quoting."""
 
 import contextlib
 import csv
+import itertools
 import re
 from collections import Counter
 
-Row = tuple[str, ...]
+from fastcrf._formats.lines import Row
 
-SEPARATOR_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
-NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")  # with CoNLL-U's ranges and empty nodes
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_NEEDLESS = re.compile(r'(^|\t)"[^",;\t]+"(\t|$)')  # quotes, around a cell between tabs
+_CALL_FOR_QUOTES = frozenset('",;')
+_SPECIAL = re.compile('[",;]')
+_SEPARATING_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])|;")  # and not the one in 3,000
 
 # What a spreadsheet would compute. An apostrophe before it makes it text, and so does one more
 # before any that it has already, so that reading takes away exactly what writing added.
@@ -20,71 +24,109 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
+def is_blank(line: str) -> bool:
+    return not line.strip(' \t,;"')
+
+
 class Splitter:
-    """Only ASCII spaces are ever trimmed, and never a whole token.
+    """Splits lines like those of `sample`, and raises `csv.Error` for wrong quotes.
 
     Where the rows make a grid, as a spreadsheet's do, an empty cell keeps its place unless its
     whole column is empty. Elsewhere a run of separators is one.
     """
 
     def __init__(self, separator: str, sample: list[str], quotes: bool) -> None:
-        self.separator = separator
-        self._is_csv = quotes and separator != "\t"
-        self.is_spreadsheet = separator in ",;"
-        self._filled: set[int] = set()  # the columns of a grid that hold anything
+        self.separator, self.is_spreadsheet = separator, separator in ",;"
+        self._is_csv = quotes and separator not in "\t "
+        self._unquotes = False  # just the cells that call for quotes, between tabs
+        self._bare: set[str] = set()  # the characters that went without quotes there
+        self._unquoted: set[frozenset[str]] = set()  # what called for the quotes that were removed
+        if quotes and separator == "\t":
+            self._is_csv = 2 * sum(map(bool, map(_NEEDLESS.search, sample))) > len(sample)
+            self._unquotes = not self._is_csv
+            self._note_bare("\t".join(x for x in sample if not x.startswith("# ")).split("\t"))
         grid = []
-        if separator != " ":
-            with contextlib.suppress(csv.Error):  # reported when the line's turn comes
-                grid = [cells for cells in map(self._cells, sample) if any(cells)]
-        if len(set(map(len, grid))) == 1:
-            self._filled = {i for cells in grid for i, cell in enumerate(cells) if cell}
-        rows: list[Row] = []
         for line in sample:
-            with contextlib.suppress(csv.Error):
-                rows.append(self.split(line))
-        widths = Counter(len(row) for row in rows if row)
-        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
-        self.rows = [row for row in rows if row and len(row) == self.width]
+            with contextlib.suppress(csv.Error):  # it is reported when the line's turn comes
+                grid.append(self._cells(line))
+        grid = [cells for cells in grid if any(cells)]
+        size = _commonest([len(cells) for cells in grid])
+        alike = [cells for cells in grid if len(cells) == size]
+        is_grid = separator != " " and len(alike) >= 0.8 * sum(len(cells) > 1 for cells in grid)
+        self._filled = {i for cells in alike for i, cell in enumerate(cells) if cell and is_grid}
+        self.width = _commonest([len(self._placed(cells)) for cells in grid])
+        self.rows = [row for row in map(self._row, grid) if len(row) == self.width]
+
+    def _note_bare(self, cells: list[str]) -> None:
+        for cell in filter(_SPECIAL.search, cells):
+            if not (_QUOTED.fullmatch(cell) and _SPECIAL.search(cell[1:-1])):
+                self._bare |= _CALL_FOR_QUOTES if '"' in cell else _CALL_FOR_QUOTES & set(cell)
+        if any(cause <= self._bare for cause in self._unquoted):
+            raise csv.Error("an earlier cell was quoted as a spreadsheet does, and this one is not")
+
+    def _without_quotes(self, cell: str) -> str:
+        if not _QUOTED.fullmatch(cell) or (cause := _CALL_FOR_QUOTES & {*cell[1:-1]}) <= self._bare:
+            return cell
+        self._unquoted.add(cause)
+        return cell[1:-1].replace('""', '"')
 
     def _cells(self, line: str) -> list[str]:
+        if self.separator == " ":
+            return line.replace("\t", " ").split(" ")
+        cells = line.split(self.separator)
         if self._is_csv and '"' in line:
             (cells,) = csv.reader(
                 [line], delimiter=self.separator, skipinitialspace=True, strict=True
             )
-        else:
-            cells = line.split(self.separator)
-        if self._is_csv and "'" in line and self.is_spreadsheet:
+        elif self._unquotes and _SPECIAL.search(line) and not line.startswith("# "):
+            self._note_bare(cells)
+            cells = list(map(self._without_quotes, cells)) if '"' in line else cells
+        if self._is_csv and self.is_spreadsheet and "'" in line:
             cells = [x[1:] if x[:1] == "'" and _FORMULA.match(x) else x for x in cells]
         if " " not in line:
             return cells
+        # Only ASCII spaces are trimmed, and never a whole token.
         last = max((i for i, cell in enumerate(cells) if cell.strip(" ")), default=-1)
         return [cell.strip(" ") or (cell if i < last else "") for i, cell in enumerate(cells)]
 
-    def split(self, line: str) -> Row:
-        if self.separator == " ":
-            if "\t" not in line and "" not in (cells := line.split(" ")):
-                return tuple(cells)
-            return tuple(filter(None, line.replace("\t", " ").split(" ")))
-        if "" not in (cells := self._cells(line)):
-            return tuple(cells)
-        if not any(cells):
-            return ()
+    def _placed(self, cells: list[str]) -> Row:
         return tuple(cell for i, cell in enumerate(cells) if cell or i in self._filled)
 
+    def _row(self, cells: list[str]) -> Row:
+        if "" not in cells:
+            return tuple(cells)
+        row = self._placed(cells)
+        return row if len(row) == self.width and any(row) else tuple(filter(None, cells))
 
-def choose_separator(sample: list[str], name: str, quotes: bool) -> str:
-    """Tabs if there are any; otherwise what parts the most lines alike."""
-    if any("\t" in line.strip(" \t") for line in sample):
+    def split(self, line: str) -> Row:
+        return self._row(self._cells(line))
+
+    def cells_of(self, line: str) -> Row:
+        """Split a line that may be no token, and so may have any quotes."""
+        with contextlib.suppress(csv.Error):
+            return self.split(line)
+        return (line,)
+
+
+def _commonest(counts: list[int]) -> int:
+    tally = Counter(counts)
+    return max(tally, key=lambda count: (tally[count], count), default=0)
+
+
+def choose_separator(sample: list[str], is_csv: bool, quotes: bool) -> str:
+    """Choose tabs if there are any, and otherwise whatever splits the most lines alike."""
+    if sum("\t" in line.strip(" \t") for line in sample) > (len(sample) / 2 if is_csv else 0):
         return "\t"
-    if all(re.fullmatch("[0-9.,]+", line) for line in sample):
+    sample = [line for line in sample if not is_blank(line)]
+    if not any(map(_SEPARATING_COMMA.search, sample)):
         return " "
-    is_csv = name.lower().removesuffix(".gz").endswith(".csv")
 
     def support(separator: str) -> int:
         splitter = Splitter(separator, sample, quotes)
-        count = len(splitter.rows)
-        # A comma is a common token, so it must part nearly all the lines.
-        convinces = separator == " " or is_csv or count >= max(2, 0.8 * len(sample))
-        return count if splitter.width > 1 and convinces else 0
+        below_titles = list(itertools.dropwhile(lambda line: separator not in line, sample))
+        # A comma is a common token, so it must split nearly all the lines.
+        least = 0 if separator == " " or is_csv else max(2, 0.8 * len(below_titles))
+        return len(splitter.rows) if splitter.width > 1 and len(splitter.rows) >= least else 0
 
-    return max(",; " if is_csv else " ,;", key=support)
+    best = max(",; ", key=support)
+    return best if is_csv or support(best) else " "

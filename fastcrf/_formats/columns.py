@@ -1,166 +1,135 @@
 """Files of one token a line, as CoNLL and CRF++ have them, or a spreadsheet.
 
-The first lines settle the layout. Each guess has a module of its own: `cells` for the separator
-and the width, `comments`, `quotes` and `header`.
+The head of the file settles the layout, by the rules in docs/files.md. Every later line must fit.
 """
 
-import collections
-import contextlib
 import csv
-import functools
 import itertools
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from fastcrf._core.files import name_of
-from fastcrf._core.limits import flag
-from fastcrf._formats import cells
-from fastcrf._formats.cells import Row
-from fastcrf._formats.comments import AMBIGUOUS, Ambiguous, Comments, may_be_comment
-from fastcrf._formats.header import Headers, PossibleHeader, skip_it
-from fastcrf._formats.lines import BadLine, Line, Lines, Sentence, check_comments
-from fastcrf._formats.quotes import LOOKAHEAD, TabQuotes, unquoted
-from fastcrf._formats.streams import Source
+from fastcrf._formats import header
+from fastcrf._formats.cells import Splitter, choose_separator, is_blank
+from fastcrf._formats.comments import MARKS, Comments, are_span_tags, is_span_tag
+from fastcrf._formats.header import Roles, names_of
+from fastcrf._formats.lines import Input, Row, Sentence
 
 DOCSTART = "-DOCSTART-"
-HEAD_LINES = 100  # from which the layout is told
 
-_LONGEST_HEAD = 10_000  # lines, if the first are nearly all comments
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user said of a file. The file tells the rest."""
-
-    separator: str | None = None
-    comments: str | None = None
-    quotes: bool = True
-    header: bool = True  # whether a row may hold the names of the columns
-    titles: tuple[str, ...] = ()  # the lines that were passed over
-
-    def __post_init__(self) -> None:
-        separator = self.separator
-        if separator is not None and (not isinstance(separator, str) or len(separator) != 1):
-            raise ValueError(f"separator must be one character, not {separator!r}")
-        if separator in ("\n", "\r"):
-            raise ValueError("separator cannot be the end of a line")
-        check_comments(self.comments)
-        flag(self.quotes, "quotes")
-        flag(self.header, "header")
-
-
-def read_titles(lines: Iterator[Line], n_lines: int) -> tuple[str, ...]:
-    """Pass over some lines, and return the last few, which joined files may repeat."""
-    last = collections.deque(itertools.islice(lines, n_lines), HEAD_LINES)
-    return tuple(line for _, line in last)
-
-
-def read_head(lines: Iterator[Line], at_hand: int | None = None) -> list[Line]:
-    """The first lines. From a pipe that has paused, only those `at_hand`."""
-    if at_hand is not None:
-        return list(itertools.islice(lines, at_hand))
-    head, n_rows = [], 0
-    for number, line in lines:
-        head.append((number, line))
-        n_rows += bool(line.strip()) and not may_be_comment(line)
-        if len(head) >= (HEAD_LINES if n_rows >= HEAD_LINES // 5 else _LONGEST_HEAD):
-            break
-    return head
+_ELEMENT = re.compile(r"<[/?]?([^\W\d][\w.:-]*+)( [^<>\t]*+)?/?>\s*")  # alone on its line
+_SEPARATOR_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
+_MOST_TITLES = 5
 
 
 class Table:
-    """A file's lines as sentences. Every row must have as many columns as most of the first do."""
+    """The lines of a file as sentences. `head` stands in for the file's own, while that grows."""
 
-    # The caller may set these, once it has seen `width` and `sample`.
-    sentence_column: int | None = None  # a sentence begins where it has a new value
-    label_column: int | None = -1  # None if there are no labels
-    token_column: int | None = None  # by default the first that holds no ids
-    labels_may_be_empty = False
-    may_look_ahead = True
+    names: Row = ()  # of the columns, if the format has any
 
-    _has_quoting = True  # whether the format itself knows of quotes
-
-    def __init__(self, source: Source, head: list[Line], rest: Lines, dialect: Dialect) -> None:
-        self._source, self._dialect = source, dialect
-        self._lines: Iterator[Line] = itertools.chain(head, rest)
-        lines = [line for _, line in head if line.strip(" \t") and not line.startswith(DOCSTART)]
-        sample = self._without_comments(lines)
-        # One row alone cannot show that commas part it, but rows of the token # can bear it out.
-        shown = lines if len(sample) == 1 and " " not in sample[0] else sample
-        separator = dialect.separator or cells.choose_separator(
-            shown, name_of(source), dialect.quotes
+    def __init__(self, file: Input, head: list[str] | None = None) -> None:
+        self._file, options = file, file.options
+        head = file.head if head is None else head
+        lines = [line for line in head if line.strip(" \t") and not line.startswith(DOCSTART)]
+        has_elements = bool(lines) and _ELEMENT.fullmatch(lines[0]) is not None
+        self._elements = {x[1] for x in map(_ELEMENT.fullmatch, lines) if x and has_elements}
+        marks = ("#",) if options.comments is None else options.comments
+        marked = [line for line in lines if line.removeprefix('"').startswith(marks)]
+        sample = [x for x in lines if x not in marked and not self._is_element(x, ())] or marked
+        # One row alone cannot show that commas split it, but rows of the token # can bear it out.
+        shown = sample + marked if len(sample) == 1 and " " not in sample[0] else sample
+        is_csv = file.suffix == ".csv"
+        self.separator = options.separator or choose_separator(shown, is_csv, options.quotes)
+        self.splitter = Splitter(self.separator, sample, options.quotes)
+        self.width = self.splitter.width
+        self._is_indented = sum(x.startswith(self.separator) for x in sample) > len(sample) / 2
+        self._find_header([x for x in head if x in sample or is_blank(x)])
+        self.n_blocks = sum(not blank for blank, _ in itertools.groupby(map(is_blank, head)))
+        named = header.named_roles(self.header or ())
+        self.roles = header.roles_with_ids(named, self.sample, self.n_blocks, options.labelled)
+        self._comments = Comments(self.splitter, self.sample, marked, "".join(lines[:1]))
+        # The caller may change these before it reads.
+        self.chosen = Roles(
+            self.roles.token, -1 if named.label is None else named.label, named.sentence
         )
-        self._splitter = cells.Splitter(separator, sample, dialect.quotes)
-        self.width = self._splitter.width
-        self.separator, self.is_spreadsheet = separator, self._splitter.is_spreadsheet
-        rows = [unquoted(row) for row in self._splitter.rows]
-        titles = list(map(self.cells_of, dialect.titles))
-        self.headers = Headers(rows, titles, dialect.header)
-        self.sample = [row for row in rows if not self.headers.is_known(row)]
-        self.sentence_column = self.headers.roles.sentence
-        has_names = self.headers.first or any(len(row) == self.width for row in titles)
-        self._begins_with_data = not dialect.header or bool(has_names)
-        # How many runs of lines the blank rows make of the first lines.
-        are_filled = (bool(line.strip(' \t,;"')) for _, line in head)
-        self.n_blocks = sum(is_filled for is_filled, _ in itertools.groupby(are_filled))
-        self._comments = Comments(self._splitter, self.sample, head)
-        self._is_indented = sum(line.startswith(separator) for line in sample) > len(sample) / 2
+        self.labels_may_be_empty = False
 
-    def cells_of(self, line: str) -> Row:
-        """Split a line that is no token, and so may have any quotes."""
-        with contextlib.suppress(csv.Error):
-            return unquoted(self._splitter.split(line))
-        return (line,)
+    def _find_header(self, lines: list[str]) -> None:
+        """Set `header` and `sample`, and note the rows that are passed over wherever they come."""
+        rows, may_have_header = self.splitter.rows, self._file.options.header
+        top = list(map(self.splitter.cells_of, lines[: 3 * _MOST_TITLES]))
+        titles: list[Row] = []
+        for row, following in itertools.pairwise(top if may_have_header else ()):
+            if row and (len(titles) == _MOST_TITLES or not self._is_title(row, following, rows)):
+                break
+            titles += [row] * bool(row)
+        skipped = map(self.splitter.cells_of, self._file.titles)
+        titles += [row for row in skipped if row and header.is_unlike_data(row, rows)]
+        self.sample = rows = [row for row in rows if row not in titles]
+        has_header = may_have_header and rows and self.is_header(rows[0])
+        self.header = rows[0] if has_header else None
+        known = titles + rows[: bool(has_header)]
+        self._known = set(map(names_of, known))
+        self.sample = [row for row in rows if names_of(row) not in self._known]
+        endings = {row[-1] for row in known}.union(header.LABEL_NAMES if may_have_header else ())
+        # Only a row that ends in one of these needs a closer look.
+        self._endings = {spell(x) for x in endings for spell in (str, str.title, str.upper)}
 
-    def _without_comments(self, lines: list[str]) -> list[str]:
-        if (prefix := self._dialect.comments) is None:
-            return [line for line in lines if not may_be_comment(line)] or lines
-        return [line for line in lines if not (prefix and line.startswith((prefix, f'"{prefix}')))]
+    def is_header(self, row: Row) -> bool:
+        is_usual = len(row) == self.width and header.has_usual_names(row)
+        return is_usual and header.is_unlike_data(row, self.splitter.rows)
+
+    def _is_title(self, row: Row, following: Row, rows: list[Row]) -> bool:
+        """Tell whether a line at the top of the file is no row, and does not end in a label."""
+        labels = {own[-1] for own in rows if own != row and not header.has_usual_names(own)}
+        if not labels or row[-1] in labels or is_span_tag(row[-1]) or self.is_header(row):
+            return False
+        if self.is_header(following):
+            return True
+        if len(row) == self.width and (self.width == 1 or any(row[1:])):
+            return not following and are_span_tags(labels)
+        if not following or self.width == 1:
+            return not following
+        if not any(row[1:]):  # one word may be a token that lacks its label
+            return " " in row[0]
+        if len(row) > self.width:
+            return self.separator == " "
+        return all(own[len(row) - 1] != row[-1] for own in rows)  # or it only lacks its label
 
     def __iter__(self) -> Iterator[Sentence]:
-        is_in_doubt = self.width > 1 and not self._begins_with_data
-        header = PossibleHeader(self.label_column if is_in_doubt else None)
-        endings = self.headers.endings
-        sentence, group, at = Sentence(), None, self.sentence_column
-        marks, is_first = self._asides_begin(), True
-        split, lines, quotes = self._splitter.split, self._lines, None
-        if self._splitter.separator == "\t" and self._dialect.quotes:
-            quotes = TabQuotes(self._splitter, needs_evidence=not self._has_quoting)
-            lines = quotes.settling(lines, LOOKAHEAD if self.may_look_ahead else 0)
-        for number, line in lines:
+        file, (_, label, at) = self._file, self.chosen
+        may_have_header = file.options.header and self.width > 1 and label is not None
+        lone = header.LoneRows(label or 0) if may_have_header and not self.names else None
+        # Only a line that begins with one of these can be a comment, an element or a document.
+        marks = {own[0] for own in ("<", DOCSTART, *MARKS, *(file.options.comments or ()))}
+        sentence, group, is_first = Sentence(), None, True
+        for number, line in file.lines():
             try:
-                row, fault = split(line), None
-            except csv.Error as error:  # only a comment may have bad quotes
+                row, fault = self.splitter.split(line), None
+            except csv.Error as error:
                 row, fault = (line,), error
-            if quotes is not None and quotes.are_markup and '"' in line:
-                row = unquoted(row) if any(unquoted(row)) else ()
+            is_plain = len(row) == self.width > 0 and "" not in row and not fault
             if not row:
                 if (sentence.rows or sentence.asides) and (at is None or not sentence.rows):
                     yield sentence
                     sentence = Sentence()
                 continue
-            if row[-1] in endings and self._is_header(number, row):
-                if sentence.rows:  # another file begins here, and its ids begin again
-                    yield sentence
-                    sentence, group = Sentence(), None
-                if self.headers.first is not None and len(row) == self.width:
-                    sentence.asides.append((0, line))
-                continue
-            if marks is None or row[0][:1] in marks or line[0] in marks:
-                n_before = None if sentence.rows and at is None else len(sentence.asides)
-                if self._is_aside(number, line, row, n_before, is_first):
-                    sentence.asides.append((len(sentence.rows), line))
-                    continue
-            if fault is not None:
-                remedy = (
-                    "a cell cannot span lines, and if quotes are data, use --no-quotes or "
-                    "quotes=False"
-                )
-                raise BadLine(self._source, number, f"its quotes are wrong: {fault}; {remedy}")
-            if is_first or len(row) != self.width or "" in row:
-                row, is_first = self._checked(number, line, row, is_first), False
-            if header.is_suspected:
-                header.observe(number, row)
+            if not is_plain or row[0][0] in marks or row[-1] in self._endings or self.names:
+                try:
+                    if self._begins_anew(line, row):
+                        if sentence.rows:
+                            yield sentence
+                            sentence, group = Sentence(), None
+                        if line not in file.titles:
+                            sentence.asides.append((0, line))
+                        continue
+                    if self._is_aside(line, row, is_between=at is not None or not sentence.rows):
+                        sentence.asides.append((len(sentence.rows), line))
+                        continue
+                    row = row if is_plain else self._checked(line, row, fault, is_first * number)
+                except ValueError as error:
+                    raise file.error(number, str(error)) from None
+            if lone is not None:
+                lone.observe(number, row)
             if at is not None and row[at] not in ("", group):
                 group = row[at]
                 if sentence.rows:
@@ -168,86 +137,71 @@ class Table:
                     yield finished
             sentence.rows.append(row)
             sentence.numbers.append(number)
+            is_first = False
         if sentence.rows or sentence.asides:
             yield sentence
-        if cause := header.refusal():
-            raise BadLine(self._source, header.number, cause)
+        if lone is not None and (found := lone.refusal()):
+            raise file.error(*found)
 
-    def _is_header(self, number: int, row: Row) -> bool:
-        """Tell whether a row repeats the header or a title. Other names may be in another order."""
-        if self.headers.is_known(row):
+    def _is_element(self, line: str, row: Row) -> bool:
+        is_expected = bool(self._elements) or 0 < len(row) < self.width
+        return is_expected and _ELEMENT.fullmatch(line) is not None
+
+    def _begins_anew(self, line: str, row: Row) -> bool:
+        """Tell whether a line is a title, a header, or a tag of the elements around sentences."""
+        if self._is_element(line, row):
+            is_sentence = "s" not in self._elements or re.match("</?s[ >]", line) is not None
+            return is_sentence and not line.rstrip().endswith("/>")
+        if names_of(row) in self._known:
             return True
-        is_row = len(row) == self.width and not row[0].startswith("#")
-        if is_row and self._dialect.header and self.headers.is_usual(row):
-            cause = f"{row!r:.60} looks like column names, and the file does not begin with them"
-            remedy = "remove the line, or if it is a token, use --no-header or header=False"
-            raise BadLine(self._source, number, f"{cause}; {remedy}")
-        return False
+        if row[-1] not in self._endings or row[0].startswith("#") or not self.is_header(row):
+            return False
+        token, label, _ = header.named_roles(row)
+        if (token, label) != (self.chosen.token, (self.chosen.label or 0) % self.width):
+            raise ValueError(
+                f"{row!r:.60} looks like column names, in another order than the rows above; "
+                "split the file here, or if it is a token, use --no-header or header=False"
+            )
+        return True
 
-    def _asides_begin(self) -> set[str] | None:
-        """A line that begins with another character is a token, and need not be judged."""
-        return {DOCSTART[0], (self._dialect.comments or "#")[0]}
-
-    def _is_aside(
-        self, number: int, line: str, row: Row, n_before: int | None, is_first: bool
-    ) -> bool:
-        if row[0].startswith(DOCSTART):
+    def _is_aside(self, line: str, row: Row, is_between: bool) -> bool:
+        if row[0].startswith(DOCSTART) or self._is_element(line, row):
             return True
-        if (prefix := self._dialect.comments) is not None:
-            return bool(prefix) and (line.startswith(prefix) or row[0].startswith(prefix))
-        try:
-            return row[0].startswith("#") and self._comments.judge(line, row, n_before, is_first)
-        except Ambiguous:
-            raise BadLine(self._source, number, AMBIGUOUS) from None
+        if (prefixes := self._file.options.comments) is not None:
+            return line.startswith(prefixes) or row[0].startswith(prefixes)
+        return row[0].startswith(MARKS) and self._comments.judge(line, row, is_between)
 
-    def _checked(self, number: int, line: str, row: Row, is_first: bool) -> Row:
-        """A row that is the first, has another width, or has an empty cell."""
-        separator = self._splitter.separator
+    def _checked(self, line: str, row: Row, fault: csv.Error | None, first_line: int) -> Row:
+        """Check a row that has wrong quotes, another width or an empty cell."""
+        if fault is not None:
+            remedy = "a cell cannot span lines; if quotes are data, use --no-quotes or quotes=False"
+            raise ValueError(f"its quotes are wrong: {fault}; {remedy}")
         self.width = self.width or len(row)
-        if len(row) == self.width - 1 and line.startswith(separator) and not self._is_indented:
+        if len(row) == self.width - 1 and line[0] == self.separator and not self._is_indented:
             row = (" " if line.startswith("  ") else "", *row)  # the token is a space, or nothing
-        skip = skip_it(number)
+        skip = f"; if it is a title, pass over it with --skip {first_line} or skip={first_line}"
         if len(row) != self.width:
-            parted = cells.SEPARATOR_NAMES.get(separator, repr(separator))
+            between = _SEPARATOR_NAMES.get(self.separator, repr(self.separator))
             cause = f"{row!r:.60} has {len(row)} column(s), but others have {self.width}"
-            cause += f", between {parted}"
-            if row[0].startswith("#"):
+            cause += f", between {between}{skip if first_line else ''}"
+            if not row[0][:1].isalnum():
                 cause += "; if it is a comment, give --comments or comments= what it begins with"
-            elif is_first:
-                cause += f"; if it is a title, {skip}"
-            if self.width == 1 and separator != " ":
-                cause += "; if something else parts the columns, give --separator or separator="
-            if separator == " ":
-                cause += "; to tag running text, use --format text"
-            raise BadLine(self._source, number, cause)
+            if self.separator == " ":
+                raise ValueError(f"{cause}; to tag running text, use --format text")
+            raise ValueError(f"{cause}; --separator or separator= names what separates them")
+        token, label, sentence = self.chosen
+        may_be_empty = {sentence, (token or 0) + (token == sentence)}
+        if label is not None and self.labels_may_be_empty:
+            may_be_empty.add(label % self.width)
         for column, cell in enumerate(row):
-            if not cell and not self._may_be_empty(column):
+            if not cell and column not in may_be_empty:
                 remedy = "if it holds labels, pass --unknown ''; if sentence ids, --sentence-column"
-                if is_first:
-                    remedy += f"; if the row is a title, {skip}"
-                raise BadLine(self._source, number, f"column {column} is empty; {remedy}")
+                raise ValueError(f"column {column} is empty; {remedy}{skip if first_line else ''}")
         return row
-
-    def _may_be_empty(self, column: int) -> bool:
-        if column == self.sentence_column:
-            return True
-        if self.label_column is not None and column == self.label_column % self.width:
-            return self.labels_may_be_empty
-        if column == 0:
-            return not self._begins_with_ids
-        has_ids_first = self.sentence_column == 0 or self._begins_with_ids
-        return column == self.token_column or (column == 1 and has_ids_first)
-
-    @functools.cached_property
-    def _begins_with_ids(self) -> bool:
-        """Ids have digits, and may be written on only the first row of each sentence."""
-        values = [row[0] for row in self.sample if row[0]]
-        have_digits = all(any(map(str.isdigit, value)) for value in values)
-        return self.width > 2 and (have_digits or 2 * len(values) < len(self.sample))
 
 
 def _with_last_asides(sentence: Sentence) -> Sentence:
-    """A new sentence, which takes the comments that follow this one's last row."""
+    """Begin a new sentence, which takes the comments that follow this one's last row."""
     last = [(0, line) for before, line in sentence.asides if before == len(sentence.rows)]
     del sentence.asides[len(sentence.asides) - len(last) :]
     return Sentence(asides=last)

@@ -13,7 +13,8 @@ from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema, to_bytes
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.weights import Weights
-from fastcrf._formats.lines import read_lines
+from fastcrf._formats.lines import Input
+from fastcrf._formats.options import Options
 from fastcrf._labels.values import distinct_labels
 
 MAGIC = b"version:", "\ufeffversion:".encode()
@@ -27,14 +28,8 @@ def is_binary(head: bytes) -> bool:
 
 
 def read(file: IO[bytes], encoding: str) -> Weights:
-    last = ""
-
-    def without_ends() -> Iterator[str]:
-        nonlocal last
-        for _, last in read_lines(file, encoding, keeps_ends=True):
-            yield last.rstrip("\r\n")
-
-    lines = without_ends()
+    source = Input(file, Options(encoding))
+    lines = (line for _, line in source.lines())
 
     def block() -> Iterator[str]:
         return itertools.takewhile(bool, lines)
@@ -50,7 +45,7 @@ def read(file: IO[bytes], encoding: str) -> Weights:
         weights = float(header["cost-factor"]) * np.fromiter(map(float, block()), float)
     if any(line.strip() for line in lines):  # reading on to the end also checks gzip's checksum
         raise ValueError("it goes on after its weights")
-    if not _WHOLE_WEIGHT.search(last):
+    if not _WHOLE_WEIGHT.search(source.last_line):
         raise ValueError("it is cut short, inside its last line")
 
     is_edge = np.array([name.startswith("B") for name in bases], bool)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fastcrf._core.limits import MAX_SAMPLE_WEIGHT, MAX_VALUE
-from fastcrf._formats.lines import BadLine, Lines, Sentence, check_comments
-from fastcrf._formats.streams import Source
+from fastcrf._formats.lines import Input, Sentence
 
 _NAME = re.compile(r"(?:[^\\:]+|\\[\\:]?)*+")
 _ESCAPE = re.compile(r"\\([\\:])")
@@ -21,10 +20,9 @@ class Instance(Sentence):
     weight: float = 1.0
 
 
-def read_instances(source: Source, lines: Lines, comments: str | None) -> Iterator[Instance]:
-    check_comments(comments)
-    instance = Instance()
-    for number, line in lines:
+def read_instances(file: Input) -> Iterator[Instance]:
+    instance, comments = Instance(), file.options.comments
+    for number, line in file.lines():
         if not line.strip(" \t"):
             if instance.rows:
                 yield instance
@@ -36,7 +34,7 @@ def read_instances(source: Source, lines: Lines, comments: str | None) -> Iterat
         try:
             _add(instance, number, line)
         except ValueError as error:
-            raise BadLine(source, number, str(error)) from None
+            raise file.error(number, str(error)) from None
     if instance.rows:
         yield instance
 

@@ -3,108 +3,70 @@
 A chromosome may be one line, so the file is read in blocks.
 """
 
-import functools
 import re
 from collections.abc import Iterator
-from typing import IO
 
-from fastcrf._core.limits import FASTA_GZIP_ALLOWANCE, MAX_LINE_CHARACTERS, require_memory
-from fastcrf._formats.lines import BadLine, not_text
-from fastcrf._formats.streams import BAD_BYTES, BadStream, Source, opened_text
+from fastcrf._core.limits import MAX_LINE_CHARACTERS, require_memory
+from fastcrf._formats.lines import BAD_BYTES, Input, not_text
 
 _BLOCK = 1 << 18
-_SPACES = b" \t\r\n"
-_MARK = re.compile("[>;#]")  # of a name, and of comments
-_STRAY = re.compile("[^ -~\t\r\n]")
-_LETTERS = bytes(range(ord("!"), ord("~") + 1)).translate(None, b"0123456789")
-_DIGIT = re.compile("[0-9]")
-_ALPHABETIC = re.compile("[A-Za-z]")
+_MARKED = re.compile(r"(?m)^([>;#].*)")  # a name, or a comment
+_LETTERS = bytes(range(ord("!"), ord("~") + 1)).translate(None, b"0123456789>;#")
+_STRAY = re.compile("[^ -~\t\n]|[>;#]")
+_LIKE_A_SEQUENCE = re.compile(r"(?m)^[ \t]*+([ACGTUNacgtun][ACGTUNacgtun \t]*+|[A-Z*-]++)$")
 
 
-class _Parser:
-    def __init__(self, source: Source, encoding: str) -> None:
-        self._source, self._encoding = source, encoding
-        self.number = 1  # of the line that it has reached
-
-    def _refusal(self, cause: str) -> BadLine:
-        return BadLine(self._source, self.number, cause)
-
-    def parts(self, text: IO[str]) -> Iterator[tuple[bool, str]]:
-        """(True, a name) or (False, some letters)."""
-        is_line_start = True
-        for i, block in enumerate(iter(functools.partial(text.read, _BLOCK), "")):
-            if not i:
-                block = block.removeprefix("\ufeff")
-            has_marks, at = any(mark in block for mark in ">;#"), 0
-            while has_marks and (mark := _MARK.search(block, at)):
-                start = mark.start()
-                yield from self._letters(block[at:start])
-                if not (block[start - 1] in "\r\n" if start else is_line_start):
-                    raise self._refusal(f"{mark[0]} must begin its line")
-                at = block.find("\n", start) + 1
-                if not at:
-                    block += text.readline(MAX_LINE_CHARACTERS + 1)
-                    at = len(block)
-                name = self._first_word(block[start + 1 : at])
-                if mark[0] == ">":
-                    yield True, name
-                self.number += 1
-            yield from self._letters(block[at:])
-            is_line_start = block[-1:] in "\r\n"
-
-    def _first_word(self, line: str) -> str:
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise self._refusal(f"it is over {MAX_LINE_CHARACTERS:,} characters")
-        if BAD_BYTES in line:
-            raise self._refusal(not_text(self._encoding))
-        return next(iter(line.split(maxsplit=1)), "")
-
-    def _letters(self, lines: str) -> Iterator[tuple[bool, str]]:
-        letters = lines.encode(errors="surrogatepass").translate(None, _SPACES)
-        if letters.translate(None, _LETTERS):
-            self._refuse_strays(lines)
-        last = self.number + lines.count("\n")
-        if letters:
-            self.number += lines.count("\n", 0, len(lines) - len(lines.lstrip()))
-            yield False, letters.decode("ascii")
-        self.number = last
-
-    def _refuse_strays(self, lines: str) -> None:
-        """Digits may make a sequence of their own, such as a mask, but do not mix with letters."""
-        if stray := _STRAY.search(lines):
-            is_bad = stray[0] == BAD_BYTES
-            cause = not_text(self._encoding) if is_bad else f"{stray[0]!r} cannot be in a sequence"
-        elif _ALPHABETIC.search(lines) and (stray := _DIGIT.search(lines)):
-            cause = "it has numbers among its letters; if they count positions, as GenBank's do, "
-            cause += "remove them, or export the record as FASTA"
-        else:
-            return
-        self.number += lines.count("\n", 0, stray.start())
-        raise self._refusal(cause)
-
-    def records(self, text: IO[str]) -> Iterator[tuple[str, str]]:
-        name, sequence = None, ""
-        for is_name, part in self.parts(text):
-            if is_name:
-                if name is not None:
-                    yield name, sequence
-                name, sequence = part, ""
-            elif name is None:
-                raise self._refusal("a FASTA file must begin with a line such as >name")
-            else:
-                if len(sequence) > _BLOCK:
-                    require_memory(len(sequence) + len(part), f"sequence {name!r:.40}", "split it")
-                sequence += part  # which CPython does in place; joining would need twice the memory
-        if name is not None:
-            yield name, sequence
+def _pieces(file: Input) -> Iterator[tuple[int, str, bool]]:
+    """Yield each marked line, and the text between them, with its line and whether it is marked."""
+    text, number, before = file.text(None), 1, "\n"
+    while block := text.read(_BLOCK):
+        block = before + block  # a space, unless the block begins a line
+        if _MARKED.match(block, block.rfind("\n") + 1):
+            block += text.readline(MAX_LINE_CHARACTERS + 1)
+        before = "\n" if block[-1] == "\n" else " "
+        number -= block[0] == "\n"
+        has_marks = any(mark in block for mark in ">;#")
+        for i, piece in enumerate(_MARKED.split(block) if has_marks else [block]):
+            yield number, piece, i % 2 == 1
+            number += piece.count("\n")
 
 
-def read_records(source: Source, encoding: str) -> Iterator[tuple[str, str]]:
-    parser = _Parser(source, encoding)
-    try:
-        with opened_text(source, encoding, None, FASTA_GZIP_ALLOWANCE) as text:
-            yield from parser.records(text)
-    except UnicodeError:
-        raise BadLine(source, parser.number, not_text(encoding)) from None
-    except BadStream as error:
-        raise BadLine(source, parser.number, str(error)) from None
+def _letters(file: Input, number: int, lines: str) -> str:
+    letters = lines.encode(errors="surrogatepass").translate(None, b" \t\n")
+    if not letters.translate(None, _LETTERS):
+        return letters.decode("ascii")
+    if stray := _STRAY.search(lines):
+        causes = {mark: f"{mark} must begin its line" for mark in ">;#"}
+        causes[BAD_BYTES] = not_text(file.encoding)
+        cause = causes.get(stray[0], f"{stray[0]!r} cannot be in a sequence")
+    elif re.search("[A-Za-z]", lines) and (stray := re.search("[0-9]", lines)):
+        cause = "it has numbers among its letters; if they count positions, as GenBank's do, "
+        cause += "remove them, or export the record as FASTA"
+    else:  # digits may make a sequence of their own, such as a mask
+        return letters.decode("ascii")
+    raise file.error(number + lines.count("\n", 0, stray.start()), cause)
+
+
+def read_records(file: Input) -> Iterator[tuple[str, str]]:
+    name, sequence, title = None, "", 0
+    for number, piece, is_marked in _pieces(file):
+        if (is_marked or name is None) and BAD_BYTES in piece:
+            raise file.error(number, not_text(file.encoding))
+        if is_marked and len(piece) > MAX_LINE_CHARACTERS:
+            raise file.error(number, f"it is over {MAX_LINE_CHARACTERS:,} characters")
+        if is_marked and piece[0] == ">":
+            if name is not None:
+                yield name, sequence
+            name, sequence = next(iter(piece[1:].split(maxsplit=1)), ""), ""
+        elif not is_marked and name is not None:
+            if len(sequence) > _BLOCK:
+                require_memory(len(sequence) + len(piece), f"sequence {name!r:.40}", "split it")
+            sequence += _letters(file, number, piece)  # in place; a join would double the memory
+        elif not is_marked and piece.strip():
+            title = title or number + piece.count("\n", 0, len(piece) - len(piece.lstrip()))
+            if _LIKE_A_SEQUENCE.search(piece) or ">" in piece:
+                break
+    if name is not None:
+        yield name, sequence
+    elif title:
+        raise file.error(title, "a FASTA record must begin with a line such as >name")

@@ -1,89 +1,168 @@
-"""The numbered lines of a text file, and the sentences that readers make of them."""
+"""A file that is being read, as bytes or numbered lines, and what readers make of it."""
 
+import codecs
 import functools
-from collections.abc import Iterable, Iterator
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastcrf._core.files import name_of
-from fastcrf._core.limits import MAX_LINE_CHARACTERS
-from fastcrf._formats.streams import BAD_BYTES, BadStream, Source, opened_text
+from fastcrf._core.limits import GZIP_ALLOWANCE, MAX_DOCUMENT, MAX_LINE_CHARACTERS
+from fastcrf._formats.options import Options
+from fastcrf._formats.streams import BadStream, Source, Stream, chunks_of, gunzipped
 
-Line = tuple[int, str]
-Lines = Iterable[Line]
+Row = tuple[str, ...]
+
+HEAD_LINES = 100  # from which the layout is told; comments do not count
+_LONGEST_HEAD = 10_000  # lines, if nearly all of them are comments
+
+# Decoding runs ahead of the lines, so it marks bad bytes, and the line that has them is refused.
+BAD_BYTES = "\0"
+codecs.register_error("fastcrf.mark", lambda error: (BAD_BYTES, error.end))
 
 
 @dataclass
 class Sentence:
     """The tokens of a sentence, with what a tagged copy must keep of the rest."""
 
-    rows: list[tuple[str, ...]] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)  # the line of each row
     asides: list[tuple[int, str]] = field(default_factory=list)  # (rows before it, other line)
 
 
-class BadLine(ValueError):
-    """Bad input on one line of a file."""
+class Document(NamedTuple):
+    """A text with its spans, and the place in a file where it stands."""
 
-    def __init__(self, source: Any, number: int, cause: str) -> None:
-        super().__init__(name_of(source), number, cause)
+    text: str
+    spans: list[Any]
+    place: str
+    identifier: Any = None  # what a tagged copy keeps as "id"
+    is_predicted: bool = False  # whether its spans have the probabilities that `tag` writes
 
-    def __str__(self) -> str:
-        return "{}, line {}: {}".format(*self.args)
+    def error(self, cause: str) -> ValueError:
+        return ValueError(f"{self.place}: {cause}")
 
 
 def not_text(encoding: str) -> str:
     return f"it is not {encoding} text; name the file's encoding with --encoding or encoding="
 
 
-def check_comments(comments: Any) -> str | None:
-    if comments is not None and not isinstance(comments, str):
-        raise ValueError(f"comments must be what comment lines begin with, not {comments!r:.40}")
-    return comments
+class Input:
+    """A file or a pipe. It is read once, but until then its beginning can be peeked at.
 
-
-def read_lines(source: Source, encoding: str, keeps_ends: bool = False) -> Iterator[Line]:
-    """Lines are numbered from 1. A file that the caller opened stays open.
-
-    Python takes CR CR LF, which is CRLF written as text on Windows, for two ends. It is one.
+    `is_enough` may end the `head` early, and `on_wait` is called before a read that may block.
     """
-    number, is_after_cr, n_held = 0, False, 0
-    lone_cr = "\r" if keeps_ends else ""
-    try:
-        with opened_text(source, encoding, newline="") as text:
-            for ended in iter(functools.partial(text.readline, MAX_LINE_CHARACTERS + 3), ""):
-                if is_after_cr:
-                    if ended in ("\r", "\r\n"):
-                        is_after_cr = ended == "\r"
-                        n_held = n_held + 1 if is_after_cr else 0
-                        continue
-                    yield from ((number + 1 + i, lone_cr) for i in range(n_held))
-                    number, n_held = number + n_held, 0
-                is_after_cr = ended[-1] == "\r"
-                if (number := number + 1) == 1:
-                    ended = ended.removeprefix("\ufeff")
+
+    is_enough: Callable[[list[str]], bool] | None = None
+
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        on_wait: Callable[[], None] | None = None,
+        allowance: int = GZIP_ALLOWANCE,
+    ) -> None:
+        self.is_path = isinstance(source, str | os.PathLike)
+        if not (self.is_path or hasattr(source, "read")):
+            raise ValueError(f"the source must be a path or an open file, not {source!r:.40}")
+        is_text = not self.is_path and isinstance(source.read(0), str)  # type: ignore[union-attr]
+        self.name, self.options = name_of(source), options
+        self.suffix = os.path.splitext(self.name.lower().removesuffix(".gz"))[1]
+        self.encoding = "utf-8" if is_text else codecs.lookup(options.encoding).name
+        self.unit = "line"  # what a place counts
+        self.titles: list[str] = []  # the first lines that `skip` passed over
+        self.last_line = ""  # with its end, once all are read
+        self._chunks = self._named(gunzipped(chunks_of(source, on_wait), allowance))
+
+    def _named(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except (BadStream, UnicodeError) as error:
+            raise ValueError(f"{self.name}: {error}") from None
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    def error(self, number: int, cause: str) -> ValueError:
+        return ValueError(f"{self.place(number)}: {cause}")
+
+    def binary(self, peeks: bool = False) -> io.BufferedReader:
+        chunks = self._chunks
+        if peeks:
+            self._chunks, chunks = itertools.tee(chunks)
+        return io.BufferedReader(Stream(chunks))
+
+    def whole(self) -> bytes:
+        """Read all the bytes, for a format that cannot be read a line at a time."""
+        if len(data := self.binary().read(MAX_DOCUMENT + 1)) > MAX_DOCUMENT:
+            raise ValueError(f"{self.name} is over {MAX_DOCUMENT:,} bytes; split it")
+        return data
+
+    def text(self, newline: str | None, peeks: bool = False) -> io.TextIOWrapper:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        return io.TextIOWrapper(self.binary(peeks), encoding, "fastcrf.mark", newline)
+
+    @functools.cached_property
+    def start(self) -> bytes:
+        """The first bytes of the first line that is not blank."""
+        lines = iter(functools.partial(self.binary(peeks=True).readline, 64), b"")
+        return next(filter(bytes.strip, itertools.islice(lines, HEAD_LINES)), b"")
+
+    @property
+    def opening(self) -> bytes:
+        """`start` in ASCII, if the file is in UTF-8 or UTF-16, without a BOM or an indent."""
+        return self.start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t")
+
+    @functools.cached_property
+    def head(self) -> list[str]:
+        """The first lines, from which the format and the layout are told."""
+        head, n_comments = [], 0
+        for _, line in itertools.islice(self.lines(peeks=True), _LONGEST_HEAD):
+            head.append(line)
+            n_comments += line.startswith(("#", '"#'))
+            if len(head) - n_comments >= HEAD_LINES or (self.is_enough and self.is_enough(head)):
+                break
+        return head
+
+    def lines(self, peeks: bool = False) -> Iterator[tuple[int, str]]:
+        """Yield each line after those that `skip` passes over, with its number from 1."""
+        is_markup = self.opening.startswith((b"[", b"{", b"<"))  # which may be all on one line
+        longest = MAX_DOCUMENT if is_markup else MAX_LINE_CHARACTERS
+        read = functools.partial(self.text("", peeks).readline, longest + 3)
+        number, skip, ended = 0, self.options.skip, ""
+        try:
+            for number, ended in enumerate(_with_single_ends(iter(read, "")), 1):
                 line = ended.rstrip("\r\n")
                 if BAD_BYTES in line:
                     raise UnicodeError
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise BadLine(source, number, f"it is over {MAX_LINE_CHARACTERS:,} characters")
-                yield number, ended if keeps_ends else line
-            yield from ((number + 1 + i, lone_cr) for i in range(n_held))
-    except UnicodeError:
-        raise BadLine(source, max(number, 1), not_text(encoding)) from None
-    except BadStream as error:
-        raise BadLine(source, number + 1, str(error)) from None
+                if len(line) > longest:
+                    raise self.error(number, f"it is over {longest:,} characters")
+                if line[:1] == "\ufeff" and (number == 1 or line[1:2].strip()):
+                    line = line[1:]  # each of several joined files may have brought its BOM
+                if number > skip:
+                    yield number, line
+                elif len(self.titles) < min(number, HEAD_LINES):
+                    self.titles.append(line)
+        except UnicodeError:
+            raise self.error(max(number, 1), not_text(self.options.encoding)) from None
+        self.last_line = ended
 
 
-def read_text(source: Source, encoding: str) -> str:
-    """All of it, with its line ends and any BOM as they are."""
-    try:
-        with opened_text(source, encoding, newline="") as file:
-            text = file.read()
-    except UnicodeError:
-        text = BAD_BYTES
-    except BadStream as error:
-        raise BadLine(source, 1, str(error)) from None
-    if (at := text.find(BAD_BYTES)) >= 0:
-        raise BadLine(source, 1 + text.count("\n", 0, at), not_text(encoding))
-    return text
+def _with_single_ends(lines: Iterator[str]) -> Iterator[str]:
+    """Take CR CR LF, which is CRLF written as text on Windows, for one end and not for two."""
+    is_after_cr, n_held = False, 0
+    for line in lines:
+        if is_after_cr and line in ("\r", "\r\n"):
+            is_after_cr, n_held = (True, n_held + 1) if line == "\r" else (False, 0)
+            continue
+        if n_held:
+            yield from itertools.repeat("\r", n_held)
+        is_after_cr, n_held = line[-1] == "\r", 0
+        yield line
+
+
+def read_lines(source: Source, encoding: str) -> Iterator[tuple[int, str]]:
+    return Input(source, Options(encoding)).lines()

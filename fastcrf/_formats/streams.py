@@ -1,13 +1,13 @@
-"""A path or an open file, plain or gzipped, as bytes or as text."""
+"""The bytes of a path or an open file, gunzipped if need be, as they arrive."""
 
-import codecs
-import collections
 import contextlib
 import gzip
 import io
+import itertools
 import os
+import select
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from fastcrf._core.limits import GZIP_ALLOWANCE, MAX_EXPANSION
@@ -17,99 +17,80 @@ GZIP = b"\x1f\x8b"
 
 _CHUNK = 1 << 16
 
-# Decoding runs ahead of the lines, so it marks bad bytes, and the line that has them is refused.
-BAD_BYTES = "\0"
-codecs.register_error("fastcrf.mark", lambda error: (BAD_BYTES, error.end))
-
 
 class BadStream(ValueError):
-    """The bytes cannot be had. Whoever reads them knows the place."""
+    """Compressed data is damaged, or expands too far."""
 
 
-class _Borrowed(io.RawIOBase):
-    """A binary file, whose bytes are counted, and which stays open when this is closed."""
+class Stream(io.RawIOBase):
+    """A binary file that is made of chunks, and counts the bytes that were read."""
 
-    def __init__(self, file: Any) -> None:
-        self._read = getattr(file, "read1", file.read)
-        self._head = b""
-        self.n_bytes = 0
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._held, self.n_bytes = chunks, memoryview(b""), 0
 
     def readable(self) -> bool:
         return True
 
-    def begins_with(self, magic: bytes) -> bool:
-        while len(self._head) < len(magic) and (more := self._read(len(magic) - len(self._head))):
-            self._head += more
-        return self._head == magic
-
     def readinto(self, out: Any) -> int:
-        if self._head:
-            data, self._head = self._head[: len(out)], self._head[len(out) :]
-        else:
-            data = self._read(len(out))
-        out[: len(data)] = data
-        self.n_bytes += len(data)
-        return len(data)
+        self._held = self._held or memoryview(next(self._chunks, b""))
+        size = min(len(out), len(self._held))
+        out[:size], self._held = self._held[:size], self._held[size:]
+        self.n_bytes += size
+        return size
 
 
-class _Gunzipped:
-    """What gzip data expands to, unless that is more than any real file does."""
-
-    def __init__(self, packed: _Borrowed, allowance: int) -> None:
-        self._packed, self._allowance = packed, allowance
-        self._file = gzip.GzipFile(fileobj=io.BufferedReader(packed))
-        self._ahead: collections.deque[bytes] = collections.deque()
-        self._n_bytes = 0
-
-    def read(self, size: int) -> bytes:
-        if not self._ahead:
-            self._expand()
-        chunk = self._ahead.popleft()
-        if len(chunk) > size:
-            self._ahead.appendleft(chunk[size:])
-        return chunk[:size]
-
-    def _expand(self) -> None:
-        """Run ahead while the data expands too well, to refuse it before it is slowly parsed."""
-        while True:
-            try:
-                self._ahead.append(chunk := self._file.read1(_CHUNK))
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise BadStream(f"the gzip data is damaged: {error}") from None
-            self._n_bytes += len(chunk)
-            excess = self._n_bytes - MAX_EXPANSION * self._packed.n_bytes
-            if excess > self._allowance:
-                raise BadStream(
-                    f"the gzip data expands past the limit, {self._allowance >> 20} MiB and "
-                    f"{MAX_EXPANSION} times its own size; if it is genuine, unpack it first"
-                )
-            if excess <= 0 or not chunk:
-                return
-
-
-def unpacked(file: IO[bytes], allowance: int = GZIP_ALLOWANCE) -> io.BufferedReader:
-    """The bytes of an open file from where it stands, gunzipped if need be."""
-    raw = _Borrowed(file)
-    if raw.begins_with(GZIP):
-        raw = _Borrowed(_Gunzipped(raw, allowance))
-    return io.BufferedReader(raw, _CHUNK)
-
-
-@contextlib.contextmanager
-def opened_text(
-    source: Any, encoding: str, newline: str | None, allowance: int = GZIP_ALLOWANCE
-) -> Iterator[IO[str]]:
-    """A file that the caller opened stays open. `newline` is as for `open`."""
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise ValueError(f"there is no text encoding called {encoding!r}") from None
+def chunks_of(source: Any, on_wait: Callable[[], None] | None = None) -> Iterator[bytes]:
+    """Read a file, and call `on_wait` before any read that may block. Text comes as UTF-8."""
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
             source = stack.enter_context(open(source, "rb"))
-        if not hasattr(source, "read"):
-            raise ValueError(f"the source must be a path or an open file, not {source!r:.40}")
-        if isinstance(source.read(0), str):
-            yield source
-        else:
-            yield io.TextIOWrapper(unpacked(source, allowance), encoding, "fastcrf.mark", newline)
+        read = getattr(source, "read1", source.read)
+        while True:
+            if on_wait is not None and not _is_ready(source):
+                on_wait()
+            if not (chunk := read(_CHUNK)):
+                return
+            yield chunk.encode(errors="surrogatepass") if isinstance(chunk, str) else chunk
+
+
+def _is_ready(file: Any) -> bool:
+    try:
+        return bool(select.select([file], [], [], 0)[0])
+    except (OSError, ValueError):  # Windows cannot tell
+        return False
+
+
+def require_modest(n_bytes: int, n_packed: int, allowance: int = GZIP_ALLOWANCE) -> None:
+    if n_bytes > MAX_EXPANSION * n_packed + allowance:
+        raise BadStream(
+            f"the data expands past the limit, {allowance >> 20} MiB and {MAX_EXPANSION} times "
+            "its own size; if it is genuine, unpack it first"
+        )
+
+
+def gunzipped(chunks: Iterator[bytes], allowance: int = GZIP_ALLOWANCE) -> Iterator[bytes]:
+    """Expand gzip data, and pass on any other data as it is."""
+    if len(first := next(chunks, b"")) < len(GZIP):
+        first += next(chunks, b"")
+    chunks = itertools.chain([first], chunks)
+    if not first.startswith(GZIP):
+        yield from chunks
+        return
+    packed, held = Stream(chunks), []
+    try:
+        with gzip.open(io.BufferedReader(packed)) as file:
+            while chunk := file.read1(_CHUNK):
+                require_modest(file.tell(), packed.n_bytes, allowance)
+                held.append(chunk)
+                # Data that expands too well is held back, to be refused before it is slowly parsed.
+                if file.tell() <= MAX_EXPANSION * packed.n_bytes:
+                    yield from held
+                    held = []
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise BadStream(f"the gzip data is damaged: {error}") from None
+    yield from held
+
+
+def unpacked(file: IO[bytes]) -> io.BufferedReader:
+    """Wrap an open file, to read it from where it stands, gunzipped if need be."""
+    return io.BufferedReader(Stream(gunzipped(chunks_of(file))), _CHUNK)

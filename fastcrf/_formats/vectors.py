@@ -5,18 +5,25 @@ import re
 import numpy as np
 
 from fastcrf._core.types import Floats
-from fastcrf._formats.lines import BadLine, read_lines
+from fastcrf._formats.lines import Input
+from fastcrf._formats.options import Options
 from fastcrf._formats.streams import Source
 
 _HEADER = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,9})\s*")
+_BINARY = re.compile(
+    rb"[0-9]+ [0-9]+\n[^ \n]+ (?![-+0-9.e \t]+(\r|\n|\Z))(?s:.*?)[\0-\x08\x80-\xff]"
+)
 _DECIMAL = re.compile(r"-?[0-9]*\.[0-9]+(e[-+]?[0-9]+)?")
 
 
 def read_vectors(source: Source, encoding: str) -> dict[str, Floats]:
     """Each line is a word and its numbers. The first may give their counts instead."""
-    vectors: dict[str, Floats] = {}
+    file, vectors = Input(source, Options(encoding)), dict[str, Floats]()
+    if _BINARY.match(file.binary(peeks=True).read(1 << 12)):
+        remedy = "save it as text, as gensim's save_word2vec_format does with binary=False"
+        raise ValueError(f"{file.name} is in word2vec's binary format; {remedy}")
     size = n_rows = n_declared = header_line = 0
-    for number, line in read_lines(source, encoding):
+    for number, line in file.lines():
         if not line.strip():
             continue
         if not size and (header := _HEADER.fullmatch(line)):
@@ -34,10 +41,10 @@ def read_vectors(source: Source, encoding: str) -> dict[str, Floats]:
             with np.errstate(over="ignore"):  # the template refuses what is not finite
                 vector = np.array(fields[1:][-size:], np.float32).reshape(size)
         except ValueError:
-            raise BadLine(source, number, f"it is not a word and {size} number(s)") from None
+            raise file.error(number, f"it is not a word and {size} number(s)") from None
         vectors.setdefault(" ".join(fields[:-size]), vector)
         n_rows += 1
     if n_rows < n_declared:
         cause = f"it declares {n_declared:,} words, but only {n_rows:,} follow"
-        raise BadLine(source, header_line, f"{cause}; if it was cut on purpose, remove this line")
+        raise file.error(header_line, f"{cause}; if it was cut on purpose, remove this line")
     return vectors

@@ -69,7 +69,7 @@ def test_ids_are_never_learned_as_tokens(cli, refusal):
     assert "--columns" in refusal("train a -o m", a=shuffled)
     assert "['5', '6', '7', '5']" in cli("train a -o m --columns 0").err
     assert "['5', '6', '7', '5']" in cli("train b -o m", b="5 X\n6 Y\n7 X\n5 Y\n").err
-    assert "no token in any row" in refusal("train b -o m", b="word,tag\n,O\n,B-X\n")
+    assert "ids or nothing" in refusal("train b -o m", b="word,tag\n,O\n,B-X\n")
     ids = table("", "{s},{w},{t}")
     assert "--sentence-column 0" in refusal("train c -o m --template t", c=ids, t="U%x[0,0]")
     for flags, template in ("--sentence-column 0", "U%x[0,0]"), ("", "U%x[0,1]"):
@@ -114,7 +114,12 @@ def test_tags_in_two_columns_train_even_if_the_names_come_late(cli, refusal):
 
 
 @pytest.mark.parametrize(
-    "text", ["To Oslo,O B-LOC\nHi there,O O\n", "text,label\nIt is good,pos\n"]
+    "text",
+    [
+        "To Oslo,O B-LOC\nHi there,O O\n",
+        """"['To','Oslo']","['O','B-LOC']"\n"['Hi']","['O']"\n""",
+        "text,label\nIt is good,pos\n",
+    ],
 )
 def test_a_sentence_on_each_row_is_not_learned_as_a_token(refusal, text):
     assert "a whole sentence" in refusal("train a.csv -o m", **{"a.csv": text})

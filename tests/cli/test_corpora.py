@@ -39,7 +39,7 @@ def test_the_label_in_misc(cli, capsys):
     assert cli("tag m b --replace", b=conllu("A=b", "_")).out == conllu("A=b|NER=B-PER", "_")
     with pytest.raises(SystemExit):
         cli("train a -o m --label-column misc:ner")
-    assert "no token of a has ner=" in capsys.readouterr().err
+    assert "every label in a is 'O'" in capsys.readouterr().err
 
 
 def test_conllu_with_further_columns(cli):
@@ -100,3 +100,16 @@ def test_scores_as_json_with_other_spellings_and_constraints(cli):
     assert result["confusion_matrix"]["counts"] == [[2, 0, 0], [0, 4, 0], [0, 0, 2]]
     assert "C-I" in cli("tag m b", b="York\n").out
     assert "C-I" not in cli("tag m b --constraints BIO").out
+
+
+def test_a_bare_i_continues_the_span_before_it(cli):
+    cli("train a -o m --c2 0.01", a="in O\nNew B-LOC\nYork I\n\nAnn B-PER\nEk I\n\n" * 3)
+    spans = json.loads(cli("eval m b --json", b="New B-LOC\nYork O\n\nAnn B-PER\nEk I\n").out)
+    assert (spans["span_f1"], list(spans["spans"]["each"])) == (0.5, ["LOC", "PER"])
+
+
+def test_a_title_and_the_elements_of_a_vertical_file_are_copied(cli):
+    cli("train a -o m --c2 0.01", a="<s>\nin\tO\nOslo\tB-LOC\n</s>\n" * 3)
+    assert cli("tag m b", b="<s>\nOslo\n</s>\n").out.split() == ["<s>", "Oslo", "B-LOC", "</s>"]
+    out = cli("tag m b", b="My own corpus\n\nword,tag\nin,O\nOslo,O\n").out
+    assert out.split("\n\n") == ["My own corpus", "word,tag,prediction\nin,O,O\nOslo,O,B-LOC", ""]

@@ -86,3 +86,37 @@ def test_the_model_is_saved_whatever_becomes_of_the_messages(cli, redirection):
     script = '"$0" -m fastcrf tag m a >/dev/full'
     done = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True)
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+
+
+class Trickle(io.RawIOBase):
+    """A pipe whose writer pauses after every byte."""
+
+    def __init__(self, text):
+        self.buffer, self._data = self, io.BytesIO(text.encode())
+
+    def read(self, size):
+        return self._data.read(min(size, 1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'in\tO\n\n","\tO\n""""\tO\n',
+        '"\tO\n\n' + "in\tO\n\n" * 60 + '","\tO\n',
+        "in,O\n\nOslo,O\nin,O\n",
+        "A long title\n\nWe flew to Oslo today\nIt rains in Oslo\n",
+        "to prep\nOslo name\n\n" * 10,
+        '[\n{"tokens": ["in"]},\n{"tokens": ["Oslo"]}\n]',
+    ],
+    ids=range(6),
+)
+def test_a_pipe_is_read_as_a_file_is(cli, monkeypatch, text):
+    cli("train a -o m", a=TEXT)
+    monkeypatch.setattr(sys, "stdin", Trickle(text))
+    assert cli("tag m").out == cli("tag m b", b=text).out != ""
+
+
+def test_a_title_of_one_word_does_not_hide_the_columns_below_it(cli, refusal):
+    cli("train a -o m", a=TEXT)
+    assert "--skip 1" in refusal("tag m b", b="Corpus\n\nin,O\nOslo,O\n")
+    assert cli("tag m b --skip 1").out == "in,O,O\nOslo,O,B-C\n\n"

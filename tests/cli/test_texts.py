@@ -101,3 +101,26 @@ def test_template_files(cli, text, flags, name):
 def test_a_wapiti_model(cli):
     Path("model").write_bytes(MODEL)
     assert cli("tag model new", new="é\nb\n").out == "é\tV\nb\tN\n\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "flags"),
+    [
+        (
+            '[{"body": "To Oslo", "marks": [[3, 7, "LOC:a"]]}]',
+            "--columns body --label-column marks",
+        ),
+        ('<a><id>1</id><p>To <LOC n="a">Oslo</LOC></p></a>', "--record p --label-attribute n"),
+        ("#FORMAT=WebAnno TSV 3.3\n1-1\t0-2\tTo\t_\n1-2\t3-7\tOslo\tLOC:a\n", ""),
+    ],
+)
+def test_flags_name_the_keys_and_the_records(cli, data, flags):
+    cli(f"train a -o m --c2 0.01 {flags}", a=data)
+    (span,) = json.loads(cli(f"tag m a {flags}").out)["spans"]
+    assert (span["text"], span["label"]) == ("Oslo", "LOC:a")
+
+
+def test_binary_vectors_are_named(refusal):
+    Path("v").write_bytes(b"1 2\nOslo \0\0\x80?\0\0\0@\n")
+    message = refusal("train a -o m --template t --vectors v", a=COLUMNS, t="U%vector[0,0]")
+    assert "word2vec's binary format" in message

@@ -40,6 +40,13 @@ CORPORA = [
     b'{"text": "a b", "spans": [{"start": 2, "end": 3, "labels": ["X"], "text": "b"}]}\n',
     b'<?xml version="1.0"?>\n<a><s><N>12</N> <E type="X">a&amp;b</E></s>\n<s>c</s></a>\n',
     b"<X>a</X> b\nc <Y>d</Y>\n",
+    b"My corpus,,\n,,\nsentence_id,word,tag\n1,a,O\n1,b,B-X\n2,c,O\n",
+    b'<doc>\n<s id="1">\na\tO\n<g/>\nb\tB-X\n</s>\n</doc>\n',
+    b'{"data": [\n{"text": "a b", "ents": [], "spans": {"sc": [{"span": [0, 1], "tag": "X"}]}}]}',
+    b'[{"data": {"text": "a b"}, "annotations": [{"result": [{"type": "labels", "value": '
+    b'{"start": 0, "end": 1, "labels": ["X"]}}]}]}]',
+    b"#FORMAT=WebAnno TSV 3.3\n#T_SP=a.B|value\n\n1-1\t0-2\tab\tX[1]|Y\n1-1.1\t0-1\ta\t*\n",
+    b'<TEI><teiHeader/><listBibl><bibl><title level="a">a<lb/>b</title></bibl></listBibl></TEI>',
 ]
 WAPITI = (
     b'#mdl#1#3\n#rdr#2/0/0\n16:u:%M[@1,0,".*$"],\n1:*,\n#qrk#2\n1:N,\n1:V,\n'
@@ -190,7 +197,7 @@ def fuzz(seed, rounds):
             command(*rng.choice([["inspect", "model"], ["eval", "model", "good"]]))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore:The re.TEMPLATE")
 def test_mutated_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fuzz(seed=0, rounds=60)

@@ -27,7 +27,7 @@ def test_every_form_gives_the_same_records(block, end, monkeypatch):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"\nACGT\n", "line 2: a FASTA file must begin"),
+        (b"\nACGT\n", "line 2: a FASTA record must begin"),
         (b">a\nAC\nGT>b\nAC\n", "line 3: > must begin its line"),
         (">a\nAC\nG·\n".encode(), "line 3: '·' cannot be"),
         (b">a\nAC\n>\xe9\n", "line 3: .*--encoding"),
@@ -65,3 +65,10 @@ def test_public_genomes(corpora):
     for name, size in ("lambda_virus.fa", 48_502), ("c_diphtheriae.fna.gz", 2_463_666):
         [(_, sequence)] = io.read_fasta(Path(os.environ["FASTCRF_DATA"], "dna", name))
         assert (len(sequence), set(sequence)) == (size, set("ACGT"))
+
+
+def test_a_title_above_the_first_record_is_passed_over():
+    assert list(io.read_fasta(StringIO("Phages, 2 of them\n\n>a\nAC\n"))) == [("a", "AC")]
+    for text in "LOCUS a\nORIGIN 1\n", "MKVL\n>a\nAC\n":
+        with pytest.raises(ValueError, match="line 1: a FASTA record must begin"):
+            list(io.read_fasta(StringIO(text)))

@@ -61,8 +61,8 @@ def test_spaces_inside_tab_separated_tokens_and_named_encodings():
     [
         (b"a O\nb O\nc\n", "line 3: .* has 1 column"),
         (b"a\tO\nb\tO\nNew York\n", "line 3: .* has 1 column"),
-        (b"My own corpus\na O\nb O\n", "line 1: .*title.*--skip 1"),
-        (b"a,O\nb,O\nWord,Tag\nc,O\n", "line 3: .*column names"),
+        (b"Oslo\na O\nb O\n", "line 1: .*title.*--skip 1"),
+        (b"a,O\nb,O\nTag,Token\nc,O\n", "line 3: .*column names"),
         (b"a O\n" * 5000 + b"\xe9 O\n", "line 5001: .*--encoding"),
         ("a O\n".encode("utf-16"), "line 1: .*--encoding"),
         (b"a,O\n" * 9 + b'"b,O\n', "line 10: its quotes"),
@@ -74,7 +74,7 @@ def test_spaces_inside_tab_separated_tokens_and_named_encodings():
 )
 def test_a_mistake_names_the_file_and_line(data, message, tmp_path):
     (tmp_path / "corpus").write_bytes(data)
-    with pytest.raises(ValueError, match=f"corpus, .*{message}"):
+    with pytest.raises(ValueError, match=f"corpus.*{message}"):
         list(io.read_columns(tmp_path / "corpus"))
 
 

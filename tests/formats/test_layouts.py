@@ -94,11 +94,17 @@ def test_sentence_ids_overrule_blank_rows():
         read(text)
 
 
-@pytest.mark.parametrize("gap", [0, 500])
 @pytest.mark.parametrize("other", ['"', ",", '"so"', "5'3\""])
-def test_quotes_stay_unless_the_whole_file_is_a_spreadsheets(other, gap):
-    for tokens in ['","', *["a"] * gap, other, "b"], ["b", other, *["a"] * gap, '","']:
-        assert words(read("".join(f"{token}\tO\n" for token in tokens))) == [tokens]
+def test_quotes_stay_if_a_cell_shows_that_no_spreadsheet_wrote_them(other):
+    def between_tabs(tokens):
+        return "".join(f"{token}\tO\n" for token in tokens)
+
+    for tokens in ['","', other, "b"], ["b", other, *["a"] * 500, '","']:
+        assert words(read(between_tabs(tokens))) == [tokens]
+    late = ['","', *["a"] * 500, other]
+    with pytest.raises(ValueError, match=r"line 502: .*--no-quotes"):
+        read(between_tabs(late))
+    assert words(read(between_tabs(late), quotes=False)) == [late]
 
 
 def test_a_spreadsheets_quotes_go_unless_that_is_overruled():
@@ -113,7 +119,7 @@ def conllu(*forms, more=""):
 
 
 def test_conllu_keeps_its_quotes_and_further_columns():
-    assert words(io.read_conllu(StringIO(conllu("a", '","'))), 1) == [["a", '","']]
+    assert words(io.read_conllu(StringIO(conllu(",", '","'))), 1) == [[",", '","']]
     text = conllu("a", "b", more="\tX") + "\n" + conllu("c", more="\tY\tZ") + "\n" + conllu("d")
     assert words(io.read_conllu(StringIO(text)), -1) == [["X", "X"], ["Z"], ["_"]]
     with pytest.raises(ValueError, match=r"line 3: .*11 column"):
@@ -146,7 +152,7 @@ def test_a_token_may_be_empty_or_a_space(line, row):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("My corpus,,\na,N,O\nb,V,O\n", "line 1: .*title, pass over it with --skip 1"),
+        ("Oslo,,\na,N,O\nb,V,O\n", "line 1: .*title, pass over it with --skip 1"),
         ("a,O\n" * 9 + '"b\nc",O\n', "line 10: .*cannot span lines"),
         ("a,O\nb\tc,O\nd,O\n", "line 2: .*--separator"),
     ],
@@ -230,3 +236,79 @@ def test_words_with_slashed_tags():
     for token in "dog", "dog/", "/NN":
         with pytest.raises(ValueError, match=f"line 2: '{token}' is not a word"):
             list(io.read_tagged(StringIO(f"a/B\nThe/DT {token}")))
+
+
+@pytest.mark.parametrize("separator", "\t,; ")
+@pytest.mark.parametrize("header", ["", "word|tag\n"])
+@pytest.mark.parametrize(
+    "title",
+    ["My own corpus\n", "My own corpus|\n|\n", "Corpus\n\n", "My corpus\n\nAs of May 2024\n\n"],
+)
+def test_a_title_is_passed_over_wherever_joined_files_repeat_it(title, header, separator):
+    text = (title + header + "To|O\nOslo|B-LOC\n|\n" * 9).replace("|", separator)
+    assert words(read(text * 2)) == [["To", "Oslo"]] * 18
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["New York B-LOC\nis O\nfar O\n", "Ann N\nis V O\nEk N B-PER\n", "a\tb\tc\nd\tO\ne\tO\n"],
+)
+def test_a_damaged_first_row_is_no_title(text):
+    with pytest.raises(ValueError, match=r"line 1: .* column"):
+        read(text)
+
+
+def test_a_header_that_only_the_second_of_two_joined_files_has():
+    assert words(read("a,O\nb,B-X\nWord,Tag\nc,O\n")) == [["a", "b"], ["c"]]
+
+
+@pytest.mark.parametrize("before", [0, 30])
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("WORT\tKLASSE\n", "der\tART\nHund\tNN\n"),
+        ("palabra\tetiqueta\n", "el\tdet\nperro\tnombre\n"),
+        ("Lexem\tKlasse\n", "a\tO\nb\tB-X\n"),
+    ],
+)
+def test_other_column_names_are_refused_anywhere_however_they_are_spelled(header, rows, before):
+    with pytest.raises(ValueError, match=f"line {2 * before + 1}: .*column names"):
+        read(rows * before + header + rows * 3)
+
+
+@pytest.mark.parametrize("gap", [1, 200])
+def test_a_doubled_tab_in_one_row(gap):
+    assert read("a\tN\tO\n" * gap + "b\t\tN\tO\n" + "a\tN\tO\n")[0][gap] == ("b", "N", "O")
+
+
+def test_comments_with_several_prefixes():
+    text = "% made today\n# sent_id = 1\n// checked by two\n5\tO\n%\tO\n"
+    assert words(read(text)) == words(read(text, comments=["% ", "# ", "//"])) == [["5", "%"]]
+
+
+@pytest.mark.parametrize("separator", "\t ")
+@pytest.mark.parametrize("name", ["s", "sentence"])
+def test_each_element_of_a_vertical_file_is_a_sentence(name, separator):
+    sentence = f'<{name} id="1">\nHi|INTJ\n<g/>\n<|SYM\n</{name}>\n'.replace("|", separator)
+    for text in sentence * 2, f'<doc title="A b">\n{sentence * 2}</doc>\n':
+        assert read(text) == [[("Hi", "INTJ"), ("<", "SYM")]] * 2
+
+
+def test_elements_within_a_sentence_do_not_end_it():
+    assert words(read("<s>\nTo\tP\n<name>\nOslo\tN\n</name>\n</s>\n")) == [["To", "Oslo"]]
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        (b"PK\3\4\0", "ZIP"),
+        (b"BZh91AY&SY\0", "not by gzip"),
+        (b"PAR1\0", "parquet"),
+        (b"12|t|A title\n", "PubTator"),
+        (b'{"text": "a"}\n', "jsonl"),
+        (b"#FORMAT=WebAnno TSV 3.3\n1-1\t0-1\ta\t_\n", "webanno"),
+    ],
+)
+def test_another_kind_of_file_is_refused_by_its_name(data, name):
+    with pytest.raises(ValueError, match=name):
+        list(io.read_columns(BytesIO(data)))

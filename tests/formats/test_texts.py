@@ -1,4 +1,4 @@
-"""JSON Lines, BRAT and inline XML."""
+"""JSON Lines, BRAT and inline XML, and what their offsets count."""
 
 import gzip
 import json
@@ -57,12 +57,12 @@ def test_what_prodigy_rejected_is_passed_over():
         (io.read_jsonl, '{"text": "a"}', "read_spans"),
         (io.read_jsonl, '{"tokens": [', "not JSON"),
         (io.read_jsonl, "[" * 100_000, "nests too deep"),
-        (io.read_spans, '[{"text": "a"}]', "one object on each line"),
+        (io.read_jsonl, '"a"', "a record is a JSON object"),
         (io.read_spans, '{"tokens": ["a"]}', "read_jsonl"),
-        (io.read_spans, '{"text": "a", "annotations": []}', "no key 'spans'.*'annotations'"),
+        (io.read_spans, '{"text": "a", "notes": []}', "no key 'spans'.*'notes'.*key="),
         (io.read_spans, '{"text": "a", "label": ["POSITIVE"]}', "a span is"),
         (io.read_spans, '{"text": "a", "label": [[0, 2, "X"]]}', "out of range"),
-        (io.read_spans, '{"text": "a", "spans": [{"start": 0}]}', "no key 'end'"),
+        (io.read_spans, '{"text": "a", "spans": [{"start": 0}]}', "no key .*'end'"),
         (
             io.read_spans,
             '{"text": "😀 ab c", "spans": [{"start": 4, "end": 6, "label": "X", "text": "ab"}]}',
@@ -130,7 +130,7 @@ def test_brat(tmp_path):
 def test_what_is_no_file_of_spans(tmp_path):
     with pytest.raises(ValueError, match=r"no \.ann file"):
         list(io.read_spans(tmp_path))
-    with pytest.raises(ValueError, match="neither JSON Lines nor XML"):
+    with pytest.raises(ValueError, match="looks like none of"):
         list(io.read_spans(StringIO("<s> O\nOslo B-LOC\n</s> O\n")))
     with pytest.raises(ValueError, match="format must be"):
         list(io.read_spans(tmp_path, "json"))

@@ -1,148 +1,190 @@
 """Spans as elements around their text: ``<Address><Number>12</Number> <Street>Elm</Street>…``."""
 
-import itertools
+import contextlib
+import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from fastcrf._core.limits import MAX_NESTING
-from fastcrf._formats.lines import BadLine, Lines
-from fastcrf._formats.streams import Source
-from fastcrf._formats.texts.document import Document
-from fastcrf._labels.alignment import Marked
+from fastcrf._formats.lines import Document, Input, not_text
 
-# What may stand only before the root. A DOCTYPE that declares entities is left, to be refused.
-_PROLOGUE = re.compile(r"\s*+(<\?xml\s[^>]*+>)?(\s*+<!DOCTYPE[^>\[]*+>)?")
+_CLOSED = re.compile(r"<([^\W\d][\w.:-]*+)[^<>]*+>[^<]*+</\1>")
+_PROLOGUE = re.compile(rb"<\?xml\s[^<>]*+>|<!DOCTYPE[^<>\[]*+>")
 _OFFSET = re.compile(r"(start|begin).*|.*offset|spans?")  # an attribute of standoff annotation
+_LINE = "the line"  # an attribute that no file can have
+_BREAKS = ("br", "lb", "pb")
+_HEADINGS = ("title", "head", "header", "teiHeader", "meta", "metadata", "info", "description")
+_TEI_RECORDS = ("bibl", "affiliation")
 
 
-@dataclass(slots=True)
-class _Element:
-    tag: str
-    label: str
-    line: int
-    start: int
-    stop: int = 0
-    has_own_text: bool = False
-    offset: str | None = None  # where its attributes say that it starts
-    children: list["_Element"] = field(default_factory=list)
-
-    def spans(self) -> Iterator[Marked]:
-        for child in self.children:
-            yield child.start, child.stop, child.label
-            yield from child.spans()
+def is_xml(file: Input) -> bool:
+    if file.opening.startswith(b"<" if file.suffix == ".xml" else b"<?xml"):
+        return file.suffix != ".vrt"  # which has a token on each line
+    first = next(filter(None, map(str.strip, file.head)), " ")
+    may_be_xml = file.suffix == ".xml" or first[0] + first[-1] == "<>"
+    return may_be_xml and any(map(_CLOSED.search, file.head))
 
 
-def read_documents(source: Source, lines: Lines, needs_spans: bool) -> Iterator[Document]:
-    """The texts are the elements that hold the spans. If there are none, each line is a text."""
-    text, root = _parse(source, lines)
-    has_spans, first_line = not needs_spans, None
-    for element in _lines(text, root) if _is_by_line(text, root) else _records(root):
-        own = text[element.start : element.stop]
-        first = element.start + len(own) - len(own.lstrip())
-        own = own.strip()
-        _refuse_standoff(source, element, first)
-        spans = [
-            (max(start - first, 0), min(stop - first, len(own)), label)
-            for start, stop, label in element.spans()
-            if text[start:stop].strip()
-        ]
-        if own:
-            has_spans, first_line = has_spans or bool(spans), first_line or element.line
-            yield Document(own, spans, source, element.line)
-    if first_line and not has_spans:
-        cause = "no text of the file has a span; write each text as an element around its spans"
-        raise BadLine(source, first_line, f"{cause}, as in <s>To <LOC>Oslo</LOC></s>")
+def read(file: Input) -> Iterator[Document]:
+    """Yield each record, or each line, as a text. The elements in it are its spans."""
+    root, refining, has_spans, first_line = _parse(file), file.options.label_attribute, False, 0
+    is_tei = any(own.tag.lower() in ("tei", "listbibl") for own in root.iter())
+    is_tei = is_tei or any(own.tag in _TEI_RECORDS and len(own) for own in root)
+    for record in _records(file, root, is_tei):
+        marked = _marked(record, out := io.StringIO(), is_tei)
+        text, spans = out.getvalue().strip(), []
+        indent = len(out.getvalue()) - len(out.getvalue().lstrip())
+        for start, stop, element, may_point in marked:
+            offsets = (
+                x for key, x in element.items() if x[:1].isdigit() and _OFFSET.fullmatch(key)
+            )
+            if may_point and next(offsets, None) not in (None, str(start - indent)):
+                cause = f"<{element.tag:.40}> points to its span, and standoff XML is not read"
+                raise file.error(_line(element), f"{cause}; convert it to JSON Lines or BRAT")
+            start, stop = max(start - indent, 0), max(min(stop - indent, len(text)), 0)
+            if text[start:stop].strip():
+                spans.append((start, stop, _label(element, refining)))
+        if text:
+            has_spans, first_line = has_spans or bool(spans), first_line or _line(record)
+            yield Document(text, spans, file.place(_line(record)))
+    if first_line and file.options.labelled and not has_spans:
+        raise file.error(
+            first_line,
+            "no text of the file has a span; write each text as an element around its spans, as "
+            "in <s>To <LOC>Oslo</LOC></s>, or if each line is a token, use --format columns",
+        )
 
 
-def _is_by_line(text: str, root: _Element) -> bool:
-    """Tell whether the outermost elements are spans, with no element around each text."""
-    top = root.children
-    if root.has_own_text or len({element.tag for element in top}) < 2:
-        return root.has_own_text
-    share_a_line = any("\n" not in text[a.stop : b.start] for a, b in itertools.pairwise(top))
-    return share_a_line or not any(element.children for element in top)
+def _line(element: Element) -> int:
+    return int(element.get(_LINE, 1))
 
 
-def _refuse_standoff(source: Source, parent: _Element, first: int) -> None:
-    """Refuse an element that stands beside the text and points into it, which begins at `first`."""
-    for child in parent.children:
-        if child.offset not in (None, str(child.start - first)) and not parent.has_own_text:
-            cause = f"<{child.tag:.40}> gives a span by its offsets, and standoff XML is not read"
-            raise BadLine(source, child.line, f"{cause}; convert it to JSON Lines or BRAT")
-        if child.children:
-            _refuse_standoff(source, child, first)
+def _label(element: Element, refining: tuple[str, ...] | None) -> str:
+    if refining is None and (label := element.get("label") or element.get("type")):
+        return label
+    values = (element.get(x.lower()) for x in (("level", "unit") if refining is None else refining))
+    return ":".join([element.tag, *filter(None, values)])
 
 
-def _records(root: _Element) -> list[_Element]:
-    """Go down through the elements that only collect others, which are all of one name."""
-    level = root.children
-    while not any(element.has_own_text for element in level):
-        below = [child for element in level for child in element.children]
-        holders = {element.tag for element in below if element.children}
-        if len(holders) != 1 or len({element.tag for element in below}) > 1:
+def _has_own_text(element: Element) -> bool:
+    return any(text and text.strip() for text in (element.text, *(own.tail for own in element)))
+
+
+def _marked(
+    parent: Element, out: io.StringIO, is_tei: bool
+) -> list[tuple[int, int, Element, bool]]:
+    """Write out an element's text. List each element in it, and whether no words surround it."""
+    out.write("\n" if parent.tag in _BREAKS else "")
+    out.write(parent.text or "")
+    marked, is_bare = [], not _has_own_text(parent)
+    for child in parent:
+        start, inner = out.tell(), _marked(child, out, is_tei)
+        # TEI's outer elements only group the inner ones, and its <hi> is typography.
+        if child.tag not in _BREAKS and not (is_tei and (inner or child.tag == "hi")):
+            marked.append((start, out.tell(), child, is_bare))
+        marked += inner
+        out.write(child.tail or "")
+    return marked
+
+
+def _within(parent: Element, *closed: str) -> Iterator[Element]:
+    """Yield the elements in one, but none inside those that have one of these names."""
+    for child in parent:
+        yield child
+        yield from _within(child, *closed) if child.tag not in closed else ()
+
+
+def _records(file: Input, root: Element, is_tei: bool) -> list[Element]:
+    """Find the elements that are the texts, by the rules in docs/files.md."""
+    if (name := file.options.record) is not None:
+        if found := [own for own in _within(root, name) if own.tag == name]:
+            return found
+        raise ValueError(f"{file.name} has no element <{name}>")
+    # TEI's header describes the file, unless there is nothing else, as in some of GROBID's.
+    for closed in ((*_TEI_RECORDS, "teiHeader"), _TEI_RECORDS) if is_tei else ():
+        if found := [own for own in _within(root, *closed) if own.tag in _TEI_RECORDS]:
+            return found
+        if any(_has_own_text(own) for own in _within(root, *closed)):
             break
-        level = below
+    level = list(root)
+    share_a_line = any("\n" not in (own.tail or "") for own in level[:-1])
+    are_spans = len({own.tag for own in level}) > 1 and (share_a_line or not any(map(len, level)))
+    if are_spans or _has_own_text(root):
+        return list(_lines(root))
+    while not any(map(_has_own_text, level)):
+        below = [child for own in level for child in own if child.tag not in _BREAKS]
+        while len(level) == 1 and below and below[0].tag in _HEADINGS:
+            del below[0]
+        if len({own.tag for own in below}) == 1 and any(map(len, below)):
+            level = below
+            continue
+        # Elements that have both words and spans, and fill the texts, may be texts themselves.
+        mixed = [x for own in level for x in _within(own) if len(x) and _has_own_text(x)]
+        sizes = [sum(len(x) for own in group for x in own.itertext()) for group in (mixed, level)]
+        if len(mixed) > 1 and 2 * sizes[0] > sizes[1] and not is_tei:
+            cause = f"each <{level[0].tag:.40}> may be a text, or each <{mixed[0].tag:.40}>"
+            raise file.error(_line(level[0]), f"{cause}; name one with --record or record=")
+        break
     return level
 
 
-def _lines(text: str, root: _Element) -> Iterator[_Element]:
-    """A line end within a span does not end the text."""
-    line, done = _Element("", "", 1, 0, has_own_text=root.has_own_text), 0
-    for child in [*root.children, _Element("", "", 0, len(text), len(text))]:
-        while (end := text.find("\n", done, child.start)) >= 0:
-            line.stop, done = end, end + 1
+def _lines(root: Element) -> Iterator[Element]:
+    """Make an element of each line. A line end within a span does not end the text."""
+    line = Element("")
+    for child in None, *root:
+        first, *others = ((root.text if child is None else child.tail) or "").split("\n")
+        if child is None:
+            line.text, number = first, 1
+        else:
+            line.append(child)
+            child.tail, number = first, _line(child) + "".join(child.itertext()).count("\n")
+        for i, text in enumerate(others, 1):
             yield line
-            number = line.line + text.count("\n", line.start, done)
-            line = _Element("", "", number, done, has_own_text=root.has_own_text)
-        line.children.append(child)
-        done = child.stop
-    line.stop = len(text)
+            line = Element("", {_LINE: str(number + i)})
+            line.text = text
     yield line
 
 
-def _parse(source: Source, lines: Lines) -> tuple[str, _Element]:
-    """All the text, and a root of our own around the file's elements, of which it may have many."""
-    parser = expat.ParserCreate()
-    pieces: list[str] = []
-    stack, size = [_Element("", "", 0, 0)], 0
+def _parse(file: Input) -> Element:
+    """Return a root around the file's elements, of which it may have many."""
+    data, encoding, builder, depth = file.whole(), None, TreeBuilder(), 0
+    with contextlib.suppress(UnicodeError):  # otherwise the parser goes by the declaration
+        if "\0" not in (decoded := data.decode(file.encoding).removeprefix("\ufeff")):
+            *titles, rest = decoded.split("\n", file.options.skip)
+            data, encoding = ("\n" * len(titles) + rest).encode(), "utf-8"
+    if is_wrapped := encoding is not None and b"<!ENTITY" not in data:
+        data = b"<_>%b</_>" % _PROLOGUE.sub(lambda match: b"\n" * match[0].count(b"\n"), data)
 
     def begin(tag: str, attributes: dict[str, str]) -> None:
-        if len(stack) > MAX_NESTING + 1:
-            cause = f"its elements nest more than {MAX_NESTING} deep"
-            raise BadLine(source, parser.CurrentLineNumber, cause)
-        stack[-1].children.append(element := _Element(tag, tag, parser.CurrentLineNumber, size))
-        stack.append(element)
-        if attributes:
-            named = {name.lower(): value for name, value in attributes.items()}
-            element.label = named.get("label") or named.get("type") or tag
-            offsets = (
-                x for name, x in named.items() if x[:1].isdigit() and _OFFSET.fullmatch(name)
-            )
-            element.offset = next(offsets, None)
+        nonlocal depth
+        if (depth := depth + 1) > MAX_NESTING + is_wrapped:
+            raise ValueError(f"its elements nest more than {MAX_NESTING} deep")
+        named = {name.lower(): value for name, value in attributes.items()}
+        builder.start(tag, named | {_LINE: str(parser.CurrentLineNumber)})
 
     def end(tag: str) -> None:
-        stack.pop().stop = size
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
 
-    def characters(text: str) -> None:
-        nonlocal size
-        pieces.append(text)
-        size += len(text)
-        stack[-1].has_own_text |= not text.isspace()
+    def refuse_entity(*_: object) -> None:
+        raise ValueError("entities of its own are not read")
 
+    parser = expat.ParserCreate(encoding)
     parser.StartElementHandler, parser.EndElementHandler = begin, end
-    parser.CharacterDataHandler = characters
-    numbered = list(lines)
-    markup = "\n" * (numbered[0][0] - 1 if numbered else 0) + "\n".join(x for _, x in numbered)
-    markup = _PROLOGUE.sub(lambda match: "\n" * match[0].count("\n"), markup, count=1)
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
+    builder.start("", {})
     try:
-        parser.Parse(f"<_>{markup}</_>".encode("utf-8", "replace"), True)
-    except expat.ExpatError as error:
-        cause = f"it is not well-formed XML: {expat.ErrorString(error.code)}"
-        if "<!ENTITY" in markup:
-            cause += "; entities of its own are not read"
-        elif error.code == expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]:
+        parser.Parse(data, True)
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        cause = str(error).partition(": line ")[0]
+        if encoding is None:
+            cause += f"; perhaps {not_text(file.encoding)}"
+        elif "invalid token" in cause:
             cause += "; in text, write & as &amp; and < as &lt;"
-        raise BadLine(source, error.lineno, cause) from None
-    return "".join(pieces), stack[0].children[0]
+        raise file.error(parser.CurrentLineNumber, f"its XML cannot be read: {cause}") from None
+    root = builder.end("")
+    return root[0] if is_wrapped else root

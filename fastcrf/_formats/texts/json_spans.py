@@ -1,92 +1,136 @@
-"""JSON Lines of texts with spans, as doccano, Prodigy, spaCy and Label Studio spell them."""
+"""Records of texts with spans, as doccano, Prodigy, spaCy and Label Studio spell them."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from fastcrf._formats.jsonl import TOKEN_KEYS, first_of, lacks, read_objects
-from fastcrf._formats.lines import BadLine, Lines
-from fastcrf._formats.streams import Source
-from fastcrf._formats.texts.document import Document
-from fastcrf._formats.texts.offsets import Written, in_code_points, longest_reading
-from fastcrf._labels.alignment import Marked, checked_span
-
-_TEXT_KEYS = ("text", "data")
-_SPAN_KEYS = ("spans", "entities", "label", "labels", "ents")
-_FIELD_KEYS = (
-    ("start", "start_offset", "begin"),
-    ("end", "end_offset", "stop"),
-    ("label", "labels", "type"),
+from fastcrf._core.errors import warn
+from fastcrf._formats.lines import Document, Input
+from fastcrf._formats.options import Options
+from fastcrf._formats.records import (
+    TAG_KEYS,
+    TEXT_KEYS,
+    TOKEN_KEYS,
+    Fields,
+    Records,
+    first_of,
+    lacks,
 )
+from fastcrf._formats.texts.offsets import in_code_points
+
+_SPAN_KEYS = ("spans", "entities", "label", "labels", "ents", "annotations")
+_STARTS = ("start_char", "start", "start_offset", "begin")
+_STOPS = ("end_char", "end", "end_offset", "stop")
+_LABELS = ("label", "labels", "type", "entity_group", "entity", "tag_name", "tag")
 _OTHER_KEYS = (*TOKEN_KEYS, "sents", "sentences", "meta", "metadata")  # whose offsets mark no spans
-_DEEPEST = 5  # Label Studio's spans lie so far down
+_DEEPEST = 5  # to which a record is searched for spans that would be lost
+_KEY_FLAG, _LABEL_FLAG = "--label-column or key=", "--label-attribute or label_attribute="
 
 
-def has_text(fields: dict[str, Any]) -> bool:
-    """Whether it is a text with spans, and not tokens with tags, which may have a text too."""
+def has_text(fields: Fields, options: Options) -> bool:
+    """Tell a text with spans from tokens with tags, which may have a text too."""
+    if options.text_key is not None:
+        return isinstance(fields.get(options.text_key, fields.get("data")), str | dict)
     tokens = fields.get(first_of(fields, TOKEN_KEYS) or "")
     has_tokens = isinstance(tokens, list) and all(isinstance(token, str) for token in tokens)
-    has_spans = "spans" in fields or "entities" in fields
-    has_tags = not fields.keys().isdisjoint(("ner_tags", "tags", "labels"))
-    is_tagged = has_tokens and (has_tags or not has_spans)
-    return first_of(fields, _TEXT_KEYS) is not None and not is_tagged
+    has_spans = (
+        "spans" in fields or "entities" in fields or _holds_spans(fields.get(options.key or ""))
+    )
+    has_tags = first_of(fields, TAG_KEYS) is not None and options.key is None
+    return first_of(fields, TEXT_KEYS) is not None and not (
+        has_tokens and (has_tags or not has_spans)
+    )
 
 
-def read_documents(
-    source: Source, lines: Lines, needs_spans: bool, offsets: str | None
-) -> Iterator[Document]:
-    """An object may lack the key for spans, as long as some other has it."""
-    return in_code_points(_as_written(source, lines, needs_spans), offsets)
+def read(file: Input, records: Records) -> Iterator[Document]:
+    return in_code_points(_as_written(file, records), file.options.offsets)
 
 
-def _as_written(source: Source, lines: Lines, needs_spans: bool) -> Iterator[Written]:
-    has_spans, unmarked = not needs_spans, None
-    for number, fields in read_objects(source, lines):
-        if needs_spans and fields.get("answer") in ("reject", "ignore"):  # Prodigy's verdict
+def _as_written(file: Input, records: Records) -> Iterator[Document]:
+    """A record may lack the key for spans, as long as some other has it."""
+    options, n_left_out, doubt, has_spans = file.options, 0, None, False
+    keys = _SPAN_KEYS if options.key is None else (options.key,)
+    for number, fields in records:
+        if options.labelled and fields.get("answer") in ("reject", "ignore"):  # Prodigy's verdict
             continue
+        is_task = isinstance(fields.get("data"), dict) and not isinstance(fields.get("text"), str)
         try:
-            text = _text(fields)
-            entries = _entries(fields) if needs_spans else []
-            limit = longest_reading(text) if entries else text
-            spans = [_span(limit, entry) for entry in entries]
+            text = _text(fields["data"] if is_task else fields, options.text_key, is_task)
+            find = _results if is_task and "annotations" in fields else _entries
+            if (entries := find(fields, keys) if options.labelled else []) is None:
+                n_left_out += 1
+                continue
+            spans = [span for entry in entries for span in _spans(entry, options.label_attribute)]
         except ValueError as error:
-            raise BadLine(source, number, str(error)) from None
-        has_spans = has_spans or first_of(fields, _SPAN_KEYS) is not None
-        unmarked = unmarked or BadLine(source, number, lacks(fields, _SPAN_KEYS))
-        are_objects = bool(entries) and dict in map(type, entries)
-        is_predicted = are_objects and all("probability" in entry for entry in entries)
-        document = Document(text, spans, source, number, fields.get("id"), is_predicted)
-        yield document, list(map(_quoted, entries)) if are_objects else None, limit is not text
-    if unmarked is not None and not has_spans:
-        raise unmarked
+            raise file.error(number, str(error)) from None
+        groups = fields["spans"] if isinstance(fields.get("spans"), dict) else {}
+        if entries or (first_of(fields, keys) and not groups and fields.get("spans") != {}):
+            has_spans = True
+        elif doubt is None:
+            doubt = file.error(number, lacks(groups or fields, keys, _KEY_FLAG))
+        is_predicted = all(isinstance(own, dict) and "probability" in own for own in entries)
+        yield Document(text, spans, file.place(number), fields.get("id"), is_predicted)
+    if options.labelled and doubt is not None and not has_spans:
+        raise doubt
+    if n_left_out:  # they are no examples of a text without spans
+        warn(f"{n_left_out:,} task(s) of {file.name} have no annotation, and were left out")
 
 
-def _text(fields: dict[str, Any]) -> str:
-    if (key := first_of(fields, _TEXT_KEYS)) is None:
+def _text(fields: Fields, key: str | None, is_task: bool) -> str:
+    keys: tuple[str, ...] = TEXT_KEYS if key is None else (key,)
+    if is_task and key is None and len(fields) == 1:
+        keys = tuple(fields)  # Label Studio's users name it as they like
+    if (key := first_of(fields, keys)) is None:
         remedy = "; io.read_jsonl reads tokens with tags" if first_of(fields, TOKEN_KEYS) else ""
-        raise ValueError(lacks(fields, _TEXT_KEYS[:1]) + remedy)
+        raise ValueError(lacks(fields, keys, "--columns or text_key=") + remedy)
     if not isinstance(fields[key], str):
         raise ValueError(f"{key!r} must be a string, not {fields[key]!r:.60}")
     return fields[key]
 
 
-def _entries(fields: dict[str, Any]) -> list[Any]:
-    """Find an object's list of spans. It has none only if nothing in it looks like one."""
-    keys = [key for key in _SPAN_KEYS if key in fields]
-    if len(keys) > 1:  # some may be empty, or hold the class of the whole text
-        marked = [key for key in keys if _holds_spans(fields[key])]
+def _results(task: Fields, keys: tuple[str, ...]) -> list[Any] | None:
+    """Find the spans of a task of Label Studio, or None if nobody has annotated it."""
+    try:
+        done = [own for own in task["annotations"] if not own.get("was_cancelled")]
+        versions = {}
+        for annotation in [own for own in done if own.get("ground_truth")] or done:
+            results = [
+                x
+                for x in annotation["result"]
+                if any(k.endswith("labels") for k in x.get("value", ()))
+            ]
+            values = [x["value"] for x in results if keys == _SPAN_KEYS or x["from_name"] in keys]
+            versions[str(sorted(str(_spans(own, None)) for own in values))] = values
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError("its 'annotations' are not as Label Studio exports them") from None
+    if len(versions) > 1:
+        raise ValueError("its annotations differ; keep one, or mark one as the ground truth")
+    return next(iter(versions.values()), None)
+
+
+def _entries(fields: Fields, keys: tuple[str, ...]) -> list[Any]:
+    """Find a record's list of spans. It has none only if nothing in it looks like one."""
+    if isinstance(groups := fields.get("spans"), dict) and not first_of(groups, _STARTS):
+        # These are spaCy's span groups. Unless one is asked for, its entities come first.
+        fields = groups | {key: value for key, value in fields.items() if key != "spans"}
+        if "ents" in fields and keys == _SPAN_KEYS:
+            keys, fields = ("ents",), {"ents": fields["ents"]}
+        elif len(groups) == 1 and keys == _SPAN_KEYS:
+            keys = tuple(groups)
+    found = [key for key in keys if key in fields]
+    if len(found) > 1:  # some may be empty, or hold the class of the whole text
+        marked = [key for key in found if _holds_spans(fields[key])]
         if len({str(fields[key]) for key in marked}) > 1:
-            raise ValueError(f"it has spans under both {marked[0]!r} and {marked[1]!r}; keep one")
-        keys = marked or [key for key in keys if fields[key] is not None] or keys
-    entries = fields[keys[0]] if keys else []
-    if entries is None:
-        cause = f"{keys[0]!r} is null; write [] if the text has no spans"
-        raise ValueError(f"{cause}, or remove the line if nobody has annotated it")
+            cause = f"it has spans under both {marked[0]!r} and {marked[1]!r}"
+            raise ValueError(f"{cause}; name one with {_KEY_FLAG}")
+        found = marked or [key for key in found if fields[key] is not None] or found
+    if (entries := fields[found[0]] if found else []) is None:
+        cause = f"{found[0]!r} is null; write [] if the text has no spans"
+        raise ValueError(f"{cause}, or remove the record if nobody has annotated it")
     if not isinstance(entries, list):
-        raise ValueError(f"{keys[0]!r} must be a list of spans, not {entries!r:.60}")
-    if not entries:
-        for key, value in fields.items():
-            if value and key not in _OTHER_KEYS and _holds_spans(value):
-                raise ValueError(f"{key!r:.40} seems to hold spans; put them in a list 'spans'")
+        raise ValueError(f"{found[0]!r} must be a list of spans, not {entries!r:.60}")
+    for key, value in fields.items() if keys == _SPAN_KEYS and not entries else ():
+        if key not in _OTHER_KEYS and _holds_spans(value):
+            raise ValueError(f"{key!r:.40} seems to hold spans; name it with {_KEY_FLAG}")
     return entries
 
 
@@ -95,8 +139,8 @@ def _holds_spans(value: Any, depth: int = 0) -> bool:
     if type(value) not in (dict, list) or depth > _DEEPEST:
         return False
     if isinstance(value, dict):
-        if all(first_of(value, keys) for keys in _FIELD_KEYS[:2]):
-            return depth > 0 or first_of(value, _FIELD_KEYS[2]) is not None
+        if "span" in value or (first_of(value, _STARTS) and first_of(value, _STOPS)):
+            return depth > 0 or first_of(value, _LABELS) is not None
         value = list(value.values())
     elif 3 <= len(value) <= 4 and depth:
         n_numbers = sum(type(x) in (int, float) or (type(x) is str and x.isdigit()) for x in value)
@@ -105,18 +149,23 @@ def _holds_spans(value: Any, depth: int = 0) -> bool:
     return any(_holds_spans(part, depth + 1) for part in value)
 
 
-def _span(text: str, span: Any) -> Marked:
-    if not isinstance(span, dict):
-        return checked_span(text, span)
-    values = []
-    for keys in _FIELD_KEYS:
-        if (key := first_of(span, keys)) is None:
-            raise ValueError(f"as for the span {span!r:.60}, {lacks(span, keys)}")
-        is_wrapped = key == "labels" and isinstance(span[key], list) and len(span[key]) == 1
-        values.append(span[key][0] if is_wrapped else span[key])
-    return checked_span(text, tuple(values))
-
-
-def _quoted(span: Any) -> str | None:
-    quoted = span.get("text") if isinstance(span, dict) else None
-    return quoted if isinstance(quoted, str) else None
+def _spans(entry: Any, label_keys: tuple[str, ...] | None) -> list[tuple[int, int, Any, Any]]:
+    """Read an entry as a span for each of its labels: start, stop, label and any quoted text."""
+    if isinstance(entry, dict):
+        fields = {key: value for key, value in entry.items() if value is not None}
+        if isinstance(pair := fields.get("span"), list) and len(pair) == 2:
+            fields = {"start": pair[0], "end": pair[1]} | fields
+        values, quoted = [], fields.get("text")
+        for keys, flag in (_STARTS, ""), (_STOPS, ""), (label_keys or _LABELS, _LABEL_FLAG):
+            if (key := first_of(fields, keys)) is None:
+                raise ValueError(f"as for the span {entry!r:.60}, {lacks(fields, keys, flag)}")
+            values.append(fields[key])
+    elif isinstance(entry, list) and len(entry) in (3, 4):
+        values, quoted = entry[:3], None
+    else:
+        raise ValueError(f"a span is [start, stop, label] or an object, not {entry!r:.60}")
+    start, stop, label = values
+    if not all(type(x) is int or (type(x) is float and x.is_integer()) for x in (start, stop)):
+        raise ValueError(f"the offsets of {entry!r:.60} must be integers")
+    labels = label if isinstance(label, list) and label else [label]
+    return [(int(start), int(stop), x, quoted if isinstance(quoted, str) else None) for x in labels]

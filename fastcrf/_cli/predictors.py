@@ -1,0 +1,100 @@
+"""A saved model as `tag` and `eval` run it: on batches of a file's sentences, or of its texts."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from fastcrf._base.estimator import fit_of, reading_of
+from fastcrf._chain.potentials import Decoding
+from fastcrf._cli.columns import Reading
+from fastcrf._cli.corpus import CorpusFile
+from fastcrf._cli.plain_text import Expected
+from fastcrf._core.errors import BadPlace
+from fastcrf._core.limits import whole_number
+from fastcrf._formats.lines import Row
+from fastcrf._hmm.presets import CategoricalHMM
+from fastcrf._labels.alignment import BadText
+from fastcrf._linear.span_tagger import SpanTagger
+from fastcrf._linear.tagger import SequenceTagger
+from fastcrf._loading import load
+
+_BATCH_NUMBERS = 1 << 19  # tokens times labels, or times paths
+_BATCH_CHARACTERS = 1 << 18
+
+Take = Callable[[CorpusFile, list[Any], list[Any]], None]  # a batch, and its predictions
+
+
+class Predictor:
+    """The model that the flags name, which `holds` "tokens" or "texts", as its files must."""
+
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self.model, self._flags = load(flags.model, encoding=flags.encoding), flags
+        self.holds = "texts" if isinstance(self.model, SpanTagger) else "tokens"
+        if self.holds == "texts":
+            for name in filter(vars(flags).get, ("constraints", "nbest", "replace", "suffix")):
+                raise ValueError(f"--{name} is for a model of tokens, and this one finds spans")
+            self.model.model_.set_params(n_jobs=flags.jobs)
+            self.expected, self._room = Expected(Reading("spans")), _BATCH_CHARACTERS
+            return
+        if flags.threshold is not None:
+            raise ValueError("--threshold is for a model that was trained on texts with spans")
+        self._nbest = None if flags.nbest is None else whole_number(flags.nbest, "--nbest", 1)
+        self.expected = _expected(self.model.set_params(n_jobs=flags.jobs), flags)
+        self._room = _BATCH_NUMBERS // max(len(self.expected.classes), self._nbest or 1, 20)
+        if flags.constraints is not None:
+            if not isinstance(self.model, SequenceTagger):
+                raise ValueError("--constraints is for a crf or an memm")
+            self.model = self.model.with_constraints(flags.constraints)
+
+    def run(self, path: str, take: Take, labelled: bool) -> tuple[CorpusFile, list[Row]]:
+        """Hand `take` each batch of a file: when it is full, and before waiting for a pipe.
+
+        Return the file, and if it is labelled, the columns of its first rows.
+        """
+        batch: list[Any] = []
+        size = 0
+
+        def flush() -> None:
+            nonlocal batch, size
+            if batch:
+                take(file, batch, self.predict(file, batch))
+            batch, size = [], 0
+
+        file = CorpusFile(path, self._flags, self.expected, None if labelled else flush)
+        columns = file.first_columns() if labelled else []
+        for item in file.require(self.holds):
+            batch.append(item)
+            size += 1 + (len(item.text) if self.holds == "texts" else len(item.rows + item.asides))
+            if size >= self._room:
+                flush()
+        flush()
+        return file, columns
+
+    def predict(self, file: CorpusFile, batch: list[Any]) -> list[Any]:
+        """Find the spans of each text, or the best labellings of each sentence."""
+        try:
+            if self.holds == "texts":
+                return self.model.predict([own.text for own in batch], self._flags.threshold)
+            X = [file.inputs(sentence, self.expected.n_columns) for sentence in batch]
+            if self._nbest:
+                return self.model.predict_nbest(X, self._nbest)
+            return [[Decoding(path, None)] for path in self.model.predict(X)]
+        except BadText as error:
+            raise batch[error.args[0]].error(error.args[2]) from None
+        except BadPlace as error:
+            raise file.located(error, batch[error.args[0]].numbers) from None
+
+
+def _expected(model: Any, flags: argparse.Namespace) -> Expected:
+    schema = fit_of(model).model.schema if isinstance(model, SequenceTagger) else None
+    if not (isinstance(model, CategoricalHMM) or (schema and schema.vocabulary is not None)):
+        raise ValueError(f"{flags.model} does not label tokens; use it from Python")
+    expected = Expected(Reading.saved(reading_of(model)), frozenset(map(str, model.classes_)))
+    if schema is None:
+        return expected
+    if (template := schema.template) is None and flags.format in (None, "crfsuite"):
+        flags.format = "crfsuite"
+        return expected
+    if template is None or flags.format == "crfsuite":
+        raise ValueError("--format crfsuite is for models without a template, and only for them")
+    return Expected(*expected[:2], template.width, template.splits_strings, 0 in template.columns)
