@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -52,10 +53,8 @@ def _shows_columns(table: Table, flags: argparse.Namespace, expected: Expected) 
     else:
         tags = columns[-1] + (columns[0] if trained and trained.columns[0] else ())
     words = [tag for tag in tags if re.search(r"\w", tag)]  # punctuation also ends sentences
-    has_small_letters = not all(map(str.isupper, map("".join, rows)))
-    n_tags = sum(
-        x in expected.classes or x == "_" or (x.isupper() and has_small_letters) for x in words
-    )
+    capitals = table.width <= _USUAL_WIDTH + 1 and not all("".join(x).isupper() for x in rows)
+    n_tags = sum(x in expected.classes or x == "_" or (capitals and x.isupper()) for x in words)
     return 2 * n_tags > min(len(words), len(rows))
 
 
@@ -65,14 +64,19 @@ def is_enough(file: Input, flags: argparse.Namespace, expected: Expected, head: 
     first = next(filter(str.strip, head), "")
     if was == "spans" or _RECORD.match(first):
         return bool(first) and not _UNFINISHED.match(first)
+    if may_be_comment(head[-1]) and was not in ("tagged", "jsonl"):
+        return False
     rows = [x for x in head if not (is_blank(x) or may_be_comment(x) or x.startswith(DOCSTART))]
     if rows and was in ("tagged", "jsonl") and " " in rows[0] and "\t" not in rows[0]:
         return not _UNFINISHED.match(first)
     if not rows or head[-1].strip(" \t,;"):
         return False
-    if len(rows) == 1 and "\t" not in rows[0].strip():  # it may be a title, or hide a separator
+    if len(rows) == 1 and "\t" not in rows[0].strip() and flags.separator is None:
+        # One line may be a title, and cannot show that commas split it.
         cells = re.split("[ ,;]+", rows[0].strip())
-        is_whole = cells[-1] in expected.classes or len(cells) == expected.n_columns
+        is_whole = (
+            bool(flags.format) or cells[-1] in expected.classes or len(cells) == expected.n_columns
+        )
         return is_whole and not re.search(r"[,;]\S", rows[0])
     return _shows_columns(Table(file, head), flags, expected)
 
@@ -87,7 +91,7 @@ def settle_format(file: Input, found: str, flags: argparse.Namespace, expected: 
         return "text" if trained.format == "spans" else found
     table = Table(file)
     are_long = most(n > (trained.width if trained.format == "columns" else 1) for n in widths)
-    are_uneven = len(table.sample) <= max(1, len(widths) // 2)
+    are_uneven = max(Counter(widths).values(), default=0) <= max(1, len(widths) // 2)
     is_by_line = trained.format in ("tagged", "jsonl") and max(widths, default=0) > 1
     if table.separator != "\t" and not table.header and (is_by_line or (are_long and are_uneven)):
         return "text"

@@ -9,7 +9,9 @@ from collections import Counter
 from fastcrf._formats.lines import Row
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_NEEDLESS = re.compile(r'(^|\t)"[^",;\t]+"(\t|$)')  # quotes, around a cell between tabs
+_NEEDLESS = re.compile(
+    r'(^|\t)"[^",;\t]+"(\t|$)|^"[^"]+" (.* )?"[^"]+"$'
+)  # quotes, around a plain cell
 _CALL_FOR_QUOTES = frozenset('",;')
 _SPECIAL = re.compile('[",;]')
 _SEPARATING_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])|;")  # and not the one in 3,000
@@ -37,14 +39,13 @@ class Splitter:
 
     def __init__(self, separator: str, sample: list[str], quotes: bool) -> None:
         self.separator, self.is_spreadsheet = separator, separator in ",;"
-        self._is_csv = quotes and separator not in "\t "
-        self._unquotes = False  # just the cells that call for quotes, between tabs
+        quotes_all = 2 * sum(map(bool, map(_NEEDLESS.search, sample))) > len(sample)
+        self._is_csv = quotes and (separator not in "\t " or quotes_all)
+        # Otherwise, between tabs, just the cells that call for quotes may have them.
+        self._unquotes = quotes and separator == "\t" and not quotes_all
         self._bare: set[str] = set()  # the characters that went without quotes there
         self._unquoted: set[frozenset[str]] = set()  # what called for the quotes that were removed
-        if quotes and separator == "\t":
-            self._is_csv = 2 * sum(map(bool, map(_NEEDLESS.search, sample))) > len(sample)
-            self._unquotes = not self._is_csv
-            self._note_bare("\t".join(x for x in sample if not x.startswith("# ")).split("\t"))
+        self._note_bare("\t".join(x for x in sample if not x.startswith("# ")).split("\t"))
         grid = []
         for line in sample:
             with contextlib.suppress(csv.Error):  # it is reported when the line's turn comes
@@ -71,7 +72,7 @@ class Splitter:
         return cell[1:-1].replace('""', '"')
 
     def _cells(self, line: str) -> list[str]:
-        if self.separator == " ":
+        if self.separator == " " and not self._is_csv:
             return line.replace("\t", " ").split(" ")
         cells = line.split(self.separator)
         if self._is_csv and '"' in line:
@@ -93,13 +94,12 @@ class Splitter:
         return tuple(cell for i, cell in enumerate(cells) if cell or i in self._filled)
 
     def _row(self, cells: list[str]) -> Row:
-        if "" not in cells:
-            return tuple(cells)
         row = self._placed(cells)
         return row if len(row) == self.width and any(row) else tuple(filter(None, cells))
 
     def split(self, line: str) -> Row:
-        return self._row(self._cells(line))
+        cells = self._cells(line)
+        return self._row(cells) if "" in cells else tuple(cells)
 
     def cells_of(self, line: str) -> Row:
         """Split a line that may be no token, and so may have any quotes."""

@@ -30,11 +30,12 @@ class Table:
         self._file, options = file, file.options
         head = file.head if head is None else head
         lines = [line for line in head if line.strip(" \t") and not line.startswith(DOCSTART)]
-        has_elements = bool(lines) and _ELEMENT.fullmatch(lines[0]) is not None
+        has_elements = any(x.startswith("</") for x in lines) and _ELEMENT.fullmatch(lines[0])
         self._elements = {x[1] for x in map(_ELEMENT.fullmatch, lines) if x and has_elements}
         marks = ("#",) if options.comments is None else options.comments
         marked = [line for line in lines if line.removeprefix('"').startswith(marks)]
-        sample = [x for x in lines if x not in marked and not self._is_element(x, ())] or marked
+        others = {x for x in lines if not self._is_element(x, ())}.difference(marked)
+        sample = [line for line in lines if line in others] or marked
         # One row alone cannot show that commas split it, but rows of the token # can bear it out.
         shown = sample + marked if len(sample) == 1 and " " not in sample[0] else sample
         is_csv = file.suffix == ".csv"
@@ -42,7 +43,7 @@ class Table:
         self.splitter = Splitter(self.separator, sample, options.quotes)
         self.width = self.splitter.width
         self._is_indented = sum(x.startswith(self.separator) for x in sample) > len(sample) / 2
-        self._find_header([x for x in head if x in sample or is_blank(x)])
+        self._find_header([x for x in head if x in others or is_blank(x)])
         self.n_blocks = sum(not blank for blank, _ in itertools.groupby(map(is_blank, head)))
         named = header.named_roles(self.header or ())
         self.roles = header.roles_with_ids(named, self.sample, self.n_blocks, options.labelled)
@@ -101,7 +102,7 @@ class Table:
         lone = header.LoneRows(label or 0) if may_have_header and not self.names else None
         # Only a line that begins with one of these can be a comment, an element or a document.
         marks = {own[0] for own in ("<", DOCSTART, *MARKS, *(file.options.comments or ()))}
-        sentence, group, is_first = Sentence(), None, True
+        sentence, group, n_rows = Sentence(), None, 0
         for number, line in file.lines():
             try:
                 row, fault = self.splitter.split(line), None
@@ -125,10 +126,14 @@ class Table:
                     if self._is_aside(line, row, is_between=at is not None or not sentence.rows):
                         sentence.asides.append((len(sentence.rows), line))
                         continue
-                    row = row if is_plain else self._checked(line, row, fault, is_first * number)
+                    row = (
+                        row
+                        if is_plain
+                        else self._checked(line, row, fault, 0 if n_rows else number)
+                    )
                 except ValueError as error:
                     raise file.error(number, str(error)) from None
-            if lone is not None:
+            if lone is not None and row[label or 0] not in lone.shared:
                 lone.observe(number, row)
             if at is not None and row[at] not in ("", group):
                 group = row[at]
@@ -137,10 +142,10 @@ class Table:
                     yield finished
             sentence.rows.append(row)
             sentence.numbers.append(number)
-            is_first = False
+            n_rows += 1
         if sentence.rows or sentence.asides:
             yield sentence
-        if lone is not None and (found := lone.refusal()):
+        if lone is not None and (found := lone.refusal(n_rows)):
             raise file.error(*found)
 
     def _is_element(self, line: str, row: Row) -> bool:

@@ -49,6 +49,9 @@ _UNREAD = {
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, but not by gzip; unpack it",
     rb"ARROW1\0|\xff{4}": "an Arrow table; save it as Parquet",
     rb"\x80[\x02-\x05]": "a pickle; save it as JSON Lines",
+    rb"(\w+ = )?\[\([\"']": "Python's notation; save it with json.dump",
+    rb"T1\t\S+ [0-9]+ [0-9]+": "one of BRAT's annotations; name it NAME.ann, beside NAME.txt",
+    rb"__label__": "in fastText's format, which labels whole texts and not their tokens",
     rb"[0-9]+\|t\|": "in PubTator's format; convert it to BRAT or JSON Lines",
 }
 

@@ -118,18 +118,20 @@ class LoneRows:
 
     def __init__(self, column: int) -> None:
         self._column, self._counts = column, Counter[str]()
-        self._lone: dict[str, tuple[int, Row] | None] = {}  # by label, the line and the row
+        self._lone: dict[str, tuple[int, Row]] = {}  # by label, the first line and its row
+        self.shared: set[str] = set()  # the labels of unlike rows, which need not be observed
 
     def observe(self, number: int, row: Row) -> None:
         if len(self._lone) < _MANY_LABELS:
             self._counts[label := row[self._column]] += 1
-            if (first := self._lone.setdefault(label, (number, row))) and first[1] != row:
-                self._lone[label] = None
+            if self._lone.setdefault(label, (number, row))[1] != row:
+                self.shared.add(label)
 
-    def refusal(self) -> tuple[int, str] | None:
+    def refusal(self, n_rows: int) -> tuple[int, str] | None:
         """Return the line of such a header and what to say, once all rows have been observed."""
-        for number, row in filter(None, self._lone.values()):
-            if 1 < len(self._lone) < _MANY_LABELS and self._seems_names(row):
+        can_tell = 1 < len(self._lone) < _MANY_LABELS
+        for label, (number, row) in self._lone.items():
+            if can_tell and label not in self.shared and self._seems_names(row, n_rows):
                 return number, (
                     f"no other row has the label of {row!r:.60}; if it holds column names, remove "
                     "it, or pass over a first line with --skip 1 or skip=1; if it is a token, use "
@@ -137,7 +139,7 @@ class LoneRows:
                 )
         return None
 
-    def _seems_names(self, row: Row) -> bool:
+    def _seems_names(self, row: Row, n_rows: int) -> bool:
         label, counts = row[self._column], self._counts
         others, is_first = counts.keys() - {label}, label == next(iter(counts))
         is_mark = row[0].startswith(("<", "[")) or row[0] == label  # such as <s>, or BOS BOS
@@ -148,7 +150,7 @@ class LoneRows:
         # Names are all in one case, as a word and its rare tag, such as Oh INTJ, are not.
         is_uniform = len({_case(cell) for cell in row if cell}) == 1
         # The share of rows with a label of their own is the chance that a token has one.
-        share = (counts[label] + sum(counts[x] == 1 for x in others)) / counts.total()
+        share = (counts[label] + sum(counts[x] == 1 for x in others)) / n_rows
         if any(map(_WORD_FOR_WORD.fullmatch, names_of(row))) and label.isalpha():
             is_usual = _USUAL.fullmatch(label.lower()) is not None
             return is_usual or (is_uniform and (is_first or share <= _FEW))

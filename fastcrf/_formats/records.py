@@ -20,11 +20,11 @@ TEXT_KEYS = ("text", "data", "sentence", "content")
 TOKEN_KEYS = ("tokens", "words")
 TAG_KEYS = ("ner_tags", "tags", "labels")
 
-_JSON = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:|\s*\[[\s\[]*+"(?:[^"\\]|\\.)*+"\s*,\s*\{')
+_JSON = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:|\s*\[[\s\[]*+"(?:[^"\\\n]|\\.)*+",')
 
 
 def first_of(fields: Fields, keys: tuple[str, ...]) -> str | None:
-    return next((key for key in keys if key in fields), None)
+    return next(filter(fields.__contains__, keys), None)
 
 
 def lacks(fields: Fields, keys: tuple[str, ...], flag: str) -> str:

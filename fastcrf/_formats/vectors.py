@@ -10,9 +10,7 @@ from fastcrf._formats.options import Options
 from fastcrf._formats.streams import Source
 
 _HEADER = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,9})\s*")
-_BINARY = re.compile(
-    rb"[0-9]+ [0-9]+\n[^ \n]+ (?![-+0-9.e \t]+(\r|\n|\Z))(?s:.*?)[\0-\x08\x80-\xff]"
-)
+_BINARY = re.compile(rb"[0-9]+ [0-9]+\n[^ \n]+ (.*[\x80-\xff]|(?s:.*)[\0-\x08])")
 _DECIMAL = re.compile(r"-?[0-9]*\.[0-9]+(e[-+]?[0-9]+)?")
 
 

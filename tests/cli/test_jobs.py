@@ -37,6 +37,9 @@ def test_a_checkpoint_and_progress_lines(cli):
         ("", b"in\nOslo\n\n"),
         ("", b"# id = 1\r\nin O\r\nOslo O\r\n\r\n"),
         ("--format text", b"in Oslo\n"),
+        ("--format columns", b"Oslo name\n\n"),
+        ("", b"Oslo\n\n"),
+        ("", b'{"tokens": ["in", "Oslo"]}\n'),
     ],
 )
 def test_each_sentence_is_answered_before_the_next_arrives(cli, monkeypatch, flags, sentence):

@@ -47,6 +47,7 @@ def test_running_text_is_told_from_columns(cli):
     cli("train data -o model", data=COLUMNS)
     assert cli("tag model new", new="in Oslo in\n").out == "in\tO\nOslo\tB-LOC\nin\tO\n\n"
     assert cli("tag model new", new="a b c\nd e f g\n").out.count("\n") == 9
+    assert cli("tag model new", new="So, in Oslo\nNo, not in Oslo\n").out.count("\n") == 9
     wider = cli("tag model new --format columns", new="in x y\nin x y\n")
     assert wider == ("in\tx\ty\tO\n" * 2 + "\n", "")
 

@@ -304,6 +304,9 @@ def test_elements_within_a_sentence_do_not_end_it():
         (b"PK\3\4\0", "ZIP"),
         (b"BZh91AY&SY\0", "not by gzip"),
         (b"PAR1\0", "parquet"),
+        (b"[('To Oslo', {'entities': []})]", "Python"),
+        (b"T1\tLOC 3 7\tOslo\n", "BRAT"),
+        (b"__label__a Hi\n", "fastText"),
         (b"12|t|A title\n", "PubTator"),
         (b'{"text": "a"}\n', "jsonl"),
         (b"#FORMAT=WebAnno TSV 3.3\n1-1\t0-1\ta\t_\n", "webanno"),
@@ -312,3 +315,9 @@ def test_elements_within_a_sentence_do_not_end_it():
 def test_another_kind_of_file_is_refused_by_its_name(data, name):
     with pytest.raises(ValueError, match=name):
         list(io.read_columns(BytesIO(data)))
+
+
+@pytest.mark.parametrize("separator", "\t ")
+def test_a_table_whose_text_is_all_quoted(separator):
+    text = '"word"|"tag"\n"New York"|"B-LOC"\n"is"|"O"\n'.replace("|", separator)
+    assert read(text) == [[("New York", "B-LOC"), ("is", "O")]]

@@ -30,15 +30,14 @@ def has_text(fields: Fields, options: Options) -> bool:
     """Tell a text with spans from tokens with tags, which may have a text too."""
     if options.text_key is not None:
         return isinstance(fields.get(options.text_key, fields.get("data")), str | dict)
+    if isinstance(fields.get(first_of(fields, TEXT_KEYS) or "", []), list):
+        return False
     tokens = fields.get(first_of(fields, TOKEN_KEYS) or "")
-    has_tokens = isinstance(tokens, list) and all(isinstance(token, str) for token in tokens)
-    has_spans = (
-        "spans" in fields or "entities" in fields or _holds_spans(fields.get(options.key or ""))
-    )
-    has_tags = first_of(fields, TAG_KEYS) is not None and options.key is None
-    return first_of(fields, TEXT_KEYS) is not None and not (
-        has_tokens and (has_tags or not has_spans)
-    )
+    if not (isinstance(tokens, list) and all(isinstance(token, str) for token in tokens)):
+        return True
+    if options.key is not None:
+        return _holds_spans(fields.get(options.key))
+    return ("spans" in fields or "entities" in fields) and not first_of(fields, TAG_KEYS)
 
 
 def read(file: Input, records: Records) -> Iterator[Document]:

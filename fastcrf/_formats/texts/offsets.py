@@ -93,7 +93,7 @@ def _converted(document: Document, unit: str | None) -> Document:
     text, convert, spans = document.text, converter(document.text, unit), []
     try:
         for start, stop, label, quoted in document.spans:
-            if min(start, stop) >= 0 > min(convert(start), convert(stop)):
+            if unit and min(start, stop) >= 0 > min(convert(start), convert(stop)):
                 raise ValueError("in UTF-16 units, one of its spans cuts a character in two")
             spans.append(span := checked_span(text, (convert(start), convert(stop), label)))
             if quoted is not None and not is_quoted(found := text[span[0] : span[1]], quoted):
