@@ -56,7 +56,7 @@ class Reading:
 
     def relabelled(self, row: Row, label: str) -> Row:
         at = self.label or 0
-        if label == self.label_of(row):
+        if self.has_pairs and label == self.label_of(row):
             return row
         if self.has_pairs:
             pairs = dict(pair.partition("=")[::2] for pair in row[at].split("|") if pair != "_")

@@ -39,7 +39,8 @@ class Splitter:
 
     def __init__(self, separator: str, sample: list[str], quotes: bool) -> None:
         self.separator, self.is_spreadsheet = separator, separator in ",;"
-        quotes_all = 2 * sum(map(bool, map(_NEEDLESS.search, sample))) > len(sample)
+        n_needless = sum(map(bool, map(_NEEDLESS.search, sample)))
+        quotes_all = n_needless > len(sample) / 4 + 0.5  # and not just one word, as in "so"
         self._is_csv = quotes and (separator not in "\t " or quotes_all)
         # Otherwise, between tabs, just the cells that call for quotes may have them.
         self._unquotes = quotes and separator == "\t" and not quotes_all

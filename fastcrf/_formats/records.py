@@ -1,5 +1,6 @@
 """Files of records with named fields: JSON, JSON Lines, Parquet and spaCy's DocBin."""
 
+import contextlib
 import importlib
 import io
 import itertools
@@ -96,50 +97,46 @@ def read_json(file: Input) -> Records:
                 raise file.error(place, f"a record is a JSON object, not {record!r:.40}")
 
 
-def _library(name: str, file: Input, kind: str) -> Any:
+@contextlib.contextmanager
+def _library(name: str, file: Input, kind: str) -> Iterator[tuple[Any, bytes]]:
+    """Give a library and the bytes that it is to read, and report what goes wrong with either."""
+    data, file.unit = file.whole(), "record"
     try:
-        return importlib.import_module(name)
+        yield importlib.import_module(name), data
     except ImportError:
         remedy = f"pip install {name.partition('.')[0]}"
         raise ValueError(f"{file.name} is {kind}; to read it, run {remedy}") from None
+    except Exception as error:  # neither library has one class for damage
+        raise ValueError(f"{file.name} cannot be read as {kind}: {error}") from None
 
 
 def read_parquet(file: Input) -> Records:
     """Read the rows of a table. A null is a key that the record lacks."""
-    parquet, data, file.unit = _library("pyarrow.parquet", file, "Parquet"), file.whole(), "record"
-    try:
-        table = parquet.ParquetFile(io.BytesIO(data))
+    with _library("pyarrow.parquet", file, "Parquet") as (parquet, data):
+        table, count, n_bytes = parquet.ParquetFile(io.BytesIO(data)), itertools.count(1), 0
         groups = [table.metadata.row_group(i) for i in range(table.num_row_groups)]
         n_values = sum(own.column(i).num_values for own in groups for i in range(own.num_columns))
         require_modest(n_values + sum(own.total_byte_size for own in groups), len(data))
-        count, n_bytes = itertools.count(1), 0
         for batch in table.iter_batches(batch_size=64):
-            require_modest(n_bytes := n_bytes + batch.nbytes, len(data))
+            require_modest(n_bytes := n_bytes + batch.nbytes, len(data))  # of repeated values
             for row in batch.to_pylist():
                 yield next(count), {key: own for key, own in row.items() if own is not None}
-    except Exception as error:  # the library has no one class for damage
-        raise ValueError(f"{file.name} cannot be read as Parquet: {error}") from None
+
+
+def _listed(spans: Any) -> list[Fields]:
+    return [{"span": [x.start_char, x.end_char], "label": x.label_, "text": x.text} for x in spans]
 
 
 def read_docbin(file: Input) -> Records:
     """Read the entities and span groups of spaCy's documents."""
-    spacy, data, file.unit = _library("spacy", file, "spaCy's DocBin"), file.whole(), "record"
-
-    def listed(spans: Any) -> list[Fields]:
-        return [
-            {"span": [x.start_char, x.end_char], "label": x.label_, "text": x.text} for x in spans
-        ]
-
-    try:
+    with _library("spacy", file, "spaCy's DocBin") as (spacy, data):
         most = MAX_EXPANSION * len(data) + GZIP_ALLOWANCE
         require_modest(len(zlib.decompressobj().decompress(data, most + 1)), len(data))
         documents = spacy.tokens.DocBin().from_bytes(data).get_docs(spacy.vocab.Vocab())
         for number, own in enumerate(documents, 1):
-            fields = {"text": own.text, "spans": {k: listed(v) for k, v in own.spans.items()}}
+            fields = {"text": own.text, "spans": {k: _listed(v) for k, v in own.spans.items()}}
             has_entities = own.has_annotation("ENT_IOB")
-            yield number, fields | ({"ents": listed(own.ents)} if has_entities else {})
-    except Exception as error:  # the library has no one class for damage
-        raise ValueError(f"{file.name} cannot be read as spaCy's DocBin: {error}") from None
+            yield number, fields | ({"ents": _listed(own.ents)} if has_entities else {})
 
 
 def read_sentences(file: Input, records: Records) -> Iterator[Sentence]:
@@ -155,10 +152,9 @@ def read_sentences(file: Input, records: Records) -> Iterator[Sentence]:
             raise file.error(number, lacks(fields, tag_keys, "--label-column or key="))
         columns = [fields[key] for key in (token_key, tag_key) if key is not None]
         for key, column in zip((token_key, tag_key), columns, strict=False):
-            kinds, name = (
-                ({str, int}, "strings or integers") if key == tag_key else ({str}, "strings")
-            )
+            kinds = {str, int} if key == tag_key else {str}
             if not isinstance(column, list) or not set(map(type, column)) <= kinds:
+                name = "strings or integers" if key == tag_key else "strings"
                 raise file.error(number, f"{key!r} must be a list of {name}, not {column!r:.60}")
         if len(columns[0]) != len(columns[-1]):
             raise file.error(number, f"it has {len(columns[0])} tokens, but {len(columns[1])} tags")

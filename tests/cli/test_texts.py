@@ -38,6 +38,7 @@ def test_tokens_with_tags(cli):
     row = '{"text": "in Oslo", "tokens": ["in", "Oslo"], "ner_tags": [0, 1], "pos": ["P", "N"]}\n'
     cli("train data -o model", data=row * 4)
     assert cli("tag model new", new='{"tokens": ["in", "Oslo"]}').out == "in\t0\nOslo\t1\n\n"
+    assert cli("tag model new --replace").out == "in\t0\nOslo\t1\n\n"
     cli("train data -o model --label-column pos")
     assert "token accuracy     100.00%" in cli("eval model data").out
     assert cli("tag model new", new="in Oslo\n").out == "in\tP\nOslo\tN\n\n"

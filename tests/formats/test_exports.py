@@ -127,6 +127,20 @@ def test_parquet():
         list(io.read_spans(BytesIO(file.getvalue()[:-9])))
 
 
+@pytest.mark.slow
+def test_a_small_parquet_file_cannot_expand_to_gigabytes():
+    for rows in [{"text": "a" * (80 << 20)}], [{"text": "a" * (1 << 20)}] * 100:
+        with pytest.raises(ValueError, match="expands past the limit"):
+            list(io.read_spans(parquet(rows, compression="zstd")))
+
+
+@pytest.mark.slow
+def test_nor_can_a_docbin():
+    pytest.importorskip("spacy")
+    with pytest.raises(ValueError, match="expands past the limit"):
+        list(io.read_spans(BytesIO(zlib.compress(bytes(100 << 20)))))
+
+
 def test_a_docbin():
     spacy = pytest.importorskip("spacy")
     document = spacy.blank("en")("😀 To Oslo")

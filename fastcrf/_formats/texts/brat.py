@@ -4,7 +4,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fastcrf._core.errors import warn
@@ -77,16 +77,6 @@ def _entities(notes: Input) -> Iterator[_Entity]:
             raise notes.error(number, cause)
 
 
-def _misfit(text: str, entity: _Entity) -> str | None:
-    _, _, ranges, quoted = entity
-    if not all(0 <= start < stop <= len(text) for start, stop in ranges):
-        return f"its offsets are reversed or out of range; the text has {len(text)} characters"
-    found = " ".join(text[start:stop] for start, stop in ranges)
-    if quoted is not None and not is_quoted(found, quoted):
-        return f"the text at its offsets is {found!r:.40}, not {quoted!r:.40}"
-    return None
-
-
 def _located(notes: Input, saved: str) -> tuple[str, list[Marked]]:
     """Find the reading of the text, and of the offsets, under which every entity quotes rightly.
 
@@ -96,20 +86,23 @@ def _located(notes: Input, saved: str) -> tuple[str, list[Marked]]:
     units = UNITS if notes.options.offsets is None else (notes.options.offsets,)
     for unit, text in itertools.product(units, (saved, bare, bare.replace("\r\n", "\n"))):
         convert = converter(text, unit)
-        entities = [
-            (number, label, [(convert(start), convert(stop)) for start, stop in ranges], quoted)
-            for number, label, ranges, quoted in written
-        ]
-        misfits = (notes.error(own[0], cause) for own in entities if (cause := _misfit(text, own)))
-        if (error := next(misfits, None)) is None:
-            return text, [span for entity in entities for span in _joined(text, entity)]
-        errors.append(error)
+        try:
+            return text, [span for own in written for span in _spans(notes, own, text, convert)]
+        except ValueError as error:
+            errors.append(error)
     raise errors[0]
 
 
-def _joined(text: str, entity: _Entity) -> list[Marked]:
-    """BRAT cuts a span at each line end. Parts with more than white space between stay apart."""
-    _, label, ranges, _ = entity
+def _spans(notes: Input, entity: _Entity, text: str, convert: Callable[[int], int]) -> list[Marked]:
+    """Check an entity, and join its parts: BRAT cuts a span at each line end."""
+    number, label, written, quoted = entity
+    ranges = [(convert(start), convert(stop)) for start, stop in written]
+    if not all(0 <= start < stop <= len(text) for start, stop in ranges):
+        cause = f"its offsets are reversed or out of range; the text has {len(text)} characters"
+        raise notes.error(number, cause)
+    found = " ".join(text[start:stop] for start, stop in ranges)
+    if quoted is not None and not is_quoted(found, quoted):
+        raise notes.error(number, f"the text at its offsets is {found!r:.40}, not {quoted!r:.40}")
     spans: list[Marked] = []
     for start, stop in sorted(ranges):
         if spans and not text[spans[-1][1] : start].strip():
