@@ -1,5 +1,6 @@
 """Turn what callers pass into the clean arrays that the kernels trust."""
 
+import functools
 import zlib
 from collections import UserDict
 from collections.abc import Iterable, Mapping, Set
@@ -76,11 +77,18 @@ def read_only(array: Floats) -> Floats:
     return view
 
 
+@functools.lru_cache
+def _mixed(seed: int) -> "np.random.SeedSequence":
+    """Mix a seed's bits as NumPy does, which takes long enough for a small fit to feel."""
+    return np.random.SeedSequence(seed)
+
+
 def generator(random_state: Any) -> "np.random.Generator":
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
     try:
-        return np.random.default_rng(random_state)
+        is_seed = type(random_state) is int
+        return np.random.default_rng(_mixed(random_state) if is_seed else random_state)
     except (TypeError, ValueError):
         raise ValueError(
             f"random_state must be an integer ≥ 0, a generator or None, not {random_state!r}"

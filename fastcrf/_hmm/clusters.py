@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastcrf._core.types import Floats, Ints
-from fastcrf._kernels.hmm.clusters import Seeds, assign, group_means
+from fastcrf._kernels.hmm.clusters import KMeans, Seeding, group_moments, nearest_centres, usual_range
 
 _LEAST_SAMPLE = 4096
 _DISTANCES = 1 << 21  # from the sample to the centres, where there are many
-_LLOYD_STEPS = 20
 _ROWS_A_SUSPECT = 30  # in a random start; the others suspect two rows, or none
 _BLUR = 0.01  # of a start's mass goes to all states alike, so that each sees a little of everything
 
@@ -23,14 +23,6 @@ class Moves(enum.Enum):
     STAYING = enum.auto()
     CYCLING = enum.auto()
     NOTHING = enum.auto()
-
-
-class Seeding(enum.Enum):
-    """How a start tells its states apart."""
-
-    USUAL = enum.auto()
-    RANDOM = enum.auto()  # since k-means finds the same clusters each time
-    DISTINCT = enum.auto()  # as far apart as the data allows, which finds the rare ones
 
 
 class Style(NamedTuple):
@@ -51,18 +43,22 @@ STYLES = (
 
 
 class Hints(NamedTuple):
-    """What one restart begins with: that these rows are, or are likely to be, in these states."""
+    """What some starts begin with: that these rows are, or are likely to be, in these states."""
 
     k: int
     rows: Ints
     states: Ints
     rng: np.random.Generator
-    style: Style
+    styles: Sequence[Style]  # of each start
 
     @property
-    def at_random(self) -> bool:
-        """Whether this start is to be unlike the others, and nothing is known that forbids it."""
-        return self.style.seeding is Seeding.RANDOM and not len(self.rows)
+    def at_random(self) -> list[int]:
+        """The starts that are to be unlike the others, if nothing is known that forbids it."""
+        styles = () if len(self.rows) else self.styles
+        return [i for i, style in enumerate(styles) if style.seeding is Seeding.RANDOM]
+
+    def only(self, starts: Iterable[int]) -> Hints:
+        return Hints(self.k, self.rows, self.states, self.rng, [self.styles[i] for i in starts])
 
 
 def sample_size(k: int) -> int:
@@ -76,75 +72,38 @@ def some_rows(n: int, most: int, rng: np.random.Generator) -> Ints:
 
 
 def memberships(groups: Ints, k: int) -> Floats:
-    """Return groups as (states, rows) posteriors, which rule nothing out."""
-    return (groups == np.arange(k)[:, None]) + _BLUR / k**2
+    """Return each start's groups as posteriors that rule nothing out: (starts × states, rows)."""
+    return (groups[:, None] == np.arange(k)[:, None]).reshape(-1, groups.shape[1]) + _BLUR / k**2
 
 
-def trimmed(values: Floats, seeding: Seeding) -> Floats:
+def trimmed(values: Floats, seedings: Iterable[Seeding]) -> dict[Seeding, Floats]:
     """Draw outliers in to the rest of their columns, so that they take no state and widen none.
 
-    An outlier lies further beyond the rest of its column than the rest is wide. Starts differ in
-    how many they suspect at each end, since what looks like outliers may be a rare state.
+    Seedings differ in how many they suspect, since what looks like outliers may be a rare state.
+    Where there are none, the result is the same array.
     """
-    if seeding is Seeding.DISTINCT or not values.size:
-        return values
-    ordered, counts = np.sort(values, axis=0), np.count_nonzero(values == values, axis=0)
-    suspects = np.maximum(counts // _ROWS_A_SUSPECT if seeding is Seeding.RANDOM else 0, 2)
-    suspects, columns = np.minimum(suspects, counts // 4), np.arange(values.shape[1])
-    low, high = ordered[suspects, columns], ordered[counts - 1 - suspects, columns]
-    is_far = (abs(values - (low + high) / 2) > 1.5 * (high - low)) & (high > low)
-    return np.where(is_far, np.clip(values, low, high), values) if is_far.any() else values
+    ordered, found = np.sort(values, axis=0), dict.fromkeys(seedings, values)
+    for seeding in found:
+        rows_a_suspect = _ROWS_A_SUSPECT if seeding is Seeding.RANDOM else len(values) + 1
+        if seeding is not Seeding.DISTINCT and (
+            (limits := usual_range(ordered, rows_a_suspect)) is not None
+        ):
+            low, high = limits
+            is_far = np.maximum(low - values, values - high) > high - low
+            found[seeding] = np.where(is_far, np.clip(values, low, high), values)
+    return found
 
 
-def k_means(
-    points: Floats, k: int, rng: np.random.Generator, seeding: Seeding, known: Ints | None = None
-) -> Ints:
-    """Return the group of each point, which is `known` unless that is -1.
-
-    The groups that nothing is known of are numbered in the order of their first coordinates.
-    """
-    known = np.full(len(points), -1, np.int64) if known is None else known
-    present = set(known.tolist()) if known.max() >= 0 else {-1}
-    if -1 not in present:
-        return known
-    points, free = _filled(points), [group for group in range(k) if group not in present]
-    n_tries = 3 if seeding is Seeding.USUAL and k >= 4 else 1
-    tries = [_seeds(points, k, known, free, rng, seeding) for _ in range(n_tries)]
-    centres, groups = min(tries, key=lambda seeded: seeded[1])[0], known.astype(np.int64)
-    for _ in range(1 if seeding is Seeding.RANDOM else _LLOYD_STEPS):
-        if not assign(points, centres, known, groups):
-            break
-        centres = group_means(points, groups, k)[0]
-    rank, places = list(range(k)), centres[:, 0].tolist()
-    for group, place in zip(sorted(free, key=places.__getitem__), free, strict=True):
-        rank[group] = place
-    return np.array(rank)[groups]
+def k_means(points: Floats, k: int, rng: np.random.Generator, seeding: Seeding) -> Ints:
+    """Return the group of each point, in the order of the groups' first coordinates."""
+    return KMeans(filled(points), np.full(len(points), -1, np.int64), k).groups([seeding], rng)[0]
 
 
-def _seeds(
-    points: Floats, k: int, known: Ints, free: list[int], rng: np.random.Generator, seeding: Seeding
-) -> tuple[Floats, float]:
-    """Choose centres for the `free` groups, and return all the centres and their cost."""
-    centres = group_means(points, known, k)[0]
-    seeds = Seeds(points, centres)
-    for group in set(range(k)).difference(free):
-        seeds.keep(group)
-    for group in free:
-        if seeding is Seeding.RANDOM or not 0 < seeds.cost < np.inf:
-            seeds.place(group, int(rng.integers(len(points))))
-        elif seeding is Seeding.DISTINCT:
-            seeds.place_farthest(group)
-        else:
-            seeds.place_greedily(group, rng.random(2 + k.bit_length()))
-    return centres, seeds.cost
+def nearest_group(points: Floats, members: Floats, groups: Ints, k: int) -> Ints:
+    """Return, for each point, the group whose members have the nearest mean."""
+    return nearest_centres(filled(points), group_moments(members, groups[None], k)[0, 0])
 
 
-def nearest(points: Floats, centres: Floats) -> Ints:
-    """Return the number of the centre that is nearest to each point."""
-    groups = np.full(len(points), -1, np.int64)
-    assign(_filled(points), np.ascontiguousarray(centres), groups.copy(), groups)
-    return groups
-
-
-def _filled(values: Floats) -> Floats:
-    return np.ascontiguousarray(np.where(values == values, values, 0))
+def filled(points: Floats) -> Floats:
+    """Return points in standard units, with what is missing at the centre."""
+    return np.ascontiguousarray(np.where(points == points, points, 0))

@@ -37,7 +37,8 @@ from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
 from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
 from fastcrf._hmm.stream import Stream
-from fastcrf._hmm.training.fitting import fit_hmm
+from fastcrf._hmm.training.each import fit_each, named_series
+from fastcrf._hmm.training.fitting import fit_hmm, fit_quietly
 from fastcrf._hmm.training.partitions import Partition, TrainingData
 from fastcrf._hmm.training.settling import expected_columns, fit_from_values
 from fastcrf._hmm.transitions import COEF, long_run
@@ -208,14 +209,50 @@ class HMM(Estimator, kind="HMM"):
         -------
         self
         """
+        fit_hmm(self, self._training_data(X, y, lengths, sample_weight), validation, checkpoint)
+        return self
+
+    def fit_each(self, X: Any, y: Any = None) -> Any:
+        """Fit a model of its own to each series, as a loop of `fit` would, on all threads.
+
+        This estimator gives the options, and is left as it is.
+
+        Parameters
+        ----------
+        X : list or dict of series
+            Each is anything that `fit` takes. If one cannot be fitted, the error names it.
+        y : list or dict, optional
+            For each series, what `fit` takes.
+
+        Returns
+        -------
+        list or dict of HMM
+            A fitted estimator for each series.
+
+        Examples
+        --------
+        >>> sales = {"north": [1, 0, 2, 1, 9, 12, 10, 11], "south": [5, 4, 6, 30, 28, 32, 5, 5]}
+        >>> models = PoissonHMM(2).fit_each(sales)
+        >>> models["south"].sort_states("lambdas").lambdas_.round().tolist()
+        [[5.0], [30.0]]
+        """
+
+        def fit_one(x: Any, labels: Any, n_jobs: int | None) -> tuple[Fit, list[str]]:
+            own = with_fit(self, self._fitted)
+            own.n_jobs = n_jobs
+            return fit_quietly(own, own._training_data(x, labels, None, None))
+
+        series = named_series(X, y)
+        models = [with_fit(self, fit) for fit in fit_each(self, fit_one, series)]
+        return dict(zip(series, models, strict=True)) if isinstance(X, Mapping) else models
+
+    def _training_data(self, X: Any, y: Any, lengths: Any, weights: Any) -> TrainingData:
+        """Read X as one partition in memory; a fit on Dask has many."""
         parts, roles = expected_columns(self)
         if lists.may_be_ambiguous(X):
             known = self._model.parts if self.warm_start and self._fitted else parts
-            X = lists.for_fit(X, y, lengths, sample_weight, alphabet_of(known))
-        # X becomes one partition in memory; a fit on Dask has many.
-        partition = Partition.read(X, y, lengths, sample_weight, parts, roles)
-        fit_hmm(self, TrainingData(Partitions([partition])), validation, checkpoint)
-        return self
+            X = lists.for_fit(X, y, lengths, weights, alphabet_of(known))
+        return TrainingData(Partitions([Partition.read(X, y, lengths, weights, parts, roles)]))
 
     def sort_states(self, by: str) -> Self:
         """Renumber the states, in place, so that a parameter rises from each to the next.
@@ -363,7 +400,7 @@ class HMM(Estimator, kind="HMM"):
         """
         sequences, data = self._observe(X, lengths, allowed, "allowed")
         rows = inference.posteriors(self._model, data, self.n_jobs)
-        return sequences.per_position(rows, self._model.classes)
+        return joinable(sequences.per_position(rows, self._model.classes), self._model.classes)
 
     def predict_nbest(
         self, X: Any, n: int, lengths: ArrayLike | None = None, *, allowed: Any = None

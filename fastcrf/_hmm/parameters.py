@@ -76,17 +76,22 @@ class Slot:
         self.shape = tuple(length for _, length in shown)
 
     def stored(self, theta: NDArray[Any], copy: int = 0) -> NDArray[Any]:
-        """Return a writable view of the numbers that θ holds, or of any vector in its layout."""
+        """Return a writable view of the numbers that θ holds, or of any vector in its layout.
+
+        Where θ has a row for each of several models, so has the result.
+        """
         first = self.first + copy * self.size
-        flat = theta[first : first + self.size]
+        flat = theta[..., first : first + self.size]
         if self.is_transposed:
-            return flat.reshape(self._stored_shape[::-1]).T
-        return flat.reshape(self._stored_shape)
+            return flat.reshape(theta.shape[:-1] + self._stored_shape[::-1]).mT
+        return flat.reshape(theta.shape[:-1] + self._stored_shape)
 
     def view(self, theta: NDArray[Any], copy: int = 0) -> NDArray[Any]:
-        """Return the parameter in the shape that was declared."""
+        """Return the parameter in its declared shape. The states of several models are stacked."""
         stored = self.stored(theta, copy)
-        return stored.repeat(self.param.shape[0], axis=0) if self.shared else stored
+        if self.shared:
+            stored = stored.repeat(self.param.shape[0], axis=theta.ndim - 1)
+        return stored if theta.ndim == 1 else stored.reshape(-1, *self.param.shape[1:])
 
     def place(self, copy: int = 0) -> tuple[int, int, int, int]:
         """Return where the numbers lie in θ, as the `Place` of updates.pxd."""
@@ -184,8 +189,8 @@ def prior(
 
 def pseudo_counts(value: ArrayLike, name: str, slot: Slot) -> Floats | None:
     """Return a Dirichlet prior's concentrations less 1, as θ holds the slot; None if all are 0."""
-    if isinstance(value, float | int) and value == 1:
-        return None
+    if isinstance(value, float | int) and 0 <= value <= MAX_VALUE:
+        return None if value == 1 else np.full(slot.size, value - 1.0)
     extra = slot.stored_prior(prior(value, name, slot.param.shape), name) - 1
     if not np.count_nonzero(extra):
         return None

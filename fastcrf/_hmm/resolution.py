@@ -110,6 +110,10 @@ class Resolution:
         self._model, self._data, self._scales = model, data, scales
         self._grids: dict[tuple[int, int], Grid] = {}
 
+    @property
+    def has_mixes(self) -> bool:
+        return any([MIX in slot.axes for slot in self._model.slots.values()])
+
     def _peaks(self, theta: Floats) -> Iterator[tuple[int, int, Peak]]:
         """Yield each continuous column's peak, after the numbers of its factor and of itself."""
         for i, (factor, scale) in enumerate(zip(self._model.factors, self._scales, strict=True)):
@@ -125,14 +129,17 @@ class Resolution:
         return self._grids[i, column]
 
     def excess(self, theta: Floats) -> Floats:
-        """Return for each state the log density that a position gains by its being too narrow."""
-        each = (self._grid(i, column).excess(peak) for i, column, peak in self._peaks(theta))
-        return sum(each, np.zeros(self._model.k))
+        """Return for each state the log density that a position gains by its being too narrow.
+
+        Where θ has a row for each of several models, their states are stacked.
+        """
+        total = np.zeros(theta.size // theta.shape[-1] * self._model.k)
+        for i, column, peak in self._peaks(theta):
+            total += self._grid(i, column).excess(peak)
+        return total
 
     def n_points(self, theta: Floats) -> int:
         """Count the single values that the mixes of all states emit."""
-        if not any(MIX in slot.axes for slot in self._model.slots.values()):
-            return 0
         mixed = (found for found in self._peaks(theta) if found[2].deviations.shape[1] > 1)
         return sum(self._grid(i, column).n_points(peak) for i, column, peak in mixed)
 

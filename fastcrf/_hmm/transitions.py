@@ -67,9 +67,10 @@ class Transitions:
     def complete(self, slots: Slots, theta: Floats) -> None:
         """Write the derived parameters, from those that are learned."""
 
-    def start(self, params: Params) -> Params:
-        """Return its own parameters, from a start and a table."""
-        return params
+    def start(self, slots: Slots, thetas: Floats, tables: Floats) -> None:
+        """Write its parameters into each row of θ, from an even start and a table for each."""
+        k = tables.shape[-1]
+        thetas[:, :k], thetas[:, k : k * (1 + k)] = 1 / k, tables.reshape(-1, k * k)
 
     def pseudo_counts(
         self, slots: Slots, hmm: Any, fixed: Collection[str], smoothing: float
@@ -149,11 +150,10 @@ class Logit(Transitions):
         at_means = log_tables(slots[COEF].view(theta), self.terms.centre[None])[0]
         slots["transmat"].write(theta, np.exp(at_means))
 
-    def start(self, params: Params) -> Params:
-        logs = np.log(params["transmat"])
-        coef = np.zeros((*logs.shape, 1 + len(self.terms.centre)))
-        coef[..., 0] = logs - logs.diagonal()[:, None]
-        return params | {COEF: coef}
+    def start(self, slots: Slots, thetas: Floats, tables: Floats) -> None:
+        super().start(slots, thetas, tables)
+        coef, logs = slots[COEF].stored(thetas), np.log(tables)
+        coef[..., 0], coef[..., 1:] = logs - logs.diagonal(0, 1, 2)[..., None], 0
 
     def updates(self, slots: Slots, fitting: MStepSettings, extra: PseudoCounts) -> list[Update]:
         return [super().updates(slots, fitting, extra)[0], _LogitUpdate(self, slots, fitting)]

@@ -118,7 +118,7 @@ def test_a_long_path_is_the_best(kind, table, monkeypatch, every_build):
 )
 def test_a_fit_on_one_huge_sequence_makes_only_short_calls(hmm, in_segments, monkeypatch):
     """Ctrl-C is seen between calls. The limits are shrunk, so that this sequence is huge."""
-    n, sizes, sort, split = 80_000, [], np.sort, segments.split
+    n, sizes, sort, split = 140_000, [], np.sort, segments.split
 
     def calls(offsets, parts):
         found = split(offsets, parts)

@@ -91,10 +91,16 @@ class Factor(NamedTuple):
         return {name: slot.view(theta, self.copy) for name, slot in self.slots.items()}
 
     def write(self, theta: Floats, params: Mapping[str, Floats]) -> None:
-        """Put some of its parameters into θ. If one is shared, the first state's counts."""
+        """Put some of its parameters into θ. If one is shared, the first state's counts.
+
+        Where θ has a row for each of several models, their states are stacked in `params`.
+        """
         for name, value in params.items():
             slot = self.slots[name]
-            slot.stored(theta, self.copy)[...] = value[:1] if slot.shared else value
+            stored = slot.stored(theta, self.copy)
+            if slot.shared:
+                value = value[:: len(value) // (len(theta) if theta.ndim == 2 else 1)]
+            stored[...] = value.reshape(stored.shape)
 
     def fixed(self, free: Bools) -> frozenset[str]:
         """Return the names of its parameters that are not learned."""
@@ -130,15 +136,14 @@ class Family(abc.ABC):
     """
 
     _is_built_in: ClassVar[bool] = False
-    _is_compiled: ClassVar[bool] = (
-        False  # it has a `_kernel`, in place of `_logs` and `_statistics`
-    )
+    _is_compiled: ClassVar[bool] = False  # a `_kernel` replaces its `_logs` and `_statistics`
     _is_exact: ClassVar[bool] = True  # its update is a whole M-step, so never lowers the likelihood
     _is_joint: ClassVar[bool] = True  # it models several columns together, and not each alone
     _takes_gaps: ClassVar[bool] = False  # it is given the rows that have any value
     _merges_rows: ClassVar[bool] = True  # it may be given equal rows as one
     _shows_width: ClassVar[bool] = True  # its parameters tell how many columns it has
     _is_linear: ClassVar[bool] = True  # a regression gives its mean, and not a log or a logit
+    _starts_alone: ClassVar[bool] = False  # it has a `_start_alone`
     _is_ordered: ClassVar[bool] = True
     _is_circular: ClassVar[bool] = False
     _kinds: ClassVar[dict[str, type[Family]]] = {}  # every family, by its name in a saved file
@@ -258,11 +263,15 @@ class Family(abc.ABC):
         return X
 
     def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params | None:
-        """Draw a start in a way of its own, as the model's only factor; or else return None."""
+        """Draw one start in a way of its own, as the model's only factor; or else return None."""
         return None
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
-        """Return parameters under which each group of rows is likely in its state."""
+        """Return parameters under which each group of rows is likely in its state.
+
+        `groups` has a row for each start, and the result stacks the states of all the starts. A
+        user's family is asked for one start at a time.
+        """
         posteriors = memberships(groups, hints.k).T.copy()
         return self._checked(self.estimate(read_only(X), posteriors, None, frozenset()))
 

@@ -109,8 +109,8 @@ class BuiltIn(Family, built_in=True):
         family, scale, free = factor.family, Scale.of(X, factor.n_terms), np.ones(len(old), bool)
         if params is None:
             groups, rng = posteriors.argmax(axis=1), np.random.default_rng(0)
-            hints = Hints(k, np.arange(len(X)), groups, rng, STYLES[0])
-            factor.write(old, family._start(X, groups, scale, hints))
+            hints = Hints(k, np.arange(len(X)), groups, rng, STYLES[:1])
+            factor.write(old, family._start(X, groups[None], scale, hints))
         for name in fixed:
             free[factor.slots[name].span] = False
         update, new = family._update(factor, scale, MStepSettings(free, 0, 0)), old.copy()

@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.limits import MAX_INDEX, require_memory
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._hmm.clusters import Hints, Moves, Seeding, k_means, nearest, some_rows
+from fastcrf._hmm.clusters import Hints, Moves, Seeding, k_means, nearest_group, some_rows
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._hmm.families.base import UNITLESS, Factor, MStepSettings, Scale, StreamInput, Tables
 from fastcrf._hmm.families.built_in import BuiltIn, draw_from_rows, outcomes_update
 from fastcrf._hmm.parameters import OUTCOMES, STATE, SYMBOL, Param, Params
-from fastcrf._kernels.hmm.clusters import group_means
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import distinct_labels, in_order
 
@@ -55,7 +54,7 @@ class Categorical(BuiltIn, built_in=True):
     symbols: Sequence[Any] | None = None
     emissionprob_prior: ArrayLike | None = None
 
-    _is_compiled = True
+    _is_compiled = _starts_alone = True
     _is_joint = _is_ordered = False
 
     def __post_init__(self) -> None:
@@ -156,7 +155,8 @@ class Categorical(BuiltIn, built_in=True):
         return 1.0 * (np.arange(min(len(self._alphabet), _MOST_FEATURES)) == X % _MOST_FEATURES)
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
-        counts = self._counts(X[:, 0].astype(np.int64), groups, hints.k) + 1e-3
+        places = X[:, 0].astype(np.int64)
+        counts = np.hstack([self._counts(places, own, hints.k) for own in groups]) + 1e-3
         noise = hints.rng.gamma(2, 0.25, counts.shape)  # or each state would keep its own symbols
         return _shares(counts + counts.mean(axis=1, keepdims=True) * noise)
 
@@ -166,7 +166,7 @@ class Categorical(BuiltIn, built_in=True):
         assert places is not None
         is_known = places >= 0
         frequencies = np.bincount(places[is_known], block.coded.frequencies[is_known], size) + 1e-3
-        if hints.style.seeding is Seeding.DISTINCT and not len(hints.rows):
+        if hints.styles[0].seeding is Seeding.DISTINCT and not len(hints.rows):
             return _start_from_pairs(block, frequencies, hints)
         table = frequencies[:, None] * hints.rng.gamma(1 if hints.at_random else 4, size=(size, k))
         counts = self._counts(places[block.values[hints.rows, 0]].astype(np.int64), hints.states, k)
@@ -199,7 +199,7 @@ def _start_from_pairs(block: Block, frequencies: Floats, hints: Hints) -> Params
     pairs = np.bincount(cells, minlength=n * n).reshape(n, n) + 1 / n
     members = np.eye(k)[_symbol_groups(pairs, k, rng)] + rng.gamma(4, 0.05 / k, (n, k))
     start = _shares(frequencies[:, None] * members[rank])
-    if hints.style.moves is Moves.NOTHING:
+    if hints.styles[0].moves is Moves.NOTHING:
         moves = members.T @ pairs @ members
         start["transmat"] = moves / moves.sum(axis=1, keepdims=True)
     return start
@@ -218,4 +218,4 @@ def _symbol_groups(pairs: Floats, k: int, rng: np.random.Generator) -> Ints:
     points = np.hstack([(left * sizes / first)[:, :rank], (right.T * sizes / second)[:, :rank]])
     # Drawn by frequency, so that rare symbols, whose places are mostly noise, get no group.
     drawn = points[rng.choice(len(pairs), 32 * k, p=shares.sum(axis=1))]
-    return nearest(points, group_means(drawn, k_means(drawn, k, rng, Seeding.USUAL), k)[0])
+    return nearest_group(points, drawn, k_means(drawn, k, rng, Seeding.USUAL), k)

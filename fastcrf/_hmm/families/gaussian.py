@@ -29,7 +29,7 @@ from fastcrf._hmm.clusters import (
     Moves,
     Seeding,
     k_means,
-    nearest,
+    nearest_group,
     sample_size,
     some_rows,
     trimmed,
@@ -57,7 +57,7 @@ from fastcrf._hmm.families.built_in import (
 from fastcrf._hmm.families.gaussian_regression import VARIANCES, GaussianRegression
 from fastcrf._hmm.families.scalar import REAL, checked_terms
 from fastcrf._hmm.parameters import COLUMN, MIX, OUTCOMES, STATE, Domain, Param, Params, prior
-from fastcrf._kernels.hmm.clusters import group_means
+from fastcrf._kernels.hmm.clusters import group_moments
 from fastcrf._kernels.hmm.em import Kind
 from fastcrf._kernels.hmm.gaussian_updates import GaussianUpdate
 
@@ -214,34 +214,34 @@ class Normal(BuiltIn, built_in=True):
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
         k, n_mix, d, rng = hints.k, math.prod(self._mixes), X.shape[1], hints.rng
-        points, components = (X - scale.centre) / scale.spread, groups * n_mix
-        for state in range(k if n_mix > 1 else 0):
-            if (own := groups == state).any():
-                components[own] += k_means(points[own], n_mix, rng, hints.style.seeding)
-        means, counts = group_means(points, components, k * n_mix)
-        squares = (points - means[components]) ** 2
-        within = group_means(squares, components, k * n_mix)[0]
-        pooled = group_means(squares, 0 * components, 1)[0]
-        variances = (counts * within + 2 * pooled + 0.01) / (counts + 2)  # a lone point has none
+        points = (X - scale.centre) / scale.spread
+        components = groups if n_mix == 1 else _into_mixes(points, groups, n_mix, hints)
+        means, squares, counts = group_moments(points, components, k * n_mix)
+        pooled = np.add.reduce(squares, 1, keepdims=True) / (np.add.reduce(counts[0]) + 1e-9)
+        variances = (squares + (2 * pooled + 0.01)) / (counts + 2)  # a lone point has none
         if n_mix > 1:  # a mix with no point starts near its state's mean; on it, none would part
-            near = group_means(points, groups, k)[0].repeat(n_mix, axis=0)
+            near = group_moments(points, groups, k)[0].repeat(n_mix, axis=1)
             near += _JITTER * np.sqrt(variances) * rng.normal(size=near.shape)
             means = np.where(counts == 0, near, means)
-        if hints.at_random:  # regimes may differ in variance more than in mean
-            means *= rng.random()
-            variances = (1 + variances) * rng.lognormal(size=(k * n_mix, 1))
+        for i in hints.at_random:  # regimes may differ in variance more than in mean
+            means[i] *= rng.random()
+            variances[i] = (1 + variances[i]) * rng.lognormal(size=(k * n_mix, 1))
 
-        shape = k, *self._mixes, d
-        variances = (variances * scale.spread**2).reshape(shape)
-        if self.covariance_type == "tied":
-            variances = variances.mean(axis=-2, keepdims=not self._mixes)
-        if self.covariance_type == "spherical":
-            variances = variances.mean(axis=-1)
+        shape = -1, *self._mixes, d
+        variances *= scale.spread**2
+        if self.covariance_type == "tied":  # among the states of a start, or the mixes of a state
+            variances = variances.reshape(-1, n_mix if self._mixes else k, d).mean(axis=1)
+        elif self.covariance_type == "spherical":
+            variances = variances.reshape(shape).mean(axis=-1)
+        else:
+            variances = variances.reshape(shape)
         start = {
             "mean": (scale.centre + means * scale.spread).reshape(shape),
             "variance": variances[..., None] * np.eye(d) if self._has_matrices else variances,
         }
-        return start | ({"weights": np.full((k, n_mix), 1 / n_mix)} if self._mixes else {})
+        if self._mixes:
+            start["weights"] = np.full((len(groups) * k, n_mix), 1 / n_mix)
+        return start
 
     # A finished fit.
 
@@ -287,6 +287,16 @@ class Normal(BuiltIn, built_in=True):
     def _means(self, X: Floats, params: Params, column: int) -> Floats:
         weights, means, _ = self._components(params)
         return (weights * means[..., column]).sum(axis=1, keepdims=True)
+
+
+def _into_mixes(points: Floats, groups: Ints, n_mix: int, hints: Hints) -> Ints:
+    """Divide each start's groups into mixes, and return the component of each point."""
+    components = groups * n_mix
+    for row, states, style in zip(components, groups, hints.styles, strict=True):
+        for state in np.unique(states):
+            own = states == state
+            row[own] += k_means(points[own], n_mix, hints.rng, style.seeding)
+    return components
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -356,6 +366,8 @@ class GaussianMixture(Normal, built_in=True):
     n_mix: int = 2
     weights_prior: ArrayLike = dataclasses.field(default=1.0, kw_only=True)
 
+    _starts_alone = True
+
     def __post_init__(self) -> None:
         self._set("n_mix", whole_number(self.n_mix, "n_mix", 1))
         super().__post_init__()
@@ -371,19 +383,17 @@ class GaussianMixture(Normal, built_in=True):
 
         One style groups by value instead, since nothing tells a lone pulse by what follows it.
         """
-        if self.n_mix == 1 or len(hints.rows) or hints.style == (Moves.NOTHING, Seeding.DISTINCT):
+        if self.n_mix == 1 or len(hints.rows) or hints.styles[0] == (Moves.NOTHING, Seeding.DISTINCT):
             return None
-        k, rng, seeding = hints.k, hints.rng, hints.style.seeding
+        k, rng, seeding = hints.k, hints.rng, hints.styles[0].seeding
         n = max(min(4 * k * self.n_mix, _MOST_CLUSTERS), 2 * k)  # so that few straddle states
         rows = np.flatnonzero(block.present())
         rows = rows[some_rows(len(rows), sample_size(n), rng)]
-        X, following = (
-            trimmed(block.values[rows], seeding),
-            block.values.take(rows + 1, 0, None, "clip"),
-        )
+        X = trimmed(block.values[rows], [seeding])[seeding]
+        following = block.values.take(rows + 1, 0, None, "clip")
         points = (X - scale.centre) / scale.spread
         fine = k_means(points, n, rng, seeding)
-        after = nearest((following - scale.centre) / scale.spread, group_means(points, fine, n)[0])
+        after = nearest_group((following - scale.centre) / scale.spread, points, fine, n)
         counts = np.bincount(fine * n + after, minlength=n * n).reshape(n, n) + 1 / n
         states = k_means(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), k, rng, Seeding.USUAL)
-        return self._start(X, states[fine], scale, hints)
+        return self._start(X, states[fine][None], scale, hints)

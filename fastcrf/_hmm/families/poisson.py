@@ -28,7 +28,7 @@ from fastcrf._hmm.families.base import (
 from fastcrf._hmm.families.built_in import BuiltIn, row_writer, special
 from fastcrf._hmm.families.scalar import Derivatives, Link, LinkedRegression, checked_terms
 from fastcrf._hmm.parameters import COLUMN, STATE, Domain, Param, Params, prior
-from fastcrf._kernels.hmm.clusters import group_means
+from fastcrf._kernels.hmm.clusters import group_moments
 from fastcrf._kernels.hmm.em import Kind
 from fastcrf._kernels.hmm.updates import PoissonUpdate
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 LEAST_RATE = 1e-12  # a rate learned as 0 would make every later count impossible
 _RATES = Domain(Kind.NON_NEGATIVE, 0, MAX_COUNT)
+_COUNT_RULE = f"a whole number from 0 to {MAX_COUNT:g}"
 _CONSTANTS_AT_ONCE = 1 << 20  # values; Ctrl-C is seen between calls
 _LOG_RATES = -500, math.log(1e6 * MAX_COUNT)  # so that a covariate far out overflows nothing
 _LARGEST_PREDICTOR = 300  # any count is then as good as impossible, and the score is still valid
@@ -47,7 +48,7 @@ def not_counts(x: NDArray[Any]) -> tuple[Bools, str]:
     is_wrong = (x < 0) | (x > MAX_COUNT)
     if x.dtype.kind == "f":
         is_wrong |= np.floor(x) < x
-    return is_wrong, f"a whole number from 0 to {MAX_COUNT:g}"
+    return is_wrong, _COUNT_RULE
 
 
 def _cdf(x: Floats, rates: Floats) -> Floats:
@@ -121,7 +122,7 @@ class Poisson(BuiltIn, built_in=True):
         return np.sqrt(X)  # which has about the same variance at any rate
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
-        means, counts = group_means(X, groups, hints.k)
+        means, _, counts = group_moments(X, groups, hints.k).reshape(3, -1, X.shape[1])
         return {"rate": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
 
     def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:

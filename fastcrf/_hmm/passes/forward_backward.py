@@ -27,6 +27,7 @@ _MOST_CODES = 2048
 _MOST_TABLE_NUMBERS = 1 << 23  # in the tables of the single codes
 _POSITIONS_A_CODE = 256  # with fewer, no phrase would recur enough to pay for its table
 _POSITIONS_A_STEP = 1.5  # on average, from which phrases are quicker than lanes
+_MOST_WORK_IN_LANES = 20_000  # of a position; a group would else be too long a wait for Ctrl-C
 _SHORTEST_CUT = 32  # positions; a lone sequence that is shorter keeps to one lane
 _FEW_STATES_ALONE = 16_000_000  # work, below which few states gain nothing from threads
 
@@ -76,7 +77,7 @@ class ForwardBackward:
     def _plan_lanes(self) -> Engine.Stretches | None:
         """Plan the lanes, if the states are few and the sequences can be made to fill them."""
         engine, k, offsets = self.engine, self._k, self._offsets
-        if k > engine.MOST_IN_LANES or not self._n:
+        if k > engine.MOST_IN_LANES or self._work > _MOST_WORK_IN_LANES or not self._n:
             return None
         longest = self._n if len(offsets) == 2 else int(np.diff(offsets).max())
         whole = engine.LONGEST_WHOLE

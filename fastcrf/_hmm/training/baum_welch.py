@@ -207,10 +207,17 @@ class BaumWelch:
         point = Point(theta, [update.tables for update in problem.factor_updates])
         return e_step.scores(e_step.emissions(point))
 
-    def merit(self, theta: Floats, score: float, occupancy: Floats) -> float:
-        """Return the score by which runs compare, without what degenerate states have gained."""
-        n_few = np.count_nonzero(occupancy < _FEW * self.size.least_weight)
-        charges = self.resolution.excess(theta) + _FEW_CHARGE * n_few
-        # A spare mix can always gain a little by chance, on a value of another state's.
-        of_points = self.resolution.n_points(theta) * math.log(self.size.positions)
-        return score - float(occupancy @ charges) - of_points
+    def merits(self, thetas: Floats, scores: Floats, occupancies: Floats) -> Floats:
+        """Return the scores by which runs compare, without what degenerate states have gained."""
+        is_few = occupancies < _FEW * self.size.least_weight
+        charges = self.resolution.excess(thetas).reshape(is_few.shape)
+        if np.count_nonzero(is_few):
+            charges += _FEW_CHARGE * is_few.sum(axis=1, keepdims=True)
+        merits = scores - np.vecdot(occupancies, charges)
+        if self.resolution.has_mixes:  # a spare mix can always gain a little, on one value
+            n_points = [self.resolution.n_points(theta) for theta in thetas]
+            merits -= np.multiply(n_points, math.log(self.size.positions))
+        return merits
+
+    def merit(self, run: Run) -> float:
+        return self.merits(run.theta[None], np.array([run.score]), run.occupancy[None]).item()

@@ -14,7 +14,7 @@ import numpy as np
 from fastcrf._base.checkpoint import Checkpoint
 from fastcrf._base.fitting import Training, run_fit
 from fastcrf._core.arrays import generator
-from fastcrf._core.limits import one_of, whole_number
+from fastcrf._core.limits import flag, one_of, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Bools, Floats
@@ -43,6 +43,14 @@ def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> N
     if validation is not None and not (isinstance(validation, tuple) and len(validation) == 2):
         raise ValueError("validation must be a tuple (X, y), whose y may be None")
     run_fit(hmm, functools.partial(HMMTraining, hmm, data), validation, checkpoint)
+
+
+def fit_quietly(hmm: Any, data: TrainingData) -> tuple[Fit, list[str]]:
+    """Return a fit and the warnings about it, and leave the estimator as it is."""
+    training = HMMTraining(hmm, data, hmm._fitted if flag(hmm.warm_start, "warm_start") else None)
+    return training.solve(
+        Checkpoint(), lambda: Progress(training.max_iter, training.tol, hmm.verbose)
+    )
 
 
 class HMMTraining(Training):
@@ -107,14 +115,14 @@ class HMMTraining(Training):
 
         def better(best: Run | None, start: Floats, is_saved: bool = False) -> Run:
             if best is not None and best not in merits:
-                merits[best] = em.merit(best.theta, best.score, best.occupancy)
+                merits[best] = em.merit(best)
             rival = -math.inf if best is None else merits[best]
             with progress() as record:
                 if is_saved:
                     record.must_beat(start)
                 run = em.run(start, record, rival if has_rivals else -math.inf)
             if best is not None and run.score > rival:
-                merits[run] = em.merit(run.theta, run.score, run.occupancy)
+                merits[run] = em.merit(run)
             if best is None or merits.get(run, rival) > rival:
                 best = run
             checkpoint.arrays = {"best.theta.f64": best.theta}
@@ -154,11 +162,11 @@ class HMMTraining(Training):
             # Drawn even if a checkpoint is past it, so that the later starts are the same.
             excerpt = excerpt_of(model, sample) if has_trial and number == 0 else None
             if starts is None:
-                drawn = [model.theta]
+                drawn = model.theta[None]
             elif excerpt is not None:
-                drawn = [starts.draw(style, i == 0) for i, style in enumerate(styles)]
+                drawn = starts.draw(styles, True)
             else:
-                drawn = [starts.draw(styles[number % len(styles)], number == 0)]
+                drawn = starts.draw([styles[number % len(styles)]], number == 0)
             checkpoint.notes = {"restart": number}
             if checkpoint.fit and number == first:
                 yield from ((theta, True) for theta in _saved_starts(checkpoint, model))

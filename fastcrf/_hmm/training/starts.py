@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +13,17 @@ from fastcrf._hmm.clusters import (
     Moves,
     Seeding,
     Style,
-    k_means,
+    filled,
     sample_size,
     some_rows,
     trimmed,
 )
-from fastcrf._hmm.data.record import Block, Data, location
+from fastcrf._hmm.data.record import Block, Data, Rows, location
 from fastcrf._hmm.families.base import Factor, Scale
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.parameters import Params
 from fastcrf._hmm.regression import newton_step
-from fastcrf._hmm.training.baum_welch import BaumWelch
+from fastcrf._hmm.training.baum_welch import BaumWelch, Problem
+from fastcrf._kernels.hmm.clusters import KMeans
 
 _ORDERED_SAMPLE = 1 << 18
 _CYCLING = 9  # to 1, the odds of moving on to the next state in a start that cycles
@@ -36,85 +37,113 @@ class Starts:
 
     def __init__(self, em: BaumWelch, rng: np.random.Generator) -> None:
         self._em, self._rng, self._model = em, rng, em.problem.model
-        self._is_given = ~np.isnan(self._model.theta)
+        self._is_given = self._model.theta == self._model.theta
         of_emissions = self._is_given[self._model.factors[0].first :]
-        self.has_some_emissions, self._has_all_emissions = of_emissions.any(), of_emissions.all()
-        self._points: dict[Seeding, _Points] = {}
+        n_given = np.count_nonzero(of_emissions)
+        self.has_some_emissions, self._has_all_emissions = n_given > 0, n_given == len(of_emissions)
 
-    def draw(self, style: Style, is_first: bool) -> Floats:
-        model, sample, theta = self._model, self._em.sample, np.empty_like(self._model.theta)
-        hints = _hints(model, sample, style, is_first, self._rng)
-        chain, factor, own = _chain_start(sample, hints), model.factors[0], None
-        if factor.is_alone and not self.has_some_emissions:
-            own = factor.family._start_alone(sample.blocks[0], self._em.problem.scales[0], hints)
-        if own is not None:
-            chain["transmat"] = own.pop("transmat", chain["transmat"])
-            factor.write(theta, own)
-        elif not self._has_all_emissions:
-            self._start_from_groups(theta, hints)
-        for name, value in model.transitions.start(chain).items():
-            model.slots[name].write(theta, value)
-        return np.where(self._is_given, model.theta, theta)
+    def draw(self, styles: Sequence[Style], is_first: bool) -> Floats:
+        """Return a θ in each style, as rows."""
+        model, sample, factor = self._model, self._em.sample, self._model.factors[0]
+        thetas = np.empty((len(styles), len(model.theta)))
+        hints = _hints(model, sample, styles, is_first, self._rng)
+        tables, left = _tables(sample, hints), list(range(len(styles)))
+        if factor.is_alone and factor.family._starts_alone and not self.has_some_emissions:
+            block, scale = sample.blocks[0], self._em.problem.scales[0]
+            for i in left.copy():
+                if (own := factor.family._start_alone(block, scale, hints.only([i]))) is not None:
+                    tables[i] = own.pop("transmat", tables[i])
+                    factor.write(thetas[i], own)
+                    left.remove(i)
+        if left and not self._has_all_emissions:
+            thetas[left] = self._from_groups(hints.only(left))
+        model.transitions.start(model.slots, thetas, tables)
+        return np.where(self._is_given, model.theta, thetas)
 
-    def _start_from_groups(self, theta: Floats, hints: Hints) -> None:
-        """Group some rows into states, and write each factor's estimate from those groups."""
-        k, rng, seeding = hints.k, hints.rng, hints.style.seeding
+    def _from_groups(self, hints: Hints) -> Floats:
+        """Group some rows into states for each start, and estimate each factor from the groups."""
         rows, known = _some_positions(self._em.sample, hints)
-        points = self._points.get(seeding) or _Points(self._em, rows, seeding)
-        if len(rows) == len(self._em.sample):
-            self._points[seeding] = points
-        if len(hints.rows) and known.min() >= 0:
-            groups = known
-        elif hints.at_random and rng.random() < 0.5:
-            # Regimes may differ in their slopes or spreads, which no clusters show.
-            cuts = np.sort(rng.integers(len(rows), size=_RUNS_A_STATE * k))
-            groups = cuts.searchsorted(np.arange(len(rows))) % k
-        else:
-            groups = k_means(points.features, k, rng, seeding, known)
-        points.estimate(theta, groups, hints)
-        if self.has_some_emissions and not len(hints.rows):
-            # The given values tell the states apart, so the rest must follow their order.
-            so_far = np.where(self._is_given, self._model.theta, theta)
-            points.estimate(theta, self._em.log_densities(so_far, rows).argmax(axis=1), hints)
+        thetas = np.empty((len(hints.styles), len(self._model.theta)))
+        for points, starts in _Points.for_each(self._em, rows, hints):
+            own = hints.only(starts)
+            found = points.estimate(_groups(points, known, own), own)
+            if self.has_some_emissions and not len(hints.rows):
+                # The given values tell the states apart, so the rest must follow their order.
+                so_far = np.where(self._is_given, self._model.theta, found)
+                groups = [self._em.log_densities(theta, rows).argmax(axis=1) for theta in so_far]
+                found = points.estimate(np.array(groups), own)
+            thetas[starts] = found
+        return thetas
 
 
-class _Points:
-    """Some rows of each block, with their outliers drawn in as far as a seeding asks."""
+class _Points(NamedTuple):
+    """Some rows of each block, as some seedings see them."""
 
-    def __init__(self, em: BaumWelch, rows: Ints, seeding: Seeding) -> None:
-        self._n, self._seeding, self._views = len(rows), seeding, []
-        problem = em.problem
-        for factor, scale, block in zip(
-            problem.model.factors, problem.scales, em.sample.blocks, strict=True
-        ):
-            own, X = block.take(rows).present_rows()
+    problem: Problem
+    n: int
+    rows: list[Rows]  # those among them that each block has
+    values: tuple[Floats, ...]
+    are_residuals: bool  # whether a regression's features are what one line leaves
+
+    @staticmethod
+    def for_each(em: BaumWelch, rows: Ints, hints: Hints) -> Iterator[tuple[_Points, list[int]]]:
+        """Yield each distinct view of these rows, and the starts that take it."""
+        factors, seedings = em.problem.model.factors, [style.seeding for style in hints.styles]
+        present, versions, is_all = [], [], len(rows) == len(em.sample)
+        for factor, block in zip(factors, em.sample.blocks, strict=True):
+            own, X = (block if is_all else block.take(rows)).present_rows()
             is_trimmed = factor.family._is_built_in and block.symbols is None
-            self._views.append((factor, scale, own, trimmed(X, seeding) if is_trimmed else X))
+            present.append(own)
+            versions.append(trimmed(X, seedings) if is_trimmed else dict.fromkeys(seedings, X))
+        regresses = any([factor.n_terms for factor in factors])
+        views: dict[tuple[int, ...], tuple[_Points, list[int]]] = {}
+        for seeding in dict.fromkeys(seedings):
+            values = tuple([version[seeding] for version in versions])
+            are_residuals = regresses and seeding is not Seeding.USUAL
+            points = _Points(em.problem, len(rows), present, values, are_residuals)
+            starts = views.setdefault((are_residuals, *map(id, values)), (points, []))[1]
+            starts += [i for i, own in enumerate(seedings) if own is seeding]
+        yield from views.values()
 
-    @functools.cached_property
+    def _blocks(self) -> Iterator[tuple[Factor, Scale, Rows, Floats]]:
+        problem = self.problem
+        return zip(problem.model.factors, problem.scales, self.rows, self.values, strict=True)
+
     def features(self) -> Floats:
         columns = []
-        for factor, scale, own, X in self._views:
-            found = _features(factor, X, scale, self._seeding)
-            columns.append(np.zeros((self._n, found.shape[1])))  # what is missing is at the centre
+        for factor, scale, own, X in self._blocks():
+            found = _features(factor, X, scale, self.are_residuals)
+            columns.append(np.zeros((self.n, found.shape[1])))  # what is missing is at the centre
             columns[-1][own] = found
-        return np.concatenate(columns, axis=1)
+        return filled(columns[0] if len(columns) == 1 else np.hstack(columns))
 
-    def estimate(self, theta: Floats, groups: Ints, hints: Hints) -> None:
-        for factor, scale, own, X in self._views:
-            factor.write(theta, factor.family._start(X, groups[own], scale, hints))
+    def estimate(self, groups: Ints, hints: Hints) -> Floats:
+        """Return a θ for each row of groups, with only the emissions filled in."""
+        thetas = np.empty((len(groups), len(self.problem.model.theta)))
+        for factor, scale, own, X in self._blocks():
+            factor.write(thetas, factor.family._start(X, groups[:, own], scale, hints))
+        return thetas
+
+
+def _groups(points: _Points, known: Ints, hints: Hints) -> Ints:
+    """Return the state of each point in each start."""
+    k, rng, n = hints.k, hints.rng, points.n
+    if len(hints.rows) and known.min() >= 0:
+        return np.tile(known, (len(hints.styles), 1))
+    groups = KMeans(points.features(), known, k).groups([s.seeding for s in hints.styles], rng)
+    for i in hints.at_random:
+        if rng.random() < 0.5:  # regimes may differ in slope or spread, which no clusters show
+            cuts = np.sort(n * rng.random(_RUNS_A_STATE * k))
+            groups[i] = cuts.searchsorted(np.arange(n)) % k
+    return groups
 
 
 def _hints(
-    model: Model, data: Data, style: Style, is_first: bool, rng: np.random.Generator
+    model: Model, data: Data, styles: Sequence[Style], is_first: bool, rng: np.random.Generator
 ) -> Hints:
     rows: Ints = np.zeros(0, np.int64)
-    states, k, offsets, table = (
-        rows,
-        model.k,
-        data.offsets,
-        model.slots["transmat"].view(model.theta),
-    )
+    states, k, offsets = rows, model.k, data.offsets
+    table = model.slots["transmat"].view(model.theta)
     if data.allowed is not None:
         certain = data.allowed.certain()
         rows = np.flatnonzero(certain >= 0)
@@ -125,31 +154,38 @@ def _hints(
         s = np.searchsorted(offsets, rows, side="right") - 1
         ends = np.cumsum(rng.dirichlet(np.full(k, 200 if is_first else 2)))
         states = np.searchsorted(ends[:-1], (rows - offsets[s] + 0.5) / np.diff(offsets)[s])
-    return Hints(k, rows, states, rng, style)
+    return Hints(k, rows, states, rng, styles)
 
 
-def _chain_start(data: Data, hints: Hints) -> Params:
-    """Draw transitions in the hints' style, and add any that the labels show."""
-    k = hints.k
-    table = hints.rng.standard_gamma(1 if hints.style.seeding is Seeding.RANDOM else 5, (k, k))
-    table /= np.add.reduce(table, 1, keepdims=True)
-    if hints.style.moves is Moves.STAYING:
-        table.flat[:: k + 1] += 1
-    elif hints.style.moves is Moves.CYCLING:
-        order = hints.rng.permutation(k)
-        table[order[np.arange(-1, k - 1)], order] += _CYCLING
+def _tables(data: Data, hints: Hints) -> Floats:
+    """Draw transitions in each style, and add any that the labels show."""
+    k, rng = hints.k, hints.rng
+    tables = rng.standard_gamma(5, (len(hints.styles), k, k))
+    for i, style in enumerate(hints.styles):
+        if style.seeding is Seeding.RANDOM:
+            tables[i] = rng.standard_exponential((k, k))
+    tables /= np.add.reduce(tables, 2, keepdims=True)
+    for table, style in zip(tables, hints.styles, strict=True):
+        if style.moves is Moves.STAYING:
+            table.ravel()[:: k + 1] += 1
+        elif style.moves is Moves.CYCLING:
+            order = rng.random(k).argsort().tolist()
+            for i in range(k):
+                table[order[i - 1], order[i]] += _CYCLING
     if data.allowed is not None:
         if len(hints.rows) == len(data):  # a row that no pair counts stays as it starts
-            table = np.ones((k, k))
+            tables[:] = 1
         follows = (np.diff(hints.rows) == 1) & ~np.isin(hints.rows[1:], data.offsets)
         pairs = hints.states[:-1][follows] * k + hints.states[1:][follows]
-        table += np.bincount(pairs, minlength=k * k).reshape(k, k)
-    return {"startprob": np.full(k, 1 / k), "transmat": table / table.sum(axis=1, keepdims=True)}
+        tables += np.bincount(pairs, minlength=k * k).reshape(k, k)
+    return tables / np.add.reduce(tables, 2, keepdims=True)
 
 
 def _some_positions(data: Data, hints: Hints) -> tuple[Ints, Ints]:
     """Return a sample of positions, in order, and the state of each where a hint tells it."""
     size, rng = sample_size(hints.k), hints.rng
+    if len(data) <= size and not len(hints.rows):
+        return np.arange(len(data)), np.full(len(data), -1, np.int64)
     hinted = some_rows(len(hints.rows), size, rng)
     rows, states = hints.rows[hinted], hints.states[hinted]
     if len(data) <= size:
@@ -184,11 +220,11 @@ def rare_rows(block: Block, rows: Ints) -> Ints:
     return np.concatenate(found)
 
 
-def _features(factor: Factor, X: Floats, scale: Scale, seeding: Seeding) -> Floats:
+def _features(factor: Factor, X: Floats, scale: Scale, are_residuals: bool) -> Floats:
     """Return the responses, or what one regression leaves of them, in units of their spread."""
     responses = X[:, : X.shape[1] - factor.n_terms]
     features = factor.family._features(responses)
-    if factor.n_terms and seeding is not Seeding.USUAL:
+    if factor.n_terms and are_residuals:
         design = scale.terms.design(X[:, 1:])
         slopes = newton_step((design @ features).T, (design @ design.T)[None])
         features = features - (slopes @ design).T

@@ -43,7 +43,7 @@ def excerpt_of(model: Model, data: Data) -> Data | None:
     return data.take(rows, offsets_of(np.diff(begins, append=len(rows))), weights)
 
 
-def best_start(em: BaumWelch, starts: list[Floats], excerpt: Data, keeps_progress: bool) -> Floats:
+def best_start(em: BaumWelch, starts: Floats, excerpt: Data, keeps_progress: bool) -> Floats:
     """Return the most promising start or, if the fit `keeps_progress`, what it has reached."""
     is_whole = len(excerpt) == em.size.positions
     try:
@@ -59,17 +59,19 @@ def best_start(em: BaumWelch, starts: list[Floats], excerpt: Data, keeps_progres
     return reached
 
 
-def _race(em: BaumWelch, starts: list[Floats]) -> tuple[Floats, Floats]:
+def _race(em: BaumWelch, starts: Floats) -> tuple[Floats, Floats]:
     """Return the winning start, and what it has reached."""
     model, n = em.problem.model, len(starts)
-    field = Field(np.array(starts), np.zeros(n), np.zeros((n, model.k)), np.zeros(n, np.uint8))
-    for theta in field.thetas:
+    field = Field(starts.copy(), np.zeros(n), np.zeros((n, model.k)), np.zeros(n, np.uint8))
+    for theta in field.thetas if model.transitions.derived else ():
         model.transitions.complete(model.slots, theta)
     living = list(range(n))
     for updates in _ROUNDS:
-        em.improve(field, updates)
-        merits = {i: (em.merit(*(rows[i] for rows in field[:3])), -i) for i in living}
-        living.sort(key=merits.__getitem__, reverse=True)
-        field.is_done[living[(len(living) + 1) // 2 :]] = True
-        living = living[: (len(living) + 1) // 2]
+        if np.count_nonzero(field.is_done) < n:
+            em.improve(field, updates)
+            merits = em.merits(*field[:3]).tolist()
+        living.sort(key=lambda i: (-merits[i], i))
+        for i in living[(len(living) + 1) // 2 :]:
+            field.is_done[i] = True
+            living.remove(i)
     return starts[living[0]], field.thetas[living[0]]

@@ -1,8 +1,11 @@
-"""The loops of k-means, which would otherwise cost a short series more than its EM does."""
+"""The loops behind an HMM's starts, which would otherwise cost a short series more than its EM does."""
 
 cimport cython
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, log2
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
 
@@ -32,102 +35,237 @@ def median_step(const double[::1] ordered) -> float | None:
     return steps[ties + (N_STEPS - ties - 1) // 2] if 2 * ties < N_STEPS else None
 
 
-def group_means(const double[:, :] values, const int64_t[:] groups,
-                Py_ssize_t k) -> tuple[Floats, Floats]:
-    """Each group's mean and count in each column; where it has no value, the mean of all.
+def group_moments(const double[:, :] values, const int64_t[:, :] groups,
+                  Py_ssize_t k) -> Floats:
+    """Return the mean, the sum of squares about it and the count of each group in each column.
 
-    NaN is left out, and so is a row whose group is -1.
+    Each row of `groups` puts the values in k groups, so each result is (rows, k, columns). NaN is
+    left out, and so is a value whose group is -1. A group with no value has the mean of all.
     """
-    cdef Py_ssize_t j, i, b, d = values.shape[1]
-    result = np.zeros((2, k, d))
-    cdef double[:, :, ::1] out = result
-    cdef double total, count
-    with nogil:
-        for j in range(values.shape[0]):
-            if groups[j] < 0:
-                continue
-            for i in range(d):
-                if values[j, i] == values[j, i]:
-                    out[0, groups[j], i] += values[j, i]
-                    out[1, groups[j], i] += 1
-        for i in range(d):
+    cdef Py_ssize_t s, j, i, b, n = values.shape[0]
+    result = np.zeros((3, groups.shape[0], k, values.shape[1]))
+    cdef double[:, :, :, ::1] out = result
+    cdef double x, total, count
+    for s in range(groups.shape[0]):
+        for i in range(values.shape[1]):
             total = count = 0
+            for j in range(n):
+                if (b := groups[s, j]) >= 0 and (x := values[j, i]) == x:
+                    out[0, s, b, i] += x
+                    out[2, s, b, i] += 1
             for b in range(k):
-                total += out[0, b, i]
-                count += out[1, b, i]
+                total, count = total + out[0, s, b, i], count + out[2, s, b, i]
             for b in range(k):
-                if out[1, b, i]:
-                    out[0, b, i] /= out[1, b, i]
-                else:
-                    out[0, b, i] = total / max(count, 1)
-    return result[0], result[1]
+                out[0, s, b, i] = (out[0, s, b, i] / out[2, s, b, i] if out[2, s, b, i]
+                                   else total / max(count, 1))
+            for j in range(n):
+                if (b := groups[s, j]) >= 0 and (x := values[j, i]) == x:
+                    out[1, s, b, i] += (x - out[0, s, b, i]) * (x - out[0, s, b, i])
+    return result
 
 
-def assign(const double[:, ::1] points, const double[:, ::1] centres, const int64_t[:] known,
-           int64_t[::1] groups) -> bool:
-    """Give each point its nearest centre, unless its group is known. Returns whether any moved."""
-    cdef Py_ssize_t j, b, nearest, d = points.shape[1]
-    cdef double least, own
-    cdef bint has_moved = False
-    with nogil:
-        for j in range(points.shape[0]):
-            nearest, least = max(known[j], 0), INFINITY
-            for b in range(centres.shape[0] if known[j] < 0 else 0):
-                own = distance(&points[j, 0], &centres[b, 0], d)
-                if own < least:
-                    nearest, least = b, own
-            has_moved |= groups[j] != nearest
-            groups[j] = nearest
-    return has_moved
+def usual_range(const double[:, :] ordered, Py_ssize_t rows_a_suspect) -> Floats | None:
+    """Return the limits of each sorted column without its outliers; None if there are none.
+
+    An outlier lies further beyond the rest of its column than the rest is wide. At each end, two
+    values are suspected, or one in `rows_a_suspect` if that is more.
+    """
+    cdef Py_ssize_t i, n, suspects
+    cdef double low, high
+    limits = None
+    for i in range(ordered.shape[1]):
+        n = ordered.shape[0]
+        while n and ordered[n - 1, i] != ordered[n - 1, i]:
+            n -= 1
+        if n == 0:
+            continue
+        suspects = min(max(n // rows_a_suspect, 2), n // 4)
+        low, high = ordered[suspects, i], ordered[n - 1 - suspects, i]
+        if 0 < high - low < max(low - ordered[0, i], ordered[n - 1, i] - high):
+            if limits is None:
+                limits = np.array([[-INFINITY], [INFINITY]]).repeat(ordered.shape[1], axis=1)
+            limits[:, i] = low, high
+    return limits
+
+
+cpdef enum Seeding:
+    USUAL     # as k-means++ does
+    RANDOM    # since k-means finds the same clusters each time
+    DISTINCT  # as far apart as the data allows, which finds the rare ones
+
+cdef enum:
+    LLOYD_STEPS = 20
+    TRIES = 3  # of the usual seeding, from four groups on
 
 
 @cython.final
-cdef class Seeds:
-    """Centres that are chosen one by one, and each point's distance from the nearest so far."""
+cdef class KMeans(Scratch):
+    """k-means on points without NaN. A point's group is `known` unless that is -1."""
 
-    cdef const double[:, ::1] points
-    cdef double[:, ::1] centres
-    cdef double[::1] nearest
-    cdef readonly double cost  # the sum of those distances
+    cdef const double* points
+    cdef const int64_t* known
+    cdef Py_ssize_t n, d, k
+    cdef double* centres
+    cdef double* best      # centres, of the tries so far
+    cdef double* sums      # of each group's points
+    cdef double* counts
+    cdef double* is_given  # whether a point is known to be in the group
+    cdef double* nearest   # each point's distance from the nearest seed
+    cdef int64_t* ranks
+    cdef const double* uniforms
 
-    def __init__(self, points, centres):
-        self.points, self.centres, self.cost = points, centres, INFINITY
-        self.nearest = np.empty(len(points))
-        self.nearest[:] = INFINITY
+    def __init__(self, points, known, Py_ssize_t k):
+        (self.n, self.d), self.k = points.shape, k
+        self.points = <double*>self.hold(points, sizeof(double))
+        self.known = <int64_t*>self.hold(known, sizeof(int64_t))
+        self.centres = <double*>self.take(3 * k * self.d + 3 * k + self.n, sizeof(double))
+        self.best, self.sums = self.centres + k * self.d, self.centres + 2 * k * self.d
+        self.counts = self.sums + k * self.d
+        self.is_given, self.nearest = self.counts + k, self.counts + 2 * k
+        self.ranks = <int64_t*>(self.nearest + self.n)
 
-    def keep(self, Py_ssize_t group):
-        """Count the centre that this group has already."""
+    def groups(self, seedings, rng) -> Ints:
+        """Return a row of the points' groups for each seeding.
+
+        The groups that nothing is known of are numbered in the order of their first coordinates.
+        """
+        cdef Py_ssize_t s, n_rows = len(seedings), size = TRIES * self.k * self.n_candidates()
+        result = np.empty((n_rows, self.n), np.int64)
+        cdef int64_t* out = <int64_t*>self.hold(result, sizeof(int64_t))
+        cdef double* uniforms = <double*>self.hold(rng.random((n_rows, size)), sizeof(double))
+        cdef bytes kinds = bytes(seedings)
+        cdef const char* seeding = kinds
+        with nogil:
+            for s in range(n_rows):
+                self.uniforms = uniforms + s * size
+                self.cluster(out + s * self.n, <Seeding>seeding[s])
+        return result
+
+    cdef inline Py_ssize_t n_candidates(self) noexcept nogil:
+        """Return how many points the usual seeding draws for each centre."""
+        return 3 + <Py_ssize_t>log2(self.k)
+
+    cdef void cluster(self, int64_t* groups, Seeding seeding) noexcept nogil:
+        cdef Py_ssize_t _, size = self.k * self.d * sizeof(double)
+        cdef double cost, least = INFINITY
+        for _ in range(TRIES if seeding == USUAL and self.k >= 4 else 1):
+            if not (cost := self.seed(seeding)) > least:
+                least = cost
+                memcpy(self.best, self.centres, size)
+        memcpy(self.centres, self.best, size)
+        memcpy(groups, self.known, self.n * sizeof(int64_t))
+        for _ in range(1 if seeding == RANDOM else LLOYD_STEPS):
+            if not assign(groups, self.points, self.centres, self.known, self.n, self.d, self.k):
+                break
+            self.move_centres(groups)
+        self.renumber(groups)
+
+    cdef void move_centres(self, const int64_t* groups) noexcept nogil:
+        """Put each centre at the mean of its group. One with no point stays where it is."""
+        cdef Py_ssize_t j, i, b, d = self.d
+        memset(self.counts, 0, self.k * sizeof(double))
+        memset(self.sums, 0, self.k * d * sizeof(double))
+        for j in range(self.n):
+            if (b := groups[j]) >= 0:
+                self.counts[b] += 1
+                for i in range(d):
+                    self.sums[b * d + i] += self.points[j * d + i]
+        for b in range(self.k):
+            for i in range(d if self.counts[b] else 0):
+                self.centres[b * d + i] = self.sums[b * d + i] / self.counts[b]
+
+    cdef double seed(self, Seeding seeding) noexcept nogil:
+        """Choose the first centres, and return the sum of the distances from them."""
+        cdef Py_ssize_t j, b, point
+        cdef double cost = INFINITY
+        self.move_centres(self.known)
+        memcpy(self.is_given, self.counts, self.k * sizeof(double))
+        for j in range(self.n):
+            self.nearest[j] = INFINITY
+        for b in range(self.k):
+            if self.is_given[b]:
+                cost = self.cost_with(self.centres + b * self.d, True)
+        for b in range(self.k):
+            if self.is_given[b]:
+                continue
+            if seeding == RANDOM or not 0 < cost < INFINITY:
+                point = <Py_ssize_t>(self.uniforms[0] * self.n)
+            else:
+                point = self.farthest() if seeding == DISTINCT else self.best_candidate(cost)
+            self.uniforms += self.n_candidates()
+            memcpy(self.centres + b * self.d, self.points + point * self.d, self.d * sizeof(double))
+            cost = self.cost_with(self.centres + b * self.d, True)
+        return cost
+
+    cdef double cost_with(self, const double* centre, bint keeps) noexcept nogil:
+        """Return the sum of the distances from the seeds, with one more."""
         cdef Py_ssize_t j
-        self.cost = 0
-        for j in range(self.points.shape[0]):
-            self.nearest[j] = self.distance_with(j, &self.centres[group, 0])
-            self.cost += self.nearest[j]
+        cdef double own, cost = 0
+        for j in range(self.n):
+            own = min(self.nearest[j], distance(self.points + j * self.d, centre, self.d))
+            cost += own
+            if keeps:
+                self.nearest[j] = own
+        return cost
 
-    def place(self, Py_ssize_t group, Py_ssize_t point):
-        self.centres[group, :] = self.points[point, :]
-        self.keep(group)
+    cdef Py_ssize_t farthest(self) noexcept nogil:
+        cdef Py_ssize_t j, found = 0
+        for j in range(self.n):
+            if self.nearest[j] > self.nearest[found]:
+                found = j
+        return found
 
-    def place_farthest(self, Py_ssize_t group):
-        cdef Py_ssize_t j, farthest = 0
-        for j in range(self.points.shape[0]):
-            if self.nearest[j] > self.nearest[farthest]:
-                farthest = j
-        self.place(group, farthest)
+    cdef Py_ssize_t best_candidate(self, double cost) noexcept nogil:
+        """Draw a few points in proportion to their distances, and return the best as a seed."""
+        cdef Py_ssize_t i, point, best = 0
+        cdef double running, own, least = INFINITY
+        for i in range(self.n_candidates()):
+            point, running = 0, self.nearest[0]
+            while point < self.n - 1 and running < cost * self.uniforms[i]:
+                point += 1
+                running += self.nearest[point]
+            if (own := self.cost_with(self.points + point * self.d, False)) < least:
+                best, least = point, own
+        return best
 
-    def place_greedily(self, Py_ssize_t group, const double[::1] uniforms):
-        """As k-means++: draw points in proportion to their distance, and take the best of them."""
-        cdef Py_ssize_t i, j, pick, best = 0, n = self.points.shape[0]
-        cdef double running, cost, least = INFINITY
-        for i in range(uniforms.shape[0]):
-            pick, running, cost = 0, self.nearest[0], 0
-            while pick < n - 1 and running < self.cost * uniforms[i]:
-                pick += 1
-                running += self.nearest[pick]
-            for j in range(n):
-                cost += self.distance_with(j, &self.points[pick, 0])
-            if cost < least:
-                best, least = pick, cost
-        self.place(group, best)
+    cdef void renumber(self, int64_t* groups) noexcept nogil:
+        cdef Py_ssize_t j, a, b, n_before, d = self.d
+        for b in range(self.k):
+            n_before = 0
+            for a in range(self.k):
+                n_before += not self.is_given[a] and (
+                    self.centres[a * d] < self.centres[b * d]
+                    or (self.centres[a * d] == self.centres[b * d] and a < b))
+            a = b if self.is_given[b] else 0
+            while not self.is_given[b] and (n_before or self.is_given[a]):
+                n_before -= not self.is_given[a]
+                a += 1
+            self.ranks[b] = a
+        for j in range(self.n):
+            groups[j] = self.ranks[groups[j]]
 
-    cdef inline double distance_with(self, Py_ssize_t j, const double* centre) noexcept:
-        return min(self.nearest[j], distance(&self.points[j, 0], centre, self.points.shape[1]))
+
+cdef bint assign(int64_t* groups, const double* points, const double* centres,
+                 const int64_t* known, Py_ssize_t n, Py_ssize_t d, Py_ssize_t k) noexcept nogil:
+    """Give each point its nearest centre, unless its group is known; return whether any moved."""
+    cdef Py_ssize_t j, b, nearest
+    cdef double least, own
+    cdef bint has_moved = False
+    for j in range(n):
+        nearest, least = max(known[j], 0), INFINITY
+        for b in range(k if known[j] < 0 else 0):
+            own = distance(points + j * d, centres + b * d, d)
+            nearest += (b - nearest) * (own < least)  # a branch here could not be predicted
+            least = min(least, own)
+        has_moved |= groups[j] != nearest
+        groups[j] = nearest
+    return has_moved
+
+
+def nearest_centres(const double[:, ::1] points, const double[:, ::1] centres) -> Ints:
+    """Return the number of the centre that is nearest to each point."""
+    result = np.full(points.shape[0], -1, np.int64)
+    cdef int64_t[::1] groups = result
+    assign(&groups[0], &points[0, 0], &centres[0, 0], &groups[0], points.shape[0], points.shape[1],
+           centres.shape[0])
+    return result

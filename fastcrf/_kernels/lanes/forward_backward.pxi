@@ -39,6 +39,8 @@ cdef class Lanes(Scratch):
     cdef Py_ssize_t number  # of its first stretch
     cdef const Stretch* group
     cdef int64_t firsts[LANES]  # the positions of the current chunk
+    cdef bint has_e             # whether e is left from the products of a plan's only group
+    cdef double removed[LANES]  # from those
     cdef double scales[LANES]   # of the last β; 0 if the lane is empty or not safe
 
     def __init__(self, Stretches plan):
@@ -141,6 +143,8 @@ cdef class Lanes(Scratch):
                     if self.group[lane].size == t:
                         copy_rescaled(self.plan.products + (self.number + lane) * k * k,
                                       in_lane(self.alpha, lane), LANES, k * k)
+                        self.removed[lane] = in_lane(&self.at.removed, lane)[0]
+            self.has_e = self.plan.count == LANES
         restore_subnormals(mode)
 
     cdef void warm_up(self, bint forward) noexcept nogil:
@@ -199,6 +203,8 @@ cdef class Lanes(Scratch):
         cdef const real* before
         cdef steps s
         self.restart(0, 1)
+        if self.has_e:
+            self.at.removed = load(self.removed)
         for lane in range(LANES):
             before = self.plan.start
             if self.group[lane].continues:
@@ -207,14 +213,16 @@ cdef class Lanes(Scratch):
                 in_lane(self.at.message, lane)[b * LANES] = before[b]
         while t < self.group.size:
             s = self.steps_of(self.plan.onward, t, self.chunk_end(t))
-            self.point_at(t)
-            s.in_logs = self.emissions.lane_likelihoods(self.e + t * k, self.firsts, s.stop - t)
-            self.expect_input(s.stop)
+            if not self.has_e:
+                self.point_at(t)
+                s.in_logs = self.emissions.lane_likelihoods(self.e + t * k, self.firsts, s.stop - t)
+                self.expect_input(s.stop)
             advance(self.at, s, k)
             t = s.stop
             for lane in range(LANES):
                 if self.group[lane].size == t:
                     self.settle(lane)
+        self.has_e = False
 
     cdef void settle(self, Py_ssize_t lane) noexcept nogil:
         """Record the log Z of a stretch that has just ended, and the message that it passes on."""

@@ -147,7 +147,8 @@ cdef class Stretches(Scratch):
             self.hardest = PRODUCTS if self.k <= MOST_MULTIPLIED else PRODUCTS - 1
         for i in range(self.n_cut):
             longest = max(longest, self.stretches[i].size)
-        if self.is_all_or_nothing and self.hardest == PRODUCTS and longest < 4 * CHUNK:
+        cdef bint are_cheap = longest < 4 * CHUNK or (self.n_cut == LANES and self.k <= 3)
+        if self.is_all_or_nothing and self.hardest == PRODUCTS and are_cheap:
             self.easiest = PRODUCTS
 
     cdef group_by_length(self, Py_ssize_t longest_whole):

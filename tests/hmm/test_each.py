@@ -1,0 +1,105 @@
+"""`fit_each` gives what a loop of `fit` gives."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from fastcrf import (
+    GMMHMM,
+    HMM,
+    CategoricalHMM,
+    ConvergenceWarning,
+    GaussianHMM,
+    InfeasibleError,
+    NotFittedError,
+    PoissonHMM,
+)
+from fastcrf import emissions as e
+from tests.hmm_oracles import Plain
+
+RNG = np.random.default_rng(0)
+COUNTS = [RNG.poisson(np.repeat([2, 9, 2], [m, 30, 20]) * (1 + m % 3)) + 1 for m in range(10, 100, 13)]
+
+ignore_warnings = pytest.mark.filterwarnings("ignore::fastcrf.ConvergenceWarning")
+
+
+@ignore_warnings
+@pytest.mark.parametrize("n_jobs", [1, 3])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: GaussianHMM(2),
+        lambda: PoissonHMM(2, n_init=3, stationary=True),
+        lambda: CategoricalHMM(2, random_state=5),
+        lambda: GMMHMM(2, n_mix=2),
+        lambda: HMM(2, emissions=e.Gaussian(lags=1)),
+        lambda: HMM(2, emissions=e.Gamma()),
+        lambda: Plain(2),
+        lambda: PoissonHMM(2, warm_start=True).fit(COUNTS[0]),
+    ],
+)
+def test_each_model_is_that_of_a_fit(make, n_jobs):
+    hmm = make().set_params(n_jobs=n_jobs)
+    before = pickle.dumps(hmm)
+    for x, found in zip(COUNTS, hmm.fit_each(COUNTS), strict=True):
+        expected = pickle.loads(before).fit(x)
+        assert type(found) is type(hmm)
+        assert found.get_params() == expected.get_params()
+        assert (found.n_iter_, found.converged_) == (expected.n_iter_, expected.converged_)
+        for name, value in expected.params_.items():
+            assert_array_equal(found.params_[name], value)
+    assert pickle.dumps(hmm) == before
+
+
+def test_a_generator_of_random_numbers_serves_the_series_in_turn():
+    ours, theirs = (PoissonHMM(2, random_state=np.random.default_rng(1), n_jobs=2) for _ in "ab")
+    for x, found in zip(COUNTS, ours.fit_each(COUNTS), strict=True):
+        assert_array_equal(found.lambdas_, theirs.fit(x).lambdas_)
+
+
+def test_the_forms_of_many_series():
+    hmm = PoissonHMM(2)
+    expected = [hmm.fit(x[:60]).lambdas_ for x in COUNTS[:2]]
+    frame = pd.DataFrame({"id": np.repeat(["a", "b"], 60), "n": np.r_[COUNTS[0], COUNTS[1][:60]]})
+    by_id = hmm.fit_each(dict(list(frame.groupby("id")[["n"]])))
+    assert list(by_id) == ["a", "b"]
+    stacked = np.array([x[:60, None] for x in COUNTS[:2]])
+    for models in by_id.values(), hmm.fit_each(stacked), hmm.fit_each(iter(stacked)):
+        assert_array_equal([model.lambdas_ for model in models], expected)
+    assert hmm.fit_each([]) == []
+    for X, message in [(stacked[..., 0], r"list\(X.T\)"), (frame, "groupby"), ("ab", "list or dict")]:
+        with pytest.raises(ValueError, match=message):
+            hmm.fit_each(X)
+
+
+def test_each_series_may_have_labels():
+    X, y = [list("abab"), [list("xy"), list("yx")]], [list("PQPQ"), [[0, 1], [1, 0]]]
+    first, second = CategoricalHMM().fit_each(X, y)
+    assert (first.predict(["b", "a"]), second.predict(["x", "y"])) == (["Q", "P"], [0, 1])
+    with pytest.raises(ValueError, match="an entry for each of the 2 series"):
+        CategoricalHMM().fit_each(X, y[:1])
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_the_first_series_that_cannot_be_fitted_is_named(n_jobs):
+    hmm = PoissonHMM(2, n_jobs=n_jobs)
+    with pytest.raises(ValueError, match=r"^series 3: X, sequence 0, position 1, .* whole number"):
+        hmm.fit_each([*COUNTS[:3], [1, 2.5], [], *COUNTS])
+    with pytest.raises(ValueError, match=r"^series 'idle': there is no data"):
+        hmm.fit_each({"busy": COUNTS[0], "idle": []})
+    with pytest.raises(NotFittedError):
+        hmm.predict(COUNTS[0])
+    never = PoissonHMM.from_params(startprob=[1], transmat=[[1]], lambdas=[0], fixed=["lambdas"])
+    with pytest.raises(InfeasibleError, match=r"^series 1: "):
+        never.fit_each([[0, 0], [0, 1]])
+
+
+def test_a_warning_comes_once_and_names_its_series():
+    with pytest.warns(ConvergenceWarning) as caught:
+        PoissonHMM(2, max_iter=1, algorithm="baum-welch").fit_each(COUNTS)
+    (warning,) = caught
+    assert str(warning.message).startswith("series 0, 1, 2, 3, 4 and 2 more: the fit had not")
+    assert warning.filename == __file__
