@@ -9,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcrf._core.types import Floats, Ints
-from fastcrf._kernels.hmm.clusters import KMeans, Seeding, group_moments, nearest_centres, usual_range
+from fastcrf._hmm.data.record import sorted_columns
+from fastcrf._kernels.hmm.clusters import (
+    KMeans,
+    Seeding,
+    group_moments,
+    n_uniforms,
+    nearest_centres,
+    usual_range,
+)
 
 _LEAST_SAMPLE = 4096
 _DISTANCES = 1 << 21  # from the sample to the centres, where there are many
@@ -82,13 +90,15 @@ def trimmed(values: Floats, seedings: Iterable[Seeding]) -> dict[Seeding, Floats
     Seedings differ in how many they suspect, since what looks like outliers may be a rare state.
     Where there are none, the result is the same array.
     """
-    ordered, found = np.sort(values, axis=0), dict.fromkeys(seedings, values)
+    if not values.size:
+        return dict.fromkeys(seedings, values)
+    ordered, found = sorted_columns(values), dict.fromkeys(seedings, values)
     for seeding in found:
-        rows_a_suspect = _ROWS_A_SUSPECT if seeding is Seeding.RANDOM else len(values) + 1
+        rows_a_suspect = _ROWS_A_SUSPECT if seeding is Seeding.RANDOM else values.size + 1
         if seeding is not Seeding.DISTINCT and (
             (limits := usual_range(ordered, rows_a_suspect)) is not None
         ):
-            low, high = limits
+            low, high = limits.reshape(2, *values.shape[:-2], 1, -1)
             is_far = np.maximum(low - values, values - high) > high - low
             found[seeding] = np.where(is_far, np.clip(values, low, high), values)
     return found
@@ -96,7 +106,8 @@ def trimmed(values: Floats, seedings: Iterable[Seeding]) -> dict[Seeding, Floats
 
 def k_means(points: Floats, k: int, rng: np.random.Generator, seeding: Seeding) -> Ints:
     """Return the group of each point, in the order of the groups' first coordinates."""
-    return KMeans(filled(points), np.full(len(points), -1, np.int64), k).groups([seeding], rng)[0]
+    known, uniforms = np.full(len(points), -1, np.int64), rng.random(n_uniforms(k))
+    return KMeans(k, known, uniforms).groups(filled(points), [seeding])[0]
 
 
 def nearest_group(points: Floats, members: Floats, groups: Ints, k: int) -> Ints:

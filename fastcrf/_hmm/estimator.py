@@ -38,7 +38,7 @@ from fastcrf._hmm.parameters import Params
 from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
 from fastcrf._hmm.stream import Stream
 from fastcrf._hmm.training.each import fit_each, named_series
-from fastcrf._hmm.training.fitting import fit_hmm, fit_quietly
+from fastcrf._hmm.training.fitting import fit_hmm
 from fastcrf._hmm.training.partitions import Partition, TrainingData
 from fastcrf._hmm.training.settling import expected_columns, fit_from_values
 from fastcrf._hmm.transitions import COEF, long_run
@@ -236,17 +236,13 @@ class HMM(Estimator, kind="HMM"):
         >>> models["south"].sort_states("lambdas").lambdas_.round().tolist()
         [[5.0], [30.0]]
         """
-
-        def fit_one(x: Any, labels: Any, n_jobs: int | None) -> tuple[Fit, list[str]]:
-            own = with_fit(self, self._fitted)
-            own.n_jobs = n_jobs
-            return fit_quietly(own, own._training_data(x, labels, None, None))
-
         series = named_series(X, y)
-        models = [with_fit(self, fit) for fit in fit_each(self, fit_one, series)]
+        models = [with_fit(self, fit) for fit in fit_each(self, self._training_data, series)]
         return dict(zip(series, models, strict=True)) if isinstance(X, Mapping) else models
 
-    def _training_data(self, X: Any, y: Any, lengths: Any, weights: Any) -> TrainingData:
+    def _training_data(
+        self, X: Any, y: Any, lengths: Any = None, weights: Any = None
+    ) -> TrainingData:
         """Read X as one partition in memory; a fit on Dask has many."""
         parts, roles = expected_columns(self)
         if lists.may_be_ambiguous(X):

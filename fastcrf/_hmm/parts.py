@@ -163,7 +163,9 @@ def settled_by_data(part: Part, block: Block, scale: Scale, k: int) -> Part:
     X, rng = block.present_rows()[1], np.random.default_rng(0)
     rows = some_rows(len(X), _TRIED_ROWS, rng)
     groups = rng.integers(k, size=len(rows))
-    first = part.family._start(X[rows], groups[None], scale, Hints(k, rows, groups, rng, STYLES[:1]))
+    first = part.family._start(
+        X[rows], groups[None], scale, Hints(k, rows, groups, rng, STYLES[:1])
+    )
     return part._replace(shapes={name: value.shape for name, value in first.items()})
 
 

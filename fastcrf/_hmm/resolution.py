@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm.data.record import Data
+from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.data.record import Block, Data, sorted_columns
 from fastcrf._hmm.families.base import LEAST_SPREAD, Factor, Peak, Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parameters import MIX
@@ -45,7 +45,7 @@ class Grid:
         self._widths[self._counts == 1] = 0
         if len(self._values) < len(seen):
             self._widths = np.maximum(self._widths, _steps(self._values, self._counts, spread))
-        self._widest = max(self._widths.max(), _POINT_WIDTH * spread) / math.sqrt(2 * math.pi)
+        self.widest = max(self._widths.max(), _POINT_WIDTH * spread) / math.sqrt(2 * math.pi)
 
     @functools.cached_property
     def _typical(self) -> float:
@@ -54,7 +54,7 @@ class Grid:
 
     def excess(self, peak: Peak) -> Floats:
         """Return each state's log of its peak density times the interval's width, or else 0."""
-        if np.minimum.reduce(peak.deviations, None) > self._widest:
+        if np.minimum.reduce(peak.deviations, None) > self.widest:
             return np.zeros(len(peak.deviations))
         if peak.centres is None:
             widths: Any = self._typical
@@ -112,7 +112,7 @@ class Resolution:
 
     @property
     def has_mixes(self) -> bool:
-        return any([MIX in slot.axes for slot in self._model.slots.values()])
+        return any(MIX in slot.axes for slot in self._model.slots.values())
 
     def _peaks(self, theta: Floats) -> Iterator[tuple[int, int, Peak]]:
         """Yield each continuous column's peak, after the numbers of its factor and of itself."""
@@ -148,3 +148,38 @@ class Resolution:
         for i, column, peak in self._peaks(theta):
             if np.count_nonzero(_is_point(peak)) and not self._grid(i, column).repeats_at(peak):
                 yield self._model.factors[i]
+
+
+class CohortResolution(Resolution):
+    """The same for a cohort, whose data and θ have a first axis of series.
+
+    Few series have a state so narrow that their grids are needed.
+    """
+
+    @functools.cached_property
+    def _widest(self) -> Floats:
+        """For each series and column, the deviation above which no state gains anything."""
+        values, (scale,) = self._data.blocks[0].values, self._scales
+        assert scale is not None
+        ordered, spreads = sorted_columns(values), scale.spread.ravel()
+        widest = _POINT_WIDTH * spreads / math.sqrt(2 * math.pi)
+        for i in np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1)):
+            widest[i] = Grid(ordered[i], spreads[i]).widest
+        return widest.reshape(scale.spread.shape)
+
+    def are_narrow(self, theta: Floats) -> Bools:
+        """Return which series have a state that may be too narrow."""
+        found = np.zeros(len(theta), bool)
+        for _, column, peak in self._peaks(theta):
+            found |= peak.deviations.reshape(len(theta), -1).min(axis=1) <= self._widest[:, column]
+        return found
+
+    def excess(self, theta: Floats) -> Floats:
+        total = np.zeros((len(theta), theta[0].size // theta.shape[-1] * self._model.k))
+        for series in np.flatnonzero(self.are_narrow(theta)):
+            (scale,), values = self._scales, self._data.blocks[0].values[series]
+            assert scale is not None
+            own = scale._replace(centre=scale.centre[series], spread=scale.spread[series])
+            data = Data([Block(values)], self._data.offsets)
+            total[series] = Resolution(self._model, data, [own]).excess(theta[series])
+        return total.ravel()

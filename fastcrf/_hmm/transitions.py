@@ -70,7 +70,7 @@ class Transitions:
     def start(self, slots: Slots, thetas: Floats, tables: Floats) -> None:
         """Write its parameters into each row of θ, from an even start and a table for each."""
         k = tables.shape[-1]
-        thetas[:, :k], thetas[:, k : k * (1 + k)] = 1 / k, tables.reshape(-1, k * k)
+        thetas[..., :k], thetas[..., k : k * (1 + k)] = 1 / k, tables.reshape(-1, k * k)
 
     def pseudo_counts(
         self, slots: Slots, hmm: Any, fixed: Collection[str], smoothing: float

@@ -169,7 +169,9 @@ class Scripted(Step):
 
 def test_a_run_is_given_up_only_if_it_slows_down_far_behind():
     def is_given_up(values, rival):
-        return len(EM(Scripted(values), None, 0).run(np.zeros(1), 15, rival)[3]) < 15
+        runs = baum_welch.Runs(*map(np.zeros, [(1, 1)] * 3), np.zeros(1, bool), np.zeros(2, int))
+        EM(Scripted(values), None, 0).run(runs, 15, np.array([rival], float))
+        return runs.records[1] < 15
 
     slowing = -100 * 0.5 ** np.arange(16)
     assert is_given_up(slowing, rival=10)

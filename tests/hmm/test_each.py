@@ -1,6 +1,8 @@
 """`fit_each` gives what a loop of `fit` gives."""
 
+import copy
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -18,10 +20,13 @@ from fastcrf import (
     PoissonHMM,
 )
 from fastcrf import emissions as e
+from fastcrf._hmm.training.fitting import HMMTraining
 from tests.hmm_oracles import Plain
 
 RNG = np.random.default_rng(0)
-COUNTS = [RNG.poisson(np.repeat([2, 9, 2], [m, 30, 20]) * (1 + m % 3)) + 1 for m in range(10, 100, 13)]
+COUNTS = [
+    RNG.poisson(np.repeat([2, 9, 2], [m, 30, 20]) * (1 + m % 3)) + 1 for m in range(10, 100, 13)
+]
 
 ignore_warnings = pytest.mark.filterwarnings("ignore::fastcrf.ConvergenceWarning")
 
@@ -70,7 +75,11 @@ def test_the_forms_of_many_series():
     for models in by_id.values(), hmm.fit_each(stacked), hmm.fit_each(iter(stacked)):
         assert_array_equal([model.lambdas_ for model in models], expected)
     assert hmm.fit_each([]) == []
-    for X, message in [(stacked[..., 0], r"list\(X.T\)"), (frame, "groupby"), ("ab", "list or dict")]:
+    for X, message in [
+        (stacked[..., 0], r"list\(X.T\)"),
+        (frame, "groupby"),
+        ("ab", "list or dict"),
+    ]:
         with pytest.raises(ValueError, match=message):
             hmm.fit_each(X)
 
@@ -103,3 +112,53 @@ def test_a_warning_comes_once_and_names_its_series():
     (warning,) = caught
     assert str(warning.message).startswith("series 0, 1, 2, 3, 4 and 2 more: the fit had not")
     assert warning.filename == __file__
+
+
+def awkward_cohort(d):
+    """Series of one length: plain, with outliers, rounded, at exact levels, flat, or with a gap."""
+    rng = np.random.default_rng(d)
+    X = rng.normal(size=(30, 120, d)) + 3 * (np.arange(120) // 20 % 2)[:, None]
+    X *= 10 ** rng.uniform(-3, 3, (30, 1, d))
+    X[:4, 50] *= 8 ** np.arange(1, 5)[:, None]
+    X[4:8] = np.round(X[4:8] / X[4:8].std(axis=1, keepdims=True) * 2)
+    X[8:10, :40], X[10], X[11, 7] = 0, 1, np.nan
+    return X
+
+
+@pytest.mark.parametrize(
+    ("hmm", "d"),
+    [
+        (GaussianHMM(2), 1),
+        (GaussianHMM(3, n_init=3), 1),
+        (GaussianHMM(4, covariance_type="full", stationary=True), 2),
+        (GaussianHMM(2, covariance_type="tied", min_covar=1e-4, max_iter=5), 2),
+        (GaussianHMM(2, covariance_type="spherical", means_weight=1, algorithm="baum-welch"), 3),
+        (HMM(3, emissions=e.Gaussian(shared=["variance"]), init={"startprob": [1, 0, 0]}), 1),
+        (
+            GaussianHMM.from_params(
+                startprob=[1, 0], transmat=[[0.9, 0.1], [0, 1]], means=[0, 1], covars=[1, 1]
+            ),
+            1,
+        ),
+        (PoissonHMM(2, n_init=2), 2),
+    ],
+)
+def test_series_of_one_length_are_fitted_together_to_the_same_end(hmm, d, monkeypatch):
+    X = awkward_cohort(d)
+    if isinstance(hmm, PoissonHMM):
+        X = np.round(abs(X) / np.nanmax(abs(X), axis=1, keepdims=True) * 20)
+    expected, messages = [], set()
+    for x in X:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            expected.append(copy.deepcopy(hmm).fit(x))
+        messages |= {str(warning.message) for warning in caught}
+    alone, solve = [], HMMTraining.solve
+    monkeypatch.setattr(HMMTraining, "solve", lambda *a: alone.append(1) or solve(*a))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        models = hmm.fit_each(X)
+    assert len(alone) < len(X)
+    assert {str(warning.message).partition(": ")[2] for warning in caught} == messages
+    for found, model in zip(models, expected, strict=True):
+        assert [entry["gain"] for entry in found.history_] == [h["gain"] for h in model.history_]
+        for name, value in model.params_.items():
+            assert_array_equal(found.params_[name], value)

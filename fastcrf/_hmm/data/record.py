@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastcrf._core.arrays import as_weights, digest, offsets_of
 from fastcrf._core.limits import MAX_OBSERVATION, MAX_SAMPLE_WEIGHT
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._kernels.hmm.clusters import QUANTILES, median_step
+from fastcrf._kernels.hmm.clusters import QUANTILES, median_steps
 from fastcrf._labels.allowed import AllowedLabels
 from fastcrf._labels.coding import Coded
 
@@ -30,7 +30,8 @@ class Block:
 
     A missing number is NaN, and integers may be as narrow as they came. For a column of symbols
     `values` holds codes: `symbols[code]` is the symbol, or None if it is missing, and
-    `places[code]` is its place in the model's alphabet, or -1.
+    `places[code]` is its place in the model's alphabet, or -1. In the sample of a cohort, `values`
+    has a first axis of series.
     """
 
     values: NDArray[Any]  # (positions, width)
@@ -162,23 +163,29 @@ def location(values: Floats) -> tuple[Floats, Floats]:
 
     The spread is five times the median step between quantiles, so neither outliers nor the distance
     between regimes inflates it. With few distinct values it is five times their least gap, and a
-    constant column has 1. Every column must have a value.
+    constant column has 1. Every column must have a value. There may be a first axis of series.
     """
-    medians, spreads = [], []
-    for column in values.T:
-        ordered = np.sort(column[:: 1 + len(column) // _MOST_SORTED])
-        if math.isnan(ordered[-1]):
-            column = column[~np.isnan(column)]
-            ordered = np.sort(column[:: 1 + len(column) // _MOST_SORTED])
-        if ordered[0] == ordered[-1]:  # the sample may have missed what little differs
-            ordered[0], ordered[-1] = np.fmin.reduce(column), np.fmax.reduce(column)
-        medians.append(ordered[(len(ordered) - 1) // 2])
-        spreads.append(max(_spread(ordered), 1 / MAX_OBSERVATION**2))
-    return np.array(medians), np.array(spreads)
+    ordered = sorted_columns(values[..., :: 1 + values.shape[-2] // _MOST_SORTED, :])
+    medians, spreads = ordered[:, (ordered.shape[1] - 1) // 2].copy(), 5 * median_steps(ordered)
+    for i in np.flatnonzero(~(spreads > 0) | np.isnan(ordered[:, -1])).tolist():
+        series, column = divmod(i, values.shape[-1])
+        own = values.reshape(-1, *values.shape[-2:])[series, :, column]
+        own = own[~np.isnan(own)]
+        some = np.sort(own[:: 1 + len(own) // _MOST_SORTED])
+        if some[0] == some[-1]:  # the sample may have missed what little differs
+            some[0], some[-1] = own.min(), own.max()
+        medians[i], spreads[i] = some[(len(some) - 1) // 2], _spread(some)
+    shape = *values.shape[:-2], values.shape[-1]
+    return medians.reshape(shape), np.maximum(spreads, 1 / MAX_OBSERVATION**2).reshape(shape)
+
+
+def sorted_columns(values: Floats) -> Floats:
+    """Return each column, of each series if there are several, as a sorted row."""
+    return np.sort(values.mT).reshape(-1, values.shape[-2])
 
 
 def _spread(ordered: Floats) -> float:
-    if (step := median_step(ordered)) is not None:
+    if step := median_steps(ordered[None]).item():
         return 5 * step
     # Ties fill most of the column, so the few steps may all lie between regimes.
     distinct = np.unique(ordered)

@@ -32,14 +32,17 @@ Tables = tuple[Any, ...]  # a compiled family's parameters, in the form that its
 class Scale(NamedTuple):
     """Where a block's training data lies, so that no step or floor depends on its units."""
 
-    centre: Floats  # of each response
+    centre: Floats  # of each response; for a cohort, in a row for each series
     spread: Floats
     terms: Standard  # of the lags and covariates
 
     @staticmethod
     def of(X: Floats, n_terms: int) -> Scale:
-        d = X.shape[1] - n_terms
-        return Scale(*location(X[:, :d]), Standard.of(X[:, d:]))
+        d = X.shape[-1] - n_terms
+        return Scale(*location(X[..., :d]), Standard.of(X[..., d:]))
+
+    def standardised(self, responses: Floats) -> Floats:
+        return (responses - self.centre[..., None, :]) / self.spread[..., None, :]
 
 
 UNITLESS = Scale(np.zeros(1), np.ones(1), NO_TERMS)  # of symbols and counts
@@ -99,7 +102,7 @@ class Factor(NamedTuple):
             slot = self.slots[name]
             stored = slot.stored(theta, self.copy)
             if slot.shared:
-                value = value[:: len(value) // (len(theta) if theta.ndim == 2 else 1)]
+                value = value[:: len(value) // (theta.size // theta.shape[-1])]
             stored[...] = value.reshape(stored.shape)
 
     def fixed(self, free: Bools) -> frozenset[str]:
@@ -144,6 +147,7 @@ class Family(abc.ABC):
     _shows_width: ClassVar[bool] = True  # its parameters tell how many columns it has
     _is_linear: ClassVar[bool] = True  # a regression gives its mean, and not a log or a logit
     _starts_alone: ClassVar[bool] = False  # it has a `_start_alone`
+    _fits_cohorts: ClassVar[bool] = False  # its scale, starts and kernel take many series at once
     _is_ordered: ClassVar[bool] = True
     _is_circular: ClassVar[bool] = False
     _kinds: ClassVar[dict[str, type[Family]]] = {}  # every family, by its name in a saved file
@@ -321,7 +325,7 @@ class Family(abc.ABC):
         """Return the second derivatives on which the Newton steps of a regression rest."""
         return []
 
-    def _units(self, start: Params, scale: Scale) -> Params:
+    def _units(self, scale: Scale) -> Params:
         """Return a typical size of the last entries of each parameter that may be any number."""
         return {}
 

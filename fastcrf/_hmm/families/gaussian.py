@@ -158,9 +158,11 @@ class Normal(BuiltIn, built_in=True):
         if min_covar is None:
             floor = np.square(LEAST_SPREAD * scale.spread)
         else:
-            floor = prior(min_covar, "min_covar", scale.spread.shape, 0, MAX_VARIANCE)
-        lowest = floor.max() if self.covariance_type == "spherical" else 0
-        return np.maximum(floor, max(lowest, 1 / MAX_VARIANCE))
+            given = prior(min_covar, "min_covar", scale.spread.shape[-1:], 0, MAX_VARIANCE)
+            floor = given + 0 * scale.spread
+        if self.covariance_type == "spherical":
+            floor[:] = floor.max(axis=-1, keepdims=True)
+        return np.maximum(floor, 1 / MAX_VARIANCE)
 
     def _priors(self, factor: Factor) -> list[Floats]:
         """Return the centres and pulls of the means, and the covariances' scatters and ν."""
@@ -202,33 +204,34 @@ class Normal(BuiltIn, built_in=True):
         nu = 2 * (option("covars_prior", shape, flat, flat) - flat)
         return 2 * option("covars_weight", shape, 0, 0), nu
 
-    def _units(self, start: Params, scale: Scale) -> Params:
-        covars = self._components(start)[2]
-        variances = covariances.diagonals(covars) if self._has_matrices else covars
-        units = np.sqrt(np.maximum.reduce(variances, axis=(0, 1)))
-        if self._has_matrices and len(units) > 1:
-            return {"mean": units, "variance": np.outer(units, units).ravel()}
+    def _units(self, scale: Scale) -> Params:
+        units = scale.spread
+        if self._has_matrices and units.shape[-1] > 1:
+            products = units[..., None] * units[..., None, :]
+            return {"mean": units, "variance": products.reshape(*units.shape[:-1], -1)}
         return {"mean": units}
 
     # The starts.
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
-        k, n_mix, d, rng = hints.k, math.prod(self._mixes), X.shape[1], hints.rng
-        points = (X - scale.centre) / scale.spread
+        k, n_mix, d, rng = hints.k, math.prod(self._mixes), X.shape[-1], hints.rng
+        points = scale.standardised(X)
         components = groups if n_mix == 1 else _into_mixes(points, groups, n_mix, hints)
         means, squares, counts = group_moments(points, components, k * n_mix)
-        pooled = np.add.reduce(squares, 1, keepdims=True) / (np.add.reduce(counts[0]) + 1e-9)
+        pooled = squares.sum(axis=-2, keepdims=True) / (counts.sum(axis=-2, keepdims=True) + 1e-9)
         variances = (squares + (2 * pooled + 0.01)) / (counts + 2)  # a lone point has none
         if n_mix > 1:  # a mix with no point starts near its state's mean; on it, none would part
             near = group_moments(points, groups, k)[0].repeat(n_mix, axis=1)
             near += _JITTER * np.sqrt(variances) * rng.normal(size=near.shape)
             means = np.where(counts == 0, near, means)
         for i in hints.at_random:  # regimes may differ in variance more than in mean
-            means[i] *= rng.random()
-            variances[i] = (1 + variances[i]) * rng.lognormal(size=(k * n_mix, 1))
+            means[..., i, :, :] *= rng.random()
+            variances[..., i, :, :] += 1
+            variances[..., i, :, :] *= rng.lognormal(size=(k * n_mix, 1))
 
         shape = -1, *self._mixes, d
-        variances *= scale.spread**2
+        centre, spread = scale.centre[..., None, None, :], scale.spread[..., None, None, :]
+        variances *= spread**2
         if self.covariance_type == "tied":  # among the states of a start, or the mixes of a state
             variances = variances.reshape(-1, n_mix if self._mixes else k, d).mean(axis=1)
         elif self.covariance_type == "spherical":
@@ -236,7 +239,7 @@ class Normal(BuiltIn, built_in=True):
         else:
             variances = variances.reshape(shape)
         start = {
-            "mean": (scale.centre + means * scale.spread).reshape(shape),
+            "mean": (centre + means * spread).reshape(shape),
             "variance": variances[..., None] * np.eye(d) if self._has_matrices else variances,
         }
         if self._mixes:
@@ -263,7 +266,7 @@ class Normal(BuiltIn, built_in=True):
             deviations, floors = covariances.diagonals(np.linalg.cholesky(covars)), floors * d**0.5
         else:
             deviations = np.sqrt(covars)
-        return [Peak(means[..., i], deviations[..., i], floors[i], weights) for i in range(d)]
+        return [Peak(means[..., i], deviations[..., i], floors[..., i], weights) for i in range(d)]
 
     def _draw(self, X: Floats, states: Ints, params: Params, rng: np.random.Generator) -> Floats:
         weights, means, covars = self._components(params)
@@ -320,6 +323,8 @@ class Gaussian(Normal, built_in=True):
 
     covariates: Sequence[Key] = ()
     lags: int = 0
+
+    _fits_cohorts = True
 
     def __post_init__(self) -> None:
         checked_terms(self)
@@ -383,7 +388,11 @@ class GaussianMixture(Normal, built_in=True):
 
         One style groups by value instead, since nothing tells a lone pulse by what follows it.
         """
-        if self.n_mix == 1 or len(hints.rows) or hints.styles[0] == (Moves.NOTHING, Seeding.DISTINCT):
+        if (
+            self.n_mix == 1
+            or len(hints.rows)
+            or hints.styles[0] == (Moves.NOTHING, Seeding.DISTINCT)
+        ):
             return None
         k, rng, seeding = hints.k, hints.rng, hints.styles[0].seeding
         n = max(min(4 * k * self.n_mix, _MOST_CLUSTERS), 2 * k)  # so that few straddle states
@@ -391,9 +400,9 @@ class GaussianMixture(Normal, built_in=True):
         rows = rows[some_rows(len(rows), sample_size(n), rng)]
         X = trimmed(block.values[rows], [seeding])[seeding]
         following = block.values.take(rows + 1, 0, None, "clip")
-        points = (X - scale.centre) / scale.spread
+        points = scale.standardised(X)
         fine = k_means(points, n, rng, seeding)
-        after = nearest_group((following - scale.centre) / scale.spread, points, fine, n)
+        after = nearest_group(scale.standardised(following), points, fine, n)
         counts = np.bincount(fine * n + after, minlength=n * n).reshape(n, n) + 1 / n
         states = k_means(np.sqrt(counts / counts.sum(axis=1, keepdims=True)), k, rng, Seeding.USUAL)
         return self._start(X, states[fine][None], scale, hints)

@@ -72,7 +72,7 @@ class Poisson(BuiltIn, built_in=True):
     lambdas_prior: ArrayLike = 0.0
     lambdas_weight: ArrayLike = 0.0
 
-    _is_compiled = _takes_gaps = True
+    _is_compiled = _takes_gaps = _fits_cohorts = True
 
     def __post_init__(self) -> None:
         checked_terms(self)
@@ -122,7 +122,7 @@ class Poisson(BuiltIn, built_in=True):
         return np.sqrt(X)  # which has about the same variance at any rate
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
-        means, _, counts = group_moments(X, groups, hints.k).reshape(3, -1, X.shape[1])
+        means, _, counts = group_moments(X, groups, hints.k).reshape(3, -1, X.shape[-1])
         return {"rate": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
 
     def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:

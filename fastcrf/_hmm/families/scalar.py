@@ -180,7 +180,7 @@ class Scalar(BuiltIn, built_in=True):
             return new | {"coef": first + scale.terms.raw(step[:, :p])}
         return new | {names[0]: self._link.to_mean(self._link.of_mean(first) + step[:, 0])}
 
-    def _units(self, start: Params, scale: Scale) -> Params:
+    def _units(self, scale: Scale) -> Params:
         name, domain = next(iter(self._domains.items()))
         spread = scale.spread if self._is_linear and not self._is_circular else np.ones(1)
         if self._n_terms:

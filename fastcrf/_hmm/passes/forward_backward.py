@@ -173,7 +173,7 @@ class ForwardBackward:
             return self._segments.whole_kernel(emissions, counts, with_pairs)
 
         passes = phrases and engine.PhrasePass(phrases), plan and engine.Lanes(plan), in_segments
-        sequences = self._weights, len(self._offsets) - 1
+        sequences = self._weights, self._offsets
         return engine.CompiledStep(
             size, is_exact, emissions, updates, first_rows, *sequences, *passes
         )

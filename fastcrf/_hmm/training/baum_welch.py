@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.data.record import Data, Rows
 from fastcrf._hmm.families.base import MStepSettings, Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.passes.e_step import EStep, Point
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
-from fastcrf._hmm.transitions import COEF, Logit
+from fastcrf._hmm.transitions import COEF, Logit, PseudoCounts
 from fastcrf._kernels.hmm.em import EM, Extrapolation, Step
 from fastcrf._kernels.hmm.updates import Update
 
 TOL_PER_POSITION = 1e-7
-FIRST_ROWS = 8  # which are nearly always enough to tell all states apart
+_FIRST_ROWS = 8  # which are nearly always enough to tell all states apart
 _FLAT = 4e-5  # a curvature, for each position, that is too slight to hold a Newton step back
 _STEADY = 1.25  # the most that a curvature may change in a step, for Newton's model
 _FEW = 2.5  # positions: a state that holds fewer is most likely one or two outliers
@@ -37,6 +36,7 @@ class Problem(NamedTuple):
     model: Model  # with NaN for the parameters that each restart draws
     scales: list[Scale]
     fitting: MStepSettings
+    pseudo_counts: PseudoCounts
     chain_updates: list[Update]
     factor_updates: list[Update]
     accelerates: bool
@@ -53,13 +53,22 @@ class Problem(NamedTuple):
         return bool(np.count_nonzero(self.fitting.free[k : k * (1 + k)]))
 
 
-class Field(NamedTuple):
-    """Many runs at once, with a row of each array for each."""
+class Runs(NamedTuple):
+    """Many runs of EM at once. The first axes of each array are the series and their starts."""
 
     thetas: Floats
     scores: Floats  # the log posteriors
-    occupancies: Floats
-    is_done: NDArray[np.uint8]
+    occupancies: Floats  # the expected number of positions in each state
+    is_done: Bools
+    records: Ints  # where the loop keeps each one's history, from and to
+
+    @staticmethod
+    def starting_at(thetas: Floats, model: Model) -> Runs:
+        thetas, shape = thetas.copy(), thetas.shape[:2]
+        for theta in thetas.reshape(-1, len(model.theta)) if model.transitions.derived else ():
+            model.transitions.complete(model.slots, theta)
+        occupancies, records = np.zeros((*shape, model.k)), np.zeros((*shape, 2), np.int64)
+        return Runs(thetas, np.zeros(shape), occupancies, np.zeros(shape, bool), records)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +78,6 @@ class Run:
     theta: Floats
     score: float  # the log posterior; or the held-out log-likelihood, scaled to the training data
     occupancy: Floats  # the expected number of positions in each state
-    first_densities: Floats | None  # of the first rows, if a compiled kernel was at hand
     converged: bool
     history: list[dict[str, Any]]
 
@@ -114,24 +122,22 @@ class GeneralStep(Step):
 class BaumWelch:
     """EM on partitions that each hold an `EStep`. `sample` stands for them on this machine."""
 
+    n_series = 1  # that it fits, each with a model of its own
+
     def __init__(
         self, problem: Problem, partitions: Partitions, sample: Data, size: Size, tol: float
     ) -> None:
         self.problem, self.sample, self.size, self.tol = problem, sample, size, tol
         self._partitions, model = partitions, problem.model
         self.resolution = Resolution(model, sample, problem.scales)
-        self._em: EM | None = None
-        self._decoder: Any = None  # of the compiled step's emissions
-        if (e_step := partitions.local) is None or not e_step.is_compiled:
-            self._step: Step = GeneralStep(problem, partitions, size.weight)
-            return
-        point = Point(model.theta, [update.tables for update in problem.factor_updates])
-        # Each update reads its own rows of the counts; those of the chain come first.
-        rows = [0] * len(problem.chain_updates) + [r.start for r in e_step.count_rows(point)]
-        self._decoder = e_step.engine.Decoder(kernel := e_step.emissions(point)())
-        updates = problem.chain_updates + problem.factor_updates
-        self._step = e_step.passes.compiled_step(
-            len(model.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
+        self.is_compiled = partitions.local is not None and partitions.local.is_compiled
+        if self.is_compiled:
+            self._step: Any = _compiled_step(problem, partitions.local)
+        else:
+            self._step = GeneralStep(problem, partitions, size.weight)
+        extrapolates = problem.accelerates and model.is_built_in
+        self.loop = EM(
+            self._step, Extrapolation(_described(problem)) if extrapolates else None, tol
         )
 
     def with_data(self, data: Data) -> BaumWelch:
@@ -141,61 +147,39 @@ class BaumWelch:
         tol = TOL_PER_POSITION * size.weight
         return BaumWelch(self.problem, Partitions([e_step]), data, size, tol)
 
-    def _loop(self, start: Floats) -> EM:
-        """Return the loop, which extrapolates in the units of the first start that it meets."""
-        if self._em is None:
-            extrapolates = self.problem.accelerates and self.problem.model.is_built_in
-            squarem = Extrapolation(self._described(start)) if extrapolates else None
-            self._em = EM(self._step, squarem, self.tol)
-        return self._em
-
-    def _described(self, start: Floats) -> list[tuple[Any, ...]]:
-        """Describe the tables of θ as `Extrapolation` takes them, in the units of a start."""
-        model, units, tables = self.problem.model, {}, []
-        if isinstance(model.transitions, Logit):
-            units[COEF, 0] = model.transitions.units.units()
-        for factor, scale in zip(model.factors, self.problem.scales, strict=True):
-            for name, own in factor.family._units(factor.params(start), scale).items():
-                units[factor.slots[name].name, factor.copy] = own
-        for name, slot in model.slots.items():
-            assert slot.domain is not None
-            kind, low, high = slot.domain
-            for copy in range(slot.copies):
-                sizes = units.get((name, copy))
-                columns = slot.row_length if sizes is None else len(sizes)
-                tables.append((kind, slot.size // columns, columns, sizes, low, high))
-        return tables
-
     def run(self, start: Floats, progress: Progress, rival: float = -math.inf) -> Run:
         """Iterate until `progress` says to stop, or the log posterior `rival` is out of reach."""
-        model, step, start = self.problem.model, self._step, start.copy()
-        model.transitions.complete(model.slots, start)
 
-        def watch(row: int, entry: dict[str, Any], has_converged: bool) -> bool:
-            return progress.note(entry, has_converged, lambda: step.thetas[row])
+        def watch(theta: Floats, entry: dict[str, Any], has_converged: bool) -> bool:
+            return progress.note(entry, has_converged, lambda: theta)
 
-        row, score, converged, history = self._loop(start).run(
-            start, progress.max_iter, rival, watch if progress.is_watched else None
-        )
-        theta, occupancy, densities = step.thetas[row].copy(), step.occupancies[row].copy(), None
-        if score == -math.inf:
-            require_paths(self._partitions, theta)
-        if progress.is_watched:
-            converged, history = progress.converged, progress.history
+        runs = Runs.starting_at(start[None, None], self.problem.model)
+        is_watched = progress.is_watched
+        self.loop.run(runs, progress.max_iter, np.array([rival]), watch if is_watched else None)
+        if runs.scores.item() == -math.inf:
+            require_paths(self._partitions, runs.thetas[0, 0])
+        run = self.result(runs, 0)
+        if not is_watched:
+            return run
+        run = replace(run, converged=progress.converged, history=progress.history)
         if progress.best is not None:
-            theta, score = progress.best, -progress.best_loss * self.size.weight
-        elif "validation_loss" in history[0]:
+            return replace(run, theta=progress.best, score=-progress.best_loss * self.size.weight)
+        if "validation_loss" in progress.history[0]:
             raise ValueError("the validation data is impossible under every iterate of the model")
-        elif self._decoder is not None:
-            densities = np.empty((min(FIRST_ROWS, self.size.positions), model.k))
-            self._decoder.scores(0, densities)
-        return Run(theta, score, occupancy, densities, converged, history)
+        return run
 
-    def improve(self, field: Field, updates: int) -> None:
-        """Take a few updates from each θ of a field that is not done, in place."""
-        self._loop(field.thetas[0]).run_each(field.thetas, updates, *field[1:])
-        if field.scores.min() == -math.inf:
-            require_paths(self._partitions, field.thetas[field.scores.argmin()])
+    def result(self, runs: Runs, series: int) -> Run:
+        """Return a series' only run, of those that the loop has just made."""
+        at = series, 0
+        history = self.loop.history(*runs.records[at].tolist())
+        outcome = runs.scores.item(at), runs.occupancies[at], runs.is_done.item(at)
+        return Run(runs.thetas[at], *outcome, history)
+
+    def first_densities(self, theta: Floats, series: int = 0) -> Floats:
+        """Return the log densities of the first few rows, as (states, rows)."""
+        if not self.is_compiled:
+            return self.log_densities(theta, slice(_FIRST_ROWS)).T
+        return self._step.densities(theta, series, min(_FIRST_ROWS, self.size.positions))
 
     def log_densities(self, theta: Floats, rows: Rows) -> Floats:
         """Return the log densities of some rows of the sample, whatever their labels."""
@@ -212,12 +196,40 @@ class BaumWelch:
         is_few = occupancies < _FEW * self.size.least_weight
         charges = self.resolution.excess(thetas).reshape(is_few.shape)
         if np.count_nonzero(is_few):
-            charges += _FEW_CHARGE * is_few.sum(axis=1, keepdims=True)
+            charges += _FEW_CHARGE * is_few.sum(axis=-1, keepdims=True)
         merits = scores - np.vecdot(occupancies, charges)
         if self.resolution.has_mixes:  # a spare mix can always gain a little, on one value
-            n_points = [self.resolution.n_points(theta) for theta in thetas]
-            merits -= np.multiply(n_points, math.log(self.size.positions))
+            n_points = np.apply_along_axis(self.resolution.n_points, -1, thetas)
+            merits -= n_points * math.log(self.size.positions)
         return merits
 
     def merit(self, run: Run) -> float:
-        return self.merits(run.theta[None], np.array([run.score]), run.occupancy[None]).item()
+        return float(self.merits(run.theta, np.array(run.score), run.occupancy))
+
+
+def _compiled_step(problem: Problem, e_step: EStep) -> Step:
+    point = Point(problem.model.theta, [update.tables for update in problem.factor_updates])
+    # Each update reads its own rows of the counts; those of the chain come first.
+    rows = [0] * len(problem.chain_updates) + [own.start for own in e_step.count_rows(point)]
+    updates, kernel = problem.chain_updates + problem.factor_updates, e_step.emissions(point)()
+    return e_step.passes.compiled_step(
+        len(point.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
+    )
+
+
+def _described(problem: Problem) -> list[tuple[Any, ...]]:
+    """Describe the tables of θ as `Extrapolation` takes them."""
+    model, units, tables = problem.model, {}, []
+    if isinstance(model.transitions, Logit):
+        units[COEF, 0] = model.transitions.units.units()
+    for factor, scale in zip(model.factors, problem.scales, strict=True):
+        for name, own in factor.family._units(scale).items():
+            units[factor.slots[name].name, factor.copy] = own
+    for name, slot in model.slots.items():
+        assert slot.domain is not None
+        kind, low, high = slot.domain
+        for copy in range(slot.copies):
+            sizes = units.get((name, copy))
+            columns = slot.row_length if sizes is None else sizes.shape[-1]
+            tables.append((kind, slot.size // columns, columns, sizes, low, high))
+    return tables

@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
+import itertools
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
+from fastcrf._base.checkpoint import Checkpoint
+from fastcrf._base.estimator import with_fit
 from fastcrf._core.arrays import copy_if_iterator
 from fastcrf._core.errors import ConvergenceWarning, InfeasibleError, warn
+from fastcrf._core.limits import flag
+from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
 from fastcrf._hmm.model import Fit
+from fastcrf._hmm.training.cohort import can_lead, fit_cohort
+from fastcrf._hmm.training.fitting import HMMTraining
+from fastcrf._hmm.training.partitions import TrainingData
 
 _NAMED = 5  # series, in a warning that many share
+_COHORT_POSITIONS = 1 << 15  # in the series that one thread fits together
+_WORTH_A_THREAD = 2000  # positions; a shorter series' own fit is mostly Python
 
-FitOne = Callable[[Any, Any, int | None], tuple[Fit, list[str]]]  # of X and y, with this n_jobs
+Outcome = tuple[Fit, list[str]]  # with the warnings about it
+Read = Callable[[Any, Any], TrainingData]  # from X and y
+Prepare = Callable[[Any, Any, int | None], HMMTraining]  # from X, y and n_jobs
 
 
 def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
@@ -40,37 +54,85 @@ def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
     return {name: (x, labels[name]) for name, x in series.items()}
 
 
-def fit_each(hmm: Any, fit_one: FitOne, series: dict[Any, tuple[Any, Any]]) -> list[Fit]:
+def fit_each(hmm: Any, read: Read, series: dict[Any, tuple[Any, Any]]) -> list[Fit]:
     """Fit the series, and give each distinct warning once, with the series that it concerns."""
-    failures: dict[int, Exception] = {}
-    names = list(series)
+    is_warm = flag(hmm.warm_start, "warm_start")
+    # A generator of random numbers, or a progress bar, must serve one series at a time.
+    has_seed = hmm.random_state is None or isinstance(hmm.random_state, numbers.Integral)
+    is_shareable = has_seed and not hmm.verbose
 
-    def attempt(number: int) -> tuple[Fit, list[str]] | None:
-        try:
-            return None if failures else fit_one(*series[names[number]], n_jobs)
-        except (ValueError, MemoryError) as error:
-            failures[number] = error
-            return None
+    def prepare(x: Any, y: Any, n_jobs: int | None) -> HMMTraining:
+        own = with_fit(hmm, hmm._fitted)
+        own.n_jobs = n_jobs
+        return HMMTraining(own, read(x, y), hmm._fitted if is_warm else None)
 
-    with Team(hmm.n_jobs if _gains_from_threads(hmm) and len(names) > 1 else 1) as team:
-        n_jobs = hmm.n_jobs if team.size == 1 else max(team.size // len(names), 1)
-        results = team.map(attempt, range(len(names)))
-    if failures:
-        error = failures[first := min(failures)]
-        kind = type(error) if isinstance(error, InfeasibleError | MemoryError) else ValueError
-        raise kind(f"series {names[first]!r:.60}: {error}") from error
+    outcomes = _in_cohorts(hmm, read, prepare, series) if is_shareable else {}
+    rest = {name: pair for name, pair in series.items() if name not in outcomes}
+    outcomes |= _one_by_one(hmm, prepare, rest, is_shareable and _gains_from_threads(hmm, rest))
     concerned = collections.defaultdict(list)
-    for name, (_, messages) in zip(names, filter(None, results), strict=True):
-        for message in messages:
+    for name in series:
+        for message in outcomes[name][1]:
             concerned[message].append(f"{name!r:.60}")
     for message, own in concerned.items():
         more = f" and {len(own) - _NAMED:,} more" * (len(own) > _NAMED)
         warn(f"series {', '.join(own[:_NAMED])}{more}: {message}", ConvergenceWarning)
-    return [fit for fit, _ in filter(None, results)]
+    return [outcomes[name][0] for name in series]
 
 
-def _gains_from_threads(hmm: Any) -> bool:
-    """Return whether the fits run in compiled code, and share no generator or progress bar."""
-    has_seed = hmm.random_state is None or isinstance(hmm.random_state, numbers.Integral)
+def _in_cohorts(
+    hmm: Any, read: Read, prepare: Prepare, series: dict[Any, tuple[Any, Any]]
+) -> dict[Any, Outcome]:
+    """Fit the series that can go together with others of their type and shape."""
+    alike, jobs = collections.defaultdict(list), []
+    for name, (x, y) in series.items():
+        if y is None and hasattr(x, "shape") and hmm.sequence_column is None:
+            alike[type(x), x.shape].append(name)
+    for names in alike.values():
+        with contextlib.suppress(ValueError):  # a series' own fit will name its fault
+            if len(names) > 1 and can_lead(leader := prepare(series[names[0]][0], None, 1)):
+                values = (
+                    read([series[name][0] for name in names], None)
+                    .partitions.local.data.blocks[0]
+                    .values
+                )
+                values = values.reshape(len(names), leader.em.size.positions, -1)
+                whole = np.flatnonzero(~np.isnan(values).any(axis=(1, 2)))
+                size = max(_COHORT_POSITIONS // values.shape[1], 1)
+                for own in (whole[i : i + size] for i in range(0, len(whole), size)):
+                    jobs.append(([names[i] for i in own], leader, values[own]))
+    with Team(hmm.n_jobs) as team:
+        found = team.map(lambda job: fit_cohort(job[1], hmm.random_state, job[2]), jobs)
+    pairs = zip((name for job in jobs for name in job[0]), itertools.chain(*found), strict=True)
+    return {name: outcome for name, outcome in pairs if outcome is not None}
+
+
+def _one_by_one(
+    hmm: Any, prepare: Prepare, series: dict[Any, tuple[Any, Any]], uses_threads: bool
+) -> dict[Any, Outcome]:
+    names, outcomes, failures = list(series), {}, {}
+
+    def attempt(number: int) -> None:
+        try:
+            if not failures:
+                training = prepare(*series[names[number]], n_jobs)
+                progress = functools.partial(Progress, training.max_iter, training.tol, hmm.verbose)
+                outcomes[names[number]] = training.solve(Checkpoint(), progress)
+        except (ValueError, MemoryError) as error:
+            failures[number] = error
+
+    with Team(hmm.n_jobs if uses_threads else 1) as team:
+        n_jobs = hmm.n_jobs if team.size == 1 else max(team.size // len(names), 1)
+        team.map(attempt, range(len(names)))
+    if failures:
+        error = failures[first := min(failures)]
+        kind = type(error) if isinstance(error, InfeasibleError | MemoryError) else ValueError
+        raise kind(f"series {names[first]!r:.60}: {error}") from error
+    return outcomes
+
+
+def _gains_from_threads(hmm: Any, series: dict[Any, tuple[Any, Any]]) -> bool:
+    """Return whether several fits run in compiled code for long enough to share the GIL."""
     is_compiled = all(part.family._for_columns(1)._is_compiled for part in hmm._parts())
-    return has_seed and is_compiled and not (hmm.verbose or hmm.transition_covariates)
+    lengths = [len(x) for x, _ in series.values() if isinstance(x, Sized)]
+    is_long = len(series) > 1 and sum(lengths) >= _WORTH_A_THREAD * len(series)
+    return is_compiled and is_long and not hmm.transition_covariates

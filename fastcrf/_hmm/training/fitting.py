@@ -13,12 +13,10 @@ import numpy as np
 
 from fastcrf._base.checkpoint import Checkpoint
 from fastcrf._base.fitting import Training, run_fit
-from fastcrf._core.arrays import generator
-from fastcrf._core.limits import flag, one_of, whole_number
+from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.clusters import PERSISTENT_STYLES, STYLES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import MStepSettings
 from fastcrf._hmm.families.categorical import Categorical
@@ -28,8 +26,7 @@ from fastcrf._hmm.training.baum_welch import TOL_PER_POSITION, BaumWelch, Proble
 from fastcrf._hmm.training.far_rows import with_one_state_from, without_far_rows
 from fastcrf._hmm.training.partitions import TrainingData
 from fastcrf._hmm.training.settling import initial_model
-from fastcrf._hmm.training.starts import Starts
-from fastcrf._hmm.training.trial import best_start, excerpt_of
+from fastcrf._hmm.training.trial import restarts
 from fastcrf._hmm.training.warnings import warnings_of
 
 _ALGORITHMS = "auto", "baum-welch"
@@ -45,14 +42,6 @@ def fit_hmm(hmm: Any, data: TrainingData, validation: Any, checkpoint: Any) -> N
     run_fit(hmm, functools.partial(HMMTraining, hmm, data), validation, checkpoint)
 
 
-def fit_quietly(hmm: Any, data: TrainingData) -> tuple[Fit, list[str]]:
-    """Return a fit and the warnings about it, and leave the estimator as it is."""
-    training = HMMTraining(hmm, data, hmm._fitted if flag(hmm.warm_start, "warm_start") else None)
-    return training.solve(
-        Checkpoint(), lambda: Progress(training.max_iter, training.tol, hmm.verbose)
-    )
-
-
 class HMMTraining(Training):
     """One fit of an HMM, in stages.
 
@@ -64,37 +53,38 @@ class HMMTraining(Training):
     def __init__(self, hmm: Any, data: TrainingData, last: Fit | None) -> None:
         self._hmm, self._data, self._validates = hmm, data, False
         self.max_iter = whole_number(hmm.max_iter, "max_iter", 1)
-        self._n_init = whole_number(hmm.n_init, "n_init", 1)
+        self.n_init = whole_number(hmm.n_init, "n_init", 1)
         one_of(hmm.unseen, "unseen", UNSEEN_RULES)  # so that a mistake shows before the fit
-        self._initial, scales = initial_model(hmm, data, last)
-        model, size = self._initial.model, data.size
+        self.initial, scales = initial_model(hmm, data, last)
+        model, size = self.initial.model, data.size
         self.tol = _tolerance(hmm.tol, size.weight)
         self._team = Team(hmm.n_jobs, size.positions * model.work)
         data.set_model(model, scales, self._team)
 
         smoothing = 0 if data.sample.allowed is None else _SMOOTHING
         fitting = MStepSettings(
-            self._initial.free, _NO_MASS * size.weight / size.positions, smoothing
+            self.initial.free, _NO_MASS * size.weight / size.positions, smoothing
         )
-        extra = model.transitions.pseudo_counts(model.slots, hmm, self._initial.fixed, smoothing)
+        extra = model.transitions.pseudo_counts(model.slots, hmm, self.initial.fixed, smoothing)
         problem = Problem(
             model,
             scales,
             fitting,
+            extra,
             model.transitions.updates(model.slots, fitting, extra),
             [f.family._update(f, s, fitting) for f, s in zip(model.factors, scales, strict=True)],
             accelerates=one_of(hmm.algorithm, "algorithm", _ALGORITHMS) == "auto" and self.tol > 0,
         )
-        self._em = BaumWelch(problem, data.partitions, data.sample, size, self.tol)
+        self.em = BaumWelch(problem, data.partitions, data.sample, size, self.tol)
 
     def job(self) -> tuple[Any, ...]:
-        return self._initial.model.classes, self._data.digest()
+        return self.initial.model.classes, self._data.digest()
 
     def unfinished(self, parameters: Floats) -> Fit:
-        return replace(self._initial, model=self._initial.model.finished(parameters))
+        return replace(self.initial, model=self.initial.model.finished(parameters))
 
     def validator(self, X: Any, y: Any) -> Validate:
-        self._validates, model = True, self._initial.model
+        self._validates, model = True, self.initial.model
         partitions = self._data.held_out(functools.partial(_read_held_out, model), X, y)
         if not (n := partitions.reduce(_n_present, int.__add__)):
             raise ValueError("there is no data")
@@ -109,7 +99,7 @@ class HMMTraining(Training):
     def solve(
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Fit, list[str]]:
-        em, model, best = self._em, self._initial.model, None
+        em, model, best = self.em, self.initial.model, None
         merits: dict[Run, float] = {}  # found on demand, as a fit of one run compares nothing
         has_rivals = em.problem.accelerates and not self._validates
 
@@ -136,54 +126,41 @@ class HMMTraining(Training):
                 best = better(best, near)
                 for state in range(model.k):
                     best = better(best, with_one_state_from(model, best.theta, near, state))
-        initial, theta = self._initial, best.theta
+        fit, messages = self.outcome(best)
+        return fit, [*warnings_of(em, best, fit.model, fit.fixed), *messages]
+
+    def outcome(self, run: Run) -> tuple[Fit, list[str]]:
+        """Return the fit that ends with this run, and a warning if its iterations ran out."""
+        initial, theta, messages = self.initial, run.theta, []
         if not initial.labelled:
-            theta = _without_underflow(model, theta, em.problem.fitting.free)
-        fitted = model.finished(theta)
-        messages = list(warnings_of(em, best, fitted, initial.fixed))
-        if not best.converged:
+            theta = _without_underflow(initial.model, theta, self.em.problem.fitting.free)
+        if not run.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
-        record = initial.zeros, initial.fixed, initial.labelled, best.converged, best.history
-        return Fit(fitted, *record), messages
+        record = initial.zeros, initial.fixed, initial.labelled, run.converged, run.history
+        return Fit(initial.model.finished(theta), *record), messages
 
     def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Floats, bool]]:
         """Yield each restart's first θ, and whether it comes from the checkpoint."""
         first = whole_number(checkpoint.notes.get("restart"), "restart", 0) if checkpoint.fit else 0
-        model, sample = self._initial.model, self._data.sample
-        n_drawn = np.count_nonzero(np.isnan(model.theta) & self._em.problem.fitting.free)
-        starts = Starts(self._em, generator(self._hmm.random_state)) if n_drawn else None
-        # Starts of every style are wanted if nothing says yet what the states are.
-        explores = starts is not None and not starts.has_some_emissions and sample.allowed is None
-        explores = explores and self._em.problem.accelerates
-        styles = STYLES if explores else PERSISTENT_STYLES
-        has_trial = explores and model.k > 1 and model.is_built_in
-        for number in range(max(1 if starts is None else self._n_init, first + 1)):
-            # Drawn even if a checkpoint is past it, so that the later starts are the same.
-            excerpt = excerpt_of(model, sample) if has_trial and number == 0 else None
-            if starts is None:
-                drawn = model.theta[None]
-            elif excerpt is not None:
-                drawn = starts.draw(styles, True)
-            else:
-                drawn = starts.draw([styles[number % len(styles)]], number == 0)
+        rng, count = self._hmm.random_state, max(self.n_init, first + 1)
+        # Held-out data must see the early iterates too.
+        for number, start in enumerate(restarts(self.em, rng, count, not self._validates)):
             checkpoint.notes = {"restart": number}
             if checkpoint.fit and number == first:
-                yield from ((theta, True) for theta in _saved_starts(checkpoint, model))
-            elif number >= first and excerpt is None:
-                yield drawn[0], False
-            elif number >= first and excerpt is not None:
-                # Held-out data must see the early iterates too.
-                yield best_start(self._em, drawn, excerpt, not self._validates), False
+                saved = _saved_starts(checkpoint, self.initial.model)
+                yield from ((theta, True) for theta in saved)
+            elif number >= first:
+                yield start()[0], False
 
     def _without_far_rows(self, run: Run) -> Floats | None:
         """Return where a run goes on to, if any rows have far covariates and those are left out."""
-        model, scales = self._initial.model, self._em.problem.scales
+        model, scales = self.initial.model, self.em.problem.scales
         if not (model.roles.covariates or any(factor.n_terms for factor in model.factors)):
             return None
         if (near := without_far_rows(model, self._data.sample, scales)) is None:
             return None
-        em = self._em.with_data(near)
+        em = self.em.with_data(near)
         return em.run(run.theta, Progress(self.max_iter, em.tol)).theta
 
 

@@ -18,12 +18,12 @@ from fastcrf._hmm.clusters import (
     some_rows,
     trimmed,
 )
-from fastcrf._hmm.data.record import Block, Data, Rows, location
+from fastcrf._hmm.data.record import Block, Data, Rows
 from fastcrf._hmm.families.base import Factor, Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.regression import newton_step
 from fastcrf._hmm.training.baum_welch import BaumWelch, Problem
-from fastcrf._kernels.hmm.clusters import KMeans
+from fastcrf._kernels.hmm.clusters import KMeans, n_uniforms
 
 _ORDERED_SAMPLE = 1 << 18
 _CYCLING = 9  # to 1, the odds of moving on to the next state in a start that cycles
@@ -43,9 +43,9 @@ class Starts:
         self.has_some_emissions, self._has_all_emissions = n_given > 0, n_given == len(of_emissions)
 
     def draw(self, styles: Sequence[Style], is_first: bool) -> Floats:
-        """Return a θ in each style, as rows."""
+        """Return a θ in each style for each series, as (series, styles, parameters)."""
         model, sample, factor = self._model, self._em.sample, self._model.factors[0]
-        thetas = np.empty((len(styles), len(model.theta)))
+        thetas = np.empty((self._em.n_series, len(styles), len(model.theta)))
         hints = _hints(model, sample, styles, is_first, self._rng)
         tables, left = _tables(sample, hints), list(range(len(styles)))
         if factor.is_alone and factor.family._starts_alone and not self.has_some_emissions:
@@ -53,26 +53,28 @@ class Starts:
             for i in left.copy():
                 if (own := factor.family._start_alone(block, scale, hints.only([i]))) is not None:
                     tables[i] = own.pop("transmat", tables[i])
-                    factor.write(thetas[i], own)
+                    factor.write(thetas[0, i], own)
                     left.remove(i)
         if left and not self._has_all_emissions:
-            thetas[left] = self._from_groups(hints.only(left))
+            thetas[:, left] = self._from_groups(hints.only(left))
         model.transitions.start(model.slots, thetas, tables)
         return np.where(self._is_given, model.theta, thetas)
 
     def _from_groups(self, hints: Hints) -> Floats:
         """Group some rows into states for each start, and estimate each factor from the groups."""
         rows, known = _some_positions(self._em.sample, hints)
-        thetas = np.empty((len(hints.styles), len(self._model.theta)))
+        thetas = np.empty((self._em.n_series, len(hints.styles), len(self._model.theta)))
+        # These come first, so that no start's numbers depend on which starts share a view.
+        uniforms = hints.rng.random((len(hints.styles), n_uniforms(hints.k)))
         for points, starts in _Points.for_each(self._em, rows, hints):
             own = hints.only(starts)
-            found = points.estimate(_groups(points, known, own), own)
+            found = points.estimate(_groups(points, known, uniforms[starts], own), own)
             if self.has_some_emissions and not len(hints.rows):
                 # The given values tell the states apart, so the rest must follow their order.
                 so_far = np.where(self._is_given, self._model.theta, found)
                 groups = [self._em.log_densities(theta, rows).argmax(axis=1) for theta in so_far]
                 found = points.estimate(np.array(groups), own)
-            thetas[starts] = found
+            thetas[:, starts] = found
         return thetas
 
 
@@ -95,7 +97,7 @@ class _Points(NamedTuple):
             is_trimmed = factor.family._is_built_in and block.symbols is None
             present.append(own)
             versions.append(trimmed(X, seedings) if is_trimmed else dict.fromkeys(seedings, X))
-        regresses = any([factor.n_terms for factor in factors])
+        regresses = any(factor.n_terms for factor in factors)
         views: dict[tuple[int, ...], tuple[_Points, list[int]]] = {}
         for seeding in dict.fromkeys(seedings):
             values = tuple([version[seeding] for version in versions])
@@ -113,28 +115,29 @@ class _Points(NamedTuple):
         columns = []
         for factor, scale, own, X in self._blocks():
             found = _features(factor, X, scale, self.are_residuals)
-            columns.append(np.zeros((self.n, found.shape[1])))  # what is missing is at the centre
-            columns[-1][own] = found
+            # What is missing is at the centre.
+            columns.append(np.zeros((*found.shape[:-2], self.n, found.shape[-1])))
+            columns[-1][..., own, :] = found
         return filled(columns[0] if len(columns) == 1 else np.hstack(columns))
 
     def estimate(self, groups: Ints, hints: Hints) -> Floats:
         """Return a θ for each row of groups, with only the emissions filled in."""
-        thetas = np.empty((len(groups), len(self.problem.model.theta)))
+        thetas = np.empty((*groups.shape[:-1], len(self.problem.model.theta)))
         for factor, scale, own, X in self._blocks():
-            factor.write(thetas, factor.family._start(X, groups[:, own], scale, hints))
+            factor.write(thetas, factor.family._start(X, groups[..., own], scale, hints))
         return thetas
 
 
-def _groups(points: _Points, known: Ints, hints: Hints) -> Ints:
+def _groups(points: _Points, known: Ints, uniforms: Floats, hints: Hints) -> Ints:
     """Return the state of each point in each start."""
     k, rng, n = hints.k, hints.rng, points.n
     if len(hints.rows) and known.min() >= 0:
         return np.tile(known, (len(hints.styles), 1))
-    groups = KMeans(points.features(), known, k).groups([s.seeding for s in hints.styles], rng)
+    groups = KMeans(k, known, uniforms).groups(points.features(), [s.seeding for s in hints.styles])
     for i in hints.at_random:
         if rng.random() < 0.5:  # regimes may differ in slope or spread, which no clusters show
             cuts = np.sort(n * rng.random(_RUNS_A_STATE * k))
-            groups[i] = cuts.searchsorted(np.arange(n)) % k
+            groups[..., i, :] = cuts.searchsorted(np.arange(n)) % k
     return groups
 
 
@@ -222,7 +225,7 @@ def rare_rows(block: Block, rows: Ints) -> Ints:
 
 def _features(factor: Factor, X: Floats, scale: Scale, are_residuals: bool) -> Floats:
     """Return the responses, or what one regression leaves of them, in units of their spread."""
-    responses = X[:, : X.shape[1] - factor.n_terms]
+    responses = X[..., : X.shape[-1] - factor.n_terms]
     features = factor.family._features(responses)
     if factor.n_terms and are_residuals:
         design = scale.terms.design(X[:, 1:])
@@ -230,8 +233,7 @@ def _features(factor: Factor, X: Floats, scale: Scale, are_residuals: bool) -> F
         features = features - (slopes @ design).T
         if not factor.family._is_linear:
             features = _local_means(features * design.T)
-    centre, spread = (scale.centre, scale.spread) if features is responses else location(features)
-    return (features - centre) / spread
+    return (scale if features is responses else Scale.of(features, 0)).standardised(features)
 
 
 def _local_means(scores: Floats) -> Floats:

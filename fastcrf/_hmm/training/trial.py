@@ -1,18 +1,22 @@
-"""The default start: the best of several styles, each tried briefly on a bounded part of the data.
+"""The starts of the restarts. The first is the best of several styles, each tried briefly.
 
 No one style suits all data. States may persist, take turns or be rare, and a few steps of EM tell
 which at a small part of a fit's cost. After each round the worse half of the starts is dropped.
 """
 
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import numpy as np
 
-from fastcrf._core.arrays import offsets_of
-from fastcrf._core.errors import InfeasibleError
+from fastcrf._core.arrays import generator, offsets_of
 from fastcrf._core.types import Floats
+from fastcrf._hmm.clusters import PERSISTENT_STYLES, STYLES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.training.baum_welch import BaumWelch, Field
-from fastcrf._hmm.training.starts import rare_rows
+from fastcrf._hmm.training.baum_welch import BaumWelch, Runs
+from fastcrf._hmm.training.starts import Starts, rare_rows
 
 _ROUNDS = 7, 13, 25  # updates: a first one, and whole cycles of SQUAREM
 _MOST_ROWS = 1 << 15
@@ -21,6 +25,34 @@ _FEWEST_A_PARAMETER = 10  # rows; with fewer, an excerpt would choose by chance
 _ENOUGH_A_PARAMETER = 2000  # rows, which show even a state that holds a hundredth of them
 _RUN = 256  # neighbouring positions that stay together in an excerpt
 _BLEND = 0.01
+
+
+def restarts(
+    em: BaumWelch, random_state: Any, count: int, keeps_progress: bool
+) -> Iterator[Callable[[], Floats]]:
+    """Yield for each restart what returns its first θ, with a row for each series.
+
+    The numbers are drawn whether or not that is called, so a resumed fit has the same later starts.
+    """
+    model = em.problem.model
+    if not np.count_nonzero(np.isnan(model.theta) & em.problem.fitting.free):
+        yield lambda: model.theta[None].repeat(em.n_series, axis=0)
+        return
+    starts = Starts(em, generator(random_state))
+    # Starts of every style are wanted if nothing says yet what the states are.
+    explores = (
+        em.problem.accelerates and not starts.has_some_emissions and em.sample.allowed is None
+    )
+    styles = STYLES if explores else PERSISTENT_STYLES
+    excerpt = (
+        excerpt_of(model, em.sample) if explores and model.k > 1 and model.is_built_in else None
+    )
+    for number in range(count):
+        if number == 0 and excerpt is not None:
+            drawn = starts.draw(styles, True)
+            yield functools.partial(_best_starts, em, drawn, excerpt, keeps_progress)
+        else:
+            yield starts.draw([styles[number % len(styles)]], number == 0)[:, 0].copy
 
 
 def excerpt_of(model: Model, data: Data) -> Data | None:
@@ -43,35 +75,31 @@ def excerpt_of(model: Model, data: Data) -> Data | None:
     return data.take(rows, offsets_of(np.diff(begins, append=len(rows))), weights)
 
 
-def best_start(em: BaumWelch, starts: Floats, excerpt: Data, keeps_progress: bool) -> Floats:
-    """Return the most promising start or, if the fit `keeps_progress`, what it has reached."""
-    is_whole = len(excerpt) == em.size.positions
-    try:
-        start, reached = _race(em if is_whole else em.with_data(excerpt), starts)
-    except InfeasibleError:  # an excerpt need not begin as a sequence must
-        return starts[0]
+def _best_starts(em: BaumWelch, starts: Floats, excerpt: Data, keeps_progress: bool) -> Floats:
+    """Return each series' most promising start or, if it `keeps_progress`, what that reached."""
+    is_whole, model = len(excerpt) == em.size.positions, em.problem.model
+    start, reached = _race(em if is_whole else em.with_data(excerpt), starts)
     if not keeps_progress:
         return start
-    for name, slot in () if is_whole else em.problem.model.slots.items():
+    for name, slot in () if is_whole else model.slots.items():
         if slot.is_distribution:  # what the excerpt lacked must stay possible
             share = 1 if name == "startprob" else _BLEND
-            reached[slot.span] += share * (start[slot.span] - reached[slot.span])
+            reached[:, slot.span] += share * (start[:, slot.span] - reached[:, slot.span])
     return reached
 
 
 def _race(em: BaumWelch, starts: Floats) -> tuple[Floats, Floats]:
-    """Return the winning start, and what it has reached."""
-    model, n = em.problem.model, len(starts)
-    field = Field(starts.copy(), np.zeros(n), np.zeros((n, model.k)), np.zeros(n, np.uint8))
-    for theta in field.thetas if model.transitions.derived else ():
-        model.transitions.complete(model.slots, theta)
-    living = list(range(n))
+    """Return each series' winning start, and what that has reached."""
+    runs, series = Runs.starting_at(starts, em.problem.model), np.arange(len(starts))
+    is_out, n_left = np.zeros(runs.scores.shape, bool), starts.shape[1]
     for updates in _ROUNDS:
-        if np.count_nonzero(field.is_done) < n:
-            em.improve(field, updates)
-            merits = em.merits(*field[:3]).tolist()
-        living.sort(key=lambda i: (-merits[i], i))
-        for i in living[(len(living) + 1) // 2 :]:
-            field.is_done[i] = True
-            living.remove(i)
-    return starts[living[0]], field.thetas[living[0]]
+        if not runs.is_done.all():
+            em.loop.run(runs, updates)
+            merits = em.merits(runs.thetas, runs.scores, runs.occupancies)
+        order, n_left = np.lexsort((-merits, is_out)), (n_left + 1) // 2
+        is_out[series[:, None], order[:, n_left:]] = True
+        runs.is_done[is_out] = True
+    winners = series, order[:, 0]
+    # An excerpt need not begin as a sequence must, and then it says nothing of the starts.
+    is_possible = runs.scores[winners][:, None] > -np.inf
+    return starts[winners], np.where(is_possible, runs.thetas[winners], starts[winners])

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from fastcrf._core.types import Floats
 from fastcrf._hmm.families.base import Factor
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.training.baum_welch import FIRST_ROWS, BaumWelch, Run
+from fastcrf._hmm.training.baum_welch import BaumWelch, Run
 from fastcrf._hmm.training.starts import rare_rows
 from fastcrf._kernels.checks import alike_rows
 
@@ -52,12 +53,15 @@ def _columns(factor: Factor) -> str:
     return f"column {' or '.join(map(repr, factor.columns))}"
 
 
+def may_be_alike(em: BaumWelch, theta: Floats, series: int = 0) -> bool:
+    """Return whether the first few rows fail to tell some two states apart."""
+    return alike_rows(em.first_densities(theta, series), _ALIKE) is not None
+
+
 def _alike_states(em: BaumWelch, run: Run) -> tuple[int, int] | None:
     """Return two states that give every position much the same density, if there are any."""
-    model, data, theta, first = em.problem.model, em.sample, run.theta, run.first_densities
-    if first is None:
-        first = em.log_densities(theta, slice(FIRST_ROWS))
-    if alike_rows(first.T, _ALIKE) is None:
+    model, data, theta = em.problem.model, em.sample, run.theta
+    if not may_be_alike(em, theta):
         return None
     rows = np.arange(0, len(data), 1 + len(data) * model.k // _MOST_NUMBERS)
     rows = np.concatenate([rows, *(rare_rows(block, rows) for block in data.blocks)])

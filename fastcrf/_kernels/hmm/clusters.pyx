@@ -25,65 +25,79 @@ cdef enum:
 QUANTILES = N_STEPS
 
 
-def median_step(const double[::1] ordered) -> float | None:
-    """Return the median step between the quantiles of sorted values; None if ties take half."""
-    cdef Py_ssize_t i, last = ordered.shape[0] - 1
-    steps = [ordered[(i + 1) * last // N_STEPS] - ordered[i * last // N_STEPS]
-             for i in range(N_STEPS)]
-    steps.sort()
-    cdef Py_ssize_t ties = steps.count(0)
-    return steps[ties + (N_STEPS - ties - 1) // 2] if 2 * ties < N_STEPS else None
+def median_steps(const double[:, :] ordered) -> Floats:
+    """Return the median step between each sorted row's quantiles; 0 if ties take half of them."""
+    cdef Py_ssize_t row, i, j, ties, last = ordered.shape[1] - 1
+    cdef double steps[N_STEPS]
+    cdef double step
+    result = np.zeros(ordered.shape[0])
+    cdef double[::1] out = result
+    for row in range(ordered.shape[0]):
+        ties = 0
+        for i in range(N_STEPS):  # a sort by insertion
+            step = ordered[row, (i + 1) * last // N_STEPS] - ordered[row, i * last // N_STEPS]
+            ties, j = ties + (step == 0), i
+            while j and steps[j - 1] > step:
+                steps[j], j = steps[j - 1], j - 1
+            steps[j] = step
+        if 2 * ties < N_STEPS:
+            out[row] = steps[ties + (N_STEPS - ties - 1) // 2]
+    return result
 
 
-def group_moments(const double[:, :] values, const int64_t[:, :] groups,
-                  Py_ssize_t k) -> Floats:
+def group_moments(values, groups, Py_ssize_t k) -> Floats:
     """Return the mean, the sum of squares about it and the count of each group in each column.
 
-    Each row of `groups` puts the values in k groups, so each result is (rows, k, columns). NaN is
-    left out, and so is a value whose group is -1. A group with no value has the mean of all.
+    Each row of `groups` puts the (n, columns) values in k groups, so each result is (rows, k,
+    columns). Both may have a first axis of series. NaN is left out, and a group with no value has
+    the mean of all.
     """
-    cdef Py_ssize_t s, j, i, b, n = values.shape[0]
-    result = np.zeros((3, groups.shape[0], k, values.shape[1]))
-    cdef double[:, :, :, ::1] out = result
-    cdef double x, total, count
-    for s in range(groups.shape[0]):
-        for i in range(values.shape[1]):
+    cdef const double[:, :, :] x = values if values.ndim == 3 else values[None]
+    cdef const int64_t[:, :, :] own = groups if groups.ndim == 3 else groups[None]
+    result = np.zeros((3, *groups.shape[: groups.ndim - 1], k, x.shape[2]))
+    cdef double[:, :, :, ::1] out = result.reshape(3, -1, k, x.shape[2])
+    cdef Py_ssize_t row, series, s, j, i, b
+    cdef double value, total, count
+    for row in range(out.shape[1]):
+        series, s = row // own.shape[1], row % own.shape[1]
+        for i in range(x.shape[2]):
             total = count = 0
-            for j in range(n):
-                if (b := groups[s, j]) >= 0 and (x := values[j, i]) == x:
-                    out[0, s, b, i] += x
-                    out[2, s, b, i] += 1
+            for j in range(x.shape[1]):
+                if (value := x[series, j, i]) == value:
+                    out[0, row, own[series, s, j], i] += value
+                    out[2, row, own[series, s, j], i] += 1
             for b in range(k):
-                total, count = total + out[0, s, b, i], count + out[2, s, b, i]
+                total, count = total + out[0, row, b, i], count + out[2, row, b, i]
             for b in range(k):
-                out[0, s, b, i] = (out[0, s, b, i] / out[2, s, b, i] if out[2, s, b, i]
-                                   else total / max(count, 1))
-            for j in range(n):
-                if (b := groups[s, j]) >= 0 and (x := values[j, i]) == x:
-                    out[1, s, b, i] += (x - out[0, s, b, i]) * (x - out[0, s, b, i])
+                out[0, row, b, i] = (out[0, row, b, i] / out[2, row, b, i] if out[2, row, b, i]
+                                     else total / max(count, 1))
+            for j in range(x.shape[1]):
+                b = own[series, s, j]
+                if (value := x[series, j, i] - out[0, row, b, i]) == value:
+                    out[1, row, b, i] += value * value
     return result
 
 
 def usual_range(const double[:, :] ordered, Py_ssize_t rows_a_suspect) -> Floats | None:
-    """Return the limits of each sorted column without its outliers; None if there are none.
+    """Return the limits of each sorted row without its outliers; None if there are none.
 
-    An outlier lies further beyond the rest of its column than the rest is wide. At each end, two
+    An outlier lies further beyond the rest of its row than the rest is wide. At each end, two
     values are suspected, or one in `rows_a_suspect` if that is more.
     """
     cdef Py_ssize_t i, n, suspects
     cdef double low, high
     limits = None
-    for i in range(ordered.shape[1]):
-        n = ordered.shape[0]
-        while n and ordered[n - 1, i] != ordered[n - 1, i]:
+    for i in range(ordered.shape[0]):
+        n = ordered.shape[1]
+        while n and ordered[i, n - 1] != ordered[i, n - 1]:
             n -= 1
         if n == 0:
             continue
         suspects = min(max(n // rows_a_suspect, 2), n // 4)
-        low, high = ordered[suspects, i], ordered[n - 1 - suspects, i]
-        if 0 < high - low < max(low - ordered[0, i], ordered[n - 1, i] - high):
+        low, high = ordered[i, suspects], ordered[i, n - 1 - suspects]
+        if 0 < high - low < max(low - ordered[i, 0], ordered[i, n - 1] - high):
             if limits is None:
-                limits = np.array([[-INFINITY], [INFINITY]]).repeat(ordered.shape[1], axis=1)
+                limits = np.array([[-INFINITY], [INFINITY]]).repeat(ordered.shape[0], axis=1)
             limits[:, i] = low, high
     return limits
 
@@ -96,6 +110,15 @@ cpdef enum Seeding:
 cdef enum:
     LLOYD_STEPS = 20
     TRIES = 3  # of the usual seeding, from four groups on
+
+
+cdef inline Py_ssize_t n_candidates(Py_ssize_t k) noexcept nogil:
+    """Return how many points the usual seeding draws for each centre."""
+    return 3 + <Py_ssize_t>log2(k)
+
+
+cpdef Py_ssize_t n_uniforms(Py_ssize_t k) noexcept nogil:
+    return TRIES * k * n_candidates(k)
 
 
 @cython.final
@@ -112,38 +135,39 @@ cdef class KMeans(Scratch):
     cdef double* is_given  # whether a point is known to be in the group
     cdef double* nearest   # each point's distance from the nearest seed
     cdef int64_t* ranks
-    cdef const double* uniforms
+    cdef const double* all_uniforms
+    cdef const double* uniforms  # those that are still to be used
 
-    def __init__(self, points, known, Py_ssize_t k):
-        (self.n, self.d), self.k = points.shape, k
-        self.points = <double*>self.hold(points, sizeof(double))
+    def __init__(self, Py_ssize_t k, known, uniforms):
+        """`uniforms` has a row for each seeding, of `n_uniforms(k)` random numbers."""
+        self.k, self.n = k, len(known)
+        self.all_uniforms = <double*>self.hold(uniforms, sizeof(double))
         self.known = <int64_t*>self.hold(known, sizeof(int64_t))
-        self.centres = <double*>self.take(3 * k * self.d + 3 * k + self.n, sizeof(double))
-        self.best, self.sums = self.centres + k * self.d, self.centres + 2 * k * self.d
-        self.counts = self.sums + k * self.d
+        self.counts = <double*>self.take(3 * k + self.n, sizeof(double))
         self.is_given, self.nearest = self.counts + k, self.counts + 2 * k
         self.ranks = <int64_t*>(self.nearest + self.n)
 
-    def groups(self, seedings, rng) -> Ints:
-        """Return a row of the points' groups for each seeding.
+    def groups(self, points, seedings) -> Ints:
+        """Return a row of the points' groups for each seeding; and so for each series, if several.
 
         The groups that nothing is known of are numbered in the order of their first coordinates.
         """
-        cdef Py_ssize_t s, n_rows = len(seedings), size = TRIES * self.k * self.n_candidates()
-        result = np.empty((n_rows, self.n), np.int64)
+        cdef Py_ssize_t row, k = self.k, n_seedings = len(seedings)
+        result = np.empty((*points.shape[: points.ndim - 2], n_seedings, self.n), np.int64)
+        cdef Py_ssize_t n_rows = result.size // self.n
         cdef int64_t* out = <int64_t*>self.hold(result, sizeof(int64_t))
-        cdef double* uniforms = <double*>self.hold(rng.random((n_rows, size)), sizeof(double))
+        cdef const double* first = <double*>self.hold(points, sizeof(double))
         cdef bytes kinds = bytes(seedings)
         cdef const char* seeding = kinds
+        self.d = points.shape[points.ndim - 1]
+        self.centres = <double*>self.take(3 * k * self.d, sizeof(double))
+        self.best, self.sums = self.centres + k * self.d, self.centres + 2 * k * self.d
         with nogil:
-            for s in range(n_rows):
-                self.uniforms = uniforms + s * size
-                self.cluster(out + s * self.n, <Seeding>seeding[s])
+            for row in range(n_rows):
+                self.points = first + row // n_seedings * self.n * self.d
+                self.uniforms = self.all_uniforms + row % n_seedings * n_uniforms(k)
+                self.cluster(out + row * self.n, <Seeding>seeding[row % n_seedings])
         return result
-
-    cdef inline Py_ssize_t n_candidates(self) noexcept nogil:
-        """Return how many points the usual seeding draws for each centre."""
-        return 3 + <Py_ssize_t>log2(self.k)
 
     cdef void cluster(self, int64_t* groups, Seeding seeding) noexcept nogil:
         cdef Py_ssize_t _, size = self.k * self.d * sizeof(double)
@@ -192,7 +216,7 @@ cdef class KMeans(Scratch):
                 point = <Py_ssize_t>(self.uniforms[0] * self.n)
             else:
                 point = self.farthest() if seeding == DISTINCT else self.best_candidate(cost)
-            self.uniforms += self.n_candidates()
+            self.uniforms += n_candidates(self.k)
             memcpy(self.centres + b * self.d, self.points + point * self.d, self.d * sizeof(double))
             cost = self.cost_with(self.centres + b * self.d, True)
         return cost
@@ -219,7 +243,7 @@ cdef class KMeans(Scratch):
         """Draw a few points in proportion to their distances, and return the best as a seed."""
         cdef Py_ssize_t i, point, best = 0
         cdef double running, own, least = INFINITY
-        for i in range(self.n_candidates()):
+        for i in range(n_candidates(self.k)):
             point, running = 0, self.nearest[0]
             while point < self.n - 1 and running < cost * self.uniforms[i]:
                 point += 1

@@ -17,5 +17,6 @@ cdef class Step(Scratch):
     cdef bint is_exact
     cdef Iterate iterates[3]
 
+    cdef void select(self, Py_ssize_t series) noexcept nogil
     cdef int evaluate(self, Iterate* at, bint needs_m_step) except -1 nogil
     cdef int is_steady(self, const Iterate* before, const Iterate* after) except -1 nogil

@@ -4,6 +4,8 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport perf_counter
 from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint8_t
+from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from fastcrf._kernels.scratch cimport Scratch
@@ -18,7 +20,7 @@ cdef double ROUNDING = 1e-12  # of a log posterior
 cdef enum:
     CYCLE = 3     # updates: two plain ones and a guess
     HORIZON = 30  # cycles at its latest pace, in which a run must be able to catch its rival
-    BATCH = 64    # updates, after which the loop takes the GIL to record them and to see Ctrl-C
+    UPDATES_A_CHECK = 512  # after which the loop takes the GIL to see Ctrl-C
 
 ctypedef struct Record:
     double seconds
@@ -46,6 +48,9 @@ cdef class Step(Scratch):
             self.iterates[row] = Iterate(first, first + size, first + 2 * size, 0, 0, row)
             first += length
 
+    cdef void select(self, Py_ssize_t series) noexcept nogil:
+        """Begin a run on this series, if the step has several."""
+
     cdef int evaluate(self, Iterate* at, bint needs_m_step) except -1 nogil:
         """Clip θ to its limits, and fill in the rest of the iterate."""
         with gil:
@@ -68,93 +73,96 @@ cdef class EM:
     cdef Step step
     cdef Extrapolation squarem
     cdef double tol
+    cdef Record* records  # of every update in a call
+    cdef Py_ssize_t n_records, room
 
     # The state of a run.
     cdef Iterate* now
     cdef Iterate* before  # while a guess is due; or else NULL
     cdef bint is_first_of_cycle, has_converged, has_ended
     cdef Py_ssize_t n_updates
-    cdef double after_one       # the log posterior after the first update
-    cdef Record records[BATCH]  # of the latest updates, by their numbers modulo this size
     cdef double started
 
     def __init__(self, Step step, Extrapolation squarem, double tol):
         self.step, self.squarem, self.tol = step, squarem, tol
 
-    def run(self, const double[::1] start, Py_ssize_t max_iter, double rival,
-            watch=None) -> tuple[int, float, bool, list[dict[str, Any]]]:
-        """Climb from a start, until it converges or the log posterior `rival` is out of reach.
+    def __dealloc__(self):
+        free(self.records)
 
-        It returns the row of the last iterate in the step's arrays, its log posterior, whether it
-        converged, and the history. If `watch(row, entry, has_converged)` is given, it is told of
-        each update, and returns whether to go on.
+    def run(self, runs, Py_ssize_t max_iter, const double[::1] rivals=None, watch=None):
+        """Climb from each θ of some `Runs` that is not done, and write where it ends.
+
+        A run ends as well when its series' log posterior in `rivals` is out of reach. If
+        `watch(theta, entry, has_converged)` is given, it is told of each update, and returns
+        whether to go on.
         """
-        cdef Py_ssize_t i, done = 0, batch = BATCH if watch is None else 1
-        cdef Record* record
-        history = []
-        self.started = perf_counter()
-        while not (done and self.has_ended):
-            with nogil:
-                if not done:
-                    self.begin(&start[0])
-                self.climb(done + batch, max_iter, rival)
-            if self.now.log_likelihood == -INFINITY:
-                break
-            for i in range(done, self.n_updates):
-                record = &self.records[i % BATCH]
-                history.append({"iteration": i + 1, "seconds": record.seconds,
-                                "log_likelihood": record.log_likelihood,
-                                "log_posterior": record.log_posterior, "gain": record.gain})
-            done = self.n_updates
-            if watch is not None and not watch(self.now.row, history[done - 1], self.has_converged):
-                break
-            PyErr_CheckSignals()
-        return self.now.row, self.now.log_posterior, self.has_converged, history
-
-    def run_each(self, double[:, ::1] thetas, Py_ssize_t max_iter, double[::1] scores,
-                 double[:, ::1] occupancies, unsigned char[::1] is_done):
-        """Take a few updates from each row of θ that is not done, and replace it.
-
-        Its log posterior and occupancy are written too, and it is done if it has converged.
-        """
-        cdef Py_ssize_t i
+        cdef Scratch held = Scratch()
+        cdef Py_ssize_t i, size = self.step.size, k = self.step.k, n = runs.scores.size
+        cdef Py_ssize_t n_starts = runs.scores.shape[1]
+        cdef double* thetas = <double*>held.hold(runs.thetas, sizeof(double))
+        cdef double* scores = <double*>held.hold(runs.scores, sizeof(double))
+        cdef double* occupancies = <double*>held.hold(runs.occupancies, sizeof(double))
+        cdef int64_t* bounds = <int64_t*>held.hold(runs.records, sizeof(int64_t))
+        cdef uint8_t* is_done = <uint8_t*>held.hold(runs.is_done, 1)
+        self.n_records = 0
         with nogil:
-            for i in range(thetas.shape[0]):
-                if not is_done[i]:
-                    self.begin(&thetas[i, 0])
-                    self.climb(max_iter, max_iter, -INFINITY)
-                    memcpy(&thetas[i, 0], self.now.theta, self.step.size * sizeof(double))
-                    memcpy(&occupancies[i, 0], self.now.occupancy, self.step.k * sizeof(double))
-                    scores[i], is_done[i] = self.now.log_posterior, self.has_converged
+            for i in range(n):
+                if is_done[i]:
+                    continue
+                bounds[2 * i] = self.n_records
+                self.begin(thetas + i * size, i // n_starts)
+                while not self.has_ended:
+                    self.climb(max_iter, -INFINITY if rivals is None else rivals[i // n_starts])
+                    if watch is not None or self.n_records % UPDATES_A_CHECK == 0:
+                        with gil:
+                            self.report(watch)
+                memcpy(thetas + i * size, self.now.theta, size * sizeof(double))
+                memcpy(occupancies + i * k, self.now.occupancy, k * sizeof(double))
+                scores[i], is_done[i] = self.now.log_posterior, self.has_converged
+                bounds[2 * i + 1] = self.n_records
 
-    cdef int begin(self, const double* start) except -1 nogil:
-        self.now, self.before = self.step.iterates, NULL
+    def history(self, Py_ssize_t first, Py_ssize_t stop) -> list[dict[str, Any]]:
+        """Return the entries of one run of the last call, from the bounds of its records."""
+        return [self.entry(i, i - first + 1) for i in range(first, stop)]
+
+    cdef dict entry(self, Py_ssize_t i, Py_ssize_t iteration):
+        cdef Record* record = &self.records[i]
+        return {"iteration": iteration, "seconds": record.seconds,
+                "log_likelihood": record.log_likelihood, "log_posterior": record.log_posterior,
+                "gain": record.gain}
+
+    cdef report(self, watch):
+        PyErr_CheckSignals()
+        if watch is not None and self.now.log_likelihood > -INFINITY:
+            entry = self.entry(self.n_records - 1, self.n_updates)
+            self.has_ended |= not watch(self.step.thetas[self.now.row], entry, self.has_converged)
+
+    cdef int begin(self, const double* start, Py_ssize_t series) except -1 nogil:
+        self.now, self.before, self.started = self.step.iterates, NULL, perf_counter()
         self.is_first_of_cycle, self.has_converged, self.n_updates = True, False, 0
+        self.step.select(series)
         if self.squarem is not None:
-            self.squarem.longest = STRIDE
+            self.squarem.begin(series)
         memcpy(self.now.theta, start, self.step.size * sizeof(double))
         self.step.evaluate(self.now, True)
         self.has_ended = self.now.log_likelihood == -INFINITY
         return 0
 
-    cdef int climb(self, Py_ssize_t pause, Py_ssize_t max_iter, double rival) except -1 nogil:
-        """Update the iterate until the run ends, or has had `pause` updates."""
-        cdef Iterate* reached
-        cdef bint is_conclusive, needs_m_step
-        cdef double gain
-        while not self.has_ended and self.n_updates < pause:
-            reached, needs_m_step = self.spare(), self.n_updates + 1 < max_iter
-            is_conclusive = False
-            if not self.extrapolate(reached, needs_m_step):
-                is_conclusive = self.take_step(reached, needs_m_step)
-                if self.squarem is not None and self.is_first_of_cycle:
-                    self.before = self.now
-                self.is_first_of_cycle = not self.is_first_of_cycle
-            gain, self.now = reached.log_posterior - self.now.log_posterior, reached
-            self.record(gain)
-            self.has_converged = is_conclusive and abs(gain) < self.tol
-            self.has_ended = (self.has_converged or not needs_m_step or self.is_hopeless(rival)
-                              or reached.log_likelihood == -INFINITY)
+    cdef int climb(self, Py_ssize_t max_iter, double rival) except -1 nogil:
+        """Make one update, and decide whether the run has ended."""
+        cdef Iterate* reached = self.spare()
+        cdef bint is_conclusive = False, needs_m_step = self.n_updates + 1 < max_iter
+        if not self.extrapolate(reached, needs_m_step):
+            is_conclusive = self.take_step(reached, needs_m_step)
+            if self.squarem is not None and self.is_first_of_cycle:
+                self.before = self.now
+            self.is_first_of_cycle = not self.is_first_of_cycle
+        cdef double gain = reached.log_posterior - self.now.log_posterior
+        self.now, self.n_updates = reached, self.n_updates + 1
+        self.record(gain)
+        self.has_converged = is_conclusive and abs(gain) < self.tol
+        self.has_ended = (self.has_converged or not needs_m_step or self.is_hopeless(rival)
+                          or reached.log_likelihood == -INFINITY)
         return 0
 
     cdef inline Iterate* spare(self) noexcept nogil:
@@ -198,13 +206,17 @@ cdef class EM:
                     reached.theta[i] - now.theta[i]) / 2
         return True
 
-    cdef inline void record(self, double gain) noexcept nogil:
-        cdef double value = self.now.log_posterior
-        self.records[self.n_updates % BATCH] = Record(perf_counter() - self.started,
-                                                      self.now.log_likelihood, value, gain)
-        if self.n_updates == 0:
-            self.after_one = value
-        self.n_updates += 1
+    cdef int record(self, double gain) except -1 nogil:
+        cdef void* larger
+        if self.n_records == self.room:
+            if not (larger := realloc(self.records, (2 * self.room + 64) * sizeof(Record))):
+                with gil:
+                    raise MemoryError
+            self.records, self.room = <Record*>larger, 2 * self.room + 64
+        self.records[self.n_records] = Record(perf_counter() - self.started,
+                                              self.now.log_likelihood, self.now.log_posterior, gain)
+        self.n_records += 1
+        return 0
 
     cdef bint is_hopeless(self, double rival) noexcept nogil:
         """Return whether the run will not pass its rival's log posterior.
@@ -212,12 +224,10 @@ cdef class EM:
         It must be slowing down. It must also have come most of the way, since a run may idle for
         long near the saddle at which its states are alike, and then take off.
         """
-        cdef Py_ssize_t last = self.n_updates - 1
-        if last < 2 * CYCLE:
+        if self.n_updates <= 2 * CYCLE:
             return False
-        cdef double now = self.now.log_posterior
-        cdef double before = self.records[(last - CYCLE) % BATCH].log_posterior
-        cdef double earlier = self.records[(last - 2 * CYCLE) % BATCH].log_posterior
-        cdef double pace = now - before
-        return (now < rival and pace < before - earlier
-                and HORIZON * pace < rival - now < now - self.after_one)
+        cdef const Record* last = self.records + self.n_records - 1
+        cdef double now = last.log_posterior, before = (last - CYCLE).log_posterior
+        cdef double pace = now - before, first = (last + 1 - self.n_updates).log_posterior
+        return (now < rival and pace < before - (last - 2 * CYCLE).log_posterior
+                and HORIZON * pace < rival - now < now - first)

@@ -19,7 +19,8 @@ cdef class CompiledStep(Step):
     """It tries the passes in the order of `ForwardBackward.run`; the first two may be None.
 
     `in_segments(emissions, counts)` makes the last on first need, and returns it with its numbers
-    of segments, which must be whole sequences, and of rows in a block.
+    of segments, which must be whole sequences, and of rows in a block. The emissions may hold more
+    series after the one that `offsets` divides, each just like it.
     """
 
     cdef Emissions emissions
@@ -28,15 +29,17 @@ cdef class CompiledStep(Step):
     cdef EStep e_step
     cdef object in_segments, count_rows, updates
     cdef Counted* counted
-    cdef Py_ssize_t n_updates, n_sequences, n_segments, block_rows
+    cdef Py_ssize_t n_updates, n_positions, n_sequences, n_segments, block_rows
     cdef const double* weights
     cdef real* counts
     cdef real* log_chain
     cdef double* totals
 
     def __init__(self, Py_ssize_t size, bint is_exact, Emissions emissions, updates, first_rows,
-                 weights, Py_ssize_t n_sequences, PhrasePass phrases, Lanes lanes, in_segments):
+                 weights, const int64_t[::1] offsets, PhrasePass phrases, Lanes lanes, in_segments):
         cdef Py_ssize_t i, row, k = emissions.k, width = emissions.width
+        cdef Py_ssize_t n_sequences = offsets.shape[0] - 1
+        self.n_positions = offsets[n_sequences]
         Step.__init__(self, size, k, is_exact)
         self.emissions, self.phrases, self.lanes = emissions, phrases, lanes
         self.in_segments, self.count_rows = in_segments, new_counts(emissions)
@@ -54,14 +57,38 @@ cdef class CompiledStep(Step):
         if lanes is not None:
             lanes.aim(emissions, self.count_rows, None, None)
 
+    cdef void select(self, Py_ssize_t series) noexcept nogil:
+        cdef Py_ssize_t i
+        self.emissions.skip(series * self.n_positions)
+        for i in range(self.n_updates):
+            (<Update>self.counted[i].update).select(series)
+        if self.lanes is not None:
+            self.lanes.plan.n_passes = 0
+
+    def densities(self, double[::1] theta, Py_ssize_t series, Py_ssize_t n) -> Floats:
+        """Return the log densities of a series' first few positions, as (states, positions)."""
+        rows = np.empty((n, self.emissions.width))
+        cdef Scratch scratch = Scratch()
+        cdef real* room = <real*>scratch.take(rows.size, sizeof(real))
+        self.select(series)
+        self.load(&theta[0])
+        self.emissions.densities(room, 0, n)
+        memcpy(scratch.hold(rows, sizeof(real)), room, rows.nbytes)
+        return rows.T[: self.k]
+
+    cdef void load(self, const double* theta) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n_updates):
+            (<Update>self.counted[i].update).fill_tables(theta)
+        self.emissions.reload()
+
     cdef int evaluate(self, Iterate* at, bint needs_m_step) except -1 nogil:
         """The M-step is too quick to be worth leaving out."""
         cdef Py_ssize_t i, b, width = self.emissions.width
         cdef double log_prior = 0
         for i in range(self.n_updates):
             log_prior += (<Update>self.counted[i].update).clip(at.theta)
-            (<Update>self.counted[i].update).fill_tables(at.theta)
-        self.emissions.reload()
+        self.load(at.theta)
         cdef const double* totals = self.expect(at.theta, at.theta + self.k)
         at.log_likelihood = 0
         for i in range(self.n_sequences):

@@ -35,6 +35,9 @@ cdef class Emissions(Scratch):
     cdef void reload(self) noexcept nogil:
         """Read the parameters again from the arrays that they were given in."""
 
+    cdef void skip(self, Py_ssize_t rows) noexcept nogil:
+        """Number the positions from this row of the data on. Only a family for cohorts needs it."""
+
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         """log p(x_j | state) for n positions from `first`, padded with -inf."""
 

@@ -23,7 +23,8 @@ ctypedef struct Table:
     Py_ssize_t first
     Py_ssize_t rows
     Py_ssize_t columns
-    const double* units
+    const double* all_units  # a row for each series
+    const double* units      # that of the current run
     double low
     double high
 
@@ -59,12 +60,20 @@ cdef class Extrapolation(Scratch):
         cdef Py_ssize_t rows, columns, most = 0
         self.tables = <Table*>self.take(len(tables), sizeof(Table))
         for kind, rows, columns, units, low, high in tables:
-            self.tables[self.n_tables] = Table(kind, self.size, rows, columns,
-                                               <double*>self.hold(units, sizeof(double)), low, high)
+            self.tables[self.n_tables] = Table(
+                kind, self.size, rows, columns, <double*>self.hold(units, sizeof(double)), NULL,
+                low, high)
             self.n_tables += 1
             self.size += rows * columns
             most = max(most, columns if kind == COLUMNS else rows)
         self.totals = <double*>self.take(most, sizeof(double))
+
+    cdef void begin(self, Py_ssize_t series) noexcept nogil:
+        cdef Py_ssize_t i
+        self.longest = STRIDE
+        for i in range(self.n_tables):
+            if self.tables[i].all_units:
+                self.tables[i].units = self.tables[i].all_units + series * self.tables[i].columns
 
     cdef bint guess(self, double* out, const Iterate* before, const Iterate* now) noexcept nogil:
         """Write the guess from two iterates, and return whether it lies beyond the next one."""

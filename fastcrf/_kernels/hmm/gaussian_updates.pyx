@@ -79,7 +79,8 @@ cdef class GaussianUpdate(Update):
     cdef Py_ssize_t k, n_mix, d, n_factors, per_mix, n_means, n_variances
     cdef double share_of_mean  # that one component has: less than 1 if the states share it
     cdef bint full
-    cdef object floor_array, floored
+    cdef object floored
+    cdef const double* floors  # a row for each series
     cdef const double* floor
     cdef const double* centre
     cdef const double* pull
@@ -102,8 +103,8 @@ cdef class GaussianUpdate(Update):
         tables = [np.empty((n_mix, size, k)) for size in (d, self.n_factors, 1)]
         super().__init__(free, least, tuple(tables))
         self.mean_table, self.factors, self.constants = tables
-        self.floor_array, self.floored = floor, floored
-        self.floor = <double*>self.hold(floor, sizeof(double))
+        self.floored = floored
+        self.floor = self.floors = <double*>self.hold(floor, sizeof(double))
         if prior is not None:
             self.centre = <double*>self.hold(prior[0], sizeof(double))
             self.pull = <double*>self.hold(prior[1], sizeof(double))
@@ -113,6 +114,9 @@ cdef class GaussianUpdate(Update):
         self.numerators = <double*>self.take(2 * most + 2 * self.n_factors, sizeof(double))
         self.denominators, self.root = self.numerators + most, self.numerators + 2 * most
         self.inverse = self.root + self.n_factors
+
+    cdef void select(self, Py_ssize_t series) noexcept nogil:
+        self.floor = self.floors + series * self.d
 
     cdef void fill_tables(self, const double* theta) noexcept nogil:
         """The tables are the means, the whitening factors W and the constants of gaussians.pxi."""
@@ -164,7 +168,8 @@ cdef class GaussianUpdate(Update):
     cdef raise_matrix(self, double* matrix):
         cdef Py_ssize_t i, d = self.d
         given = np.array([matrix[i] for i in range(d * d)]).reshape(d, d)
-        cdef double[:, ::1] raised = self.floored(given, self.floor_array)
+        floor = np.array([self.floor[i] for i in range(d)])
+        cdef double[:, ::1] raised = self.floored(given, floor)
         memcpy(matrix, &raised[0, 0], d * d * sizeof(double))
         self.met_floor = True
 

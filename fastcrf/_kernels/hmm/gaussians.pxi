@@ -48,6 +48,7 @@ cdef vec invert(vec* matrix, Py_ssize_t n) noexcept nogil:
 
 @cython.final
 cdef class GaussianEmissions(Emissions):
+    cdef const real* all_values
     cdef const real* values
     cdef Py_ssize_t d, n_mix, n_factors, per_mix, step
     cdef bint full, gaps
@@ -76,7 +77,7 @@ cdef class GaussianEmissions(Emissions):
         self.per_mix = 1 + d + self.n_factors + (0 if full else d)
         super().__init__(factors.shape[2], self.n_mix * self.per_mix)
         self.step = vectors(self.width)
-        self.values = <real*>self.hold(values, sizeof(real))
+        self.values = self.all_values = <real*>self.hold(values, sizeof(real))
         self.source, self.row_bytes = self.values, d * sizeof(real)
         self.given[0] = <real*>self.hold(means, sizeof(real))
         self.given[1] = <real*>self.hold(factors, sizeof(real))
@@ -101,6 +102,9 @@ cdef class GaussianEmissions(Emissions):
             pad(<real*>(self.factors + i * step), self.given[1] + i * k, k, self.given[1][i * k])
         for i in range(self.n_mix):
             pad(<real*>(self.constants + i * step), self.given[2] + i * k, k, -INFINITY)
+
+    cdef void skip(self, Py_ssize_t rows) noexcept nogil:
+        self.source = self.values = self.all_values + rows * self.d
 
     cdef inline void take_tile(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         self.tile = self.values + first * self.d

@@ -14,7 +14,7 @@ cdef class PoissonEmissions(Emissions):
     cdef const real* given      # the rates, as [column, state]
     cdef real* rates
     cdef real* log_rates
-    cdef Py_ssize_t d
+    cdef Py_ssize_t d, skipped
 
     def __init__(self, values, constants, rates):
         self.d = values.shape[1]
@@ -32,6 +32,10 @@ cdef class PoissonEmissions(Emissions):
             for b in range(self.k):
                 self.rates[i * self.width + b] = self.given[i * self.k + b]
                 self.log_rates[i * self.width + b] = log(self.rates[i * self.width + b])
+
+    cdef void skip(self, Py_ssize_t rows) noexcept nogil:
+        self.values += (rows - self.skipped) * self.d
+        self.constants, self.skipped = self.constants + (rows - self.skipped), rows
 
     cdef void densities(self, real* out, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t i, j, d = self.d, width = self.width

@@ -18,6 +18,7 @@ cdef class Update(Scratch):
     cdef const unsigned char* free
     cdef double least  # the mass below which a state keeps its parameters
 
+    cdef void select(self, Py_ssize_t series) noexcept nogil
     cdef double clip(self, double* theta) except? -1 nogil
     cdef void fill_tables(self, const double* theta) noexcept nogil
     cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil

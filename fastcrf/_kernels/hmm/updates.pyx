@@ -16,7 +16,7 @@ cdef class Update(Scratch):
     its parameters. Without a fit, `free` is None, and the update serves only to `load`.
     `met_floor` says whether it has ever had to hold a spread at its floor.
 
-    A compiled subclass overrides the last three methods, and one in Python those that call them.
+    A compiled subclass overrides the last four methods, and one in Python those that call them.
     """
 
     def __init__(self, free, double least, tuple tables=()):
@@ -38,6 +38,9 @@ cdef class Update(Scratch):
     def curvatures(self, counts):
         """Return the second derivatives on which its Newton steps rest, if it takes any."""
         return []
+
+    cdef void select(self, Py_ssize_t series) noexcept nogil:
+        """Take the limits that suit this series of a cohort."""
 
     cdef double clip(self, double* theta) except? -1 nogil:
         return 0
