@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +25,11 @@ NewKernel = Callable[[], "Engine.Emissions"]  # makes the emissions' kernel for 
 SEARCHED_FROM = 1 << 13  # positions; a shorter sequence would feel the calls that follow
 _PART = 1 << 16  # positions, which one thread searches at a time
 _SHARES_A_THREAD = 8  # so that no thread waits long for a slower one
+
+
+def summed(counts: Sequence[Any]) -> Floats | None:
+    """Add up the counts of some shares in order, in the first of them. All may be None."""
+    return None if counts[0] is None else functools.reduce(operator.iadd, counts)
 
 
 class LanePasses:
@@ -85,9 +91,7 @@ class LanePasses:
             if plan.multiplies:
                 team.map(functools.partial(run_share, True), shares)
                 plan.connect()
-            counts, *others = team.map(functools.partial(run_share, False), shares)
-            for other in others if counts is not None else ():
-                counts += other
+            counts = summed(team.map(functools.partial(run_share, False), shares))
         return plan.totals.copy(), counts
 
 
@@ -111,7 +115,9 @@ def search_long_sequences(
         return None
     if (is_left := np.diff(offsets) < SEARCHED_FROM).all():
         return None
-    own_kernel = per_thread(lambda: engine.LaneSearch(make(), table, path))
+    in_runs = engine.suits_runs(make())
+    new_kernel = engine.RunSearch if in_runs else engine.LaneSearch
+    own_kernel = per_thread(lambda: new_kernel(make(), table, path))  # type: ignore[arg-type]
     sequences = np.flatnonzero(~is_left).tolist()
     cuts = {s: [*range(offsets[s] + 1, offsets[s + 1], _PART), offsets[s + 1]] for s in sequences}
 
@@ -122,13 +128,14 @@ def search_long_sequences(
         after = before.copy()
         return before, after, own_kernel().extend(after, *part)
 
-    # With threads to spare, later parts are searched from guesses, and again if those prove wrong.
+    # Spare threads search the later parts from guesses, which are checked below. Runs take none.
     later = [part for s in sequences for part in itertools.pairwise(cuts[s][1:])]
-    later = later if len(sequences) < 2 * team.size > 2 else []
+    later = later if len(sequences) < 2 * team.size > 2 and not in_runs else []
     guessed = dict(zip(later, team.map(search, later), strict=True))
 
     def finish(s: int) -> None:
-        own_kernel().begin(delta := np.empty(len(start)), start, offsets[s])
+        delta: Floats = np.empty(len(start))
+        own_kernel().begin(delta, start, offsets[s])
         total = 0.0
         for part in itertools.pairwise(cuts[s]):
             found = guessed.get(part)

@@ -96,11 +96,11 @@ class Potentials:
         path, scores = np.empty(len(self.scores), np.int64), np.zeros(self.n_sequences)
         is_left = None
         if self.tables.ndim == 2 and len(path) >= SEARCHED_FROM:
-            engine, (start, table, end) = engine_for(64, self.k), self._chain_in_float64()
+            engine, chain = engine_for(64, self.k), self._chain_in_float64()
             make = functools.partial(engine.GivenEmissions, self.scores)
             with Team(self.n_jobs, len(path) * position_work(self.k)) as team:
                 is_left = search_long_sequences(
-                    engine, (start, table, end), make, self.offsets, team, path, scores
+                    engine, chain, make, self.offsets, team, path, scores
                 )
         self._run(lambda kernel: kernel.viterbi(scores, path), rescales=False, only=is_left)
         self.require_paths(scores == -np.inf)
@@ -138,8 +138,9 @@ class Potentials:
             log_z = passes.run((start, table, end), make, posteriors=marginals)[0]
         return log_z + removed, plan.is_left.astype(bool)
 
-    def _chain_in_float64(self) -> list[Floats]:
-        return [np.asarray(logs, np.float64) for logs in (self.start, self.tables, self.end)]
+    def _chain_in_float64(self) -> tuple[Floats, Floats, Floats]:
+        start, table, end = (np.asarray(a, np.float64) for a in (self.start, self.tables, self.end))
+        return start, table, end
 
     def messages(self, *, forward: bool, shifted: bool = False) -> tuple[Floats, Floats]:
         """Compute log α or log β, and log Z. A `shifted` row is right only up to a constant."""

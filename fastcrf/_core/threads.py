@@ -63,7 +63,7 @@ def within(ranges: list[tuple[int, int]], is_wanted: Bools | None) -> list[tuple
     """Narrow ranges to the runs of the items that are wanted, which by default all are."""
     if is_wanted is None:
         return ranges
-    found = []
+    found: list[tuple[int, int]] = []
     for low, high in ranges:
         edges = low + np.flatnonzero(np.diff(is_wanted[low:high], prepend=False, append=False))
         found += zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True)

@@ -48,6 +48,7 @@ STYLES = (
     Style(Moves.STAYING, Seeding.DISTINCT),
     Style(Moves.NOTHING, Seeding.RANDOM),
 )
+RANDOM_STYLES = [Style(moves, Seeding.RANDOM) for moves in [Moves.STAYING, *Moves] * 2]
 
 
 class Hints(NamedTuple):

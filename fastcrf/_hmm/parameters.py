@@ -13,7 +13,7 @@ from fastcrf._core.limits import MAX_SCORE, MAX_VALUE
 from fastcrf._core.types import Floats
 from fastcrf._hmm.families import covariances
 from fastcrf._kernels.checks import are_within, worst_total
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 
 Params = dict[str, Floats]  # parameters by name
 

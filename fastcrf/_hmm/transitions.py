@@ -28,7 +28,7 @@ from fastcrf._hmm.parameters import (
     pseudo_counts,
 )
 from fastcrf._hmm.regression import RUNAWAY, Standard, newton_step
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.updates import DirichletUpdate, StationaryUpdate, Update, stationary_start
 
 COEF = "transition_coef"

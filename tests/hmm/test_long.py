@@ -1,15 +1,18 @@
 """Long sequences: the passes in phrases, lanes and segments agree, and Ctrl-C is seen."""
 
 import copy
+import functools
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastcrf import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
+from fastcrf import GMMHMM, CategoricalHMM, Chain, GaussianHMM, PoissonHMM
 from fastcrf._chain import lanes
+from fastcrf._core.threads import Team
 from fastcrf._hmm.data import record
 from fastcrf._hmm.passes import forward_backward, segments
+from fastcrf._kernels import engine_for
 from tests.hmm_oracles import (
     KINDS,
     assert_same_params,
@@ -108,6 +111,43 @@ def test_a_long_path_is_the_best(kind, table, monkeypatch, every_build):
     expected = hmm.predict(X)
     assert_allclose(hmm.score(X, found), hmm.score(X, expected), 1e-13)
     assert_array_equal(found[0], expected[0])
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 5, 8])
+@pytest.mark.parametrize("m", range(8200, 8204))
+def test_exact_ties_in_a_genome_go_to_the_lowest_state(k, m, monkeypatch, every_build):
+    """States of the same parity are twins, whose scores are the same bits."""
+    rng, parity = np.random.default_rng(m), np.arange(k) % 2
+    table = rng.dirichlet([1, 1], 2)[parity][:, parity]
+    hmm = CategoricalHMM.from_params(
+        startprob=np.full(k, 1 / k),
+        transmat=table / table.sum(axis=1, keepdims=True),
+        emissionprob=rng.dirichlet(np.ones(3), 2)[parity],
+    )
+    x = rng.choice(np.array([0, 1, 2, None]), m).tolist()
+    path = hmm.predict(x)
+    assert set(path) <= {0, 1}
+    monkeypatch.setattr(lanes, "SEARCHED_FROM", 10**9)
+    assert_allclose(hmm.score(x, path), hmm.score(x, hmm.predict(x)), 1e-13)
+
+
+@pytest.mark.parametrize("k", [2, 4, 7])
+def test_runs_break_ties_as_single_steps_do(k, every_build):
+    """Whole numbers for logs tie exactly and often, which no probabilities do."""
+    rng, engine = np.random.default_rng(k), engine_for(64, k)
+    start, table, logs = (
+        -rng.integers(3, size=shape).astype(float) for shape in [k, (k, k), (4, k)]
+    )
+    x, path = rng.integers(4, size=8203, dtype=np.uint8), np.empty(8203, np.int64)
+    make = functools.partial(
+        engine.CategoricalEmissions, x, np.arange(4, dtype=np.int32), logs, logs
+    )
+    assert engine.suits_runs(make())
+    offsets, totals = np.array([0, len(x)]), np.zeros(1)
+    lanes.search_long_sequences(engine, (start, table, 0), make, offsets, Team(1), path, totals)
+    expected = Chain(logs[x], np.broadcast_to(table, (len(x) - 1, k, k)), start).viterbi()
+    assert_array_equal(path, expected.path)
+    assert totals == expected.score
 
 
 @pytest.mark.parametrize("in_segments", [False, True])

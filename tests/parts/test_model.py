@@ -117,6 +117,8 @@ def test_gaussians_agree_with_their_presets(kind, d, n_mix):
 )
 def test_a_shared_parameter_is_at_its_maximum(name, family, shared):
     X = sample(name, 600)[0].drop(columns="z", errors="ignore")
+    if name == "gaussian":  # states that share a mean must differ in their spreads
+        X = 1 + (X - X.mean()) * np.repeat([[1], [3]], 300, axis=0)
     hmm = HMM(2, emissions=family, tol=1e-9).fit(X)
     value = hmm.params_[shared]
     assert (value[0] == value[1]).all()

@@ -43,7 +43,7 @@ def _by_range(values: NDArray[Any]) -> Coded | None:
     low, high = int(values.min()), int(values.max())
     if high - low >= min(max(256, len(values)), _WIDEST_RANGE):
         return None
-    codes = np.empty(len(values), np.uint8 if high - low < 256 else np.int32)
+    codes: NDArray[Any] = np.empty(len(values), np.uint8 if high - low < 256 else np.int32)
     wide = values.dtype if values.dtype.kind == "u" else np.int64
     np.subtract(values, low, codes, casting="unsafe", dtype=wide)
     return Coded(codes, range(low, high + 1))

@@ -325,8 +325,11 @@ class Family(abc.ABC):
         """Return the second derivatives on which the Newton steps of a regression rest."""
         return []
 
-    def _units(self, scale: Scale) -> Params:
-        """Return a typical size of the last entries of each parameter that may be any number."""
+    def _units(self, given: Params, scale: Scale) -> Params:
+        """Return a typical size of the last entries of each parameter that may be any number.
+
+        `given` has NaN for what the starts draw.
+        """
         return {}
 
     # A finished fit.

@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.limits import MAX_INDEX, require_memory
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._hmm.clusters import Hints, Moves, Seeding, k_means, nearest_group, some_rows
+from fastcrf._hmm.clusters import Hints, Moves, k_means, nearest_group, some_rows
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._hmm.families.base import UNITLESS, Factor, MStepSettings, Scale, StreamInput, Tables
 from fastcrf._hmm.families.built_in import BuiltIn, draw_from_rows, outcomes_update
 from fastcrf._hmm.parameters import OUTCOMES, STATE, SYMBOL, Param, Params
+from fastcrf._kernels.hmm.clusters import Seeding
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import distinct_labels, in_order
 

@@ -15,7 +15,7 @@ from fastcrf._hmm.families.base import Peak, Scale
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import LEAST_SHARE, SHARE, Derivatives, Link, Scalar
 from fastcrf._hmm.parameters import STATE, Domain, Param, Params
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 
 _LEAST_VARIATION = 1e-4  # sd over mean; below it the log density is lost in rounding
 _SIZES = Domain(Kind.POSITIVE, 1e-60, 1e60)

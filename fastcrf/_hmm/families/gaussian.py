@@ -27,7 +27,6 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import (
     Hints,
     Moves,
-    Seeding,
     k_means,
     nearest_group,
     sample_size,
@@ -57,8 +56,8 @@ from fastcrf._hmm.families.built_in import (
 from fastcrf._hmm.families.gaussian_regression import VARIANCES, GaussianRegression
 from fastcrf._hmm.families.scalar import REAL, checked_terms
 from fastcrf._hmm.parameters import COLUMN, MIX, OUTCOMES, STATE, Domain, Param, Params, prior
-from fastcrf._kernels.hmm.clusters import group_moments
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.clusters import Seeding, group_moments
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.gaussian_updates import GaussianUpdate
 
 if TYPE_CHECKING:
@@ -204,8 +203,14 @@ class Normal(BuiltIn, built_in=True):
         nu = 2 * (option("covars_prior", shape, flat, flat) - flat)
         return 2 * option("covars_weight", shape, 0, 0), nu
 
-    def _units(self, scale: Scale) -> Params:
-        units = scale.spread
+    def _units(self, given: Params, scale: Scale) -> Params:
+        units, covars = scale.spread, given["variance"]
+        if not math.isnan(
+            covars.item(0)
+        ):  # the spread ignores weights, so a start is the better guide
+            variances = covariances.diagonals(covars) if self._has_matrices else covars
+            width = 1 if self.covariance_type == "spherical" else units.shape[-1]
+            units = 0 * units + np.sqrt(np.maximum.reduce(variances.reshape(-1, width)))
         if self._has_matrices and units.shape[-1] > 1:
             products = units[..., None] * units[..., None, :]
             return {"mean": units, "variance": products.reshape(*units.shape[:-1], -1)}

@@ -18,7 +18,7 @@ from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Regression
 from fastcrf._hmm.parameters import Domain, Params, prior
 from fastcrf._hmm.regression import RIDGE, Standard
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.gaussian_updates import RegressionUpdate
 
 if TYPE_CHECKING:

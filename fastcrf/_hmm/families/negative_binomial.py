@@ -16,7 +16,7 @@ from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.poisson import LEAST_RATE, not_counts
 from fastcrf._hmm.families.scalar import Derivatives, Link, Scalar
 from fastcrf._hmm.parameters import Domain, Params
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 
 _FITTED_SIZES = 1e-6, 1e6  # beyond the second, its derivatives are lost in rounding
 

@@ -29,7 +29,7 @@ from fastcrf._hmm.families.built_in import BuiltIn, row_writer, special
 from fastcrf._hmm.families.scalar import Derivatives, Link, LinkedRegression, checked_terms
 from fastcrf._hmm.parameters import COLUMN, STATE, Domain, Param, Params, prior
 from fastcrf._kernels.hmm.clusters import group_moments
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.updates import PoissonUpdate
 
 if TYPE_CHECKING:

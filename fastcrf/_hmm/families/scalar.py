@@ -21,7 +21,7 @@ from fastcrf._hmm.families.base import LEAST_SPREAD, Scale
 from fastcrf._hmm.families.built_in import BuiltIn
 from fastcrf._hmm.parameters import STATE, TERM, Domain, Param, Params
 from fastcrf._hmm.regression import RUNAWAY, newton_step
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 
 REAL = Domain(Kind.REAL, -2 * MAX_OBSERVATION, 2 * MAX_OBSERVATION)
 POSITIVE = Domain(Kind.POSITIVE, 1e-100, 1e100)
@@ -180,7 +180,7 @@ class Scalar(BuiltIn, built_in=True):
             return new | {"coef": first + scale.terms.raw(step[:, :p])}
         return new | {names[0]: self._link.to_mean(self._link.of_mean(first) + step[:, 0])}
 
-    def _units(self, scale: Scale) -> Params:
+    def _units(self, given: Params, scale: Scale) -> Params:
         name, domain = next(iter(self._domains.items()))
         spread = scale.spread if self._is_linear and not self._is_circular else np.ones(1)
         if self._n_terms:

@@ -14,7 +14,7 @@ from fastcrf._hmm.families.base import Peak, Scale
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import POSITIVE, REAL, Derivatives, Regression
 from fastcrf._hmm.parameters import Domain, Params
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 
 _FITTED_DF = 0.1, 1e5  # beyond the second it is normal, and its information is lost in rounding
 _FIRST_DF = 8.0

@@ -15,7 +15,7 @@ from fastcrf._hmm.families.base import Peak, Scale
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Scalar
 from fastcrf._hmm.parameters import Domain, Params
-from fastcrf._kernels.hmm.em import Kind
+from fastcrf._kernels.hmm.extrapolation import Kind
 
 _TURN = 2 * math.pi
 _MOST_CONCENTRATION = 1e6  # a spread of a thousandth of a radian

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastcrf._chain.lanes import LanePasses, NewKernel
+from fastcrf._chain.lanes import LanePasses, NewKernel, summed
 from fastcrf._chain.per_thread import per_thread
 from fastcrf._core.threads import LONGEST_CALL, Team, split
 from fastcrf._core.types import Floats, Ints
@@ -90,8 +90,9 @@ class ForwardBackward:
 
     @functools.cached_property
     def _lanes(self) -> LanePasses | None:
-        plan = self._plan_lanes()
-        return plan and LanePasses(self.engine, plan, self._work, self._team, self._keeps_buffers)
+        if (plan := self._plan_lanes()) is None:
+            return None
+        return LanePasses(self.engine, plan, self._work, self._team, self._keeps_buffers)
 
     @functools.cached_property
     def _segments(self) -> SegmentPasses:
@@ -145,7 +146,7 @@ class ForwardBackward:
         are_safe, shares = zip(
             *self._team.map(run_share, split(phrases.offsets, n_calls)), strict=True
         )
-        return (totals, sum(shares[1:], shares[0]) if counts else None) if all(are_safe) else None
+        return (totals, summed(shares)) if all(are_safe) else None
 
     @property
     def is_one_call(self) -> bool:
@@ -172,8 +173,9 @@ class ForwardBackward:
         def in_segments(emissions: Engine.Emissions, counts: Floats) -> tuple[object, int, int]:
             return self._segments.whole_kernel(emissions, counts, with_pairs)
 
-        passes = phrases and engine.PhrasePass(phrases), plan and engine.Lanes(plan), in_segments
-        sequences = self._weights, self._offsets
         return engine.CompiledStep(
-            size, is_exact, emissions, updates, first_rows, *sequences, *passes
+            *(size, is_exact, emissions, updates, first_rows, self._weights, self._offsets),
+            None if phrases is None else engine.PhrasePass(phrases),
+            None if plan is None else engine.Lanes(plan),
+            in_segments,
         )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcrf._chain.lanes import NewKernel
+from fastcrf._chain.lanes import NewKernel, summed
 from fastcrf._chain.per_thread import per_thread
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.threads import LONGEST_CALL, Team, split
@@ -131,10 +131,7 @@ class SegmentPasses:
                     kernel.run(low, high, self._block_rows, totals, posteriors, last)
             return own
 
-        counts, *others = self._team.map(expect, shares)
-        for other in others if with_counts else ():
-            counts += other
-        return totals, counts
+        return totals, summed(self._team.map(expect, shares))
 
     def _messages_at_cuts(
         self, make: NewKernel, start: Floats, table: Floats, both_ways: bool

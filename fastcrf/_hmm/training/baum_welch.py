@@ -19,7 +19,8 @@ from fastcrf._hmm.passes.e_step import EStep, Point
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
 from fastcrf._hmm.transitions import COEF, Logit, PseudoCounts
-from fastcrf._kernels.hmm.em import EM, Extrapolation, Step
+from fastcrf._kernels.hmm.em import EM, Step
+from fastcrf._kernels.hmm.extrapolation import Extrapolation
 from fastcrf._kernels.hmm.updates import Update
 
 TOL_PER_POSITION = 1e-7
@@ -223,7 +224,7 @@ def _described(problem: Problem) -> list[tuple[Any, ...]]:
     if isinstance(model.transitions, Logit):
         units[COEF, 0] = model.transitions.units.units()
     for factor, scale in zip(model.factors, problem.scales, strict=True):
-        for name, own in factor.family._units(scale).items():
+        for name, own in factor.family._units(factor.params(model.theta), scale).items():
             units[factor.slots[name].name, factor.copy] = own
     for name, slot in model.slots.items():
         assert slot.domain is not None

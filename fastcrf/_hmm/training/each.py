@@ -109,7 +109,10 @@ def _in_cohorts(
 def _one_by_one(
     hmm: Any, prepare: Prepare, series: dict[Any, tuple[Any, Any]], uses_threads: bool
 ) -> dict[Any, Outcome]:
-    names, outcomes, failures = list(series), {}, {}
+    """Fit each series as `fit` does, and raise the error of the first that fails."""
+    names = list(series)
+    outcomes: dict[Any, Outcome] = {}
+    failures: dict[int, Exception] = {}
 
     def attempt(number: int) -> None:
         try:

@@ -11,7 +11,6 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import (
     Hints,
     Moves,
-    Seeding,
     Style,
     filled,
     sample_size,
@@ -23,7 +22,7 @@ from fastcrf._hmm.families.base import Factor, Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.regression import newton_step
 from fastcrf._hmm.training.baum_welch import BaumWelch, Problem
-from fastcrf._kernels.hmm.clusters import KMeans, n_uniforms
+from fastcrf._kernels.hmm.clusters import KMeans, Seeding, n_uniforms
 
 _ORDERED_SAMPLE = 1 << 18
 _CYCLING = 9  # to 1, the odds of moving on to the next state in a start that cycles

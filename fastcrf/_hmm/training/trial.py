@@ -2,23 +2,27 @@
 
 No one style suits all data. States may persist, take turns or be rare, and a few steps of EM tell
 which at a small part of a fit's cost. After each round the worse half of the starts is dropped.
+If the better half do not end close together, the likelihood has several peaks, and so a second
+race of random starts looks for a higher one.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcrf._core.arrays import generator, offsets_of
-from fastcrf._core.types import Floats
-from fastcrf._hmm.clusters import PERSISTENT_STYLES, STYLES
+from fastcrf._core.types import Bools, Floats
+from fastcrf._hmm.clusters import PERSISTENT_STYLES, RANDOM_STYLES, STYLES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.training.baum_welch import BaumWelch, Runs
 from fastcrf._hmm.training.starts import Starts, rare_rows
 
 _ROUNDS = 7, 13, 25  # updates: a first one, and whole cycles of SQUAREM
+_LONGER_ROUNDS = 13, 25, 49  # for random starts, which have further to go
+_CLOSE = 2.0  # in log-likelihood, as the limits of a 95% interval are
 _MOST_ROWS = 1 << 15
 _MOST_WORK = 10_000_000  # multiply-adds in a pass
 _FEWEST_A_PARAMETER = 10  # rows; with fewer, an excerpt would choose by chance
@@ -38,7 +42,7 @@ def restarts(
     if not np.count_nonzero(np.isnan(model.theta) & em.problem.fitting.free):
         yield lambda: model.theta[None].repeat(em.n_series, axis=0)
         return
-    starts = Starts(em, generator(random_state))
+    starts = Starts(em, rng := generator(random_state))
     # Starts of every style are wanted if nothing says yet what the states are.
     explores = (
         em.problem.accelerates and not starts.has_some_emissions and em.sample.allowed is None
@@ -49,8 +53,8 @@ def restarts(
     )
     for number in range(count):
         if number == 0 and excerpt is not None:
-            drawn = starts.draw(styles, True)
-            yield functools.partial(_best_starts, em, drawn, excerpt, keeps_progress)
+            drawn, seed = starts.draw(styles, True), int(rng.random() * 2**53)
+            yield functools.partial(_best_starts, em, drawn, seed, excerpt, keeps_progress)
         else:
             yield starts.draw([styles[number % len(styles)]], number == 0)[:, 0].copy
 
@@ -75,10 +79,18 @@ def excerpt_of(model: Model, data: Data) -> Data | None:
     return data.take(rows, offsets_of(np.diff(begins, append=len(rows))), weights)
 
 
-def _best_starts(em: BaumWelch, starts: Floats, excerpt: Data, keeps_progress: bool) -> Floats:
+def _best_starts(
+    em: BaumWelch, starts: Floats, seed: int, excerpt: Data, keeps_progress: bool
+) -> Floats:
     """Return each series' most promising start or, if it `keeps_progress`, what that reached."""
     is_whole, model = len(excerpt) == em.size.positions, em.problem.model
-    start, reached = _race(em if is_whole else em.with_data(excerpt), starts)
+    judge = em if is_whole else em.with_data(excerpt)
+    start, reached, merit, lead = _race(judge, starts, _ROUNDS, np.zeros(len(starts), bool))
+    if (is_contested := lead > _CLOSE).any():
+        others = Starts(em, np.random.default_rng(seed)).draw(RANDOM_STYLES, False)
+        second = _race(judge, others, _LONGER_ROUNDS, ~is_contested)
+        is_better = is_contested & (second.merit > merit)
+        start[is_better], reached[is_better] = second.start[is_better], second.reached[is_better]
     if not keeps_progress:
         return start
     for name, slot in () if is_whole else model.slots.items():
@@ -88,18 +100,31 @@ def _best_starts(em: BaumWelch, starts: Floats, excerpt: Data, keeps_progress: b
     return reached
 
 
-def _race(em: BaumWelch, starts: Floats) -> tuple[Floats, Floats]:
-    """Return each series' winning start, and what that has reached."""
+class _Winners(NamedTuple):
+    """The outcome of a race, with a row for each series."""
+
+    start: Floats
+    reached: Floats
+    merit: Floats
+    lead: Floats  # over the last of the better half
+
+
+def _race(em: BaumWelch, starts: Floats, rounds: tuple[int, ...], is_idle: Bools) -> _Winners:
+    """Race the starts of each series that is not idle."""
     runs, series = Runs.starting_at(starts, em.problem.model), np.arange(len(starts))
     is_out, n_left = np.zeros(runs.scores.shape, bool), starts.shape[1]
-    for updates in _ROUNDS:
+    runs.is_done[is_idle] = True
+    for updates in rounds:
         if not runs.is_done.all():
             em.loop.run(runs, updates)
             merits = em.merits(runs.thetas, runs.scores, runs.occupancies)
         order, n_left = np.lexsort((-merits, is_out)), (n_left + 1) // 2
         is_out[series[:, None], order[:, n_left:]] = True
         runs.is_done[is_out] = True
-    winners = series, order[:, 0]
+    first = series, order[:, 0]
     # An excerpt need not begin as a sequence must, and then it says nothing of the starts.
-    is_possible = runs.scores[winners][:, None] > -np.inf
-    return starts[winners], np.where(is_possible, runs.thetas[winners], starts[winners])
+    is_possible = runs.scores[first] > -np.inf
+    reached = np.where(is_possible[:, None], runs.thetas[first], starts[first])
+    middle = np.sort(merits)[:, starts.shape[1] // 2]
+    lead = np.subtract(merits[first], middle, where=is_possible, out=np.zeros(len(starts)))
+    return _Winners(starts[first], reached, merits[first], lead)

@@ -1,4 +1,4 @@
-"""The loops behind an HMM's starts, which would otherwise cost a short series more than its EM does."""
+"""The loops behind an HMM's starts, which would else cost a short series more than its EM."""
 
 cimport cython
 from libc.math cimport INFINITY, log2
@@ -11,10 +11,10 @@ import numpy as np
 
 
 cdef inline double distance(const double* x, const double* y, Py_ssize_t d) noexcept nogil:
-    """Squared."""
-    cdef double total = 0
+    """Return the squared distance between two points."""
+    cdef double total = (x[0] - y[0]) * (x[0] - y[0])
     cdef Py_ssize_t i
-    for i in range(d):
+    for i in range(1, d):
         total += (x[i] - y[i]) * (x[i] - y[i])
     return total
 
@@ -109,6 +109,7 @@ cpdef enum Seeding:
 
 cdef enum:
     LLOYD_STEPS = 20
+    SETTLED = 16  # A step that moves under one point in this many of a group is the last.
     TRIES = 3  # of the usual seeding, from four groups on
 
 
@@ -170,7 +171,7 @@ cdef class KMeans(Scratch):
         return result
 
     cdef void cluster(self, int64_t* groups, Seeding seeding) noexcept nogil:
-        cdef Py_ssize_t _, size = self.k * self.d * sizeof(double)
+        cdef Py_ssize_t _, n_moved, size = self.k * self.d * sizeof(double)
         cdef double cost, least = INFINITY
         for _ in range(TRIES if seeding == USUAL and self.k >= 4 else 1):
             if not (cost := self.seed(seeding)) > least:
@@ -179,7 +180,8 @@ cdef class KMeans(Scratch):
         memcpy(self.centres, self.best, size)
         memcpy(groups, self.known, self.n * sizeof(int64_t))
         for _ in range(1 if seeding == RANDOM else LLOYD_STEPS):
-            if not assign(groups, self.points, self.centres, self.known, self.n, self.d, self.k):
+            n_moved = assign(groups, self.points, self.centres, self.known, self.n, self.d, self.k)
+            if n_moved <= self.n // (SETTLED * self.k):
                 break
             self.move_centres(groups)
         self.renumber(groups)
@@ -269,21 +271,21 @@ cdef class KMeans(Scratch):
             groups[j] = self.ranks[groups[j]]
 
 
-cdef bint assign(int64_t* groups, const double* points, const double* centres,
-                 const int64_t* known, Py_ssize_t n, Py_ssize_t d, Py_ssize_t k) noexcept nogil:
-    """Give each point its nearest centre, unless its group is known; return whether any moved."""
-    cdef Py_ssize_t j, b, nearest
+cdef Py_ssize_t assign(int64_t* groups, const double* points, const double* centres,
+                       const int64_t* known, Py_ssize_t n, Py_ssize_t d,
+                       Py_ssize_t k) noexcept nogil:
+    """Give each point its nearest centre, unless its group is known; return how many moved."""
+    cdef Py_ssize_t j, b, nearest, n_moved = 0
     cdef double least, own
-    cdef bint has_moved = False
     for j in range(n):
         nearest, least = max(known[j], 0), INFINITY
         for b in range(k if known[j] < 0 else 0):
             own = distance(points + j * d, centres + b * d, d)
             nearest += (b - nearest) * (own < least)  # a branch here could not be predicted
             least = min(least, own)
-        has_moved |= groups[j] != nearest
+        n_moved += groups[j] != nearest
         groups[j] = nearest
-    return has_moved
+    return n_moved
 
 
 def nearest_centres(const double[:, ::1] points, const double[:, ::1] centres) -> Ints:

@@ -8,11 +8,10 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
+from fastcrf._kernels.hmm.extrapolation cimport Extrapolation
 from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
-
-include "extrapolation.pxi"
 
 cdef int HALVINGS = 60  # of a step that went downhill; a covariate of 1e12 may need 45
 cdef double ROUNDING = 1e-12  # of a log posterior
@@ -33,8 +32,8 @@ cdef class Step(Scratch):
     """An E-step and an M-step on a θ of `size` numbers, with room for three iterates.
 
     One that `is_exact` never lowers the posterior. A subclass in Python defines `fill(row,
-    needs_m_step)`, which does as `evaluate` on that row of the arrays and returns the log-likelihood
-    and the log posterior; and `has_settled(row, row)`, which does as `is_steady`.
+    needs_m_step)`, which does as `evaluate` on that row of the arrays and returns the
+    log-likelihood and the log posterior; and `has_settled(row, row)`, which does as `is_steady`.
     """
 
     def __init__(self, Py_ssize_t size, Py_ssize_t k, bint is_exact):
@@ -83,7 +82,7 @@ cdef class EM:
     cdef Py_ssize_t n_updates
     cdef double started
 
-    def __init__(self, Step step, Extrapolation squarem, double tol):
+    def __init__(self, Step step, squarem: Extrapolation | None, double tol):
         self.step, self.squarem, self.tol = step, squarem, tol
 
     def __dealloc__(self):
@@ -175,9 +174,12 @@ cdef class EM:
 
     cdef int extrapolate(self, Iterate* reached, bint needs_m_step) except -1 nogil:
         """Try a guess if one is due, and return whether it is to be kept."""
-        cdef Iterate* before = self.before
+        if not self.before:
+            return False
+        cdef const double* thetas[3]
+        thetas[0], thetas[1], thetas[2] = self.before.theta, self.now.theta, self.now.following
         self.before = NULL
-        if not (before and self.squarem.guess(reached.theta, before, self.now)):
+        if not self.squarem.guess(reached.theta, thetas):
             return False
         self.step.evaluate(reached, needs_m_step)
         cdef bint succeeded = reached.log_posterior >= self.now.log_posterior

@@ -2,7 +2,7 @@
 # θ begins with the start and the moves. Its other parameters reach the emissions through the
 # `tables` of their updates.
 #
-# Needs hmm/entry.pxi, hmm/phrases.pxi, lanes/forward_backward.pxi.
+# Needs hmm/entry.pxi, phrases/forward_backward.pxi, lanes/forward_backward.pxi.
 
 from cpython.object cimport PyObject
 
@@ -36,7 +36,8 @@ cdef class CompiledStep(Step):
     cdef double* totals
 
     def __init__(self, Py_ssize_t size, bint is_exact, Emissions emissions, updates, first_rows,
-                 weights, const int64_t[::1] offsets, PhrasePass phrases, Lanes lanes, in_segments):
+                 weights, const int64_t[::1] offsets, phrases: PhrasePass | None,
+                 lanes: Lanes | None, in_segments):
         cdef Py_ssize_t i, row, k = emissions.k, width = emissions.width
         cdef Py_ssize_t n_sequences = offsets.shape[0] - 1
         self.n_positions = offsets[n_sequences]
@@ -53,9 +54,9 @@ cdef class CompiledStep(Step):
             self.counted[i] = Counted(<PyObject*><Update?>self.updates[i],
                                       Counts(self.counts + row * width, width, k))
         if phrases is not None:
-            phrases.aim(emissions, self.count_rows)
+            self.phrases.aim(emissions, self.count_rows)
         if lanes is not None:
-            lanes.aim(emissions, self.count_rows, None, None)
+            self.lanes.aim(emissions, self.count_rows, None, None)
 
     cdef void select(self, Py_ssize_t series) noexcept nogil:
         cdef Py_ssize_t i

@@ -71,7 +71,8 @@ cdef class Emissions(Scratch):
     cdef make_room(self, Py_ssize_t chunk):
         """Prepare for chunks of at most this many positions."""
         if chunk > self.chunk:
-            self.lane_rows, self.chunk = <real*>self.take(2 * chunk * self.width, sizeof(vec)), chunk
+            self.lane_rows = <real*>self.take(2 * chunk * self.width, sizeof(vec))
+            self.chunk = chunk
 
     cdef void lane_scores(self, vec* out, const int64_t* firsts, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t lane

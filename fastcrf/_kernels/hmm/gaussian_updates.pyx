@@ -200,7 +200,8 @@ cdef class GaussianUpdate(Update):
                             Py_ssize_t i) noexcept nogil:
         """Return Σ γ over the positions that count for column i."""
         cdef double total = count(counts, mix * self.per_mix, b)
-        cdef double missed = 0 if self.full else count(counts, mix * self.per_mix + 1 + 2 * self.d + i, b)
+        cdef Py_ssize_t row = mix * self.per_mix + 1 + 2 * self.d + i
+        cdef double missed = 0 if self.full else count(counts, row, b)
         return total - missed if total - missed >= ROUNDING * total else 0
 
     cdef int step(self, double* new, const double* old, Counts counts) except -1 nogil:
@@ -360,5 +361,6 @@ cdef class RegressionUpdate(Update):
         for i in range(p):
             total -= 2 * self.shift[i] * count(counts, lower(p, i), b)
             for j in range(p):
-                total += self.shift[i] * self.shift[j] * count(counts, lower(max(i, j), min(i, j)), b)
+                total += (self.shift[i] * self.shift[j]
+                          * count(counts, lower(max(i, j), min(i, j)), b))
         return total

@@ -30,7 +30,7 @@ cdef class Update(Scratch):
         """Write the parameters into `tables`, in the form that their emission kernel takes."""
         self.fill_tables(&theta[0])
 
-    def maximise(self, double[::1] new, const double[::1] old, const double[:, :] counts):
+    def maximise(self, double[::1] new, const double[::1] old, counts):
         """Overwrite the parameters in `new`, a copy of `old`. `counts` has a column a state."""
         cdef const double[:, ::1] rows = np.ascontiguousarray(counts)
         self.step(&new[0], &old[0], Counts(&rows[0, 0], rows.shape[1], rows.shape[1]))
@@ -156,7 +156,8 @@ def stationary_start(const double[:, ::1] table) -> Floats:
     return result
 
 
-cdef void write_stationary(double* out, const double* table, Py_ssize_t k, double* room) noexcept nogil:
+cdef void write_stationary(double* out, const double* table, Py_ssize_t k,
+                           double* room) noexcept nogil:
     """Write π to `out`. `room` holds k² numbers."""
     cdef Py_ssize_t n, i, j
     cdef double leaving, entering
@@ -295,7 +296,8 @@ cdef class PoissonUpdate(Update):
                 events = self.prior[row * d + i] if self.prior else 0
                 exposure = self.prior[(self.n_rows + row) * d + i] if self.prior else 0
                 for b in range(row, row + 1 if self.rates.state else counts.k):
-                    exposure, events = exposure + count(counts, i, b), events + count(counts, d + i, b)
+                    exposure += count(counts, i, b)
+                    events += count(counts, d + i, b)
                 entry = at(self.rates, row, 0, i)
                 if self.free[entry] and exposure > self.least:
                     new[entry] = min(max(events / exposure, min(old[entry], self.low)), self.high)

@@ -103,8 +103,8 @@ cdef class Stretches(Scratch):
         self.k, self.n_sequences, self.is_all_or_nothing = k, n, is_all_or_nothing
         self.offsets = <int64_t*>self.hold(offsets, sizeof(int64_t))
         self.weights = <double*>self.hold(weights, sizeof(double))
-        self.stretches = <Stretch*>self.take((n + 1) * LANES + self.offsets[n] // longest_stretch(k),
-                                             sizeof(Stretch))
+        cdef Py_ssize_t most = (n + 1) * LANES + self.offsets[n] // longest_stretch(k)
+        self.stretches = <Stretch*>self.take(most, sizeof(Stretch))
         for s in range(n):
             if (m := self.offsets[s + 1] - self.offsets[s]) > longest_whole:
                 self.cut(s, m)

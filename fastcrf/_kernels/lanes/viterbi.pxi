@@ -14,7 +14,6 @@ cdef enum:
     SEARCHED_STRETCH = 2048
 
 
-@cython.final
 cdef class LaneSearch(Scratch):
     """One thread's search. A δ that it takes or gives is a row of k numbers."""
 
@@ -70,6 +69,7 @@ cdef class LaneSearch(Scratch):
                 removed += max_lanes(self.cross(&delta[0], first, 0, stop - first))
         return removed
 
+    @cython.final
     cdef vec cross(self, real* delta, Py_ssize_t first, Py_ssize_t spacing,
                    Py_ssize_t size) noexcept nogil:
         """Carry δ over stretches that begin `spacing` apart, and return what each lane removed."""
@@ -87,6 +87,7 @@ cdef class LaneSearch(Scratch):
             delta[b] = in_lane(self.delta, LANES - 1)[b * LANES]
         return removed
 
+    @cython.final
     cdef bint pass_on(self) noexcept nogil:
         """Make each lane's last δ the next lane's guess, and return whether any guess changed."""
         cdef Py_ssize_t b, lane
@@ -97,6 +98,7 @@ cdef class LaneSearch(Scratch):
                 in_lane(self.guess + b, lane)[0] = in_lane(self.delta + b, lane)[-1]
         return has_changed
 
+    @cython.final
     cdef vec round(self, Py_ssize_t first, Py_ssize_t spacing, Py_ssize_t t, Py_ssize_t stop,
                    bint keeps_words) noexcept nogil:
         """Search steps t to `stop` of each stretch, from the guesses."""
@@ -120,8 +122,8 @@ cdef class LaneSearch(Scratch):
             t += n
         return removed
 
-    def trace(self, Py_ssize_t first, Py_ssize_t stop, uint64_t label):
-        """Replace the words of a sequence by the best path that ends in this label."""
+    def trace(self, Py_ssize_t first, Py_ssize_t stop, uint64_t label) -> int:
+        """Replace the words of a sequence by the best path to this label, and return its first."""
         cdef uint64_t* path = <uint64_t*>self.path
         cdef uint64_t word, shift = label * LABEL_BITS, mask = ((1 << LABEL_BITS) - 1) * LABEL_BITS
         cdef Py_ssize_t j
@@ -130,3 +132,4 @@ cdef class LaneSearch(Scratch):
                 word, path[j] = path[j], shift // LABEL_BITS
                 shift = (word * LABEL_BITS >> shift) & mask  # only these two wait for the last step
             path[first] = shift // LABEL_BITS
+        return path[first]

@@ -29,19 +29,30 @@ enum { LABEL_BITS = 4, MOST_SEARCHED = MANTISSA_BITS / LABEL_BITS };
 #endif
 #define EACH(i, n) UNROLLED for (int i = 0; i < (n); i++)
 
-/* x86 interleaves two neighbouring numbers of each chain at a time. */
-#if defined(__AVX512F__)
+/* x86 interleaves two neighbouring numbers of each chain at a time. These move the pairs at index i
+ * of every other chain. */
+#ifdef __AVX2__
+INLINE __m256d load_two_pairs(const real *const *p, ptrdiff_t i) {
+    __m256d low = _mm256_castpd128_pd256(_mm_loadu_pd(p[0] + i));
+    return _mm256_insertf128_pd(low, _mm_loadu_pd(p[2] + i), 1);
+}
+INLINE void store_two_pairs(real *const *p, ptrdiff_t i, __m256d x) {
+    _mm_storeu_pd(p[0] + i, _mm256_castpd256_pd128(x));
+    _mm_storeu_pd(p[2] + i, _mm256_extractf128_pd(x, 1));
+}
+#endif
+#if VECTOR_BITS == 512
 INLINE vec load_pairs(const real *const *p, ptrdiff_t i) {
-    __m256d low = _mm256_loadu2_m128d(p[2] + i, p[0] + i);
-    return _mm512_insertf64x4(_mm512_castpd256_pd512(low), _mm256_loadu2_m128d(p[6] + i, p[4] + i), 1);
+    vec low = _mm512_castpd256_pd512(load_two_pairs(p, i));
+    return _mm512_insertf64x4(low, load_two_pairs(p + 4, i), 1);
 }
 INLINE void store_pairs(real *const *p, ptrdiff_t i, vec x) {
-    _mm256_storeu2_m128d(p[2] + i, p[0] + i, _mm512_castpd512_pd256(x));
-    _mm256_storeu2_m128d(p[6] + i, p[4] + i, _mm512_extractf64x4_pd(x, 1));
+    store_two_pairs(p, i, _mm512_castpd512_pd256(x));
+    store_two_pairs(p + 4, i, _mm512_extractf64x4_pd(x, 1));
 }
-#elif defined(__AVX2__)
-INLINE vec load_pairs(const real *const *p, ptrdiff_t i) { return _mm256_loadu2_m128d(p[2] + i, p[0] + i); }
-INLINE void store_pairs(real *const *p, ptrdiff_t i, vec x) { _mm256_storeu2_m128d(p[2] + i, p[0] + i, x); }
+#elif VECTOR_BITS == 256
+#define load_pairs load_two_pairs
+#define store_pairs store_two_pairs
 #elif defined(OP)
 INLINE vec load_pairs(const real *const *p, ptrdiff_t i) { return load(p[0] + i); }
 INLINE void store_pairs(real *const *p, ptrdiff_t i, vec x) { store(p[0] + i, x); }
@@ -75,7 +86,8 @@ INLINE void from_lanes(real *const *chains, const vec *x, ptrdiff_t n) {
         store_pairs(p + 1, i, OP(unpackhi)(first, second));
     }
 #endif
-    for (; done < n; done++) EACH(l, LANES) memcpy(p[l] + done, (const real *)(x + done) + l, sizeof(real));
+    for (; done < n; done++)
+        EACH(l, LANES) memcpy(p[l] + done, (const real *)(x + done) + l, sizeof(real));
 }
 
 /* Replace a row of logs by their exponentials over the largest, and return the log of that. */
@@ -98,8 +110,10 @@ INLINE void columns_of_product(vec *out, const vec *x, const real *table, int fi
     const int halves = k == 3 || k == 4 ? 2 : 1;
     vec sum[2][9];
     EACH(a, halves) EACH(b, n) sum[a][b] = mul(x[a], splat(table[a * MOST_STATES + first + b]));
-    for (int a = halves; a < k; a++) EACH(b, n)
-        sum[a % halves][b] = mul_add(x[a], splat(table[a * MOST_STATES + first + b]), sum[a % halves][b]);
+    for (int a = halves; a < k; a++) {
+        vec *half = sum[a % halves];
+        EACH(b, n) half[b] = mul_add(x[a], splat(table[a * MOST_STATES + first + b]), half[b]);
+    }
     EACH(b, n) out[first + b] = halves == 2 ? add(sum[0][b], sum[1][b]) : sum[0][b];
 }
 
@@ -163,7 +177,8 @@ INLINE void advance_of(front *at, steps s, int k, int rows) {
         }
         for (int row = 0; row < rows; row++) {
             vec alpha[MOST_STATES], ahead[MOST_STATES];
-            EACH(b, k) s.alpha[t * s.alpha_step + row * k + b] = alpha[b] = mul(m[row * k + b], e[b]);
+            vec *kept = s.alpha + t * s.alpha_step + row * k;
+            EACH(b, k) kept[b] = alpha[b] = mul(m[row * k + b], e[b]);
             row_times_table(ahead, alpha, s.table, k);
             EACH(b, k) m[row * k + b] = ahead[b];
         }
@@ -172,7 +187,7 @@ INLINE void advance_of(front *at, steps s, int k, int rows) {
     at->least = least, at->removed = removed;
 }
 
-/* The table is Fᵀ, and the message is β. It leaves γ in place of α, and the last r in place of e. */
+/* The table is Fᵀ, and the message is β. It leaves γ in place of α, and r_1 in place of e_1. */
 INLINE void retreat_of(front *at, steps s, vec *pairs, int k) {
     vec beta[MOST_STATES], r[MOST_STATES];
     EACH(b, k) beta[b] = at->message[b];
@@ -197,7 +212,8 @@ INLINE void retreat_of(front *at, steps s, vec *pairs, int k) {
 /* Viterbi's steps over n rows of scores. Each gives a word of back-pointers, LABEL_BITS for each
  * label, which is built as a whole number in the mantissa. Every few steps, and after the last, δ
  * has its maximum subtracted; the result is the sum of those. */
-INLINE vec search_of(front *at, vec *words, const vec *scores, const real *table, ptrdiff_t n, int k) {
+INLINE vec search_of(front *at, vec *words, const vec *scores, const real *table, ptrdiff_t n,
+                     int k) {
     vec delta[MOST_SEARCHED], next[MOST_SEARCHED], removed = splat(0);
     EACH(b, k) delta[b] = at->message[b];
     for (ptrdiff_t t = 0; t < n; t++, scores += k) {

@@ -44,6 +44,8 @@ cdef extern from "simd/lanes.h" nogil:
 cdef extern from "simd/phrases.h" nogil:
     enum:
         MOST_PHRASE_STATES
+        RUN_LENGTH
+        MOST_RUN_STATES
     ctypedef struct block:
         const int16_t* phrases
         Py_ssize_t n
@@ -54,6 +56,7 @@ cdef extern from "simd/phrases.h" nogil:
         real* r
         real* least
 
+    void search_runs(real* row, uint64_t* words, const real* tables, Py_ssize_t n, int k)
     double read_phrases(block b, int k)
     real count_phrases(real* gradients, block b, real weight, int k)
 

@@ -1,4 +1,4 @@
-/* The inner loops of hmm/phrases.pxi, in its notation. A row is padded, and a table is k rows. */
+/* The inner loops of phrases/, in its notation. A row is padded, and a table is k rows. */
 #pragma once
 #include "lanes.h"
 
@@ -12,7 +12,8 @@ INLINE void times_phrase(vec *x, vec *restrict row, const vec *last, const vec *
     const int step = VECTORS_OF(k);
 #define FACTOR(a) (k <= 9 ? lane(x[(a) / LANES], (a) % LANES) : splat(((const real *)last)[a]))
     EACH_PART {
-        vec even = mul(FACTOR(0), table[v]), odd = k > 1 ? mul(FACTOR(1), table[step + v]) : splat(0);
+        vec even = mul(FACTOR(0), table[v]);
+        vec odd = k > 1 ? mul(FACTOR(1), table[step + v]) : splat(0);
         for (int a = 2; a + 1 < k; a += 2) {
             even = mul_add(FACTOR(a), table[a * step + v], even);
             odd = mul_add(FACTOR(a + 1), table[(a + 1) * step + v], odd);
@@ -56,23 +57,26 @@ INLINE double read_phrases_of(block b, int k) {
     vec *m = (vec *)b.m, *r = (vec *)b.r, exponent = splat(0);
     vec ahead[MOST_VECTORS], behind[MOST_VECTORS], least[MOST_VECTORS];
     double removed = 0;
-    EACH_PART ahead[v] = m[v], behind[v] = r ? r[b.n * step + v] : m[v], least[v] = load(b.least + v * LANES);
+    const vec *tables = (const vec *)b.tables, *transposed = (const vec *)b.transposed;
+    EACH_PART ahead[v] = m[v], behind[v] = r ? r[b.n * step + v] : m[v];
+    EACH_PART least[v] = load(b.least + v * LANES);
     for (ptrdiff_t j = 0, back = b.n; back; j++, back--) {
         if (j % RESCALE_PERIOD == 0)
             exponent = add(exponent, rescale_by(ahead, m + j * step, total_of(ahead, k), k));
-        times_phrase(ahead, m + (j + 1) * step, m + j * step, (const vec *)b.tables + b.phrases[j] * size, k);
+        times_phrase(ahead, m + (j + 1) * step, m + j * step, tables + b.phrases[j] * size, k);
         EACH_PART least[v] = smaller(least[v], ahead[v]);
         removed += b.removed[b.phrases[j]];
         if (!r) continue;
-        if (back % RESCALE_PERIOD == 0 || j == 0) rescale_by(behind, r + back * step, total_of(behind, k), k);
+        if (back % RESCALE_PERIOD == 0 || j == 0)
+            rescale_by(behind, r + back * step, total_of(behind, k), k);
         times_phrase(behind, r + (back - 1) * step, r + back * step,
-                     (const vec *)b.transposed + b.phrases[back - 1] * size, k);
+                     transposed + b.phrases[back - 1] * size, k);
     }
     EACH_PART store(b.least + v * LANES, least[v]);
     return removed + 0.6931471805599453 * max_lanes(exponent);
 }
 
-/* Add weight m_{j−1}ᵀ r_j / (m_j · r_j) to the G of each phrase, and return the least m_j · r_j. */
+/* Add each phrase's term, times the weight, to its G, and return the least m_j · r_j. */
 INLINE real count_phrases_of(real *gradients, block b, real weight, int k) {
     const int step = VECTORS_OF(k);
     const vec *m = (const vec *)b.m, *r = (const vec *)b.r + step;
@@ -88,10 +92,56 @@ INLINE real count_phrases_of(real *gradients, block b, real weight, int k) {
         }
         EACH_PART {
             vec share = mul(r[v], factor);
-            EACH(a, k) sums[a * step + v] = mul_add(splat(((const real *)m)[a]), share, sums[a * step + v]);
+            EACH(a, k) sums[a * step + v] =
+                mul_add(splat(((const real *)m)[a]), share, sums[a * step + v]);
         }
     }
     return least;
+}
+
+/* The lanes in which x < y, as bits. */
+INLINE uint64_t bits_below(vec x, vec y) {
+#if VECTOR_BITS == 512
+    return ABOVE(y, x);
+#elif defined(OP)
+    return any_below(x, y);
+#else
+    lanes a = {x}, b = {y};
+    uint64_t bits = 0;
+    EACH_LANE bits |= (uint64_t)(a.at[i] < b.at[i]) << i;
+    return bits;
+#endif
+}
+
+/* Viterbi's steps over n runs. Each has RUN_LENGTH words, of which the second is its number. The
+ * first gets the bit 8 a + b where the way from a into b is worse than the best. */
+enum { RUN_LENGTH = 4, MOST_RUN_STATES = 8 };
+INLINE void search_runs_of(real *row, uint64_t *words, const real *tables, ptrdiff_t n, int k) {
+    const int step = VECTORS_OF(k);
+    vec delta[MOST_RUN_STATES], best[MOST_RUN_STATES];
+    EACH_PART delta[v] = load(row + v * LANES);
+    for (; n; n--, words += RUN_LENGTH) {
+        const vec *table = (const vec *)tables + words[1] * k * step;
+        uint64_t are_worse = 0;
+        EACH_PART {
+            vec ways[MOST_RUN_STATES], halves[2];
+            EACH(a, k) {
+                ways[a] = add(lane(delta[a / LANES], a % LANES), table[a * step + v]);
+                halves[a % 2] = a < 2 ? ways[a] : larger(halves[a % 2], ways[a]);
+            }
+            best[v] = larger(halves[0], halves[k > 1]);
+            EACH(a, k) are_worse |= bits_below(ways[a], best[v]) << (8 * a + v * LANES);
+        }
+        EACH_PART delta[v] = best[v];
+        words[0] = are_worse;
+    }
+    EACH_PART store(row + v * LANES, delta[v]);
+}
+
+static void search_runs(real *row, uint64_t *words, const real *tables, ptrdiff_t n, int k) {
+#define CALL(k) search_runs_of(row, words, tables, n, k <= MOST_RUN_STATES ? k : 1)
+    WITH_CONSTANT(k, CALL)
+#undef CALL
 }
 
 static double read_phrases(block b, int k) {

@@ -271,10 +271,10 @@ INLINE vec shrink(vec x, vec threshold) {
     return sub(x, larger(smaller(x, threshold), sub(splat(0), threshold)));
 }
 
-/* exp(x) for x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2. The polynomial is the Taylor series, for
- * doubles economised by Chebyshev's, and is within three units in the last place. Taking n ln 2 from
- * x loses no more than the rounding that x already has. The result is exactly 0 for -inf and NaN,
- * and below about the smallest normal number.
+/* exp(x) for x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2. The polynomial is the Taylor series,
+ * economised for doubles by Chebyshev's, and is within three units in the last place. Taking n ln 2
+ * from x loses no more than the rounding that x already has. The result is exactly 0 for -inf and
+ * NaN, and below about the smallest normal number.
  * It takes a constant `count` of vectors in lockstep, since each term waits for the one before. */
 enum { EXPONENTIALS_AT_ONCE = 4 };
 INLINE void exponentials(vec *out, const vec *x, int count) {

@@ -1,10 +1,11 @@
-# SQUAREM's guess from two steps of EM in a row.
-#
+"""SQUAREM's guess from two steps of EM in a row."""
+
 # With r = θ1 − θ0 and v = θ2 − 2 θ1 + θ0, the guess is θ0 + 2 s r + s² v. At s = 1 that is θ2, and
 # at s = |r| / |v| it is the limit of iterates that approach it geometrically along a line.
 #
 # The step is taken in coordinates in which every point is valid, and which have no units.
 
+cimport cython
 from libc.math cimport exp, log, sqrt
 
 # The limit on a guess's length begins at this, and moves by this factor as guesses at the limit
@@ -17,16 +18,6 @@ cpdef enum Kind:
     NON_NEGATIVE  # the square root
     POSITIVE      # the log of the square root
     REAL          # the number itself, over its column's unit
-
-ctypedef struct Table:
-    Kind kind
-    Py_ssize_t first
-    Py_ssize_t rows
-    Py_ssize_t columns
-    const double* all_units  # a row for each series
-    const double* units      # that of the current run
-    double low
-    double high
 
 
 cdef inline double coordinate(Table* table, double value, Py_ssize_t column) noexcept nogil:
@@ -50,11 +41,6 @@ cdef inline bint is_frozen(Table* table, double last, double latest) noexcept no
 cdef class Extrapolation(Scratch):
     """SQUAREM on a θ that holds a few tables, one after another."""
 
-    cdef Table* tables
-    cdef Py_ssize_t n_tables, size
-    cdef double* totals
-    cdef double length, longest  # s of the last guess, and the most that the next may have
-
     def __init__(self, tables):
         """Each table is (kind, rows, columns, units, low, high)."""
         cdef Py_ssize_t rows, columns, most = 0
@@ -75,12 +61,12 @@ cdef class Extrapolation(Scratch):
             if self.tables[i].all_units:
                 self.tables[i].units = self.tables[i].all_units + series * self.tables[i].columns
 
-    cdef bint guess(self, double* out, const Iterate* before, const Iterate* now) noexcept nogil:
-        """Write the guess from two iterates, and return whether it lies beyond the next one."""
+    cdef bint guess(self, double* out, const double** thetas) noexcept nogil:
+        """Write the guess from three θ in a row, and return whether it lies beyond the last."""
         cdef Py_ssize_t i
-        self.length = min(self.best_length(before.theta, now.theta, now.following), self.longest)
+        self.length = min(self.best_length(thetas[0], thetas[1], thetas[2]), self.longest)
         for i in range(self.n_tables if self.length > 1 else 0):
-            self.extend(&self.tables[i], before.theta, now.theta, now.following, self.length, out)
+            self.extend(&self.tables[i], thetas[0], thetas[1], thetas[2], self.length, out)
         return self.length > 1
 
     cdef void learn(self, bint succeeded) noexcept nogil:

@@ -10,7 +10,7 @@
 # No row of a table sums to more than 1. All this is safe from underflow while every m_j(b)
 # and m_j · r_j is at least least_safe(), and no table has magnified a loss by more than MOST_LOSS.
 #
-# Needs hmm/parsing.pxi, hmm/emissions.pxi, chain/logspace.pxi.
+# Needs phrases/parsing.pxi, hmm/emissions.pxi, chain/logspace.pxi.
 
 cdef enum:
     PHRASE_BLOCK = 1 << 17  # This many numbers of m are kept at once.

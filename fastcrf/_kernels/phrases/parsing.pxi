@@ -54,7 +54,8 @@ cdef class Phrases(Scratch):
     cdef Py_ssize_t learn(self, Py_ssize_t prefix, Py_ssize_t symbol) noexcept nogil:
         """Add a phrase, and return its number."""
         cdef Py_ssize_t new = self.n_phrases
-        self.prefix[new], self.symbol[new], self.length[new] = prefix, symbol, self.length[prefix] + 1
+        self.prefix[new], self.symbol[new] = prefix, symbol
+        self.length[new] = self.length[prefix] + 1
         self.n_phrases += 1
         return new
 
