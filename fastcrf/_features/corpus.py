@@ -23,6 +23,9 @@ class Corpus:
     dense: Floats | None  # (positions, columns)
     numbers: Sequence[int] = (0,)  # by which the caller knows the sequences
     allowed: AllowedLabels | None = None
+    # Scores that a model summed beforehand, which count besides the entries. Each pair is a table
+    # of (word types, cells × padded labels), and the (cells, positions) types that index it.
+    summed: list[tuple[Floats, Ints]] | None = None
 
     @property
     def n_positions(self) -> int:

@@ -1,7 +1,7 @@
 """Read sequences once, in pieces of bounded size, into corpora."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from fastcrf._features.items import BadItem, Items
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.schema import Schema
 from fastcrf._features.tables import how_to_pass
-from fastcrf._features.templates.compiled import Views
+from fastcrf._features.templates.expansion import Expander
 from fastcrf._features.templates.tokens import Tokens
 
 # A piece is full at about a millisecond of work, while it still fits the cache.
 PIECE_ENTRIES = 1 << 16
 PIECE_POSITIONS = 1 << 13
+
+Expand = Callable[[Tokens, Ints], Corpus]  # as `Expander.encode`, of tokens and their offsets
 
 _WRAPPING_ADVICE = "X is a list of sequences: pass [x] for a single one"
 
@@ -63,8 +65,15 @@ def is_matrix(x: Any) -> bool:
 class Piece:
     """A batch of sequences that were read. `encode` numbers them, mostly without the GIL."""
 
-    def __init__(self, schema: Schema, learns: bool, positions: int = PIECE_POSITIONS) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        learns: bool,
+        positions: int = PIECE_POSITIONS,
+        expand: Expand | None = None,
+    ) -> None:
         self.schema, self.learns = schema, learns
+        self._expand = expand or expand_by_name(schema, learns)
         self.room = min(positions, PIECE_POSITIONS)
         if schema.template is not None:  # each token will be this many entries
             self.room = min(self.room, PIECE_ENTRIES // max(schema.template.n_lines, 1) + 1)
@@ -73,7 +82,7 @@ class Piece:
         self.offsets = [0]
         self.items = Items(partial(_is_dense_key, schema.arrays, learns), schema.as_crfsuite)
         self.tokens = None if schema.template is None else Tokens(schema.template.columns)
-        self._views: Views | None = None
+        self._encoded: Corpus | None = None
         self.matrices: list[Any] = []
         self.matrix_entries = 0
 
@@ -141,21 +150,19 @@ class Piece:
     def closed(self) -> "Piece":
         """Run regular expressions now. On a helper thread, a slow one could not be interrupted."""
         template = self.schema.template
-        if self.tokens is not None and template is not None and template.has_regex:
-            self._views = template.views(self.tokens, np.array(self.offsets))
+        if template is not None and template.has_regex:
+            self._encoded = self._encode()
         return self
 
     def encode(self) -> Corpus:
-        corpus = self._encode()
+        corpus = self._encoded or self._encode()
         corpus.numbers = self.numbers
         return corpus
 
     def _encode(self) -> Corpus:
         offsets, schema = np.array(self.offsets), self.schema
-        if self.tokens is not None:
-            assert schema.template is not None
-            views = self._views or schema.template.views(self.tokens, offsets)
-            return _expanded(views, offsets, schema, self.learns)
+        if self.tokens is not None and self._expand is not None:
+            return self._expand(self.tokens, offsets)
         if self.matrices and not schema.columns_are_dense:
             return self._encode_sparse()
         if self.matrices:
@@ -232,42 +239,23 @@ def _sparse_rows(number: int, x: Any) -> tuple[Any, Any, Any]:
     return sizes, x.indices[:total].copy(), x.data[:total].copy()
 
 
-def _expanded(views: Views, offsets: Ints, schema: Schema, learns: bool) -> Corpus:
-    template, vocabulary = schema.template, schema.vocabulary
-    assert template is not None
-    assert vocabulary is not None
-    attributes = template.attributes(views, offsets, vocabulary, learns)
-    n, step = views.ids.shape[1], template.n_lines
-    starts = np.arange(0, (n + 1) * step, step) if step else np.zeros(n + 1, np.int64)
-    return Corpus(offsets, starts, attributes, None, template.embeddings(views, offsets))
-
-
-def encode_tokens(sequences: list[Any], first: int, schema: Schema) -> Corpus:
-    """Encode lists of tokens, numbered from `first`, for a fitted model with a template."""
-    assert schema.template is not None
-    tokens = Tokens(schema.template.columns)
-    offsets = tokens.read_all(sequences, first)
-    corpus = _expanded(schema.template.views(tokens, offsets), offsets, schema, learns=False)
-    corpus.numbers = range(first, first + len(sequences))
-    return corpus
-
-
-def encode_alone(X: Any, schema: Schema) -> Corpus | None:
-    """Encode X directly if it is a single list, or else return None.
-
-    For one sentence, setting up pieces would take as long as the tagging.
-    """
-    if type(X) is not list or len(X) != 1 or type(X[0]) is not list:
+def expand_by_name(schema: Schema, learns: bool) -> Expand | None:
+    """Make an expander for the schema's template, if any, that numbers every line's attribute."""
+    if schema.template is None or schema.vocabulary is None:
         return None
-    if schema.template is not None:
-        return encode_tokens(X, 0, schema) if len(X[0]) <= PIECE_POSITIONS else None
-    if schema.vocabulary is None or schema.arrays:
-        return None
-    return encode_items(Items(None), X[0], schema.vocabulary, learns=False)
+    return Expander(schema.template, schema.vocabulary, learns).encode
+
+
+@lru_cache(256)  # making the array takes as long as reading two items
+def _offsets_of_one(length: int) -> Ints:
+    offsets = np.array((0, length))
+    offsets.flags.writeable = False
+    return offsets
 
 
 def encode_items(items: Items, x: list[Any], vocabulary: Vocabulary, learns: bool) -> Corpus:
-    offsets = np.array((0, items.read(x, 0)))
+    """Encode one list of items."""
+    offsets = _offsets_of_one(items.read(x, 0))
     attributes = vocabulary.number(items.names, learns)
     return Corpus(offsets, items.starts(), attributes, items.values(), None)
 
@@ -277,13 +265,18 @@ def read_pieces(
     schema: Schema,
     learns: bool,
     positions: int = PIECE_POSITIONS,
+    expand: Expand | None = None,
 ) -> Iterator[Piece]:
-    """Read numbered sequences. If the schema `learns`, it gains the attributes met."""
-    piece = Piece(schema, learns, positions)
+    """Read numbered sequences. If the schema `learns`, it gains the attributes met.
+
+    The pieces share one expander, and so take turns to be encoded, unless `expand` is given.
+    """
+    new_piece = partial(Piece, schema, learns, positions, expand or expand_by_name(schema, learns))
+    piece = new_piece()
     for number, x in sequences:
         piece.add(number, x)
         if piece.is_full:
             yield piece.closed()
-            piece = Piece(schema, learns, positions)
+            piece = new_piece()
     if piece.numbers:
         yield piece.closed()

@@ -20,8 +20,12 @@ import numpy as np
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_NAME_BYTES, MAX_NESTING, MAX_VALUE
 
-cdef extern from "simd/prefetch.h":
+cdef extern from "simd/prefetch.h" nogil:
     void prefetch(const void* address)
+
+cdef extern from "Python.h":
+    ctypedef struct PyDictObject:
+        void* ma_keys
 
 cdef double LARGEST = MAX_VALUE
 cdef Py_ssize_t LONGEST = MAX_NAME_BYTES, DEEPEST = MAX_NESTING
@@ -37,16 +41,31 @@ cdef inline char* room_in(bytearray buffer, Py_ssize_t at, Py_ssize_t size) exce
     return PyByteArray_AS_STRING(buffer) + at
 
 
-cdef inline void prefetch_items(list sequence, Py_ssize_t j) noexcept:
-    """Fetch the strings of item j and the item after it: reading mostly waits for memory."""
-    cdef Py_ssize_t i
-    if j + 1 < len(sequence):
-        prefetch(PyList_GET_ITEM(sequence, j + 1))
-    if j < len(sequence) and type(sequence[j]) is list:
-        item = <list>sequence[j]
-        for i in range(len(item)):
-            prefetch(PyList_GET_ITEM(item, i))
-            prefetch(<char*>PyList_GET_ITEM(item, i) + 56)  # where the characters are
+cdef inline void prefetch_text(PyObject* text) noexcept nogil:
+    prefetch(text)
+    prefetch(<char*>text + 56)  # where the characters are
+
+
+cdef void prefetch_items(PyObject** items, Py_ssize_t count) noexcept nogil:
+    """Fetch the items, then their tables, and then what those point to."""
+    cdef Py_ssize_t i, j
+    cdef PyObject* value
+    for j in range(count):
+        prefetch_text(items[j])
+    for j in range(count):
+        if is_list(items[j]):
+            prefetch(elements_of(items[j]))
+        elif is_dict(items[j]):
+            for i in range(4):
+                prefetch(<char*>(<PyDictObject*>items[j]).ma_keys + 64 * i)
+    for j in range(count):
+        if is_list(items[j]) or is_tuple(items[j]):
+            for i in range(size_of(items[j])):
+                prefetch_text(elements_of(items[j])[i])
+        elif is_dict(items[j]):
+            i = 0
+            while next_entry(items[j], &i, NULL, &value):
+                prefetch_text(value)
 
 
 @cython.final
@@ -67,7 +86,9 @@ cdef class Items:
     def __init__(self, takes_array, bint as_crfsuite=False, bint keeps_zeros=False):
         self.as_crfsuite, self.keeps_zeros = as_crfsuite, keeps_zeros
         self.names, self.arrays, self.takes_array = Names(), [], takes_array
-        self.ends, self.prefix = bytearray(8), bytearray(64)
+        # A short sentence then fits without growing anything.
+        self.ends, self.prefix = bytearray(256), bytearray(64)
+        self.names.reserve(512)
 
     def starts(self) -> Ints:
         return np.frombuffer(self.ends, np.int64, self.count + 1)
@@ -78,9 +99,11 @@ cdef class Items:
 
     def read(self, list sequence, Py_ssize_t number) -> int:
         """Add the items of a sequence, which errors call by `number`, and return how many."""
-        cdef Py_ssize_t first = self.count
+        cdef Py_ssize_t j, first = self.count
         for item in sequence:
-            prefetch_items(sequence, self.count - first + 1)
+            j = self.count - first
+            if j % WAVE == 0:
+                prefetch_items(elements_of(<PyObject*>sequence) + j, min(WAVE, len(sequence) - j))
             try:
                 if type(item) is list:
                     self.add_list(<list>item, 0)

@@ -27,6 +27,7 @@ cdef class Names:
     cdef readonly Py_ssize_t count
     cdef char apart[64]  # so that threads which fill two of these share no cache line
     cdef int reserve(self, Py_ssize_t n_words) except -1 nogil
+    cdef Names since(self, Py_ssize_t at)
 
 
 cdef inline int append(Names names, const char* prefix, Py_ssize_t prefix_size, const char* text,
@@ -46,18 +47,25 @@ cdef inline int append(Names names, const char* prefix, Py_ssize_t prefix_size, 
     return 0
 
 
+cdef inline Py_ssize_t list_places(int32_t* out, Names names) noexcept:
+    """Write the word at which each name's bytes begin, and return the most words in a record."""
+    cdef Py_ssize_t i, n_words, at = 0, longest = 0
+    for i in range(names.count):
+        out[i], n_words = <int32_t>(at + 1), words_for((<Name*>(names.words + at)).size)
+        at, longest = at + n_words, max(longest, n_words)
+    return longest
+
+
 @cython.final
 cdef class Vocabulary:
     cdef readonly Names names
     cdef uint64_t[::1] slots  # open addressing, at most half full
-    cdef int look_up(self, Names names, int32_t* out) except -1 nogil
+    cdef int write_numbers(self, Names names, int32_t* out, bint adds,
+                           bint by_place) except -1 nogil
     cdef grow(self)
     cdef const uint64_t* record_in(self, uint64_t slot) noexcept nogil
+    cdef const uint64_t* record_or(self, uint64_t slot, const uint64_t* own) noexcept nogil
     cdef size_t probe(self, uint64_t code, size_t i) noexcept nogil
     cdef uint64_t* find(self, const uint64_t* record, uint64_t code, size_t i) noexcept nogil
-    cdef const uint64_t* number_wave(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
-                                     bint adds) except NULL nogil
-
-
-cdef int find_distinct(Names names, Names distinct, int32_t* ids, uint64_t* slots,
-                       size_t n_slots) except -1 nogil
+    cdef const uint64_t* number_some(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
+                                     bint adds, bint by_place) except NULL nogil

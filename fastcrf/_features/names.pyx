@@ -5,7 +5,10 @@ Nothing here is a Python string, so names can be looked up without the GIL.
 
 cimport cython
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
 
@@ -13,12 +16,19 @@ cdef extern from "simd/prefetch.h" nogil:
     void prefetch(const void* address)
 
 cdef enum:
-    WAVE = 64         # names looked up together, so that their cache misses overlap
+    WAVE = 64         # names that are in flight at once, so that their cache misses overlap
     OFFSET_BITS = 40  # a slot is part of the name's hash above the offset of its record, plus 1
+    SHORT_WORDS = 3   # Of any name, so many words may be read. Those beyond its end are masked.
 
 cdef uint64_t OFFSET_MASK = (<uint64_t>1 << OFFSET_BITS) - 1
 # Numbers go by first appearance, so the seed changes no result; it defeats chosen collisions.
 cdef uint64_t SEED = hash("fastcrf") & 0xFFFFFFFFFFFFFFFF
+
+
+ctypedef struct Query:  # a name that is being looked up
+    const uint64_t* record
+    uint64_t code
+    size_t start  # the first slot that may hold it
 
 
 cdef class Names:
@@ -29,7 +39,7 @@ cdef class Names:
 
     cdef int reserve(self, Py_ssize_t n_words) except -1 nogil:
         cdef Py_ssize_t room = 2 * (self.used + n_words) + 64
-        cdef void* moved = PyMem_RawRealloc(self.words, room * sizeof(uint64_t))
+        cdef void* moved = PyMem_RawRealloc(self.words, (room + SHORT_WORDS) * sizeof(uint64_t))
         if moved == NULL:
             with gil:
                 raise MemoryError("no room for the attribute names")
@@ -45,16 +55,17 @@ cdef class Names:
         return names
 
     @staticmethod
-    def unpacked(const unsigned char[::1] text, const int32_t[::1] sizes) -> Names:
-        """Cut `text` into names of these sizes, which must not be negative or exceed it."""
+    def cut(const unsigned char[::1] text, const int64_t[::1] starts,
+            const int64_t[::1] sizes) -> Names:
+        """Cut names out of `text` at these places, which must all lie within it."""
         cdef Names names = Names()
-        cdef const char* start = ""
-        cdef Py_ssize_t i, at = 0
+        cdef const char* first = ""
+        cdef Py_ssize_t i
+        names.reserve(sizes.shape[0] + np.sum(sizes) // 16)  # which makes room for twice that
         if text.shape[0]:
-            start = <const char*>&text[0]
+            first = <const char*>&text[0]
         for i in range(sizes.shape[0]):
-            append(names, NULL, 0, start + at, sizes[i])
-            at += sizes[i]
+            append(names, NULL, 0, first + starts[i], sizes[i])
         return names
 
     def packed(self) -> tuple[Ints, Ints]:
@@ -86,6 +97,15 @@ cdef class Names:
                 keep(taken, self.words + offsets[order[i]])
         return taken
 
+    cdef Names since(self, Py_ssize_t at):
+        """Copy the names that were added since `used` was `at`."""
+        cdef Names later = Names()
+        later.reserve((self.used - at) // 2)  # which makes room for twice that
+        while at < self.used:
+            keep(later, self.words + at)
+            at += words_for((<Name*>(self.words + at)).size)
+        return later
+
     def to_list(self) -> list[bytes]:
         cdef Py_ssize_t size, at = 0
         texts = []
@@ -99,14 +119,32 @@ cdef class Names:
         return [(<bytes>text).decode("utf-8", "surrogateescape") for text in self.to_list()]
 
 
+cdef inline uint64_t mask_at(Py_ssize_t size, Py_ssize_t i) noexcept nogil:
+    """Return all ones if a record of this size has a word i, and else 0.
+
+    Most names are short, and a loop that ended with each name's words could not be predicted.
+    """
+    return -<uint64_t>(i < words_for(size))
+
+
+cdef inline uint64_t ones_if_empty(uint64_t slot) noexcept nogil:
+    """Return a mask by arithmetic, since compilers turn a comparison back into a branch."""
+    return -(((slot & OFFSET_MASK) - 1) >> 63)
+
+
+cdef inline uint64_t mixed(uint64_t state) noexcept nogil:
+    state *= 0x9E3779B97F4A7C15ULL
+    return state ^ state >> 32
+
+
 cdef inline uint64_t hash_of(const uint64_t* record) noexcept nogil:
     cdef Py_ssize_t i, size = (<Name*>record).size
     cdef uint64_t state = SEED + size
-    for i in range(1, words_for(size)):
-        state = (state ^ record[i]) * 0x9E3779B97F4A7C15ULL
-        state ^= state >> 32
-    state *= 0xD6E8FEB86659FD93ULL
-    return state ^ state >> 32
+    for i in range(1, 1 + SHORT_WORDS):
+        state = mixed(state ^ record[i] & mask_at(size, i))
+    for i in range(1 + SHORT_WORDS, words_for(size)):
+        state = mixed(state ^ record[i])
+    return mixed(state)
 
 
 cdef inline bint same(const uint64_t* one, const uint64_t* other) noexcept nogil:
@@ -114,7 +152,9 @@ cdef inline bint same(const uint64_t* one, const uint64_t* other) noexcept nogil
     cdef uint64_t difference = 0
     if size != (<Name*>other).size:
         return False
-    for i in range(1, words_for(size)):
+    for i in range(1, 1 + SHORT_WORDS):
+        difference |= (one[i] ^ other[i]) & mask_at(size, i)
+    for i in range(1 + SHORT_WORDS, words_for(size)):
         difference |= one[i] ^ other[i]
     return difference == 0
 
@@ -145,30 +185,32 @@ cdef class Vocabulary:
     def __len__(self) -> int:
         return self.names.count
 
-    def number(self, Names names, bint adds) -> Ints:
+    @property
+    def nbytes(self) -> int:
+        return 8 * (self.names.used + self.slots.shape[0])
+
+    def number(self, Names names not None, bint adds) -> Ints:
         """Look up the number of each name. An unknown name is added, or else gets -1."""
         numbers = np.empty(names.count, np.int32)
-        cdef int32_t[::1] out = numbers
-        cdef Py_ssize_t done = 0
+        cdef int32_t* out = <int32_t*>Scratch().hold(numbers, sizeof(int32_t))
+        with nogil:
+            self.write_numbers(names, out, adds, False)
+        return numbers
+
+    cdef int write_numbers(self, Names names, int32_t* out, bint adds,
+                           bint by_place) except -1 nogil:
+        """Do as `number` does or, `by_place`, give the word of `names` where each text begins."""
+        cdef Py_ssize_t n, done = 0
         cdef const uint64_t* record = names.words
         while done < names.count:
             if adds and 2 * (self.names.count + WAVE) > self.slots.shape[0]:
-                self.grow()
-            with nogil:
-                while done < names.count and not (
-                        adds and 2 * (self.names.count + WAVE) > self.slots.shape[0]):
-                    record = self.number_wave(record, min(WAVE, names.count - done), &out[done],
-                                              adds)
-                    done += WAVE
-        return numbers
-
-    cdef int look_up(self, Names names, int32_t* out) except -1 nogil:
-        """Write the number of each name to `out`, or -1 if it is unknown."""
-        cdef Py_ssize_t done = 0
-        cdef const uint64_t* record = names.words
-        while done < names.count:
-            record = self.number_wave(record, min(WAVE, names.count - done), out + done, False)
-            done += WAVE
+                with gil:
+                    self.grow()
+            n = names.count - done
+            if adds:
+                n = min(n, self.slots.shape[0] // 2 - self.names.count)
+            record = self.number_some(record, n, out + done, adds, by_place)
+            done += n
         return 0
 
     cdef grow(self):
@@ -193,10 +235,15 @@ cdef class Vocabulary:
     cdef inline const uint64_t* record_in(self, uint64_t slot) noexcept nogil:
         return self.names.words + (slot & OFFSET_MASK) - 1
 
+    cdef inline const uint64_t* record_or(self, uint64_t slot, const uint64_t* own) noexcept nogil:
+        """Return a slot's record or, if it is empty, `own`. A branch could not be predicted."""
+        cdef size_t found = <size_t>self.names.words + 8 * ((slot & OFFSET_MASK) - 1)
+        return <const uint64_t*>(found ^ (found ^ <size_t>own) & ones_if_empty(slot))
+
     cdef inline size_t probe(self, uint64_t code, size_t i) noexcept nogil:
         """Find the first slot from i on that is empty or has this hash, reading no record."""
         cdef size_t mask = self.slots.shape[0] - 1
-        while self.slots[i & mask] and (self.slots[i & mask] ^ code) >> OFFSET_BITS:
+        while (self.slots[i & mask] ^ code) >> OFFSET_BITS & ~ones_if_empty(self.slots[i & mask]):
             i += 1
         return i & mask
 
@@ -208,32 +255,47 @@ cdef class Vocabulary:
             i = self.probe(code, i + 1)
         return &self.slots[i]
 
-    cdef const uint64_t* number_wave(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
-                                     bint adds) except NULL nogil:
-        cdef const uint64_t* records[WAVE]
-        cdef uint64_t codes[WAVE]
-        cdef size_t starts[WAVE]
-        cdef const uint64_t* likely
+    cdef const uint64_t* number_some(self, const uint64_t* record, Py_ssize_t n, int32_t* out,
+                                     bint adds, bint by_place) except NULL nogil:
+        """Number n names, for which there must be room, and return the record after them.
+
+        A name takes three steps, each of which fetches what the next will read. In between, other
+        names take theirs.
+        """
+        cdef Query queries[WAVE]
+        cdef Query* query
+        cdef const uint64_t* found
         cdef uint64_t* slot
-        cdef size_t mask = self.slots.shape[0] - 1
-        cdef Py_ssize_t i
-        for i in range(n):
-            records[i], codes[i] = record, hash_of(record)
-            prefetch(&self.slots[codes[i] & mask])
-            record += words_for((<Name*>record).size)
-        for i in range(n):
-            starts[i] = self.probe(codes[i], codes[i])
-            if self.slots[starts[i]]:
-                likely = self.record_in(self.slots[starts[i]])
-                prefetch(likely)
-                prefetch(likely + words_for((<Name*>records[i]).size) - 1)  # maybe on the next line
-        for i in range(n):
-            slot = &self.slots[starts[i]]
-            if slot[0] and not same(records[i], self.record_in(slot[0])):
-                slot = self.find(records[i], codes[i], starts[i])
-            if not slot[0] and adds:
-                slot[0] = codes[i] & ~OFFSET_MASK | keep(self.names, records[i]) + 1
-            out[i] = (<Name*>self.record_in(slot[0])).number if slot[0] else -1
+        cdef size_t i, count = n, mask = self.slots.shape[0] - 1
+        cdef size_t lag = min(n, WAVE // 2 - 1)
+        for i in range(count + 2 * lag):
+            if i < count:
+                query = queries + i % WAVE
+                query.record, query.code = record, hash_of(record)
+                prefetch(&self.slots[query.code & mask])
+                prefetch(&self.slots[query.code + 2 & mask])  # a probe may go on to the next line
+                record += words_for((<Name*>record).size)
+            if i - lag < count:  # being unsigned, it is not below 0 either
+                query = queries + (i - lag) % WAVE
+                query.start = self.probe(query.code, query.code)
+                found = self.record_or(self.slots[query.start], query.record)
+                prefetch(found)
+                prefetch(found + SHORT_WORDS)  # maybe on the next line
+            if i < 2 * lag:
+                continue
+            query = queries + (i - 2 * lag) % WAVE
+            slot = &self.slots[query.start]
+            found = self.record_or(slot[0], query.record)
+            if not same(query.record, found):
+                slot = self.find(query.record, query.code, query.start)
+                found = self.record_or(slot[0], query.record)
+            if adds and not slot[0]:
+                slot[0] = query.code & ~OFFSET_MASK | keep(self.names, query.record) + 1
+                found = self.record_in(slot[0])
+            if by_place:
+                out[i - 2 * lag] = <int32_t>(slot[0] & OFFSET_MASK)
+            else:
+                out[i - 2 * lag] = (<Name*>found).number | <int32_t>ones_if_empty(slot[0])
         return record
 
 
@@ -247,24 +309,6 @@ cdef Py_ssize_t keep(Names names, const uint64_t* record) except -1 nogil:
     names.used += n_words
     names.count += 1
     return at
-
-
-cdef int find_distinct(Names names, Names distinct, int32_t* ids, uint64_t* slots,
-                       size_t n_slots) except -1 nogil:
-    """Number names among themselves, in a table lent for it: a power of 2, and more than they."""
-    cdef const uint64_t* record = names.words
-    cdef Py_ssize_t j
-    cdef size_t i
-    memset(slots, 0, n_slots * sizeof(uint64_t))
-    for j in range(names.count):
-        i = hash_of(record) & n_slots - 1
-        while slots[i] and not same(record, distinct.words + slots[i] - 1):
-            i = i + 1 & n_slots - 1
-        if not slots[i]:
-            slots[i] = keep(distinct, record) + 1
-        ids[j] = (<Name*>(distinct.words + slots[i] - 1)).number
-        record += words_for((<Name*>record).size)
-    return 0
 
 
 def renumber(const int32_t[::1] numbers, const int32_t[::1] new, int32_t[::1] out):

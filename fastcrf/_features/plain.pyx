@@ -19,6 +19,8 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from fastcrf._features.items cimport (WAVE, elements_of, is_dict, is_list, is_tuple, next_entry,
+                                      prefetch_items, size_of)
 from fastcrf._features.names cimport (Name, Names, ascii_of, is_exactly_str, is_plain_ascii,
                                       length_of, words_for)
 from fastcrf._kernels.scratch cimport Scratch
@@ -27,29 +29,17 @@ import numpy as np
 
 from fastcrf._core.limits import MAX_NAME_BYTES, MAX_VALUE
 
-cdef extern from "simd/prefetch.h" nogil:
-    void prefetch(const void* address)
-
 cdef extern from "Python.h" nogil:  # on these types, each of them only reads memory
-    bint is_list "PyList_CheckExact"(PyObject* value)
-    bint is_tuple "PyTuple_CheckExact"(PyObject* value)
-    bint is_dict "PyDict_CheckExact"(PyObject* value)
     bint is_int "PyLong_CheckExact"(PyObject* value)
     bint is_float "PyFloat_Check"(PyObject* value)
     bint is_compact "PyUnicode_IS_COMPACT"(PyObject* text)
     uint32_t code_point "PyUnicode_READ_CHAR"(PyObject* text, Py_ssize_t i)
-    Py_ssize_t size_of "Py_SIZE"(PyObject* sequence)
-    PyObject** elements_of "PySequence_Fast_ITEMS"(PyObject* sequence)
     double float_of "PyFloat_AS_DOUBLE"(PyObject* number)
     long long_of "PyLong_AsLongAndOverflow"(PyObject* number, int* overflows)
-    bint next_entry "PyDict_Next"(PyObject* item, Py_ssize_t* i, PyObject** key, PyObject** value)
     PyObject* Py_True
     PyObject* Py_False
-    ctypedef struct PyDictObject:
-        void* ma_keys
 
 cdef enum:
-    WAVE = 16               # items fetched together, since reading mostly waits for memory
     MAX_PARTS = 8           # of a name: the keys above a value, and the value if it is a string
     BATCH_ITEMS = 1 << 15   # a batch ends after this many items,
     BATCH_WORDS = 1 << 18   # or words of names: some milliseconds, between which Ctrl-C is seen
@@ -172,33 +162,6 @@ cdef bint add_item(Reading* reading, PyObject* item, Py_ssize_t depth) noexcept 
         if not (is_text(key) and add_value(reading, value, depth + 1)):
             return False
     return True
-
-
-cdef inline void prefetch_text(PyObject* text) noexcept nogil:
-    prefetch(text)
-    prefetch(<char*>text + 56)  # where the characters are
-
-
-cdef void prefetch_items(PyObject** items, Py_ssize_t count) noexcept nogil:
-    """Fetch the items, then their tables, and then what those point to."""
-    cdef Py_ssize_t i, j
-    cdef PyObject* value
-    for j in range(count):
-        prefetch_text(items[j])
-    for j in range(count):
-        if is_list(items[j]):
-            prefetch(elements_of(items[j]))
-        elif is_dict(items[j]):
-            for i in range(4):
-                prefetch(<char*>(<PyDictObject*>items[j]).ma_keys + 64 * i)
-    for j in range(count):
-        if is_list(items[j]) or is_tuple(items[j]):
-            for i in range(size_of(items[j])):
-                prefetch_text(elements_of(items[j])[i])
-        elif is_dict(items[j]):
-            i = 0
-            while next_entry(items[j], &i, NULL, &value):
-                prefetch_text(value)
 
 
 cdef bint read_batch(Reading* reading) noexcept nogil:

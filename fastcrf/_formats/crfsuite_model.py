@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT, require_memory
 from fastcrf._core.types import Ints
-from fastcrf._features.names import Vocabulary
+from fastcrf._features.names import Names, Vocabulary
 from fastcrf._features.schema import Schema, to_bytes, to_text
 from fastcrf._features.weights import Weights
-from fastcrf._formats import lookup3
+from fastcrf._formats import crfsuite_tables
 from fastcrf._labels.values import distinct_labels
 
 MAGIC = b"lCRF"
@@ -34,7 +34,7 @@ _BYTE_ORDER, _RECORDS_AT = 0x62445371, _STRINGS.size + 256 * 8
 @dataclass(frozen=True)
 class Contents:
     labels: list[bytes]
-    attributes: list[bytes] = field(default_factory=list)
+    attributes: Names = field(default_factory=Names)
     features: NDArray[Any] = field(default_factory=lambda: np.zeros(0, _FEATURE))
 
     @staticmethod
@@ -52,20 +52,22 @@ class Contents:
         features["source"] = np.r_[np.cumsum(is_used)[attributes[order]] - 1, previous]
         features["label"] = np.r_[labels[order], following]
         features["weight"] = np.r_[values[order], table[previous, following]]
-        names = vocabulary.names.to_list()
-        kept = [names[i] for i in np.flatnonzero(is_used).tolist()]
+        kept = vocabulary.names.take(np.flatnonzero(is_used).astype(np.int32))
         return Contents(list(map(to_bytes, model.classes)), kept, features)
 
     def weights(self) -> Weights:
         classes = distinct_labels(list(map(to_text, self.labels)), "its labels", MAX_LABELS)
-        schema, k = Schema(Vocabulary(self.attributes)), len(classes)
-        if schema.size != len(self.attributes):
+        schema, k = Schema(Vocabulary.of(self.attributes)), len(classes)
+        if schema.size != self.attributes.count:
             raise ValueError("an attribute is repeated")
         require_memory(32 * k * k, f"a model of {k:,} labels", "open it on a larger machine")
-        own, pairs = (self.features[self.features["kind"] == kind] for kind in (STATE, TRANSITION))
-        tables = np.zeros((1, k, k))
+        is_state = self.features["kind"] == STATE
+        pairs, tables = self.features[np.flatnonzero(~is_state)], np.zeros((1, k, k))
         tables[0, pairs["source"], pairs["label"]] = pairs["weight"]
-        return Weights(schema, classes, own["source"], own["label"], own["weight"], tables)
+        attributes, labels, values = (
+            self.features[name][is_state] for name in ("source", "label", "weight")
+        )
+        return Weights(schema, classes, attributes, labels, values, tables)
 
     def _index(self, kind: int, count: int) -> tuple[Ints, Ints]:
         """How many features each source has, and their numbers, source by source."""
@@ -78,7 +80,7 @@ class Contents:
         parts = [
             _CHUNK.pack(b"FEAT", _CHUNK.size + self.features.nbytes, n) + self.features.tobytes(),
             _write_strings(self.labels),
-            _write_strings(self.attributes),
+            _write_strings(self.attributes.to_list()),
         ]
         parts[-1] += bytes(-sum(map(len, parts)) % 4)
         for tag, kind, count, spare in self._indexes():
@@ -91,39 +93,37 @@ class Contents:
         *starts, size = (HEADER.size + offsets_of(list(map(len, parts)))).tolist()
         if size >> 32:
             raise ValueError("the model is larger than the 4 GB that a CRFsuite file can hold")
-        counts = len(self.labels), len(self.attributes)
+        counts = len(self.labels), self.attributes.count
         return b"".join([HEADER.pack(MAGIC, size, b"FOMC", 100, 0, *counts, *starts), *parts])
 
     def _indexes(self) -> list[tuple[bytes, int, int, int]]:
         return [
             (b"LFRF", TRANSITION, len(self.labels), 2),
-            (b"AFRF", STATE, len(self.attributes), 0),
+            (b"AFRF", STATE, self.attributes.count, 0),
         ]
 
     @staticmethod
-    def from_bytes(data: bytes) -> Contents:
-        if len(data) < HEADER.size or not data.startswith(MAGIC):
+    def from_bytes(file: bytes | memoryview) -> Contents:
+        data = memoryview(file)  # whose parts are not copies
+        if len(data) < HEADER.size or data[: len(MAGIC)] != MAGIC:
             raise ValueError("it is not a CRFsuite model")
         _, size, kind, version, _, k, n_attributes, *starts = HEADER.unpack_from(data)
         if (kind, version) != (b"FOMC", 100) or size > len(data):
             raise ValueError("it is cut short, or is not a first-order CRFsuite model")
         n = _chunk(data, starts[0], b"FEAT")
         features = np.frombuffer(_part(data, starts[0] + _CHUNK.size, 20 * n), _FEATURE)
-        sources = np.where(features["kind"] == STATE, n_attributes, k)
-        is_known = features["kind"] <= TRANSITION
-        fits = is_known & (features["source"] < sources) & (features["label"] < k)
-        if not (fits & (abs(features["weight"]) <= MAX_WEIGHT)).all():
+        words = features.view("<u4").reshape(n, 5).astype(np.uint32, copy=False)
+        kinds, sources, targets = words[:, :3].T
+        fits = (kinds == STATE) & (sources < n_attributes) | (kinds == TRANSITION) & (sources < k)
+        if not (fits & (targets < k) & (abs(features["weight"]) <= MAX_WEIGHT)).all():
             raise ValueError("a feature is out of range, or its weight is not a finite number")
-        labels = _read_strings(data, starts[1], k)
+        labels = _read_strings(data, starts[1], k).to_list()
         attributes = _read_strings(data, starts[2], n_attributes)
         contents = Contents(labels, attributes, features)
         for (tag, kind, count, _), at in zip(contents._indexes(), starts[3:], strict=True):
-            sizes, numbers = contents._index(kind, count)
             listed = _chunk(data, at, tag) >= count
-            places = _gather(data, at + _CHUNK.size + 4 * np.arange(count))
-            within = np.arange(len(numbers)) - np.repeat(offsets_of(sizes)[:-1], sizes)
-            found = _gather(data, places), _gather(data, np.repeat(places, sizes) + 4 + 4 * within)
-            if not (listed and (found[0] == sizes).all() and (found[1] == numbers).all()):
+            places = _numbers(data, at + _CHUNK.size, count)
+            if not (listed and crfsuite_tables.index_agrees(np.asarray(data), places, words, kind)):
                 raise ValueError(f"its {tag.decode()} index disagrees with its features")
         return contents
 
@@ -132,19 +132,24 @@ def _words(numbers: Any) -> bytes:
     return np.asarray(numbers).astype("<u4").tobytes()
 
 
-def _part(data: bytes, at: int, size: int) -> bytes:
+def _part(data: memoryview, at: int, size: int) -> memoryview:
     if at + size > len(data):
         raise ValueError(f"{size:,} bytes at offset {at:,} lie beyond the end")
     return data[at : at + size]
 
 
-def _gather(data: bytes, places: Ints) -> Ints:
-    """The 32-bit numbers at these offsets, which need not be aligned."""
+def _numbers(data: memoryview, at: int, count: int) -> Ints:
+    """Read a run of 32-bit numbers."""
+    return np.frombuffer(_part(data, at, 4 * count), "<u4").astype(np.int64)
+
+
+def _gather(data: memoryview, places: Ints) -> Ints:
+    """Read the 32-bit numbers at these offsets, which need not be aligned."""
     _part(data, int(places.max(initial=0)), 4)
     return np.ndarray(len(data) - 3, "<u4", data, strides=(1,))[places].astype(np.int64)
 
 
-def _chunk(data: bytes, at: int, tag: bytes) -> int:
+def _chunk(data: memoryview, at: int, tag: bytes) -> int:
     found, size, count = _CHUNK.unpack(_part(data, at, _CHUNK.size))
     if found != tag or at + size > len(data):
         raise ValueError(f"its {tag.decode()} chunk is damaged")
@@ -156,33 +161,34 @@ def _write_strings(texts: list[bytes]) -> bytes:
     pack = struct.Struct("<II").pack
     records = [pack(i, len(text) + 1) + text + b"\0" for i, text in enumerate(texts)]
     places = _RECORDS_AT + offsets_of(np.fromiter(map(len, records), np.int64, len(records)))
-    codes = lookup3.hashes(texts)
+    codes = crfsuite_tables.hashes(Names.of(texts))
     sizes = 2 * np.bincount(codes & 255, minlength=256)
     firsts, slots = offsets_of(sizes), np.zeros((2 * len(texts), 2), np.int64)
-    slots[lookup3.slots(codes, firsts)] = np.c_[codes, places[:-1]]
+    slots[crfsuite_tables.slots(codes, firsts)] = np.c_[codes, places[:-1]]
     tables = np.c_[np.where(sizes, places[-1] + 8 * firsts[:-1], 0), sizes]
     numbers_at, n = int(places[-1]) + 8 * len(slots), len(texts)
     head = _STRINGS.pack(b"CQDB", numbers_at + 4 * n, 0, _BYTE_ORDER, n, numbers_at if n else 0)
     return b"".join([head, _words(tables), *records, _words(slots), _words(places[:-1])])
 
 
-def _read_strings(data: bytes, at: int, count: int) -> list[bytes]:
+def _read_strings(data: memoryview, at: int, count: int) -> Names:
     tag, size, _, order, n, numbers_at = _STRINGS.unpack(_part(data, at, _STRINGS.size))
     data, damaged = _part(data, at, size), ValueError("a table of its names is damaged")
     if (tag, order, n) != (b"CQDB", _BYTE_ORDER, count) or _RECORDS_AT + 29 * n > size:
         raise damaged
-    places = _gather(data, numbers_at + 4 * np.arange(n))
+    places = _numbers(data, numbers_at, n)
     sizes, tables = _gather(data, places + 4), np.frombuffer(data, "<u4", 512, _STRINGS.size)
     if sizes.sum() > size or (_gather(data, places) != np.arange(n)).any():
         raise damaged
     if sizes.min(initial=1) < 1 or tables[1::2].sum(dtype=np.int64) != 2 * n:
         raise damaged
-    ends = places + 7 + sizes
-    texts = [data[a:b] for a, b in zip((places + 8).tolist(), ends.tolist(), strict=True)]
+    if (places + 8 + sizes).max(initial=0) > size:
+        raise damaged
+    texts = Names.cut(np.asarray(data), places + 8, sizes - 1)
     # The stored hashes serve as checksums of the names.
     stored = b"".join(_part(data, a, 8 * b) for a, b in tables.reshape(-1, 2).tolist())
-    slots = np.sort(np.frombuffer(stored, "<u8"))[n:]
-    if (slots != np.sort(places.astype(np.uint64) << np.uint64(32) | lookup3.hashes(texts))).any():
+    expected = places.astype(np.uint64) << np.uint64(32) | crfsuite_tables.hashes(texts)
+    if (np.sort(np.frombuffer(stored, "<u8"))[n:] != np.sort(expected)).any():
         raise damaged
     return texts
 

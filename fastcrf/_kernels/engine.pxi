@@ -6,6 +6,7 @@ include "simd/rows.pxi"
 
 include "chain/sparse.pxi"
 include "chain/stay_or_jump.pxi"
+include "chain/pruning.pxi"
 include "chain/transitions.pxi"
 include "chain/allowed.pxi"
 include "chain/viterbi.pxi"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcrf._base.archive import Arrays, from_json, to_json
-from fastcrf._core.arrays import as_indices
+from fastcrf._core.arrays import as_indices, offsets_of
 from fastcrf._core.limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
 from fastcrf._core.read_only import ReadOnlyList
 from fastcrf._core.types import Ints
@@ -166,7 +166,8 @@ def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:
     }
     if sizes.sum() != len(text) or sum(widths.values()) > len(sizes):
         raise ValueError("its attribute names are incomplete")
-    schema = Schema(Vocabulary.of(Names.unpacked(text, sizes.astype(np.int32))), widths)
+    names = Names.cut(text, offsets_of(sizes), sizes.astype(np.int64))
+    schema = Schema(Vocabulary.of(names), widths)
     if document.get("template") is not None:
         template = CompiledTemplate.from_saved(document["template"], arrays)
         if template.arrays != widths:

@@ -16,15 +16,18 @@ from fastcrf._core.limits import require_memory
 from fastcrf._core.threads import LONGEST_CALL, Team, position_work, split
 from fastcrf._core.types import Floats, Ints
 from fastcrf._features.corpus import Corpus
-from fastcrf._features.encoding import Piece, encode_tokens, read_pieces
+from fastcrf._features.encoding import PIECE_POSITIONS, Piece, encode_items, read_pieces
+from fastcrf._features.items import Items
 from fastcrf._features.schema import Schema
+from fastcrf._features.templates.expansion import Expander
+from fastcrf._features.templates.tokens import Tokens
 from fastcrf._features.weights import Weights
-from fastcrf._kernels.linear.design import Design
 from fastcrf._labels.schemes import Scheme
 from fastcrf._labels.spans import Span, SpanTable, without_overlaps
 from fastcrf._labels.values import find_labels
 from fastcrf._linear.layout import Form, Layout
 from fastcrf._linear.local_chain import LocalChain
+from fastcrf._linear.type_sums import SummingExpander
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
@@ -33,20 +36,29 @@ Result = TypeVar("Result")
 Sequences = Iterable[tuple[int, Any]]  # as `numbered` yields them
 
 _PIECES_PER_THREAD = 8  # held at once
-_TOKEN_ENTRIES = 1 << 18  # in a piece of tokens: the more, the more spellings are shared
+_PIECE_TOKENS = 2560  # more would crowd the word types out of the second cache
 _LEAST_PIECE = 512  # tokens that are worth a thread
 _TABLE_ENTRIES = 1 << 21  # in a piece, for a task that holds a table per edge
+
+_NO_CORPUS = Corpus(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(0, np.int32), None, None)
 
 
 @dataclass(frozen=True)
 class LinearModel:
-    """Weights, with the attributes and labels that they belong to."""
+    """Weights, with the attributes and labels that they belong to.
+
+    Taggers and expanders keep what they derive from the weights, so they are used again. A thread
+    takes an idle one or makes its own, and puts it back unless an error came between. So there are
+    never more of them than threads that worked at once, and none needs a lock.
+    """
 
     schema: Schema
     classes: list[Any]
     layout: Layout
     weights: Floats
     _span_tables: dict[Any, SpanTable] = field(default_factory=dict, init=False, compare=False)
+    _taggers: list[Engine.Tagger] = field(default_factory=list, init=False, compare=False)
+    _expanders: list[Expander] = field(default_factory=list, init=False, compare=False)
 
     def over_pieces(
         self,
@@ -59,7 +71,7 @@ class LinearModel:
         per_edge = holds_tables and self.layout.n_tables > 1
         budget = _TABLE_ENTRIES if per_edge else LONGEST_CALL
         work = position_work(self.layout.k) if self.layout.n_tables else 400 * self.layout.k
-        pieces = read_pieces(sequences, self.schema, learns=False, positions=budget // work)
+        pieces = read_pieces(sequences, self.schema, False, budget // work, self._expand)
         if (first := next(pieces, None)) is None:
             return
         if not first.is_full:  # all of a small input, which should not wait for threads
@@ -87,8 +99,7 @@ class LinearModel:
         if set(map(type, X)) != {list}:
             return None
         offsets = offsets_of(lengths := list(map(len, X)))
-        entries = template.n_lines + sum(template.arrays.values()) + 1
-        room = min(_TOKEN_ENTRIES // entries, LONGEST_CALL // position_work(self.layout.k)) + 1
+        room = min(_PIECE_TOKENS, LONGEST_CALL // position_work(self.layout.k) + 1)
         if max(lengths) > 8 * room:
             return None
         with Team(n_jobs, np.inf if offsets[-1] >= 2 * _LEAST_PIECE else 0) as team:
@@ -97,40 +108,83 @@ class LinearModel:
                 offsets, min(rounds * team.size, 1 + offsets[-1] // min(room, _LEAST_PIECE))
             )
             try:
-                return team.map(
-                    lambda r: task(encode_tokens(X[r[0] : r[1]], r[0], self.schema)), ranges
-                )
+                return team.map(lambda r: task(self._encode_tokens(X[r[0] : r[1]], r[0])), ranges)
             except ValueError:  # an earlier piece may hold the first mistake
                 return None
 
-    def _tagger(self, corpus: Corpus, boundaries: bool = True) -> Engine.Tagger:
-        layout = self.layout
-        design = Design(layout.places, corpus, boundaries)
-        if layout.n_tables > 1 or corpus.values is not None or corpus.dense is not None:
-            design.build()  # which plain attributes do without, as tagger.pxi explains
-        return layout.engine.Tagger(design, self.weights)
+    def encode_alone(self, X: Any) -> Corpus | None:
+        """Encode X directly if it is a single list, or else return None.
 
-    def _infer(self, corpus: Corpus, task: Callable[[Engine.Tagger], Result]) -> Result:
-        result = task(tagger := self._tagger(corpus))
-        if tagger.impossible is not None:
-            s = tagger.impossible
+        For one sentence, setting up pieces would take as long as the tagging.
+        """
+        schema = self.schema
+        if type(X) is not list or len(X) != 1 or type(X[0]) is not list:
+            return None
+        if schema.template is not None:
+            return self._encode_tokens(X, 0) if len(X[0]) <= PIECE_POSITIONS else None
+        if schema.vocabulary is None or schema.arrays:
+            return None
+        return encode_items(Items(None), X[0], schema.vocabulary, learns=False)
+
+    def encode_by_name(self, sequences: Sequences) -> Corpus:
+        """Encode sequences as one corpus that numbers all their attributes, and sums none."""
+        pieces = list(read_pieces(sequences, self.schema, learns=False))
+        return Corpus.join([piece.encode() for piece in pieces or [Piece(self.schema, False)]])
+
+    def _encode_tokens(self, sequences: list[Any], first: int) -> Corpus:
+        """Encode lists of tokens, which are numbered from `first`."""
+        assert self.schema.template is not None
+        tokens = Tokens(self.schema.template.columns)
+        corpus = self._expand(tokens, tokens.read_all(sequences, first))
+        corpus.numbers = range(first, first + len(sequences))
+        return corpus
+
+    def _expand(self, tokens: Tokens, offsets: Ints) -> Corpus:
+        try:
+            expander = self._expanders.pop()
+        except IndexError:
+            expander = self._new_expander()
+        corpus = expander.encode(tokens, offsets)
+        self._expanders.append(expander)
+        return corpus
+
+    def _new_expander(self) -> Expander:
+        schema = self.schema
+        assert schema.template is not None
+        assert schema.vocabulary is not None
+        if self.layout.n_tables > 1:  # an attribute with a table is more than a term of a sum
+            return Expander(schema.template, schema.vocabulary, learns=False)
+        return SummingExpander(schema, self.layout, self.weights, self._new_tagger())
+
+    def _new_tagger(self) -> Engine.Tagger:
+        return self.layout.engine.Tagger(self.layout.design(_NO_CORPUS), self.weights)
+
+    def _infer(self, method: Callable[..., Result], corpus: Corpus, *arguments: Any) -> Result:
+        """Call a method of the engine's `Tagger`, and refuse a sequence that has no labelling."""
+        try:
+            tagger = self._taggers.pop()
+        except IndexError:
+            tagger = self._new_tagger()
+        result, s = method(tagger, corpus, *arguments), tagger.impossible
+        self._taggers.append(tagger)
+        if s is not None:
             raise self.potentials(corpus)[0].infeasible(s, corpus.numbers[s])
         return result
 
     def _scores(self, corpus: Corpus) -> Floats:
         scores = np.empty((corpus.n_positions, self.layout.k))
-        self._tagger(corpus).potentials(scores, None, None)
+        self._infer(self.layout.engine.Tagger.potentials, corpus, True, scores, None, None)
         return scores
 
     def decode(self, corpus: Corpus) -> Ints:
         if self.layout.form is Form.SAMPLE:
             return self._scores(corpus).argmax(axis=1)
         path = np.empty(corpus.n_positions, np.int64)
-        self._infer(corpus, lambda tagger: tagger.decode(path))
+        self._infer(self.layout.engine.Tagger.decode, corpus, path)
         return path
 
     def labels(self, corpus: Corpus) -> list[list[Any]]:
-        return self._infer(corpus, lambda tagger: tagger.labels(self.classes))
+        return self._infer(self.layout.engine.Tagger.labels, corpus, self.classes)
 
     def span_table(self, scheme: str, suffix: bool, outside: Any) -> SpanTable:
         if (key := repr((scheme, suffix, outside))) not in self._span_tables:
@@ -140,7 +194,7 @@ class LinearModel:
         return self._span_tables[key]
 
     def spans(self, corpus: Corpus, table: SpanTable, threshold: float) -> list[list[Span]]:
-        found = self._infer(corpus, lambda tagger: tagger.spans(table, threshold, Span))
+        found = self._infer(self.layout.engine.Tagger.spans, corpus, table, threshold, Span)
         return list(map(without_overlaps, found)) if threshold else found
 
     def marginals(self, corpus: Corpus) -> Floats:
@@ -149,7 +203,7 @@ class LinearModel:
             shares = np.exp(scores - scores.max(axis=1, keepdims=True))
             return shares / shares.sum(axis=1, keepdims=True)
         rows = np.empty((corpus.n_positions, self.layout.k))
-        self._infer(corpus, lambda tagger: tagger.marginals(rows))
+        self._infer(self.layout.engine.Tagger.marginals, corpus, rows)
         return rows
 
     def potentials(
@@ -165,9 +219,8 @@ class LinearModel:
             )
             tables = np.empty((n_edges, k, k))
         normalisers = np.zeros_like(scores) if layout.normalises_locally else None
-        self._tagger(corpus, boundaries=layout.normalises_locally).potentials(
-            scores, tables, normalisers
-        )
+        outputs = scores, tables, normalisers
+        self._infer(layout.engine.Tagger.potentials, corpus, layout.normalises_locally, *outputs)
         plain, start, end = layout.chain_weights(self.weights)
         if layout.normalises_locally:  # the scores hold them already
             start = end = np.zeros(k)

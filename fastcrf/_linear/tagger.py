@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._base.estimator import with_fit
-from fastcrf._base.routing import joinable
+from fastcrf._base.routing import PerSequence, joinable
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._core.arrays import read_only
@@ -21,13 +21,13 @@ from fastcrf._core.limits import flag, whole_number
 from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
-from fastcrf._features.encoding import Piece, encode_alone, numbered
+from fastcrf._features.encoding import numbered
 from fastcrf._features.labelled import Labelled, Restriction
 from fastcrf._features.templates.template import Template, compile_template
 from fastcrf._labels.constraints import check_option, forbidden_by
 from fastcrf._labels.spans import Span, SpanTable, check_threshold
 from fastcrf._linear.estimator import LogLinear, sample_weights
-from fastcrf._linear.explanation import Explanation
+from fastcrf._linear.explanation import Explanation, explain
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.model import LinearModel, Result
 from fastcrf._linear.training.structure import Structure
@@ -94,8 +94,8 @@ class SequenceTagger(LogLinear):
         list of lists of labels
         """
         model, labellings = self._model, []
-        if allowed is None and (alone := encode_alone(X, model.schema)):
-            return joinable(model.labels(alone))
+        if allowed is None and (alone := model.encode_alone(X)):
+            return PerSequence(model.labels(alone))
         for some in self._map_pieces(model.labels, X, allowed):
             labellings += some
         return joinable(labellings)
@@ -181,7 +181,7 @@ class SequenceTagger(LogLinear):
         self, X: Iterable[Any], allowed: Allowed, table: SpanTable, threshold: float
     ) -> list[list[Span]]:
         model = self._model
-        if allowed is None and (alone := encode_alone(X, model.schema)):
+        if allowed is None and (alone := model.encode_alone(X)):
             return model.spans(alone, table, threshold)
         find = functools.partial(model.spans, table=table, threshold=threshold)
         return [spans for some in self._map_pieces(find, X, allowed) for spans in some]
@@ -226,7 +226,7 @@ class SequenceTagger(LogLinear):
         is_wrapped = type(x) is list and len(x) == 1 and type(x[0]) is list
         if template and is_wrapped and len(x[0]) > template.width:
             raise ValueError("explain takes one sequence, not a list of them")
-        return self._explain(x, y)
+        return explain(self._fit, self._model.encode_by_name(numbered([x])), y)
 
     def chain(self, X: Iterable[Any]) -> Chain:
         """Score the sequences, for any kind of inference.
@@ -242,11 +242,7 @@ class SequenceTagger(LogLinear):
             Of all the sequences, stacked; its labels index `classes_`. With `edge_features` it
             holds a table for every edge.
         """
-        model = self._model
-        corpora = list(model.over_pieces(lambda corpus: corpus, numbered(X), self.n_jobs))
-        return model.chain(
-            Corpus.join(corpora or [Piece(model.schema, learns=False).encode()]), self.n_jobs
-        )
+        return self._model.chain(self._model.encode_by_name(numbered(X)), self.n_jobs)
 
     def score(
         self, X: Iterable[Any], y: Iterable[Any], sample_weight: ArrayLike | None = None

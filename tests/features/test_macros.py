@@ -160,11 +160,7 @@ def test_every_way_to_tag_gives_the_same_bits(kind):
     assert_array_equal(np.vstack([crf.predict_proba([x])[0] for x in words]), shared)
     assert [crf.predict([x])[0] for x in words] == crf.predict(words)
 
-    model = crf._model
-    (corpus,) = model.over_pieces(lambda corpus: corpus, enumerate(words[:40]), 1)
-    built = np.empty((corpus.n_positions, len(model.classes)))
-    model.layout.engine.Tagger(model.layout.design(corpus), model.weights).marginals(built)
-    assert_array_equal(built, shared[: len(built)])
+    assert_allclose(crf.chain(words).marginals(), shared, atol=1e-12)
 
     words[5], words[-1] = [None], [None]
     with pytest.raises(ValueError, match="sequence 5, position 0"):

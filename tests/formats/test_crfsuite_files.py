@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose
 
 import fastcrf
 from fastcrf import CRF, Template, io
+from fastcrf._features.names import Names
 from fastcrf._formats.crfsuite_model import Contents
-from fastcrf._formats.lookup3 import hashes
+from fastcrf._formats.crfsuite_tables import hashes
 from tests.features.test_template import CRFPP
 from tests.oracles import toy_corpus
 
@@ -23,7 +24,7 @@ X, Y = toy_corpus()
 
 def test_the_hash_is_lookup3():
     texts = [b"", b"B-NP", b"hello world", b"word.lower():the"]
-    assert hashes(texts).tolist() == [0x8BA9414B, 0xE10BA755, 0x14973B58, 0xBB5C470E]
+    assert hashes(Names.of(texts)).tolist() == [0x8BA9414B, 0xE10BA755, 0x14973B58, 0xBB5C470E]
 
 
 def test_a_shipped_model_is_rewritten_byte_for_byte():

@@ -1,40 +1,75 @@
-"""A template's lines as tables of integers, which expansion.pyx runs without the GIL."""
+"""A template's lines, parsed into the columns, cells and views that they read."""
 
 from __future__ import annotations
 
-import functools
+import collections
 import re
-from collections.abc import Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._core.arrays import offsets_of
-from fastcrf._core.types import Floats, Ints
-from fastcrf._features.names import Names, Vocabulary
+from fastcrf._core.types import Ints
+from fastcrf._features.names import Names
 from fastcrf._features.templates import language, spelling, wapiti
-from fastcrf._features.templates.expansion import Expansion
 from fastcrf._features.templates.language import Function, Line, Macro
-from fastcrf._features.templates.lexicon import MARKS, Lexicon
+from fastcrf._features.templates.lexicon import Lexicon
 from fastcrf._features.templates.resources import Resources
 from fastcrf._features.templates.tokens import Tokens, names_of
 
 DIALECTS = {"fastcrf": language.parse_line, "wapiti": wapiti.parse_line}
 
-Key = TypeVar("Key", bound=Hashable)
 
-_REMEMBERED = 1 << 17  # results of each regular expression
+class Read(NamedTuple):
+    """A compiled macro: one view of the token that one cell of a column reads."""
 
-
-class Views(NamedTuple):
-    """Some sequences' tokens, with the functions of the macros applied to each distinct one."""
-
-    texts: list[Names]  # by view, and then by id
-    ids: Ints  # (columns, positions); a column of marks for each lexicon follows the tokens'
+    column: int
+    cell: int
+    view: int
 
 
-def _number(table: dict[Key, int], key: Key, first: int = 0) -> int:
-    return table.setdefault(key, first + len(table))
+Parts = list[bytes | Read]  # a compiled line: its literals and its macros
+
+
+class Column:
+    """A text for each position, which macros read: a field of the tokens, or a lexicon's marks.
+
+    Attributes
+    ----------
+    cells
+        Each (row, is absolute) that is read. The first `n_vector_cells` are read by %vector, and
+        the first `n_lone_cells` by some line that reads no other, the most read first.
+    steps
+        For each view after the first, which is the text itself, a function and the view it maps.
+    paddings
+        For each view, its texts beyond the ends.
+    vector_views
+        The views whose texts have their word vectors looked up.
+    """
+
+    def __init__(self, field: int, lexicon: Lexicon | None, padding: Names) -> None:
+        self._field, self._lexicon = field, lexicon
+        self.cells: list[tuple[int, bool]] = []
+        self.n_vector_cells = self.n_lone_cells = 0
+        self.steps: list[tuple[spelling.Function, int]] = []
+        self.paddings = [padding]
+        self.vector_views: list[int] = []
+
+    def texts(self, tokens: Tokens, offsets: Ints) -> Names:
+        """Give the text at each position of some sequences."""
+        texts: Names = tokens.fields[self._field]
+        return texts if self._lexicon is None else self._lexicon.mark(texts, offsets)
+
+
+def cell_of(line: Parts) -> tuple[int, int] | None:
+    """Find the column and the cell that a line reads, if it reads exactly one."""
+    cells = {(part.column, part.cell) for part in line if isinstance(part, Read)}
+    return cells.pop() if len(cells) == 1 else None
+
+
+def _place_of(macro: Macro) -> tuple[tuple[Any, ...], tuple[int, bool]]:
+    """Identify the column and the cell that a macro reads, before they are numbered."""
+    marks = macro.functions if macro.ends_in("lexicon") else ()
+    return (macro.column, marks), (macro.row, macro.is_absolute)
 
 
 def _regex(function: Function) -> spelling.Call:
@@ -46,8 +81,7 @@ def _regex(function: Function) -> spelling.Call:
     def match(text: str) -> str:
         return found[0] if (found := search(text)) else ""
 
-    own = test if function.name == "test" else match
-    return spelling.Call(functools.lru_cache(_REMEMBERED)(own))
+    return spelling.Call(test if function.name == "test" else match)
 
 
 _FUNCTIONS = {
@@ -70,26 +104,18 @@ class CompiledTemplate:
     ----------
     plain_line
         The text of the B line without macros, if any. It stands for the plain transitions.
-    arrays
-        The name and length of the dense attributes of each line with %vector.
-    is_edge
-        For each other line, whether it is a B line.
+    arrays, vectors
+        For each line with %vector, the name and length of its dense attributes, and its macro.
+    lines, is_edge
+        The other lines, and whether each is a B line.
     edge_marks
-        What the attributes of those begin with.
-    width
-        The columns that a token needs.
+        What the attributes of the B lines begin with.
+    columns, width
+        The fields of a token that are read, and how many fields it needs.
+    read_columns
+        What the macros read: those fields, and the marks of lexicons. See `Column`.
     has_regex
-        Whether `views` may take long, and so belongs on the thread that sees Ctrl-C.
-    cells
-        Each (row, row of `Views.ids`, is absolute) that a macro reads, numbered from 1.
-    keys
-        The sets of cells that lines read, numbered from 1: each is an earlier key and one more
-        cell. Key 0 has none.
-    paddings
-        For each view, its texts beyond the ends. A view is a list of texts, indexed by token id:
-        a column, a function of another view, a lexicon's marks, or one literal.
-    parts
-        The (view, cell) pieces of all lines, end to end.
+        Whether a token may take long, so that it belongs on the thread that sees Ctrl-C.
     """
 
     def __init__(
@@ -110,90 +136,80 @@ class CompiledTemplate:
         used = {function for macro in macros for function in macro.functions}
         self.has_regex = any(own.name in ("test", "match", "%t", "%m") for own in used)
         self._functions = {f: _FUNCTIONS[f.name](f) for f in used if f.name in _FUNCTIONS}
-        self._begin_views(max((abs(macro.row) for macro in macros), default=0))
-        self._compile(self._without_vectors(lines))
+        self._views: dict[tuple[int, tuple[Function, ...]], int] = {}
+        self._make_columns(lines, max((abs(macro.row) for macro in macros), default=0))
+        self._compile(lines)
 
-    def _begin_views(self, farthest: int) -> None:
-        beyond = [f"_B{distance:+}" for distance in range(-farthest, farthest + 1) if distance]
-        self._padding = names_of(wapiti.PADDING if self.dialect == "wapiti" else beyond)
-        self.reach = self._padding.count // 2
-        self._views: dict[Hashable, int] = {(own, ()): i for i, own in enumerate(self.columns)}
-        self._constants = [Names() for _ in self.columns]  # what the tokens do not fill in
-        self.paddings = [self._padding for _ in self.columns]
-        self._steps: list[tuple[int, spelling.Function, int]] = []  # view = function(view)
-        # Each with the view and the row of ids that it reads, and the row that it writes.
-        self._lexicons: list[tuple[Lexicon, int, int, int]] = []
+    def _make_columns(self, lines: list[Line], reach: int) -> None:
+        """Number the columns, and their cells in the order that `Column` promises."""
+        beyond = [f"_B{distance:+}" for distance in range(-reach, reach + 1) if distance]
+        padding = names_of(wapiti.PADDING if self.dialect == "wapiti" else beyond)
+        lone_lines: collections.Counter[Any] = collections.Counter()
+        with_vectors = set()
+        for line in lines:
+            macros = [part for part in line.parts if isinstance(part, Macro)]
+            places = dict.fromkeys(map(_place_of, macros))
+            lone_lines.update(dict.fromkeys(places, int(len(places) == 1)))
+            with_vectors |= {_place_of(macro) for macro in macros if macro.ends_in("vector")}
+        self.read_columns: list[Column] = []
+        self._cells: dict[Any, tuple[int, int]] = {}
+        numbers: dict[Any, int] = {}
+        for place in sorted(
+            lone_lines, key=lambda own: (own not in with_vectors, -lone_lines[own])
+        ):
+            (field, marks), cell = place
+            if (c := numbers.setdefault((field, marks), len(numbers))) == len(self.read_columns):
+                lexicon = self._lexicon(marks) if marks else None
+                self.read_columns.append(Column(self.columns.index(field), lexicon, padding))
+            column = self.read_columns[c]
+            self._cells[place] = c, len(column.cells)
+            column.cells.append(cell)
+            column.n_vector_cells += place in with_vectors
+            column.n_lone_cells += lone_lines[place] > 0
 
-    def _view(self, key: Hashable, texts: Names, padding: Names) -> int:
-        if key not in self._views:
-            self._constants.append(texts)
-            self.paddings.append(padding)
-        return _number(self._views, key)
-
-    def _derived(self, column: int, functions: tuple[Function, ...]) -> int:
-        if (key := (column, functions)) not in self._views:
-            source, function = self._derived(column, functions[:-1]), self._functions[functions[-1]]
-            padding = self.paddings[source]
-            if self.dialect == "wapiti":
-                padding = function.map(padding)
-            self._steps.append((self._view(key, Names(), padding), function, source))
-        return self._views[key]
-
-    def _add_lexicon(self, macro: Macro) -> None:
-        before, name = macro.functions[:-1], macro.functions[-1].argument
-        if name not in self.resources.lexicons:
+    def _lexicon(self, functions: tuple[Function, ...]) -> Lexicon:
+        if (name := functions[-1].argument) not in self.resources.lexicons:
             raise ValueError(f"the template reads a lexicon {name!r}, which is not among lexicons")
-        functions = [self._functions[function] for function in before]
-        lexicon = Lexicon(self.resources.lexicons[name], functions, self.splits_strings)
-        source = self._derived(macro.column, before)
-        row = len(self.columns) + len(self._lexicons)
-        self._lexicons.append((lexicon, source, self.columns.index(macro.column), row))
+        before = [self._functions[function] for function in functions[:-1]]
+        return Lexicon(self.resources.lexicons[name], before, self.splits_strings)
 
-    def _without_vectors(self, lines: list[Line]) -> list[Line]:
-        macros = {
-            line.text.strip().encode("utf-8", "surrogateescape"): part
-            for line in lines
-            for part in line.parts
-            if isinstance(part, Macro) and part.ends_in("vector")
-        }
-        if macros and not self.resources.words:
-            raise ValueError("the template has %vector, but no vectors were given")
-        self.arrays: dict[bytes, int] = dict.fromkeys(macros, int(self.resources.vectors.shape[1]))
-        self._vectors = [
-            (self._derived(own.column, own.functions[:-1]), self.columns.index(own.column), own.row)
-            for own in macros.values()
-        ]
-        return [line for line in lines if not set(macros.values()).intersection(line.parts)]
+    def _view(self, c: int, functions: tuple[Function, ...]) -> int:
+        """Number the view that these functions make of column c, adding it if it is new."""
+        if functions and (c, functions) not in self._views:
+            column, function = self.read_columns[c], self._functions[functions[-1]]
+            source = self._view(c, functions[:-1])
+            padding = column.paddings[source]
+            column.paddings.append(function.map(padding) if self.dialect == "wapiti" else padding)
+            column.steps.append((function, source))
+            self._views[c, functions] = len(column.steps)
+        return self._views.get((c, functions), 0)
+
+    def _part(self, part: str | Macro) -> bytes | Read:
+        if isinstance(part, str):
+            return part.encode("utf-8", "surrogateescape")
+        c, cell = self._cells[_place_of(part)]
+        functions = () if part.ends_in("lexicon") else part.functions
+        return Read(c, cell, self._view(c, functions[:-1] if part.ends_in("vector") else functions))
 
     def _compile(self, lines: list[Line]) -> None:
-        cells: dict[tuple[int, int, bool], int] = {}
-        keys: dict[tuple[int, int], int] = {}
-        marked: dict[Hashable, int] = {}
-        parts, line_keys = [], []
+        self.lines: list[Parts] = []
+        vectors: dict[bytes, Read] = {}
+        is_edge = []
         for line in lines:
-            key = 0
-            for part in line.parts:
-                if isinstance(part, str):
-                    parts.append((self._view(part, names_of([part]), Names()), 0))
-                    continue
-                if part.ends_in("lexicon"):
-                    if (part.column, part.functions) not in marked:
-                        self._add_lexicon(part)
-                    column = _number(marked, (part.column, part.functions), len(self.columns))
-                    view = self._view(Lexicon, names_of(MARKS), self._padding)
-                else:
-                    column = self.columns.index(part.column)
-                    view = self._derived(part.column, part.functions)
-                cell = _number(cells, (part.row, column, part.is_absolute), 1)
-                parts.append((view, cell))
-                key = _number(keys, (key, cell), 1)
-            line_keys.append(key)
-        lengths = [len(line.parts) for line in lines]
-        self.n_lines, self.most_parts = len(lines), max(lengths, default=0)
-        self.is_edge = np.array([line.is_edge for line in lines], bool)
-        self.cells, self.keys = np.array(list(cells), np.int32), np.array(list(keys), np.int32)
-        self.parts, self.line_keys = np.array(parts, np.int32), np.array(line_keys, np.int32)
-        self.line_starts = offsets_of(lengths).astype(np.int32)
+            parts = list(map(self._part, line.parts))
+            if any(isinstance(part, Macro) and part.ends_in("vector") for part in line.parts):
+                name = line.text.strip().encode("utf-8", "surrogateescape")
+                (vectors[name],) = (part for part in parts if isinstance(part, Read))
+            else:
+                self.lines.append(parts)
+                is_edge.append(line.is_edge)
+        if vectors and not self.resources.words:
+            raise ValueError("the template has %vector, but no vectors were given")
+        self.n_lines, self.is_edge = len(self.lines), np.array(is_edge, bool)
+        self.arrays = dict.fromkeys(vectors, self.resources.dimensions)
+        self.vectors = list(vectors.values())
+        for c, column in enumerate(self.read_columns):
+            column.vector_views = sorted({own.view for own in self.vectors if own.column == c})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledTemplate, (self.text, self.dialect, self.resources)
@@ -216,27 +232,3 @@ class CompiledTemplate:
         text, dialect, *checksum = saved
         resources = Resources.from_arrays(checksum[0], arrays) if checksum else None
         return CompiledTemplate(text, dialect, resources)
-
-    def views(self, tokens: Tokens, offsets: Ints) -> Views:
-        texts, ids = tokens.distinct(len(self._lexicons))
-        texts += self._constants[len(texts) :]
-        for view, function, source in self._steps:
-            texts[view] = function.map(texts[source])
-        for lexicon, view, column, row in self._lexicons:
-            ids[row] = lexicon.mark(texts[view], ids[column], offsets)
-        return Views(texts, ids)
-
-    def attributes(self, views: Views, offsets: Ints, vocabulary: Vocabulary, adds: bool) -> Ints:
-        """Compute the attribute of each line at each position, as a flat array."""
-        expansion = Expansion(self, offsets, views.ids, views.texts)
-        return expansion.learn(vocabulary) if adds else expansion.look_up(vocabulary)
-
-    def embeddings(self, views: Views, offsets: Ints) -> Floats | None:
-        """Compute the dense columns that `arrays` names."""
-        if not self._vectors:
-            return None
-        blocks = [
-            self.resources.embed(views.texts[view], views.ids[column], offsets, row)
-            for view, column, row in self._vectors
-        ]
-        return np.concatenate(blocks, axis=1, dtype=np.float64)

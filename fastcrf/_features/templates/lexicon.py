@@ -6,12 +6,12 @@ import itertools
 import numpy as np
 
 from fastcrf._core.types import Ints
-from fastcrf._features.names import Names
+from fastcrf._features.names import Names, Vocabulary
 from fastcrf._features.segmentation import split_words
 from fastcrf._features.templates.spelling import Function
 from fastcrf._features.templates.tokens import names_of
 
-MARKS = "OBI"
+_MARKS = names_of("OBI")
 
 
 class Lexicon:
@@ -28,14 +28,16 @@ class Lexicon:
             return [text]
         return list("".join(text.split())) if self._by_character else split_words(text)[0]
 
+    def _mapped(self, names: Names) -> list[str]:
+        for function in self._functions:
+            names = function.map(names)
+        return names.to_strings()
+
     @functools.cached_property
     def _beginnings(self) -> dict[str, bool]:
         """Map each prefix of an entry to whether it is a whole entry. A space ends each piece."""
         words = [entry.split() for entry in self._entries]
-        names = names_of(itertools.chain.from_iterable(words))
-        for function in self._functions:
-            names = function.map(names)
-        mapped = iter(names.to_strings())
+        mapped = iter(self._mapped(names_of(itertools.chain.from_iterable(words))))
         beginnings: dict[str, bool] = {}
         for own in words:
             text = ""
@@ -46,21 +48,24 @@ class Lexicon:
             beginnings[text] = True
         return beginnings
 
-    def mark(self, distinct: Names, ids: Ints, offsets: Ints) -> Ints:
-        """Give each token an index into MARKS, by the first of the longest entries over it."""
-        beginnings = self._beginnings
-        texts = ["".join(f"{p} " for p in self._pieces(text)) for text in distinct.to_strings()]
+    def mark(self, tokens: Names, offsets: Ints) -> Names:
+        """Mark each token B, I or O, by the first of the longest entries over it."""
+        beginnings, distinct = self._beginnings, Vocabulary()
+        ids = distinct.number(tokens, adds=True)
+        texts = [
+            "".join(f"{p} " for p in self._pieces(own)) for own in self._mapped(distinct.names)
+        ]
         may_begin = np.array([bool(text) and text in beginnings for text in texts], bool)
         starts = np.flatnonzero(may_begin[ids])
         ends = offsets[np.searchsorted(offsets, starts, "right")]
-        tokens, found = ids.tolist(), []
+        numbers, found = ids.tolist(), []
         for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
             text, length = "", 0
             for j in range(start, end):
-                text += texts[tokens[j]]
+                text += texts[numbers[j]]
                 if (is_whole := beginnings.get(text)) is None:
                     break
-                if is_whole and texts[tokens[j]]:
+                if is_whole and texts[numbers[j]]:
                     length = j + 1 - start
             if length:
                 found.append((length, -start))
@@ -68,4 +73,4 @@ class Lexicon:
         for length, back in sorted(found):
             marks[-back : length - back] = 2
             marks[-back] = 1
-        return marks
+        return _MARKS.take(marks)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fastcrf._core.arrays import unwrapped
 from fastcrf._core.limits import MAX_ENTRY_CHARACTERS, MAX_VALUE
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Floats
 from fastcrf._features.names import Names
 
 
@@ -52,15 +52,16 @@ class Resources:
     def _rows(self) -> dict[str, int]:
         return {word: row for row, word in enumerate(self.words)}
 
-    def embed(self, distinct: Names, ids: Ints, offsets: Ints, shift: int) -> Floats:
-        """Look up the vector of the token `shift` places from each position, or else zeros."""
-        known = np.array([self._rows.get(word, -1) for word in distinct.to_strings()], np.int64)
-        lengths, at = np.diff(offsets), np.arange(len(ids)) + shift
-        inside = (at >= np.repeat(offsets[:-1], lengths)) & (at < np.repeat(offsets[1:], lengths))
-        rows = np.where(inside, known[ids.take(at, mode="clip")], -1)
-        embedded = self.vectors[rows]
-        embedded[rows < 0] = 0
-        return embedded
+    @property
+    def dimensions(self) -> int:
+        return int(self.vectors.shape[1])
+
+    def vectors_of(self, words: Names) -> Floats:
+        """Look up each word's vector, or else zeros. An expander asks once for each word type."""
+        rows = np.array([self._rows.get(word, -1) for word in words.to_strings()], np.int64)
+        found = self.vectors[rows]
+        found[rows < 0] = 0
+        return found
 
     def _texts(self) -> bytes:
         return json.dumps({"lexicons": self.lexicons, "words": self.words}).encode()

@@ -84,7 +84,7 @@ cdef int append_text(Names out, str text) except -1:
 
 
 cdef class Function:
-    def map(self, Names names not None) -> Names:
+    cpdef Names map(self, Names names):
         """Apply the function to each name."""
         cdef Names out = Names()
         cdef Py_ssize_t size, at = 0

@@ -11,6 +11,7 @@ from fastcrf._core.arrays import copy_if_iterator
 from fastcrf._features.names import Vocabulary
 from fastcrf._features.templates import wapiti
 from fastcrf._features.templates.compiled import CompiledTemplate
+from fastcrf._features.templates.expansion import Expander
 from fastcrf._features.templates.resources import Resources
 from fastcrf._features.templates.tokens import Tokens
 
@@ -93,7 +94,7 @@ class Template:
         compiled, vocabulary = self._compiled, Vocabulary()
         read = Tokens(compiled.columns)
         offsets = read.read_all([list(copy_if_iterator(tokens))], 0)
-        numbers = compiled.attributes(compiled.views(read, offsets), offsets, vocabulary, adds=True)
+        numbers = Expander(compiled, vocabulary, learns=True).encode(read, offsets).attributes
         names = vocabulary.names.to_strings()
         rows = [[names[i] for i in row] for row in numbers.reshape(offsets[1], compiled.n_lines)]
         if self.dialect == "wapiti":

@@ -1,12 +1,12 @@
-"""Read tokens into columns of names, and number the distinct ones."""
+"""Read tokens into a list of names for each of their fields."""
 
 cimport cython
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int64_t
 
-from fastcrf._features.names cimport (Names, append, ascii_of, find_distinct, is_exactly_str,
-                                      is_plain_ascii, length_of)
+from fastcrf._features.names cimport (Names, append, ascii_of, is_exactly_str, is_plain_ascii,
+                                      length_of)
 from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
@@ -50,13 +50,14 @@ def names_of(texts) -> Names:
 cdef class Tokens(Scratch):
     """The tokens of some sequences: a list of names for each of the ascending `columns`."""
 
-    cdef list names
+    cdef readonly list fields
+    cdef readonly Py_ssize_t count
     cdef tuple columns
-    cdef Py_ssize_t width, count
+    cdef Py_ssize_t width
 
     def __init__(self, tuple columns):
         self.columns, self.width = columns, 1 + columns[len(columns) - 1] if columns else 0
-        self.names = [Names() for _ in columns]
+        self.fields = [Names() for _ in columns]
 
     def read_all(self, list sequences, Py_ssize_t first) -> Ints:
         """Add lists of tokens, numbered from `first`, and return their offsets."""
@@ -68,22 +69,6 @@ cdef class Tokens(Scratch):
             out[s + 1] = out[s] + self.read(sequences[s], first + s)
         return offsets
 
-    def distinct(self, Py_ssize_t n_more) -> tuple[list[Names], Ints]:
-        """Return each column's distinct texts, and its tokens' ids with `n_more` spare rows."""
-        cdef list found = [Names() for _ in self.names]
-        cdef Names names, own
-        cdef Py_ssize_t i, n_slots = 16
-        while n_slots < 2 * self.count:
-            n_slots *= 2
-        ids = np.empty((len(found) + n_more, self.count), np.int32)
-        cdef int32_t* out = <int32_t*>self.hold(ids, sizeof(int32_t))
-        cdef uint64_t* slots = <uint64_t*>self.take(n_slots, sizeof(uint64_t))
-        for i in range(len(found)):
-            names, own = self.names[i], found[i]
-            with nogil:
-                find_distinct(names, own, out + i * self.count, slots, n_slots)
-        return found, ids
-
     cpdef Py_ssize_t read(self, list sequence, Py_ssize_t number) except -1:
         """Add the tokens of a sequence, which errors call by `number`, and return how many."""
         cdef Py_ssize_t i, j = 0, size = -1
@@ -93,7 +78,7 @@ cdef class Tokens(Scratch):
                     prefetch_tokens(sequence, j, min(j + WAVE, len(sequence)), self.width)
                 token = sequence[j]
                 if self.width == 1 and isinstance(token, str):
-                    add_text(<Names>self.names[0], <PyObject*>token)
+                    add_text(<Names>self.fields[0], <PyObject*>token)
                 else:
                     if type(token) is not tuple and type(token) is not list:
                         token = columns_of(token)
@@ -106,7 +91,7 @@ cdef class Tokens(Scratch):
                         if PySequence_Fast_GET_SIZE(token) < self.width:
                             raise ValueError(f"the template reads column {self.width - 1}, counted "
                                              f"from 0, but the token is {token!r:.60}")
-                        add_text(<Names>self.names[i],
+                        add_text(<Names>self.fields[i],
                                  PySequence_Fast_GET_ITEM(token, self.columns[i]))
                 j += 1
         except ValueError as error:

@@ -1,7 +1,7 @@
 # The recursions get their tables from `Transitions`, and give pairwise marginals to a `PairSink`.
 # A table that all edges share is examined for a structure that makes its steps cheaper.
 #
-# Needs chain/sparse.pxi, chain/stay_or_jump.pxi.
+# Needs chain/sparse.pxi, chain/stay_or_jump.pxi, chain/pruning.pxi.
 
 cdef enum:
     CACHED_TABLE_BYTES = 1 << 18  # A larger table is read faster if it is packed.
@@ -32,6 +32,7 @@ cdef class Transitions(Scratch):
     cdef Structure structure
     cdef SparseTable sparse
     cdef StayOrJump stay_or_jump
+    cdef Pruning pruning    # None until Viterbi's search asks for it
 
     def __init__(self, Py_ssize_t k, bint shared):
         self.k, self.width, self.shared = k, padded(k), shared
@@ -61,6 +62,15 @@ cdef class Transitions(Scratch):
             pad(self.logs + a * self.width, table + a * stride, self.k, -INFINITY)
         self.is_packed = False
         self.structure = DENSE if self.sparse is None else UNEXAMINED
+        if self.pruning is not None:
+            self.pruning.read(self.logs)
+
+    @cython.final
+    cdef allow_pruning(self):
+        """Make room to prune Viterbi's steps, if the table is shared and large enough."""
+        if self.pruning is None and self.shared and self.k * self.width >= PRUNED_FROM * LANES:
+            self.pruning = Pruning(self.k)
+            self.pruning.read(self.logs)
 
     @cython.final
     cdef inline void examine(self) noexcept nogil:

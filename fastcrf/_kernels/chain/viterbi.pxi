@@ -4,7 +4,8 @@
 # The best path ends on the lowest b that maximises δ_m(b) + end(b), and follows `back`.
 #
 # The path needs only one back_j(b) of each row. So where a dense sequence's rows fit the cache, it
-# is quicker to keep the maxima, and to search for that one on the way back.
+# is quicker to keep the maxima, and to search for that one on the way back. A pruned step
+# has so few candidates that it keeps its back-pointers in any case.
 #
 # Needs chain/transitions.pxi.
 
@@ -20,18 +21,21 @@ cdef class Viterbi(Scratch):
     cdef uint16_t* back  # rows of k: each overwrites the padding of the one before
     cdef real* delta     # every row if it `keeps_rows` or `searches`, else two that take turns
     cdef real* maxima    # every δ before its scores were added, if it `searches`
+    cdef uint8_t* is_pruned  # at each position, if it `searches`
     cdef Py_ssize_t most_searched
-    cdef bint keeps_rows, searches
+    cdef bint keeps_rows, searches, prunes
     cdef bint ends_high  # a tie at the last position goes to the highest b instead
     cdef double removed  # from every δ so far
 
     def __init__(self, Transitions transitions, Py_ssize_t longest, bint keeps_rows=False):
         cdef Py_ssize_t width = transitions.width
         self.transitions, self.keeps_rows = transitions, keeps_rows
+        transitions.allow_pruning()
         self.back = <uint16_t*>self.take(longest * transitions.k + width, sizeof(uint16_t))
         if transitions.shared and width > LANES and not keeps_rows:
             self.most_searched = min(longest, SEARCHED_NUMBERS // width)
             self.maxima = <real*>self.take(self.most_searched * width, sizeof(real))
+            self.is_pruned = <uint8_t*>self.take(self.most_searched, sizeof(uint8_t))
         cdef Py_ssize_t rows = longest if keeps_rows else max(self.most_searched, 2)
         self.delta = <real*>self.take(rows * width, sizeof(real))
 
@@ -47,34 +51,43 @@ cdef class Viterbi(Scratch):
         """Start a sequence of m positions."""
         self.transitions.examine()
         self.searches = m <= self.most_searched and self.transitions.structure == DENSE
+        self.prunes = self.transitions.pruning is not None and self.transitions.structure == DENSE
         self.removed = 0
 
     cdef void extend(self, Sequence x, Py_ssize_t done) noexcept nogil:
         """Take the scores of the next x.m positions, after `done` others."""
         cdef Py_ssize_t j, k = self.transitions.k, width = self.transitions.width
-        cdef Py_ssize_t row_mask = -1 if self.keeps_rows else 1
+        cdef Py_ssize_t row_mask = -1 if self.keeps_rows or self.searches else 1
         cdef matrix table = self.transitions.logs_for(x.m)
-        cdef bint shared = self.transitions.shared
+        cdef bint is_pruned, shared = self.transitions.shared
         cdef uint16_t* back = self.back
         cdef real* rows = self.delta
         cdef real* previous
+        cdef real* row
+        cdef const real* scores
         if done == 0:
             pad(rows, x.scores, k, -INFINITY)
             add_scaled(rows, 1, self.transitions.start, width)
-        if self.searches:
-            self.keep_maxima(x, done, table)
-            return
         if REAL_BITS == 64 and width == LANES and shared and not self.keeps_rows:
             self.extend_narrow(x, done)
             return
         for j in range(max(done, 1), done + x.m):
             previous = rows + ((j - 1) & row_mask) * width
+            row, scores = rows + (j & row_mask) * width, x.scores + (j - done) * x.stride
             if REAL_BITS == 32:  # a growing total would swamp the differences between labels
                 self.removed += subtract_max(previous, width)
             if not shared:
                 self.transitions.select(x.edge + j - 1)
-            self.transitions.maximise(rows + (j & row_mask) * width, back + j * k, previous, table,
-                                      x.scores + (j - done) * x.stride)
+            is_pruned = self.prunes and self.transitions.pruning.maximise(row, back + j * k,
+                                                                          previous, scores)
+            if self.searches:
+                self.is_pruned[j] = is_pruned
+            if is_pruned:
+                continue
+            if self.searches:
+                max_plus_values(row, self.maxima + j * width, previous, table, scores)
+            else:
+                self.transitions.maximise(row, back + j * k, previous, table, scores)
 
     cdef void extend_narrow(self, Sequence x, Py_ssize_t done) noexcept nogil:
         """Do `extend` with a δ of one vector in a register, as each step waits for the last."""
@@ -86,17 +99,6 @@ cdef class Viterbi(Scratch):
             delta = add(max_plus_narrow(back + j * k, delta, table, k),
                         load_first(x.scores + (j - done) * x.stride, k, splat(0)))
         store(self.delta + (stop - 1) % 2 * LANES, delta)
-
-    cdef void keep_maxima(self, Sequence x, Py_ssize_t done, matrix table) noexcept nogil:
-        """Do `extend`, keeping the maxima in place of back-pointers."""
-        cdef Py_ssize_t j
-        cdef real* previous
-        for j in range(max(done, 1), done + x.m):
-            previous = self.delta + (j - 1) * table.width
-            if REAL_BITS == 32:
-                self.removed += subtract_max(previous, table.width)
-            max_plus_values(previous + table.width, self.maxima + j * table.width, previous, table,
-                            x.scores + (j - done) * x.stride)
 
     cdef double finish(self, Py_ssize_t m, int64_t* path) noexcept nogil:
         """Write the best path through all m positions and return its score."""
@@ -121,11 +123,14 @@ cdef class Viterbi(Scratch):
         cdef const real* delta
         cdef real best
         while j > 0:
-            path[j], best = label, self.maxima[j * width + label]
-            column, delta = self.transitions.logs + label, self.delta + (j - 1) * width
-            label = 0
-            while label < last and delta[label] + column[label * width] < best:
-                label += 1
+            path[j] = label
+            if self.is_pruned[j]:
+                label = self.back[j * (last + 1) + label]
+            else:
+                best, column = self.maxima[j * width + label], self.transitions.logs + label
+                label, delta = 0, self.delta + (j - 1) * width
+                while label < last and delta[label] + column[label * width] < best:
+                    label += 1
             j -= 1
         path[0] = label
 

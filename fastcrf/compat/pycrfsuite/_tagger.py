@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.names import Vocabulary
@@ -30,6 +32,12 @@ def _header_text(name: str, value: bytes | int) -> str:
     if isinstance(value, bytes):
         return value.decode()
     return f"0x{value:X}" if name.startswith("off_") else str(value)
+
+
+def _read_file(name: str) -> memoryview:
+    """Read a file into NumPy's memory, whose huge pages fill several times as fast as bytes."""
+    with open(name, "rb") as file:
+        return np.fromfile(file, np.uint8).data if file.seekable() else memoryview(file.read())
 
 
 @dataclass
@@ -64,7 +72,7 @@ class Tagger:
         context manager
             It gives this tagger, and closes it at the end.
         """
-        return self.__open(Path(os.fsdecode(name)).read_bytes(), os.fsdecode(name))
+        return self.__open(_read_file(os.fsdecode(name)), os.fsdecode(name))
 
     def open_inmemory(self, value: bytes) -> contextlib.closing[Tagger]:
         """Open a model from the bytes of its file, which need not be kept.
@@ -77,9 +85,9 @@ class Tagger:
         -------
         context manager
         """
-        return self.__open(bytes(memoryview(value)), "the data")
+        return self.__open(memoryview(bytes(memoryview(value))), "the data")
 
-    def __open(self, data: bytes, name: str) -> contextlib.closing[Tagger]:
+    def __open(self, data: memoryview, name: str) -> contextlib.closing[Tagger]:
         try:
             contents = Contents.from_bytes(data)
             model = None
@@ -88,7 +96,8 @@ class Tagger:
         except ValueError as error:
             raise ValueError(f"{name} is not a usable model: {error}") from None
         self.close()
-        self.__header, self.__contents, self._linear_model = data[: HEADER.size], contents, model
+        self.__header = bytes(data[: HEADER.size])
+        self.__contents, self._linear_model = contents, model
         return contextlib.closing(self)
 
     def close(self) -> None:
@@ -205,7 +214,7 @@ class Tagger:
             With `header`, `labels`, `attributes`, `transitions` and `state_features`.
         """
         contents = self.__opened(RuntimeError)
-        labels, attributes = self.labels(), list(map(to_text, contents.attributes))
+        labels, attributes = self.labels(), contents.attributes.to_strings()
         values = zip(_FIELDS, HEADER.unpack(self.__header), strict=True)
         header = {name: _header_text(name, value) for name, value in values}
         weights: dict[int, dict[tuple[str, str], float]] = {TRANSITION: {}, STATE: {}}
