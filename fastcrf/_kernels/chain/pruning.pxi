@@ -9,7 +9,7 @@
 # is too small for a test to pay, such as I-PER's, is a plain list of its moves.
 #
 # On other scores few labels fail the test, and trying it is a waste. So the work that pruning has
-# saved is counted, in operations on vectors, and a step is tried only while that is not negative.
+# saved is counted, in operations on vectors, and a step is tried only while that is positive.
 #
 # Needs simd/rows.pxi, simd/picked_rows.h.
 
@@ -29,10 +29,10 @@ cdef extern from "simd/picked_rows.h" nogil:
 
 
 cdef enum:
-    TEST_WORK = 40     # what a test costs beyond its loops, mostly in waiting for its own results
-    PRUNED_FROM = 64   # A table whose dense step is less work than this is never pruned.
+    TEST_WORK = 64     # what a test costs beyond its loops, mostly in waiting for its own results
+    PRUNED_FROM = 128  # A table whose dense step is less work than this is never pruned.
     TRIAL_SHARE = 32   # Each dense step allows 1 / 32 of its work for trials.
-    HORIZON = 64       # dense steps: grouping pays only after so many, and no more are ever saved
+    HORIZON = 128      # dense steps: grouping pays only after so many, and no more are ever saved
 
 ctypedef struct Group:
     Py_ssize_t n_rows, n_columns
@@ -111,11 +111,18 @@ cdef class Pruning(Scratch):
         self.table, self.is_examined = table, False
         self.saved = -HORIZON * (self.dense_work // TRIAL_SHARE)
 
+    cdef inline bint is_due(self, Py_ssize_t steps) noexcept nogil:
+        """Tell whether one of the next steps may be tried, and if not, count them as dense."""
+        cdef int64_t allowed = steps * (self.dense_work // TRIAL_SHARE)
+        if self.saved + allowed > 0:
+            return True
+        self.saved += allowed
+        return False
+
     cdef inline bint maximise(self, real* out, uint16_t* back, const real* delta,
                               const real* scores) noexcept nogil:
         """Take the step that `Transitions.maximise` defines, or else return False."""
-        if self.saved < 0:
-            self.saved += self.dense_work // TRIAL_SHARE
+        if not self.is_due(1):
             return False
         if not self.is_examined:
             self.is_examined, self.is_usable = True, self.find_groups()
@@ -208,17 +215,19 @@ cdef class Pruning(Scratch):
         cdef Py_ssize_t a, v, width = padded(group.n_columns)
         cdef real* gains = group.gains + t * padded(group.n_rows)
         cdef real* own = self.own_out
-        cdef vec best
+        cdef vec best[2]  # of two rows at a time, so that neither waits for its last maximum
+        cdef const real* rows[2]
         pad(own, group.logs + t * width, group.n_columns, 0)
         clear(gains, padded(group.n_rows))
-        for a in range(group.n_rows):
-            best = splat(-INFINITY)
+        for a in range((group.n_rows + 1) // 2):
+            rows[0], rows[1] = group.logs + a * width, group.logs + (group.n_rows - 1 - a) * width
+            best[0] = best[1] = splat(-INFINITY)
             for v in range(<Py_ssize_t>vectors(width)):
-                best = larger(sub(load(group.logs + a * width + v * LANES), load(own + v * LANES)),
-                              best)
-            gains[a] = max_lanes(best)
+                best[0] = larger(sub(load(rows[0] + v * LANES), load(own + v * LANES)), best[0])
+                best[1] = larger(sub(load(rows[1] + v * LANES), load(own + v * LANES)), best[1])
+            gains[a], gains[group.n_rows - 1 - a] = max_lanes(best[0]), max_lanes(best[1])
         group.has_gains[t] = True
-        self.saved -= group.n_rows * vectors(width)
+        self.saved -= 5 * group.n_rows * vectors(width) // 4  # they go to memory that is new
 
     cdef bint find_groups(self) noexcept nogil:
         """Put each column in a group or in the list, and return whether there was room."""
@@ -228,7 +237,8 @@ cdef class Pruning(Scratch):
         self.n_groups = self.n_listed = self.n_moves = 0
         for b in range(k):
             codes[b] = 1  # it stays odd until the column has its place, and is then 0
-        for a in range(k):
+        cdef real largest = self.largest_log()
+        for a in range(k if largest == INFINITY else 0):
             for b in range(k):
                 codes[b] = codes[b] * 0x9E3779B1u + 2 * (self.table[a * self.width + b] > -INFINITY)
         for b in range(k):
@@ -244,10 +254,25 @@ cdef class Pruning(Scratch):
             group.gains = group.logs + group.n_rows * padded(group.n_columns)
             n_numbers += group.n_rows * (padded(group.n_columns) + padded(group.n_rows))
             n_labels += group.n_rows + group.n_columns  # at most k / 2 groups have two columns
-            if n_numbers > self.numbers_room or not self.copy_logs(group):
+            if n_numbers > self.numbers_room:
                 return False
+            if largest < INFINITY:  # nothing is forbidden, so this group is the whole table
+                group.logs, group.largest = <real*>self.table, largest
+            elif not self.copy_logs(group):
+                return False
+            memset(group.has_gains, 0, group.n_rows)
             self.n_groups += 1
         return True
+
+    cdef real largest_log(self) noexcept nogil:
+        """Find the largest size of any log, which is infinite if a move is forbidden."""
+        cdef Py_ssize_t a, v
+        cdef vec largest = splat(0)
+        for a in range(self.k):
+            pad(self.own_out, self.table + a * self.width, self.k, 0)
+            for v in range(<Py_ssize_t>vectors(self.width)):
+                largest = larger(magnitude(load(self.own_out + v * LANES)), largest)
+        return max_lanes(largest)
 
     cdef void find_members(self, Group* group, Py_ssize_t first, int32_t* out) noexcept nogil:
         """List the rows that column `first` allows, and then the columns that have its code."""
@@ -295,5 +320,4 @@ cdef class Pruning(Scratch):
                     group.logs[i * width + c], largest = value, max(<real>fabs(value), largest)
             i += is_member
         group.largest = largest
-        memset(group.has_gains, 0, group.n_rows)
         return True

@@ -21,7 +21,7 @@ cdef class Viterbi(Scratch):
     cdef uint16_t* back  # rows of k: each overwrites the padding of the one before
     cdef real* delta     # every row if it `keeps_rows` or `searches`, else two that take turns
     cdef real* maxima    # every δ before its scores were added, if it `searches`
-    cdef uint8_t* is_pruned  # at each position, if it `searches`
+    cdef uint8_t* is_pruned  # at each position, if it `searches` and `prunes`
     cdef Py_ssize_t most_searched
     cdef bint keeps_rows, searches, prunes
     cdef bint ends_high  # a tie at the last position goes to the highest b instead
@@ -51,15 +51,16 @@ cdef class Viterbi(Scratch):
         """Start a sequence of m positions."""
         self.transitions.examine()
         self.searches = m <= self.most_searched and self.transitions.structure == DENSE
-        self.prunes = self.transitions.pruning is not None and self.transitions.structure == DENSE
+        self.prunes = (self.transitions.pruning is not None and self.transitions.structure == DENSE
+                       and self.transitions.pruning.is_due(m - 1))
         self.removed = 0
 
     cdef void extend(self, Sequence x, Py_ssize_t done) noexcept nogil:
         """Take the scores of the next x.m positions, after `done` others."""
         cdef Py_ssize_t j, k = self.transitions.k, width = self.transitions.width
-        cdef Py_ssize_t row_mask = -1 if self.keeps_rows or self.searches else 1
+        cdef Py_ssize_t row_mask = -1 if self.keeps_rows else 1
         cdef matrix table = self.transitions.logs_for(x.m)
-        cdef bint is_pruned, shared = self.transitions.shared
+        cdef bint shared = self.transitions.shared, prunes = self.prunes
         cdef uint16_t* back = self.back
         cdef real* rows = self.delta
         cdef real* previous
@@ -68,6 +69,9 @@ cdef class Viterbi(Scratch):
         if done == 0:
             pad(rows, x.scores, k, -INFINITY)
             add_scaled(rows, 1, self.transitions.start, width)
+        if self.searches:
+            self.keep_maxima(x, done, table)
+            return
         if REAL_BITS == 64 and width == LANES and shared and not self.keeps_rows:
             self.extend_narrow(x, done)
             return
@@ -78,15 +82,8 @@ cdef class Viterbi(Scratch):
                 self.removed += subtract_max(previous, width)
             if not shared:
                 self.transitions.select(x.edge + j - 1)
-            is_pruned = self.prunes and self.transitions.pruning.maximise(row, back + j * k,
-                                                                          previous, scores)
-            if self.searches:
-                self.is_pruned[j] = is_pruned
-            if is_pruned:
-                continue
-            if self.searches:
-                max_plus_values(row, self.maxima + j * width, previous, table, scores)
-            else:
+            if not (prunes and self.transitions.pruning.maximise(row, back + j * k, previous,
+                                                                 scores)):
                 self.transitions.maximise(row, back + j * k, previous, table, scores)
 
     cdef void extend_narrow(self, Sequence x, Py_ssize_t done) noexcept nogil:
@@ -99,6 +96,22 @@ cdef class Viterbi(Scratch):
             delta = add(max_plus_narrow(back + j * k, delta, table, k),
                         load_first(x.scores + (j - done) * x.stride, k, splat(0)))
         store(self.delta + (stop - 1) % 2 * LANES, delta)
+
+    cdef void keep_maxima(self, Sequence x, Py_ssize_t done, matrix table) noexcept nogil:
+        """Do `extend`, keeping the maxima of dense steps in place of back-pointers."""
+        cdef Py_ssize_t j, width = table.width
+        cdef bint prunes = self.prunes
+        cdef real* previous
+        cdef const real* scores
+        for j in range(max(done, 1), done + x.m):
+            previous, scores = self.delta + (j - 1) * width, x.scores + (j - done) * x.stride
+            if REAL_BITS == 32:
+                self.removed += subtract_max(previous, width)
+            if prunes:
+                self.is_pruned[j] = self.transitions.pruning.maximise(
+                    previous + width, self.back + j * table.depth, previous, scores)
+            if not (prunes and self.is_pruned[j]):
+                max_plus_values(previous + width, self.maxima + j * width, previous, table, scores)
 
     cdef double finish(self, Py_ssize_t m, int64_t* path) noexcept nogil:
         """Write the best path through all m positions and return its score."""
@@ -124,7 +137,7 @@ cdef class Viterbi(Scratch):
         cdef real best
         while j > 0:
             path[j] = label
-            if self.is_pruned[j]:
+            if self.prunes and self.is_pruned[j]:
                 label = self.back[j * (last + 1) + label]
             else:
                 best, column = self.maxima[j * width + label], self.transitions.logs + label
