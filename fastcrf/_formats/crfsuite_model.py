@@ -112,7 +112,7 @@ class Contents:
             raise ValueError("it is cut short, or is not a first-order CRFsuite model")
         n = _chunk(data, starts[0], b"FEAT")
         features = np.frombuffer(_part(data, starts[0] + _CHUNK.size, 20 * n), _FEATURE)
-        words = features.view("<u4").reshape(n, 5).astype(np.uint32, copy=False)
+        words = np.require(features.view("<u4").reshape(n, 5), np.uint32, "A")  # aligned
         kinds, sources, targets = words[:, :3].T
         fits = (kinds == STATE) & (sources < n_attributes) | (kinds == TRANSITION) & (sources < k)
         if not (fits & (targets < k) & (abs(features["weight"]) <= MAX_WEIGHT)).all():

@@ -67,7 +67,10 @@ class LinearModel:
         n_jobs: int | None,
         holds_tables: bool = False,
     ) -> Iterator[Result]:
-        """Encode the sequences in bounded pieces, and yield the task's result for each."""
+        """Encode the sequences in bounded pieces, and yield the task's result for each.
+
+        A corpus of tokens serves only to score, as most of its attributes are summed already.
+        """
         per_edge = holds_tables and self.layout.n_tables > 1
         budget = _TABLE_ENTRIES if per_edge else LONGEST_CALL
         work = position_work(self.layout.k) if self.layout.n_tables else 400 * self.layout.k
@@ -126,10 +129,11 @@ class LinearModel:
             return None
         return encode_items(Items(None), X[0], schema.vocabulary, learns=False)
 
-    def encode_by_name(self, sequences: Sequences) -> Corpus:
+    def encode_by_name(self, sequences: Sequences, n_jobs: int | None = 1) -> Corpus:
         """Encode sequences as one corpus that numbers all their attributes, and sums none."""
-        pieces = list(read_pieces(sequences, self.schema, learns=False))
-        return Corpus.join([piece.encode() for piece in pieces or [Piece(self.schema, False)]])
+        with Team(n_jobs) as team:
+            corpora = list(team.pipeline(Piece.encode, read_pieces(sequences, self.schema, False)))
+        return Corpus.join(corpora or [Piece(self.schema, learns=False).encode()])
 
     def _encode_tokens(self, sequences: list[Any], first: int) -> Corpus:
         """Encode lists of tokens, which are numbered from `first`."""

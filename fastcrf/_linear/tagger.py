@@ -242,7 +242,8 @@ class SequenceTagger(LogLinear):
             Of all the sequences, stacked; its labels index `classes_`. With `edge_features` it
             holds a table for every edge.
         """
-        return self._model.chain(self._model.encode_by_name(numbered(X)), self.n_jobs)
+        model = self._model
+        return model.chain(model.encode_by_name(numbered(X), self.n_jobs), self.n_jobs)
 
     def score(
         self, X: Iterable[Any], y: Iterable[Any], sample_weight: ArrayLike | None = None
