@@ -65,6 +65,8 @@ cdef class Vocabulary:
     cdef grow(self)
     cdef const uint64_t* record_in(self, uint64_t slot) noexcept nogil
     cdef const uint64_t* record_or(self, uint64_t slot, const uint64_t* own) noexcept nogil
+    cdef int32_t answer(self, uint64_t* slot, const uint64_t* record, uint64_t code, bint adds,
+                        bint by_place) except -2 nogil
     cdef size_t probe(self, uint64_t code, size_t i) noexcept nogil
     cdef uint64_t* find(self, const uint64_t* record, uint64_t code, size_t i) noexcept nogil
     cdef const uint64_t* number_some(self, const uint64_t* record, Py_ssize_t n, int32_t* out,

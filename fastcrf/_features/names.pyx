@@ -18,6 +18,7 @@ cdef extern from "simd/prefetch.h" nogil:
 cdef enum:
     WAVE = 64         # names that are in flight at once, so that their cache misses overlap
     OFFSET_BITS = 40  # a slot is part of the name's hash above the offset of its record, plus 1
+    CACHED_SLOTS = 4096
     SHORT_WORDS = 3   # Of any name, so many words may be read. Those beyond its end are masked.
 
 cdef uint64_t OFFSET_MASK = (<uint64_t>1 << OFFSET_BITS) - 1
@@ -268,6 +269,13 @@ cdef class Vocabulary:
         cdef uint64_t* slot
         cdef size_t i, count = n, mask = self.slots.shape[0] - 1
         cdef size_t lag = min(n, WAVE // 2 - 1)
+        cdef uint64_t code
+        if mask < CACHED_SLOTS:  # so few are near at hand, and need no fetching
+            for i in range(count):
+                code = hash_of(record)
+                out[i] = self.answer(self.find(record, code, code), record, code, adds, by_place)
+                record += words_for((<Name*>record).size)
+            return record
         for i in range(count + 2 * lag):
             if i < count:
                 query = queries + i % WAVE
@@ -285,18 +293,19 @@ cdef class Vocabulary:
                 continue
             query = queries + (i - 2 * lag) % WAVE
             slot = &self.slots[query.start]
-            found = self.record_or(slot[0], query.record)
-            if not same(query.record, found):
+            if not same(query.record, self.record_or(slot[0], query.record)):
                 slot = self.find(query.record, query.code, query.start)
-                found = self.record_or(slot[0], query.record)
-            if adds and not slot[0]:
-                slot[0] = query.code & ~OFFSET_MASK | keep(self.names, query.record) + 1
-                found = self.record_in(slot[0])
-            if by_place:
-                out[i - 2 * lag] = <int32_t>(slot[0] & OFFSET_MASK)
-            else:
-                out[i - 2 * lag] = (<Name*>found).number | <int32_t>ones_if_empty(slot[0])
+            out[i - 2 * lag] = self.answer(slot, query.record, query.code, adds, by_place)
         return record
+
+    cdef inline int32_t answer(self, uint64_t* slot, const uint64_t* record, uint64_t code,
+                               bint adds, bint by_place) except -2 nogil:
+        """Give the number or the place of a name whose slot was found, and add it if need be."""
+        if adds and not slot[0]:
+            slot[0] = code & ~OFFSET_MASK | keep(self.names, record) + 1
+        if by_place:
+            return <int32_t>(slot[0] & OFFSET_MASK)
+        return (<Name*>self.record_or(slot[0], record)).number | <int32_t>ones_if_empty(slot[0])
 
 
 cdef Py_ssize_t keep(Names names, const uint64_t* record) except -1 nogil:

@@ -66,6 +66,9 @@ cdef class Tokens(Scratch):
         cdef int64_t* out = <int64_t*>self.hold(offsets, sizeof(int64_t))
         out[0] = 0
         for s in range(n):
+            if s + 1 < n and type(sequences[s + 1]) is list:
+                later = <list>sequences[s + 1]
+                prefetch_tokens(later, 0, min(len(later), WAVE), 0)
             out[s + 1] = out[s] + self.read(sequences[s], first + s)
         return offsets
 
@@ -102,10 +105,11 @@ cdef class Tokens(Scratch):
 
 cdef void prefetch_tokens(list sequence, Py_ssize_t low, Py_ssize_t high,
                           Py_ssize_t width) noexcept:
+    """Fetch some tokens, and the first `width` fields of those that have fields."""
     cdef Py_ssize_t i, j
     for j in range(low, high):
         prefetch(PySequence_Fast_GET_ITEM(sequence, j))
-    for j in range(low, high):
+    for j in range(low, high if width else low):
         token = sequence[j]
         if type(token) is tuple or type(token) is list:
             for i in range(min(PySequence_Fast_GET_SIZE(token), width)):

@@ -11,6 +11,7 @@ from fastcrf._kernels.linear.design cimport Place
 
 cdef enum:
     RUN = 64  # positions whose weights are found together, so that their cache misses overlap
+    PLACES_AHEAD = 128  # entries
 
 
 ctypedef struct PairsAt:  # an attribute's pairs, which add to one position's scores
@@ -39,6 +40,7 @@ cdef class Tagger(LinearPotentials):
     cdef readonly object impossible  # after inference, the first sequence with no path, or None
     cdef Design idle                 # the empty design, which it has between corpora
     cdef Scratch call                # memory that lasts for one corpus
+    cdef Viterbi viterbi             # for sequences of up to BLOCK_ROWS, once there was one
     cdef bint has_logs, has_factors
     cdef Summed* summed
     cdef Py_ssize_t n_summed
@@ -63,6 +65,8 @@ cdef class Tagger(LinearPotentials):
             self.design.build()
             self.transitions.edges = self.design.edges
             return
+        for j in range(min(starts[n], PLACES_AHEAD)):  # which are all of a short sentence's
+            prefetch(self.design.places.of + self.design.attributes.targets[j])
         for j in range(n):
             most = max(most, starts[min(j + RUN, n)] - starts[j])
         self.run_pairs = <PairsAt*>self.call.take(most + 1, sizeof(PairsAt))
@@ -137,7 +141,7 @@ cdef class Tagger(LinearPotentials):
                     self.summed[e].first + self.summed[e].types[j] * self.summed[e].stride, 1)
             n_rows += self.n_summed
             for e in range(starts[j], starts[j + 1]):
-                prefetch(places + attributes[min(e + 4 * LOOK_AHEAD, last)])
+                prefetch(places + attributes[min(e + PLACES_AHEAD, last)])
                 place, value = places[attributes[e]], <real>values[e] if values else 1
                 # Write as if it had both, since a branch could not be predicted.
                 rows[n_rows] = term(weights + (place.first & place.pairs >> 31) * width, value)
@@ -158,8 +162,11 @@ cdef class Tagger(LinearPotentials):
         for e in range(LOOK_AHEAD):
             rows[n_rows + e].row = weights
             prefetch(rows[e].row)
+            prefetch(rows[e].row + width // 2)
+            prefetch(rows[e].row + width - 1)
         for e in range(n_pairs):
             prefetch(pair_weights + pairs[e].first)
+            prefetch(pair_weights + pairs[e].first + pairs[e].count - 1)
             prefetch(pair_labels + pairs[e].first)
         for j in range(high - low):
             sum_terms(scores + j * width, rows + bounds[j], bounds[j + 1] - bounds[j], LOOK_AHEAD,
@@ -201,8 +208,16 @@ cdef class Tagger(LinearPotentials):
         self.end()
         return found
 
+    cdef Viterbi search(self):
+        """Get a search with room for the longest sequence. Only a small one is kept."""
+        if self.design.longest > BLOCK_ROWS:
+            return Viterbi(self.transitions, self.design.longest)
+        if self.viterbi is None:
+            self.viterbi = Viterbi(self.transitions, BLOCK_ROWS)
+        return self.viterbi
+
     cdef decode_into(self, int64_t* out):
-        cdef Viterbi viterbi = Viterbi(self.transitions, self.design.longest)
+        cdef Viterbi viterbi = self.search()
         cdef const int64_t* offsets = self.design.offsets
         cdef Py_ssize_t i, stop, s = 0
         with nogil:
@@ -219,7 +234,7 @@ cdef class Tagger(LinearPotentials):
         self.begin(corpus, True)
         cdef Py_ssize_t s, n = self.design.n_sequences, longest = self.design.longest
         cdef SpanFinder finder = SpanFinder(self.transitions, longest, table, threshold)
-        cdef Viterbi viterbi = Viterbi(self.transitions, 0 if threshold else longest)
+        cdef Viterbi viterbi = None if threshold else self.search()
         cdef int64_t* path = <int64_t*>self.call.take(longest, sizeof(int64_t))
         cdef double total = 0
         with nogil:
