@@ -62,7 +62,7 @@ def with_bio_rules() -> Iterator[Figure]:
         ("fine kinds of chunk", list(map(fine_chunks, train)), "BIO"),
         ("chunk and POS tags", joint, {(a, b) for a in labels for b in labels if may_follow(a, b)}),
     ]:
-        model = CRF(template="words", constraints=constraints).fit(X, y)
+        model = CRF(template="words", constraints=constraints, tol=0.01).fit(X, y)
         seconds = first_time(model, 1, [], held_out) / sum(map(len, held_out))
         work = f"`predict` with BIO rules on {len(model.classes_)} {name}, in a model's first call"
         yield Figure(work, f"{duration(seconds)} a token, on one thread")
