@@ -89,7 +89,7 @@ class PerSequence(list[Any]):
     length. Every other NumPy function treats this as the list that it is.
     """
 
-    classes: list[Any]  # the labels of the results' columns; empty unless they are probabilities
+    classes: tuple[Any, ...] = ()  # the labels of the results' columns, if they are probabilities
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         is_join = function is np.concatenate and len(arguments) == 1 and not options
@@ -105,7 +105,7 @@ def _joined(folds: list[PerSequence]) -> Iterator[Any]:
         return
     classes = in_order(dict.fromkeys(label for fold in folds for label in fold.classes))
     for fold in folds:
-        columns = find_labels(fold.classes, classes)
+        columns = find_labels(list(fold.classes), classes)
         for probabilities in fold:
             widened = np.zeros((len(probabilities), len(classes)))
             widened[:, columns] = probabilities
@@ -120,5 +120,5 @@ def joinable(results: Any, classes: Iterable[Any] = ()) -> Any:
     if type(results) is not list or not results or np.isscalar(results[0]):
         return results
     fold = PerSequence(results)
-    fold.classes = list(classes)
+    fold.classes = tuple(classes)
     return fold

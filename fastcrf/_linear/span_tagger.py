@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._base.estimator import Estimator, construct, describe, fit_of, restore, with_fit
+from fastcrf._base.routing import joinable
 from fastcrf._core.arrays import is_ordered, unwrapped
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.read_only import ReadOnlyList
@@ -158,7 +159,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
                 raise BadText(len(found) + number, batch[number], error.args[2]) from None
             for (_, starts, stops), own in zip(cuts, by_token, strict=True):
                 found.append([Span(starts[a], stops[b - 1], label, p) for a, b, label, p in own])
-        return found
+        return joinable(found)
 
     def tokenize(self, text: str) -> list[tuple[int, int]]:
         """Show how a text is cut, which for "words" depends on the spans that were fitted.

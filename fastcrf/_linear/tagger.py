@@ -119,7 +119,8 @@ class SequenceTagger(LogLinear):
             rows = model.marginals(corpus)
             return [rows[first:stop] for first, stop in itertools.pairwise(corpus.offsets.tolist())]
 
-        return [rows for some in self._map_pieces(per_sequence, X, allowed) for rows in some]
+        pieces = self._map_pieces(per_sequence, X, allowed)
+        return joinable([rows for some in pieces for rows in some], model.classes)
 
     def predict_nbest(
         self, X: Iterable[Any], n: int, *, allowed: Allowed = None

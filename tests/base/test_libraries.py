@@ -106,6 +106,22 @@ def test_cross_val_predict_gives_each_sequence_its_labels():
     assert cross_val_predict(CRF(template="words", c2=0.01), X, Y, cv=KFold(8)).tolist() == Y
 
 
+def test_cross_val_predict_gives_each_sequence_its_probabilities_or_spans():
+    y, options = [["A-C", "B-C"], *Y[1:]], {"cv": KFold(2), "method": "predict_proba"}
+    for model in CRF(template="words"), CategoricalHMM():
+        found = cross_val_predict(model, X, params={"y": y}, **options)
+        knows, lacks = clone(model).fit(X[:4], y[:4]), clone(model).fit(X[4:], y[4:])
+        assert knows.classes_ == ["A-C", *lacks.classes_]
+        widened = [np.insert(rows, 0, 0, axis=1) for rows in lacks.predict_proba(X[:4])]
+        for pair in zip(found, widened + knows.predict_proba(X[4:]), strict=True):
+            assert_array_equal(*pair)
+    found = cross_val_predict(CategoricalHMM(1), X, **options)
+    assert [rows.shape for rows in found] == [(len(x), 1) for x in X]
+    texts, spans = ["in Oslo", "to Lima or Oslo"], [[(3, 7, "C")], [(3, 7, "C"), (11, 15, "C")]]
+    found = cross_val_predict(fastcrf.SpanTagger(), texts * 2, spans * 2, cv=KFold(2))
+    assert [[span[:3] for span in own] for own in found] == spans * 2
+
+
 def test_predictions_are_lists_to_numpy_and_can_be_joined_after_pickling():
     crf = CRF(template="words", c2=0.01).fit(X, Y)
     found, pairs = crf.predict(X), crf.predict(X[:1] * 2)
