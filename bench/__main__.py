@@ -12,8 +12,8 @@ from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *("settings", "penalty_map", "convergence", "crf", "tokens", "spans", "maxent"),
-    *("fits", "parts", "hmm", "chains", "structured"),
+    *("settings", "penalty_map", "convergence", "crf", "tokens", "tagging", "spans", "maxent"),
+    *("fits", "few_states", "parts", "hmm", "chains", "structured"),
     *("adapters", "hmm_adapter", "layer", "cluster", "rounds", "memory"),
 )
 CHARTS = {"chunk": "convergence.png", "ewt": "scaling.png"}

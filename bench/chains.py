@@ -9,10 +9,10 @@ from bench.measure import Figure, Row, added_megabytes, in_new_process, once, ra
 from fastcrf import Chain
 from fastcrf._chain import reference
 
-SHAPES = {"long": (1, 1_000_000, 4), "batch": (4000, 25, 22), "wide": (200, 25, 256)}
+SHAPES = {"batch": (4000, 25, 22), "wide": (200, 25, 256)}
 TARGETS = {
-    "marginals": {"long": 2, "batch": 4, "wide": 2},
-    "viterbi": {"long": 2, "batch": 10, "wide": 8},
+    "marginals": {"batch": 4, "wide": 2},
+    "viterbi": {"batch": 10, "wide": 8},
 }
 
 

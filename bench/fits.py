@@ -12,10 +12,7 @@ from bench.measure import (
     Figure,
     Result,
     Row,
-    added_megabytes,
     duration,
-    in_new_process,
-    once,
     per_call,
     race,
 )
@@ -38,7 +35,7 @@ def whole_fit(name: str) -> Row:
     lead = (hmm.score(X) - peers[-1].score(X)) / len(X)
     assert lead > -1e-5, f"{name} ends {-lead:.1e} a position below the peer"
     note = f"{hmm.n_iter_} updates against {peers[-1].monitor_.iter}, {lead:+.1e} a position"
-    return Row(f"whole fit on `{name}`", "hmmlearn", *times, 12, note)
+    return Row(f"whole fit on `{name}`", "hmmlearn", *times, 100 if len(X) > 10_000 else 30, note)
 
 
 def restarts(name: str) -> Figure:
@@ -91,30 +88,11 @@ def hard_start(name: str) -> Figure:
     return Figure(f"default fits of `{name}` that reach the optimum", f"{reached} of {SEEDS}", "9")
 
 
-def _genome(k: int) -> tuple[float, float]:
-    letters = np.frombuffer(b"ACGT", np.uint8)
-    genome = letters[np.random.default_rng(0).integers(4, size=10**8, dtype=np.uint8)]
-    text, hmm = genome.tobytes().decode(), symbol_model(k, 4)
-    hmm = type(hmm).from_params(**hmm.init, symbols=list("ACGT"))
-    megabytes, (seconds, _) = added_megabytes(lambda: once(lambda: hmm.predict(text)))
-    return megabytes, seconds
-
-
-def genome(k: int) -> Figure:
-    megabytes, seconds = in_new_process(_genome, k)
-    measured = f"{duration(seconds)}, {megabytes:,.0f} MB beyond the string"
-    return Figure(f"`predict` on 100 million bases, {k} states", measured)
-
-
 def run() -> Iterator[Result]:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        rows = [whole_fit(name) for name in WHOLE_FITS]
-        yield from rows
-        median = np.median([row.peer_time / row.all_threads for row in rows])
-        yield Figure("the median of those whole fits", f"{median:.0f}×", "30×")
+        yield from map(whole_fit, WHOLE_FITS)
         yield from map(restarts, ["quakes", "geyser"])
         yield from map(stream, [2, 10])
         yield from map(twins, ["lambda", "geyser", "quakes"])
         yield from map(hard_start, HARD_STARTS)
-    yield from map(genome, [2, 8])

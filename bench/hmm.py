@@ -18,7 +18,7 @@ import hmmlearn.hmm
 import numpy as np
 
 from bench.corpora import CONLL, read_sentences
-from bench.measure import Figure, Result, Row, added_megabytes, duration, in_new_process, once, race
+from bench.measure import Result, Row, once, race
 from fastcrf import (
     GMMHMM,
     HMM,
@@ -45,11 +45,11 @@ def symbol_model(k: int, size: int) -> HMM:
     return CategoricalHMM.from_params(emissionprob=emissions, **random_chain(k, rng))
 
 
-def dna() -> Workload:
+def dna(k: int = 4) -> Workload:
     with gzip.open(Path(os.environ["FASTCRF_DATA"], "dna/c_diphtheriae.fna.gz")) as lines:
         bases = b"".join(line.strip() for line in lines if not line.startswith(b">"))
     alphabet, codes = np.unique(np.frombuffer(bases, np.uint8), return_inverse=True)
-    return symbol_model(4, len(alphabet)), codes[:, None], None
+    return symbol_model(k, len(alphabet)), codes[:, None], None
 
 
 def words() -> Workload:
@@ -98,7 +98,7 @@ def iteration(name: str, workload: Workload, target: float) -> Row:
     )
     if not isinstance(hmm, GMMHMM):  # hmmlearn's mixtures do not take the exact step
         np.testing.assert_allclose(hmm.transmat_, fitted[-1].transmat_, atol=1e-8)
-    return Row(f"EM iteration on `{name}`", "hmmlearn", *(t / ITERATIONS for t in times), target)
+    return Row(f"EM iteration on {name}", "hmmlearn", *(t / ITERATIONS for t in times), target)
 
 
 def decoding(name: str, workload: Workload, target: float) -> Row:
@@ -109,7 +109,7 @@ def decoding(name: str, workload: Workload, target: float) -> Row:
     )
     ours = [lambda n=n: hmm.set_params(n_jobs=n).predict(X, lengths) for n in (1, None)]
     return Row(
-        f"`predict` on `{name}`", "hmmlearn", *race(lambda: peer.predict(X, lengths), *ours), target
+        f"`predict` on {name}", "hmmlearn", *race(lambda: peer.predict(X, lengths), *ours), target
     )
 
 
@@ -134,23 +134,12 @@ def against_python() -> Row:
     )
 
 
-def _huge() -> tuple[float, float, float]:
-    X = np.random.default_rng(0).integers(4, size=50_000_000)
-    hmm = CategoricalHMM(8, max_iter=2)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fit, (seconds, _) = added_megabytes(lambda: once(lambda: hmm.fit(X)))
-    return fit, seconds, added_megabytes(lambda: hmm.score(X))[0]
-
-
 def run() -> Iterator[Result]:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for make, targets in [(dna, (30, 3)), (words, (25, 8)), (gauss, (10, 8))]:
-            yield iteration(make.__name__, make(), targets[0])
-            yield decoding(make.__name__, make(), targets[1])
-        yield iteration("gauss-full", gauss("full"), 5)
-        yield iteration("gauss-mixed", gauss("diag", 3, count=250), 5)
+        for make, targets in [(words, (25, 8)), (gauss, (10, 8))]:
+            yield iteration(f"`{make.__name__}`", make(), targets[0])
+            yield decoding(f"`{make.__name__}`", make(), targets[1])
+        yield iteration("`gauss-full`", gauss("full"), 5)
+        yield iteration("`gauss-mixed`", gauss("diag", 3, count=250), 5)
         yield against_python()
-    fit, seconds, score = in_new_process(_huge)
-    measured = f"`fit` {fit:.0f} MB ({duration(seconds)} for two updates), `score` {score:.0f} MB"
-    yield Figure("50 million symbols, 8 states: memory beyond the input", measured, "300 MB")

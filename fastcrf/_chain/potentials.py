@@ -37,7 +37,7 @@ _LEAST_OF_FEW = 64  # if each has this many positions
 # A transition this many nats below the likeliest is too faint for float32's rescaled recursions,
 # but not for float64's; see least_safe in chain/logspace.pxi.
 _FAINT = 25, 300
-_FEW_LABELS = 12  # With more, a short sequence that has no company would feel its empty lanes.
+_FEW_LABELS = 16  # With more, a short sequence that has no company would feel its empty lanes.
 _FIRST_NBEST = 256  # paths; the room grows as needed, since n may be far more than there are
 
 

@@ -89,7 +89,7 @@ def test_long_sequences_match_the_lattice(name, k):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("k", [2, 7, 12, 32])
+@pytest.mark.parametrize("k", [2, 7, 16, 32])
 def test_a_sequence_has_the_same_bits_in_any_company(name, k):
     lengths = [5, 0, 70, 1, 1100, 5, 5, 64, 9, 5, 2, 5, 1025, 130]
     scores, *chain = case(name, sum(lengths), k)

@@ -10,8 +10,10 @@ enum { RESCALE_PERIOD = 8 };   /* steps */
 enum { LABEL_BITS = 4, MOST_SEARCHED = MANTISSA_BITS / LABEL_BITS };
 
 /* Call a loop with k as a constant where it is small, so that its rows stay in registers. */
+enum { MOST_CONSTANT = 9 };
 #define WITH_CONSTANT(k, CALL) \
     switch (k) { \
+        case 1: CALL(1); break; \
         case 2: CALL(2); break; \
         case 3: CALL(3); break; \
         case 4: CALL(4); break; \
@@ -20,7 +22,7 @@ enum { LABEL_BITS = 4, MOST_SEARCHED = MANTISSA_BITS / LABEL_BITS };
         case 7: CALL(7); break; \
         case 8: CALL(8); break; \
         case 9: CALL(9); break; \
-        default: CALL(k); \
+        default: CALL((k > MOST_CONSTANT ? k : MOST_CONSTANT + 1)); /* which spares it tests */ \
     }
 #ifdef __GNUC__
 #define UNROLLED _Pragma("GCC unroll 9")
@@ -108,7 +110,7 @@ INLINE vec to_likelihoods(vec *row, int k) {
  * sum is taken in two halves. */
 INLINE void columns_of_product(vec *out, const vec *x, const real *table, int first, int n, int k) {
     const int halves = k == 3 || k == 4 ? 2 : 1;
-    vec sum[2][9];
+    vec sum[2][MOST_CONSTANT];
     EACH(a, halves) EACH(b, n) sum[a][b] = mul(x[a], splat(table[a * MOST_STATES + first + b]));
     for (int a = halves; a < k; a++) {
         vec *half = sum[a % halves];
@@ -120,7 +122,7 @@ INLINE void columns_of_product(vec *out, const vec *x, const real *table, int fi
 /* out = x F. It may write up to three vectors beyond the k that count. */
 INLINE void row_times_table(vec *out, const vec *x, const real *table, int k) {
     int first = 0;
-    if (k <= 9) {
+    if (k <= MOST_CONSTANT) {
         columns_of_product(out, x, table, 0, k, k);
         return;
     }

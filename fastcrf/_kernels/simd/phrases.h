@@ -1,42 +1,45 @@
 /* The inner loops of phrases/, in its notation. A row is padded, and a table is k rows. */
 #pragma once
 #include "lanes.h"
+#include "products.h"
 
 enum { MOST_PHRASE_STATES = 128, MOST_VECTORS = MOST_PHRASE_STATES / LANES };
 #define VECTORS_OF(k) (((k) + LANES - 1) / LANES)
 #define EACH_PART for (int v = 0; v < VECTORS_OF(k); v++)
 
-/* x = x M, which is then stored in `row` too. `last` is where x was stored. Each step waits for the
- * one before, so a short row stays in registers, and the sum is taken in two halves. */
-INLINE void times_phrase(vec *x, vec *restrict row, const vec *last, const vec *table, int k) {
+/* Some vectors of x M, from `first` on. Each step waits for the one before, so the sum is taken in
+ * two halves, and a short x is read from its registers and not from `last`, where it is stored. */
+INLINE void phrase_tile(vec *restrict row, const vec *x, const vec *last, const vec *table,
+                        int first, int vectors, int k) {
     const int step = VECTORS_OF(k);
-#define FACTOR(a) (k <= 9 ? lane(x[(a) / LANES], (a) % LANES) : splat(((const real *)last)[a]))
-    EACH_PART {
-        vec even = mul(FACTOR(0), table[v]);
-        vec odd = k > 1 ? mul(FACTOR(1), table[step + v]) : splat(0);
-        for (int a = 2; a + 1 < k; a += 2) {
-            even = mul_add(FACTOR(a), table[a * step + v], even);
-            odd = mul_add(FACTOR(a + 1), table[(a + 1) * step + v], odd);
-        }
-        if (k > 1 && k % 2) even = mul_add(FACTOR(k - 1), table[(k - 1) * step + v], even);
-        row[v] = add(even, odd);
-    }
-#undef FACTOR
-    EACH_PART x[v] = row[v];
+    vec even[3], odd[3];
+#define TERM(a) (k <= MOST_CONSTANT ? lane(x[(a) / LANES], (a) % LANES) \
+                            : splat(((const real *)last)[a])), table[(a) * step + first + v]
+    EACH_VECTOR even[v] = mul(TERM(0)), odd[v] = k > 1 ? mul(TERM(1)) : splat(0);
+    for (int a = 2; a + 1 < k; a += 2)
+        EACH_VECTOR even[v] = mul_add(TERM(a), even[v]), odd[v] = mul_add(TERM(a + 1), odd[v]);
+    if (k > 1 && k % 2) EACH_VECTOR even[v] = mul_add(TERM(k - 1), even[v]);
+#undef TERM
+    EACH_VECTOR row[first + v] = add(even[v], odd[v]);
 }
 
-/* Multiply a row by the power of two that brings `size` near 1, and return its exponent. */
-INLINE vec rescale_by(vec *x, vec *row, vec size, int k) {
-    const vec no_exponent = splat(WHOLE + 1023);
-    vec exponent = sub(from_exponent(add(size, splat(1e-150))), no_exponent);
-    EACH_PART row[v] = x[v] = mul(x[v], to_exponent(sub(no_exponent, exponent)));
+/* row = last M. If the row is short, x is a copy of it in registers. */
+INLINE void times_phrase(vec *x, vec *restrict row, const vec *last, const vec *table, int k) {
+#define TILE(column, vectors) phrase_tile(row, x, last, table, column / LANES, vectors, k)
+    EACH_TILE(VECTORS_OF(k) * LANES, TILE);
+#undef TILE
+    if (k <= MOST_CONSTANT) EACH_PART x[v] = row[v];
+}
+
+/* Multiply a row, and any copy x, by the power of two that brings its sum near 1. It returns the
+ * sum's exponent. */
+INLINE vec rescale_row(vec *x, vec *row, int k) {
+    const vec no_exponent = splat(WHOLE + 1023), *current = k <= MOST_CONSTANT ? x : row;
+    vec total = splat(1e-150); /* so that the factor of a lost chain is finite */
+    EACH_PART total = add(total, current[v]);
+    vec exponent = sub(from_exponent(splat(sum_lanes(total))), no_exponent);
+    EACH_PART row[v] = x[v] = mul(current[v], to_exponent(sub(no_exponent, exponent)));
     return exponent;
-}
-
-INLINE vec total_of(const vec *x, int k) {
-    vec total = x[0];
-    for (int v = 1; v < VECTORS_OF(k); v++) total = add(total, x[v]);
-    return splat(sum_lanes(total));
 }
 
 /* A block of n phrases. Both m and r have n + 1 rows, and each begins from its own end. */
@@ -61,19 +64,26 @@ INLINE double read_phrases_of(block b, int k) {
     EACH_PART ahead[v] = m[v], behind[v] = r ? r[b.n * step + v] : m[v];
     EACH_PART least[v] = load(b.least + v * LANES);
     for (ptrdiff_t j = 0, back = b.n; back; j++, back--) {
-        if (j % RESCALE_PERIOD == 0)
-            exponent = add(exponent, rescale_by(ahead, m + j * step, total_of(ahead, k), k));
+        if (j % RESCALE_PERIOD == 0) exponent = add(exponent, rescale_row(ahead, m + j * step, k));
         times_phrase(ahead, m + (j + 1) * step, m + j * step, tables + b.phrases[j] * size, k);
-        EACH_PART least[v] = smaller(least[v], ahead[v]);
+        EACH_PART least[v] = smaller(least[v], m[(j + 1) * step + v]);
         removed += b.removed[b.phrases[j]];
         if (!r) continue;
-        if (back % RESCALE_PERIOD == 0 || j == 0)
-            rescale_by(behind, r + back * step, total_of(behind, k), k);
+        if (back % RESCALE_PERIOD == 0 || j == 0) rescale_row(behind, r + back * step, k);
         times_phrase(behind, r + (back - 1) * step, r + back * step,
                      transposed + b.phrases[back - 1] * size, k);
     }
     EACH_PART store(b.least + v * LANES, least[v]);
     return removed + 0.6931471805599453 * max_lanes(exponent);
+}
+
+INLINE void count_tile(vec *sums, const vec *m, const vec *r, vec factor, int vectors, int k) {
+    vec share[3];
+    EACH_VECTOR share[v] = mul(r[v], factor);
+    for (int a = 0; a < k; a++, sums += VECTORS_OF(k)) {
+        vec before = splat(((const real *)m)[a]);
+        EACH_VECTOR sums[v] = mul_add(before, share[v], sums[v]);
+    }
 }
 
 /* Add each phrase's term, times the weight, to its G, and return the least m_j · r_j. */
@@ -90,11 +100,10 @@ INLINE real count_phrases_of(real *gradients, block b, real weight, int k) {
             real total = sum_lanes(products);
             least = total < least ? total : least, factor = splat(weight / total);
         }
-        EACH_PART {
-            vec share = mul(r[v], factor);
-            EACH(a, k) sums[a * step + v] =
-                mul_add(splat(((const real *)m)[a]), share, sums[a * step + v]);
-        }
+#define TILE(column, vectors) \
+    count_tile(sums + column / LANES, m, r + column / LANES, factor, vectors, k)
+        EACH_TILE(step * LANES, TILE);
+#undef TILE
     }
     return least;
 }
