@@ -91,11 +91,6 @@ class Objective(abc.ABC):
     def is_collinear(self) -> bool:
         """Whether frequent features have large means or common factors."""
 
-    @property
-    @abc.abstractmethod
-    def is_extreme(self) -> bool:
-        """Whether features are collinear or heavy-tailed, so that a diagonal misjudges them."""
-
     @abc.abstractmethod
     def hessian(self) -> ExactBlock | None:
         """Make the Hessian of the collinear and heavy-tailed features, unless none or too many."""

@@ -1,18 +1,23 @@
 # Solvers that step after each batch, a short run of segments. Each batch keeps duals: the residuals
 # r = μ − observed under some marginals μ. With p the model's marginals and d = p − μ, a step is
 #     r ← r + γ d        w_f ← w_f − γ rate_f Δ_f,    Δ_f = Σ_j x_jf d_j
-#     γ = H / (H + damping caution Σ_f rate_f ‖Δ_f‖²),    H = Σ d² / ((p + μ) / 2)
-# H stands for the curvature of the entropy along d, so that γ is a Newton step on the dual.
+#     γ = H / (H + caution Σ_f rate_f ‖Δ_f‖²),    H = Σ |d| max(|d| / ((p + μ) / 2), log μ / p)
+# H stands for the curvature of the entropy along d, so that γ is a Newton step on the dual. Its
+# logarithm lengthens the step where the model has become certain, and the duals lag far behind.
 # Stochastic gradient descent is the same with duals that stay 0.
 #
 # A weight that L1 holds at 0 does not answer a step, so the sum in γ leaves out those that lie
-# below their `floors`.
+# within their threshold, and would still do so after half of a whole step.
 #
 # Needs linear/segments.pxi.
 
+cdef extern from "simd/vector.h" nogil:
+    vec from_exponent(vec x)
+
 cdef enum:
-    SKETCH_PAIRS = 1024
-    SLIGHT = 10  # the sketch leaves out a position whose ‖d‖² is this many times below the mean
+    # The sketch adds up the steps of all weights in this many rows and pairs.
+    SKETCHED_ROWS = 64
+    SKETCHED_PAIRS = 1024
 
 
 @cython.final
@@ -22,16 +27,15 @@ cdef class OnlineSteps(SegmentResiduals):
     cdef real* duals            # a padded row per position; NULL if they stay 0
     cdef real* table_duals      # per entry of `tables`
     cdef double* distances      # per batch, H at its last visit
-    cdef double* progress       # and γH
     cdef real* echoes           # per batch, a vector that sketches d at its last visit
     cdef double* cautions       # per batch, a factor on the damping
     cdef profile rates
     cdef profile roots          # ±√rate
-    cdef profile floors
     cdef real* marginals
     cdef real* direction        # d
     cdef real* sketched
     cdef real* squares          # per position of the batch, ‖d‖²
+    cdef double own_terms, cross_terms  # of the sketch's squared norm
 
     def __init__(self, Design design, weights, gold, sample_weights, batches, rates):
         SegmentResiduals.__init__(self, design, weights, gold, sample_weights, batches)
@@ -41,22 +45,21 @@ cdef class OnlineSteps(SegmentResiduals):
         self.duals = <real*>self.hold(batches.duals, sizeof(real))
         self.table_duals = <real*>self.hold(batches.table_duals, sizeof(real))
         self.distances = <double*>self.hold(batches.distances, sizeof(double))
-        self.progress = <double*>self.hold(batches.progress, sizeof(double))
         self.echoes = <real*>self.hold(batches.echoes, sizeof(real))
         self.cautions = <double*>self.hold(batches.cautions, sizeof(double))
         self.rates, self.roots = self.profile_of(rates.steps), self.profile_of(rates.roots)
         self.thresholds = self.profile_of(rates.thresholds)
-        self.floors = self.profile_of(rates.floors)
         self.marginals = <real*>self.take(batches.longest * self.width, sizeof(real))
         self.direction = <real*>self.take(batches.longest * self.width, sizeof(real))
-        self.sketched = <real*>self.take(SKETCH_ROWS * self.width + SKETCH_PAIRS, sizeof(real))
+        self.sketched = <real*>self.take(SKETCHED_ROWS * self.width + SKETCHED_PAIRS, sizeof(real))
+        self.own_dense = <real*>self.hold(batches.dense, sizeof(real))
         self.squares = <real*>self.take(batches.longest, sizeof(real))
 
     cdef profile profile_of(self, numbers):
         return profile(<real*>self.hold(numbers, sizeof(real)),
                        0 if numbers is None else len(numbers) - 1)
 
-    def step(self, const int64_t[::1] order, double share, real damping):
+    def step(self, const int64_t[::1] order, double share):
         """Step on these batches, with this share of their sample weights."""
         cdef Py_ssize_t i, batch
         cdef double distance
@@ -68,9 +71,7 @@ cdef class OnlineSteps(SegmentResiduals):
                 self.distances[batch] = distance = self.find_direction(batch, share)
                 gamma = 0
                 if distance > 0:
-                    gamma = distance / (
-                        distance + damping * self.caution(batch) * self.response(batch))
-                self.progress[batch] = gamma * distance
+                    gamma = distance / (distance + self.caution(batch) * self.response(batch))
                 self.move_duals(batch, gamma)
                 self.move_weights(batch, gamma)
             restore_subnormals(mode)
@@ -121,11 +122,41 @@ cdef class OnlineSteps(SegmentResiduals):
             self.compare(s, end, share, self.marginals + at, self.direction + at)
             s = end
         if self.duals:
-            add_scaled(self.direction, -1, self.duals + low * width, m * width)
             self.add_table_duals(batch, -1)
-        cdef double distance = add_marginals(self.direction, self.marginals, m * width)
+        cdef double distance = self.subtract_marginals(low, m)
         self.add_dense(self.change, self.direction, low, low + m, False)
-        return distance * independence(self.direction, m, width) if self.duals else distance
+        return distance
+
+    cdef double subtract_marginals(self, Py_ssize_t low, Py_ssize_t m) noexcept nogil:
+        """Turn minus the observed counts in `direction` into d, fill `squares`, and return H.
+
+        A run of labels that change together is one choice, which H would count once per position.
+        So it is multiplied by 1 − r², where r is the correlation of neighbouring rows of d.
+        """
+        cdef size_t v, n = vectors(self.width)
+        cdef const vec* duals = <vec*>(self.duals + low * self.width) if self.duals else NULL
+        cdef const vec* marginals = <vec*>self.marginals
+        cdef vec* direction = <vec*>self.direction
+        cdef vec d, p, mu, logs, squares, total = splat(0), products = splat(0)
+        cdef real all_squares = 0
+        cdef Py_ssize_t j
+        for j in range(m):
+            squares = splat(0)
+            for v in range(j * n, (j + 1) * n):
+                p, mu = marginals[v], sub(duals[v] if duals else splat(0), direction[v])
+                direction[v] = d = sub(p, mu)
+                p, mu = add(p, splat(1e-30)), add(magnitude(mu), splat(1e-30))
+                # The exponents alone give a lower bound on log μ / p, which is exact enough.
+                logs = mul(sub(sub(from_exponent(mu), from_exponent(p)), splat(1)), splat(0.69))
+                total = mul_add(magnitude(d),
+                                larger(divide(magnitude(add(d, d)), add(p, mu)), logs), total)
+                squares = mul_add(d, d, squares)
+                if j:
+                    products = mul_add(d, direction[v - n], products)
+            self.squares[j] = sum_lanes(squares)
+            all_squares += self.squares[j]
+        cdef double r = sum_lanes(products) / all_squares if duals and all_squares > 0 else 0
+        return sum_lanes(total) * max(1 - r * r, 1.0 / m)
 
     cdef double caution(self, Py_ssize_t batch) noexcept nogil:
         """Grows while each d undoes the one before, which shows that the steps overshoot."""
@@ -146,29 +177,30 @@ cdef class OnlineSteps(SegmentResiduals):
         return self.cautions[batch]
 
     cdef double response(self, Py_ssize_t batch) noexcept nogil:
-        """Σ_f rate_f ‖Δ_f‖²: exact for the tables and dense rows, and sketched for the rest."""
+        """Σ_f rate_f ‖Δ_f‖²: exact for the tables and dense rows, and sketched for the rest.
+
+        The sketch takes the positions whose ‖d‖² is over half the mean, and lets them stand
+        for all.
+        """
         cdef Py_ssize_t i, j, k = self.k, width = self.width
-        cdef Py_ssize_t low = self.start_of(batch), high = self.start_of(batch + 1)
-        cdef Py_ssize_t n_sketched = SKETCH_ROWS * width + SKETCH_PAIRS
-        cdef sketch rows = sketch(self.sketched, self.roots.of, self.floors.of)
+        cdef Py_ssize_t low = self.start_of(batch), m = self.start_of(batch + 1) - low
         cdef double total = self.response_of_rows(self.design.places.dense_row, self.n_dense)
         for i in range(self.tables.starts[batch], self.tables.starts[batch + 1]):
             total += self.response_of_rows(self.tables.targets[i] * k, k)
-        cdef const real* d
-        cdef real least = 0
-        for j in range(high - low):
-            d = self.direction + j * width
-            self.squares[j] = dot(d, d, width)
-            least += self.squares[j]
-        least /= SLIGHT * (high - low)
-        clear(self.sketched, n_sketched)
-        for j in range(low, high):
-            if self.squares[j - low] > least:
-                d = self.direction + (j - low) * width
-                add_to_sketch(rows, self.weights, self.pattern, entries_at(self.design.rows, j, 0),
-                              d, width)
-                self.sketch_pairs(j, d)
-        return total + dot(self.sketched, self.sketched, n_sketched)
+        cdef double all_squares = 0, taken = 0
+        for j in range(m):
+            all_squares += self.squares[j]
+        clear(self.sketched, SKETCHED_ROWS * width + SKETCHED_PAIRS)
+        self.own_terms = self.cross_terms = 0
+        for j in range(m):
+            if 2 * m * self.squares[j] > all_squares:
+                taken += self.squares[j]
+                self.sketch_rows(low + j, <vec*>(self.direction + j * width))
+                self.sketch_pairs(low + j, self.direction + j * width)
+        # Two weights that share a place in the sketch may cancel by chance, and that must not
+        # let a step run away.
+        cdef double sketched = max(self.own_terms + 2 * self.cross_terms, self.own_terms / 2)
+        return total + sketched * all_squares / taken if taken else total
 
     cdef inline double response_of_rows(self, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t row, width = self.width
@@ -182,23 +214,51 @@ cdef class OnlineSteps(SegmentResiduals):
                 total = mul_add(d, d, total)
         return sum_lanes(total)
 
+    cdef inline void sketch_rows(self, Py_ssize_t j, const vec* d) noexcept nogil:
+        cdef selection rows = entries_at(self.design.rows, j, 0)
+        cdef Py_ssize_t e, row, width = self.width
+        cdef vec term, weight, reach, own = splat(0), cross = splat(0)
+        cdef vec* out
+        cdef real root
+        cdef size_t v
+        for e in range(rows.n):
+            row = rows.rows[e]
+            root = self.roots.of[row]
+            out = <vec*>(self.sketched + (row & (SKETCHED_ROWS - 1)) * width)
+            for v in range(vectors(width)):
+                term = keep(mul(d[v], splat(root * value_of(rows, e))),
+                            pattern_at(self.pattern, row, v * LANES))
+                if self.thresholds.of:
+                    weight = (<vec*>(self.weights + row * width))[v]
+                    reach = larger(magnitude(weight),
+                                   magnitude(mul_add(term, splat(-root / 2), weight)))
+                    term = if_above(reach, splat(self.thresholds.of[row]), term, splat(0))
+                own, cross = mul_add(term, term, own), mul_add(term, out[v], cross)
+                out[v] = add(out[v], term)
+        self.own_terms += sum_lanes(own)
+        self.cross_terms += sum_lanes(cross)
+
     cdef inline void sketch_pairs(self, Py_ssize_t j, const real* d) noexcept nogil:
         cdef Entries pairs = self.design.pairs
         cdef const Cell* cells = self.design.cells
         cdef const real* weights = self.weights + self.pairs_at
-        cdef real* out = self.sketched + SKETCH_ROWS * self.width
+        cdef real* out = self.sketched + SKETCHED_ROWS * self.width
         cdef profile roots = of_pairs(self.roots, self.design.places.n_rows)
-        cdef profile floors = of_pairs(self.floors, self.design.places.n_rows)
+        cdef profile thresholds = of_pairs(self.thresholds, self.design.places.n_rows)
         cdef Py_ssize_t e, pair
-        cdef real size
+        cdef real root, term, reach, own = 0, cross = 0
         for e in range(pairs.starts[j], pairs.starts[j + 1]):
             pair = pairs.targets[e]
-            size = profile_at(roots, pair)
-            if floors.of:
-                size *= <int>(fabs(weights[pair]) > profile_at(floors, pair))
-            if pairs.values:
-                size *= <real>pairs.values[e]
-            out[pair & (SKETCH_PAIRS - 1)] += size * d[cells[e].label]
+            root = profile_at(roots, pair)
+            term = root * d[cells[e].label] * (<real>pairs.values[e] if pairs.values else 1)
+            if thresholds.of:
+                reach = max(fabs(weights[pair]), fabs(weights[pair] - root * term / 2))
+                term *= <int>(reach > profile_at(thresholds, pair))
+            own += term * term
+            cross += term * out[pair & (SKETCHED_PAIRS - 1)]
+            out[pair & (SKETCHED_PAIRS - 1)] += term
+        self.own_terms += own
+        self.cross_terms += cross
 
     cdef void move_duals(self, Py_ssize_t batch, real gamma) noexcept nogil:
         cdef Py_ssize_t i, low = self.start_of(batch), size = self.k * self.width
@@ -234,26 +294,3 @@ cdef class OnlineSteps(SegmentResiduals):
                 change[v] = keep(change[v], pattern_at(self.pattern, row, v * LANES))
                 weights[v] = mul_add(step, change[v], weights[v])
                 change[v] = splat(0)
-
-
-cdef double add_marginals(real* minus_mu, const real* p, Py_ssize_t n) noexcept nogil:
-    """Turn −μ into d = p − μ, and return H."""
-    cdef vec d, size, total = splat(0)
-    cdef size_t v
-    for v in range(vectors(n)):
-        d = add((<vec*>p)[v], (<vec*>minus_mu)[v])
-        size = add(add((<vec*>p)[v], magnitude((<vec*>minus_mu)[v])), splat(1e-30))
-        (<vec*>minus_mu)[v], total = d, mul_add(d, divide(d, size), total)
-    return 2 * sum_lanes(total)
-
-
-cdef double independence(const real* d, Py_ssize_t m, Py_ssize_t width) noexcept nogil:
-    """1 − r², with r the correlation of neighbouring residuals.
-
-    A run of labels that change together is one choice, which H would count once per position.
-    """
-    cdef double squares = dot(d, d, m * width)
-    if not squares > 0:
-        return 1
-    cdef double r = dot(d, d + width, (m - 1) * width) / squares
-    return max(1 - r * r, 1.0 / m)

@@ -42,18 +42,31 @@ def add_values(double[::1] sums, double[::1] sizes, double[::1] squares,
                 squares[attributes[e]] += values[e] * values[e]
 
 
-def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] sizes, double[::1] squares,
-               const double[:, ::1] dense, const int32_t[::1] labels, const uint16_t[:, ::1] sets):
-    """The same for the columns of an array, where 0 is absent; also sums |x| and x²."""
-    cdef Py_ssize_t j, column
+def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] sums, double[::1] sizes,
+               double[::1] squares, const double[:, ::1] dense, const int32_t[::1] labels,
+               const uint16_t[:, ::1] sets):
+    """Do both for the columns of an array, where 0 is absent."""
+    cdef Py_ssize_t j, column, n = dense.shape[1]
+    cdef unsigned char[::1] is_full = bytearray(16 * bits.shape[1])  # a label, in every column
+    cdef const double* row
     with nogil:
         for j in range(labels.shape[0]):
-            for column in range(dense.shape[1]):
-                if dense[j, column] != 0:
+            row = &dense[j, 0]
+            for column in range(n):
+                sums[column] += row[column]
+                sizes[column] += fabs(row[column])
+                squares[column] += row[column] * row[column]
+            for column in range(n):
+                counts[column] += row[column] != 0
+            if labels[j] >= 0:
+                if is_full[labels[j]]:
+                    continue
+                is_full[labels[j]] = True
+            for column in range(n):
+                if row[column] != 0:
                     note(&bits[column, 0], labels[j], &sets[0, 0], bits.shape[1])
-                    counts[column] += 1
-                    sizes[column] += fabs(dense[j, column])
-                    squares[column] += dense[j, column] * dense[j, column]
+                elif labels[j] >= 0:
+                    is_full[labels[j]] = False
 
 
 cdef inline int32_t ones_in(unsigned word) noexcept nogil:

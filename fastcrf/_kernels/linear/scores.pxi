@@ -163,6 +163,7 @@ cdef class LinearScores(Scratch):
     cdef profile thresholds  # for the rows and then the pairs, if any
     cdef real* scores        # of the positions from `first_row`
     cdef Py_ssize_t first_row
+    cdef const real* own_dense  # if any, all the dense columns in this build's precision
     cdef real* dense_rows
     cdef real* dense_weights
 
@@ -218,6 +219,8 @@ cdef class LinearScores(Scratch):
         cdef const double* values = self.design.dense + row * self.n_dense
         cdef real* out = self.dense_rows
         cdef Py_ssize_t i
+        if self.own_dense and not square:
+            return self.own_dense + row * self.n_dense
         if REAL_BITS == 64 and not square:
             return <const real*>values
         for i in range(n * self.n_dense):

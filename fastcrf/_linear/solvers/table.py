@@ -65,14 +65,15 @@ def quickest(
 def suits_dual_ascent(objective: LinearObjective) -> bool:
     """Tell whether dual ascent is likely to be quicker than L-BFGS.
 
-    Without a penalty there may be no minimum, and collinear features need whitening.
+    Without a penalty there may be no minimum. With many weights, dual ascent pays even where it can
+    only give L-BFGS a start.
     """
-    least = LEAST_FOR_FEW if objective.size <= FEW_WEIGHTS else LEAST_PENALTY
+    has_few = objective.size <= FEW_WEIGHTS
+    least = LEAST_FOR_FEW if has_few else LEAST_PENALTY
     return (
         objective.c1 + 2 * objective.c2 >= least * objective.unit
         and steps_per_pass(objective.data) >= FEWEST_STEPS
-        and not objective.is_collinear
-        and not (objective.size <= FEW_WEIGHTS and objective.is_extreme)
+        and (not has_few or objective.is_tame)
     )
 
 

@@ -21,6 +21,7 @@ MOST_COLUMNS = 8192
 LEAST_SHARE = 0.02  # of positions; the sample would show too little of a rarer attribute
 MOST_SCREENED = 256  # columns, whose test takes a few milliseconds
 MOST_FACTORS = 512
+FEW_VALUES = 20
 WELL_CONDITIONED = 100  # up to this condition number, a diagonal preconditioner does well
 
 
@@ -30,6 +31,9 @@ class CollinearitySample:
 
     attributes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     values: Floats | None = None  # a column for each, and then one of ones
+    # The largest mean square among the attributes that the others all but determine. Such an
+    # attribute's own variation, over all positions, adds up to less than FEW_VALUES of its values.
+    flat_square: float = 0
 
     @staticmethod
     def of(
@@ -50,9 +54,14 @@ class CollinearitySample:
         if len(chosen) > 2 * half:
             screened = chosen[np.r_[:half, np.linspace(half, len(chosen) - 1, half).astype(int)]]
         tested = np.append(is_real[screened], False)
-        if not tested.any() or not _is_collinear(draw(screened, 4 * MOST_SCREENED), tested):
+        if not tested.any():
             return CollinearitySample(chosen)
-        return CollinearitySample(chosen, draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen))))
+        top, inflations = _collinearity(draw(screened, 4 * MOST_SCREENED), tested)
+        if top * inflations.max() <= WELL_CONDITIONED:
+            return CollinearitySample(chosen)
+        is_flat = FEW_VALUES * inflations[:-1] > counts[screened]
+        values = draw(chosen, min(ROWS, MOST_NUMBERS // len(chosen)))
+        return CollinearitySample(chosen, values, squares[screened[is_flat]].max(initial=0))
 
     def is_beyond_factors(self) -> bool:
         """Tell whether the columns are nearer to collinear than `factors` sees, but not exactly."""
@@ -121,11 +130,14 @@ def _normalised(values: Floats) -> tuple[Floats, Floats]:
     return values / norms, norms
 
 
-def _is_collinear(values: Floats, is_real: Bools) -> bool:
-    """Estimate a condition number: the top eigenvalue times the top variance inflation factor."""
+def _collinearity(values: Floats, is_real: Bools) -> tuple[float, Floats]:
+    """Find the real columns' top eigenvalue, and each one's variance inflation factor.
+
+    The eigenvalue times the largest factor estimates their condition number.
+    """
     columns, _ = _normalised(values)
     moments = columns.T @ columns
     is_real = is_real & (moments.diagonal() > 0.5)
-    inflation = np.linalg.inv(moments + 1e-10 * np.eye(len(moments))).diagonal()[is_real]
+    inflations = np.linalg.inv(moments + 1e-10 * np.eye(len(moments))).diagonal()
     eigenvalues = np.linalg.eigvalsh(moments[np.ix_(is_real, is_real)])
-    return bool(eigenvalues.max(initial=0) * inflation.max(initial=0) > WELL_CONDITIONED)
+    return eigenvalues.max(initial=0), inflations * is_real

@@ -22,6 +22,7 @@ from fastcrf._linear.training.whitening import Whitening
 from fastcrf._optimize.objective import Loss, Objective
 
 USUAL_VARIANCE = 0.02  # p (1 − p) at a position, in a fitted model
+TAMING_PENALTY = 0.05  # the c2 that makes up for collinear features whose mean square is 1
 # A Hessian takes twenty times this, or twenty passes, and still counts as cheap.
 SMALL_WORK = 5 * 10**7
 
@@ -131,8 +132,14 @@ class LinearObjective(Objective):
         return self.data.sample.values is not None
 
     @property
-    def is_extreme(self) -> bool:
-        return self.is_collinear or len(self._heavy_tailed) > 0
+    def is_tame(self) -> bool:
+        """Whether dual ascent sees every direction in which the objective can still fall.
+
+        Its steps shrink with the size of a feature's values. So they cannot see past a heavy tail,
+        nor along the flat directions between collinear features, unless c2 curves those.
+        """
+        least_c2 = TAMING_PENALTY * self.unit * self.data.sample.flat_square
+        return self.c2 >= least_c2 and not len(self._heavy_tailed)
 
     def whitening(self) -> Whitening:
         return Whitening(self.data, self.c2, self.unit)
@@ -141,7 +148,7 @@ class LinearObjective(Objective):
     def _hessian_weights(self) -> CoveredWeights | None:
         """The weights that need the Hessian; None if there are none, or too many for it."""
         data, heavy_tailed = self.data, self._heavy_tailed
-        if data.is_partial or not self.is_extreme:
+        if data.is_partial or not (self.is_collinear or len(heavy_tailed)):
             return None
         if not self.is_collinear:
             return CoveredWeights.of(data, heavy_tailed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,10 +44,11 @@ class Statistics(NamedTuple):
             squares, sums, sizes = np.zeros((3, size))
             patterns.add_values(sums, sizes, squares, corpus.attributes, corpus.values)
         if corpus.dense is not None:
-            columns = seen[dense], counts[dense], sizes[dense], squares[dense]
+            wholes = seen, counts, sums, sizes, squares
+            columns: list[Any] = [whole[dense] for whole in wholes]
             patterns.mark_dense(*columns, corpus.dense, labels.codes, sets)
-            seen[dense], counts[dense], sizes[dense], squares[dense] = columns
-            sums[dense] = corpus.dense.sum(axis=0)
+            for whole, own in zip(wholes, columns, strict=True):
+                whole[dense] = own
         np.divide(squares, counts, out=squares, where=counts > 0)
         return Statistics(seen, counts, squares, sums, sizes)
 

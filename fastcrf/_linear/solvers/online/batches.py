@@ -10,38 +10,40 @@ import numpy as np
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats, Ints
 from fastcrf._kernels import aligned_zeros, engine_for
-from fastcrf._linear.layout import Layout
 from fastcrf._linear.solvers.online.rates import Rates
 from fastcrf._linear.training.examples import Examples
+from fastcrf._linear.training.structure import FeatureSet
 from fastcrf._linear.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 BATCH_POSITIONS = 80  # about four sentences, which can step together
+BATCH_ENTRIES = 1500  # positions with many attributes repay a step sooner
 FEWEST_BATCHES = 256  # small data gets shorter batches
 LONGEST_WHOLE = 128  # a longer sequence is cut,
 SEGMENT_POSITIONS = 40  # into segments of about this length
-EVEN_SHARE = 0.35  # of the visits go to all batches alike, so that none is forgotten
-MOST_VISITS = 5  # to a batch in a pass
+EVEN_SHARE = 0.25  # of the visits go to all batches alike, so that none is forgotten
 EVEN_PASSES = 2  # before which nothing is known of the batches
 
 
-def batch_size(layout: Layout, n_positions: int, *, has_duals: bool) -> int:
+def batch_size(features: FeatureSet, n_positions: int, *, has_duals: bool) -> int:
     """Choose how many positions a batch holds.
 
-    A step costs k² whatever its size, and a batch's duals hold k² numbers for each table, so a
-    batch must not be too small.
+    Shorter batches need fewer passes. But a step costs k² whatever its size, and a batch's duals
+    hold k² numbers for each table, so a batch must not be too small.
     """
-    least = layout.k * (layout.n_tables if has_duals else 1) / 8
-    return math.ceil(max(least, min(BATCH_POSITIONS, n_positions / FEWEST_BATCHES)))
+    layout, counts = features.layout, features.statistics.counts
+    n_entries = max(counts.sum() - counts[features.dense].sum(), 1)
+    most = min(BATCH_POSITIONS, n_positions / max(FEWEST_BATCHES, n_entries / BATCH_ENTRIES))
+    return math.ceil(max(layout.k * (layout.n_tables if has_duals else 1) / 8, most))
 
 
 def steps_per_pass(data: TrainingSet) -> int:
     """Estimate how many steps dual ascent takes in a pass."""
     n = data.n_positions
     n_segments = max(data.n_sequences, n // LONGEST_WHOLE)
-    return min(n // batch_size(data.layout, n, has_duals=True), n_segments)
+    return min(n // batch_size(data.features, n, has_duals=True), n_segments)
 
 
 def cut_points(offsets: Ints, gold: Ints) -> Ints:
@@ -71,7 +73,7 @@ class Batches:
         self.sample_weights = examples.sample_weights[sequences]
         self.candidates = examples.candidates
 
-        size = batch_size(layout, n_positions, has_duals=has_duals)
+        size = batch_size(examples.features, n_positions, has_duals=has_duals)
         _, firsts = np.unique(self.offsets[:-1] // size, return_index=True)
         self.bounds = np.append(firsts, len(self.offsets) - 1)
         self.count = len(firsts)
@@ -87,14 +89,15 @@ class Batches:
             require_memory(n_bytes, "dual ascent", 'use algorithm="lbfgs"')
             self.duals = aligned_zeros(n * width, dtype)
             self.table_duals = aligned_zeros(table_rows * width, dtype)
+        dense = examples.corpus.dense  # reading it takes half as long in float32
+        self.dense = None if dense is None else dense.astype(dtype, copy=False)
         n_messages = 2 * len(self.offsets) if len(cuts) else 0
         # At each cut, a segment reads its neighbours' messages from `heard`, and writes its own.
         self.heard, self.said = (aligned_zeros(n_messages * width, dtype) for _ in range(2))
         self.said.reshape(-1, width)[:, : layout.k] = 1 / layout.k
         self.pass_messages()
         self.visits_to_settle = 3 if len(cuts) else 1  # the messages start out uniform
-        self.last_visits = np.zeros((2, self.count))
-        self.distances, self.progress = self.last_visits  # each batch's H, and γH
+        self.distances = np.zeros(self.count)  # each batch's H at its last visit
         # For each batch, `echoes` sketches its last direction, and `cautions` scales its damping.
         self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)
         self.cautions = np.ones(self.count)
@@ -137,7 +140,7 @@ class Batches:
         if self._n_passes <= EVEN_PASSES or self.duals is None or not 0 < needs.sum() < math.inf:
             return np.array_split(order, n_threads)
         expected = EVEN_SHARE + (1 - EVEN_SHARE) * needs / needs.mean()
-        self._credit[order] += np.minimum(expected, MOST_VISITS)
+        self._credit[order] += expected
         counts = self._credit[order].astype(np.int64)
         self._credit[order] -= counts
         visits, ends = np.repeat(order, counts), np.cumsum(counts)

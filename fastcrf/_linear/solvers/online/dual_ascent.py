@@ -8,6 +8,7 @@ docs/solver.md derives this.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,7 +23,6 @@ from fastcrf._optimize.lbfgs import flat_distance
 from fastcrf._optimize.objective import Evaluation, Solution
 
 SINGLE_PRECISION_TOL = 1e-5  # below this, float32 cannot see the objective fall
-DAMPING = 1.1  # H is only an estimate of the curvature, and a step too long costs more
 PATIENCE = 20  # passes between measurements of the objective, or a quarter of all so far
 MOST_PASSES = 1000  # which leaves L-BFGS half of the usual `max_iter`
 
@@ -30,21 +30,16 @@ MOST_PASSES = 1000  # which leaves L-BFGS half of the usual `max_iter`
 # and not where the minimum is.
 EASY_PENALTY = 0.6  # the loss is phased in from the share at which c1 + 2·c2 looks this strong
 LEAST_SHARE = 1e-6
-# The share's factor in a pass. L1 sheds a weight that overshot only slowly, so it is given time.
-GROWTH_UNDER_L1, GROWTH_UNDER_L2 = 1.4, 2
-# σ = STRENGTH · penalty^PENALTY_POWER · coupling^COUPLING_POWER lies between the penalty, at which
-# the centre would hardly matter, and the coupling, at which the duals would step half the way.
-STRENGTH, PENALTY_POWER, COUPLING_POWER = 0.4, 0.4, 0.6
-FIRST_COUPLING = 0.05  # supposed for each attribute at a position, until a pass has shown it
-STEADY_DRIFT = 0.5  # the drift at which the momentum stays as it is
-MOMENTA = 0.1, 0.9  # the least, which is also the first, and the most
-STEADY_MOMENTUM = 0.22  # at which σ stays as it is
-EASING = 0.15  # how far log σ falls in a pass, for each unit of momentum above that
+# σ starts at STRENGTH times the geometric mean of the penalty, at which the centre would hardly
+# matter, and the attributes at a position, at which the duals would step about half the way.
+STRENGTH = 0.1
+BALANCE = 10  # the ratio of a pass's noise to its move, at which σ stays as it is
+EASING = 0.15  # the most by which log σ changes in a pass
+MOMENTUM = 0.4
 
-# The distance left after pass n is NOISE_LEFT · noise + n (FALL_LEFT · fall + DRIFT_LEFT · drift).
-NOISE_LEFT, FALL_LEFT, DRIFT_LEFT = 0.05, 0.22, 0.2
-ONE_STEP = 4  # the distance is at least this many times what one gradient step would gain
-MOST_GAIN = 40  # the pass after pass n divides that distance by up to 1 + MOST_GAIN / n
+# The distance left after pass n is NOISE_LEFT · noise + FALL_LEFT · n · fall.
+NOISE_LEFT, FALL_LEFT = 0.04, 0.3
+ONE_STEP = 3  # the distance is at least this many times what one gradient step would gain
 
 
 class Pass(NamedTuple):
@@ -57,47 +52,37 @@ class Pass(NamedTuple):
 
 
 class Schedule:
-    """A schedule chooses each pass's share of the loss, its σ and its momentum.
+    """A schedule chooses each pass's share of the loss, and its σ.
 
-    If the results keep drifting one way, the centre is the slow part: it gets more momentum, and σ
-    eases. If they jump about, the duals are: σ grows, so that they take longer steps.
+    A pass leaves two errors. Its noise is how far the duals lag behind the weights, and a larger σ
+    lets them take longer steps. Its move is how hard the centre holds the weights back, and a
+    smaller σ lets them go. So σ changes until the two are in balance, as in ADMM.
     """
 
     def __init__(self, objective: LinearObjective, share: float | None = None) -> None:
         self._unit = objective.unit
         self._penalty = (objective.c1 + 2 * objective.c2) / objective.unit
-        if share is None:
-            share = _within(self._penalty / EASY_PENALTY, LEAST_SHARE, 1)
-        self.share = share
-        l1_part = objective.c1 / (objective.c1 + 2 * objective.c2)
-        self.growth = l1_part * GROWTH_UNDER_L1 + (1 - l1_part) * GROWTH_UNDER_L2
-        self.momentum = MOMENTA[0]
-        # How hard the scores answer a change in the duals: the s in γ = 1 / (1 + s / σ).
-        self._coupling = FIRST_COUPLING * objective.n_attributes_at_once
+        self.share = share or _within(self._penalty / EASY_PENALTY, LEAST_SHARE, 1)
+        # Values below 1, as in word vectors, count as parts of an attribute.
+        self._n_attributes = min(objective.n_attributes_at_once, objective.mean_square_norm)
         self._ease = 1.0  # divides σ
 
     @property
     def strength(self) -> float:
         """The factor that all the σ_f have in the next pass."""
-        penalty = max(self._penalty / self.share, 1e-6)
-        usual = STRENGTH * penalty**PENALTY_POWER * self._coupling**COUPLING_POWER
+        penalty = max(self._penalty / self.share, LEAST_SHARE)
+        usual = STRENGTH * math.sqrt(penalty * self._n_attributes)
         return usual * self.share * self._unit / self._ease
 
-    def observe_steps(self, step: float) -> None:
-        """Update the coupling from a pass's mean step γ, and phase in more of the loss."""
-        seen = self.strength / (self.share * self._unit) * (1 / _within(step, 1e-3, 0.99) - 1)
-        self._coupling = math.sqrt(self._coupling * seen)
-        # A warm start's share may be above 1.
-        self.share = _within(1, self.share / 2, self.share * self.growth)
+    def phase_in(self) -> None:
+        """Double the share of the loss, or halve it where a warm start put it above 1."""
+        self.share = _within(1, self.share / 2, self.share * 2)
 
-    def observe_result(self, last: Pass, momentum: float) -> None:
-        """Adapt the momentum and σ to the drift: how much the last move followed those before."""
-        if last.move > 0:
-            drift = _within((last.fall / last.move - 1) * (1 - momentum) / momentum, -0.5, 1.2)
-            friction = (1 - self.momentum) * math.exp((STEADY_DRIFT - drift) / 3)
-            self.momentum = _within(1 - friction, *MOMENTA)
-            ease = self._ease * math.exp(EASING * (momentum - STEADY_MOMENTUM))
-            self._ease = _within(ease, 1e-2, 1e2)
+    def balance(self, last: Pass) -> None:
+        """Lower σ if the last pass's move was the larger error, and raise it if its noise was."""
+        if last.move > 0 and last.noise > 0:
+            imbalance = _within(math.log(BALANCE * last.move / last.noise), -1, 1)
+            self._ease = _within(self._ease * math.exp(EASING * imbalance), 1e-2, 1e2)
 
 
 def _within(value: float, low: float, high: float) -> float:
@@ -111,12 +96,11 @@ class DualAscent:
         self, objective: LinearObjective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
         self.duals = Duals(objective, bits)
-        self.merge_often = False
         self._schedule = schedule = Schedule(objective)
         if start is not None and start.any():
             # A short fit that ended while phasing in would only lead the weights back to those of
             # a stronger penalty, however often it was repeated. So it gets there by half way.
-            least = min(schedule.growth ** (1 - max_passes // 2), 1)
+            least = min(2.0 ** (1 - max_passes // 2), 1)
             self._schedule = schedule = Schedule(objective, max(schedule.share, least))
             warm = Schedule(objective, max(balancing_share(objective, start), least))
             if self.duals.resume(start, warm.strength, warm.share):
@@ -125,15 +109,16 @@ class DualAscent:
         self.duals.begin(start, schedule.strength, schedule.share)
 
     def iterate(self, rng: np.random.Generator) -> Iterator[Pass]:
-        schedule, duals, number, momentum = self._schedule, self.duals, 0, MOMENTA[0]
-        while True:
-            number, is_whole = number + 1, schedule.share == 1
-            distance, progress = duals.sweep(rng, schedule.share, DAMPING, self.merge_often)
-            schedule.observe_steps(progress / distance if distance else 1)
-            earlier, momentum = momentum, schedule.momentum
-            last = Pass(distance / 2, *duals.recentre(schedule.strength, momentum), is_whole)
-            if is_whole and number > 2:
-                schedule.observe_result(last, earlier)
+        """Make passes without end, and yield the measurements of each."""
+        schedule, duals, momentum = self._schedule, self.duals, 0.0
+        for number in itertools.count(1):
+            is_whole = schedule.share == 1
+            noise = duals.sweep(rng, schedule.share) / 2
+            schedule.phase_in()
+            last = Pass(noise, *duals.recentre(schedule.strength, momentum), is_whole)
+            if is_whole and number > 2:  # until then, the start says more than σ does
+                schedule.balance(last)
+                momentum = MOMENTUM
             yield last
 
 
@@ -154,13 +139,13 @@ class DistanceEstimate:
     """An estimate of how far a pass's result is from the minimum.
 
     Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
-    falls by f in pass n has a multiple of n·f left to fall, and more if the results drift one way.
-    A long fit also measures the objective now and then, to see whether it still falls.
+    falls by f in pass n has a multiple of n·f left to fall. A long fit also measures the
+    objective now and then, to see whether it still falls.
     """
 
     def __init__(self, objective: LinearObjective, duals: Duals, tol: float) -> None:
         self._objective, self._duals, self._tol = objective, duals, tol
-        self._passes: list[Pass] = []
+        self._falls: list[float] = []
         # The objective near the minimum, to which distances are relative. Measuring it costs a
         # third of a pass, so the value at zero stands in until the fit seems to be near.
         self._size, self._is_size_known = objective.value_at_zero, False
@@ -170,14 +155,13 @@ class DistanceEstimate:
 
     def after(self, last: Pass) -> tuple[float | None, float]:
         """Return the objective, if this pass had to measure it, and the relative distance."""
-        self._passes.append(last)
-        n, relative, self.has_stalled = len(self._passes), self._objective.relative, False
+        self._falls.append(last.fall)
+        n, relative, self.has_stalled = len(self._falls), self._objective.relative, False
         if not last.is_whole:
             return None, math.inf
-        window = min(max(n // 4 - 2, 1), 8)  # a long fit falls slowly and unevenly
-        _, move, fall, _ = np.mean(self._passes[-window:], axis=0).tolist()
-        pace = FALL_LEFT * abs(fall) + DRIFT_LEFT * max(fall - move, 0)
-        distance = self._doubt * (NOISE_LEFT * last.noise + n * pace)
+        window = max(n // 4 - 2, 1)  # a long fit falls slowly and unevenly
+        fall = abs(sum(self._falls[-window:])) / window
+        distance = self._doubt * (NOISE_LEFT * last.noise + FALL_LEFT * n * fall)
         is_near = relative(distance, self._size) <= self._tol
         if n < self._due and (self._is_size_known or not is_near):
             return None, relative(distance, self._size)
@@ -210,18 +194,18 @@ def ascend(
 ) -> Solution:
     """Make passes until `progress` says to stop, or until they are of no more use.
 
-    An exact pass checks each claim to be within `tol`. On extreme values not even that can be
-    trusted, so the passes only give a start.
+    An exact pass checks each claim to be within `tol`. Unless the features are tame, not even
+    that can be trusted, so the passes only give a start.
     """
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
     solver = DualAscent(objective, bits, start, progress.max_iter)
     duals, tol = solver.duals, progress.tol
-    estimate, is_extreme = DistanceEstimate(objective, duals, tol), objective.is_extreme
-    most_passes = 2 * PATIENCE if is_extreme else MOST_PASSES
+    estimate, is_tame = DistanceEstimate(objective, duals, tol), objective.is_tame
+    most_passes = MOST_PASSES if is_tame else 2 * PATIENCE
     for number, last in enumerate(solver.iterate(rng), 1):
         value, distance = estimate.after(last)
         point, gives_up = None, estimate.has_stalled
-        if distance <= tol and is_extreme:
+        if distance <= tol and not is_tame:
             distance, gives_up = math.inf, True
         elif distance <= tol:
             point, distance = estimate.checked(distance)
@@ -232,7 +216,4 @@ def ascend(
         gives_up |= number >= most_passes or not math.isfinite(last.noise + last.move)
         if not progress.record("sdca", value, distance, duals.weights) or gives_up:
             break
-        # One unlucky merge can spoil an average of few, unseen by the estimate. That matters only
-        # in a pass that may be the last.
-        solver.merge_often = distance <= tol * (1 + MOST_GAIN / number)
     return duals.weights(), point

@@ -15,7 +15,6 @@ from fastcrf._linear.solvers.online.working_set import steepest_slopes
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._optimize.objective import Evaluation, evaluate_with_slope
 
-NEAR = 0.8  # a weight this near its threshold may well cross it in a step
 MARGIN = 0.7  # an attribute whose slope is this share of c1 stays in the working set
 FIRST_SLOPE = 0.1  # supposed of each occurrence of an attribute, before any is known
 
@@ -55,7 +54,7 @@ class Duals:
     def resume(self, start: Floats, strength: float, share: float) -> bool:
         """Put the duals at the marginals of `start` instead, and tell whether that is better."""
         self._set_up(start, strength, share)
-        replicas, (_, ridge, c1, _) = self._replicas, self._stiffness
+        replicas, (_, ridge, c1) = self._replicas, self._stiffness
         stiffness = replicas.per_weight(strength * replicas.rates.shape + ridge)
         replicas.rates.set(self._stiffness)
         replicas.assign(self._centre + np.sign(self._centre) * c1 / stiffness)
@@ -89,7 +88,7 @@ class Duals:
 
     def _restore(self) -> None:
         """Compute the weights afresh from the centre and the duals."""
-        replicas, (strength, ridge, _, _) = self._replicas, self._stiffness
+        replicas, (strength, ridge, _) = self._replicas, self._stiffness
         replicas.rates.set(self._stiffness)
         sigma = strength * replicas.rates.shape
         replicas.assign(self._centre * replicas.per_weight(sigma / (sigma + ridge)))
@@ -101,13 +100,8 @@ class Duals:
         self._lay_out(self._replicas.layout, self._result, self._centre)
         self._restore()
 
-    def sweep(
-        self, rng: np.random.Generator, share: float, damping: float, merge_often: bool
-    ) -> tuple[float, float]:
-        """Make a pass. Return ΣH, about twice the duality gap, and ΣγH, with γ a step's size.
-
-        `merge_often` averages the weights more often, which takes longer and leaves less noise.
-        """
+    def sweep(self, rng: np.random.Generator, share: float) -> float:
+        """Make a pass, and return ΣH, which is about twice the duality gap."""
         if self._examined is not None:
             self._lay_out(self._whole.data.layout, self._examined, self._examined)
             self._restore()
@@ -117,10 +111,11 @@ class Duals:
         elif self._narrows and self._n_passes == self._next_screening:
             self._next_screening = max(self._n_passes + 2, int(1.4 * self._n_passes))
             self._screen()
-        self._replicas.rates.set(self._stiffness._replace(near=NEAR if self._n_passes else 0))
+        self._replicas.rates.set(self._stiffness)
         self._n_passes += 1
+        # A merge counts in the average in proportion to how much of the pass is over.
         return self._replicas.sweep(
-            rng, lambda done, step: MergeRule(step / done), share, damping, merge_often
+            rng, lambda done, step: MergeRule(1 - (1 - step / done) ** 2), share
         )
 
     def _screen(self) -> None:
@@ -136,7 +131,7 @@ class Duals:
 
     def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
         """Take that pass's result, and move the centre. merge.pxi says what this returns."""
-        earlier, ridge, c1, _ = self._stiffness
+        earlier, ridge, c1 = self._stiffness
         self._stiffness = Stiffness(strength, ridge, c1)
         vectors = self._result, self._centre, self._replicas.rates.shape
         return self._replicas.recentre(*vectors, c1, ridge, earlier, strength, momentum)

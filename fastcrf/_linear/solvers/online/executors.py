@@ -13,7 +13,7 @@ from fastcrf._linear.solvers.online.batches import Batches
 from fastcrf._linear.solvers.online.rates import Rates
 from fastcrf._linear.training.objective import LinearObjective
 
-ROUNDS = 8  # merges a pass, or two for each thread if that is more
+ROUNDS = 4  # merges a pass; on one machine, two for each thread if that is more
 MAX_THREADS = 16
 WORTH_A_COPY = 8_000_000  # multiply-adds a pass; each further copy costs merges, and passes too
 
@@ -40,12 +40,12 @@ class Executor(abc.ABC):
         """Let go of the copies."""
 
     @abc.abstractmethod
-    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
-        """Choose the visits of the next pass, and return its rounds: a multiple of `n_rounds`."""
+    def draw(self, rng: np.random.Generator) -> None:
+        """Choose the visits of the next pass."""
 
     @abc.abstractmethod
-    def step(self, number: int, share: float, damping: float) -> Floats:
-        """Make a round of that pass. Returns ΣH and ΣγH over each batch's last visit."""
+    def step(self, number: int, share: float) -> float:
+        """Make a round of that pass, and return the sum of H over each batch's last visit."""
 
     @abc.abstractmethod
     def adopt(self, share: float) -> None:
@@ -62,7 +62,7 @@ class ThreadExecutor(Executor):
     def __init__(self, objective: LinearObjective, bits: int, *, has_duals: bool) -> None:
         data, self.bits = objective.data, bits
         self.batches = batches = Batches(data.local, bits, data.n_positions, has_duals=has_duals)
-        most = min(objective.n_threads, MAX_THREADS, batches.count // (2 * ROUNDS))
+        most = min(objective.n_threads, MAX_THREADS, batches.count // MAX_THREADS)
         self.n_threads = self.n_copies = max(1, min(most, objective.work // WORTH_A_COPY))
         self.n_rounds = min(max(ROUNDS, 2 * self.n_threads), batches.count)
         self.rare_every = max(1, self.n_rounds // 2)
@@ -76,15 +76,13 @@ class ThreadExecutor(Executor):
     def detach(self) -> None:
         del self._kernels
 
-    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
+    def draw(self, rng: np.random.Generator) -> None:
         self._orders = self.batches.draw(rng, self.n_threads)
-        self._n_parts = 2 * self.n_rounds if merge_often else self.n_rounds
-        return self._n_parts
 
-    def step(self, number: int, share: float, damping: float) -> Floats:
-        orders = [nth_part(order, number, self._n_parts) for order in self._orders]
-        self._visit("step", orders, share, damping)
-        return self.batches.last_visits.sum(axis=1)
+    def step(self, number: int, share: float) -> float:
+        orders = [nth_part(order, number, self.n_rounds) for order in self._orders]
+        self._visit("step", orders, share)
+        return float(self.batches.distances.sum())
 
     def adopt(self, share: float) -> None:
         for _ in range(self.batches.visits_to_settle):

@@ -11,7 +11,7 @@ from fastcrf._linear.training.structure import FeatureSet
 
 RARE = 3  # attributes that occur no more often are all treated alike
 # The dual of a frequent attribute's weight is a sum of many terms, and so the noisier.
-COUNT_POWER = 0.35
+COUNT_POWER = 0.3
 # n threads that each remove an error e, merged with 1 / gain, leave e (1 − n / gain). So the gain
 # must exceed n / 2, and any more shortens the steps.
 GAIN_PER_THREAD = 0.65
@@ -27,7 +27,6 @@ class Stiffness(NamedTuple):
     strength: float
     ridge: float
     c1: float = 0.0
-    near: float = 0.0  # a weight counts in a step's size from this share of its threshold
 
 
 class Sizes(NamedTuple):
@@ -54,7 +53,6 @@ class Rates:
         self.gains = 1 + max(GAIN_PER_THREAD * sizes.n_threads - 1, 0) * shared
         self.steps, self.roots = np.zeros_like(counts), np.zeros_like(counts)
         self.thresholds = np.zeros_like(counts) if has_l1 else None
-        self.floors = np.zeros_like(counts) if has_l1 else None
         self.stiffness = Stiffness(0, np.inf)
         # Random signs make the terms that share a row of the sketch cancel on average.
         self._signs = np.random.default_rng(0).integers(2, size=len(counts), dtype=np.int8) * 2 - 1
@@ -62,13 +60,12 @@ class Rates:
     def set(self, stiffness: Stiffness) -> None:
         if stiffness == self.stiffness:
             return
-        strength, ridge, c1, near = self.stiffness = stiffness
+        strength, ridge, c1 = self.stiffness = stiffness
         rates = 1 / (strength * self.shape + ridge)
         np.multiply(rates, self.gains, out=self.steps)
         np.multiply(np.sqrt(self.steps), self._signs, out=self.roots)
-        if self.thresholds is not None and self.floors is not None:
+        if self.thresholds is not None:
             np.multiply(rates, c1, out=self.thresholds)
-            self.floors[:] = self.thresholds * near if near else -1
 
 
 def _counts_and_squares(features: FeatureSet, sizes: Sizes) -> tuple[Floats, Floats]:

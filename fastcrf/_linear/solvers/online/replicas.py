@@ -76,26 +76,24 @@ class Replicas:
         rng: np.random.Generator,
         merge_rule: Callable[[float, float], MergeRule],
         share: float = 1,
-        damping: float = 1,
-        merge_often: bool = False,
-    ) -> tuple[float, float]:
-        """Make a pass with this share of the loss, and return ΣH and ΣγH (see online.pxi).
+    ) -> float:
+        """Make a pass with this share of the loss, and return ΣH (see online.pxi).
 
         A merge asks `merge_rule(done, step)`, with the share of the pass that is over and the share
         since those weights were last merged.
         """
-        n_rounds, rare_merged = self.executor.draw(rng, merge_often), 0
-        rare_every = self.executor.rare_every * n_rounds // self.executor.n_rounds
+        self.executor.draw(rng)
+        n_rounds, rare_merged = self.executor.n_rounds, 0
         for done in range(1, n_rounds + 1):
-            distance, progress = self.executor.step(done - 1, share, damping)
+            distance = self.executor.step(done - 1, share)
             rule = merge_rule(done / n_rounds, 1 / n_rounds)
             merges = [(units, rule) for units in self._frequent]
-            if done % rare_every == 0 or done == n_rounds:
+            if done % self.executor.rare_every == 0 or done == n_rounds:
                 rule = merge_rule(done / n_rounds, (done - rare_merged) / n_rounds)
                 merges += [(units, rule) for units in self._rare]
                 rare_merged = done
             self._merge(merges)
-        return float(distance), float(progress)
+        return distance
 
     def replay(self) -> None:
         """Subtract the counts of the duals from the weights, at the rates last set."""

@@ -10,12 +10,11 @@ import numpy as np
 from fastcrf._core.types import Floats
 from fastcrf._kernels import aligned_zeros
 from fastcrf._linear.solvers.online.batches import Batches
-from fastcrf._linear.solvers.online.executors import Executor, nth_part
+from fastcrf._linear.solvers.online.executors import ROUNDS, Executor, nth_part
 from fastcrf._linear.solvers.online.rates import Rates, Sizes, Stiffness
 from fastcrf._linear.training.examples import Examples
 from fastcrf._linear.training.objective import LinearObjective
 
-ROUNDS = 4  # merges a pass
 TURNS = 8  # that a worker's partitions take in a round, so that their batches mix
 
 
@@ -34,7 +33,7 @@ class Report(NamedTuple):
     """The result of one visit by some workers. Reports add up field by field."""
 
     change: Floats  # of the weights, without padding
-    sums: Floats  # ΣH and ΣγH
+    distance: float  # ΣH
     n_threads: int
     n_lost: int
 
@@ -61,12 +60,11 @@ class ClusterExecutor(Executor):
     def detach(self) -> None:
         del self._copy, self._rates
 
-    def draw(self, rng: np.random.Generator, merge_often: bool) -> int:
+    def draw(self, rng: np.random.Generator) -> None:
         self._seed = int(rng.integers(2**63))
-        return ROUNDS  # and never more, as each sends all the weights
 
-    def step(self, number: int, share: float, damping: float) -> Floats:
-        return self._visit(number, "step", share, damping)
+    def step(self, number: int, share: float) -> float:
+        return self._visit(number, "step", share)
 
     def adopt(self, share: float) -> None:
         self._visit(None, "adopt", share)
@@ -75,7 +73,7 @@ class ClusterExecutor(Executor):
         self._visit(None, "replay")
         self.has_lost_duals = False
 
-    def _visit(self, number: int | None, method: str, *arguments: float) -> Floats:
+    def _visit(self, number: int | None, method: str, *arguments: float) -> float:
         data, layout, self._serial = self._data, self._data.layout, self._serial + 1
         job = Job(self._sizes, self.bits, self._rates.stiffness, self._serial, self._seed, number)
         weights = layout.unpadded(self._copy)
@@ -83,7 +81,7 @@ class ClusterExecutor(Executor):
         layout.copy(weights + report.change, self._copy)
         self.n_threads = report.n_threads
         self.has_lost_duals |= report.n_lost > 0
-        return report.sums
+        return report.distance
 
 
 def _one(parts: list[Examples]) -> int:
@@ -128,5 +126,5 @@ def _visit(
             kernel(nth_part(order, turn, TURNS), *arguments)
     for part in parts:
         part.worker_state.batches.pass_messages()
-    sums = np.sum([part.worker_state.batches.last_visits.sum(axis=1) for part in parts], axis=0)
-    return Report(layout.unpadded(own) - weights, sums, 1, n_lost)
+    distance = sum(float(part.worker_state.batches.distances.sum()) for part in parts)
+    return Report(layout.unpadded(own) - weights, distance, 1, n_lost)
