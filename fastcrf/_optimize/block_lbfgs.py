@@ -30,11 +30,9 @@ class WhitenedLbfgs(Lbfgs):
     allows_float32 = False
     margin = 10  # its first steps gain so fast that their rate misleads
 
-    def __init__(
-        self, objective: Objective, weights: Floats, memory: int | None, block: Block
-    ) -> None:
-        super().__init__(objective, weights, memory)
-        self.memory = memory or min(self.memory, WHITENED_MEMORY)
+    def __init__(self, objective: Objective, weights: Floats, block: Block) -> None:
+        super().__init__(objective, weights)
+        self.memory = min(self.memory, WHITENED_MEMORY)
         objective.require_vectors(12 + 3 * self.memory + 2 * objective.n_threads)
         self.block, self.places = block, block.places
         self.exists: Bools = objective.is_weight() > 0

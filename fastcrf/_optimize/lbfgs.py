@@ -12,23 +12,19 @@ STALL_TOL = 1e-9  # a smaller `tol` than this may lie below what float64 can con
 
 
 def minimise(
-    objective: Objective,
-    start: Floats | None,
-    progress: Progress,
-    rng: object,
-    memory: int | None = None,
+    objective: Objective, start: Floats | None, progress: Progress, rng: object
 ) -> Solution:
-    """Iterate until `progress` says to stop. `memory` is how many steps to remember."""
+    """Iterate until `progress` says to stop."""
     weights = objective.zeros() if start is None else start
     solver: Lbfgs
     if hessian := objective.hessian():
-        solver = NewtonLbfgs(objective, weights, memory, hessian)
+        solver = NewtonLbfgs(objective, weights, hessian)
     elif objective.is_collinear:
-        solver = WhitenedLbfgs(objective, weights, memory, objective.whitening())
+        solver = WhitenedLbfgs(objective, weights, objective.whitening())
     else:
-        solver = Lbfgs(objective, weights, memory)
+        solver = Lbfgs(objective, weights)
     if _run(solver, progress) and (hessian := objective.small_hessian()):
-        solver = NewtonLbfgs(objective, weights, memory, hessian)
+        solver = NewtonLbfgs(objective, weights, hessian)
         _run(solver, progress)
     if solver.is_float32:
         solver.use_float64()
@@ -82,5 +78,5 @@ def flat_distance(objective: Objective, weights: Floats, point: Evaluation, tol:
         return 0
     trial = objective.zeros()
     trial[:] = weights
-    *_, last = itertools.islice(NewtonLbfgs(objective, trial, None, hessian).iterate(), 3)
+    *_, last = itertools.islice(NewtonLbfgs(objective, trial, hessian).iterate(), 3)
     return objective.relative(point.value - last.value, point.value)

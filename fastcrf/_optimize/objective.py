@@ -113,7 +113,7 @@ class Objective(abc.ABC):
 
     def penalty(self, weights: Floats) -> float:
         weights = weights[self.n_free :]
-        l2 = self.c2 and self.c2 * float(np.square(weights).sum())
+        l2 = self.c2 and self.c2 * float(np.einsum("i,i", weights, weights, dtype=float))
         return l2 + (self.c1 and self.c1 * float(np.abs(weights).sum()))
 
     def gap(self, squared_slope: float) -> float | None:

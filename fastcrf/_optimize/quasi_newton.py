@@ -42,12 +42,12 @@ class Lbfgs:
     allows_float32 = True
     margin = 1  # by which the extrapolated distance is multiplied
 
-    def __init__(self, objective: Objective, weights: Floats, memory: int | None) -> None:
+    def __init__(self, objective: Objective, weights: Floats) -> None:
         # Remember as many steps as cost little beside a pass; few weights then get nearly BFGS.
         affordable = max(objective.work, 10**7) // (200 * len(weights))
         if not objective.is_local:  # a pass is always dear; keep 80 MB for any corpus
             affordable = 10**7 // len(weights)
-        self.memory = memory or max(LEAST_MEMORY, min(affordable, MOST_MEMORY))
+        self.memory = max(LEAST_MEMORY, min(affordable, MOST_MEMORY))
         objective.require_vectors(7 + self.memory + 2 * objective.n_threads)
         self.objective, self.weights = objective, weights
         is_heavy = objective.work > max(WORTH_FLOAT32 * len(weights), 10**8)

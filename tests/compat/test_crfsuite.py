@@ -93,9 +93,8 @@ def test_online_steps_are_crfsuites_where_order_cannot_differ(algorithm, params)
 def test_parameters_and_logs(algorithm):
     defaults = [list(m.Trainer(algorithm).get_params().items()) for m in (ours, real)]
     assert defaults[0] == defaults[1]
-    log, their_log = (
-        trained(m, algorithm, {"max_iterations": 3}, holdout=0)[0] for m in (ours, real)
-    )
+    params = {"max_iterations": 3} | ({"delta": 0} if algorithm == "lbfgs" else {})
+    log, their_log = (trained(m, algorithm, params, holdout=0)[0] for m in (ours, real))
     assert log.last_iteration.keys() == their_log.last_iteration.keys()
     assert [event[0] for event in log.events] == [event[0] for event in their_log.events]
     again = ours._logparser.TrainLogParser()
@@ -103,6 +102,15 @@ def test_parameters_and_logs(algorithm):
         again.feed(line)
     again.storing_seconds = again.storing_seconds or None  # the peer skips a time of 0
     assert vars(again) == vars(their_log)
+
+
+@pytest.mark.parametrize("max_iterations", [1, 2, 5, 100])
+@pytest.mark.parametrize(("c1", "c2"), [(0.1, 0.1), (0, 1), (0.1, 1e-3)])
+def test_lbfgs_cut_short_ends_no_higher_than_the_peers(c1, c2, max_iterations):
+    params = {"c1": c1, "c2": c2, "max_iterations": max_iterations}
+    log, their_log = (trained(m, "lbfgs", params)[0] for m in (ours, real))
+    assert len(log.iterations) <= max_iterations
+    assert log.last_iteration["loss"] <= their_log.last_iteration["loss"] * (1 + 1e-4)
 
 
 @pytest.mark.slow

@@ -89,7 +89,7 @@ def test_auto_takes_dual_passes_where_they_pay():
 @pytest.mark.parametrize("algorithm", ["auto", "sdca"])
 def test_steps_that_are_too_long_are_handed_over(algorithm, monkeypatch):
     least = CRF(c2=0.1, tol=1e-9).fit(X, Y).objective_
-    monkeypatch.setattr("fastcrf._linear.solvers.online.dual_ascent.MOMENTUM", 2)
+    monkeypatch.setattr("fastcrf._linear.solvers.online.dual_ascent.MOMENTUM", 30)
     crf = CRF(algorithm=algorithm, c2=0.1).fit(X, Y)
     assert routes(crf) == ["sdca", "lbfgs"]
     assert crf.objective_ < least * (1 + 2e-4)

@@ -6,7 +6,7 @@ A large mean is one case of that: the attribute is nearly a multiple of a consta
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ WELL_CONDITIONED = 100  # up to this condition number, a diagonal preconditioner
 class CollinearitySample:
     """The frequent attributes, and their values at some positions if they are nearly collinear."""
 
-    attributes: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    attributes: Ints
     values: Floats | None = None  # a column for each, and then one of ones
     # The largest mean square among the attributes that the others all but determine. Such an
     # attribute's own variation, over all positions, adds up to less than FEW_VALUES of its values.

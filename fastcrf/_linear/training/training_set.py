@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,6 @@ class TrainingSet:
     n_sequences: int
     n_positions: int
     is_partial: bool = False  # whether some label is unknown, or one of a set
-    sample: CollinearitySample = field(default_factory=CollinearitySample)
 
     @property
     def layout(self) -> Layout:
@@ -63,6 +62,12 @@ class TrainingSet:
     @functools.cached_property
     def sample_weights(self) -> WeightSummary:
         return self.parts.reduce(WeightSummary.of, WeightSummary.merged)
+
+    @functools.cached_property
+    def sample(self) -> CollinearitySample:
+        """The result of the test for collinear attributes."""
+        dense = self.features.dense
+        return CollinearitySample.of(self.parts, self.statistics, dense, self.n_positions)
 
     def narrowed(self, kept: Bools, team: Team) -> TrainingSet:
         """Copy a local training set, with state weights for only these and the dense attributes."""
@@ -161,13 +166,10 @@ def build_training_set(parts: Partitions, structure: Structure, team: Team) -> T
     forbidden = forbidden_by(structure.constraints, classes)
     head = head_pattern(tables, structure, forbidden)
     features = FeatureSet(k, statistics, dense, edges, head, structure.form, forbidden)
-    sample = CollinearitySample.of(parts, statistics, dense, sum(sizes))
     parts = parts.map(Examples.with_features, features)
     if parts.local is not None:
         parts.local.build_design(team)
-    return TrainingSet(
-        schema, classes, features, parts, n_sequences, sum(sizes), is_partial, sample
-    )
+    return TrainingSet(schema, classes, features, parts, n_sequences, sum(sizes), is_partial)
 
 
 def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Examples:

@@ -27,7 +27,7 @@ PARAMETERS: dict[str, Table] = {
         "c1": (0.0, "The L1 penalty."),
         **_C2,
         "max_iterations": (2**31 - 1, _MOST),
-        "num_memories": (6, "The steps that L-BFGS remembers, where it is named."),
+        "num_memories": (6, _UNUSED),
         "epsilon": (1e-5, "Stop when the gradient's norm is this share of the weights'."),
         **_PERIOD,
         "delta": (1e-5, _DELTA),

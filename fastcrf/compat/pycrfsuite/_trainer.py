@@ -1,6 +1,7 @@
 """`Trainer`: collects labelled sequences, and writes a CRFsuite model."""
 
 import copy
+import itertools
 import operator
 import os
 import time
@@ -36,7 +37,7 @@ class BaseTrainer:
     Parameters
     ----------
     algorithm : {"lbfgs", "l2sgd", "ap", "pa", "arow"}, optional
-        By default, the quickest way to the minimum that "lbfgs" seeks, with its parameters.
+        "lbfgs", the default, takes the quickest way to the minimum that CRFsuite's L-BFGS seeks.
     params : dict, optional
         For `set_params`.
     verbose : bool
@@ -47,7 +48,7 @@ class BaseTrainer:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         trainer = super().__new__(cls)  # a subclass may skip `__init__`
-        trainer.__choose("lbfgs", False)
+        trainer.__choose("lbfgs")
         BaseTrainer.clear(trainer)
         return trainer
 
@@ -62,8 +63,8 @@ class BaseTrainer:
         self.set_params(params or {})
         self.verbose = verbose
 
-    def __choose(self, algorithm: str, is_named: bool) -> None:
-        self.__algorithm, self.__is_named = algorithm, is_named
+    def __choose(self, algorithm: str) -> None:
+        self.__algorithm = algorithm
         self.__params = {name: default for name, (default, _) in PARAMETERS[algorithm].items()}
 
     def select(self, algorithm: str, type: str = "crf1d") -> None:
@@ -79,13 +80,12 @@ class BaseTrainer:
             raise ValueError(
                 f"there is no {type} algorithm {algorithm!r}; use one of {[*PARAMETERS]}"
             )
-        self.__choose(name, True)
+        self.__choose(name)
 
     def clear(self) -> None:
         """Forget the sequences."""
         self.__vocabulary = Vocabulary()
-        self.__labels: dict[str, int] = {}
-        self.__sequences: list[tuple[Corpus, list[int], int]] = []
+        self.__sequences: list[tuple[Corpus, list[str], int]] = []
 
     def append(self, xseq: Any, yseq: Any, group: int = 0) -> None:
         """Add a sequence, which is read at once.
@@ -102,15 +102,14 @@ class BaseTrainer:
         if len(labels) != corpus.n_positions:
             raise ValueError(f"there are {corpus.n_positions} items but {len(labels)} labels")
         if labels:
-            group = operator.index(group)
-            codes = [self.__labels.setdefault(y, len(self.__labels)) for y in labels]
-            self.__sequences.append((corpus, codes, group))
+            self.__sequences.append((corpus, labels, operator.index(group)))
 
-    def __join(self, holdout: int, held: bool) -> Labelled | None:
+    def __join(self, codes: dict[str, int], holdout: int, held: bool) -> Labelled | None:
         chosen = [own for own in self.__sequences if (0 <= holdout == own[2]) == held]
         if not chosen:
             return None
-        gold = np.array([code for _, codes, _ in chosen for code in codes], np.int32)
+        labels = itertools.chain.from_iterable(labels for _, labels, _ in chosen)
+        gold = np.fromiter(map(codes.__getitem__, labels), np.int32)
         return copy.copy(Corpus.join([corpus for corpus, _, _ in chosen])), gold
 
     def train(self, model: str | bytes | os.PathLike[str], holdout: int = -1) -> None:
@@ -127,15 +126,17 @@ class BaseTrainer:
             open(path, "ab").close()
         elif path:
             require_writable(path)
-        if len(self.__labels) > MAX_LABELS:
+        labels = itertools.chain.from_iterable(labels for _, labels, _ in self.__sequences)
+        if len(classes := list(dict.fromkeys(labels))) > MAX_LABELS:
             raise ValueError(f"there are more than {MAX_LABELS:,} distinct labels")
         self._begin_log()
-        classes, held_out = list(self.__labels), self.__join(holdout, True)
-        choice = self.__algorithm, self.__is_named, self.__params.copy()
+        codes = {label: code for code, label in enumerate(classes)}
+        held_out = self.__join(codes, holdout, True)
+        choice = self.__algorithm, self.__params.copy()
         run = Run(*choice, Schema(self.__vocabulary), classes, held_out, self.message)
         if holdout >= 0:
             run.say(f"Holdout group: {holdout + 1}", "")
-        fitted = run.train(self.__join(holdout, False))
+        fitted = run.train(self.__join(codes, holdout, False))
         if path:
             run.say("Storing the model")
             started = time.perf_counter()

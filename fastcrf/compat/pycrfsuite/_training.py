@@ -26,13 +26,13 @@ from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.statistics import Statistics
 from fastcrf._linear.training.structure import FeatureSet, Structure, empty_tables, head_pattern
 from fastcrf._linear.training.training_set import TrainingSet
-from fastcrf._optimize import lbfgs
 from fastcrf._optimize.objective import Evaluation, Evaluator
 
 Labelled = tuple[Corpus, Ints]
 
 _TOL_PER_DELTA = 5  # for dual passes: delta bounds a period's fall, and tol all that is to come
-_SOLVERS = {"lbfgs": "lbfgs", "l2sgd": "sgd", "ap": "perceptron", "pa": "pa", "arow": "arow"}
+_PASSES_PER_ITERATION = 5  # of dual ascent; measuring the figures of the log costs another
+_SOLVERS = {"lbfgs": "auto", "l2sgd": "sgd", "ap": "perceptron", "pa": "pa", "arow": "arow"}
 
 
 def _training_set(
@@ -93,7 +93,6 @@ def _settings(algorithm: str, params: dict[str, Any]) -> mistake_driven.Settings
 @dataclass
 class Run:
     algorithm: str
-    is_named: bool  # if not, any solver of the same objective will do
     params: dict[str, Any]
     schema: Schema
     classes: list[str]
@@ -118,7 +117,7 @@ class Run:
                 f"Number of features: {count}",
                 f"Seconds required: {time.perf_counter() - started:.3f}",
             )
-            solver = _SOLVERS[self.algorithm] if self.is_named else "auto"
+            solver = _SOLVERS[self.algorithm]
             started = time.perf_counter()
             self.say("", f"fastcrf, with algorithm={solver!r}", *shown[3:], "")
             model = self._solve(solver, training, team) if training else None
@@ -133,8 +132,6 @@ class Run:
             run = functools.partial(
                 mistake_driven.correct, solver, settings=_settings(self.algorithm, params)
             )
-        elif solver == "lbfgs":
-            run = functools.partial(lbfgs.minimise, memory=params["num_memories"])
         weights = run(objective, None, progress, rng)[0] if progress.max_iter else objective.zeros()
         self.say("Converged" if progress.converged else "Reached the maximum number of iterations")
         if not np.isfinite(weights).all():
@@ -172,6 +169,7 @@ class _LoggingProgress(Progress):
         super().__init__(most, _TOL_PER_DELTA * run.params.get("delta", 0), False, None)
         self._run, self._objective, self._last = run, minimised, time.perf_counter()
         self._losses = [minimised.data.n_positions * math.log(minimised.data.layout.k)]  # at 0
+        self._n_passes = 0
 
     @functools.cached_property
     def _evaluator(self) -> tuple[Evaluator, Floats, Floats]:
@@ -191,10 +189,14 @@ class _LoggingProgress(Progress):
         weights: Callable[[], Floats],
         **details: float,
     ) -> bool:
-        run, params, current = self._run, self._run.params, weights()
         if algorithm == "sdca":  # it has no line search, and seldom measures the objective
-            objective, _, squared_slope = self._evaluate(current)
-            details = {"squared_slope": squared_slope, "trials": 0, "length": 0}
+            self._n_passes += 1
+            if self._n_passes % _PASSES_PER_ITERATION and distance > self.tol:
+                return True
+            if "squared_slope" not in details:
+                objective, _, details["squared_slope"] = self._evaluate(weights())
+            details |= {"trials": 0, "length": 0}
+        run, params, current = self._run, self._run.params, weights()
         loss = details["loss"] if objective is None else objective
         norm, number = math.sqrt(np.einsum("i,i", current, current)), len(self._losses)
         self._losses.append(loss)

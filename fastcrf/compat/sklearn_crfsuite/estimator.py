@@ -41,7 +41,7 @@ class CRF(BaseEstimator):
     Parameters
     ----------
     algorithm : {"lbfgs", "l2sgd", "ap", "pa", "arow"}, optional
-        By default, the quickest way to the minimum that "lbfgs" seeks.
+        "lbfgs", the default, takes the quickest way to the minimum that CRFsuite's L-BFGS seeks.
     min_freq, all_possible_states, all_possible_transitions, c1, c2, max_iterations, ...
         The parameters of `pycrfsuite.Trainer`. One that the algorithm lacks is an error in `fit`.
     verbose : bool

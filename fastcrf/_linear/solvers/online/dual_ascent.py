@@ -214,6 +214,7 @@ def ascend(
                 distance = max(distance, flat_distance(objective, duals.weights(), point, tol))
                 gives_up = distance > tol
         gives_up |= number >= most_passes or not math.isfinite(last.noise + last.move)
-        if not progress.record("sdca", value, distance, duals.weights) or gives_up:
+        details = {"squared_slope": point.squared_slope} if point else {}
+        if not progress.record("sdca", value, distance, duals.weights, **details) or gives_up:
             break
     return duals.weights(), point
