@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 BATCH_POSITIONS = 80  # about four sentences, which can step together
 BATCH_ENTRIES = 1500  # positions with many attributes repay a step sooner
 FEWEST_BATCHES = 256  # small data gets shorter batches
-LONGEST_WHOLE = 128  # a longer sequence is cut,
-SEGMENT_POSITIONS = 40  # into segments of about this length
+SEGMENT_POSITIONS = 32  # a sequence is cut into as many segments of this length as it holds
 EVEN_SHARE = 0.25  # of the visits go to all batches alike, so that none is forgotten
 EVEN_PASSES = 2  # before which nothing is known of the batches
 
@@ -42,14 +41,14 @@ def batch_size(features: FeatureSet, n_positions: int, *, has_duals: bool) -> in
 def steps_per_pass(data: TrainingSet) -> int:
     """Estimate how many steps dual ascent takes in a pass."""
     n = data.n_positions
-    n_segments = max(data.n_sequences, n // LONGEST_WHOLE)
+    n_segments = max(data.n_sequences, n // (2 * SEGMENT_POSITIONS))
     return min(n // batch_size(data.features, n, has_duals=True), n_segments)
 
 
 def cut_points(offsets: Ints, gold: Ints) -> Ints:
     """Choose the positions at which long sequences are cut into segments."""
     lengths = np.diff(offsets)
-    (long,) = np.nonzero(lengths > LONGEST_WHOLE)
+    (long,) = np.nonzero(lengths >= 2 * SEGMENT_POSITIONS)
     parts = lengths[long] // SEGMENT_POSITIONS
     nth = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
     within = nth * np.repeat(lengths[long], parts) // np.repeat(parts, parts)
@@ -96,7 +95,7 @@ class Batches:
         self.heard, self.said = (aligned_zeros(n_messages * width, dtype) for _ in range(2))
         self.said.reshape(-1, width)[:, : layout.k] = 1 / layout.k
         self.pass_messages()
-        self.visits_to_settle = 3 if len(cuts) else 1  # the messages start out uniform
+        self.has_cut = np.logical_or.reduceat(self.is_cut[:-1] | self.is_cut[1:], firsts)
         self.distances = np.zeros(self.count)  # each batch's H at its last visit
         # For each batch, `echoes` sketches its last direction, and `cautions` scales its damping.
         self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)

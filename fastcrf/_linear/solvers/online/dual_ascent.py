@@ -66,6 +66,7 @@ class Schedule:
         # Values below 1, as in word vectors, count as parts of an attribute.
         self._n_attributes = min(objective.n_attributes_at_once, objective.mean_square_norm)
         self._ease = 1.0  # divides σ
+        self._noise = math.inf  # of the pass before
 
     @property
     def strength(self) -> float:
@@ -79,10 +80,15 @@ class Schedule:
         self.share = _within(1, self.share / 2, self.share * 2)
 
     def balance(self, last: Pass) -> None:
-        """Lower σ if the last pass's move was the larger error, and raise it if its noise was."""
+        """Lower σ if the last pass's move was the larger error, and raise it if its noise was.
+
+        The noise answers σ only after some passes, so σ does not rise while the noise is falling.
+        """
         if last.move > 0 and last.noise > 0:
-            imbalance = _within(math.log(BALANCE * last.move / last.noise), -1, 1)
+            least = -1 if last.noise >= self._noise else 0
+            imbalance = _within(math.log(BALANCE * last.move / last.noise), least, 1)
             self._ease = _within(self._ease * math.exp(EASING * imbalance), 1e-2, 1e2)
+        self._noise = last.noise
 
 
 def _within(value: float, low: float, high: float) -> float:

@@ -85,8 +85,9 @@ class ThreadExecutor(Executor):
         return float(self.batches.distances.sum())
 
     def adopt(self, share: float) -> None:
-        for _ in range(self.batches.visits_to_settle):
-            self._visit("adopt", self._in_order, share)
+        cut = [order[self.batches.has_cut[order]] for order in self._in_order]
+        for orders in cut, cut, self._in_order:  # the messages across cuts start out uniform
+            self._visit("adopt", orders, share)
 
     def replay(self) -> None:
         self._visit("replay", self._in_order)
