@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats, Ints
 from fastcrf._kernels import aligned_zeros, engine_for
@@ -23,7 +24,6 @@ BATCH_ENTRIES = 1500  # positions with many attributes repay a step sooner
 FEWEST_BATCHES = 256  # small data gets shorter batches
 SEGMENT_POSITIONS = 32  # a sequence is cut into as many segments of this length as it holds
 EVEN_SHARE = 0.25  # of the visits go to all batches alike, so that none is forgotten
-EVEN_PASSES = 2  # before which nothing is known of the batches
 
 
 def batch_size(features: FeatureSet, n_positions: int, *, has_duals: bool) -> int:
@@ -76,7 +76,8 @@ class Batches:
         _, firsts = np.unique(self.offsets[:-1] // size, return_index=True)
         self.bounds = np.append(firsts, len(self.offsets) - 1)
         self.count = len(firsts)
-        self.longest = int(np.diff(self.offsets[self.bounds]).max())
+        self._lengths = np.diff(self.offsets[self.bounds])
+        self.longest = int(self._lengths.max())
         self._list_tables(examples)
 
         width, dtype = engine_for(bits, layout.k).padded(layout.k), np.dtype(f"float{bits}")
@@ -100,7 +101,6 @@ class Batches:
         # For each batch, `echoes` sketches its last direction, and `cautions` scales its damping.
         self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)
         self.cautions = np.ones(self.count)
-        self._n_passes = 0
         self._needs = np.zeros(self.count)  # a running mean of √H, relative to all batches'
         # The visits owed to each batch. The golden ratio spreads their first values evenly.
         self._credit = np.arange(self.count) * 0.618 % 1
@@ -129,19 +129,21 @@ class Batches:
     def draw(self, rng: np.random.Generator, n_threads: int) -> list[Ints]:
         """Draw the batches that each thread visits in a pass. No batch goes to two threads.
 
-        A batch is visited the more often the further its duals were off.
+        A batch is visited the more often the further its duals were off. Those that are furthest
+        off go to the same thread: they tend to contradict each other, and on separate copies of the
+        weights each would seem to be solved.
         """
-        order = rng.permutation(self.count)
         latest = np.sqrt(self.distances)
         self._needs += (latest / (latest.mean() or 1) - self._needs) / 2
-        self._n_passes += 1
-        needs = self._needs[order]
-        if self._n_passes <= EVEN_PASSES or self.duals is None or not 0 < needs.sum() < math.inf:
-            return np.array_split(order, n_threads)
-        expected = EVEN_SHARE + (1 - EVEN_SHARE) * needs / needs.mean()
-        self._credit[order] += expected
-        counts = self._credit[order].astype(np.int64)
-        self._credit[order] -= counts
-        visits, ends = np.repeat(order, counts), np.cumsum(counts)
-        cuts = ends[np.searchsorted(ends, ends[-1] * np.arange(1, n_threads) // n_threads)]
-        return [rng.permutation(own) for own in np.split(visits, cuts)]
+        total = self._needs.sum()
+        if self.duals is None or not 0 < total < math.inf:
+            return np.array_split(rng.permutation(self.count), n_threads)
+        self._credit += EVEN_SHARE + (1 - EVEN_SHARE) * self.count * self._needs / total
+        counts = self._credit.astype(np.int64)
+        self._credit -= counts
+        order = np.argsort(-self._needs, kind="stable")
+        work = offsets_of((counts * self._lengths)[order])
+        shares = np.split(
+            order, np.searchsorted(work, work[-1] * np.arange(1, n_threads) / n_threads)
+        )
+        return [rng.permutation(np.repeat(own, counts[own])) for own in shares]

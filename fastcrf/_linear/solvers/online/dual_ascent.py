@@ -38,7 +38,8 @@ EASING = 0.15  # the most by which log σ changes in a pass
 MOMENTUM = 0.4
 
 # The distance left after pass n is NOISE_LEFT · noise + FALL_LEFT · n · fall.
-NOISE_LEFT, FALL_LEFT = 0.04, 0.3
+NOISE_LEFT, FALL_LEFT = 0.06, 0.35
+HEAD_START = 7  # passes added to n after a warm start, where c1 = 1 and c2 = 0
 ONE_STEP = 3  # the distance is at least this many times what one gradient step would gain
 
 
@@ -59,10 +60,10 @@ class Schedule:
     smaller σ lets them go. So σ changes until the two are in balance, as in ADMM.
     """
 
-    def __init__(self, objective: LinearObjective, share: float | None = None) -> None:
+    def __init__(self, objective: LinearObjective, least_share: float) -> None:
         self._unit = objective.unit
         self._penalty = (objective.c1 + 2 * objective.c2) / objective.unit
-        self.share = share or _within(self._penalty / EASY_PENALTY, LEAST_SHARE, 1)
+        self.share = min(max(self._penalty / EASY_PENALTY, least_share), 1)
         # Values below 1, as in word vectors, count as parts of an attribute.
         self._n_attributes = min(objective.n_attributes_at_once, objective.mean_square_norm)
         self._ease = 1.0  # divides σ
@@ -74,10 +75,6 @@ class Schedule:
         penalty = max(self._penalty / self.share, LEAST_SHARE)
         usual = STRENGTH * math.sqrt(penalty * self._n_attributes)
         return usual * self.share * self._unit / self._ease
-
-    def phase_in(self) -> None:
-        """Double the share of the loss, or halve it where a warm start put it above 1."""
-        self.share = _within(1, self.share / 2, self.share * 2)
 
     def balance(self, last: Pass) -> None:
         """Lower σ if the last pass's move was the larger error, and raise it if its noise was.
@@ -102,16 +99,13 @@ class DualAscent:
         self, objective: LinearObjective, bits: int, start: Floats | None, max_passes: int
     ) -> None:
         self.duals = Duals(objective, bits)
-        self._schedule = schedule = Schedule(objective)
-        if start is not None and start.any():
-            # A short fit that ended while phasing in would only lead the weights back to those of
-            # a stronger penalty, however often it was repeated. So it gets there by half way.
-            least = min(2.0 ** (1 - max_passes // 2), 1)
-            self._schedule = schedule = Schedule(objective, max(schedule.share, least))
-            warm = Schedule(objective, max(balancing_share(objective, start), least))
-            if self.duals.resume(start, warm.strength, warm.share):
-                self._schedule = warm
-                return
+        self._schedule = Schedule(objective, least_share=1)
+        if start is not None and self.duals.resume(start, self._schedule.strength):
+            return
+        # A short fit that ended while phasing in would only lead a warm start back to the weights
+        # of a stronger penalty, however often it was repeated. So it gets there by half way.
+        least = 0 if start is None else 2.0 ** (1 - max_passes // 2)
+        self._schedule = schedule = Schedule(objective, max(least, LEAST_SHARE))
         self.duals.begin(start, schedule.strength, schedule.share)
 
     def iterate(self, rng: np.random.Generator) -> Iterator[Pass]:
@@ -120,7 +114,7 @@ class DualAscent:
         for number in itertools.count(1):
             is_whole = schedule.share == 1
             noise = duals.sweep(rng, schedule.share) / 2
-            schedule.phase_in()
+            schedule.share = min(2 * schedule.share, 1)
             last = Pass(noise, *duals.recentre(schedule.strength, momentum), is_whole)
             if is_whole and number > 2:  # until then, the start says more than σ does
                 schedule.balance(last)
@@ -128,34 +122,24 @@ class DualAscent:
             yield last
 
 
-def balancing_share(objective: LinearObjective, start: Floats) -> float:
-    """Find the share of the loss under which no multiple of these weights beats them."""
-    scaled, penalties, losses = objective.zeros(), [], []
-    for factor in 0.99, 1.01:
-        np.multiply(start, factor, out=scaled)
-        penalties.append(objective.penalty(scaled))
-        losses.append(objective.value(scaled) - penalties[-1])
-    if not losses[0] > losses[1]:
-        return 1
-    share = _within((penalties[1] - penalties[0]) / (losses[0] - losses[1]), LEAST_SHARE, 16)
-    return 1 if 0.7 < share < 1.4 else share  # so near 1, it is not worth a pass of its own
-
-
 class DistanceEstimate:
     """An estimate of how far a pass's result is from the minimum.
 
     Averaging leaves a small share of the noise of single steps. Apart from that, an objective that
-    falls by f in pass n has a multiple of n·f left to fall. A long fit also measures the
-    objective now and then, to see whether it still falls.
+    falls by f in pass n has a multiple of n·f left to fall. A long fit also measures the objective
+    now and then, and has stalled once neither that nor the estimate falls.
     """
 
-    def __init__(self, objective: LinearObjective, duals: Duals, tol: float) -> None:
+    def __init__(self, objective: LinearObjective, duals: Duals, tol: float, is_warm: bool) -> None:
         self._objective, self._duals, self._tol = objective, duals, tol
         self._falls: list[float] = []
-        # The objective near the minimum, to which distances are relative. Measuring it costs a
-        # third of a pass, so the value at zero stands in until the fit seems to be near.
+        # Under L1, a warm start is left with the slow drift that a cold one meets only late.
+        c1, penalty = objective.c1, objective.c1 + 2 * objective.c2
+        self._head_start = is_warm * HEAD_START * c1 / penalty * math.sqrt(objective.unit / penalty)
+        # The objective near the minimum, to which distances are relative. Measuring it costs half
+        # a pass, so the value at zero stands in until the fit seems to be near.
         self._size, self._is_size_known = objective.value_at_zero, False
-        self._due, self._last_value = PATIENCE, math.inf
+        self._due, self._last_value, self._last_distance = PATIENCE, math.inf, math.inf
         self._doubt = 1.0  # a factor on the estimate, which grows whenever a check refutes it
         self.has_stalled = False
 
@@ -167,7 +151,8 @@ class DistanceEstimate:
             return None, math.inf
         window = max(n // 4 - 2, 1)  # a long fit falls slowly and unevenly
         fall = abs(sum(self._falls[-window:])) / window
-        distance = self._doubt * (NOISE_LEFT * last.noise + FALL_LEFT * n * fall)
+        distance = NOISE_LEFT * last.noise + FALL_LEFT * (self._head_start + n) * fall
+        distance *= self._doubt
         is_near = relative(distance, self._size) <= self._tol
         if n < self._due and (self._is_size_known or not is_near):
             return None, relative(distance, self._size)
@@ -176,11 +161,10 @@ class DistanceEstimate:
         self._is_size_known = distance < value / 10
         self._size = value - distance if self._is_size_known else value
         if n >= self._due:
-            # As above, n times the fall of one pass: the last measurement was n / 4 passes ago.
-            left = 4 * (self._last_value - value)
-            self._due, self._last_value = n + max(PATIENCE, n // 4), value
-            self.has_stalled = not relative(left, value) > self._tol
-            distance = _within(abs(left), distance / 10, distance)
+            is_falling = relative(self._last_value - value, value) > self._tol / 10
+            self.has_stalled = not (is_falling or distance < self._last_distance)
+            self._due = n + max(PATIENCE, n // 4)
+            self._last_value, self._last_distance = value, distance
         return value, relative(distance, self._size)
 
     def checked(self, estimate: float) -> tuple[Evaluation | None, float]:
@@ -204,9 +188,11 @@ def ascend(
     that can be trusted, so the passes only give a start.
     """
     bits = 32 if objective.fits_float32 and progress.tol >= SINGLE_PRECISION_TOL else 64
+    start = start if start is not None and start.any() else None
     solver = DualAscent(objective, bits, start, progress.max_iter)
     duals, tol = solver.duals, progress.tol
-    estimate, is_tame = DistanceEstimate(objective, duals, tol), objective.is_tame
+    estimate = DistanceEstimate(objective, duals, tol, is_warm=start is not None)
+    is_tame = objective.is_tame
     most_passes = MOST_PASSES if is_tame else 2 * PATIENCE
     for number, last in enumerate(solver.iterate(rng), 1):
         value, distance = estimate.after(last)

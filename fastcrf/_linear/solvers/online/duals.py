@@ -51,21 +51,21 @@ class Duals:
             self._executor.adopt(0)
             self._restore()
 
-    def resume(self, start: Floats, strength: float, share: float) -> bool:
+    def resume(self, start: Floats, strength: float) -> bool:
         """Put the duals at the marginals of `start` instead, and tell whether that is better."""
-        self._set_up(start, strength, share)
+        self._set_up(start, strength, 1)
         replicas, (_, ridge, c1) = self._replicas, self._stiffness
         stiffness = replicas.per_weight(strength * replicas.rates.shape + ridge)
         replicas.rates.set(self._stiffness)
         replicas.assign(self._centre + np.sign(self._centre) * c1 / stiffness)
-        self._executor.adopt(share)
+        self._executor.adopt(1)
         self._restore()
         # The weights have now taken a proximal gradient step. If it promises more than there is
         # to gain, it overshot, and duals of 0 are the better guess.
         step = np.sign(replicas.weights) * np.maximum(abs(replicas.weights) - c1 / stiffness, 0)
         promise = float((stiffness * np.square(step - self._centre)).sum()) / 2
         loss = self.value() - replicas.objective.penalty(self._result)
-        return promise < share * loss
+        return promise < loss
 
     def _set_up(self, start: Floats | None, strength: float, share: float) -> None:
         whole = self._whole
@@ -137,8 +137,8 @@ class Duals:
         return self._replicas.recentre(*vectors, c1, ridge, earlier, strength, momentum)
 
     def value(self) -> float:
-        """Compute the objective of the last pass's result."""
-        return float(self._replicas.objective.value(self._result))
+        """Compute the objective of the last pass's result, in float64."""
+        return self._replicas.objective.value(self._replicas.layout.padded(self._result))
 
     def weights(self) -> Floats:
         """Return the last pass's result, in the layout of the whole objective."""
