@@ -38,9 +38,8 @@ def hundred_iterations(penalty: float) -> Iterator[Row]:
     data, peer = training_data("ner"), sklearn_crfsuite.CRF(**options)
     seconds, _ = once(lambda: peer.fit(*data))
     loss = peer.training_log_.last_iteration["loss"]
-    for algorithm in None, "lbfgs":
-        name = f"100 iterations on `ner`, c1 = c2 = {penalty}, `algorithm={algorithm!r}`"
-        yield fit(name, "ner", 1, seconds, loss, algorithm=algorithm, **options)
+    name = f'100 iterations on `ner`, c1 = c2 = {penalty}, `algorithm="lbfgs"`'
+    yield fit(name, "ner", 25, seconds, loss, algorithm="lbfgs", **options)
 
 
 def addresses() -> Row:

@@ -3,6 +3,7 @@
 A fit is timed whole, from Python lists, with the default algorithm and stopping rule.
 """
 
+import collections
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bench.corpora import TASKS, read_sentences
 from bench.crf import outcome, timed_fits
@@ -23,6 +25,7 @@ from fastcrf import CRF, CRFCV, Template
 from fastcrf._core.threads import Team
 from fastcrf._features import shares
 
+TARGETS = {"chunk": 130, "ewt-l1": 80}
 SEARCH_GRID = {"c1": [0, 0.01, 0.1, 1], "c2": [0.01, 0.1, 1, 10]}
 
 
@@ -37,7 +40,7 @@ def against_peer(name: str) -> Iterator[Row]:
     one, every, model = timed_fits(
         *training_data(work.corpus), 3 if peer_time < 250 else 1, **options
     )
-    target, note = 120 if name in TASKS else 100, outcome(model, record["objective"])
+    target, note = TARGETS.get(name, 100), outcome(model, record["objective"])
     yield Row(f"`fit` on `{name}`", f"{peer}, estimated,", peer_time, one, every, target, note)
 
 
@@ -75,6 +78,52 @@ def edges() -> Iterator[Figure]:
         for more in (["B01:%x[0,1]"], [])
     ]
     yield against_own("`chunk-edges` against the same without its edge line", *fits, 2.5)
+
+
+def against_solvers(name: str, X: Any, y: Any, **options: Any) -> Figure:
+    """The default solver against the quicker of the two that it chooses from."""
+    names = "auto", "sdca", "lbfgs"
+    seconds = race(*(fit_of(X, y, algorithm=a, **options) for a in names), rounds=1)
+    times = ", ".join(f"`{a}` {duration(own)}" for a, own in zip(names, seconds, strict=True))
+    measured = f"{seconds[0] / min(seconds[1:]):.2f}× the time: {times}"
+    return Figure(f"the default solver against the best, on {name}", measured, "1.3× at most")
+
+
+def word_vectors(X: list[list[str]], size: int = 100) -> dict[str, Any]:
+    """Describe each word by a random projection of its spelling and its neighbours.
+
+    As trained vectors do, these share a large mean and a few strong directions.
+    """
+    rng = np.random.default_rng(0)
+    projection = collections.defaultdict(lambda: rng.normal(size=size))
+    sums = collections.defaultdict(lambda: np.zeros(size))
+    for words in X:
+        for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+            for part in enumerate([before, after, word[-2:], word.istitle()]):
+                sums[word] += projection[part]
+    return {word: 2.5 * total / np.linalg.norm(total) for word, total in sums.items()}
+
+
+def vectors() -> Iterator[Figure]:
+    X = [[row[0] for row in rows] for rows in read_sentences(TASKS["ner"].train)]
+    y, plain = list(TASKS["ner"].labels("train")), Template("words")
+    lines = [f"Uvector{shift}:%vector[{shift},0]" for shift in (-1, 0, 1)]
+    template = Template("\n".join([plain.text, *lines]), vectors=word_vectors(X))
+    fits = (fit_of(X, y, template=own, c2=0.1) for own in (template, plain))
+    yield against_own("`ner-vectors` against the same without its vectors", *fits, 3)
+    yield against_solvers("`ner-vectors`", X, y, template=template, c2=0.1)
+
+
+def real_columns() -> Iterator[Figure]:
+    """`chunk-small` as sparse matrices, whose values are inverse document frequencies."""
+    (X, y), numbers = training_data("chunk-small"), {}
+    columns = np.array(
+        [[numbers.setdefault(a, len(numbers)) for a in item] for x in X for item in x]
+    )
+    values = np.log(len(columns) / np.bincount(columns.ravel()))[columns.ravel()] / 4
+    whole = csr_array((values, columns.ravel(), np.arange(0, values.size + 1, columns.shape[1])))
+    ends = np.cumsum([0, *map(len, y)])
+    yield against_solvers("`chunk-idf`", [whole[a:b] for a, b in itertools.pairwise(ends)], y)
 
 
 def dense_memory() -> Iterator[Figure]:
@@ -136,6 +185,8 @@ PARTS: dict[str, Callable[[], Iterator[Result]]] = {
     "passes": passes,
     "serial": serial_share,
     "chunk-edges": edges,
+    "ner-vectors": vectors,
+    "chunk-idf": real_columns,
     "chunk-dense": dense_memory,
     "search": search,
 }

@@ -13,7 +13,7 @@ from bench.corpora import TASKS
 GROBID = "names", "affiliation"  # Wapiti is the peer on these, and CRFsuite on the others
 MAP_CORPORA = "ner", "ewt-small", "chunk-small"
 PENALTIES = 0, 0.01, 0.1, 1, 10
-SMALL = 2000  # sentences in a `-small` corpus
+SENTENCES = {"small": 2000, "tiny": 1500}  # in a corpus with that ending
 
 
 class Workload(NamedTuple):
@@ -28,6 +28,7 @@ WORKLOADS = {
     "chunk-l1": Workload("chunk", 1, 0),
     "pos": Workload("pos", 0, 1),
     "ner": Workload("ner", 0.1, 0.1),
+    "ewt-l1": Workload("ewt-tiny", 0.5, 0),
     "names": Workload("names", 0.5, 5e-5),
     "affiliation": Workload("affiliation", 0.5, 5e-5),
 }
@@ -55,11 +56,9 @@ def read_grobid(corpus: str) -> tuple[list[Any], list[Any]]:
 def training_data(corpus: str) -> tuple[list[Any], list[Any]]:
     if corpus in GROBID:
         X, y = read_grobid(corpus)
-    elif corpus.endswith("-small"):
-        task = TASKS[corpus.removesuffix("-small")]
-        X = list(itertools.islice(task.items("train"), SMALL))
-        y = list(itertools.islice(task.labels("train"), SMALL))
     else:
-        X, y = TASKS[corpus].load("train")
+        name, _, size = corpus.partition("-")
+        X = list(itertools.islice(TASKS[name].items("train"), SENTENCES.get(size)))
+        y = list(itertools.islice(TASKS[name].labels("train"), SENTENCES.get(size)))
     gc.freeze()  # or each collection would walk millions of lists, on either side's time
     return X, y

@@ -15,7 +15,7 @@ from fastcrf._linear.training.objective import LinearObjective
 
 ROUNDS = 4  # merges a pass; on one machine, two for each thread if that is more
 MAX_THREADS = 16
-WORTH_A_COPY = 8_000_000  # multiply-adds a pass; each further copy costs merges, and passes too
+WORTH_A_COPY = 4_000_000  # multiply-adds a pass; each further copy costs merges, and passes too
 
 
 class Executor(abc.ABC):
