@@ -1,11 +1,13 @@
 """Dual ascent reaches L-BFGS's minimum at any penalty and on any shape of data."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from bench.corpora import TASKS
 from fastcrf import CRF
 from fastcrf._linear.solvers.online.duals import Duals
 from tests.linear.test_constraints import tagged
@@ -98,3 +100,57 @@ def test_a_warm_start_from_a_neighbouring_penalty_saves_passes():
     warm = CRF(c1=0.02, c2=0.3, warm_start=True).fit(TEXT, Y).set_params(c1=0.01).fit(TEXT, Y)
     assert warm.n_iter_ < 0.7 * cold.n_iter_
     assert_allclose(warm.objective_, cold.objective_, rtol=1e-4)
+
+
+def test_a_warm_start_under_weak_l1_is_not_taken_for_arrival():
+    data, options = (TEXT[:100], Y[:100]), {"c2": 0, "algorithm": "sdca", "n_jobs": 1}
+    least = CRF(c1=0.003, tol=3e-6, **options).fit(*data).objective_
+    warm = CRF(c1=0.0024, warm_start=True, **options).fit(*data).set_params(c1=0.003).fit(*data)
+    assert warm.objective_ <= (1 + 1e-4) * least
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("FASTCRF_DATA" not in os.environ, reason="needs the CoNLL-2000 corpus")
+@pytest.mark.parametrize("c2", [0.01, 0.001])
+def test_threads_see_sentences_that_contradict_each_other(c2, monkeypatch):
+    monkeypatch.setattr("fastcrf._linear.solvers.online.executors.WORTH_A_COPY", 1)
+    sides = TASKS["chunk"].items("train"), TASKS["chunk"].labels("train")
+    data = [list(itertools.islice(side, 400)) for side in sides]
+    least = CRF(c2=c2, tol=1e-7, n_jobs=1).fit(*data).objective_
+    for seed in range(4):
+        assert CRF(c2=c2, n_jobs=5, random_state=seed).fit(*data).objective_ <= (1 + 1e-4) * least
+
+
+def with_columns(column_of):
+    """Text with many weights, and the real-valued attributes that each label is given."""
+    X, y = toy_corpus(500, k=9)
+    X = with_rare_attributes(X)
+    return [
+        [item | column_of(int(label[1:])) for item, label in zip(x, labels, strict=True)]
+        for x, labels in zip(X, y, strict=True)
+    ], y
+
+
+def assert_route_to_the_minimum(X, y, route, **options):
+    crf = CRF(all_states=True, **options).fit(X, y)
+    least = CRF(algorithm="lbfgs", all_states=True, tol=1e-6, **options).fit(X, y).objective_
+    assert list(dict.fromkeys(step["algorithm"] for step in crf.history_)) == route
+    assert crf.objective_ <= (1 + 1e-4) * least
+
+
+def test_dual_ascent_ends_a_fit_of_word_vectors():
+    rng = np.random.default_rng(0)
+    means = 0.5 + 0.05 * rng.normal(size=(9, 12))  # a shared direction makes them collinear
+
+    def vector(label):
+        return dict(zip("abcdefghijkl", means[label] + 0.1 * rng.normal(size=12), strict=True))
+
+    assert_route_to_the_minimum(*with_columns(vector), ["sdca"], c2=0.1)
+
+
+@pytest.mark.parametrize(
+    ("mean", "step", "c2"), [(1000, 0.1, 1), pytest.param(1, 1e-4, 1e-3, marks=pytest.mark.slow)]
+)
+def test_lbfgs_ends_a_fit_whose_signal_hides_behind_a_mean(mean, step, c2):
+    X, y = with_columns(lambda label: {"level": mean + step * label})
+    assert_route_to_the_minimum(X, y, ["sdca", "lbfgs"], c2=c2)
