@@ -1,7 +1,6 @@
 """Dual ascent reaches L-BFGS's minimum at any penalty and on any shape of data."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -110,7 +109,7 @@ def test_a_warm_start_under_weak_l1_is_not_taken_for_arrival():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("FASTCRF_DATA" not in os.environ, reason="needs the CoNLL-2000 corpus")
+@pytest.mark.usefixtures("corpora")
 @pytest.mark.parametrize("c2", [0.01, 0.001])
 def test_threads_see_sentences_that_contradict_each_other(c2, monkeypatch):
     monkeypatch.setattr("fastcrf._linear.solvers.online.executors.WORTH_A_COPY", 1)

@@ -34,7 +34,7 @@ LEAST_SHARE = 1e-6
 # matter, and the attributes at a position, at which the duals would step about half the way.
 STRENGTH = 0.1
 BALANCE = 10  # the ratio of a pass's noise to its move, at which σ stays as it is
-EASING = 0.15  # the most by which log σ changes in a pass
+EASING = 0.15  # the change of log σ in a pass, for each factor of e by which that ratio is off
 MOMENTUM = 0.4
 
 # The distance left after pass n is NOISE_LEFT · noise + FALL_LEFT · n · fall.
@@ -79,11 +79,12 @@ class Schedule:
     def balance(self, last: Pass) -> None:
         """Lower σ if the last pass's move was the larger error, and raise it if its noise was.
 
-        The noise answers σ only after some passes, so σ does not rise while the noise is falling.
+        The noise answers σ only after some passes, so while it is falling it may be larger.
         """
         if last.move > 0 and last.noise > 0:
-            least = -1 if last.noise >= self._noise else 0
-            imbalance = _within(math.log(BALANCE * last.move / last.noise), least, 1)
+            imbalance = min(math.log(BALANCE * last.move / last.noise), 1)
+            if imbalance < 0 and last.noise < self._noise:
+                imbalance = min(imbalance + math.log(BALANCE), 0)
             self._ease = _within(self._ease * math.exp(EASING * imbalance), 1e-2, 1e2)
         self._noise = last.noise
 
