@@ -23,6 +23,7 @@ BATCH_POSITIONS = 80  # about four sentences, which can step together
 BATCH_ENTRIES = 1500  # positions with many attributes repay a step sooner
 FEWEST_BATCHES = 256  # small data gets shorter batches
 SEGMENT_POSITIONS = 32  # a sequence is cut into as many segments of this length as it holds
+FAR_OFF = 4  # times the mean need
 EVEN_SHARE = 0.25  # of the visits go to all batches alike, so that none is forgotten
 
 
@@ -129,7 +130,7 @@ class Batches:
     def draw(self, rng: np.random.Generator, n_threads: int) -> list[Ints]:
         """Draw the batches that each thread visits in a pass. No batch goes to two threads.
 
-        A batch is visited the more often the further its duals were off. Those that are furthest
+        A batch is visited the more often the further its duals were off. Those that are far
         off go to the same thread: they tend to contradict each other, and on separate copies of the
         weights each would seem to be solved.
         """
@@ -141,7 +142,7 @@ class Batches:
         self._credit += EVEN_SHARE + (1 - EVEN_SHARE) * self.count * self._needs / total
         counts = self._credit.astype(np.int64)
         self._credit -= counts
-        order = np.argsort(-self._needs, kind="stable")
+        order = np.argsort(rng.random(self.count) - (self._needs > FAR_OFF * total / self.count))
         work = offsets_of((counts * self._lengths)[order])
         shares = np.split(
             order, np.searchsorted(work, work[-1] * np.arange(1, n_threads) / n_threads)

@@ -38,7 +38,7 @@ EASING = 0.15  # the change of log σ in a pass, for each factor of e by which t
 MOMENTUM = 0.4
 
 # The distance left after pass n is NOISE_LEFT · noise + FALL_LEFT · n · fall.
-NOISE_LEFT, FALL_LEFT = 0.06, 0.35
+NOISE_LEFT, FALL_LEFT = 0.06, 0.3
 HEAD_START = 7  # passes added to n after a warm start, where c1 = 1 and c2 = 0
 ONE_STEP = 3  # the distance is at least this many times what one gradient step would gain
 
