@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,11 +44,9 @@ class Statistics(NamedTuple):
             squares, sums, sizes = np.zeros((3, size))
             patterns.add_values(sums, sizes, squares, corpus.attributes, corpus.values)
         if corpus.dense is not None:
-            wholes = seen, counts, sums, sizes, squares
-            columns: list[Any] = [whole[dense] for whole in wholes]
+            columns = seen[dense], counts[dense], sums[dense], sizes[dense], squares[dense]
             patterns.mark_dense(*columns, corpus.dense, labels.codes, sets)
-            for whole, own in zip(wholes, columns, strict=True):
-                whole[dense] = own
+            seen[dense], counts[dense], sums[dense], sizes[dense], squares[dense] = columns
         np.divide(squares, counts, out=squares, where=counts > 0)
         return Statistics(seen, counts, squares, sums, sizes)
 
