@@ -44,10 +44,9 @@ class Statistics(NamedTuple):
             squares, sums, sizes = np.zeros((3, size))
             patterns.add_values(sums, sizes, squares, corpus.attributes, corpus.values)
         if corpus.dense is not None:
-            columns = seen[dense], counts[dense], sizes[dense], squares[dense]
+            columns = seen[dense], counts[dense], sums[dense], sizes[dense], squares[dense]
             patterns.mark_dense(*columns, corpus.dense, labels.codes, sets)
-            seen[dense], counts[dense], sizes[dense], squares[dense] = columns
-            sums[dense] = corpus.dense.sum(axis=0)
+            seen[dense], counts[dense], sums[dense], sizes[dense], squares[dense] = columns
         np.divide(squares, counts, out=squares, where=counts > 0)
         return Statistics(seen, counts, squares, sums, sizes)
 
