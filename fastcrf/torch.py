@@ -278,11 +278,14 @@ class CRF(torch.nn.Module):
             require_paths(inputs.batch)
         return inputs.arranged(marginals)
 
+    def _table(self) -> Tensor:
+        parts = [self.transitions, self.start_transitions, self.end_transitions]
+        return torch.vstack([x.float() if x.element_size() < 4 else x for x in parts])
+
     def _inputs(
         self, emissions: Tensor, mask: Tensor | None, allowed: Tensor | None = None
     ) -> Inputs:
-        parts = [self.transitions, self.start_transitions, self.end_transitions]
-        table = torch.vstack([x.float() if x.element_size() < 4 else x for x in parts])
+        table = self._table()
         if self._penalties is not None:
             penalties = self._penalties
             if penalties.device != table.device:  # a loader assigned the parameters

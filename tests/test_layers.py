@@ -24,7 +24,8 @@ LAYERS = [
         "metrics",
         "plot",
     ),
-    *("_torch", "torch", "_distributed", "dask", "_cli", "compat", "__main__", "__init__"),
+    *("_torch", "torch", "transformers", "spacy", "_distributed", "dask"),
+    *("_cli", "compat", "__main__", "__init__"),
 ]
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
