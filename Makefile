@@ -8,7 +8,7 @@ COMPILED := pyproject.toml setup.py $(shell find fastcrf -name '*.h' -o -name '*
 # pip compiles nothing ahead, so Python must keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-checked test-oldest lint docs bench clean
+.PHONY: demo test test-all test-checked test-gpu test-oldest lint docs bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -38,14 +38,23 @@ bench: .venv-bench/ready
 	.venv-$*/bin/pip install --quiet --no-compile --editable ".$(if $(filter demo,$*),,[$*])"
 	touch $@
 
-# The quick tests, with each dependency and extra at the lowest version that pyproject.toml allows.
-# Those use what their own dependencies have since deprecated.
-FLOORS = $(shell grep -E '^(dependencies|plot|sklearn|torch|dask) =' pyproject.toml | \
+# The PyTorch layer's tests and benchmark, on a CUDA device.
+test-gpu: .venv-test/ready
+	.venv-test/bin/pip install --quiet --no-compile torch triton pytorch-crf
+	.venv-test/bin/python -c "import torch; assert torch.cuda.is_available(), 'no CUDA device'"
+	.venv-test/bin/python -m pytest tests/torch
+	.venv-test/bin/python -m bench layer
+
+# The quick tests, and all of the layer's and pipelines', with each dependency and extra at the lowest
+# version that pyproject.toml allows. Those use what their own dependencies have since deprecated.
+FLOORS = $(shell grep -E '^(dependencies|plot|sklearn|torch|spacy|transformers|dask) =' pyproject.toml | \
 	grep -oE '"[^"]+"' | sed 's/>=/==/')
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/pip install --quiet --no-compile --editable ".[test]" pytorch-crf $(FLOORS)
 	$(subst .venv-test,.venv-oldest,$(PYTEST)) -m "not slow" -W ignore::DeprecationWarning
+	$(subst .venv-test,.venv-oldest,$(PYTEST)) -m slow -W ignore::DeprecationWarning \
+		tests/torch tests/pipelines
 
 # The suite under bounds checks and GCC's sanitizers, on a copy of the source.
 test-checked: .venv-test/ready

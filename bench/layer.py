@@ -17,8 +17,8 @@ TRAINING, DECODING = "loss and backward", "`decode`"
 TARGETS = {
     ("cpu", TRAINING): {9: 50, 45: 30},
     ("cpu", DECODING): {9: 20, 45: 20},
-    ("triton", TRAINING): {9: 50, 45: 50},
-    ("triton", DECODING): {9: 50, 45: 50},
+    ("auto", TRAINING): {9: 50, 45: 50},
+    ("auto", DECODING): {9: 50, 45: 50},
 }
 
 
@@ -63,7 +63,7 @@ def compare(k: int, device: str, backend: str, *, ragged: bool = False) -> Itera
         target = TARGETS.get((backend, name), {}).get(k)
         if device == "cuda":
             title += f', `"{backend}"` on {torch.cuda.get_device_name()}'
-            target = target if backend == "triton" else None
+            target = target if backend == "auto" else None
         yield Row(title, "pytorch-crf", min(times[:2]), *times[2:], None if ragged else target)
 
 
@@ -72,5 +72,5 @@ def run() -> Iterator[Row]:
         yield from compare(k, "cpu", "cpu")
         yield from compare(k, "cpu", "cpu", ragged=True)
         if torch.cuda.is_available():
-            for backend in "triton", "torch", "cpu":
+            for backend in "auto", "torch", "cpu":
                 yield from compare(k, "cuda", backend)

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from fastcrf._chain.potentials import Decoding
-from fastcrf._core.limits import MAX_LABELS, flag, whole_number
+from fastcrf._core.limits import MAX_LABELS, flag, one_of, whole_number
 from fastcrf._labels.constraints import as_logs, check_option, forbidden_by
 from fastcrf._labels.schemes import Scheme
 from fastcrf._labels.spans import Span, SpanTable
 from fastcrf._labels.values import distinct_labels
 from fastcrf._torch import operators
 from fastcrf._torch.backend import FAILED, MASKED, Batch
+from fastcrf._torch.choice import BACKENDS
 from fastcrf._torch.inputs import Inputs, checked_potentials, require_likelihood, require_paths
 from fastcrf._torch.loops import is_exporting
 from fastcrf._torch.parameters import FIRST_RANGE, Deferred
@@ -45,8 +46,8 @@ class CRF(torch.nn.Module):
         The name of each tag, to which `constraints` refers; by default, its number.
     backend : {"auto", "cpu", "triton", "torch"}
         The Cython engine, to which other devices' tensors are copied; fused kernels for CUDA; or
-        plain tensor operations. "auto" is "cpu" for emissions on the CPU, and otherwise "torch".
-        An exported graph always uses "torch".
+        plain tensor operations. On a GPU, "auto" is "triton" if that agrees with "cpu" on a small
+        case at first use; otherwise it is "cpu", with a warning. An exported graph uses "torch".
     validate : bool
         Whether bad tags, or a sequence that cannot be decoded, raise `ValueError`, which makes the
         host wait for the device once a call. If not, and in a compiled or exported graph, such a
@@ -74,7 +75,7 @@ class CRF(torch.nn.Module):
         self.num_tags = whole_number(num_tags, "num_tags", 1)
         self.batch_first = bool(batch_first)
         self._assumes_order = batch_first is None
-        self.backend = operators.check_backend(backend)
+        self.backend = one_of(backend, "backend", BACKENDS)
         self.validate = flag(validate, "validate")
         if isinstance(constraints, str) and labels is None:
             raise ValueError(f"labels must name each of the {num_tags} tags")
@@ -124,8 +125,7 @@ class CRF(torch.nn.Module):
             autocast, scores that overflowed give NaN here and in the gradient, so that a loss
             scaler skips the step.
         """
-        if reduction not in _REDUCTIONS:
-            raise ValueError(f"reduction must be one of {_REDUCTIONS}, not {reduction!r}")
+        one_of(reduction, "reduction", _REDUCTIONS)
         inputs = self._inputs(emissions, mask)
         tags = inputs.read_tags(tags)
         batch = inputs.batch

@@ -4,12 +4,13 @@ import bisect
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 import transformers
 from torch import Tensor
 from torch.nn.functional import pad
+from torch.utils.data import Dataset, default_collate
 
 from fastcrf._core.arrays import is_ordered, unwrapped
 from fastcrf._core.limits import one_of, whole_number
@@ -52,7 +53,7 @@ class _Text(NamedTuple):
 
 
 @dataclass
-class _Windows(torch.utils.data.Dataset):
+class _Windows(Dataset):
     """Rows of pieces and tags, padded on demand to one width so that any collator stacks them."""
 
     rows: list[Tensor]
@@ -77,7 +78,7 @@ class CRFTagger(transformers.PreTrainedModel):
 
     config_class = _Config
     supports_gradient_checkpointing = True
-    _keep_in_fp32_modules_strict = ("classifier", "crf")
+    _keep_in_fp32_modules_strict: ClassVar = ["classifier", "crf"]
 
     def __init__(self, config: _Config, tokenizer: Any, encoder: Any = None) -> None:
         super().__init__(config)
@@ -181,21 +182,19 @@ class CRFTagger(transformers.PreTrainedModel):
         cuts = list(map(self._cut, _listed(texts, "texts", str)))
         windows = self._windows(cuts, [[0] * len(cut.firsts) for cut in cuts])
         order = sorted(range(len(windows)), key=lambda i: windows.rows[i].shape[1])  # less padding
-        scores, was_training = {-1: torch.empty(0, len(self.tags))}, self.training
+        scores, was_training = {}, self.training
         try:
             self.eval()
             for first in range(0, len(order), whole_number(batch_size, "batch_size", 1)):
                 chosen = order[first : first + batch_size]
-                ids, mask, tags = torch.utils.data.default_collate(
-                    [windows[i] for i in chosen]
-                ).values()
+                ids, mask, tags = default_collate([windows[i] for i in chosen]).values()
                 batch = self._scores(ids.to(self.device), mask.to(self.device)).cpu()
                 for i, row, marks in zip(chosen, batch, tags, strict=True):
                     scores[i] = row[marks[: len(row)] != MASKED]
         finally:
             self.train(was_training)
         # The CRF reads each text whole, so a span may cross from one window into the next.
-        joined = torch.cat([scores[i] for i in sorted(scores)])
+        joined = torch.cat([torch.empty(0, len(self.tags)), *(scores[i] for i in sorted(scores))])
         labels, found = {str(label): label for label in self.config.labels}, []
         for cut, rows in zip(cuts, joined.split([len(cut.firsts) for cut in cuts]), strict=True):
             (own,) = self.crf.spans(rows[None], self.tags, scheme="BIO")

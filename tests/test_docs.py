@@ -9,7 +9,7 @@ import pytest
 import fastcrf
 
 ROOT = Path(__file__).parents[1]
-TORCH_PAGE = ROOT / "docs/torch.md"  # it needs large extras, so tests/torch runs it
+TORCH_PAGE = ROOT / "docs/torch.md"  # it needs large extras, so their own tests run it
 PAGES = [
     page
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -24,6 +24,11 @@ def check(text, name, names):
     )
     assert attempted
     assert not failed
+
+
+def check_torch_section(heading):
+    section = TORCH_PAGE.read_text("utf-8").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    check(re.sub(r"(?m)^```.*$", "", section), heading, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

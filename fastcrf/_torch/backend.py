@@ -23,8 +23,7 @@ class Batch(NamedTuple):
     table: Tensor  # (k + 2, k), float32 or float64: the transitions, then start, then end
     kept: Tensor  # (sequences, length) booleans; any other position is as if deleted
 
-    @property
-    def score_limit(self) -> float:
+    def score_limit(self) -> float:  # PyTorch 2.7 cannot export a named tuple's property
         return MAX_SCORE[64 if self.table.dtype == torch.float64 else 32]
 
     def restricted(self, allowed: Tensor) -> "Batch":

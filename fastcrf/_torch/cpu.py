@@ -32,7 +32,7 @@ class _OnHost:
 
     def __init__(self, batch: Batch) -> None:
         self._device = batch.emissions.device
-        self._limit = batch.score_limit
+        self._limit = batch.score_limit()
         self.table = _array(batch.table)
         if not self.table.max() < self._limit:  # every sequence is to fail
             self.table = np.full_like(self.table, -np.inf)

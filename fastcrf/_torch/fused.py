@@ -5,11 +5,14 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from fastcrf._torch import kernels, plain
 from fastcrf._torch.backend import FAILED, MASKED, Batch, Gradient
 
-MAX_LABELS = 1024  # a row of labels must fit in the registers of one program
+# A row of labels must fit in the registers of one program. Before 3.4, Triton's compiler crashes
+# the process on transitions that take several tiles.
+MAX_LABELS = 1024 if TorchVersion(triton.__version__) >= "3.4" else 64
 _TILE_NUMBERS = 4096  # of the transitions, held at once: 32 for each thread of four warps
 _LEAST_STRETCH = 16  # positions; fewer would not repay reading a tile and writing its counts
 _PARTIAL_COUNTS = 1 << 22  # numbers; past this, a sequence is not cut into stretches
@@ -40,14 +43,20 @@ class _Recursion:
             *(emissions, self.table, self.kept, self.tags),
             *(self.messages, self.previous, self.values),
             *(*emissions.stride(), length, k),
-            LIMIT=batch.score_limit,
+            LIMIT=batch.score_limit(),
             MAXIMISE=maximise,
             TILE=self.tile,
         )
 
     def launch(self, kernel: Any, *arguments: Any, **constants: Any) -> None:
         with torch.cuda.device_of(self.table):  # Triton launches on the current device
-            kernel(*arguments, **constants, WIDTH=self.width, num_warps=self.warps)
+            kernel(
+                *arguments,
+                **constants,
+                WIDTH=self.width,
+                num_warps=self.warps,
+                enable_fp_fusion=True,
+            )
 
     def count(self, weights: Tensor | None, *, with_pairs: bool) -> tuple[Tensor, Any]:
         count, length, k = self.shape
@@ -69,8 +78,8 @@ class _Recursion:
 def _require_suitable(emissions: Tensor) -> None:
     if emissions.shape[2] > MAX_LABELS:
         raise ValueError(
-            f'backend="triton" takes at most {MAX_LABELS} tags, not {emissions.shape[2]}; '
-            'use "cpu" or "torch"'
+            f'backend="triton" takes at most {MAX_LABELS} tags with Triton {triton.__version__}, '
+            f'not {emissions.shape[2]}; use "cpu" or "torch"'
         )
     if not emissions.is_cuda and isinstance(kernels.recur, triton.JITFunction):  # not interpreted
         raise ValueError(

@@ -142,7 +142,7 @@ def checked_potentials(batch: Batch) -> Potentials:
     """Convert a batch for the engine, or name a score that the engine cannot take."""
     emissions, table, kept = (x.detach().cpu() for x in batch)
     scores = emissions.to(table.dtype)[kept].numpy()
-    if (is_wrong := ~(scores < batch.score_limit)).any():
+    if (is_wrong := ~(scores < batch.score_limit())).any():
         where = _place(kept.numpy(), is_wrong.any(axis=1).argmax())
         raise ValueError(f"emissions hold NaN, +inf or a huge number at {where}")
     weights, lengths = table.numpy(), kept.sum(1).numpy()

@@ -10,17 +10,36 @@ from torch import Tensor
 # (state, the position's row, what all positions share) -> the next state
 Step = Callable[[Tensor, Tensor, Tensor], Tensor]
 
+# In these versions, `torch.compiler.is_exporting()` may be True in `torch.compile` too.
+_DYNAMO_MISREPORTS = torch.__version__ < "2.13"
+
 
 def is_exporting() -> bool:
     """Tell whether `torch.export`, `torch.jit.trace` or an ONNX exporter is recording this call."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+    return torch.jit.is_tracing() or _is_in_export()
+
+
+def _is_in_export() -> bool:
+    if _DYNAMO_MISREPORTS and torch.compiler.is_dynamo_compiling():
+        return _is_dynamo_exporting()
+    return torch.compiler.is_exporting()
+
+
+def _is_dynamo_exporting() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return InstructionTranslator.current_tx().export or torch.compiler.is_exporting()
+
+
+# Dynamo is to run that function, not trace it. `assume_constant_result` would import the compiler.
+_is_dynamo_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def states_of(step: Step, state: Tensor, rows: Tensor, shared: Tensor) -> Tensor:
     """Stack the state after each of the rows. TorchScript must be able to compile `step`."""
     if torch.jit.is_tracing():
         return _scripted(step)(state, rows, shared)
-    if torch.compiler.is_exporting():
+    if _is_in_export():
         return _scanned(step, state, rows, shared)
     return _loop(step)(state, rows, shared)
 

@@ -12,17 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastcrf._torch import cpu, plain
-from fastcrf._torch.backend import Backend, Batch, Gradient
+from fastcrf._torch.backend import Batch, Gradient
+from fastcrf._torch.choice import backend_for
 from fastcrf._torch.loops import is_exporting
-
-BACKENDS = ("auto", "cpu", "triton", "torch")
-
-
-def check_backend(name: str) -> str:
-    if name not in BACKENDS:
-        raise ValueError(f"backend must be one of {BACKENDS}, not {name!r}")
-    return name
 
 
 def log_likelihoods(batch: Batch, tags: Tensor, backend: str) -> Tensor:
@@ -65,30 +57,19 @@ def _is_eager(tensor: Tensor) -> bool:
     return type(tensor) is Tensor and not tensor.is_meta
 
 
-def _backend(name: str, emissions: Tensor) -> Backend:
-    if name == "triton":
-        try:
-            from fastcrf._torch import fused
-        except ModuleNotFoundError as error:
-            error.add_note('backend="triton" needs Triton: pip install triton')
-            raise
-        return fused
-    # "auto" leaves Triton out until its kernels have been run on a real device.
-    return cpu if name == "cpu" or (check_backend(name) == "auto" and emissions.is_cpu) else plain
-
-
 def _centred(batch: Batch) -> Batch:
     """Shift the emissions to make log Z small, so that a difference of two keeps its digits."""
     emissions = batch.emissions.to(batch.table.dtype)
     tops = emissions.detach().amax(2, keepdim=True)
-    tops = tops.masked_fill(~(tops < tops.new_full((), batch.score_limit)), torch.nan)
+    tops = tops.masked_fill(~(tops < tops.new_full((), batch.score_limit())), torch.nan)
     return Batch(emissions - tops.masked_fill(~batch.kept.unsqueeze(2), 0.0), *batch[1:])
 
 
 def _log_likelihoods(
     emissions: Tensor, table: Tensor, kept: Tensor, tags: Tensor, backend: str
 ) -> Tensor:
-    batch, find = Batch(emissions, table, kept), _backend(backend, emissions).log_likelihoods
+    batch = Batch(emissions, table, kept)
+    find = backend_for(backend, batch).log_likelihoods
     if tags.dtype != torch.bool:
         return find(batch, tags)
     batch = _centred(batch)
@@ -103,7 +84,8 @@ def _total_log_likelihood(
     weights: Tensor | None,
     backend: str,
 ) -> Gradient:
-    batch, find = Batch(emissions, table, kept), _backend(backend, emissions).gradient
+    batch = Batch(emissions, table, kept)
+    find = backend_for(backend, batch).gradient
     if tags.dtype != torch.bool:
         return find(batch, tags, weights)
     batch = _centred(batch)
@@ -112,11 +94,13 @@ def _total_log_likelihood(
 
 
 def _marginals(emissions: Tensor, table: Tensor, kept: Tensor, backend: str) -> Tensor:
-    return _backend(backend, emissions).marginals(Batch(emissions, table, kept))
+    batch = Batch(emissions, table, kept)
+    return backend_for(backend, batch).marginals(batch)
 
 
 def _viterbi(emissions: Tensor, table: Tensor, kept: Tensor, backend: str) -> Tensor:
-    return _backend(backend, emissions).viterbi(Batch(emissions, table, kept))
+    batch = Batch(emissions, table, kept)
+    return backend_for(backend, batch).viterbi(batch)
 
 
 def _refuse_second_derivatives() -> None:

@@ -62,7 +62,7 @@ class _Aligned:
         self._sources = positions.scatter(0, self._places, positions)
         self._mirror = torch.where(self.is_kept, self.lengths - 1 - positions, positions)
 
-        table, limit = batch.table, batch.score_limit
+        table, limit = batch.table, batch.score_limit()
         self.table = table
         self.transitions, self.start, self.end = table[:-2], table[-2], table[-1]
         rows = _take(_extended(batch.emissions.to(table.dtype)), self._sources)

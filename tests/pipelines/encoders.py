@@ -53,7 +53,7 @@ KINDS = {
 }
 
 
-def save_encoder(kind, folder):
+def save_encoder(kind, folder, **changes):
     sizes, make_tokenizer, template = KINDS[kind]
     tokenizer = make_tokenizer()
     specials = [("[CLS]", 0), ("[SEP]", 2)]
@@ -64,5 +64,6 @@ def save_encoder(kind, folder):
         folder
     )
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, vocab_size=tokenizer.get_vocab_size(), **sizes)
+    sizes = sizes | changes | {"vocab_size": tokenizer.get_vocab_size()}
+    config = transformers.AutoConfig.for_model(kind, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(folder)

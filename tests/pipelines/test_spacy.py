@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import fastcrf
+from tests.test_docs import check_torch_section
 
 spacy = pytest.importorskip("spacy")
 pytestmark = [pytest.mark.slow, pytest.mark.unchecked]
@@ -182,3 +183,8 @@ def test_errors_go_to_the_pipelines_handler(path):
     nlp.set_error_handler(lambda name, component, docs, error: errors.append((name, str(error))))
     assert list(nlp.pipe(NEW)) == []
     assert errors == [("fastcrf", "threshold must be None or a number from 0 to 1, not 2.0")]
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check_torch_section("spaCy")

@@ -6,18 +6,29 @@ import random
 
 import pytest
 
+from tests.test_docs import check_torch_section
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+pytest.importorskip("accelerate")
 
 from fastcrf.transformers import CRFTagger  # noqa: E402
+from tests.pipelines.encoders import KINDS, save_encoder  # noqa: E402
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.unchecked,
     pytest.mark.filterwarnings("ignore:.*pin_memory"),  # Trainer's default, without a GPU
 ]
-KINDS = ["bert", "roberta", "t5", "gpt2"]
 LABELS = ["CITY", 7]
+
+
+@pytest.fixture(scope="module")
+def encoders(tmp_path_factory):
+    folders = {kind: tmp_path_factory.mktemp(kind) for kind in KINDS}
+    for kind, folder in folders.items():
+        save_encoder(kind, folder)
+    return folders
 
 
 def corpus(count, sentences):
@@ -58,9 +69,8 @@ def shaken(tagger):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_trainer_teaches_it_and_it_comes_back_whole(encoders, kind, tmp_path):
-    folder = encoders(kind)
     torch.manual_seed(0)
-    tagger = CRFTagger.from_pretrained(folder, labels=LABELS, window=24)
+    tagger = CRFTagger.from_pretrained(encoders[kind], labels=LABELS, window=24)
     training = trainer(tagger, tagger.encode(*corpus(40, 3)), tmp_path)
     training.train()
     texts, spans = corpus(2, 30)  # of many windows
@@ -75,14 +85,14 @@ def test_trainer_teaches_it_and_it_comes_back_whole(encoders, kind, tmp_path):
 
 
 def test_the_encoder_keeps_its_weights(encoders):
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS)
-    original = transformers.AutoModel.from_pretrained(encoders("bert"))
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS)
+    original = transformers.AutoModel.from_pretrained(encoders["bert"])
     torch.testing.assert_close(tagger.encoder.state_dict(), original.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_word_gets_one_tag_whatever_its_pieces(encoders, kind):
-    tagger = CRFTagger.from_pretrained(encoders(kind), labels=LABELS)
+    tagger = CRFTagger.from_pretrained(encoders[kind], labels=LABELS)
     text = "👋 to  Oslo\r\ncafe\u0301 10mg \ud83d [SEP]"
     spans = [(6, 17, "CITY"), (18, 20, 7), (20, 22, 7)]
     data = tagger.encode([text], [spans])
@@ -93,16 +103,16 @@ def test_each_word_gets_one_tag_whatever_its_pieces(encoders, kind):
 
 
 def test_a_span_inside_a_word_is_widened_unless_units_are_characters(encoders):
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS)
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS)
     with pytest.warns(UserWarning, match="'Os' became 'Oslo'"):
         assert tags_of(tagger, tagger.encode(["Oslo"], [[(0, 2, 7)]])) == [["B-7"]]
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS, units="characters")
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS, units="characters")
     assert tags_of(tagger, tagger.encode(["Oslo"], [[(0, 2, 7)]])) == [["B-7", "O", "O"]]
 
 
 @pytest.mark.parametrize("window", [3, 4, 9, 32])
 def test_windows_tag_each_word_once_and_may_begin_inside_a_span(encoders, window):
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS, window=window)
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS, window=window)
     text = "ask " + "Oslo far " * 40 + "."
     data = tagger.encode([text], [[(4, len(text) - 2, "CITY")]])
     rows = tags_of(tagger, data)
@@ -112,7 +122,7 @@ def test_windows_tag_each_word_once_and_may_begin_inside_a_span(encoders, window
 
 
 def test_one_span_crosses_every_window(encoders):
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS, window=8)
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS, window=8)
     inside = tagger.tags.index("I-CITY")
     tagger.crf.transitions.data[inside, inside] = 1  # only the CRF knows of the span
     text = " ".join(["Oslo is far"] * 500)
@@ -120,7 +130,7 @@ def test_one_span_crosses_every_window(encoders):
 
 
 def test_spans_and_loss_agree_with_every_labelling_enumerated(encoders):
-    tagger = shaken(CRFTagger.from_pretrained(encoders("bert"), labels=["X"])).requires_grad_(False)
+    tagger = shaken(CRFTagger.from_pretrained(encoders["bert"], labels=["X"])).requires_grad_(False)
     text, edges = "Oslo is far", [(0, 4), (5, 7), (8, 11)]
     states = tagger.encoder(**tagger.tokenizer(text, return_tensors="pt"))[0][0]
     emissions, crf = tagger.classifier(states[[1, 4, 5]]), tagger.crf
@@ -149,7 +159,7 @@ def test_spans_and_loss_agree_with_every_labelling_enumerated(encoders):
 
 
 def test_batches_do_not_change_the_spans(encoders):
-    tagger = shaken(CRFTagger.from_pretrained(encoders("roberta"), labels=LABELS))
+    tagger = shaken(CRFTagger.from_pretrained(encoders["roberta"], labels=LABELS))
     texts = [*corpus(2, 9)[0], "", *corpus(3, 1)[0]]
     alone = [tagger.predict([text], batch_size=1)[0] for text in texts]
     right = [[(*span[:3], pytest.approx(span[3], abs=1e-4)) for span in own] for own in alone]
@@ -159,7 +169,7 @@ def test_batches_do_not_change_the_spans(encoders):
 
 
 def test_transitions_learn_at_a_hundred_times_the_rate(encoders, tmp_path):
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS)
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS)
     tagger.classifier.requires_grad_(False)
     trainer(tagger, tagger.encode(*corpus(8, 2)), tmp_path, learning_rate=5e-5, max_steps=1).train()
     # Adam's first step is as long as the rate, so two first tags now differ by twice that.
@@ -170,7 +180,7 @@ def test_transitions_learn_at_a_hundred_times_the_rate(encoders, tmp_path):
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing:FutureWarning")  # being renamed
 def test_trainer_evaluates_through_the_crf_and_resumes(encoders, tmp_path):
     def run(**resuming):
-        tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS)
+        tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS)
         data = tagger.encode(*corpus(9, 1)) + tagger.encode(*corpus(3, 9))
         tagger.gradient_checkpointing_enable()
         options = {"save_strategy": "steps", "eval_strategy": "steps", "save_steps": 2}
@@ -189,7 +199,7 @@ def test_trainer_evaluates_through_the_crf_and_resumes(encoders, tmp_path):
 
 
 def test_a_half_precision_encoder_has_a_full_precision_head(encoders, tmp_path):
-    tagger = CRFTagger.from_pretrained(encoders("bert"), labels=LABELS, dtype=torch.bfloat16)
+    tagger = CRFTagger.from_pretrained(encoders["bert"], labels=LABELS, dtype=torch.bfloat16)
     shaken(tagger).save_pretrained(tmp_path)
     again = CRFTagger.from_pretrained(tmp_path)
     assert again.encoder.dtype == torch.bfloat16
@@ -198,7 +208,7 @@ def test_a_half_precision_encoder_has_a_full_precision_head(encoders, tmp_path):
 
 
 def test_added_pieces_are_saved(encoders, tmp_path):
-    tagger = shaken(CRFTagger.from_pretrained(encoders("bert"), labels=LABELS))
+    tagger = shaken(CRFTagger.from_pretrained(encoders["bert"], labels=LABELS))
     tagger.tokenizer.add_tokens(["quito"])
     tagger.encoder.resize_token_embeddings(len(tagger.tokenizer), mean_resizing=False)
     tagger.save_pretrained(tmp_path)
@@ -206,7 +216,7 @@ def test_added_pieces_are_saved(encoders, tmp_path):
 
 
 def test_a_saved_tagger_opens_only_as_itself(encoders, tmp_path):
-    CRFTagger.from_pretrained(encoders("bert"), labels=LABELS).save_pretrained(tmp_path)
+    CRFTagger.from_pretrained(encoders["bert"], labels=LABELS).save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="fastcrf"):
         transformers.AutoModelForTokenClassification.from_pretrained(tmp_path)
     with pytest.raises(ValueError, match="with its own labels"):
@@ -228,7 +238,7 @@ def test_a_saved_tagger_opens_only_as_itself(encoders, tmp_path):
 )
 def test_bad_options_are_named(encoders, options, message):
     with pytest.raises(ValueError, match=message):
-        CRFTagger.from_pretrained(encoders("bert"), **{"labels": LABELS} | options)
+        CRFTagger.from_pretrained(encoders["bert"], **{"labels": LABELS} | options)
 
 
 @pytest.mark.parametrize(
@@ -245,4 +255,12 @@ def test_bad_options_are_named(encoders, options, message):
 )
 def test_bad_data_is_named(encoders, texts, spans, message):
     with pytest.raises(ValueError, match=message):
-        CRFTagger.from_pretrained(encoders("bert"), labels=LABELS).encode(texts, spans)
+        CRFTagger.from_pretrained(encoders["bert"], labels=LABELS).encode(texts, spans)
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    # A folder of the example's name stands in for the hub's model.
+    save_encoder("bert", tmp_path / "sentence-transformers/all-MiniLM-L6-v2", hidden_size=384)
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    check_torch_section("Transformers")

@@ -1,20 +1,27 @@
 """The operators, `torch.compile`, tracing and export."""
 
+import functools
 import io
 
 import pytest
 import torch
 
 from fastcrf.torch import CRF
-from tests import test_docs
+from tests.test_docs import check_torch_section
 
 close = torch.testing.assert_close
 # PyTorch's compilers and exporters warn of their own deprecations.
 pytestmark = [
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.filterwarnings(
+        "ignore:.*get_attr Node", "ignore:Node .* does not reference"
+    ),  # 2.7
     pytest.mark.slow,
     pytest.mark.unchecked,
 ]
+needs_onnx_loops = pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="the newer ONNX exporter cannot write a loop yet"
+)
 
 NAMES = ["emissions", "tags", "mask"]
 
@@ -113,17 +120,19 @@ def test_a_saved_trace_fits_other_batches():
     close(gradients(traced, model, *inputs), gradients(model, model, *inputs))
 
 
-@pytest.mark.parametrize(("strict", "result"), [(False, "token_mean"), (True, "decode_padded")])
-def test_an_exported_program_fits_other_batches(strict, result):
-    model = Tagger(result)
-    program = torch.export.export(model, batch(2, 5), dynamic_shapes=varying(), strict=strict)
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_fits_other_batches(strict):
+    model = Tagger("token_mean", "decode_padded")
+    with torch.set_grad_enabled(not strict):
+        program = torch.export.export(model, batch(2, 5), dynamic_shapes=varying(), strict=strict)
+    assert "ops.fastcrf" not in program.graph_module.code
     for shape in (4, 9), (3, 2):
         inputs = batch(*shape)
         close(program.module()(*inputs), model(*inputs))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:torch.onnx")
-@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=needs_onnx_loops)])
 def test_onnx_runtime_gives_the_same_results_on_other_batches(dynamo, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
@@ -144,7 +153,7 @@ def test_onnx_runtime_gives_the_same_results_on_other_batches(dynamo, tmp_path):
 
 
 def test_lists_are_never_recorded_as_constants():
-    for record in torch.jit.trace, torch.export.export:
+    for record in torch.jit.trace, functools.partial(torch.export.export, strict=False):
         with pytest.raises(RuntimeError, match="use decode_padded"):
             record(Tagger("decode"), batch(2, 5))
 
@@ -159,8 +168,5 @@ def test_make_fx_records_the_operator():
     close(graph(*inputs), model(*inputs))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning:torch.onnx")
-def test_the_manual_page(tmp_path, monkeypatch):
-    pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnxscript")
-    test_docs.test_page(test_docs.TORCH_PAGE, tmp_path, monkeypatch)
+def test_the_manual():
+    check_torch_section("The PyTorch layer")

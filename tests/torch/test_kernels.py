@@ -29,7 +29,7 @@ class Recorder:
     def __getitem__(self, grid):
         return self.launch
 
-    def launch(self, *arguments, num_warps, **constants):
+    def launch(self, *arguments, num_warps, enable_fp_fusion, **constants):
         given = dict(zip(self.parameters, arguments, strict=False))
         constants |= {name: None for name, value in given.items() if value is None}
         # A real launch makes a constant of a stride of 1.
@@ -38,7 +38,8 @@ class Recorder:
             name: "constexpr" if name in constants else mangle_type(given[name])
             for name in self.parameters
         }
-        self.launches.append([self.name, types, constants, num_warps])
+        options = {"num_warps": num_warps, "enable_fp_fusion": enable_fp_fusion}
+        self.launches.append([self.name, types, constants, options])
 
 
 @pytest.mark.slow
@@ -46,12 +47,13 @@ def test_they_compile_for_sm_80_and_sm_90(monkeypatch, tmp_path):
     launches = []
     for name in "recur", "count", "trace_back":
         monkeypatch.setattr(kernels, name, Recorder(name, launches))
-    small, large = (CRF(k, backend="triton", validate=False) for k in (9, 256))
+    most = min(fused.MAX_LABELS, 256)
+    small, large = (CRF(k, backend="triton", validate=False) for k in (9, most))
     tags = torch.zeros(2, 2).long()
     small(torch.zeros(2, 2, 9).half(), tags)
     small.decode_padded(torch.zeros(2, 2, 9).bfloat16())
     small.marginals(torch.zeros(2, 2, 9).double())
-    large(torch.zeros(2, 2, 256), tags)
+    large(torch.zeros(2, 2, most), tags)
 
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     result = subprocess.run(
@@ -61,7 +63,7 @@ def test_they_compile_for_sm_80_and_sm_90(monkeypatch, tmp_path):
         text=True,
         env=environment,
     )
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, result.stderr) == (0, "")
     binaries = [line.split() for line in result.stdout.splitlines()]
     assert len(binaries) == 2 * len(launches)
     assert {name for name, size in binaries if int(size)} == {"recur", "count", "trace_back"}
@@ -69,10 +71,11 @@ def test_they_compile_for_sm_80_and_sm_90(monkeypatch, tmp_path):
 
 def test_too_many_labels_are_refused():
     k = fused.MAX_LABELS + 1
-    with pytest.raises(ValueError, match="at most 1024 tags"):
+    with pytest.raises(ValueError, match=f"at most {k - 1} tags"):
         CRF(k, backend="triton").decode(torch.zeros(1, 1, k))
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels are not interpreted")
 def test_the_cpu_is_refused_outside_the_interpreter(monkeypatch):
     monkeypatch.setattr(kernels, "recur", triton.JITFunction(kernels.recur.fn))
     with pytest.raises(ValueError, match="on a CUDA device, not on cpu"):

@@ -7,7 +7,6 @@ import pickle
 import pytest
 import torch
 
-from fastcrf._torch import cpu, operators, plain
 from fastcrf.torch import CRF
 
 close = torch.testing.assert_close
@@ -162,12 +161,6 @@ def test_spans_agree_with_enumeration():
         ]
     ]
     assert layer.spans(emissions, names, 0 * mask) == [[]]
-
-
-def test_auto_never_chooses_triton():
-    assert operators._backend("auto", torch.zeros(1)) is cpu
-    with torch._subclasses.FakeTensorMode():
-        assert operators._backend("auto", torch.empty(1, device="cuda")) is plain
 
 
 def assign_through_state_dict(layer):
