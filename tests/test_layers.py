@@ -24,7 +24,8 @@ LAYERS = [
         "metrics",
         "plot",
     ),
-    *("_torch", "torch", "_distributed", "dask", "_cli", "compat", "__main__", "__init__"),
+    *("_torch", "torch", "transformers", "spacy", "_distributed", "dask"),
+    *("_cli", "compat", "__main__", "__init__"),
 ]
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -111,9 +112,13 @@ def test_each_include_follows_what_it_needs():
         (kernels / name).read_text("utf-8") for name in ("engine.pxi", "float64_only.pxi")
     )
     order = re.findall(r'(?m)^include "(.*)"', lists)
-    assert sorted(order) == sorted(
-        p.relative_to(kernels).as_posix() for p in kernels.glob("*/*.pxi")
-    )
+    in_other_modules = {
+        path.with_name(name)
+        for path in kernels.glob("*/*.pyx")
+        for name in re.findall(r'(?m)^include "(\w+\.pxi)"', path.read_text("utf-8"))
+    }
+    in_engine = set(kernels.glob("*/*.pxi")) - in_other_modules
+    assert sorted(order) == sorted(path.relative_to(kernels).as_posix() for path in in_engine)
     for place, name in enumerate(order):
         text = (kernels / name).read_text("utf-8")
         (needs,) = re.findall(r"(?m)^# Needs.*(?:\n# .*)*", text)
