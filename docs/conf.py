@@ -12,7 +12,8 @@ highlight_language = "none"  # an indented block is an equation
 default_role = "code"
 autodoc_default_options = {"members": True, "inherited-members": "tuple, dict, Module"}
 autodoc_member_order = "bysource"
-autodoc_mock_imports = ["torch", "fastcrf._torch"]  # the docstrings need no large download
+# The docstrings need no large download.
+autodoc_mock_imports = ["torch", "transformers", "fastcrf._torch"]
 autodoc_typehints = "none"  # the docstrings give the types in words
 napoleon_use_ivar = True
 napoleon_use_rtype = False

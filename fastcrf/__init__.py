@@ -50,6 +50,6 @@ for _public in map(globals().get, __all__):
 
 def __getattr__(name: str) -> _Module:
     """The public modules load on first use, since some need heavy packages."""
-    if name not in ("compat", "dask", "io", "metrics", "plot", "torch"):
+    if name not in ("compat", "dask", "io", "metrics", "plot", "spacy", "torch", "transformers"):
         raise AttributeError(f"module 'fastcrf' has no attribute {name!r}")
     return _importlib.import_module(f"fastcrf.{name}")

@@ -112,13 +112,9 @@ def test_each_include_follows_what_it_needs():
         (kernels / name).read_text("utf-8") for name in ("engine.pxi", "float64_only.pxi")
     )
     order = re.findall(r'(?m)^include "(.*)"', lists)
-    in_other_modules = {
-        path.with_name(name)
-        for path in kernels.glob("*/*.pyx")
-        for name in re.findall(r'(?m)^include "(\w+\.pxi)"', path.read_text("utf-8"))
-    }
-    in_engine = set(kernels.glob("*/*.pxi")) - in_other_modules
-    assert sorted(order) == sorted(path.relative_to(kernels).as_posix() for path in in_engine)
+    assert sorted(order) == sorted(
+        p.relative_to(kernels).as_posix() for p in kernels.glob("*/*.pxi")
+    )
     for place, name in enumerate(order):
         text = (kernels / name).read_text("utf-8")
         (needs,) = re.findall(r"(?m)^# Needs.*(?:\n# .*)*", text)

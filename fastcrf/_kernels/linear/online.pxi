@@ -11,9 +11,6 @@
 #
 # Needs linear/segments.pxi.
 
-cdef extern from "simd/vector.h" nogil:
-    vec from_exponent(vec x)
-
 cdef enum:
     # The sketch adds up the steps of all weights in this many rows and pairs.
     SKETCHED_ROWS = 64

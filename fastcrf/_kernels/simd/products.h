@@ -250,37 +250,3 @@ INLINE void scatter(real *table, pattern p, selection s, const real *x, const re
     else EACH_TILE(width, TILE);
 #undef TILE
 }
-
-/* A count sketch of such a scatter: a few rows, whose squares add up to about those of the change
- * in the whole table. Given `floors`, only the weights larger than their row's floor count. */
-enum { SKETCH_ROWS = 64 };
-typedef struct {
-    real *rows;
-    const real *sizes, *floors;
-} sketch;
-
-INLINE void sketch_tile(sketch to, const real *table, pattern p, selection s, const real *x,
-                        ptrdiff_t width, ptrdiff_t column, int vectors) {
-    vec term[3], zero = splat(0);
-    EACH_VECTOR term[v] = load(x + column + v * LANES);
-    for (ptrdiff_t e = 0; e < s.n; e++) {
-        ptrdiff_t index = s.rows[e];
-        real *row = to.rows + (index & (SKETCH_ROWS - 1)) * width + column;
-        vec size = splat(s.values ? to.sizes[index] * (real)s.values[e] : to.sizes[index]);
-        EACH_VECTOR {
-            vec kept = keep(term[v], pattern_at(p, index, column + v * LANES));
-            if (to.floors) {
-                vec weight = load(table + index * width + column + v * LANES);
-                kept = if_above(magnitude(weight), splat(to.floors[index]), kept, zero);
-            }
-            store(row + v * LANES, mul_add(size, kept, load(row + v * LANES)));
-        }
-    }
-}
-
-INLINE void add_to_sketch(sketch to, const real *table, pattern p, selection s, const real *x,
-                          ptrdiff_t width) {
-#define TILE(c, vectors) sketch_tile(to, table, p, s, x, width, c, vectors)
-    EACH_TILE(width, TILE);
-#undef TILE
-}

@@ -38,6 +38,7 @@ cdef extern from "simd/vector.h" nogil:
     vec shrink(vec x, vec threshold)
     vec exponential(vec x)
     void exponentials(vec* out, const vec* x, int count)
+    vec from_exponent(vec x)
     vec logarithm(vec x)
     bint any_below(vec x, vec y)
     real sum_lanes(vec x)
@@ -70,12 +71,6 @@ cdef extern from "simd/products.h" nogil:
     ctypedef struct profile:
         const real* of
         Py_ssize_t last
-    ctypedef struct sketch:
-        real* rows
-        const real* sizes
-        const real* floors
-    enum:
-        SKETCH_ROWS
 
     void pack(real* out, const real* source, Py_ssize_t row, Py_ssize_t step, Py_ssize_t k,
               Py_ssize_t width, real filler)
@@ -87,8 +82,6 @@ cdef extern from "simd/products.h" nogil:
     void gather(real* out, const real* table, selection s, const real* thresholds, Py_ssize_t width)
     void scatter(real* table, pattern p, selection s, const real* x, const real* sizes, bint square,
                  Py_ssize_t width)
-    void add_to_sketch(sketch to, const real* table, pattern p, selection s, const real* x,
-                       Py_ssize_t width)
     unsigned pattern_at(pattern p, Py_ssize_t row, size_t column)
     real profile_at(profile p, Py_ssize_t index)
 
