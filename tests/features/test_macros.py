@@ -130,11 +130,8 @@ def test_mistakes(text, options, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a timer signal")
-@pytest.mark.parametrize(
-    "template",
-    [Template('U%test[0,0,"(a+)+b"]'), Template(f'u%t[0,0,"{"a*" * 30}b"]', dialect="wapiti")],
-)
-def test_a_slow_regular_expression_yields_to_ctrl_c(template):
+def test_a_slow_regular_expression_yields_to_ctrl_c():
+    template = Template('U%test[0,0,"(a+)+b"]')
     many = [["b"] * 10] * 3000 + [["a" * 60] * 10]
     crf = CRF(template=template, n_jobs=2).fit([["b"]], [["A"]])
     before = signal.signal(signal.SIGVTALRM, lambda *_: _thread.interrupt_main())

@@ -207,3 +207,9 @@ def test_a_model_cut_anywhere_is_refused():
 def test_a_wrong_pattern_is_named(line):
     with pytest.raises(ValueError, match="template line 2"):
         Template(f"b\n{line}", dialect="wapiti")
+
+
+@pytest.mark.parametrize("pattern", [r"\d.*\d.*\p$", "1*" * 30 + r"\p", "1?" * 60 + r"\p"])
+def test_a_regular_expression_that_backtracking_would_never_finish(pattern):
+    template = Template(f'u%t[0,0,"{pattern}"]', dialect="wapiti")
+    assert template.expand(["1" * 100_000, "1" * 100_000 + "!"]) == [["ufalse"], ["utrue"]]

@@ -257,3 +257,10 @@ def test_explain_sets_a_mistake_beside_the_true_label():
             crf.explain(x, wrong)
     maxent = MaxEnt().fit([["a"], ["a", "b"], ["a"], ["c"]], [*"ABAC"])
     assert [maxent.explain(["a"], y).rival for y in (None, "C")] == ["B", "C"]
+
+
+def test_a_threshold_that_thousands_of_overlapping_spans_reach_is_refused():
+    crf = CRF(c2=1e-3).fit([[["w"]] * 300], [["B-X"] + ["I-X"] * 299])
+    x = [["w"]] * 20_000
+    with pytest.raises(ValueError, match=r"more than 2,000 spans .* overlap at position"):
+        crf.predict_spans([x], threshold=1e-12)

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint8_t
 
 from fastcrf._features.names cimport Names, append
@@ -11,9 +12,6 @@ import re
 import string
 
 from fastcrf._core.limits import MAX_REGEX_ATOMS
-
-cdef enum:
-    STEPS_BETWEEN_SIGNALS = 1 << 20
 
 _ATOM = re.compile(rb"(\\.|[^\\*?])([*?]?)", re.DOTALL)
 _CLASSES = {
@@ -25,6 +23,11 @@ _CLASSES = {
     "u": string.ascii_uppercase,
     "w": string.ascii_letters + string.digits,
 }
+
+
+ctypedef struct Attempt:  # to match the atoms from some one on, at some byte
+    bint matches
+    Py_ssize_t length
 
 
 cdef bytes flags_of(bytes atom):
@@ -44,7 +47,6 @@ cdef class ByteRegex(Function):
 
     cdef bytes accepts, repeats  # for each atom 256 flags; and its *, its ?, or a space
     cdef bint at_start, at_end, gives_match
-    cdef size_t steps
 
     def __init__(self, bytes pattern, bint gives_match):
         self.gives_match, self.at_start = gives_match, pattern.startswith(b"^")
@@ -60,45 +62,46 @@ cdef class ByteRegex(Function):
         self.repeats = b"".join([repeat or b" " for _, repeat in atoms])
 
     cdef int apply(self, Names out, const char* text, Py_ssize_t size) except -1:
-        cdef const uint8_t* first = <const uint8_t*>text
-        cdef Py_ssize_t start, length
-        for start in range(1 if self.at_start else size + 1):
-            length = 0
-            if not self.matches(0, first + start, first + size, &length):
-                continue
-            if self.gives_match:
-                return append(out, NULL, 0, text + start, min(length, size - start))
+        PyErr_CheckSignals()
+        cdef Attempt* attempts = <Attempt*>PyMem_Malloc((size + 1) * sizeof(Attempt))
+        if attempts == NULL:
+            raise MemoryError("no room to match a regular expression")
+        cdef Py_ssize_t atom, at, start = 0, last_start = 0 if self.at_start else size
+        for at in range(size + 1):
+            attempts[at] = Attempt(at == size or not self.at_end, 0)
+        for atom in reversed(range(len(self.repeats))):
+            self.prepend(atom, attempts, <const uint8_t*>text, size)
+        while start < last_start and not attempts[start].matches:
+            start += 1
+        cdef Attempt first = attempts[start]
+        PyMem_Free(attempts)
+        if self.gives_match:
+            size = min(first.length, size - start) if first.matches else 0
+            return append(out, NULL, 0, text + start, size)
+        if first.matches:
             return append(out, NULL, 0, b"true", 4)
-        return append(out, NULL, 0, b"false", 0 if self.gives_match else 5)
+        return append(out, NULL, 0, b"false", 5)
 
-    cdef int matches(self, Py_ssize_t atom, const uint8_t* at, const uint8_t* end,
-                     Py_ssize_t* length) except -1:
-        """Tell whether the atoms from this one on match here. ? tries a byte first, and * none.
+    cdef void prepend(self, Py_ssize_t atom, Attempt* attempts, const uint8_t* text,
+                      Py_ssize_t size) noexcept:
+        """Turn the later atoms' attempts, one at each byte, into those that begin with `atom`.
 
-        `length` is counted as Wapiti counts it, since its models hold the result: the atoms of an
-        attempt that failed after a ? stay counted.
+        Working from the last atom back takes time in proportion to the token, as backtracking does
+        not. A ? tries a byte first, and a * none. Lengths are counted as Wapiti counts them, since
+        its models hold the result: the atoms of an attempt that failed after a ? stay counted.
         """
-        self.steps += 1
-        if self.steps % STEPS_BETWEEN_SIGNALS == 0:
-            PyErr_CheckSignals()
-        if atom == len(self.repeats):
-            return at == end or not self.at_end
         cdef const char* accepts = <const char*>self.accepts + 256 * atom
         cdef char repeat = (<const char*>self.repeats)[atom]
-        cdef Py_ssize_t before = length[0]
-        if repeat == b"*":
-            while not self.matches(atom + 1, at, end, length):
-                length[0] = before = before + 1
-                if at == end or not accepts[at[0]]:
-                    return False
-                at += 1
-            return True
-        if repeat == b"?":
-            if at < end and accepts[at[0]]:
-                length[0] += 1
-                if self.matches(atom + 1, at + 1, end, length):
-                    return True
-                length[0] -= 1
-            return self.matches(atom + 1, at, end, length)
-        length[0] += 1
-        return at < end and accepts[at[0]] and self.matches(atom + 1, at + 1, end, length)
+        cdef Py_ssize_t i, at
+        cdef bint takes_byte
+        cdef Attempt taken
+        for i in range(size + 1):
+            at = size - i if repeat == b"*" else i  # after a byte, a * goes on with itself
+            takes_byte = at < size and accepts[text[at]]
+            taken = Attempt(False, 1)
+            if takes_byte:
+                taken = Attempt(attempts[at + 1].matches, 1 + attempts[at + 1].length)
+            if repeat == b"?" and not taken.matches:
+                attempts[at].length = min(attempts[at].length + taken.length - 1, size)
+            elif repeat != b"*" or not attempts[at].matches:
+                attempts[at] = taken

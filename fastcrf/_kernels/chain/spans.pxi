@@ -10,6 +10,8 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 
+from fastcrf._core.limits import MAX_OPEN_SPANS
+
 
 cdef enum:
     SPAN_STEPS_BETWEEN_SIGNALS = 1 << 22
@@ -25,7 +27,7 @@ cdef class SpanFinder(Scratch):
     """A collector of spans and their probabilities, over a range of sequences."""
 
     cdef LogLattice lattice
-    cdef Py_ssize_t k, width, n_kinds, n_members, n_open, n_found, room, steps
+    cdef Py_ssize_t k, width, n_kinds, n_members, n_open, most_open, n_found, room, steps
     cdef const int32_t* kinds      # of each label; -1 outside
     cdef const int32_t* members    # (kinds, n_members): the labels of each, and then -1
     cdef const uint8_t* continues  # (k, k)
@@ -44,9 +46,10 @@ cdef class SpanFinder(Scratch):
         self.members = <int32_t*>self.hold(table.members, sizeof(int32_t))
         self.continues = <uint8_t*>self.hold(table.continues, sizeof(uint8_t))
         self.threshold, self.least_mass = threshold, threshold * (1 - 1e-9)  # less, for rounding
+        self.most_open = MAX_OPEN_SPANS + self.n_kinds
         cdef Py_ssize_t most = 1
         if threshold:
-            most = <Py_ssize_t>min(<double>longest * self.n_kinds, 2 / threshold) + self.n_kinds
+            most = <Py_ssize_t>min(<double>self.most_open, 2 / threshold) + self.n_kinds
         self.open = <FoundSpan*>self.take(most, sizeof(FoundSpan))
         self.masses = <double*>self.take((most + 1) * self.n_members, sizeof(double))
         self.spare = self.masses + most * self.n_members
@@ -97,6 +100,10 @@ cdef class SpanFinder(Scratch):
             for kind in range(self.n_kinds):
                 self.begin(s, j, kind)
                 self.n_open += self.mass(self.n_open) >= self.least_mass
+            if self.n_open > self.most_open:
+                with gil:
+                    raise ValueError(f"more than {MAX_OPEN_SPANS:,} spans that reach the threshold "
+                                     f"overlap at position {j} of a sequence; raise the threshold")
             self.steps += n_before
             if self.steps > SPAN_STEPS_BETWEEN_SIGNALS:
                 self.steps = 0
