@@ -7,6 +7,7 @@ import itertools
 import numbers
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, TypeVar
@@ -102,12 +103,15 @@ class Team:
         if self.size == 1 or len(jobs) <= 1:
             return [function(job) for job in jobs]
         results: dict[int, Result] = {}
-        waiting = iter(range(len(jobs)))
+        waiting = deque(enumerate(jobs))  # without a GIL, threads may not share an iterator
 
         def work() -> None:
-            for index in waiting:
-                if not self.stopping:
-                    results[index] = function(jobs[index])
+            while not self.stopping:
+                try:
+                    index, job = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = function(job)
 
         helpers = [self._submit(work) for _ in range(min(self.size, len(jobs)) - 1)]
         work()

@@ -9,8 +9,8 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memchr, memcpy
 
-from fastcrf._features.names cimport (Names, append, ascii_of, is_exactly_str, is_plain_ascii,
-                                      length_of)
+from fastcrf._features.names cimport (FREE_THREADED, Names, append, ascii_of, is_exactly_str,
+                                      is_plain_ascii, length_of, steady)
 
 import numbers
 from collections.abc import Mapping, Set
@@ -100,9 +100,9 @@ cdef class Items:
     def read(self, list sequence, Py_ssize_t number) -> int:
         """Add the items of a sequence, which errors call by `number`, and return how many."""
         cdef Py_ssize_t j, first = self.count
-        for item in sequence:
+        for item in steady(sequence):
             j = self.count - first
-            if j % WAVE == 0:
+            if j % WAVE == 0 and not FREE_THREADED:  # it borrows from the items too
                 prefetch_items(elements_of(<PyObject*>sequence) + j, min(WAVE, len(sequence) - j))
             try:
                 if type(item) is list:
@@ -209,6 +209,7 @@ cdef class Items:
 
     cdef int add_list(self, list texts, Py_ssize_t at) except -1:
         cdef Py_ssize_t i = 0
+        texts = steady(texts)
         while i < len(texts):
             self.add_text(PyList_GET_ITEM(texts, i), at)
             i += 1

@@ -11,6 +11,18 @@ cdef extern from "Python.h" nogil:
     Py_ssize_t length_of "PyUnicode_GET_LENGTH"(PyObject* text)
 
 
+cdef extern from *:
+    const bint FREE_THREADED "CYTHON_COMPILING_IN_CPYTHON_FREETHREADING"
+
+
+cdef inline list steady(list values):
+    """Return a user's list in a form whose elements may be borrowed, and so not counted.
+
+    Without a GIL, another thread could free them meanwhile, so that takes a copy.
+    """
+    return values.copy() if FREE_THREADED else values
+
+
 ctypedef struct Name:  # the head of a record; its bytes follow, padded with zeros to whole words
     uint32_t size
     int32_t number

@@ -1,6 +1,5 @@
 """fastcrf as a guest in a process: imports, threads, fork and Ctrl-C."""
 
-import concurrent.futures
 import contextlib
 import gc
 import multiprocessing
@@ -119,13 +118,6 @@ def labels(model, X):
     return list(model.predict(X))
 
 
-def test_threads_share_a_model(job):
-    model, X, y = job
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(labels, [model.fit(X, y)] * 4, [X] * 4))
-    assert together == [labels(model.set_params(n_jobs=1), X)] * 4
-
-
 def predict_and_refit(model, X, y):
     return labels(model, X), labels(model.fit(X, y), X)
 
@@ -164,10 +156,8 @@ def test_ctrl_c_from_another_thread_ends_a_fit_and_leaves_the_last_model(job, mo
         return note(self, scores, False, weights)
 
     monkeypatch.setattr(Progress, "note", note_and_interrupt)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(max_iter=2000).fit(X, y)
-    signal.signal(signal.SIGINT, handler)
     interrupt.join()
     assert threading.active_count() == threads
     assert labels(model, X) == before

@@ -5,8 +5,8 @@ from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
 from libc.stdint cimport int64_t
 
-from fastcrf._features.names cimport (Names, append, ascii_of, is_exactly_str, is_plain_ascii,
-                                      length_of)
+from fastcrf._features.names cimport (FREE_THREADED, Names, append, ascii_of, is_exactly_str,
+                                      is_plain_ascii, length_of, steady)
 from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
@@ -61,6 +61,7 @@ cdef class Tokens(Scratch):
 
     def read_all(self, list sequences, Py_ssize_t first) -> Ints:
         """Add lists of tokens, numbered from `first`, and return their offsets."""
+        sequences = steady(sequences)
         cdef Py_ssize_t s, n = len(sequences)
         offsets = np.empty(n + 1, np.int64)
         cdef int64_t* out = <int64_t*>self.hold(offsets, sizeof(int64_t))
@@ -75,6 +76,7 @@ cdef class Tokens(Scratch):
     cpdef Py_ssize_t read(self, list sequence, Py_ssize_t number) except -1:
         """Add the tokens of a sequence, which errors call by `number`, and return how many."""
         cdef Py_ssize_t i, j = 0, size = -1
+        sequence = steady(sequence)
         try:
             while j < len(sequence):
                 if j % WAVE == 0:
@@ -86,6 +88,7 @@ cdef class Tokens(Scratch):
                     if type(token) is not tuple and type(token) is not list:
                         token = columns_of(token)
                     if type(token) is list:  # it might be a sentence, nested once too often
+                        token = steady(<list>token)
                         if size >= 0 and size != len(token):
                             raise ValueError(f"the token has {len(token)} columns, and the one "
                                              f"before {size}; X is a list of lists of tokens")
@@ -107,6 +110,8 @@ cdef void prefetch_tokens(list sequence, Py_ssize_t low, Py_ssize_t high,
                           Py_ssize_t width) noexcept:
     """Fetch some tokens, and the first `width` fields of those that have fields."""
     cdef Py_ssize_t i, j
+    if FREE_THREADED:  # another thread may be changing them
+        return
     for j in range(low, high):
         prefetch(PySequence_Fast_GET_ITEM(sequence, j))
     for j in range(low, high if width else low):
