@@ -5,10 +5,16 @@ PYTEST := OPENBLAS_NUM_THREADS=1 "$(CURDIR)/.venv-test/bin/python" -m pytest \
 	--numprocesses auto --maxprocesses 4 --dist worksteal
 COMPILED := pyproject.toml setup.py $(shell find fastcrf -name '*.h' -o -name '*.px[di]' -o -name '*.pyx')
 
+# The widest instruction set of this CPU. Only `test-all` and `bench` wait for the others too.
+HOST_ISA = $(shell $(CC) -march=native -dM -E - </dev/null 2>/dev/null | \
+	awk '/__AVX512F__/ {wide = 1} /__AVX2__/ {avx2 = 1} \
+	END {print wide ? "avx512" : avx2 ? "avx2" : "baseline"}')
+
 # pip compiles nothing ahead, so Python must keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-checked test-gpu test-oldest lint docs bench clean
+.PHONY: demo test test-all test-checked test-gpu test-oldest test-windows test-arm test-musl
+.PHONY: lint docs bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -17,8 +23,11 @@ demo: .venv-demo/ready
 test: .venv-test/ready
 	$(PYTEST) -m "not slow"
 
-test-all: .venv-test/ready
+test-all: .venv-test/complete
 	$(PYTEST)
+
+test-windows test-arm test-musl: test-%:
+	.ci/platforms $*
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -30,12 +39,22 @@ lint: .venv-lint/ready
 docs: .venv-docs/ready
 	.venv-docs/bin/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
 
-bench: .venv-bench/ready
+bench: .venv-bench/complete
 	.venv-bench/bin/python -m bench $(ARGS)
 
-.venv-%/ready: $(COMPILED)
+# The environments share the modules that are built in place, so none may outlive its source.
+build/current: $(COMPILED)
+	find fastcrf -name '*.so' -delete
+	mkdir -p build && touch $@
+
+.venv-%/ready: build/current
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --no-compile --editable ".$(if $(filter demo,$*),,[$*])"
+	FASTCRF_BUILD_ISA=$(HOST_ISA) .venv-$*/bin/pip install --quiet --no-compile \
+		--editable ".$(if $(filter demo,$*),,[$*])"
+	touch $@
+
+.venv-%/complete: .venv-%/ready
+	.venv-$*/bin/pip install --quiet --no-compile --no-deps --editable .
 	touch $@
 
 # The PyTorch layer's tests and benchmark, on a CUDA device.

@@ -1,6 +1,7 @@
 """Compile the kernels: the engine once per instruction set and precision, the rest once."""
 
 import os
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -9,17 +10,17 @@ from setuptools import Extension, setup
 
 KERNELS = Path("fastcrf/_kernels")
 GENERATED = Path("build/cython")
-MSVC = sysconfig.get_platform().startswith("win")
+MSVC = sys.platform == "win32"  # a build for Windows on another system uses MinGW
 CHECKED = os.environ.get("FASTCRF_CHECKED") == "1"
 
 
-def instruction_sets(platform, mac_flags):
-    """The compiler's flags for each. On a Mac, ARCHFLAGS overrides the platform's CPUs."""
+def instruction_sets(platform, mac_flags, msvc):
+    """Give the compiler's flags for each. On a Mac, ARCHFLAGS overrides the platform's CPUs."""
     is_mac = platform.startswith("macosx")
     cpus = mac_flags if is_mac and "-arch" in mac_flags else platform
     if not any(cpu in cpus for cpu in ("x86_64", "amd64", "universal2")):
         return {"baseline": []}
-    if platform.startswith("win"):
+    if msvc:
         return {"baseline": [], "avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
     sets = {"baseline": [], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mavx2", "-mfma"]}
     if "universal2" in cpus or "arm64" in cpus:  # one file for both CPUs; arm64 never picks these
@@ -30,8 +31,8 @@ def instruction_sets(platform, mac_flags):
     return sets
 
 
-INSTRUCTION_SETS = instruction_sets(sysconfig.get_platform(), os.environ.get("ARCHFLAGS", ""))
-if ONLY := os.environ.get("FASTCRF_BUILD_ISA"):  # a third of the wait, while working on a kernel
+INSTRUCTION_SETS = instruction_sets(sysconfig.get_platform(), os.environ.get("ARCHFLAGS", ""), MSVC)
+if ONLY := os.environ.get("FASTCRF_BUILD_ISA"):  # a third of the wait, for use on one machine
     INSTRUCTION_SETS = {ONLY: INSTRUCTION_SETS[ONLY]}
 
 # Only the fused multiply-adds that the source names may happen, or a sequence
@@ -86,6 +87,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
                 "cdivision": True,
                 "auto_pickle": False,
                 "binding": False,
+                "freethreading_compatible": True,
                 "annotation_typing": False,  # annotations are for the type stubs alone
             },
         ),

@@ -14,6 +14,7 @@ SETUP = Path(__file__).parents[1] / "setup.py"
         ("linux-x86_64", "", "-mavx2 -mfma"),
         ("linux-aarch64", "-arch x86_64", ""),
         ("win-amd64", "", "/arch:AVX2"),
+        ("win-arm64", "", ""),
         ("macosx-10.13-universal2", "", "-Xarch_x86_64 -mavx2 -Xarch_x86_64 -mfma"),
         ("macosx-10.13-universal2", "-arch x86_64", "-mavx2 -mfma"),
         ("macosx-10.13-universal2", "-arch arm64", ""),
@@ -25,4 +26,5 @@ def test_every_intel_cpu_gets_a_vector_build(platform, mac_flags, avx2):
     statements = ast.parse(SETUP.read_text("utf-8")).body
     (function,) = (s for s in statements if getattr(s, "name", "") == "instruction_sets")
     exec(ast.unparse(function), names := {})
-    assert names["instruction_sets"](platform, mac_flags).get("avx2", []) == avx2.split()
+    sets = names["instruction_sets"](platform, mac_flags, msvc=platform.startswith("win"))
+    assert sets.get("avx2", []) == avx2.split()

@@ -29,7 +29,7 @@ SUPPORTED: tuple[str, ...] = tuple(
 active = os.environ.get("FASTCRF_ISA") or SUPPORTED[-1]
 if active not in SUPPORTED:
     raise ImportError(f"FASTCRF_ISA is {active!r}, but this machine runs {', '.join(SUPPORTED)}")
-narrows = not os.environ.get("FASTCRF_ISA")
+narrows = "avx2" in SUPPORTED and not os.environ.get("FASTCRF_ISA")
 
 
 @functools.cache

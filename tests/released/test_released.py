@@ -1,6 +1,7 @@
 """The models that each release saved open, and predict as they did."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from tests.hmm_oracles import Plain  # noqa: F401, the class that hmm-custom.fas
 from tests.released import recipes
 
 V1 = Path(__file__).parent / "v1"
-EVERY_KIND = V1.with_name("v1-0.1.0")
+# `.ci/platforms` names a folder of models that another platform has just saved.
+EVERY_KIND = Path(os.environ.get("FASTCRF_SAVED", V1.with_name("v1-0.1.0")))
 ANSWERS = json.loads((EVERY_KIND / "answers.json").read_text())
 QUESTIONS = recipes.questions()
 

@@ -33,7 +33,7 @@ enum { MOST_CONSTANT = 9 };
 
 /* x86 interleaves two neighbouring numbers of each chain at a time. These move the pairs at index i
  * of every other chain. */
-#ifdef __AVX2__
+#if VECTOR_BITS >= 256
 INLINE __m256d load_two_pairs(const real *const *p, ptrdiff_t i) {
     __m256d low = _mm256_castpd128_pd256(_mm_loadu_pd(p[0] + i));
     return _mm256_insertf128_pd(low, _mm_loadu_pd(p[2] + i), 1);

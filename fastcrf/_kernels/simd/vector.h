@@ -7,6 +7,7 @@
 #include <string.h>
 
 #ifdef _MSC_VER
+#pragma fp_contract(off) /* as setup.py asks of other compilers; before 2022 it is on */
 #define INLINE static __forceinline
 #else
 #define INLINE static inline __attribute__((always_inline))
@@ -21,7 +22,14 @@ typedef float real;
 #endif
 #define MANTISSA_BITS BY_PRECISION(52, 23)
 
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(ONE_LANE) /* tests the plain C below, on a CPU that has vectors */
+#elif defined(__x86_64__) || defined(_M_X64)
+#define X86_VECTORS
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define ARM_VECTORS
+#endif
+
+#if defined(X86_VECTORS)
 #include <immintrin.h>
 #if defined(__AVX512F__)
 #define VECTOR_BITS 512
@@ -56,7 +64,7 @@ INLINE unsigned flush_subnormals(void) {
 }
 INLINE void restore_subnormals(unsigned mode) { _mm_setcsr(mode); }
 
-#elif defined(__aarch64__) && defined(__GNUC__)
+#elif defined(ARM_VECTORS)
 #include <arm_neon.h>
 #define VECTOR_BITS 128
 #define NEON(name) BY_PRECISION(v##name##_f64, v##name##_f32)
@@ -206,7 +214,9 @@ INLINE vec mul_add(vec x, vec y, vec z) { return add(mul(x, y), z); }
 #endif
 #ifdef NEON
 INLINE vec if_above(vec x, vec y, vec yes, vec no) { return NEON(bslq)(NEON(cgtq)(x, y), yes, no); }
-INLINE int any_below(vec x, vec y) { return vmaxvq_u32((uint32x4_t)NEON(cltq)(x, y)) != 0; }
+INLINE int any_below(vec x, vec y) {
+    return vmaxvq_u32(BY_PRECISION(vreinterpretq_u32_u64, )(NEON(cltq)(x, y))) != 0;
+}
 #elif VECTOR_BITS == 128
 INLINE vec if_above(vec x, vec y, vec yes, vec no) {
     vec above = OP(cmpgt)(x, y);
