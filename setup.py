@@ -40,6 +40,9 @@ if ONLY := os.environ.get("FASTCRF_BUILD_ISA"):  # a third of the wait, for use 
 FLAGS = ["/O2", "/std:c11"] if MSVC else ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
 if not MSVC:  # GCC takes a test of `is not None` for a read beyond None
     FLAGS.append("-Wno-array-bounds")
+if not MSVC and sysconfig.get_platform() == "win-amd64":
+    # On Windows, GCC spills wide vectors to a stack that it cannot align for them.
+    FLAGS.append("-Wa,-muse-unaligned-vector-move")
 if CHECKED:
     FLAGS += ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 

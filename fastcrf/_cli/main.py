@@ -1,6 +1,8 @@
 """The arguments of each command, and how a mistake is reported."""
 
 import argparse
+import errno
+import glob
 import io
 import os
 import sys
@@ -127,6 +129,18 @@ def _flush_or_drop(stream: Any) -> None:
         pass
 
 
+def _expanded(paths: list[str]) -> list[str]:
+    """Expand * and ?, which a shell on Windows leaves to the program, and no name there holds."""
+    matches = (sorted(glob.glob(path.replace("[", "[[]"))) or [path] for path in paths)
+    return [path for some in matches for path in some]
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Tell whether the reader of the output has had enough. Windows calls that invalid."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (is_invalid and os.name == "nt")
+
+
 def _run(options: argparse.Namespace) -> None:
     if sys.stdout is None and not getattr(options, "output", None):
         raise ValueError("standard output is closed")
@@ -147,13 +161,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:  # files that came after a flag
         options.files += rest
+    if os.name == "nt" and hasattr(options, "files"):
+        options.files = _expanded(options.files)
     try:
         _run(options)
-    except BrokenPipeError:  # the reader has had enough
-        sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
     except (MemoryError, OSError, ValueError) as error:
+        if _is_closed_pipe(error):
+            sys.exit(141)
         named = isinstance(error, OSError) and error.filename
         _say(f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory")  # type: ignore[union-attr]
         sys.exit(1)

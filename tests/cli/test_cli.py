@@ -65,10 +65,16 @@ def test_crfsuite_data_partial_labels_and_template_files(run):
     Path("items").write_text("@weight:2\nA\tw=a\nB\tw=b\n\n")
     run("train items --format crfsuite -o m")
     assert run("tag m items") == "@weight:2\nA\tw=a\tA\nB\tw=b\tB\n\n"
-    Path("some").write_text("O x in\n? y New\nB x Ås\n")
+    Path("some").write_text("O x in\n? y New\nB x Ås\n", "utf-8")
     Path("template").write_text("U%x[0,1]\r\nB\r\n")
     run("train some --label-column 0 --unknown ? --template template -o m")
     assert fastcrf.load("m").attributes_ == ["UNew", "Uin", "UÅs"]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere the shell does it")
+def test_a_pattern_of_files_is_expanded(run):
+    Path("[b].txt").write_text(COLUMNS)
+    assert run("tag model ?.txt [b].t*") == run("tag model a.txt a.txt")
 
 
 def test_standard_input_and_a_closed_pipe(run):
