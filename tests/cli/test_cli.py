@@ -73,7 +73,7 @@ def test_crfsuite_data_partial_labels_and_template_files(run):
 
 @pytest.mark.skipif(sys.platform != "win32", reason="elsewhere the shell does it")
 def test_a_pattern_of_files_is_expanded(run):
-    Path("[b].txt").write_text(COLUMNS)
+    Path("[b].txt").write_text(COLUMNS, "utf-8")
     assert run("tag model ?.txt [b].t*") == run("tag model a.txt a.txt")
 
 
