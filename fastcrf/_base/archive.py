@@ -22,12 +22,23 @@ from fastcrf._features.templates.template import Template, compile_template, tem
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
 _DTYPES = {"u8": "u1", "i32": "<i4", "f32": "<f4", "f64": "<f8"}  # by a member's suffix
+# The flags that change what a pattern matches. Of the others, `re.DEBUG` would print on loading.
+_PATTERN_FLAGS = int(re.ASCII | re.DOTALL | re.IGNORECASE | re.MULTILINE | re.UNICODE | re.VERBOSE)
+
+
+def _pattern(parts: Any) -> re.Pattern[str]:
+    text, flags = parts
+    if type(text) is not str or type(flags) is not int or flags & ~_PATTERN_FLAGS:
+        raise ValueError("a pattern is not text, or has a flag that is never saved")
+    return re.compile(text, flags)
+
+
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "bytes": bytes.fromhex,
     "float": float,
     "tuple": tuple,
     "dict": dict,
-    "pattern": lambda parts: re.compile(*parts),
+    "pattern": _pattern,
 }
 _ENCODERS: dict[type, tuple[str, Callable[[Any], Any]]] = {}  # of the types of higher layers
 
@@ -109,7 +120,7 @@ def to_json(value: Any, arrays: Arrays | None = None) -> Any:
         compiled = compile_template(value)
         return {"template": compiled and compiled.to_saved(arrays)}
     if isinstance(value, re.Pattern):
-        return {"pattern": [value.pattern, value.flags]}
+        return {"pattern": [value.pattern, value.flags & _PATTERN_FLAGS]}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, float) and not math.isfinite(value):
@@ -136,7 +147,5 @@ def from_json(value: Any, arrays: Arrays | None = None, depth: int = 0) -> Any:
         ((kind, content),) = value.items()
         if kind == "template":
             return template_of(CompiledTemplate.from_saved(content, arrays or {}))
-        if kind == "pattern" and content[1] & re.DEBUG:
-            raise ValueError("a pattern has a flag that is never saved")
         return _DECODERS[kind](from_json(content, arrays, depth + 1))
     return value

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import pickle
+import re
 import warnings
 import zipfile
 
@@ -156,6 +157,10 @@ def test_a_flipped_byte_is_refused_or_harmless(saved):
         ({"embeddings": [["77", 2]]}, "incomplete"),
         ({"columns": 10**15}, "too many columns"),
         ({"fit": {}}, "not a usable"),
+        *(
+            ({"options": {"c2": {"pattern": ["a", flags]}}}, "flag that is never saved")
+            for flags in (int(re.DEBUG), 1, 1 << 20, 1 << 70, -129, 2.0, "i")
+        ),
         ({"state_labels.i32": lambda a: a + 8}, "state_labels"),
         ({"state_attributes.i32": lambda a: a - 1}, "state_attributes"),
         ({"state_attributes.i32": lambda a: a[1:]}, "disagree"),
@@ -185,3 +190,11 @@ def test_a_model_whose_attributes_are_all_embedded_loads(tmp_path):
     X = [[{"v": row} for row in np.eye(2)]]
     CRF().fit(X, [["a", "b"]]).save(tmp_path / "model")
     assert fastcrf.load(tmp_path / "model").predict(X) == [["a", "b"]]
+
+
+def test_a_pattern_is_saved_without_its_debugging_flag(tmp_path, capsys):
+    ner = fastcrf.SpanTagger(tokenizer=re.compile(r"[a-z]+", re.IGNORECASE | re.DEBUG))
+    ner.fit(["to Oslo"], [[(3, 7, "CITY")]]).save(tmp_path / "model")
+    capsys.readouterr()
+    assert fastcrf.load(tmp_path / "model").tokenizer == re.compile(r"[a-z]+", re.IGNORECASE)
+    assert capsys.readouterr().out == ""
