@@ -156,6 +156,7 @@ def test_ctrl_c_from_another_thread_ends_a_fit_and_leaves_the_last_model(job, mo
         return note(self, scores, False, weights)
 
     monkeypatch.setattr(Progress, "note", note_and_interrupt)
+    monkeypatch.setattr(Progress, "is_watched", True)  # or an HMM's loop would note nothing
     with pytest.raises(KeyboardInterrupt):
         model.set_params(max_iter=2000).fit(X, y)
     interrupt.join()
