@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastcrf._chain.potentials import Decoding, Potentials
 from fastcrf._core.arrays import (
@@ -83,13 +83,14 @@ class Chain:
         offsets = offsets_of(sizes)
         if offsets[-1] != n:
             raise ValueError(f"lengths sum to {offsets[-1]}, but scores has {n} rows")
-        check = functools.partial(_as_logs, 32 if scores.dtype.type is np.float32 else 64, n_jobs)
+        dtype = np.float32 if scores.dtype.type is np.float32 else np.float64
+        check = functools.partial(_as_logs, dtype, n_jobs)
         self._single = lengths is None
         self._potentials = Potentials(
             check(scores, "scores", (n, k)),
             check(transitions, "transitions", (k, k), (n - int(np.count_nonzero(sizes)), k, k)),
-            check(np.zeros(k) if start is None else start, "start", (k,)),
-            check(np.zeros(k) if end is None else end, "end", (k,)),
+            np.zeros(k, dtype) if start is None else check(start, "start", (k,)),
+            np.zeros(k, dtype) if end is None else check(end, "end", (k,)),
             offsets,
             n_jobs,
         )
@@ -366,13 +367,14 @@ def potentials_of(chain: Chain) -> Potentials:
 
 
 def _as_logs(
-    bits: int, n_jobs: int | None, value: ArrayLike, name: str, *shapes: tuple[int, ...]
+    dtype: DTypeLike, n_jobs: int | None, value: ArrayLike, name: str, *shapes: tuple[int, ...]
 ) -> Floats:
     """Convert a value to an array of valid log scores, which must have one of these shapes."""
-    array = as_floats(value, name, np.float32 if bits == 32 else np.float64)
+    array = as_floats(value, name, dtype)
     if array.shape not in shapes:
         wanted = " or ".join(map(str, shapes))
         raise ValueError(f"{name} must have shape {wanted}, not {array.shape}")
+    bits = 8 * array.itemsize
     flat, limit = array.reshape(-1), MAX_SCORE[bits]
     all_below = engine_for(bits, MAX_LABELS).all_below
     if flat.size <= _CHECKED_AT_ONCE:

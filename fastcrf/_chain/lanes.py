@@ -1,6 +1,7 @@
 """Passes over sequences of few labels by the kernels in `_kernels/lanes`, shared among threads.
 
-How a sequence is divided depends only on its length, so no result depends on the threads.
+How a sequence is divided depends only on its length, so log Z, marginals and paths do not depend on
+the threads. Expected counts are summed for each thread, so they repeat for one number of threads.
 """
 
 from __future__ import annotations
@@ -47,8 +48,6 @@ class LanePasses:
 
     def _shares(self, count: int) -> list[list[tuple[int, int]]]:
         """Divide the groups into shares, and each share into calls that are short enough."""
-        if count == 1 and self.plan.n_positions * self._work < LONGEST_CALL:
-            return [[(0, self.plan.n_groups)]]
         offsets, shares = self.plan.group_offsets(), []
         for low, high in split(offsets, count):
             n_calls = 1 + int(offsets[high] - offsets[low]) * self._work // LONGEST_CALL
@@ -69,8 +68,15 @@ class LanePasses:
         `posteriors` for every position, or `last` for each sequence's last. The plan then tells
         which sequences were left undone.
         """
-        plan, team, counts = self.plan, self._team, None
-        own_kernel = self._kernel or per_thread(functools.partial(self._engine.Lanes, plan))
+        engine, plan, team = self._engine, self.plan, self._team
+        own_kernel = self._kernel or per_thread(functools.partial(engine.Lanes, plan))
+        both_ways, counts = with_counts or posteriors is not None, None
+        if team.size == 1 and plan.n_positions * self._work < LONGEST_CALL:
+            kernel, emissions = own_kernel(), make()
+            counts = engine.new_counts(emissions) if with_counts else None
+            kernel.aim(emissions, counts, posteriors, last)
+            kernel.run_pass(*chain, both_ways, None)
+            return plan.totals.copy(), counts
         own_emissions = per_thread(make)
         # Counts may be large, so then each thread has one share.
         shares = self._shares(
@@ -79,19 +85,18 @@ class LanePasses:
 
         def run_share(multiplies: bool, calls: list[tuple[int, int]]) -> Floats | None:
             kernel, emissions = own_kernel(), own_emissions()
-            own = self._engine.new_counts(emissions) if with_counts and not multiplies else None
+            own = engine.new_counts(emissions) if with_counts and not multiplies else None
             kernel.aim(emissions, own, posteriors, last)
             for low, high in calls:
                 if not team.stopping:
-                    (kernel.multiply if multiplies else kernel.sweep)(low, high)
+                    kernel.run_groups(multiplies, low, high)
             return own
 
-        plan.begin(*chain, with_counts or posteriors is not None)
-        while plan.next_attempt():
-            if plan.multiplies:
-                team.map(functools.partial(run_share, True), shares)
-                plan.connect()
-            counts = summed(team.map(functools.partial(run_share, False), shares))
+        def share_out(multiplies: bool) -> None:
+            nonlocal counts
+            counts = summed(team.map(functools.partial(run_share, multiplies), shares))
+
+        own_kernel().run_pass(*chain, both_ways, share_out)
         return plan.totals.copy(), counts
 
 

@@ -264,7 +264,7 @@ class Potentials:
 
     def require_paths(self, lacking: Bools, numbers: Sequence[int] | None = None) -> None:
         """Refuse the first sequence that lacks a path. The caller knows them by `numbers`."""
-        if lacking.any():
+        if np.count_nonzero(lacking):  # a short sequence would feel `any`
             s = int(lacking.argmax())
             raise self.infeasible(s, s if numbers is None else numbers[s])
 

@@ -11,6 +11,8 @@
 #
 # Needs lanes/stretches.pxi, hmm/emissions.pxi.
 
+from cpython.object cimport PyObject
+
 cdef double LOG_TWO = 0.6931471805599453
 
 
@@ -25,7 +27,7 @@ cdef class Lanes(Scratch):
     cdef vec* e
     cdef vec* alpha
     cdef vec* factors
-    cdef vec* pairs  # Σ α_{j-1}ᵀ r_j, until `add_pairs`
+    cdef vec* pairs  # Σ α_{j-1}ᵀ r_j, until `sweep_groups` adds it to the counts
     cdef real* rows  # a chunk of each lane, on its way out
 
     # Where results go; each may be NULL.
@@ -39,8 +41,7 @@ cdef class Lanes(Scratch):
     cdef Py_ssize_t number  # of its first stretch
     cdef const Stretch* group
     cdef int64_t firsts[LANES]  # the positions of the current chunk
-    cdef bint has_e             # whether e is left from the products of a plan's only group
-    cdef double removed[LANES]  # from those
+    cdef double removed[LANES]  # from e, as the products were found
     cdef double scales[LANES]   # of the last β; 0 if the lane is empty or not safe
 
     def __init__(self, Stretches plan):
@@ -64,25 +65,51 @@ cdef class Lanes(Scratch):
         self.posteriors = self.current.hold(posteriors, self.itemsize)
         self.finals = <real*>self.current.hold(last, sizeof(real))
 
-    cdef bint run(self) noexcept nogil:
-        """Make the attempts of a pass on this thread alone, and return whether one succeeded."""
-        while self.plan.next_attempt():
-            clear(self.counts, (1 + self.k + self.emissions.n_counts) * self.width)
-            if self.plan.attempt == PRODUCTS:
-                self.multiply_groups(0, self.plan.n_cut // LANES)
+    def run_pass(self, const real[::1] start, const real[:, ::1] table, end, bint both_ways,
+                 share_out):
+        """Make a pass of this chain, as `run` does. `end` and `share_out` may be None."""
+        cdef PyObject* callback = NULL if share_out is None else <PyObject*>share_out
+        self.plan.load(&start[0], &table[0, 0], <real*>Scratch().hold(end, sizeof(real)), both_ways)
+        with nogil:
+            self.run(callback)
+
+    cdef bint run(self, PyObject* share_out=NULL) except -1 nogil:
+        """Make the attempts of a pass, and return whether one succeeded.
+
+        This kernel runs all the groups, unless `share_out(multiplies)` is given. That must have
+        each group run by `run_groups` of some kernel of the plan.
+        """
+        cdef bint is_first = True
+        while self.plan.attempt < self.plan.n_attempts:
+            if self.plan.begin_attempt(is_first).multiplies:
+                self.run_all_groups(True, share_out)
                 self.plan.connect()
+            self.run_all_groups(False, share_out)
+            self.plan.judge()
+            if not self.plan.has_failed:
+                return True
+            self.plan.attempt, is_first = self.plan.attempt + 1, False
+        return False
+
+    cdef int run_all_groups(self, bint multiplies, PyObject* share_out) except -1 nogil:
+        if share_out:
+            with gil:
+                (<object>share_out)(multiplies)
+        elif multiplies:
+            self.multiply_groups(0, self.plan.count // LANES)
+        else:
+            if self.counts:
+                clear(self.counts, (1 + self.k + self.emissions.n_counts) * self.width)
             self.sweep_groups(0, self.plan.count // LANES)
-        return not self.plan.has_failed
+        return 0
 
-    def multiply(self, Py_ssize_t low, Py_ssize_t high):
-        """Find the products of the cut stretches in these groups."""
+    def run_groups(self, bint multiplies, Py_ssize_t low, Py_ssize_t high):
+        """Find the products of these groups, or else sweep them and add to the results."""
         with nogil:
-            self.multiply_groups(low, min(high, self.plan.n_cut // LANES))
-
-    def sweep(self, Py_ssize_t low, Py_ssize_t high):
-        """Run these groups, and add to the results."""
-        with nogil:
-            self.sweep_groups(low, high)
+            if multiplies:
+                self.multiply_groups(low, high)
+            else:
+                self.sweep_groups(low, high)
 
     cdef inline bint take_group(self, Py_ssize_t group) noexcept nogil:
         self.number, self.group = group * LANES, self.plan.stretches + group * LANES
@@ -122,10 +149,11 @@ cdef class Lanes(Scratch):
     # The guesses.
 
     cdef void multiply_groups(self, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+        """Find the product of each cut stretch in these groups."""
         cdef Py_ssize_t group, lane, b, t, k = self.k
         cdef steps s
         mode = flush_subnormals()
-        for group in range(low, high):
+        for group in range(low, min(high, self.plan.n_cut // LANES)):
             if not self.take_group(group):
                 continue
             self.restart(0, k)
@@ -144,13 +172,14 @@ cdef class Lanes(Scratch):
                         copy_rescaled(self.plan.products + (self.number + lane) * k * k,
                                       in_lane(self.alpha, lane), LANES, k * k)
                         self.removed[lane] = in_lane(&self.at.removed, lane)[0]
-            self.has_e = self.plan.count == LANES
+            if self.plan.count == LANES:  # no other group will overwrite e
+                self.plan.e_holder = <void*>self
         restore_subnormals(mode)
 
-    cdef void warm_up(self, bint forward) noexcept nogil:
+    cdef void guess_message(self, bint forward, Py_ssize_t warm_up) noexcept nogil:
         """Guess the message from one side, by a recursion over the positions next to the cuts."""
         cdef Py_ssize_t lane, chunk, t, k = self.k
-        cdef Py_ssize_t n = min(CHUNK << self.plan.attempt, self.group[LANES - 1].size - 1)
+        cdef Py_ssize_t n = min(warm_up, self.group[LANES - 1].size - 1)
         cdef steps s = self.steps_of(self.plan.onward if forward else self.plan.transposed, 0, n)
         cdef const Stretch* x
         for chunk in range((n + CHUNK - 1) // CHUNK):
@@ -175,6 +204,7 @@ cdef class Lanes(Scratch):
 
     cdef void sweep_groups(self, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
         cdef Py_ssize_t group, lane, a, b, k = self.k
+        cdef Attempt attempt = self.plan.attempts[self.plan.attempt]
         cdef bint is_cut
         mode = flush_subnormals()
         clear(<real*>self.pairs, k * k * LANES)
@@ -182,10 +212,10 @@ cdef class Lanes(Scratch):
             if not self.take_group(group):
                 continue
             is_cut = self.number < self.plan.n_cut
-            if is_cut and self.plan.attempt != PRODUCTS:
-                self.warm_up(True)
+            if is_cut and not attempt.multiplies:
+                self.guess_message(True, attempt.warm_up)
                 if self.plan.both_ways:
-                    self.warm_up(False)
+                    self.guess_message(False, attempt.warm_up)
             self.forward()
             if self.plan.both_ways:
                 self.backward()
@@ -193,17 +223,18 @@ cdef class Lanes(Scratch):
                 self.plan.check_seam(self.number + lane)
         for a in range(k if self.counts else 0):
             for b in range(k):
-                self.counts[(1 + a) * self.width + b] += (sum_lanes(self.pairs[a * k + b])
-                                                          * self.plan.onward[a * MOST_STATES + b])
+                self.counts[(1 + a) * self.width + b] += (
+                    sum_lanes(self.pairs[a * k + b]) * self.plan.onward[a * MOST_IN_LANES + b])
         restore_subnormals(mode)
 
     cdef void forward(self) noexcept nogil:
         """Fill e and α, and settle each lane as its stretch ends."""
         cdef Py_ssize_t lane, b, t = 0, k = self.k
         cdef const real* before
+        cdef bint has_e = self.plan.e_holder == <void*>self
         cdef steps s
         self.restart(0, 1)
-        if self.has_e:
+        if has_e:
             self.at.removed = load(self.removed)
         for lane in range(LANES):
             before = self.plan.start
@@ -213,7 +244,7 @@ cdef class Lanes(Scratch):
                 in_lane(self.at.message, lane)[b * LANES] = before[b]
         while t < self.group.size:
             s = self.steps_of(self.plan.onward, t, self.chunk_end(t))
-            if not self.has_e:
+            if not has_e:
                 self.point_at(t)
                 s.in_logs = self.emissions.lane_likelihoods(self.e + t * k, self.firsts, s.stop - t)
                 self.expect_input(s.stop)
@@ -222,7 +253,6 @@ cdef class Lanes(Scratch):
             for lane in range(LANES):
                 if self.group[lane].size == t:
                     self.settle(lane)
-        self.has_e = False
 
     cdef void settle(self, Py_ssize_t lane) noexcept nogil:
         """Record the log Z of a stretch that has just ended, and the message that it passes on."""
@@ -295,7 +325,7 @@ cdef class Lanes(Scratch):
                 continue
             r = self.plan.after[(self.number + lane) * k + b] * self.scales[lane]
             for a in range(k):
-                beta[a * LANES] += self.plan.onward[a * MOST_STATES + b] * r
+                beta[a * LANES] += self.plan.onward[a * MOST_IN_LANES + b] * r
                 in_lane(self.pairs, lane)[(a * k + b) * LANES] += alpha[a * LANES] * r
 
     cdef void write(self, Py_ssize_t t, Py_ssize_t n) noexcept nogil:

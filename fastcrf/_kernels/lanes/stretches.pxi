@@ -5,7 +5,14 @@
 #
 # A chain forgets, so a guess can be the message after a warm-up on the positions next to the cut.
 # Where it forgets too slowly, each stretch's product P = diag(e_1) F ⋯ F diag(e_m) gives the
-# messages, at k times the cost. What fails that too, or nears underflow, is left to the caller.
+# messages, at k times the cost. A pass makes these attempts in order, until one succeeds:
+#
+#     guesses from             left out
+#     a warm-up of 1 chunk     in an all-or-nothing plan whose products cost less
+#     one of 2, 4, 8 chunks    likewise, and there also if it is over half of the longest stretch
+#     the products             with more than MOST_IN_PRODUCTS states
+#
+# What fails them all, or nears underflow, is left to the caller.
 #
 # Needs simd/lanes.pxi, chain/logspace.pxi.
 
@@ -17,11 +24,15 @@ ctypedef struct Stretch:
     int32_t size   # 0 in an empty lane
     uint8_t continues, is_continued  # whether a stretch of its sequence comes before it, and after
 
+ctypedef struct Attempt:
+    bint multiplies     # whether the guesses come from the products
+    Py_ssize_t warm_up  # if not, from this many positions
+
 LONGEST_WHOLE = 1024  # positions; a longer sequence should be cut
 
 cdef enum:
     STRETCH_NUMBERS = 8192  # A stretch with more numbers of α would leave the second cache.
-    PRODUCTS = 4            # Attempt i before this one has a warm-up of 2^i chunks.
+    N_WARM_UPS = 4          # Each is twice as long as the one before.
     PASSES_PER_RETRY = 16   # A fit tries the cheaper attempts again this often.
 
 cdef enum Status:
@@ -74,7 +85,7 @@ cdef class Stretches(Scratch):
     # The chain, as factors of at most 1.
     cdef real* start
     cdef real* end
-    cdef real* onward      # F, with rows MOST_STATES apart
+    cdef real* onward      # F, with rows MOST_IN_LANES apart
     cdef real* transposed
 
     # Each cut stretch has a row of each of these. A message's largest entry is 1.
@@ -85,9 +96,11 @@ cdef class Stretches(Scratch):
     cdef real* products  # P, as k rows
     cdef double* log_z   # of its own positions, given `before`
 
-    cdef int attempt, easiest, hardest
-    cdef Py_ssize_t n_passes
-    cdef bint is_under_way, both_ways, has_failed
+    cdef Attempt attempts[N_WARM_UPS + 1]
+    cdef Py_ssize_t n_attempts, n_passes
+    cdef Py_ssize_t attempt  # the current one; a pass begins with the one that last succeeded
+    cdef bint both_ways, has_failed
+    cdef void* e_holder      # the kernel, if any, that still has e from this attempt's products
     cdef uint8_t* status
     cdef double* log_zs
     cdef readonly object totals, is_left  # of each sequence, after a pass
@@ -109,19 +122,19 @@ cdef class Stretches(Scratch):
             if (m := self.offsets[s + 1] - self.offsets[s]) > longest_whole:
                 self.cut(s, m)
         self.n_cut = self.count
-        self.choose_attempts()
         if takes_whole:
             self.group_by_length(longest_whole)
         for s in range(self.count):
             self.longest = max(self.longest, self.stretches[s].size)
+        self.list_attempts()
         self.make_room()
 
     cdef make_room(self):
         cdef Py_ssize_t k = self.k, rows = self.n_cut * k
-        self.start = <real*>self.zeros(2 * k + 2 * k * MOST_STATES, sizeof(real))
+        self.start = <real*>self.zeros(2 * k + 2 * k * MOST_IN_LANES, sizeof(real))
         self.end, self.onward = self.start + k, self.start + 2 * k
-        self.transposed = self.onward + k * MOST_STATES
-        self.log_z = <double*>self.take(self.n_cut + rows * (4 + k * (k <= MOST_MULTIPLIED)),
+        self.transposed = self.onward + k * MOST_IN_LANES
+        self.log_z = <double*>self.take(self.n_cut + rows * (4 + k * (k <= MOST_IN_PRODUCTS)),
                                         sizeof(real))
         self.before = self.log_z + self.n_cut
         self.after, self.passed_on = self.before + rows, self.before + 2 * rows
@@ -140,16 +153,24 @@ cdef class Stretches(Scratch):
             first += size
         self.count += n
 
-    cdef void choose_attempts(self) noexcept:
-        """Leave out the products of many states, and warm-ups that would cost more than those."""
-        cdef Py_ssize_t i, longest = 0
-        if self.n_cut:
-            self.hardest = PRODUCTS if self.k <= MOST_MULTIPLIED else PRODUCTS - 1
+    cdef void list_attempts(self) noexcept:
+        """List the attempts of the table above. With no cut, there is nothing to try again."""
+        cdef Py_ssize_t i, longest_cut = 0
         for i in range(self.n_cut):
-            longest = max(longest, self.stretches[i].size)
-        cdef bint are_cheap = longest < 4 * CHUNK or (self.n_cut == LANES and self.k <= 3)
-        if self.is_all_or_nothing and self.hardest == PRODUCTS and are_cheap:
-            self.easiest = PRODUCTS
+            longest_cut = max(longest_cut, self.stretches[i].size)
+        cdef bint has_products = self.n_cut and self.k <= MOST_IN_PRODUCTS
+        cdef bint are_cheap = longest_cut < 4 * CHUNK or (self.n_cut == LANES and self.k <= 3)
+        if not (self.is_all_or_nothing and has_products and are_cheap):
+            self.add_attempt(Attempt(False, CHUNK))
+            for i in range(1, N_WARM_UPS if self.n_cut else 1):
+                if not self.is_all_or_nothing or 2 * CHUNK << i <= self.longest:
+                    self.add_attempt(Attempt(False, CHUNK << i))
+        if has_products:
+            self.add_attempt(Attempt(True, 0))
+
+    cdef inline void add_attempt(self, Attempt attempt) noexcept:
+        self.attempts[self.n_attempts] = attempt
+        self.n_attempts += 1
 
     cdef group_by_length(self, Py_ssize_t longest_whole):
         """Add the other sequences. A length makes a group as soon as it can fill one.
@@ -198,50 +219,33 @@ cdef class Stretches(Scratch):
             out[i + 1] = out[i] + LANES * self.stretches[i * LANES].size
         return result
 
-    def begin(self, const real[::1] start, const real[:, ::1] table, const real[::1] end,
-              bint both_ways):
-        """Begin a pass of this chain. `end` may be None."""
-        cdef const real* ends = NULL
-        if end is not None:
-            ends = &end[0]
-        self.load(&start[0], &table[0, 0], ends, both_ways)
-
     cdef void load(self, const real* start, const real* table, const real* end,
                    bint both_ways) noexcept nogil:
+        """Begin a pass of this chain, with no sequence done. `end` may be NULL."""
         cdef Py_ssize_t a, b, s, k = self.k
         for a in range(k):
             self.start[a], self.end[a] = start[a], end[a] if end else 1
             for b in range(k):
-                self.onward[a * MOST_STATES + b] = table[a * k + b]
-                self.transposed[b * MOST_STATES + a] = table[a * k + b]
+                self.onward[a * MOST_IN_LANES + b] = table[a * k + b]
+                self.transposed[b * MOST_IN_LANES + a] = table[a * k + b]
         for s in range(self.n_sequences):
             self.status[s] = FAILED if self.offsets[s] < self.offsets[s + 1] else DONE
         if self.n_passes % PASSES_PER_RETRY == 0:
-            self.attempt = self.easiest
-        self.n_passes, self.both_ways, self.is_under_way = self.n_passes + 1, both_ways, False
+            self.attempt = 0
+        self.n_passes, self.both_ways, self.has_failed = self.n_passes + 1, both_ways, True
 
-    cpdef bint next_attempt(self) noexcept nogil:
-        """Judge the last attempt, and return whether there is another to make."""
-        cdef Py_ssize_t i
-        cdef bint repeats_all = self.is_all_or_nothing or not self.is_under_way
-        if self.is_under_way:
-            self.judge()
-            if not self.has_failed:
-                return False
-            self.attempt += 1
-            if self.is_all_or_nothing and 2 * CHUNK << self.attempt > self.longest:
-                self.attempt = max(self.attempt, PRODUCTS)
-        self.is_under_way, self.has_failed = True, self.attempt > self.hardest
-        for i in range(0 if self.has_failed else self.count if repeats_all else self.n_cut):
-            if self.stretches[i].size and (repeats_all
-                                           or self.status[self.stretches[i].sequence] == FAILED):
-                self.status[self.stretches[i].sequence] = PENDING
-        return not self.has_failed
+    cdef Attempt begin_attempt(self, bint is_first) noexcept nogil:
+        """Mark the sequences that the current attempt must run, and return it.
 
-    @property
-    def multiplies(self) -> bool:
-        """Whether this attempt begins with `Lanes.multiply`, and then `connect`."""
-        return self.attempt == PRODUCTS
+        Another guess can help only a cut sequence, so the others are run again only for counts.
+        """
+        cdef Py_ssize_t i, s
+        for i in range(self.count if is_first or self.is_all_or_nothing else self.n_cut):
+            s = self.stretches[i].sequence
+            if self.stretches[i].size and (self.is_all_or_nothing or self.status[s] == FAILED):
+                self.status[s] = PENDING
+        self.has_failed, self.e_holder = False, NULL
+        return self.attempts[self.attempt]
 
     @property
     def succeeded(self) -> bool:
@@ -277,22 +281,22 @@ cdef class Stretches(Scratch):
             if self.status[s] == PENDING:
                 self.status[s] = DONE
 
-    cpdef void connect(self) noexcept nogil:
+    cdef void connect(self) noexcept nogil:
         """Find the guesses from the products: before′ = before P F, and after = P′ F after′."""
         cdef Py_ssize_t i, k = self.k
-        cdef real row[MOST_MULTIPLIED]
-        cdef real message[MOST_MULTIPLIED]
+        cdef real row[MOST_IN_PRODUCTS]
+        cdef real message[MOST_IN_PRODUCTS]
         for i in range(self.n_cut):
             if self.is_due(i) and self.stretches[i].is_continued:
                 combine(row, self.before + i * k if self.stretches[i].continues else self.start,
                         self.products + i * k * k, k, 1, k)
-                combine(message, row, self.onward, MOST_STATES, 1, k)
+                combine(message, row, self.onward, MOST_IN_LANES, 1, k)
                 copy_rescaled(self.before + (i + 1) * k, message, 1, k)
         for i in range(self.n_cut - 1, 0, -1):
             if self.is_due(i) and self.stretches[i].continues:
                 memcpy(row, self.end, k * sizeof(real))
                 if self.stretches[i].is_continued:
-                    combine(row, self.after + i * k, self.transposed, MOST_STATES, 1, k)
+                    combine(row, self.after + i * k, self.transposed, MOST_IN_LANES, 1, k)
                 combine(message, row, self.products + i * k * k, 1, k, k)
                 copy_rescaled(self.after + (i - 1) * k, message, 1, k)
 
@@ -309,7 +313,7 @@ cdef inline void combine(real* out, const real* x, const real* table, Py_ssize_t
 
 def factors_of(log_start, log_table, log_end,
                const int64_t[::1] offsets) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return a chain's start, table and end as factors of at most 1, as `begin` takes them.
+    """Return a chain's start, table and end as factors of at most 1, as a pass takes them.
 
     The last result is the log of what that takes out of each sequence's Z.
     """

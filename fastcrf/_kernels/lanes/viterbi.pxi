@@ -33,9 +33,9 @@ cdef class LaneSearch(Scratch):
         self.emissions, self.k, self.warm_up = emissions, k, CHUNK
         emissions.make_room(CHUNK)
         self.path = <int64_t*>self.hold(path, sizeof(int64_t))
-        self.table = <real*>self.take(k * MOST_STATES, sizeof(real))
+        self.table = <real*>self.take(k * MOST_IN_LANES, sizeof(real))
         for a in range(k):
-            memcpy(self.table + a * MOST_STATES, &log_table[a, 0], k * sizeof(real))
+            memcpy(self.table + a * MOST_IN_LANES, &log_table[a, 0], k * sizeof(real))
         self.at = <front*>self.take(1, sizeof(front))
         self.guess = <vec*>self.take(k + CHUNK * (k + 1), sizeof(vec))
         self.delta, self.scores = self.at.message, self.guess + k

@@ -4,10 +4,11 @@
 #include "prefetch.h"
 #include "vector.h"
 
-enum { MOST_STATES = 32 };     /* which is also how far apart the rows of a table lie */
-enum { MOST_MULTIPLIED = 8 };  /* states, for which k messages can advance together */
+/* The MOST_IN limits count states. */
+enum { MOST_IN_LANES = 32 };   /* which is also how far apart the rows of a table lie */
+enum { MOST_IN_PRODUCTS = 8 }; /* for which k messages can advance together */
 enum { RESCALE_PERIOD = 8 };   /* steps */
-enum { LABEL_BITS = 4, MOST_SEARCHED = MANTISSA_BITS / LABEL_BITS };
+enum { LABEL_BITS = 4, MOST_IN_SEARCH = MANTISSA_BITS / LABEL_BITS };
 
 /* Call a loop with k as a constant where it is small, so that its rows stay in registers. */
 enum { MOST_CONSTANT = 9 };
@@ -92,6 +93,19 @@ INLINE void from_lanes(real *const *chains, const vec *x, ptrdiff_t n) {
         EACH(l, LANES) memcpy(p[l] + done, (const real *)(x + done) + l, sizeof(real));
 }
 
+/* These move n rows that lie anywhere: that of step t in lane l is at rows[t LANES + l]. */
+static void rows_to_lanes(vec *out, const real *const *rows, ptrdiff_t n, int k) {
+#define CALL(k) for (ptrdiff_t t = 0; t < n; t++) to_lanes(out + t * k, rows + t * LANES, k)
+    WITH_CONSTANT(k, CALL)
+#undef CALL
+}
+
+static void rows_from_lanes(real *const *rows, const vec *x, ptrdiff_t n, int k) {
+#define CALL(k) for (ptrdiff_t t = 0; t < n; t++) from_lanes(rows + t * LANES, x + t * k, k)
+    WITH_CONSTANT(k, CALL)
+#undef CALL
+}
+
 /* Replace a row of logs by their exponentials over the largest, and return the log of that. */
 INLINE vec to_likelihoods(vec *row, int k) {
     vec top = row[0];
@@ -111,10 +125,10 @@ INLINE vec to_likelihoods(vec *row, int k) {
 INLINE void columns_of_product(vec *out, const vec *x, const real *table, int first, int n, int k) {
     const int halves = k == 3 || k == 4 ? 2 : 1;
     vec sum[2][MOST_CONSTANT];
-    EACH(a, halves) EACH(b, n) sum[a][b] = mul(x[a], splat(table[a * MOST_STATES + first + b]));
+    EACH(a, halves) EACH(b, n) sum[a][b] = mul(x[a], splat(table[a * MOST_IN_LANES + first + b]));
     for (int a = halves; a < k; a++) {
         vec *half = sum[a % halves];
-        EACH(b, n) half[b] = mul_add(x[a], splat(table[a * MOST_STATES + first + b]), half[b]);
+        EACH(b, n) half[b] = mul_add(x[a], splat(table[a * MOST_IN_LANES + first + b]), half[b]);
     }
     EACH(b, n) out[first + b] = halves == 2 ? add(sum[0][b], sum[1][b]) : sum[0][b];
 }
@@ -144,7 +158,7 @@ INLINE void fetch(const upcoming *next, ptrdiff_t row) {
 
 /* Where a recursion stands. It has room for k messages, as a product of tables needs. */
 typedef struct {
-    vec message[MOST_MULTIPLIED * MOST_MULTIPLIED];
+    vec message[MOST_IN_PRODUCTS * MOST_IN_PRODUCTS];
     vec exponent; /* the power of two that the messages have been divided by */
     vec removed;  /* the log of what has been taken out of the rows of e */
     vec least;    /* entry of any message but the first */
@@ -162,7 +176,7 @@ typedef struct {
 
 INLINE void advance_of(front *at, steps s, int k, int rows) {
     const vec no_exponent = splat(WHOLE + 1023);
-    vec m[MOST_MULTIPLIED * MOST_MULTIPLIED], least = at->least, removed = at->removed;
+    vec m[MOST_IN_PRODUCTS * MOST_IN_PRODUCTS], least = at->least, removed = at->removed;
     for (int i = 0; i < rows * k; i++) m[i] = at->message[i];
     for (ptrdiff_t t = s.first; t < s.stop; t++) {
         vec *e = s.e + t * s.e_step;
@@ -178,7 +192,7 @@ INLINE void advance_of(front *at, steps s, int k, int rows) {
             at->exponent = add(at->exponent, exponent), s.factors[t / RESCALE_PERIOD] = factor;
         }
         for (int row = 0; row < rows; row++) {
-            vec alpha[MOST_STATES], ahead[MOST_STATES];
+            vec alpha[MOST_IN_LANES], ahead[MOST_IN_LANES];
             vec *kept = s.alpha + t * s.alpha_step + row * k;
             EACH(b, k) kept[b] = alpha[b] = mul(m[row * k + b], e[b]);
             row_times_table(ahead, alpha, s.table, k);
@@ -191,7 +205,7 @@ INLINE void advance_of(front *at, steps s, int k, int rows) {
 
 /* The table is Fᵀ, and the message is β. It leaves γ in place of α, and r_1 in place of e_1. */
 INLINE void retreat_of(front *at, steps s, vec *pairs, int k) {
-    vec beta[MOST_STATES], r[MOST_STATES];
+    vec beta[MOST_IN_LANES], r[MOST_IN_LANES];
     EACH(b, k) beta[b] = at->message[b];
     for (ptrdiff_t t = s.stop - 1; t >= s.first; t--) {
         vec *alpha = s.alpha + t * k, *e = s.e + t * k;
@@ -216,7 +230,7 @@ INLINE void retreat_of(front *at, steps s, vec *pairs, int k) {
  * has its maximum subtracted; the result is the sum of those. */
 INLINE vec search_of(front *at, vec *words, const vec *scores, const real *table, ptrdiff_t n,
                      int k) {
-    vec delta[MOST_SEARCHED], next[MOST_SEARCHED], removed = splat(0);
+    vec delta[MOST_IN_SEARCH], next[MOST_IN_SEARCH], removed = splat(0);
     EACH(b, k) delta[b] = at->message[b];
     for (ptrdiff_t t = 0; t < n; t++, scores += k) {
         vec word = splat(WHOLE);
@@ -225,7 +239,7 @@ INLINE vec search_of(front *at, vec *words, const vec *scores, const real *table
             const real unit = (real)(1LL << b * LABEL_BITS);
             vec best = add(delta[0], splat(table[b])), from = splat(0);
             EACH(a, k - 1) {
-                vec candidate = add(delta[a + 1], splat(table[(a + 1) * MOST_STATES + b]));
+                vec candidate = add(delta[a + 1], splat(table[(a + 1) * MOST_IN_LANES + b]));
                 from = if_above(candidate, best, splat(a + 1), from);
                 best = larger(candidate, best);
             }
@@ -244,19 +258,6 @@ INLINE vec search_of(front *at, vec *words, const vec *scores, const real *table
     return removed;
 }
 
-/* The same for n rows that lie anywhere: that of step t in lane l is at rows[t LANES + l]. */
-static void rows_to_lanes(vec *out, const real *const *rows, ptrdiff_t n, int k) {
-#define CALL(k) for (ptrdiff_t t = 0; t < n; t++) to_lanes(out + t * k, rows + t * LANES, k)
-    WITH_CONSTANT(k, CALL)
-#undef CALL
-}
-
-static void rows_from_lanes(real *const *rows, const vec *x, ptrdiff_t n, int k) {
-#define CALL(k) for (ptrdiff_t t = 0; t < n; t++) from_lanes(rows + t * LANES, x + t * k, k)
-    WITH_CONSTANT(k, CALL)
-#undef CALL
-}
-
 static void advance(front *at, steps s, int k) {
 #define CALL(k) advance_of(at, s, k, 1)
     WITH_CONSTANT(k, CALL)
@@ -264,7 +265,7 @@ static void advance(front *at, steps s, int k) {
 }
 
 static void advance_rows(front *at, steps s, int k) {
-#define CALL(k) advance_of(at, s, k <= MOST_MULTIPLIED ? k : 1, k <= MOST_MULTIPLIED ? k : 1)
+#define CALL(k) advance_of(at, s, k <= MOST_IN_PRODUCTS ? k : 1, k <= MOST_IN_PRODUCTS ? k : 1)
     WITH_CONSTANT(k, CALL)
 #undef CALL
 }

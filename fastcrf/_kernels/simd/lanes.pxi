@@ -6,10 +6,11 @@ from libc.stdint cimport int16_t, uint64_t
 
 
 cdef extern from "simd/lanes.h" nogil:
+    cpdef enum:  # The Python that chooses among the kernels reads these too.
+        MOST_IN_LANES
+        MOST_IN_PRODUCTS
+        MOST_IN_SEARCH
     enum:
-        MOST_STATES
-        MOST_MULTIPLIED
-        MOST_SEARCHED
         RESCALE_PERIOD
         LABEL_BITS
     ctypedef struct upcoming:
@@ -42,8 +43,9 @@ cdef extern from "simd/lanes.h" nogil:
     vec search(front* at, vec* words, const vec* scores, const real* table, Py_ssize_t n, int k)
 
 cdef extern from "simd/phrases.h" nogil:
+    cpdef enum:
+        MOST_IN_PHRASES
     enum:
-        MOST_PHRASE_STATES
         RUN_LENGTH
         MOST_RUN_STATES
     ctypedef struct block:
@@ -60,12 +62,7 @@ cdef extern from "simd/phrases.h" nogil:
     double read_phrases(block b, int k)
     real count_phrases(real* gradients, block b, real weight, int k)
 
-# For the Python that chooses among the kernels.
-N_LANES = LANES
-MOST_IN_LANES = MOST_STATES
-MOST_IN_PRODUCTS = MOST_MULTIPLIED
-MOST_IN_SEARCH = MOST_SEARCHED
-MOST_IN_PHRASES = MOST_PHRASE_STATES
+N_LANES = LANES  # for Python
 
 cdef enum:
     CHUNK = 64  # positions of each lane, whose rows are made and used while they are in the cache

@@ -1,9 +1,9 @@
 /* The inner loops of phrases/, in its notation. A row is padded, and a table is k rows. */
 #pragma once
 #include "lanes.h"
-#include "products.h"
+#include "picked_rows.h"
 
-enum { MOST_PHRASE_STATES = 128, MOST_VECTORS = MOST_PHRASE_STATES / LANES };
+enum { MOST_IN_PHRASES = 128, MOST_VECTORS = MOST_IN_PHRASES / LANES };
 #define VECTORS_OF(k) (((k) + LANES - 1) / LANES)
 #define EACH_PART for (int v = 0; v < VECTORS_OF(k); v++)
 
@@ -108,20 +108,6 @@ INLINE real count_phrases_of(real *gradients, block b, real weight, int k) {
     return least;
 }
 
-/* The lanes in which x < y, as bits. */
-INLINE uint64_t bits_below(vec x, vec y) {
-#if VECTOR_BITS == 512
-    return ABOVE(y, x);
-#elif defined(OP)
-    return any_below(x, y);
-#else
-    lanes a = {x}, b = {y};
-    uint64_t bits = 0;
-    EACH_LANE bits |= (uint64_t)(a.at[i] < b.at[i]) << i;
-    return bits;
-#endif
-}
-
 /* Viterbi's steps over n runs. Each has RUN_LENGTH words, of which the second is its number. The
  * first gets the bit 8 a + b where the way from a into b is worse than the best. */
 enum { RUN_LENGTH = 4, MOST_RUN_STATES = 8 };
@@ -139,7 +125,7 @@ INLINE void search_runs_of(real *row, uint64_t *words, const real *tables, ptrdi
                 halves[a % 2] = a < 2 ? ways[a] : larger(halves[a % 2], ways[a]);
             }
             best[v] = larger(halves[0], halves[k > 1]);
-            EACH(a, k) are_worse |= bits_below(ways[a], best[v]) << (8 * a + v * LANES);
+            EACH(a, k) are_worse |= lanes_above(best[v], ways[a]) << (8 * a + v * LANES);
         }
         EACH_PART delta[v] = best[v];
         words[0] = are_worse;

@@ -6,8 +6,8 @@
 INLINE uint64_t lanes_above(vec x, vec y) {
 #if VECTOR_BITS == 512
     return ABOVE(x, y);
-#elif VECTOR_BITS == 256
-    return (unsigned)OP(movemask)(OP(cmp)(x, y, _CMP_GT_OQ));
+#elif defined(OP)
+    return (unsigned)any_below(y, x); /* which on x86 gives those bits */
 #else
     lanes a = {x}, b = {y};
     uint64_t bits = 0;
