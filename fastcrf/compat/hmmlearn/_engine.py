@@ -1,4 +1,4 @@
-"""The stand-in's calls of the HMM engine. No other file here imports from it."""
+"""The stand-in's calls of the HMM engine: emission kernels, and passes over stacked sequences."""
 
 from __future__ import annotations
 
@@ -11,14 +11,10 @@ import numpy as np
 from fastcrf._core.limits import MAX_LABELS
 from fastcrf._core.threads import Team, position_work
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.passes.forward_backward import ForwardBackward
 from fastcrf._hmm.passes.viterbi import viterbi
-from fastcrf._hmm.presets import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import logs
-
-__all__ = ["GMMHMM", "HMM", "CategoricalHMM", "GaussianHMM", "PoissonHMM"]  # for `to_native`
 
 
 class Emissions(NamedTuple):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf.compat.hmmlearn._engine import GMMHMM, HMM, CategoricalHMM, GaussianHMM, PoissonHMM
+from fastcrf._hmm.estimator import HMM
+from fastcrf._hmm.presets import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf.emissions import Multinomial
 
 # A real model and a stand-in share no class, but their bases have the same names.
