@@ -72,7 +72,7 @@ def _open_draft(draft: Path) -> BinaryIO:
 
 @contextlib.contextmanager
 def _drafting(path: FilePath) -> Iterator[tuple[BinaryIO, Path]]:
-    """A new file beside the target, and the target. Errors name `path`."""
+    """Open a new file beside the target, and yield it with the target. Errors name `path`."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
@@ -96,7 +96,7 @@ def require_writable(path: FilePath) -> None:
 
 
 def _rename_on_windows(draft: str, target: Path) -> None:
-    """An open target cannot be replaced there, and virus scanners open each new file briefly."""
+    """Retry the rename, since an open target is refused, and virus scanners open each new file."""
     for pause in (0, *_PAUSES):
         time.sleep(pause)
         try:
@@ -135,7 +135,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def saving(target: PathOrFile) -> Iterator[BinaryIO]:
-    """A file that can seek, whose bytes replace a path's or are written to an open file."""
+    """Yield a file that can seek, whose bytes replace a path's or are written to an open file."""
     if isinstance(target, str | bytes | os.PathLike):
         with replacing(os.fsdecode(target)) as file:
             yield file

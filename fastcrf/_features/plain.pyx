@@ -88,7 +88,7 @@ cdef char* write_utf8(char* out, PyObject* text) noexcept nogil:
 
 
 cdef inline bint add_name(Reading* reading, Py_ssize_t n_parts) noexcept nogil:
-    """Join the parts with colons. Gives up on an item that fills a whole batch."""
+    """Join the parts with colons. It gives up on an item that fills a whole batch."""
     cdef uint64_t* record = reading.words + reading.n_words
     cdef char* out = <char*>(record + 1)
     cdef PyObject* text
@@ -195,7 +195,7 @@ cdef bint read_batch(Reading* reading) noexcept nogil:
 
 @cython.final
 cdef class PlainItems(Scratch):
-    """Reads sequences of known lengths. Each batch of items overwrites the last."""
+    """A reader of sequences of known lengths. Each batch of items overwrites the last."""
 
     cdef readonly Names names
     cdef Reading reading
@@ -248,7 +248,7 @@ cdef void work(void* reader) noexcept nogil:
 
 
 def read_together(list readers) -> bool:
-    """Have each of distinct `PlainItems` read a batch, on its own thread. Was everything plain?"""
+    """Have distinct `PlainItems` read a batch each, in parallel; return whether all was plain."""
     cdef PlainItems reader
     cdef bint is_plain = True
     for reader in reversed(readers):

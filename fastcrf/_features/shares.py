@@ -31,9 +31,9 @@ class _Share:
 
 
 def encode_in_shares(X: list[Any], schema: Schema, team: Team) -> Corpus | None:
-    """The corpus, whose attributes the new `schema` gains.
+    """Encode X as a corpus, whose attributes the new `schema` gains.
 
-    None if the sequences are few, unusual or faulty. They are then untouched, for `read_pieces`.
+    It returns None if the sequences are few, unusual or faulty, and leaves them to `read_pieces`.
     """
     if not set(map(type, X)) <= {list, str} or (schema.template and schema.template.has_regex):
         return None
@@ -51,7 +51,7 @@ def encode_in_shares(X: list[Any], schema: Schema, team: Team) -> Corpus | None:
 
 
 def number_strings(y: list[Any], offsets: Ints, team: Team) -> tuple[list[str], Ints] | None:
-    """The distinct labels and each position's index among them, if y is lists of strings."""
+    """Find the distinct labels and each position's index among them, if y is lists of strings."""
     shares = _share_out(y, offsets, team)
     if not _encode_plain(shares, team, holds_labels=True):
         return None
@@ -98,7 +98,7 @@ def _encode_tokens(share: _Share, schema: Schema, team: Team) -> bool:
 
 
 def _encode_plain(shares: list[_Share], team: Team, *, holds_labels: bool) -> bool:
-    """The pieces may end within a sequence, so their offsets mean nothing."""
+    """Fill each share's pieces, or return False. They may end mid-sequence, so have no offsets."""
 
     def number(job: tuple[_Share, PlainItems]) -> None:
         share, items = job

@@ -156,7 +156,7 @@ Solution = tuple[Floats, Evaluation | None]  # a solver's weights, evaluated if 
 
 
 class Evaluator:
-    """Evaluates an objective at `weights`, which the caller changes in place."""
+    """An evaluator of an objective at `weights`, which the caller changes in place."""
 
     def __init__(self, objective: Objective, weights: Floats, bits: int = 64) -> None:
         objective.require_vectors(2 + objective.n_threads)

@@ -150,7 +150,7 @@ class Lbfgs:
             product = over_weights(lbfgs_steps.add_then_dot, q, factor, s, following)
 
     def _precondition(self, factor: float, term: Floats, size: float) -> float:
-        """direction ← size H₀ (direction + factor term); returns its product with `term`."""
+        """Set direction = size H₀ (direction + factor term), and return its product with `term`."""
         q, over_weights = self.direction, self.objective.over_weights
         return float(over_weights(lbfgs_steps.add_then_scale, q, factor, term, self.scales, size))
 

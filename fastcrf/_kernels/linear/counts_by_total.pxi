@@ -14,7 +14,7 @@ cdef class CountsByTotal(Likelihood):
     cdef PairSink sink
 
     def __init__(self, Design design, weights, gold, sample_weights, counts, levels):
-        """With no `levels`, there is one."""
+        """Count by these `levels`, or with None, all in one level."""
         Likelihood.__init__(self, design, weights, gold, sample_weights)
         self.counts, self.stride = <real*>self.hold(counts, sizeof(real)), counts.shape[1]
         self.levels = <int32_t*>self.hold(levels, sizeof(int32_t))
@@ -23,7 +23,10 @@ cdef class CountsByTotal(Likelihood):
         self.sink = self.sink_into(self.counts, self.levels, self.stride)
 
     def totals(self, Py_ssize_t first, Py_ssize_t stop, double[:, ::1] out) -> float:
-        """With weights of 1: each label's total if positions are apart, else each best path's."""
+        """Write the largest total of each sequence or, if positions are apart, each label's.
+
+        The weights must all be 1.
+        """
         cdef Viterbi viterbi = Viterbi(self.transitions, self.design.longest)
         cdef int64_t* path = <int64_t*>self.take(self.design.longest, sizeof(int64_t))
         cdef Py_ssize_t s, b

@@ -64,7 +64,7 @@ cdef inline int64_t put(Entries to, int64_t at, Py_ssize_t target, double value,
 
 
 cdef class Design(Scratch):
-    """For each position: the rows, the pairs and the transition tables that it adds up.
+    """A list, for each position, of the rows, the pairs and the transition tables that it adds up.
 
     Build it with `count` over all sequences, then `allocate`, then `fill`. Start and end weights
     become rows of the first and last position if `boundaries` is set. Given the `gold` labels of a
@@ -92,7 +92,7 @@ cdef class Design(Scratch):
         self.edges.starts = <int64_t*>self.zeros(self.n_positions + 1, sizeof(int64_t))
 
     def build(self):
-        """All three steps on this thread."""
+        """Take all three steps on this thread."""
         self.count(0, self.n_sequences)
         self.allocate()
         self.fill(0, self.n_sequences)
@@ -126,7 +126,7 @@ cdef class Design(Scratch):
             self.walk(first, stop, True)
 
     def cut(self, offsets) -> Design:
-        """After `fill`: the same positions, as these shorter sequences."""
+        """Return a filled design's positions as these shorter sequences."""
         cdef Design other = Design.__new__(Design)
         other.owned.append(self)
         other.places, other.n_positions, other.dense = self.places, self.n_positions, self.dense
@@ -137,13 +137,13 @@ cdef class Design(Scratch):
         return other
 
     def edge_entries(self) -> tuple[Ints, Ints]:
-        """Where each position's edge tables start, and their numbers."""
+        """Return where each position's edge tables start, and their numbers."""
         cdef Py_ssize_t n = self.n_positions
         tables = np.array(<int32_t[:self.edges.starts[n] + 1]>self.edges.targets)
         return np.array(<int64_t[:n + 1]>self.edges.starts), tables[:len(tables) - 1]
 
     def set_apart(self, offsets):
-        """After `fill`, take the offsets 0, 1, 2 and so on."""
+        """Make each position of a filled design a sequence. The offsets are 0, 1, 2 and so on."""
         self.offsets = <int64_t*>self.hold(offsets, sizeof(int64_t))
         self.n_sequences, self.longest, self.separate = self.n_positions, 1, True
 

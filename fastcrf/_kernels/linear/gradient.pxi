@@ -77,7 +77,7 @@ cdef class Gradient(Likelihood):
         return loss
 
     cdef void to_variances(self, Py_ssize_t s) noexcept nogil:
-        """u p (1 − p) = |d| (1 − |d| / u) for a residual d, whether or not the label is gold."""
+        """Turn each residual d, gold or not, into the variance u p (1 − p) = |d| (1 − |d| / u)."""
         cdef vec* row = <vec*>(self.residuals + (self.design.offsets[s] - self.first_row)
                                * self.width)
         cdef vec size, factor = splat(-1 / self.sample_weights[s])
@@ -87,7 +87,7 @@ cdef class Gradient(Likelihood):
             row[v] = larger(mul(size, mul_add(size, factor, splat(1))), splat(0))
 
     cdef void add_table_curvature(self, real* out, Py_ssize_t s) noexcept nogil:
-        """A rough diagonal: each position's variances count where its neighbour is right."""
+        """Add a rough diagonal: each position's variances count beside its neighbour's gold."""
         cdef Py_ssize_t j, e, a, table, width = self.width
         cdef const real* variances
         cdef selection tables

@@ -27,7 +27,7 @@ cdef class Likelihood(LinearPotentials):
         self.lattice = Lattice(self.transitions, design.longest)
 
     def loss(self, Py_ssize_t first, Py_ssize_t stop) -> float:
-        """The loss of these sequences, by the forward recursion alone."""
+        """Return the loss of these sequences, by the forward recursion alone."""
         cdef double loss = 0
         cdef Py_ssize_t end
         with nogil:
@@ -43,7 +43,7 @@ cdef class Likelihood(LinearPotentials):
 
     @cython.final
     cdef void prepare_levelled(self) noexcept nogil:
-        """`prepare`, with large biases taken out of a CRF's transitions, for the scores to hold.
+        """Do `prepare`, and move any large biases from a CRF's transitions to its scores.
 
         Such biases cancel a feature's large mean. Left apart from it, they would round the
         marginals and the pairs differently, and the mean would magnify that in the gradient.
@@ -59,7 +59,7 @@ cdef class Likelihood(LinearPotentials):
 
     @cython.final
     cdef double block_loss(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """The loss of the block that has just gone forward."""
+        """Return the loss of the block whose log Z was just found."""
         cdef Py_ssize_t s, j, width = self.width
         cdef const int32_t* gold
         cdef Sequence x
@@ -76,7 +76,7 @@ cdef class Likelihood(LinearPotentials):
 
     @cython.final
     cdef double partial_loss(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """The same for partly known labels, as partial.pxi defines it."""
+        """Do `block_loss` for partly known labels, as partial.pxi defines it."""
         cdef double loss = self.weighted_log_z(first, stop)
         self.keep_candidates(first, stop)
         self.forward_backward(first, stop, NULL, NULL, None)
@@ -107,7 +107,7 @@ cdef class Likelihood(LinearPotentials):
     @cython.final
     cdef inline void infer(self, Py_ssize_t first, Py_ssize_t stop, real* marginals,
                            PairSink sink) noexcept nogil:
-        """A block's log Z and, if asked, its weighted marginals and pairs."""
+        """Find a block's log Z and, if asked, its weighted marginals and pairs."""
         self.chain_scores(first, stop)
         if self.transitions.biases:
             self.add_biases(first, stop)
@@ -144,7 +144,7 @@ cdef class Likelihood(LinearPotentials):
     cdef inline void forward_backward(self, Py_ssize_t first, Py_ssize_t stop,
                                       const double* weights, real* marginals,
                                       PairSink sink) noexcept nogil:
-        """`infer`, from the scores as they are."""
+        """Do `infer` from the scores as they are."""
         if self.design.separate:
             self.normalise(stop - first, weights, marginals if marginals else self.shares)
             return
@@ -155,7 +155,7 @@ cdef class Likelihood(LinearPotentials):
 
     @cython.final
     cdef void normalise(self, Py_ssize_t n, const double* weights, real* out) noexcept nogil:
-        """p_j = softmax(scores_j), where each position stands alone."""
+        """Set p_j = softmax(scores_j), where each position stands alone."""
         cdef Py_ssize_t j, width = self.width
         cdef real total
         for j in range(n):
@@ -170,6 +170,6 @@ cdef class Likelihood(LinearPotentials):
     @cython.final
     cdef inline void add_counts(self, real* out, const real* rows, Py_ssize_t low, Py_ssize_t high,
                                 bint square) noexcept nogil:
-        """out(f, b) += Σ_j x_jf rows_j(b), or with x_jf²."""
+        """Add Σ_j x_jf rows_j(b) to out(f, b); with `square`, x_jf is squared."""
         self.add_sparse(out, rows, low, high, pattern(NULL, 0), profile(NULL, 0), square)
         self.add_dense(out, rows, low, high, square)

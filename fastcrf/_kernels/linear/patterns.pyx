@@ -45,7 +45,7 @@ def add_values(double[::1] sums, double[::1] sizes, double[::1] squares,
 def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] sums, double[::1] sizes,
                double[::1] squares, const double[:, ::1] dense, const int32_t[::1] labels,
                const uint16_t[:, ::1] sets):
-    """Do both for the columns of an array, where 0 is absent."""
+    """Do `mark` and `add_values` for the columns of an array, where 0 is absent."""
     cdef Py_ssize_t j, column, n = dense.shape[1]
     cdef unsigned char[::1] is_full = bytearray(16 * bits.shape[1])  # a label, in every column
     cdef const double* row
@@ -70,7 +70,7 @@ def mark_dense(uint16_t[:, ::1] bits, int64_t[::1] counts, double[::1] sums, dou
 
 
 cdef inline int32_t ones_in(unsigned word) noexcept nogil:
-    """How many of 16 bits are set."""
+    """Count how many of 16 bits are set."""
     word -= word >> 1 & 0x5555
     word = (word & 0x3333) + (word >> 2 & 0x3333)
     word = (word + (word >> 4)) & 0x0F0F

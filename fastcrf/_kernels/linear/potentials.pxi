@@ -25,7 +25,7 @@ cdef class LinearPotentials(LinearScores):
 
     @cython.final
     cdef void make_chain(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """Of the block last scored."""
+        """Turn the block last scored into a chain, by normalising and by applying `allowed`."""
         cdef Py_ssize_t s
         for s in range(first, stop if self.normalises_steps() else first):
             self.normalise_steps(self.sequence(s))
@@ -35,7 +35,7 @@ cdef class LinearPotentials(LinearScores):
 
     @cython.final
     cdef inline void add_boundaries(self, Sequence x, Py_ssize_t j) noexcept nogil:
-        """Take from a step's choice the labels that may not come first, or last."""
+        """Forbid the labels that may not come first or last, if position j is either."""
         if j == 0:
             add_scaled(<real*>x.scores, 1, self.transitions.start, self.width)
         if j == x.m - 1:

@@ -35,13 +35,13 @@ cdef inline bint are_equal(selection one, selection other) noexcept nogil:
 
 
 cdef inline profile of_pairs(profile whole, Py_ssize_t n_rows) noexcept nogil:
-    """The part of a profile that follows the rows' numbers."""
+    """Return the part of a profile that follows the rows' numbers."""
     return profile(whole.of + n_rows, whole.last - n_rows) if whole.of else whole
 
 
 @cython.final
 cdef class WeightedTransitions(Transitions):
-    """Edge j leads from position j to j + 1.
+    """The tables that the weights give each edge. Edge j leads from position j to j + 1.
 
     Edges with the same attributes have the same table, so recent tables are kept, by hash.
     """
@@ -114,7 +114,7 @@ cdef class WeightedTransitions(Transitions):
         return weight - self.biases[b] - self.biases[self.width + a] if self.biases else weight
 
     cdef inline double entry(self, Py_ssize_t edge, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-        """One number of an edge's table, without the threshold."""
+        """Return one number of an edge's table, without the threshold."""
         cdef const real* cell = self.weights + a * self.width + b
         cdef double total = self.plain(a, b)
         cdef selection tables
@@ -138,7 +138,7 @@ cdef class WeightedTransitions(Transitions):
 
 @cython.final
 cdef class WeightedSink(PairSink):
-    """Adds q to the plain table of `out`, and x_jt q to the table of each edge attribute."""
+    """A sink that adds q to the plain table of `out`, and x_jt q to each edge attribute's."""
 
     cdef Entries edges
     cdef const int32_t* levels  # if any, each position adds to the copy `stride` times its level on
@@ -154,6 +154,8 @@ cdef class WeightedSink(PairSink):
 
 
 cdef class LinearScores(Scratch):
+    """One thread's view of a design and some weights, which scores a block at a time."""
+
     cdef Design design
     cdef WeightedTransitions transitions
     cdef Py_ssize_t k, width, n_dense
@@ -194,7 +196,7 @@ cdef class LinearScores(Scratch):
 
     @cython.final
     cdef void prepare(self) noexcept nogil:
-        """`refresh`, for the rescaled recursions."""
+        """Do `refresh`, and exponentiate the table for the rescaled recursions."""
         self.refresh()
         if self.is_chain():
             self.transitions.exponentiate()
@@ -215,7 +217,7 @@ cdef class LinearScores(Scratch):
 
     @cython.final
     cdef const real* dense_from(self, Py_ssize_t row, Py_ssize_t n, bint square) noexcept nogil:
-        """Up to PAIR_ROWS rows of the dense columns, in this build's precision."""
+        """Return up to PAIR_ROWS rows of the dense columns, in this build's precision."""
         cdef const double* values = self.design.dense + row * self.n_dense
         cdef real* out = self.dense_rows
         cdef Py_ssize_t i
@@ -272,14 +274,14 @@ cdef class LinearScores(Scratch):
 
     @cython.final
     cdef inline Sequence sequence(self, Py_ssize_t s) noexcept nogil:
-        """A sequence of the block last scored."""
+        """Return a sequence of the block last scored."""
         cdef Py_ssize_t row = self.design.offsets[s]
         return Sequence(self.scores + (row - self.first_row) * self.width, self.width,
                         self.design.offsets[s + 1] - row, row)
 
     @cython.final
     cdef inline void load(self, Lattice lattice, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """Hand over these sequences of the block last scored."""
+        """Give the lattice these sequences of the block last scored."""
         lattice.load(self.sequence(first).scores, self.width, self.design.offsets + first,
                      self.design.offsets + first, stop - first)
 
@@ -287,7 +289,7 @@ cdef class LinearScores(Scratch):
     cdef inline void add_sparse(self, real* out, const real* residuals, Py_ssize_t low,
                                 Py_ssize_t high, pattern kept, profile sizes,
                                 bint square) noexcept nogil:
-        """out(f, b) += size_f Σ_j x_jf residuals_j(b), over these positions' rows and pairs."""
+        """Add size_f Σ_j x_jf residuals_j(b) to out(f, b), for these positions' rows and pairs."""
         cdef Py_ssize_t j, e, width = self.width
         cdef Entries rows = self.design.rows, pairs = self.design.pairs
         cdef const Cell* cells = self.design.cells
@@ -310,7 +312,7 @@ cdef class LinearScores(Scratch):
     @cython.final
     cdef void add_dense(self, real* out, const real* residuals, Py_ssize_t low, Py_ssize_t high,
                         bint square) noexcept nogil:
-        """The same for the dense columns, without regard to the pattern."""
+        """Do `add_sparse` for the dense columns, without regard to the pattern."""
         cdef Py_ssize_t n
         while self.n_dense and low < high:
             n = min(high - low, PAIR_ROWS)
@@ -334,7 +336,7 @@ cdef class LinearScores(Scratch):
 
     @cython.final
     cdef void mask(self, real* out, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
-        """Zero what is no weight in these rows."""
+        """Zero the entries of these rows that are not weights."""
         cdef Py_ssize_t row
         cdef size_t v
         cdef vec* numbers

@@ -39,7 +39,7 @@ def penalise(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const uint8_
 
 def precondition(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const float[::1] squares,
                  double ridge, Py_ssize_t n_free, float[::1] scales):
-    """scales = 1 / √((ridge + curvature)(ridge + squares)), clearing the parts of curvature."""
+    """Set scales = 1 / √((ridge + curvature)(ridge + squares)), and clear curvature's `parts`."""
     cdef Py_ssize_t i, part
     cdef double curvature, own_ridge
     with nogil:
@@ -54,7 +54,7 @@ def precondition(Py_ssize_t low, Py_ssize_t high, double[:, ::1] parts, const fl
 
 def add_then_dot(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
                  const float[::1] z) -> float:
-    """q += a x; returns q · z."""
+    """Add a x to q, and return q · z."""
     cdef Py_ssize_t i, strand
     cdef double sums[STRANDS]
     with nogil:
@@ -73,7 +73,7 @@ def add_then_dot(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const
 
 def add_then_scale(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, const float[::1] x,
                    const float[::1] scales, double size) -> float:
-    """q ← size scales ⊙ (q + a x); returns q · x."""
+    """Set q = size scales ⊙ (q + a x), and return q · x."""
     cdef Py_ssize_t i
     cdef double total = 0
     with nogil:
@@ -86,7 +86,7 @@ def add_then_scale(Py_ssize_t low, Py_ssize_t high, double[::1] q, double a, con
 def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origin,
          const double[::1] q, double length, const double[::1] slope, bint orthant,
          Py_ssize_t n_free) -> float:
-    """w = origin − length q; returns slope · (w − origin).
+    """Set w = origin − length q, and return slope · (w − origin).
 
     With `orthant`, a weight stops at 0 rather than cross it, and leaves 0 only downhill.
     """
@@ -105,7 +105,7 @@ def move(Py_ssize_t low, Py_ssize_t high, double[::1] w, const double[::1] origi
 def remember(Py_ssize_t low, Py_ssize_t high, float[::1] s, float[::1] y, const double[::1] w,
              const double[::1] origin, const double[::1] gradient, const double[::1] before,
              const float[::1] scales) -> tuple[float, float]:
-    """s = w − origin and y = gradient − before; returns s · y and y · scales y.
+    """Set s = w − origin and y = gradient − before, and return s · y and y · scales y.
 
     y is 0 where s is: a weight that L1 holds at 0 is no part of the curvature.
     """

@@ -4,8 +4,10 @@
 
 @cython.final
 cdef class Sweep:
-    """Walks from unit `low` to unit `high`, a vector at a time. A unit is a row, or after those a
-    pair, and a profile has a number for each."""
+    """A walk over the weights from unit `low` to unit `high`, a vector at a time.
+
+    A unit is a row, or after those a pair, and a profile has a number for each.
+    """
 
     cdef Py_ssize_t n_rows, width, stop
     cdef Py_ssize_t unit, column, at, n  # the current vector: its n numbers start at `at`
