@@ -149,7 +149,11 @@ def snapshot(value: Any, depth: int = 0) -> Any:
         is_flat = _IMMUTABLE.issuperset(map(type, value))
         parts = list(value) if is_flat else [snapshot(part, depth + 1) for part in value]
         return parts if isinstance(value, list) else tuple(parts)
-    return value.copy() if isinstance(value, np.ndarray | set) else value
+    if isinstance(value, set) or (hasattr(value, "__array__") and not np.isscalar(value)):
+        for method in "copy", "clone":  # Polars and PyTorch use the second; Arrow never changes
+            if hasattr(value, method):
+                return getattr(value, method)()
+    return value
 
 
 def copy_if_iterator(values: Iterable[Any]) -> Iterable[Any]:

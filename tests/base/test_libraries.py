@@ -252,3 +252,15 @@ def test_a_pipeline_routes_lengths_and_allowed_labels():
         assert pipeline.predict(ITEMS[:1], allowed=forced) == forced
         (probabilities,) = pipeline.predict_proba(ITEMS[:1], known=forced)
         assert probabilities[:, crf.classes_.index("I-C")] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("library", [np.array, pd.Series, pl.Series])
+def test_a_generator_may_refill_one_series(library):
+    def series():
+        one = library([0, 0, 0])
+        for count in 2, 9:
+            one[[0, 1, 2]] = count
+            yield one
+
+    models = fastcrf.PoissonHMM(1).fit_each(series())
+    assert [round(model.lambdas_.item()) for model in models] == [2, 9]
