@@ -15,12 +15,14 @@ BACKENDS = ("auto", "cpu", "triton", "torch")
 
 
 def backend_for(name: str, batch: Batch) -> Backend:
-    emissions = batch.emissions
-    if name == "auto" and not _is_on_host(emissions):
-        return _proven(emissions.device, emissions.shape[2], emissions.dtype, batch.table.dtype)
-    if one_of(name, "backend", BACKENDS) == "triton":
+    name, emissions = one_of(name, "backend", BACKENDS), batch.emissions
+    if name == "cpu" or (name == "auto" and _is_on_host(emissions)):
+        return cpu
+    if name == "torch" or not batch.kept.numel():  # Triton's kernels load a first position
+        return plain
+    if name == "triton":
         return _fused()
-    return plain if name == "torch" else cpu
+    return _proven(emissions.device, emissions.shape[2], emissions.dtype, batch.table.dtype)
 
 
 def _is_on_host(tensor: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""The back end "triton": it allocates for the kernels of `kernels.py`, and launches them."""
+"""The back end "triton", which launches the kernels of `kernels.py` on a batch with positions."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import triton
 from torch import Tensor
 from torch.torch_version import TorchVersion
 
-from fastcrf._torch import kernels, plain
+from fastcrf._torch import kernels
 from fastcrf._torch.backend import FAILED, MASKED, Batch, Gradient
 
 # A row of labels must fit in the registers of one program. Before 3.4, Triton's compiler crashes
@@ -89,14 +89,10 @@ def _require_suitable(emissions: Tensor) -> None:
 
 
 def log_likelihoods(batch: Batch, tags: Tensor | None) -> Tensor:
-    if not batch.kept.numel():  # there would be no first position to load
-        return plain.log_likelihoods(batch, tags)
     return _Recursion(batch, tags, both_ways=False).values
 
 
 def gradient(batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradient:
-    if not batch.kept.numel():
-        return plain.gradient(batch, tags, weights)
     recursion = _Recursion(batch, tags, both_ways=True)
     weights = None if weights is None else weights.contiguous()
     rows, tables = recursion.count(weights, with_pairs=True)
@@ -104,14 +100,10 @@ def gradient(batch: Batch, tags: Tensor | None, weights: Tensor | None) -> Gradi
 
 
 def marginals(batch: Batch) -> Tensor:
-    if not batch.kept.numel():
-        return plain.marginals(batch)
     return _Recursion(batch, None, both_ways=True).count(None, with_pairs=False)[0]
 
 
 def viterbi(batch: Batch) -> Tensor:
-    if not batch.kept.numel():
-        return plain.viterbi(batch)
     recursion = _Recursion(batch, None, both_ways=False, maximise=True)
     count, length, k = recursion.shape
     paths = recursion.previous.new_empty((count, length))
