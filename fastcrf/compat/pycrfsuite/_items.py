@@ -40,13 +40,7 @@ class ItemSequence:
             self._items.append(item)
 
     def items(self) -> list[dict[str, float]]:
-        """List the items.
-
-        Returns
-        -------
-        list of dicts
-            From each attribute's name to its value; repeats are added up.
-        """
+        """List the items, as dicts from each attribute's name to its value; repeats add up."""
         return list(map(dict, self._items))
 
     def __len__(self) -> int:
