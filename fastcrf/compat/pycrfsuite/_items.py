@@ -40,7 +40,13 @@ class ItemSequence:
             self._items.append(item)
 
     def items(self) -> list[dict[str, float]]:
-        """List the items, as dicts from each attribute's name to its value; repeats add up."""
+        """List the items.
+
+        Returns
+        -------
+        list of dicts
+            From each attribute's name to its value; repeats are added up.
+        """
         return list(map(dict, self._items))
 
     def __len__(self) -> int:

@@ -58,7 +58,17 @@ class TrainLogParser:
         return "".join(self.log[slice(*self.events[-1][1:])])
 
     def feed(self, line: str) -> str | None:
-        """Take the next fragment, and return any event that it completes: a hook less its "on_"."""
+        """Take the next fragment of the log.
+
+        Parameters
+        ----------
+        line : str
+
+        Returns
+        -------
+        str or None
+            The event that it completes, which is the name of a hook without "on_".
+        """
         self.log.append(line)
         is_first, event = self.state is None, self._advance(line)
         if event := "start" if is_first else event:

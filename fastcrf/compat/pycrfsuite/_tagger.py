@@ -61,11 +61,30 @@ class Tagger:
     __marginals: Floats | None = None
 
     def open(self, name: str | bytes | os.PathLike[str]) -> contextlib.closing[Tagger]:
-        """Open a model file. The result is a context manager that gives and closes this tagger."""
+        """Open a model file.
+
+        Parameters
+        ----------
+        name : path
+
+        Returns
+        -------
+        context manager
+            It gives this tagger, and closes it at the end.
+        """
         return self.__open(_read_file(os.fsdecode(name)), os.fsdecode(name))
 
     def open_inmemory(self, value: bytes) -> contextlib.closing[Tagger]:
-        """Open a model as `open` does, from the bytes of its file, which need not be kept."""
+        """Open a model from the bytes of its file, which need not be kept.
+
+        Parameters
+        ----------
+        value : bytes
+
+        Returns
+        -------
+        context manager
+        """
         return self.__open(memoryview(bytes(memoryview(value))), "the data")
 
     def __open(self, data: memoryview, name: str) -> contextlib.closing[Tagger]:
@@ -91,11 +110,22 @@ class Tagger:
         return self.__contents
 
     def labels(self) -> list[str]:
-        """List the labels, in the order of the file."""
+        """List the labels.
+
+        Returns
+        -------
+        list of str
+            In the order of the file.
+        """
         return list(map(to_text, self.__opened().labels))
 
     def set(self, xseq: Any) -> None:
-        """Make a list of items, or an `ItemSequence`, the current sequence."""
+        """Make a sequence the current one.
+
+        Parameters
+        ----------
+        xseq : list of items, or ItemSequence
+        """
         self._set_sequence(xseq)
 
     def _set_sequence(self, xseq: Any) -> Corpus | None:
@@ -109,7 +139,17 @@ class Tagger:
         return current
 
     def tag(self, xseq: Any = None) -> list[str]:
-        """Find the most probable labels of the current sequence, after `set(xseq)` if given."""
+        """Find the most probable labels.
+
+        Parameters
+        ----------
+        xseq : list of items, or ItemSequence, optional
+            It becomes the current sequence, which is the default.
+
+        Returns
+        -------
+        list of str
+        """
         corpus = self.__corpus if xseq is None else self._set_sequence(xseq)
         if self._linear_model is None or corpus is None:
             self.__opened()
@@ -123,7 +163,17 @@ class Tagger:
         return numbers
 
     def probability(self, yseq: Any) -> float:
-        """Compute the probability of these labels for the current sequence; 0 if it is empty."""
+        """Compute the probability of a labelling of the current sequence.
+
+        Parameters
+        ----------
+        yseq : list of str
+
+        Returns
+        -------
+        float
+            0 if the sequence is empty.
+        """
         self.__opened()
         if self._linear_model is None or self.__corpus is None:
             return 0.0
@@ -132,7 +182,18 @@ class Tagger:
         return math.exp(self._linear_model.chain(self.__corpus, 1).log_probability(path)[0])
 
     def marginal(self, y: str, pos: int) -> float:
-        """Compute the probability of label y at `pos` of the current sequence; 0 if it is empty."""
+        """Compute the probability of a label at one position of the current sequence.
+
+        Parameters
+        ----------
+        y : str
+        pos : int
+
+        Returns
+        -------
+        float
+            0 if the sequence is empty.
+        """
         self.__opened()
         if self._linear_model is None or self.__corpus is None:
             return 0.0
@@ -145,7 +206,13 @@ class Tagger:
         return float(self.__marginals[int(pos), column])
 
     def info(self) -> ParsedDump:
-        """Describe the model: its header, labels, attributes, transitions and state features."""
+        """Describe the model.
+
+        Returns
+        -------
+        ParsedDump
+            With `header`, `labels`, `attributes`, `transitions` and `state_features`.
+        """
         contents = self.__opened(RuntimeError)
         labels, attributes = self.labels(), contents.attributes.to_strings()
         values = zip(_FIELDS, HEADER.unpack(self.__header), strict=True)
@@ -158,7 +225,13 @@ class Tagger:
         return ParsedDump(header, next(numbers), next(numbers), weights[TRANSITION], weights[STATE])
 
     def dump(self, filename: str | os.PathLike[str] | None = None) -> None:
-        """Write the model as text, to this file or by default to standard output."""
+        """Write the model as text.
+
+        Parameters
+        ----------
+        filename : path, optional
+            By default, standard output.
+        """
         info = self.info()
         sections = {
             "FILEHEADER": [f"{name}: {value}" for name, value in info.header.items()],

@@ -68,7 +68,13 @@ class BaseTrainer:
         self.__params = {name: default for name, (default, _) in PARAMETERS[algorithm].items()}
 
     def select(self, algorithm: str, type: str = "crf1d") -> None:
-        """Choose the algorithm, and reset every parameter. The only `type` is "crf1d"."""
+        """Choose the algorithm, and reset every parameter.
+
+        Parameters
+        ----------
+        algorithm : str
+        type : {"crf1d"}
+        """
         name = ALIASES.get(algorithm.lower(), algorithm.lower())
         if name not in PARAMETERS or type != "crf1d":
             raise ValueError(
@@ -146,7 +152,12 @@ class BaseTrainer:
         pass
 
     def message(self, message: str) -> None:
-        """Take a fragment of the log. An exception raised here ends the training."""
+        """Take a fragment of the log. An exception raised here ends the training.
+
+        Parameters
+        ----------
+        message : str
+        """
         if self.verbose:
             print(message, end="")
 
