@@ -160,6 +160,8 @@ class Stub:
                 members = self.members.get(name, []) + statements(node.body)
                 lines = [line for member in members for line in self.declare(member, in_class=True)]
                 return [f"class {name}({', '.join(bases)}):", *indented(lines)]
+            case Nodes.CDefExternNode():
+                return [line for own in statements(node.body) for line in self.declare(own, False)]
             case Nodes.CEnumDefNode(name=None, create_wrapper=1):
                 return [f"{item.name}: int" for item in node.items]
             case Nodes.CEnumDefNode(create_wrapper=1):
