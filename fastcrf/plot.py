@@ -126,8 +126,12 @@ def marginals(
     Axes
     """
     _require_kind(model, HMM, SequenceTagger, what="a CRF, an MEMM or an HMM")
-    chain = model.chain(x if isinstance(model, HMM) else [x])
-    rows, labels = chain.marginals(), model.classes_
+    if isinstance(model, HMM):
+        rows, path = pictures.marginals(model, x), pictures.decoded(model, x)[0]
+    else:
+        chain = model.chain([x])
+        rows, path = chain.marginals(), chain.viterbi().path
+    labels = model.classes_
     if tokens is None and getattr(model, "template", None) is not None:
         tokens = [token if isinstance(token, str) else token[0] for token in x]
     elif tokens is None and isinstance(x, str | list) and all(isinstance(t, str) for t in x):
@@ -142,7 +146,7 @@ def marginals(
     ax.figure.colorbar(image, ax=ax, label="probability")
     _name_ticks(ax.yaxis, labels)
     if len(rows) <= 4 * _MOST_TICKS:
-        _legend(ax, ax.plot(chain.viterbi().path, ".", color="darkorange"), ["best labelling"])
+        _legend(ax, ax.plot(path, ".", color="darkorange"), ["best labelling"])
     if names is not None and len(names) <= _MOST_TICKS:
         _name_ticks(ax.xaxis, names, rotation=60, ha="right", rotation_mode="anchor")
     else:
@@ -166,8 +170,8 @@ def states(hmm: HMM, X: Any, *, ax: Axes | None = None) -> Axes:
     Axes
     """
     _require_kind(hmm, HMM, what="an HMM")
-    decoding, k = hmm.chain(X).viterbi(), len(hmm.classes_)
-    if (count := np.size(decoding.score)) != 1 or not len(path := decoding.path):
+    (path, count), k = pictures.decoded(hmm, X), len(hmm.classes_)
+    if count != 1 or not len(path):
         raise ValueError(
             f"X must be one sequence, of at least one position; it has {count} sequence(s)"
         )

@@ -56,7 +56,7 @@ class RemoteData(TrainingData):
         if labelled := [excerpt.allowed for excerpt in excerpts if excerpt.allowed is not None]:
             states = [e.allowed.certain() if e.allowed else np.full(len(e), -1) for e in excerpts]
             allowed = AllowedLabels(np.concatenate(states, dtype=np.int32), labelled[0].sets[:1])
-        if self.roles.covariates:
+        if self.roles.of_chain:
             covariates = np.vstack([excerpt.covariates for excerpt in excerpts])
         return Data(blocks, offsets, allowed, None, covariates)
 

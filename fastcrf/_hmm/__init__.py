@@ -9,6 +9,8 @@ The package's words, on `HMM(3, emissions={("a", "b"): Gamma(), "c": Poisson()})
 - A *block* is the data of one factor, and `Data` has a block for each.
 - θ is one flat vector of all the parameters. A family declares each of its own as a `Param`, and a
   *slot* is that parameter's stretch of θ.
-- *Roles* are the columns that are not responses: the id, and the covariates of the transitions.
+- *Roles* are the columns that are not responses: the id, and the chain's times and covariates.
+- A *hidden state* is one of the model's states or, where emissions depend on earlier states, a run
+  of them.
 - A *partition* is the data on one machine. A fit has one, unless it runs on Dask.
 """

@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 from fastcrf._core.arrays import read_only
 from fastcrf._core.read_only import ReadOnlyDict
 from fastcrf._core.types import Floats
+from fastcrf._hmm import logits
+from fastcrf._hmm.chains.logit import Logit
+from fastcrf._hmm.chains.transitions import START_COEF
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import NEXT_STATE, STATE, Params
 
@@ -65,7 +68,7 @@ def _assign(hmm: Any, attribute: str, values: Mapping[str, ArrayLike]) -> None:
         if np.array_equal(theta[slot.span], model.theta[slot.span]):
             continue
         if slot.name in model.transitions.derived:
-            source = model.transitions.names[-1]
+            source = model.transitions.derived[slot.name]
             raise AttributeError(f"{slot.name}_ follows from {source}, and so cannot be set")
         zeros[slot.span] = model.given_zeros(theta, [slot.name])[slot.span]
     hmm._fitted = replace(hmm._fit, model=model.finished(theta), zeros=zeros)
@@ -80,10 +83,15 @@ def in_order_of(fit: Fit, by: str) -> Fit:
         raise ValueError(f"{by} is the same for every state, and so cannot sort them")
     order = np.lexsort(model.params[by].reshape(model.k, -1).T[::-1])
     theta, zeros = model.theta.copy(), fit.zeros.copy()
+    held = None if fit.held is None else fit.held.copy()
     for slot in model.slots.values():
         reordered = np.ix_(*(order for axis in slot.axes if axis in (STATE, NEXT_STATE)))
-        for vector in theta, zeros:
+        for vector in (theta, zeros) if held is None else (theta, zeros, held):
             slot.write(vector, slot.read(vector)[reordered])
+    for name in model.transitions.regressions:  # a logit's reference may have changed
+        if name == START_COEF or isinstance(model.transitions, Logit):
+            logits.rebase(model.slots[name].stored(theta))
     is_numbered = not fit.labelled and model.classes == list(range(model.k))
     classes = model.classes if is_numbered else [model.classes[state] for state in order]
-    return replace(fit, model=replace(model, classes=classes, theta=theta), zeros=zeros)
+    model = replace(model, classes=classes, transitions=model.transitions.reordered(order))
+    return replace(fit, model=model.with_theta(theta), zeros=zeros, held=held)

@@ -9,28 +9,36 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._base.archive import Arrays
 from fastcrf._base.estimator import Estimator, with_fit
 from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
-from fastcrf._core.arrays import generator
-from fastcrf._core.limits import whole_number
+from fastcrf._core.arrays import as_indices, generator, offsets_of
+from fastcrf._core.limits import MAX_INDEX, whole_number
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.read_only import ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._hmm import inference, saving, simulation
 from fastcrf._hmm.attributes import AllParameters, Parameter, in_order_of
+from fastcrf._hmm.chains.durations import PREFIX
+from fastcrf._hmm.chains.transitions import COEF, RATES, START_COEF
 from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Key, as_keys
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Sequences, shaped_like
-from fastcrf._hmm.diagnostics.errors import standard_errors
+from fastcrf._hmm.diagnostics.errors import Covariance, Uncertainty
 from fastcrf._hmm.diagnostics.forecasts import Forecast, forecast_observations
 from fastcrf._hmm.diagnostics.residuals import residuals
-from fastcrf._hmm.diagnostics.summary import Summary, comparable_likelihood, summarise
+from fastcrf._hmm.diagnostics.summary import (
+    Summary,
+    comparable_likelihood,
+    named_covariance,
+    summarise,
+)
 from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.families.subclass import SubclassFamily, parameter_names
 from fastcrf._hmm.model import Fit, Model
@@ -41,7 +49,6 @@ from fastcrf._hmm.training.each import fit_each, named_series
 from fastcrf._hmm.training.fitting import fit_hmm
 from fastcrf._hmm.training.partitions import Partition, TrainingData
 from fastcrf._hmm.training.settling import expected_columns, fit_from_values
-from fastcrf._hmm.transitions import COEF, long_run
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +72,18 @@ class HMM(Estimator, kind="HMM"):
     transition_covariates : list of columns
         Each row of the table of transitions becomes a multinomial logit in these, with staying as
         the reference. A step uses the covariates of the row that it enters.
+    start_covariates : list of columns
+        The start becomes a multinomial logit in a sequence's first row, with the first state as
+        the reference. Any covariate may be a factor, of strings or categories.
+    time_column : column, optional
+        The times of the rows, for a chain in continuous time: a step's table is exp(Q gap), where
+        Q is "transition_rates". With `transition_covariates` the rates are log-linear in the row
+        that a step leaves.
+    exact_states : list of states
+        With `time_column`, absorbing states that are entered at the very time of a row, as death
+        is. A row without any response or label says that none has been entered yet.
+    durations : Poisson or NegativeBinomial, optional
+        The family of each stay less 1. "transmat" then has a diagonal of 0.
     stationary : bool
         Start from the stationary distribution of the transitions.
     sequence_column : column, optional
@@ -75,9 +94,10 @@ class HMM(Estimator, kind="HMM"):
         any of them. The moves have 1, or with `y` 1.001, so that any label may follow another.
     init : dict, optional
         Starting values by their names in `params_`. The rest are drawn at each restart.
-        Probabilities that are given as 0 stay 0.
-    fixed : tuple of str
-        Names in `init` that `fit` leaves as they are.
+        So is an entry that is NaN. Probabilities and rates that are given as 0 stay 0. With
+        covariates, "startprob", "transmat" or "transition_rates" may give the intercepts and zeros.
+    fixed : tuple of str, or dict
+        Names in `init` that `fit` leaves as they are; or for each, a mask of the entries that stay.
     n_init : int
         Restarts, of which the best is kept.
     max_iter : int
@@ -114,7 +134,7 @@ class HMM(Estimator, kind="HMM"):
     startprob_prior: ArrayLike | None = None
     transmat_prior: ArrayLike | None = None
     init: Mapping[str, ArrayLike] | None = None
-    fixed: Collection[str] = ()
+    fixed: Collection[str] | Mapping[str, ArrayLike] = ()
     n_init: int = 1
     max_iter: int = 1000
     tol: float | None = None
@@ -128,6 +148,10 @@ class HMM(Estimator, kind="HMM"):
     sequence_column: Key | None = None
     algorithm: str = "auto"
     unseen: str = "rare"
+    start_covariates: Sequence[Key] = ()
+    time_column: Key | None = None
+    exact_states: Sequence[Any] = ()
+    durations: Family | None = None
 
     # A subclass with a family of its own has its own names for that family's parameters.
     _names: ClassVar[Mapping[str, str] | None] = None
@@ -151,14 +175,16 @@ class HMM(Estimator, kind="HMM"):
     # Making a model.
 
     @classmethod
-    def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
+    def from_params(
+        cls, *, startprob: ArrayLike | None = None, transmat: ArrayLike | None = None, **more: Any
+    ) -> Self:
         """Make a model that is usable at once. Its parameters also become its `init`.
 
         Parameters
         ----------
         startprob, transmat : array_like
-            Of shapes (states,) and (states, states). Pass None for `startprob` with `stationary`,
-            and for `transmat` with `transition_coef`.
+            Of shapes (states,) and (states, states). Leave out one that follows from other
+            parameters, as `startprob` does with `stationary`.
         **more
             Each other parameter, by its name in `params_`, and any of the constructor's options.
 
@@ -167,8 +193,12 @@ class HMM(Estimator, kind="HMM"):
         HMM
         """
         options = inspect.signature(cls).parameters
-        known = None if cls._names is None else {*cls._names.values(), COEF}
-        names = [name for name in more if (name in known if known else name not in options)]
+        known = None if cls._names is None else {*cls._names.values(), COEF, RATES, START_COEF}
+        names = [
+            name
+            for name in more
+            if (name in known or name.startswith(PREFIX) if known else name not in options)
+        ]
         init = {"startprob": startprob, "transmat": transmat} | {n: more.pop(n) for n in names}
         hmm = cls(init={name: value for name, value in init.items() if value is not None}, **more)
         hmm._fitted = fit_from_values(hmm)
@@ -305,6 +335,23 @@ class HMM(Estimator, kind="HMM"):
         """
         return inference.log_likelihoods(self._model, self._observe(X, lengths)[1], self.n_jobs)
 
+    def score_positions(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """Compute each position's log-likelihood given the earlier ones: an anomaly score.
+
+        Parameters
+        ----------
+        X, lengths
+            As for `fit`.
+
+        Returns
+        -------
+        array, list or Series
+            In the form of X. A sequence's add up to its score; from an impossible one on they are
+            ``-inf``.
+        """
+        sequences, data = self._observe(X, lengths)
+        return sequences.per_position(inference.position_scores(self._model, data, self.n_jobs))
+
     def aic(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
     ) -> float:
@@ -418,7 +465,9 @@ class HMM(Estimator, kind="HMM"):
         sequences, data = self._observe(X, lengths, allowed, "allowed")
         forms, model = sequences.each(), self._model
         potentials = inference.potentials(model, data, self.n_jobs)
-        found = potentials.likeliest(n, lambda s, path: shaped_like(forms[s], model.labelled(path)))
+        found = potentials.likeliest(
+            n, lambda s, path: shaped_like(forms[s], model.labelled(model.own_path(path)))
+        )
         return found[0] if sequences.single else found
 
     def filter(self, X: Any, lengths: ArrayLike | None = None) -> Any:
@@ -434,8 +483,8 @@ class HMM(Estimator, kind="HMM"):
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
         sequences, data = self._observe(X, lengths)
-        chain = chain_of(inference.potentials(self._model, data, self.n_jobs), single=False)
-        return sequences.per_position(chain.filter(), self._model.classes)
+        rows = inference.filtered(self._model, data, self.n_jobs)
+        return sequences.per_position(rows, self._model.classes)
 
     def stream(self) -> Stream:
         """Begin filtering live data, under the parameters as they are now.
@@ -461,6 +510,10 @@ class HMM(Estimator, kind="HMM"):
             Of all the sequences, stacked. Its labels index `classes_`, and its log Z is log P(X).
         """
         sequences, data = self._observe(X, lengths)
+        if self._model.n_hidden > self._model.k:
+            raise ValueError(
+                "with mean_adjusted a score depends on a run of states, so there is no chain"
+            )
         return chain_of(
             inference.potentials(self._model, data, self.n_jobs), single=sequences.single
         )
@@ -479,17 +532,17 @@ class HMM(Estimator, kind="HMM"):
         steps : int
             How many positions.
         future : table, optional
-            With transition covariates, as for `forecast_observations`.
+            With times or transition covariates, as for `forecast_observations`.
 
         Returns
         -------
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
         sequences, data = self._observe(X, lengths)
-        last = inference.last_posteriors(self._model, data, self.n_jobs)
-        rows = simulation.forecast_states(
-            self._model, last, whole_number(steps, "steps", 0), future
-        )
+        model, steps = self._model, whole_number(steps, "steps", 0)
+        found = simulation.forecasts(model, data, steps, future, self.n_jobs, of_chain=True)
+        shape = len(data.offsets) - 1, steps, model.n_hidden
+        rows = model.own_states(np.reshape([states for states, _, _ in found], shape))
         return rows[0] if sequences.single else rows
 
     def forecast_observations(
@@ -504,14 +557,15 @@ class HMM(Estimator, kind="HMM"):
         steps : int
             How many positions.
         future : table, optional
-            The covariates, if the model has any: a row for each step, or for each step of each
-            sequence in turn.
+            The times and covariates, if the model has any: a row for each step, or for each step
+            of each sequence in turn.
 
         Returns
         -------
         Forecast
             With `mean` and ``quantile(q)``. They are exact but for what lags feed back beyond the
-            first step, which is simulated; the mean of a Gaussian or StudentT is exact even then.
+            first step, which is simulated; the mean of a Gaussian or StudentT is exact even then,
+            except in a vector autoregression.
         """
         sequences, data = self._observe(X, lengths)
         steps = whole_number(steps, "steps", 1)
@@ -520,9 +574,14 @@ class HMM(Estimator, kind="HMM"):
         )
 
     def sample(
-        self, n: int, random_state: Any = None, *, future: Any = None
+        self,
+        n: int | None = None,
+        random_state: Any = None,
+        *,
+        lengths: ArrayLike | None = None,
+        future: Any = None,
     ) -> tuple[Any, NDArray[Any]]:
-        """Draw a sequence from the model.
+        """Draw a sequence from the model, or several that are stacked.
 
         Parameters
         ----------
@@ -530,8 +589,11 @@ class HMM(Estimator, kind="HMM"):
             Its length.
         random_state : int or numpy.random.Generator, optional
             The seed or source of the draws; by default, each call differs.
+        lengths : array_like of int, optional
+            In place of n, the length of each sequence. Their ids count from 0.
         future : table, optional
-            The covariates of the n rows, if the model has any.
+            The times and covariates of all the rows, if the model has any. A row that enters an
+            exact state gets the time of that entry.
 
         Returns
         -------
@@ -540,9 +602,29 @@ class HMM(Estimator, kind="HMM"):
             table that the model can read: a pandas data frame, if the columns have names.
             Lags before its first row are at their long-run mean; explosive lags are refused.
         """
-        return simulation.sample(
-            self._model, whole_number(n, "n", 0), generator(random_state), future
-        )
+        if lengths is None:
+            offsets = offsets_of([whole_number(n, "n", 0)])
+        else:
+            offsets = offsets_of(as_indices(lengths, "lengths", MAX_INDEX))
+            if n is not None and n != offsets[-1]:
+                raise ValueError(f"lengths sum to {offsets[-1]}, but n is {n}; leave out n")
+        return simulation.sample(self._model, offsets, generator(random_state), future)
+
+    def transition_matrix(self, gap: float | None = None, covariates: Any = None) -> Floats:
+        """Compute the probabilities of moving, indexed [previous, next].
+
+        Parameters
+        ----------
+        gap : float, optional
+            The time between two rows, or without `time_column` their steps; by default 1.
+        covariates : dict or row, optional
+            The values of `transition_covariates`; by default, their means in training.
+
+        Returns
+        -------
+        ndarray of shape (states, states)
+        """
+        return simulation.transition_matrix(self._model, gap, covariates)
 
     def stationary_distribution(self) -> Floats:
         """Compute the share of time spent in each state in the long run.
@@ -552,7 +634,10 @@ class HMM(Estimator, kind="HMM"):
         ndarray of shape (states,)
             Where several distributions are stationary, the one that `startprob_` leads to.
         """
-        return long_run(self._model.params["startprob"], self._model.params["transmat"])
+        model = self._model
+        return model.transitions.long_run_shares(
+            model.slots, model.theta, model.params["startprob"]
+        )
 
     # Checking a fit.
 
@@ -578,7 +663,30 @@ class HMM(Estimator, kind="HMM"):
         dict
             Like `params_`. What is fixed has 0, and what lies on a boundary NaN, with a warning.
         """
-        return self._errors(self._observe(X, lengths, y)[1].weighted(sample_weight))
+        return self._uncertainty(self._observe(X, lengths, y)[1].weighted(sample_weight)).errors()
+
+    def parameter_covariance(
+        self,
+        X: Any,
+        y: Any = None,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Covariance:
+        """Compute the covariance of the free parameters, from the observed information.
+
+        Parameters
+        ----------
+        X, y, lengths, sample_weight
+            As they were for `fit`.
+
+        Returns
+        -------
+        Covariance
+            With `names` and `matrix`. Of probabilities that sum to 1, the largest is left out.
+        """
+        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
+        return named_covariance(self._model, self._uncertainty(data))
 
     def summary(
         self,
@@ -603,7 +711,7 @@ class HMM(Estimator, kind="HMM"):
         data = self._observe(X, lengths, y)[1].weighted(sample_weight)
         n = data.sample_size()
         likelihood = comparable_likelihood(self._model, data, self.n_jobs)
-        return summarise(self._fit, self._errors(data), likelihood, n)
+        return summarise(self._fit, self._uncertainty(data), likelihood, n)
 
     def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Any = 0) -> Any:
         """Compute the normal pseudo-residuals of the one-step forecasts.
@@ -650,10 +758,10 @@ class HMM(Estimator, kind="HMM"):
     ) -> tuple[Sequences, Data]:
         return inference.observe(self._model, X, lengths, states, name, self.unseen)
 
-    def _errors(self, data: Data) -> Params:
+    def _uncertainty(self, data: Data) -> Uncertainty:
         fit, model = self._fit, self._model
         extra = model.transitions.pseudo_counts(model.slots, self, fit.fixed, smoothing=0)
-        return standard_errors(fit, data, extra["startprob"], self.n_jobs)
+        return Uncertainty(fit, data, extra["startprob"], self.n_jobs)
 
     # The emissions. A preset overrides `_family` and `_saved`.
 

@@ -11,17 +11,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcrf._core.limits import whole_number
+from fastcrf._core.limits import require_memory, whole_number
 from fastcrf._core.threads import position_work
 from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm import logits
+from fastcrf._hmm.chains.durations import Durations
+from fastcrf._hmm.chains.transitions import Transitions
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.families.base import Factor, Tables
-from fastcrf._hmm.parameters import Params, Slot
+from fastcrf._hmm.parameters import LOGITS, SYMBOL, Params, Slot
 from fastcrf._hmm.parts import Part
-from fastcrf._hmm.transitions import Transitions
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import label_array
+
+_MOST_HIDDEN = 4096
+
+
+def summed_to(rows: Floats, k: int) -> Floats:
+    """Add up each run of entries along the last axis, so that k are left."""
+    if (size := rows.shape[-1]) == k:
+        return rows
+    return np.add.reduce(rows.reshape(*rows.shape[:-1], k, size // k), axis=-1)
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,8 @@ class Model:
     parts: list[Part]
     factors: list[Factor]  # into which the parts divide; `Data` has a block for each
     slots: dict[str, Slot]
+    memory: int  # on how many earlier states the emissions depend
+    n_hidden: int  # the runs of that many states and the present one
     theta: Floats  # NaN where a parameter is not known yet
 
     @staticmethod
@@ -45,8 +58,8 @@ class Model:
         most: float = math.inf,
     ) -> Model:
         """Lay out θ, in at `most` so many numbers: the chain's parameters, then each part's."""
-        k, factors = len(classes), []
-        slots = transitions.slots(k).copy()
+        k, factors, memory = len(classes), [], 0
+        slots = transitions.slots(k)
         size = max([slot.span.stop for slot in slots.values()])
         for part in parts:
             (family, groups), own = part.factors(), part.slots(k, size)
@@ -54,12 +67,20 @@ class Model:
                 if slots.setdefault(slot.name, slot) is not slot:
                     raise ValueError("two parameters of the model have the same name; rename one")
                 size = slot.span.stop
+            memory = max(memory, family._memory)
             is_alone = len(parts) == len(groups) == 1
             for copy, keys in enumerate(groups):
                 factors.append(Factor(family, keys, part.covariates, k, own, copy, is_alone))
+        if memory and isinstance(transitions, Durations):
+            raise ValueError("durations cannot be combined with mean_adjusted")
+        if memory and k ** (1 + memory) > _MOST_HIDDEN:
+            raise ValueError(
+                f"mean_adjusted needs states ** (1 + lags) of at most {_MOST_HIDDEN:,}"
+            )
         if size > most:
             raise ValueError(f"its parameters take {size:,} numbers, and it has {most:,}")
-        return Model(classes, transitions, roles, parts, factors, slots, np.full(size, np.nan))
+        structure = classes, transitions, roles, parts, factors, slots, memory, k ** (1 + memory)
+        return Model(*structure, np.full(size, np.nan))
 
     @property
     def k(self) -> int:
@@ -73,7 +94,7 @@ class Model:
     @property
     def public_names(self) -> list[str]:
         """The names in `params_`, which shows a stationary start too."""
-        return [*dict.fromkeys(["startprob", *self.names])]
+        return [*dict.fromkeys(["startprob"] * self.transitions.stationary + self.names)]
 
     @property
     def is_built_in(self) -> bool:
@@ -89,24 +110,73 @@ class Model:
         return [key for part in self.parts for key in part.columns] or [0]
 
     @functools.cached_property
+    def all_columns(self) -> list[Key]:
+        """Every column that it reads."""
+        return self.roles.sources([*self.columns, *self.emission_covariates, *self.roles.keys])
+
+    @functools.cached_property
     def work(self) -> int:
         """About how many multiply-adds a pass takes for each position."""
         each = sum([factor.family._work(len(factor.columns)) for factor in self.factors])
-        return position_work(self.k) + self.k * each
+        return position_work(self.n_hidden) + self.k * each
 
-    def theta_with(self, values: Mapping[str, ArrayLike]) -> Floats:
+    # The hidden states. Where emissions depend on earlier states, one is a run of those.
+
+    def hidden_starts(self, starts: Floats) -> Floats:
+        """Return the hidden states' log starts. State 0 stands for those before the first row."""
+        if not self.memory:
+            return starts
+        out = np.full((len(starts), self.n_hidden), -np.inf)
+        out[:, :: self.n_hidden // self.k] = starts
+        return out
+
+    def hidden_tables(self, tables: Floats) -> Floats:
+        """Return log tables among the hidden states, each of which drops its oldest state."""
+        if self.n_hidden == self.k:
+            return tables
+        require_memory(24 * tables.size * (self.n_hidden // self.k) ** 2, "the lags", "use fewer")
+        before, present, after = self._hidden_moves
+        out = np.full((*tables.shape[:-2], self.n_hidden, self.n_hidden), -np.inf)
+        out[..., before, after] = tables[..., present, :]
+        return out
+
+    @functools.cached_property
+    def _hidden_moves(self) -> tuple[Ints, Ints, Ints]:
+        """Each hidden state, its present state, and the k hidden states that may follow it."""
+        before, runs = np.arange(self.n_hidden), self.n_hidden // self.k
+        return before[:, None], before // runs, runs * np.arange(self.k) + before[:, None] // self.k
+
+    def own_states(self, rows: Floats) -> Floats:
+        """Return the probabilities of the model's own states, from those of the hidden ones."""
+        return summed_to(rows, self.k)
+
+    def own_pairs(self, pairs: Floats) -> Floats:
+        if self.n_hidden == self.k:
+            return pairs
+        return np.ascontiguousarray(self.own_states(self.own_states(pairs).mT).mT)
+
+    def own_path(self, path: Ints) -> Ints:
+        return path if self.n_hidden == self.k else path // (self.n_hidden // self.k)
+
+    # Its parameters.
+
+    def theta_with(self, values: Mapping[str, ArrayLike], may_lack: bool = False) -> Floats:
         """Return a copy of θ with these values of a user's, after checking them."""
         theta = self.theta.copy()
         for name, value in values.items():
-            checked = self.slots[name].checked(value)
+            checked = self.slots[name].checked(value, may_lack)
             self.transitions.check(name, checked)
+            if self.slots[name].domain == LOGITS and SYMBOL in self.slots[name].axes:
+                logits.require_references(
+                    checked.reshape(-1, *checked.shape[-2:]), name, "the first symbol"
+                )
             self.slots[name].write(theta, checked)
         return theta
 
     def with_theta(self, theta: Floats) -> Model:
         """Return the same structure with another θ."""
         structure = self.classes, self.transitions, self.roles, self.parts, self.factors, self.slots
-        return Model(*structure, theta)
+        return Model(*structure, self.memory, self.n_hidden, theta)
 
     def finished(self, theta: Floats) -> Model:
         """Return the finished model of these parameters, from which it derives the rest."""
@@ -118,19 +188,22 @@ class Model:
         return self.with_theta(theta)
 
     def given_zeros(self, theta: Floats, names: Collection[str]) -> Bools:
-        """Return which entries of θ are probabilities of 0 among these parameters."""
+        """Return which entries of θ are probabilities or rates of 0 among these parameters."""
         zeros = np.zeros(len(theta), bool)
         for name in names:
-            if (slot := self.slots[name]).is_distribution and name not in self.transitions.derived:
+            if (slot := self.slots[name]).keeps_zeros and name not in self.transitions.derived:
                 zeros[slot.span] = theta[slot.span] == 0
         return zeros
 
-    def free(self, zeros: Bools, fixed: Collection[str]) -> Bools:
+    def free(self, held: Bools, fixed: Collection[str]) -> Bools:
         """Return the mask of the entries of θ that a fit learns."""
-        free = ~zeros
+        free = ~held
         for name in fixed:
             free[self.slots[name].span] = False
-        self.transitions.hold(self.slots, free)
+        self.transitions.hold(self.slots, self.theta, free)
+        for factor in self.factors:
+            if "coef" in factor.slots:
+                factor.family._hold(factor, self.theta, free)
         return free
 
     # What prediction needs, made on first use.
@@ -168,10 +241,13 @@ class Fit:
     labelled: bool = False  # whether `y` named the states, even if by the numbers from 0
     converged: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
+    held: Bools | None = None  # the single entries that masks in `fixed` name
 
     @property
     def free(self) -> Bools:
-        return self.model.free(self.zeros, self.fixed)
+        return self.model.free(
+            self.zeros if self.held is None else self.zeros | self.held, self.fixed
+        )
 
     @property
     def n_constraints(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_floats
-from fastcrf._core.limits import MAX_SCORE, MAX_VALUE
+from fastcrf._core.limits import MAX_SCORE, MAX_VALUE, MAX_WEIGHT
 from fastcrf._core.types import Floats
 from fastcrf._hmm.families import covariances
 from fastcrf._kernels.checks import are_within, worst_total
@@ -29,10 +29,13 @@ class Domain(NamedTuple):
     kind: Kind
     low: float = 0
     high: float = MAX_VALUE
+    may_forbid: bool = False
 
 
 PROBABILITIES = Domain(Kind.ROWS)  # the last axis sums to 1
 OUTCOMES = Domain(Kind.COLUMNS)  # the same, but stored with the states last, as kernels read it
+GENERATOR = Domain(Kind.NON_NEGATIVE, 0, 1e60)  # rates of moves, whose diagonal is derived
+LOGITS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT, may_forbid=True)  # an intercept of -inf forbids
 
 
 class Param(NamedTuple):
@@ -43,6 +46,7 @@ class Param(NamedTuple):
     domain: Domain | None
     shared: bool = False  # by all states
     tied: bool = False  # shared, and shown without an axis of states
+    shared_terms: tuple[int, ...] = ()  # places on the last axis that are equal in all states
 
 
 class Slot:
@@ -63,6 +67,7 @@ class Slot:
         self.span = slice(first, first + copies * self.size)
         self.is_transposed = self.domain == OUTCOMES
         self.is_distribution = self.is_transposed or self.domain == PROBABILITIES
+        self.keeps_zeros = self.is_distribution or self.domain == GENERATOR
         self.row_length = self._stored_shape[0 if self.is_transposed else -1] if param.shape else 1
         self.is_symmetric = param.axes.count(COLUMN) == 2 and param.shape[-1] > 1
         shown = list(zip(param.axes, param.shape, strict=True))
@@ -113,23 +118,60 @@ class Slot:
             is_repeated = self.shared and STATE in self.axes
             stored[...] = (own[:1] if is_repeated else own).reshape(stored.shape)
 
-    def checked(self, value: ArrayLike) -> Floats:
-        """Return a user's value in its proper shape, or raise an error that names its fault."""
-        array, name, shape = as_floats(value, self.name), self.name, self.shape
-        is_repeated = self.shared and STATE in self.axes
-        if array.shape + (1,) * (len(shape) - array.ndim) != shape:
-            if is_repeated and array.shape == shape[1:]:
-                array = np.broadcast_to(array, shape)
-            elif array.squeeze().shape == tuple(size for size in shape if size != 1):
-                array = array.reshape(shape)
+    def in_shape(self, array: NDArray[Any], name: str) -> NDArray[Any]:
+        """Return an array in the slot's shape, if it only lacks axes that say nothing."""
+        shape = self.shape
+        if array.shape + (1,) * (len(shape) - array.ndim) == shape:
+            return array.reshape(shape)
+        if self.shared and STATE in self.axes and array.shape == shape[1:]:
+            return np.broadcast_to(array, shape)
+        if array.squeeze().shape == tuple(size for size in shape if size != 1):
+            return array.reshape(shape)
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+
+    def checked(self, value: ArrayLike, may_lack: bool = False) -> Floats:
+        """Return a user's value in its proper shape, or raise an error that names its fault.
+
+        If it `may_lack` entries, those are NaN.
+        """
+        given, name = as_floats(value, self.name), self.name
+        array = given if given.shape == self.shape else self.in_shape(given, name)
+        if self.domain == GENERATOR:
+            array = np.where(np.eye(len(array)), 0, array)
+        if may_lack and not are_within(array.ravel(), -np.inf, np.inf):
+            self.require_alike(is_lacking := np.isnan(array), f"NaN in {name}")
+            return np.where(is_lacking, np.nan, self.checked(self._filled(array, is_lacking)))
         if self.is_distribution:
-            array = distribution(array, name, shape)
+            array = distribution(array, name, self.shape)
         else:
-            limits = (-MAX_SCORE[64], MAX_SCORE[64]) if self.domain is None else self.domain[1:]
-            array = shaped(array, name, shape, *limits)
-        if is_repeated and (array != array[0]).any():
-            raise ValueError(f"{name} is shared, and so must be the same for every state")
+            limits = (-MAX_SCORE[64], MAX_SCORE[64]) if self.domain is None else self.domain[1:3]
+            finite = array.reshape(given.shape) if self.shape == (*given.shape, 1) else array
+            if self.domain == LOGITS:
+                finite = np.where((array == -np.inf) & (np.arange(self.shape[-1]) == 0), 0, array)
+            shaped(finite, name, self.shape, *limits)
+        if self.shared or self.param.shared_terms:
+            self.require_alike(array, name)
         return covariances.checked(array, name) if self.is_symmetric else array
+
+    def _filled(self, array: Floats, is_lacking: NDArray[Any]) -> Floats:
+        """Return a value with any valid numbers for those that it lacks."""
+        if self.is_distribution:
+            rest = 1 - np.nansum(array, axis=-1, keepdims=True)
+            shares = np.maximum(rest, 0) / np.maximum(is_lacking.sum(axis=-1, keepdims=True), 1)
+            return np.where(is_lacking, shares, array)
+        if (
+            self.is_symmetric
+            and (is_lacking.any(axis=(-1, -2)) > is_lacking.all(axis=(-1, -2))).any()
+        ):
+            raise ValueError(f"each matrix of {self.name} must be given whole, or be all NaN")
+        return np.where(is_lacking, np.eye(self.shape[-1]) if self.is_symmetric else 1, array)
+
+    def require_alike(self, array: NDArray[Any], name: str) -> None:
+        """Refuse a value or a mask that differs between states where they share the parameter."""
+        if self.shared and STATE in self.axes and (array != array[0]).any():
+            raise ValueError(f"{name} is shared, and so must be the same for every state")
+        if (terms := self.param.shared_terms) and (array != array[0])[..., terms].any():
+            raise ValueError(f"{name} has shared slopes, which must be the same for every state")
 
     def stored_prior(self, value: Floats, name: str) -> Floats:
         """Return an option of a prior in the shape that θ holds, so once if the slot is shared."""
@@ -141,6 +183,8 @@ class Slot:
     def n_free(self, free: NDArray[Any]) -> int:
         """Count the numbers that can be chosen independently, given a mask of free entries."""
         count = int(np.count_nonzero(free[self.span]))
+        for copy in range(self.copies if self.param.shared_terms else 0):
+            count -= int(self.stored(free, copy)[1:, ..., self.param.shared_terms].sum())
         if self.is_distribution:
             rows = (self.stored(free, copy).any(axis=-1) for copy in range(self.copies))
             return count - sum(map(int, map(np.count_nonzero, rows)))

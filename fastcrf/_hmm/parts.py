@@ -17,6 +17,7 @@ from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.parameters import OTHER, STATE, Param, Params, Slot
 
 MAX_COLUMNS = 1 << 20  # that given or saved parameters may imply
+_OF_CHAIN = "startprob", "transmat", "transition_coef", "transition_rates", "start_coef"
 _TRIED_ROWS = 4096  # on which a user's family shows what parameters it has
 
 
@@ -92,7 +93,7 @@ def alphabet_of(parts: Sequence[Part]) -> Sequence[Any] | None:
     For any other model it is None.
     """
     family = parts[0].family
-    is_lone = len(parts) == 1 and len(parts[0].columns) <= 1
+    is_lone = len(parts) == 1 and len(parts[0].columns) <= 1 and not parts[0].covariates
     return family._alphabet if is_lone and isinstance(family, Categorical) else None
 
 
@@ -128,7 +129,11 @@ def _is_found_by_name(part: Part, columns: Columns) -> bool:
 
 
 def require_one_role(parts: Sequence[Part], roles: Roles) -> None:
-    taken = {*roles.keys, *(key for part in parts for key in part.covariates)}
+    taken = {
+        *roles.keys,
+        *(key for part in parts for key in part.covariates),
+        *(roles.levels or ()),
+    }
     for part in parts:
         for key in part.columns:
             if key in taken:
@@ -144,8 +149,9 @@ def with_alphabet(part: Part, seen: Sequence[Any], given: Params) -> Part:
     family = part.family
     assert isinstance(family, Categorical)
     if family.symbols is None:
-        table = given.get(name := part.name_of("probabilities"))
-        width = None if table is None or not table.ndim else table.shape[-1]
+        axis = -2 if any(family._terms()) else -1
+        table = given.get(name := part.name_of("coef" if axis == -2 else "probabilities"))
+        width = None if table is None or table.ndim < -axis else table.shape[axis]
         family = family._covering(seen, width, name)
     if strays := [symbol for symbol in seen if symbol not in family._index]:
         raise ValueError(
@@ -172,10 +178,13 @@ def settled_by_data(part: Part, block: Block, scale: Scale, k: int) -> Part:
 def settled_by_values(part: Part, given: Params, k: int, roles: Roles) -> Part:
     """Settle a part without data, from the values of its parameters."""
     names = {name: own for own, name in (part.names or {}).items()}
+    of_durations = [] if part.prefix else ["duration"]
     own = {
         names.get(name, name.removeprefix(part.prefix)): value
         for name, value in given.items()
-        if name.startswith(part.prefix) and name not in ("startprob", "transmat", "transition_coef")
+        if name.startswith(part.prefix)
+        and name not in _OF_CHAIN
+        and name.partition(".")[0] not in of_durations
     }
     if isinstance(part.family, Categorical):
         part = with_alphabet(part, [], given)
@@ -190,6 +199,8 @@ def _width(part: Part, own: Params, k: int) -> int:
     """Return how many columns a bare family with these parameters has."""
     if not part.family._is_built_in:
         return max((value.shape[1] for value in own.values() if value.ndim > 1), default=1)
+    if getattr(part.family, "_has_matrices", False) and any(part.family._terms()):
+        return own["coef"].shape[1] if np.ndim(own.get("coef", 0)) == 3 else 1
     params = (part.family._for_columns(1) if any(part.family._terms()) else part.family)._params(
         k, 1
     )

@@ -26,7 +26,8 @@ from fastcrf._hmm.saving import Document
 @functools.cache
 def _family_options(family: type[BuiltIn]) -> list[str]:
     """Return the options of a family that its preset has too."""
-    return [f.name for f in fields(family) if f.name not in ("shared", "covariates", "lags")]
+    of_parts = "shared", "covariates", "lags", "penalty", "offset", "mean_adjusted"
+    return [f.name for f in fields(family) if f.name not in of_parts]
 
 
 @functools.lru_cache(typed=True)
@@ -77,7 +78,7 @@ class CategoricalHMM(Preset, kind="CategoricalHMM"):
         symbol may later take a label that it never had.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
 warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
-sequence_column, algorithm, unseen
+sequence_column, algorithm, unseen, start_covariates, time_column, exact_states, durations
         As for `HMM`.
 
     Examples
@@ -112,7 +113,7 @@ class PoissonHMM(Preset, kind="PoissonHMM"):
         `lambdas_weight` more positions.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
 warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
-sequence_column, algorithm, unseen
+sequence_column, algorithm, unseen, start_covariates, time_column, exact_states, durations
         As for `HMM`.
 
     Examples
@@ -162,7 +163,7 @@ class GaussianHMM(_Normal, kind="GaussianHMM"):
         for full and tied), if positive, to its count. By default there is no prior.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
 warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
-sequence_column, algorithm, unseen
+sequence_column, algorithm, unseen, start_covariates, time_column, exact_states, durations
         As for `HMM`.
 
     Examples
@@ -196,7 +197,7 @@ class GMMHMM(_Normal, kind="GMMHMM"):
         As for `GaussianHMM`.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
 warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
-sequence_column, algorithm, unseen
+sequence_column, algorithm, unseen, start_covariates, time_column, exact_states, durations
         As for `HMM`.
     """
 
@@ -209,7 +210,9 @@ sequence_column, algorithm, unseen
     weights_ = Parameter("The (states, mixes) probabilities of each state's Gaussians.")
 
     @classmethod
-    def from_params(cls, *, startprob: ArrayLike, transmat: ArrayLike, **more: Any) -> Self:
+    def from_params(
+        cls, *, startprob: ArrayLike | None = None, transmat: ArrayLike | None = None, **more: Any
+    ) -> Self:
         """As `HMM.from_params`, with `n_mix` taken from `weights`."""
         more.setdefault("n_mix", (1, *as_floats(more.get("weights", 1), "weights").shape[1:])[-1])
         return super().from_params(startprob=startprob, transmat=transmat, **more)

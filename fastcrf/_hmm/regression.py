@@ -65,10 +65,48 @@ class Standard(NamedTuple):
 
     def slopes(self, coefficients: Floats) -> Floats:
         """Return the coefficients in standard units, with 0 for the intercept."""
-        return coefficients * np.append(0, self.spread)
+        out = np.zeros(coefficients.shape)
+        out[..., 1:] = coefficients[..., 1:] * self.spread
+        return out
 
     def largest_slope(self, coefficients: Floats) -> float:
         return float(abs(self.slopes(coefficients)).max())
+
+    def step(
+        self,
+        coef: Floats,
+        gradient: Floats,
+        information: Floats,
+        moves: Bools,
+        shared: Bools | None = None,
+        penalty: float = 0,
+        is_linear: bool = False,
+    ) -> Floats:
+        """Return a Newton step of each state's coefficients, and then of any other parameters.
+
+        The derivatives are in standard units, and the step is in those of the terms themselves.
+        `shared` flags what all states have in common, and `penalty` weighs the squared slopes.
+        """
+        (k, m), p = gradient.shape, coef.shape[-1]
+        size = coef.size // k
+        slopes, index = np.zeros((k, m)), np.arange(size).reshape(-1, p)
+        slopes[:, :size] = self.slopes(coef).reshape(k, size)
+        if penalty:
+            pull = np.zeros(m)
+            pull[index[:, 1:]] = 2 * penalty / self.spread**2
+            pull /= 1 if shared is None else np.where(shared, k, 1)
+            gradient, information = gradient - pull * slopes, information + np.diag(pull)
+        turn = None
+        is_pinned = ~moves[:, index[:, :1]] & moves[:, index[:, 1:]]
+        if is_pinned.any():  # beside a fixed intercept, a slope turns about 0 and not the centre
+            turn = np.tile(np.eye(m), (k, 1, 1))
+            turn[:, index[:, :1], index[:, 1:]] = is_pinned * (self.centre / self.spread)
+            gradient, information = (gradient[:, None] @ turn)[:, 0], turn.mT @ information @ turn
+        step = newton_step(gradient, information, moves, size * is_linear, slopes, shared)
+        if turn is not None:
+            step = (turn @ step[..., None])[..., 0]
+        step[:, :size] = self.raw(step[:, :size].reshape(k, -1, p)).reshape(k, size)
+        return step * moves
 
 
 NO_TERMS = Standard.plain(0)
@@ -80,12 +118,14 @@ def newton_step(
     moves: Bools | None = None,
     damped_from: int | None = None,
     slopes: Floats | float = 0,
+    shared: Bools | None = None,
 ) -> Floats:
     """Return, for each state, information⁻¹ gradient in the coordinates that move.
 
     Those from `damped_from` on are logs or logits. Their steps are shortened while the gradient is
     large, which costs nothing near the optimum. Their present `slopes`, in standard units, may
-    still double, or one that grows without limit would creep.
+    still double, or one that grows without limit would creep. All states take one step in the
+    coordinates that are `shared`.
     """
     diagonal = np.diagonal(information, axis1=1, axis2=2)
     extra = RIDGE * diagonal
@@ -94,12 +134,24 @@ def newton_step(
             :, damped_from:
         ]
     is_sound = (diagonal + extra > 1e-300) & np.isfinite(diagonal + gradient)
+    if shared is not None and shared.any():
+        is_sound[:, shared] = np.isfinite(diagonal + gradient)[:, shared].all(axis=0)
+        is_sound[:, shared] &= (diagonal + extra)[:, shared].sum(axis=0) > 1e-300
     moves = is_sound if moves is None else is_sound & moves
     if not moves.all():
         gradient, extra = np.where(moves, gradient, 0), np.where(moves, extra, 1)
         information = np.where(moves[:, None] & moves[..., None], information, 0)
     system = information + extra[..., None] * np.eye(gradient.shape[1])
-    return np.linalg.solve(system, gradient[..., None])[..., 0]
+    if shared is None or not shared.any():
+        return np.linalg.solve(system, gradient[..., None])[..., 0]
+    # Each state's own coordinates are eliminated, which leaves one system for the shared ones.
+    own, step = ~shared, np.empty_like(gradient)
+    sides = np.concatenate([system[..., shared], gradient[..., None]], axis=2)
+    solved = np.linalg.solve(system[:, own][..., own], sides[:, own])
+    left = (sides[:, shared] - system[:, shared][..., own] @ solved).sum(axis=0)
+    step[:, shared] = common = np.linalg.solve(left[:, :-1], left[:, -1])
+    step[:, own] = solved[..., -1] - solved[..., :-1] @ common
+    return step
 
 
 def triangle(terms: Floats, weights: Floats | None = None) -> Floats:

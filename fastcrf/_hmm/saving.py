@@ -8,6 +8,8 @@ import numpy as np
 from fastcrf._base.archive import Arrays, from_json, spell_out, to_json
 from fastcrf._core.arrays import as_indices
 from fastcrf._core.limits import MAX_LABELS, MAX_WEIGHT
+from fastcrf._hmm.chains.kinds import chain_for
+from fastcrf._hmm.chains.transitions import Covariates, Transitions
 from fastcrf._hmm.data.columns import as_keys
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.families.base import Family
@@ -15,7 +17,6 @@ from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import shaped
 from fastcrf._hmm.parts import Part
 from fastcrf._hmm.regression import Standard
-from fastcrf._hmm.transitions import Logit, Stationary, Transitions
 from fastcrf._labels.values import distinct_labels
 
 Document = dict[str, Any]
@@ -23,22 +24,29 @@ Document = dict[str, Any]
 
 def dump(fit: Fit, emissions: Document) -> tuple[Document, Arrays]:
     model, roles = fit.model, fit.model.roles
-    terms = model.transitions.terms if isinstance(model.transitions, Logit) else None
-    distributions = [slot for slot in model.slots.values() if slot.is_distribution]
+    chain = model.transitions
+    distributions = [slot for slot in model.slots.values() if slot.keeps_zeros]
     document = {
         "classes": to_json(model.classes),
         "emissions": emissions,
         "chain": {
-            "stationary": isinstance(model.transitions, Stationary),
+            "stationary": chain.stationary,
             "sequence_column": roles.sequence_column,
             "covariates": list(roles.covariates),
-            "terms": terms and [part.tolist() for part in terms],
+            "terms": _saved_covariates(chain.of_moves),
+            "start_covariates": list(roles.start_covariates),
+            "start_terms": _saved_covariates(chain.of_start),
+            "levels": to_json(roles.levels or {}),
+            "time_column": roles.time_column,
+            "exact_states": list(getattr(chain, "exact", ())),
+            "durations": to_json(getattr(chain, "family", None)),
             "names": roles.names,
         },
         "shapes": {name: value.shape for name, value in model.params.items()},
         "zeros": {
             slot.name: np.flatnonzero(slot.read(fit.zeros)).tolist() for slot in distributions
         },
+        "held": [] if fit.held is None else np.flatnonzero(fit.held).tolist(),
         "labelled": fit.labelled,
         "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
     }
@@ -53,7 +61,7 @@ def restore(
     # Release 0.1.0 left out a plain chain, and did not say whether a fit had labels.
     plain: Document = {"stationary": False, "sequence_column": None, "covariates": []}
     chain = document.get("chain", plain | {"names": document["emissions"].get("columns")})
-    transitions, roles = _chain(chain)
+    transitions, roles = _chain(chain, len(classes))
     values = {
         name: arrays[f"{name}.f64"].reshape(shape) for name, shape in document["shapes"].items()
     }
@@ -69,20 +77,40 @@ def restore(
     record = document["fit"]
     fixed = [model.slots[name].name for name in record["fixed"]]
     labelled = bool(document.get("labelled"))
-    return Fit(
-        model, zeros & (model.theta == 0), fixed, labelled, record["converged"], record["history"]
-    )
+    held = np.zeros(len(zeros), bool)
+    held[as_indices(document.get("held", []), "held", len(held))] = True
+    outcome = labelled, record["converged"], record["history"], held if held.any() else None
+    return Fit(model, zeros & (model.theta == 0), fixed, *outcome)
 
 
-def _chain(saved: Document) -> tuple[Transitions, Roles]:
+def _saved_covariates(found: Covariates | None) -> list[list[float]] | None:
+    return found and [found.centre.tolist(), found.units.spread.tolist()]
+
+
+def _restored_covariates(saved: Any, count: int) -> Covariates | None:
+    if not count:
+        return None
+    units = Standard(*shaped(saved, "terms", (2, count), -MAX_WEIGHT, MAX_WEIGHT))
+    return Covariates(units.centre, units)
+
+
+def _chain(saved: Document, k: int) -> tuple[Transitions, Roles]:
     (ids,) = as_keys(saved["sequence_column"], "sequence_column") or (None,)
+    (time,) = as_keys(saved.get("time_column"), "time_column") or (None,)
     names = None if saved["names"] is None else list(map(str, saved["names"]))
-    roles = Roles(ids, as_keys(saved["covariates"], "covariates"), names)
-    if not roles.covariates:
-        return Stationary() if saved["stationary"] else Transitions(), roles
-    shape = 2, len(roles.covariates)
-    terms = Standard(*shaped(saved["terms"], "terms", shape, -MAX_WEIGHT, MAX_WEIGHT))
-    return Logit(terms, terms), roles
+    of_start = as_keys(saved.get("start_covariates"), "start_covariates")
+    factors = from_json(saved.get("levels", to_json({}))).items()
+    levels = {key: tuple(distinct_labels(list(own), "levels", MAX_LABELS)) for key, own in factors}
+    roles = Roles(ids, as_keys(saved["covariates"], "covariates"), names, time, of_start, levels)
+    transitions = chain_for(
+        roles,
+        bool(saved["stationary"]),
+        from_json(saved.get("durations")),
+        tuple(as_indices(saved.get("exact_states", []), "exact_states", k).tolist()),
+        _restored_covariates(saved.get("start_terms"), len(of_start)),
+        _restored_covariates(saved.get("terms"), len(roles.covariates)),
+    )
+    return transitions, roles
 
 
 def saved_parts(parts: list[Part]) -> Document:

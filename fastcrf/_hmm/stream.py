@@ -1,5 +1,6 @@
 """Filtering one observation at a time."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,18 +9,20 @@ import numpy as np
 
 from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.limits import whole_number
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Bools, Floats
 from fastcrf._features.tables import is_pandas
+from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.data.named_tuples import as_row
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import StreamInput
 from fastcrf._hmm.inference import log_densities, observe
 from fastcrf._hmm.parts import alphabet_of
-from fastcrf._hmm.simulation import futures_of, next_states
-from fastcrf._hmm.transitions import COEF, log_tables
+from fastcrf._hmm.simulation import futures_of, log_tables, next_states
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import label_array
+
+_FAINTEST = 700  # in logs: a stay that is less likely than this is not kept
 
 
 class Stream:
@@ -33,9 +36,13 @@ class Stream:
 
     def __init__(self, hmm: Any) -> None:
         self._hmm, self._position = hmm, 0
-        self._following = hmm._model.log_chain[0]  # in logs, since a faint state may win later
+        model = hmm._model
+        # In logs, since a faint state may win later.
+        self._following = model.hidden_starts(model.log_chain[0][None])[0]
+        self._before: Floats | None = None  # the chain's columns in the last row
+        self._remaining: Floats | None = None  # with durations, log P(state, rows left in its stay)
         self._lags = [
-            np.full(factor.lags, np.nan) for factor in hmm._model.factors
+            np.full(factor.n_lagged, np.nan) for factor in model.factors
         ]  # of the next row
         self._id: Any = None  # of the sequence, once a row has named it
         self.log_likelihood = 0.0
@@ -44,22 +51,33 @@ class Stream:
     def _connect(self) -> None:
         """Make the kernel, which changes `_following` in place.
 
-        With transition covariates, the next table is not known until its row arrives. The kernel
-        then gets the identity, so that `_following` holds the present state and not the next.
+        Unless the chain is plain, a step is taken here, once its row has arrived. The kernel then
+        gets the identity, so that `_following` holds the present state and not the next.
         """
         model = self._hmm._model
-        engine, self._following = engine_for(64, model.k), self._following.copy()
-        (factor, *others), short_cut = model.factors, None
-        if not others and not model.roles.keys:
+        k, self._following = model.n_hidden, self._following.copy()
+        self._has_durations = isinstance(model.transitions, Durations)
+        self._is_plain = not (model.roles.of_chain or self._has_durations or model.memory)
+        engine, (factor, *others), short_cut = engine_for(64, k), model.factors, None
+        if not others and not model.roles.keys and self._is_plain and not factor.n_terms:
             short_cut = factor.family._stream_input(engine, model.tables[0], len(factor.columns))
         if short_cut is None:
-            short_cut = StreamInput(engine.GivenEmissions(np.zeros((0, model.k))), lambda x: None)
-        table = logs(np.eye(model.k)) if model.roles.covariates else model.log_chain[1]
+            short_cut = StreamInput(engine.GivenEmissions(np.zeros((0, k))), lambda x: None)
+        table = model.log_chain[1] if self._is_plain else logs(np.eye(k))
         self._kernel = engine.Filter(short_cut.emissions, table, self._following)
         self._locate, self._columns = short_cut.position, factor.columns
 
     def __getstate__(self) -> dict[str, Any]:
-        names = "_hmm", "_position", "_following", "_lags", "_id", "log_likelihood"
+        names = (
+            "_hmm",
+            "_position",
+            "_following",
+            "_before",
+            "_remaining",
+            "_lags",
+            "_id",
+            "log_likelihood",
+        )
         return {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -104,6 +122,10 @@ class Stream:
             X = np.ravel(x) if is_wrapped else label_array([x])
         else:
             X = model.roles.one_row(x, [*model.columns, *model.emission_covariates])
+        if self._position and model.transitions.of_start:  # only the first row needs those
+            roles = replace(model.roles, start_covariates=())
+            if isinstance(X, Mapping) or model.parts[0].prefix or model.roles.names:
+                model = replace(model, roles=roles)
         data = observe(model, X, lengths, unseen=self._hmm.unseen)[1]
         if len(data) != 1:
             raise ValueError(f"update takes one observation, not {len(data)}")
@@ -113,10 +135,10 @@ class Stream:
         """Fill in the lags of a row, which was read as if it began a sequence."""
         blocks = data.blocks.copy()
         for i, factor in enumerate(self._hmm._model.factors):
-            if lags := factor.lags:
-                values = blocks[i].values.copy()
-                values[0, 1 : 1 + lags] = self._lags[i]
-                is_absent = np.isnan(values[0, 1:])
+            if lags := factor.n_lagged:
+                values, d = blocks[i].values.copy(), len(factor.columns)
+                values[0, d : d + lags] = self._lags[i]
+                is_absent = np.isnan(values[0, d:])
                 if is_absent.any() and not is_absent[:lags].any():
                     key = factor.covariates[is_absent.argmax() - lags]
                     raise ValueError(f"column {key!r}: a covariate must not be missing")
@@ -126,8 +148,9 @@ class Stream:
     def _read_and_update(self, x: Any) -> Floats | None:
         """Take an observation that no short cut does, with every check."""
         model = self._hmm._model
-        named = [*model.columns, *model.emission_covariates, *model.roles.keys]
-        x = as_row(x, named, not model.roles.keys and alphabet_of(model.parts) is not None)
+        x = as_row(
+            x, model.all_columns, not model.roles.keys and alphabet_of(model.parts) is not None
+        )
         data, row_id = self._with_lags(self._read(x)), model.roles.id_in(x)
         if row_id is not None and self._id is not None and row_id != self._id:
             raise ValueError(
@@ -135,16 +158,52 @@ class Stream:
                 "begin a stream for each sequence"
             )
         scores, kept = log_densities(model, data)[0], self._following.copy()
-        if self._position and data.covariates is not None:
-            (table,) = log_tables(model.params[COEF], data.covariates)
-            self._following[:] = np.logaddexp.reduce(kept[:, None] + table)
+        columns = np.zeros((1, 0)) if data.covariates is None else data.covariates
+        columns, remaining = (
+            columns[:, : len(model.roles.of_steps) if self._position else None],
+            None,
+        )
+        if self._has_durations:
+            remaining = self._next_stays(self._remaining, columns)
+            self._following[:] = np.logaddexp.reduce(remaining, axis=1)
+        elif not self._is_plain:
+            self._following[:] = self._next_states(columns, data.present())
         if (now := self._kernel.update_by(scores)) is None:
             self._following[:] = kept
-        else:
-            pairs = zip(model.factors, data.blocks, strict=True)
-            self._lags = [block.values[0, : factor.lags].copy() for factor, block in pairs]
-            self._id = self._id if row_id is None else row_id
-        return now
+            return None
+        if remaining is not None:
+            self._remaining = remaining + (scores - self._kernel.gained)[:, None]
+        pairs = zip(model.factors, data.blocks, strict=True)
+        self._lags = [block.values[0, : factor.n_lagged].copy() for factor, block in pairs]
+        self._id = self._id if row_id is None else row_id
+        self._before = columns[0, : len(model.roles.of_steps)]
+        return model.own_states(now)
+
+    def _next_states(self, columns: Floats, is_recorded: Bools) -> Floats:
+        """Return the log probabilities of the hidden states at a row with these columns."""
+        model = self._hmm._model
+        if self._before is None:
+            starts = model.transitions.log_starts(model.slots, model.theta, columns)
+            return model.hidden_starts(starts)[0]
+        both = np.vstack([self._before, columns])
+        table = model.hidden_tables(log_tables(model, both, np.array([1]), is_recorded.repeat(2)))
+        return np.logaddexp.reduce(self._following[:, None] + table.reshape(table.shape[-2:]))
+
+    @functools.cached_property
+    def _stays(self) -> Floats:
+        model = self._hmm._model
+        return model.transitions.tables(model.slots, model.theta, 1, _FAINTEST)
+
+    def _next_stays(self, remaining: Floats | None, columns: Floats) -> Floats:
+        """Return log P(state, rows left in its stay) at the next row. The last means any more."""
+        model, (inner, last, first, only, _) = self._hmm._model, self._stays
+        if remaining is None:
+            (starts,) = model.transitions.log_starts(model.slots, model.theta, columns)
+            return starts[:, None] + np.column_stack([first[:, :-1], only[:, -1]])
+        entering = np.logaddexp.reduce(remaining[:, :1] + model.log_chain[1])
+        out = entering[:, None] + np.column_stack([inner[:, :-1], last[:, -1]])
+        out[:, :-1] = np.logaddexp(out[:, :-1], remaining[:, 1:])
+        return out
 
     def forecast(self, steps: int, *, future: Any = None) -> Floats:
         """Compute the probability of each state at each of the next positions.
@@ -154,16 +213,28 @@ class Stream:
         steps : int
             How many positions.
         future : table, optional
-            Their covariates, if the transitions have any.
+            Their times and covariates, if the chain has any.
 
         Returns
         -------
         ndarray of shape (steps, states)
         """
         model, steps = self._hmm._model, whole_number(steps, "steps", 0)
-        (covariates,) = futures_of(model, future, steps, 1, of_chain=True)
+        (own,) = futures_of(model, future, steps, 1, of_chain=True, begins=not self._position)
         ahead = np.exp(self._following)[None]
-        if model.roles.covariates:
-            return next_states(model, ahead * bool(self._position), covariates, steps)[0][0]
-        later = next_states(model, ahead, {}, max(steps - 1, 0))[0][0]
+        if self._has_durations:
+            first = np.array(
+                [[own[key][0] for key in model.roles.of_chain if key in own and steps]]
+            )
+            out, remaining = np.empty((steps, model.k)), self._remaining
+            for row in out:
+                row[:] = np.exp(remaining := self._next_stays(remaining, first)).sum(axis=1)
+            return out
+        if not self._is_plain:
+            before = None
+            if self._before is not None:
+                before = np.append(self._before, np.zeros(len(model.roles.start_covariates)))
+            found = next_states(model, ahead * bool(self._position), before, own, steps)[0][0]
+            return model.own_states(found)
+        later = next_states(model, ahead, None, {}, max(steps - 1, 0))[0][0]
         return np.vstack([ahead / ahead.sum(), later])[:steps]

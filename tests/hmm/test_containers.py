@@ -118,12 +118,14 @@ def test_only_long_strings_that_seldom_repeat_are_refused():
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pa.table])
-def test_a_category_is_no_covariate_unless_it_is_an_indicator(convert):
+def test_the_codes_of_a_category_are_never_taken_as_numbers(convert):
     frame = pd.DataFrame({"y": ROWS[:, 0], "site": pd.Categorical(np.arange(30) % 3 + 1)})
     regression = HMM(1, emissions={"y": e.Poisson(covariates=["site"])})
     for hmm in regression, PoissonHMM(2, transition_covariates=["site"]):
-        with pytest.raises(ValueError, match=r"'site' is a category.*get_dummies"):
-            hmm.fit(convert(frame))
+        *_, coef = (v for n, v in quiet_fit(hmm, convert(frame)).params_.items() if "coef" in n)
+        assert coef.shape[-1] == 3
+        with pytest.raises(ValueError, match="'site' is a category"):
+            quiet_fit(hmm, frame.astype({"site": int})).score(convert(frame))
     flags = frame.assign(site=np.arange(30) % 2)
     expected = regression.fit(flags).score(flags)
     assert regression.fit(convert(flags.astype({"site": "category"}))).score(flags) == expected

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import fastcrf.dask
 from fastcrf import HMM, PoissonHMM
+from tests.parts import chains
 from tests.parts.models import CASES, options_of, sample, truth
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:the fit had not converged")]
@@ -53,3 +54,10 @@ def test_validation_is_the_same(client):
     remote = fastcrf.dask.fit(hmm, bag_of(tables[:2]), client, validation=bag_of(tables[2:]))
     losses = [[entry["validation_loss"] for entry in own] for own in (local, remote.history_)]
     assert_allclose(*np.array(losses))
+
+
+@pytest.mark.parametrize("name", ["forbidden", "deaths", "stationary-stays", "hamilton", "symbols"])
+def test_every_kind_of_chain_fits_the_same(name, client):
+    tables = [table for _, table in chains.sample(name, 30, 24)[0].groupby("id")]
+    remote = fastcrf.dask.fit(chains.truth(name), bag_of(tables), client)
+    assert_allclose(remote.score(tables), chains.truth(name).fit(tables).score(tables), atol=0.01)

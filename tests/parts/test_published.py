@@ -61,3 +61,20 @@ def test_fedfunds(lags, covariates, first, expected):
     theirs = peer.smooth(as_theirs(hmm.params_), cov_type="approx")
     assert theirs.llf == pytest.approx(hmm.score(X), abs=1e-8)
     assert_allclose(as_theirs(hmm.standard_errors(X)), theirs.bse, 1e-3)
+
+
+@pytest.mark.usefixtures("corpora")
+@pytest.mark.parametrize(
+    ("name", "expected", "n_parameters"),
+    [
+        ("cav", -3968.798 / 2, 7),
+        ("cav_hidden", -3933.738 / 2, 9),
+        pytest.param("psid", -6782.13, 34, marks=pytest.mark.slow),
+        pytest.param("muskox", -4654.764, 15, marks=pytest.mark.slow),
+        ("hamilton", -181.263, 9),
+    ],
+)
+def test_panels_stays_and_business_cycles(name, expected, n_parameters):
+    hmm, table = getattr(pytest.importorskip("bench.published"), name)()
+    assert hmm.fit(table).score(table) == pytest.approx(expected, abs=0.005)
+    assert hmm.n_parameters_ == n_parameters

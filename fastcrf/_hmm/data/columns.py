@@ -7,6 +7,7 @@ import itertools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastcrf._features.tables import as_numpy, column_names, is_category, is_pan
 from fastcrf._hmm.data.sequences import Sequences, is_missing
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._labels.coding import Coded
+from fastcrf._labels.values import in_order
 
 Key = str | int
 
@@ -43,11 +45,24 @@ def as_keys(values: Any, name: str) -> tuple[Key, ...]:
     return tuple(as_key(value, name) for value in (values if is_ordered(values) else [values]))
 
 
+Levels = Mapping[Key, tuple[Any, ...]]  # of each factor; the first is the reference
+_MOST_LEVELS = 1000
+
+
+def indicators_of(levels: Levels | None) -> dict[Key, tuple[Key, tuple[Any, ...], int]]:
+    """Name the indicators of factors. Each has its column, all the levels, and its own's place."""
+    factors = (levels or {}).items()
+    return {f"{key}={own[i]}": (key, own, i) for key, own in factors for i in range(1, len(own))}
+
+
 class Columns:
     """The columns of all the sequences, stacked. An array may stand for a table of `known` names.
 
     Messages name a place by its row if `by_rows`, and otherwise by its sequence and position.
+    The name of one of the `indicators` serves as a covariate, and stands for its factor's column.
     """
+
+    indicators: Mapping[Key, tuple[Key, tuple[Any, ...], int]] = MappingProxyType({})
 
     def __init__(self, X: Sequences, known: list[str] | None = None, by_rows: bool = True) -> None:
         self.X, self.n, self._by_rows = X, int(X.offsets[-1]), by_rows
@@ -74,6 +89,8 @@ class Columns:
 
     def index(self, key: Key) -> int:
         """Find a column. A number is a position, unless a column has it for a name."""
+        if key in self.indicators:
+            key = self.indicators[key][0]
         if self.names and (positions := self._positions.get(str(key))):
             if len(positions) > 1:
                 raise ValueError(f"{self.X.name} has {len(positions)} columns named {key!r}")
@@ -90,7 +107,7 @@ class Columns:
     def resolve(self, key: Key) -> Key:
         """Return a column's name, if there are names, and otherwise its number."""
         at = self.index(key)
-        return key if at < 0 else self.names[at] if self.names else at
+        return key if at < 0 or key in self.indicators else self.names[at] if self.names else at
 
     def others(self, keys: Iterable[Key]) -> list[Key]:
         taken = set(map(self.index, keys))
@@ -136,30 +153,68 @@ class Columns:
             self.require([key], values, abs(values) > MAX_OBSERVATION, _SIZE_RULE)
         return values.astype(np.float64)
 
-    def covariates(self, keys: Sequence[Key], unread: Ints | None = None) -> Floats:
+    def covariates(
+        self, keys: Sequence[Key], unread: Ints | None = None, what: str = "a covariate"
+    ) -> Floats:
         """Return columns of which no value may be missing, except in the rows that are `unread`."""
         out = np.empty((self.n, len(keys)))
+        places: dict[Key, Ints] = {}
         for i, key in enumerate(keys):
-            if (
-                self._has_names
-                and any(map(is_category, self._pieces(key)))
-                and not self._is_indicator(key)
-            ):
+            if key in self.indicators:
+                column, levels, place = self.indicators[key]
+                if column not in places:
+                    places[column] = self._places(column, levels)
+                out[:, i] = np.where(places[column] < 0, np.nan, places[column] == place)
+                key = column
+            elif self._is_category(key):
                 raise ValueError(
-                    f"the covariate {self.resolve(key)!r} is a category, whose codes are no "
-                    "quantity; pass a column of 0 and 1 for each level but the first, as "
-                    "pandas.get_dummies(drop_first=True) makes, or else convert it to numbers"
+                    f"column {self.resolve(key)!r} is a category, whose codes are no quantity, "
+                    "but this model takes numbers there; convert it"
                 )
-            out[:, i : i + 1] = self.numbers([key])
+            else:
+                out[:, i : i + 1] = self.numbers([key])
             is_absent = np.isnan(out[:, i])
             if unread is not None:
                 is_absent[unread] = False
             if is_absent.any():
-                self.refuse(key, int(is_absent.argmax()), "a covariate must not be missing")
+                self.refuse(key, int(is_absent.argmax()), f"{what} must not be missing")
         return out
 
-    def _is_indicator(self, key: Key) -> bool:
-        return set(self.symbols(key).used().values()) <= {0, 1}
+    def _is_category(self, key: Key) -> bool:
+        """Return whether a column's type is a category. One of 0 and 1 counts as numbers."""
+        if not (self._has_names and any(map(is_category, self._pieces(key)))):
+            return False
+        return not set(self.symbols(key).used().values()) <= {0, 1}
+
+    def levels_of(self, key: Key) -> tuple[Any, ...]:
+        """Return the levels that occur in a column of categories or strings, and else none.
+
+        They are sorted, unless the column's type has an order of its own.
+        """
+        pieces = self._pieces(key)
+        if not self._is_category(key):
+            first = next((v for piece in pieces for v in _as_vector(piece) if not is_missing(v)), 0)
+            if not isinstance(first, str):
+                return ()
+        seen = in_order(self.symbols(key).used().values())
+        declared = list(getattr(getattr(pieces[0], "dtype", None), "categories", ()))
+        if not self._is_category(key) and not all(isinstance(level, str) for level in seen):
+            return ()  # strings among numbers are a mistake, which `numbers` names
+        if not 2 <= len(seen) <= _MOST_LEVELS:
+            raise ValueError(
+                f"the covariate {key!r} is a factor of {len(seen):,} level(s), such as "
+                f"{seen[:3]!r:.80}; a factor needs 2 to {_MOST_LEVELS:,}, so drop or convert it"
+            )
+        return tuple(sorted(seen, key=declared.index) if set(seen) <= set(declared) else seen)
+
+    def _places(self, key: Key, levels: tuple[Any, ...]) -> Ints:
+        """Return the place of each row's level, or -1 if it is missing."""
+        coded, index = self.symbols(key), {level: i for i, level in enumerate(levels)} | {None: -1}
+        places = np.array([index.get(meaning, -2) for meaning in coded.meanings])[coded.codes]
+        if places.min(initial=0) < -1:
+            found = coded.meanings[coded.codes[row := int(places.argmin())]]
+            self.refuse(key, row, f"{found!r:.40} is not among the levels {list(levels)!r:.200}")
+        return places
 
     def symbols(self, key: Key) -> Coded:
         name = f"column {self.resolve(key)!r} of {self.X.name}"

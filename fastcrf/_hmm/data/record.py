@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_weights, digest, offsets_of
-from fastcrf._core.limits import MAX_OBSERVATION, MAX_SAMPLE_WEIGHT
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_SAMPLE_WEIGHT, require_memory
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._kernels.hmm.clusters import QUANTILES, median_steps
 from fastcrf._labels.allowed import AllowedLabels
@@ -38,6 +38,7 @@ class Block:
     takes_gaps: bool = False  # whether a row counts if it has any value, and not only with all
     symbols: Sequence[Any] | None = None
     places: Ints | None = None
+    covariates: Floats | None = None  # of a regression of symbols, until those are placed
 
     @functools.cached_property
     def has_gaps(self) -> bool:
@@ -53,11 +54,12 @@ class Block:
         return Coded(self.values[:, 0], self.symbols)
 
     def take(self, rows: Rows) -> Block:
-        return Block(self.values[rows], self.takes_gaps, self.symbols, self.places)
+        covariates = None if self.covariates is None else self.covariates[rows]
+        return Block(self.values[rows], self.takes_gaps, self.symbols, self.places, covariates)
 
     def with_places(self, places: Ints) -> Block:
         """Return the same symbols, placed in an alphabet. What was counted of them is kept."""
-        block = Block(self.values, False, self.symbols, places)
+        block = Block(self.values, False, self.symbols, places, self.covariates)
         vars(block)["coded"] = self.coded
         return block
 
@@ -98,7 +100,7 @@ class Data:
     offsets: Ints
     allowed: AllowedLabels | None = None  # the states that each position may be in
     weights: Floats | None = None  # of each sequence
-    covariates: Floats | None = None  # of the transitions, for each position
+    covariates: Floats | None = None  # the chain's columns at each position; see `Transitions`
 
     def __len__(self) -> int:
         return int(self.offsets[-1])
@@ -156,6 +158,27 @@ class Data:
         blocks = [part for block in self.blocks for part in (block.values, block.symbols)]
         labels = () if self.allowed is None else (self.allowed.codes, self.allowed.sets)
         return digest(self.offsets, self.weights, self.covariates, *blocks, *labels)
+
+
+def first_rows(offsets: Ints, count: int) -> Ints:
+    """Return the first few rows of each sequence."""
+    rows = offsets[:-1, None] + np.arange(count)
+    return rows[rows < offsets[1:, None]]
+
+
+def lagged(x: Floats, lags: int, offsets: Ints) -> Floats:
+    """Return the columns one row earlier, then two, and so on; NaN before a sequence."""
+    require_memory(24 * x.size * lags, "the lags", "use fewer")
+    out = np.full((len(x), lags, x.shape[1]), np.nan)
+    for lag in range(1, lags + 1):
+        out[lag:, lag - 1] = x[: max(len(x) - lag, 0)]
+        out[first_rows(offsets, lag), lag - 1] = np.nan
+    return out.reshape(len(x), lags * x.shape[1])
+
+
+def entered_rows(offsets: Ints) -> Ints:
+    """Return the rows that a step leads into, which are all but each sequence's first."""
+    return np.delete(np.arange(offsets[0], offsets[-1]), first_rows(offsets, 1) - offsets[0])
 
 
 def location(values: Floats) -> tuple[Floats, Floats]:

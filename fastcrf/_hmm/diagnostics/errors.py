@@ -6,20 +6,24 @@ lowers it a little. A direction in which no such step stays valid lies on a boun
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcrf._core.errors import warn
 from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm import inference
+from fastcrf._hmm.chains.transitions import COEF, RATES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
+from fastcrf._hmm.passes.e_step import Point
 from fastcrf._hmm.regression import Standard
-from fastcrf._hmm.transitions import COEF
 
 MOST_PARAMETERS = 1000  # the cost is their square, in passes over the data
 _BEND = 1e-4  # the second difference sought: a step of a hundredth of a standard error
@@ -31,66 +35,127 @@ _STEEPEST = 2e3  # slope over bend: a maximum that is ten standard errors away
 Likelihood = Callable[[Floats], float]
 
 
-def standard_errors(fit: Fit, data: Data, start_prior: Floats | None, n_jobs: int | None) -> Params:
-    """The pseudo-counts of the `start_prior` are data too: a few sequences leave the start open."""
-    model = fit.model
-    if fit.n_parameters > MOST_PARAMETERS:
-        raise ValueError(f"standard errors are for at most {MOST_PARAMETERS:,} free parameters")
-    if fit.n_constraints:
-        raise ValueError("standard errors need a family all of whose parameters are free")
+class Covariance(NamedTuple):
+    """What `HMM.parameter_covariance` gives.
 
-    def moved(step: Floats) -> Model:
-        theta = model.theta + step
-        for slot in model.slots.values():
+    Attributes
+    ----------
+    names : list of str
+        The free parameters, named as in `summary`.
+    matrix : ndarray of shape (names, names)
+    """
+
+    names: list[str]
+    matrix: Floats
+
+
+class Uncertainty:
+    """How well some data determines a fit.
+
+    The pseudo-counts of the `start_prior` are data too, since a few sequences leave the start open.
+    So is a penalty, without which the estimates would be no maximum.
+    """
+
+    def __init__(
+        self, fit: Fit, data: Data, start_prior: Floats | None, n_jobs: int | None
+    ) -> None:
+        model = self._model = fit.model
+        if fit.n_parameters > MOST_PARAMETERS:
+            raise ValueError(f"standard errors are for at most {MOST_PARAMETERS:,} free parameters")
+        if fit.n_constraints:
+            raise ValueError("standard errors need a family all of whose parameters are free")
+
+        def likelihood(step: Floats) -> float:
+            """Return the log-likelihood after a step, or NaN outside the model."""
+            try:
+                with np.errstate(all="ignore"):
+                    at = self._moved(step)
+                    value = data.total(e_step.log_likelihoods(Point(at.theta, at.tables)))
+            except ValueError:
+                return math.nan
+            if start_prior is not None:
+                start = at.theta[: model.k]
+                value += (start_prior @ np.log(np.where(start, start, 1))).item()
+            value -= sum(f.family._penalty(f.params(at.theta)) for f in model.factors if f.n_terms)
+            return value if value > -math.inf else math.nan
+
+        is_free, is_stuck = np.zeros((2, len(model.theta)), bool)
+        self.entries, steps = [], []  # the free entries of θ
+        with inference.at_model(model, data, n_jobs) as (e_step, point):
+            e_step.require_paths(point, e_step.log_likelihoods(point))
+            top = likelihood(np.zeros(len(model.theta)))
+            for entry, direction in _directions(fit, data):
+                self.entries.append(entry)
+                if (
+                    size := _step_size(likelihood, top, direction, abs(model.theta[entry]))
+                ) is None:
+                    is_stuck |= direction != 0
+                else:
+                    is_free |= direction != 0
+                    steps.append(size * direction)
+            self._steps = np.reshape(steps, (-1, len(model.theta)))
+            self._weights, is_flat = _whitened(likelihood, top, self._steps)
+        self._is_unknown = (is_stuck & ~is_free) | is_flat
+        if unknown := [n for n in model.names if self._is_unknown[model.slots[n].span].any()]:
+            warn(
+                f"some standard errors of {', '.join(unknown)} are NaN: the estimate lies on a "
+                "boundary, or is not a strict maximum for this data"
+            )
+
+    def _moved(self, step: Floats) -> Model:
+        theta = self._model.theta + step
+        for slot in self._model.slots.values():
             if step[slot.span].any():
                 slot.checked(slot.read(theta))
-        return model.finished(theta)
+        return self._model.finished(theta)
 
-    def likelihood(step: Floats) -> float:
-        """Return the log-likelihood after a step, or NaN outside the model."""
-        try:
-            with np.errstate(all="ignore"):
-                value = data.total(inference.log_likelihoods(at := moved(step), data, n_jobs))
-        except ValueError:
-            return math.nan
-        if start_prior is not None:
-            start = at.params["startprob"]
-            value += (start_prior @ np.log(np.where(start, start, 1))).item()
-        return value if value > -math.inf else math.nan
+    @functools.cached_property
+    def _neighbours(self) -> list[list[Floats]]:
+        return [[self._moved(own).theta for own in (step, -step)] for step in self._steps]
 
-    inference.last_posteriors(model, data, n_jobs)  # which refuses impossible data
-    top, steps = likelihood(0 * model.theta), []
-    is_free, is_stuck = np.zeros((2, len(model.theta)), bool)
-    for entry, direction in _directions(fit, data):
-        if (size := _step_size(likelihood, top, direction, abs(model.theta[entry]))) is None:
-            is_stuck |= direction != 0
-        else:
-            is_free |= direction != 0
-            steps.append(size * direction)
-    basis = np.reshape(steps, (-1, len(model.theta)))
-    weights, is_flat = _whitened(likelihood, top, basis)
-    errors = np.linalg.norm(weights @ basis, axis=0)
-    for span in (model.slots[name].span for name in model.transitions.derived):  # the delta method
-        slopes = [(moved(step).theta - moved(-step).theta)[span] / 2 for step in steps]
-        errors[span] = np.linalg.norm(weights @ np.reshape(slopes, (-1, len(errors[span]))), axis=0)
-    errors[(is_stuck & ~is_free) | is_flat] = np.nan
-    found = {name: model.slots[name].read(errors).copy() for name in model.public_names}
-    if unknown := [name for name, error in found.items() if np.isnan(error).any()]:
-        warn(
-            f"some standard errors of {', '.join(unknown)} are NaN: the estimate lies on a "
-            "boundary, or is not a strict maximum for this data"
-        )
-    return found
+    def error_of(self, function: Callable[[Floats], Floats]) -> Floats:
+        """Return the standard errors of a function of θ, by the delta method."""
+        with np.errstate(invalid="ignore"):  # what is infinite on both sides has no slope
+            slopes = [(function(up) - function(down)) / 2 for up, down in self._neighbours]
+        table = np.reshape(slopes, (len(slopes), len(function(self._model.theta))))
+        return np.linalg.norm(self._weights @ np.where(np.isnan(table), 0, table), axis=0)
+
+    def errors(self) -> Params:
+        model, errors = self._model, np.linalg.norm(self._weights @ self._steps, axis=0)
+        for name in {*model.transitions.derived, RATES}.intersection(model.public_names):
+            span = model.slots[name].span
+            errors[span] = self.error_of(operator.itemgetter(span))
+        errors[self._is_unknown] = np.nan
+        return {name: model.slots[name].read(errors).copy() for name in model.public_names}
+
+    def covariance(self) -> Floats:
+        """Return the covariance of the free `entries`."""
+        root = (self._weights @ self._steps)[:, self.entries]
+        is_unknown = self._is_unknown[self.entries]
+        return np.where(is_unknown | is_unknown[:, None], np.nan, root.T @ root)
+
+    def stay_errors(self) -> Floats:
+        """Return the errors of the mean stays; NaN where a state's own moves are left open."""
+        model = self._model
+        errors = self.error_of(functools.partial(model.transitions.mean_stays, model.slots))
+        is_open = model.slots[model.transitions.source].read(self._is_unknown).reshape(model.k, -1)
+        return np.where(is_open.any(axis=1) & (errors == 0), np.nan, errors)
 
 
 def _centres(model: Model, data: Data) -> Floats:
     """Return a vector like θ that has, for each slope, the centre of its term."""
     centres = np.zeros(len(model.theta))
-    if data.covariates is not None:
-        model.slots[COEF].stored(centres)[..., 1:] = Standard.of(data.covariates).centre
+    for name in model.transitions.regressions:
+        assert data.covariates is not None
+        p = model.slots[name].shape[-1] - 1
+        terms = data.covariates[:, :p] if name == COEF else data.covariates[:, -p:]
+        model.slots[name].stored(centres)[..., 1:] = Standard.of(
+            terms[~np.isnan(terms).any(axis=1)]
+        ).centre
     for factor, block in zip(model.factors, data.blocks, strict=True):
-        if factor.n_terms and len(X := block.present_rows()[1]):
-            factor.slots["coef"].stored(centres, factor.copy)[:, 1:] = Standard.of(X[:, 1:]).centre
+        if factor.n_terms and not factor.family._memory and len(X := block.present_rows()[1]):
+            centre = Standard.of(factor.family._regressors(X)).centre
+            factor.slots["coef"].stored(centres, factor.copy)[..., 1:] = centre
     return centres
 
 
@@ -103,16 +168,19 @@ def _directions(fit: Fit, data: Data) -> Iterator[tuple[int, Floats]]:
     for slot in fit.model.slots.values():
         for entries in (slot.stored(np.arange(len(theta)), copy) for copy in range(slot.copies)):
             for index in np.ndindex(entries.shape):
-                if not free[entry := entries[index]] or (
+                is_shared = bool(index) and index[-1] in slot.param.shared_terms
+                is_repeat = (is_shared and index[0]) or (
                     slot.is_symmetric and index[-1] > index[-2]
-                ):
+                )
+                if not free[entry := entries[index]] or is_repeat:
                     continue
-                direction, row = np.zeros(len(theta)), entries[index[:-1]]
-                direction[entry] = 1
+                direction = np.zeros(len(theta))
+                row = entries[(slice(None), *index[1:-1]) if is_shared else index[:-1]]
+                direction[row[..., index[-1]] if is_shared else entry] = 1
                 if centres[entry]:
-                    direction[row[0]] = -centres[entry]
-                if slot.is_distribution:  # the likeliest entry of the row makes up for it
-                    direction[row[theta[row].argmax()]] -= 1
+                    direction[row[..., 0]] = -centres[entry] * free[row[..., 0]]
+                if slot.is_distribution:  # the likeliest free entry of the row makes up for it
+                    direction[row[np.where(free[row], theta[row], -1).argmax()]] -= 1
                 if slot.is_symmetric:
                     direction[entries[(*index[:-2], index[-1], index[-2])]] = 1
                 if direction.any():

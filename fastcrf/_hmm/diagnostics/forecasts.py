@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Floats
-from fastcrf._hmm import inference, simulation
+from fastcrf._hmm import simulation
+from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.record import Block, Data
 from fastcrf._hmm.diagnostics.responses import Response, responses_of
@@ -27,9 +28,10 @@ class Outlook:
     """The forecast of one sequence, from its next states' probabilities as (steps, k).
 
     `tables` lead from each step to the next, and `rows` are those to come, for each factor.
+    With durations there are no such tables.
     """
 
-    def __init__(self, model: Model, states: Floats, tables: Floats, rows: list[Floats]) -> None:
+    def __init__(self, model: Model, states: Floats, tables: Any, rows: list[Floats]) -> None:
         self._model, self._states, self._tables, self._rows = model, states, tables, rows
         self.responses = responses_of(model, list(map(Block, rows)))
 
@@ -41,11 +43,15 @@ class Outlook:
         require_memory(size, f"a simulated forecast of {steps:,} steps", "ask for fewer")
         paths = np.empty((PATHS, steps), np.int64)
         for j in range(steps):
-            shares = self._tables[j - 1][paths[:, j - 1]] if j else self._states[:1]
+            # Only lags tie one step's value to another's, and durations are refused with those.
+            is_tied = j and self._tables is not None
+            shares = self._tables[j - 1][paths[:, j - 1]] if is_tied else self._states[j : j + 1]
             edges = np.cumsum(shares, axis=1)
             paths[:, j] = (rng.random((PATHS, 1)) * edges[:, -1:] >= edges[:, :-1]).sum(axis=1)
         drawn = [
-            simulation.simulate(factor, model.theta, X, paths, rng).reshape(PATHS, steps, -1)
+            simulation.simulate(
+                factor, factor.hidden_params(model.theta, k), X, paths, rng
+            ).reshape(PATHS, steps, -1)
             for factor, X in zip(model.factors, self._rows, strict=True)
         ]
         return np.concatenate(drawn, axis=2, dtype=float)
@@ -55,8 +61,16 @@ class Outlook:
         return np.column_stack(columns)
 
     def _mean(self, i: int, response: Response) -> Floats:
-        if response.symbols is not None:
+        if response.symbols is not None and not response.varies:
             return self._states @ response.means
+        if response.symbols is not None:
+            shares = np.einsum("jb,bjx->jx", self._states, response.means)
+            if response.lags and len(shares) > 1:
+                drawn = self._simulated[:, 1:, i]
+                shares[1:] = np.transpose(
+                    [(drawn == x).mean(axis=0) for x in range(shares.shape[1])]
+                )
+            return shares
         if response.means is None:
             simulated = self._simulated
             return (
@@ -156,11 +170,19 @@ class Forecast:
 def forecast_observations(
     model: Model, data: Data, steps: int, future: Any, single: bool, n_jobs: int | None
 ) -> Forecast:
-    if not (count := len(data.offsets) - 1):
+    if len(data.offsets) == 1:
         raise ValueError("X has no sequence to go on from")
-    futures, outlooks = simulation.futures_of(model, future, steps, count), []
-    for s, last in enumerate(inference.last_posteriors(model, data, n_jobs)):
-        states, tables = simulation.next_states(model, last[None], futures[s], steps)
-        rows = simulation.rows_after(model, data, s, futures[s], steps)
-        outlooks.append(Outlook(model, states[0], tables[1:], rows))
+    if (
+        steps > 1
+        and isinstance(model.transitions, Durations)
+        and any(f.lags for f in model.factors)
+    ):
+        raise ValueError(
+            "with both durations and lags, observations are forecast for one step only"
+        )
+    found = simulation.forecasts(model, data, steps, future, n_jobs, of_chain=False)
+    outlooks = [
+        Outlook(model, states, tables, simulation.rows_after(model, data, s, own, steps))
+        for s, (states, tables, own) in enumerate(found)
+    ]
     return Forecast(outlooks, single)

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.types import Floats
-from fastcrf._hmm import inference
+from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm import inference, simulation
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.diagnostics import residuals
 from fastcrf._hmm.diagnostics.responses import Response, responses_of
 from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.families.built_in import special
-from fastcrf._hmm.transitions import COEF, Logit, log_tables
 
 Drawn = tuple[Any, list[Any], list[Any]]  # the axes, and the marks and names of a legend
 NewAxes = Callable[[], Any]  # called last, so that a refusal leaves no empty figure
@@ -24,6 +23,16 @@ _POINTS = 200  # of a curve
 _MOST_BINS = 80
 _AVERAGED_ROWS = 1000  # over which a regression's density is averaged
 _MOST_DOTS = 2000
+
+
+def decoded(hmm: HMM, X: Any) -> tuple[Ints, int]:
+    """Return the numbers of the most probable states, and how many sequences X has."""
+    data = hmm._observe(X)[1]
+    return inference.best_paths(hmm._model, data, hmm.n_jobs), len(data.offsets) - 1
+
+
+def marginals(hmm: HMM, X: Any) -> Floats:
+    return inference.posteriors(hmm._model, hmm._observe(X)[1], hmm.n_jobs)
 
 
 def series(hmm: HMM, X: Any) -> tuple[list[Key], Floats]:
@@ -36,6 +45,8 @@ def series(hmm: HMM, X: Any) -> tuple[list[Key], Floats]:
 
 def densities(hmm: HMM, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
     model, data = hmm._model, hmm._observe(X)[1]
+    if model.n_hidden > model.k:
+        raise ValueError("with mean_adjusted, a state has no density of its own to draw")
     responses = responses_of(model, data.blocks)
     number = _choice(column, [response.name for response in responses], "column")
     response = responses[number]
@@ -104,17 +115,20 @@ def _some_ranks(n: int) -> Any:
 
 def transition_curves(hmm: HMM, X: Any, covariate: Key | None, new_axes: NewAxes) -> Drawn:
     model = hmm._model
-    if not isinstance(model.transitions, Logit):
+    if (of_moves := model.transitions.of_moves) is None:
         raise ValueError("this plot is of an HMM with transition_covariates")
     number = _choice(covariate, model.roles.covariates, "covariate")
     seen = hmm._observe(X)[1].covariates
     if seen is None or not len(seen):
         raise ValueError("X has no value to draw")
-    rows = np.tile(model.transitions.terms.centre, (_POINTS, 1))
-    rows[:, number] = grid = np.linspace(seen[:, number].min(), seen[:, number].max(), _POINTS)
+    rows = np.tile(of_moves.centre, (_POINTS, 1))
+    rows[:, number] = grid = np.linspace(
+        np.nanmin(seen[:, number]), np.nanmax(seen[:, number]), _POINTS
+    )
     before, after = np.nonzero(~np.eye(model.k, dtype=bool))
     ax, names = new_axes(), model.classes
-    lines = ax.plot(grid, np.exp(log_tables(model.params[COEF], rows))[:, before, after])
+    tables = np.array([simulation.table_for(model, 1.0, row) for row in rows])
+    lines = ax.plot(grid, tables[:, before, after])
     ax.set_xlabel(str(model.roles.covariates[number]), **_AS_TEXT)
     ax.set(ylabel="probability", ylim=(0, 1))
     return ax, lines, [f"{names[a]} → {names[b]}" for a, b in zip(before, after, strict=True)]

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastcrf._chain.chain import chain_of
 from fastcrf._core.types import Floats
 from fastcrf._hmm import inference
 from fastcrf._hmm.data.columns import Key
@@ -17,11 +16,15 @@ _LEAST_TAIL = 2.0**-53  # what a probability near 1 can resolve; residuals end a
 def residuals(
     model: Model, data: Data, rng: np.random.Generator, n_jobs: int | None
 ) -> tuple[list[Key], Floats]:
+    if getattr(model.transitions, "exact", ()):
+        raise ValueError(
+            "with exact_states the time of a row is an outcome too, so there are no residuals"
+        )
     rng = np.random.default_rng(rng.integers(2**63))  # the same seed may have drawn the data
     responses = responses_of(model, data.blocks)
     responses = [own for own in responses if own.cdf is not None] or responses
     cdfs = [response.require_cdf("residuals") for response in responses]
-    before = _predicted_states(model, data, n_jobs).T
+    before = inference.predicted(model, data, n_jobs).T
     out = np.full((before.shape[1], len(responses)), np.nan)
     for column, response, cdf in zip(out.T, responses, cdfs, strict=True):
         is_present = ~np.isnan(response.values)
@@ -31,14 +34,3 @@ def residuals(
         shares = np.clip(low + rng.random(len(x)) * (high - low), _LEAST_TAIL, 1 - _LEAST_TAIL)
         column[is_present] = special().ndtri(shares[is_present])
     return [response.name for response in responses], out
-
-
-def _predicted_states(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    """Return the probability of each state at each position, given the earlier positions."""
-    potentials = inference.potentials(model, data, n_jobs)
-    filtered, offsets = chain_of(potentials, single=False).filter(), data.offsets
-    is_first = np.isin(np.arange(len(filtered)), offsets)
-    out, earlier = np.empty_like(filtered), filtered[np.flatnonzero(~is_first) - 1]
-    out[is_first] = model.params["startprob"]
-    out[~is_first] = (earlier[:, None] @ np.exp(potentials.tables))[:, 0]
-    return out

@@ -22,7 +22,7 @@ class Response(NamedTuple):
     name: Key
     values: Floats  # in each row of the data; NaN where it adds no likelihood
     cdf: Callable[[Floats], Floats] | None  # from x to (states, len(x)); None if it is unordered
-    means: Any  # (states, rows or 1), or with `symbols` (states, symbols); None if unknown
+    means: Any  # (states, rows or 1), or with `symbols` (states, [rows,] symbols); None if unknown
     symbols: Sequence[Any] | None = None
     is_circular: bool = False  # then the means are E exp(ix)
     varies: bool = False  # from row to row, so that `cdf` needs an x for each
@@ -36,29 +36,30 @@ class Response(NamedTuple):
 
 
 def responses_of(model: Model, blocks: Sequence[Block]) -> list[Response]:
-    """Return a response for each column that the model emits."""
-    found = []
+    """Return a response for each column that the model emits. Its states are the hidden ones."""
+    found, k = [], model.n_hidden
     for factor, block in zip(model.factors, blocks, strict=True):
-        family, own, lags = factor.family, factor.params(model.theta), factor.lags
+        family, own, lags = factor.family, factor.hidden_params(model.theta, k), factor.lags
+        is_exact = lags and family._is_linear and len(factor.columns) == 1
         values = np.where(block.present()[:, None], block.numbers(), np.nan)
         X = np.nan_to_num(block.numbers())
         for i, key in enumerate(factor.columns or model.roles.others(X.shape[1])):
             response = Response(
                 name=key,
                 values=wrapped(values[:, i]) if family._is_circular else values[:, i],
-                cdf=functools.partial(_cdf, factor, X, own, i) if family._is_ordered else None,
+                cdf=functools.partial(_cdf, factor, X, own, k, i) if family._is_ordered else None,
                 means=family._means(X, own, i),
                 symbols=family.symbols if isinstance(family, Categorical) else None,
                 is_circular=family._is_circular,
                 varies=factor.n_terms > 0,
                 lags=lags,
-                feedback=own["coef"][:, 1 : 1 + lags] if lags and family._is_linear else None,
+                feedback=own["coef"][:, 1 : 1 + lags] if is_exact else None,
             )
             found.append(response)
     return found
 
 
-def _cdf(factor: Factor, X: Floats, own: Params, column: int, x: Floats) -> Floats:
+def _cdf(factor: Factor, X: Floats, own: Params, k: int, column: int, x: Floats) -> Floats:
     X = X.copy() if factor.n_terms else np.zeros((len(x), X.shape[1]))
     X[:, column] = x
-    return factor.family._cdf(X, own, factor.k, column)
+    return factor.family._cdf(X, own, k, column)

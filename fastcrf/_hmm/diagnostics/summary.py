@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcrf._hmm import inference
+from fastcrf._hmm.chains.transitions import COEF, RATES
 from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.diagnostics.errors import Covariance, Uncertainty
 from fastcrf._hmm.model import Fit, Model
-from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Params, Slot
+from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Slot
 from fastcrf._hmm.resolution import Resolution
-from fastcrf._hmm.transitions import COEF
 from fastcrf._labels.values import one_line
 
 _Z = 1.959963984540054  # the normal quantile at 97.5%
@@ -38,7 +39,9 @@ class Summary:
     ----------
     rows : list of (name, estimate, error, low, high)
     mean_stays : dict
-        For each state, the positions that a visit lasts on average.
+        For each state, the positions or the time that a visit lasts on average.
+    mean_stay_intervals : dict
+        For each state, the 95% interval of that as (low, high).
     log_likelihood, aic, bic : float
     n_parameters : int
     n_observations : int or float
@@ -50,6 +53,7 @@ class Summary:
     log_likelihood: float
     n_parameters: int
     n_observations: float
+    mean_stay_intervals: dict[Any, tuple[float, float]]
 
     @property
     def aic(self) -> float:
@@ -70,7 +74,9 @@ class Summary:
             for name, *rest in cells
         ]
         stays = ", ".join(
-            f"{one_line(state)}: {stay:.4g}" for state, stay in self.mean_stays.items()
+            f"{one_line(state)}: {stay:.4g}" + f" ({low:.4g} to {high:.4g})" * (low != high)
+            for state, stay in self.mean_stays.items()
+            for low, high in [self.mean_stay_intervals[state]]
         )
         return "\n".join(
             [
@@ -96,40 +102,69 @@ def comparable_likelihood(model: Model, data: Data, n_jobs: int | None) -> float
     excess = Resolution(model, data, scales).excess(model.theta)
     if total == -math.inf or not excess.any():
         return total
-    occupancy = data.position_weights() @ inference.posteriors(model, data, n_jobs)
+    occupancy = data.position_weights() @ inference.posteriors(
+        model, replace(data, weights=None), n_jobs
+    )
     return total - float(occupancy @ excess)
 
 
-def summarise(fit: Fit, errors: Params, log_likelihood: float, n: float) -> Summary:
-    with np.errstate(divide="ignore"):
-        stays = 1 / np.maximum(1 - fit.model.params["transmat"].diagonal(), 0)
-    by_state = dict(zip(fit.model.classes, stays.tolist(), strict=True))
-    rows = [row for name, error in errors.items() for row in _rows(fit, name, error)]
-    return Summary(rows, by_state, log_likelihood, fit.n_parameters, n)
+def summarise(fit: Fit, uncertainty: Uncertainty, log_likelihood: float, n: float) -> Summary:
+    model, rows = fit.model, []
+    for name, errors in uncertainty.errors().items():
+        slot = model.slots[name]
+        limits = (0, 1) if slot.is_distribution else (slot.domain or (0, -math.inf, math.inf))[1:3]
+        for index, title in _titles(model, slot):
+            estimate, error = float(model.params[name][index]), float(errors[index])
+            rows.append(Estimate(title, estimate, error, *_interval(estimate, error, *limits)))
+    stays = model.transitions.mean_stays(model.slots, model.theta).tolist()
+    least = float(model.roles.time_column is None)  # a stay has at least one position
+    intervals = {}
+    for state, stay, error in zip(
+        model.classes, stays, uncertainty.stay_errors().tolist(), strict=True
+    ):
+        low, high = _interval(stay - least, error, 0, math.inf)
+        intervals[state] = least + low, least + high
+    by_state = dict(zip(model.classes, stays, strict=True))
+    return Summary(rows, by_state, log_likelihood, fit.n_parameters, n, intervals)
 
 
-def _rows(fit: Fit, name: str, errors: Any) -> Iterator[Estimate]:
-    slot, value = fit.model.slots[name], fit.model.params[name]
-    axes, is_repeated = _axis_labels(fit.model, slot), slot.shared and STATE in slot.axes
-    low, high = (0, 1) if slot.is_distribution else (slot.domain or (0, -math.inf, math.inf))[1:]
-    for index in np.ndindex(value.shape):
-        if (is_repeated and index[0]) or (name == COEF and index[0] == index[1]):
+def named_covariance(model: Model, uncertainty: Uncertainty) -> Covariance:
+    names: dict[int, str] = {}
+    for slot in model.slots.values():
+        entries = slot.read(np.arange(len(model.theta)))
+        names |= {int(entries[index]): title for index, title in _titles(model, slot)}
+    return Covariance([names[entry] for entry in uncertainty.entries], uncertainty.covariance())
+
+
+def _titles(model: Model, slot: Slot) -> Iterator[tuple[tuple[int, ...], str]]:
+    """Yield the index and the name of each number of a parameter that is worth showing."""
+    axes = _axis_labels(model, slot)
+    for index in np.ndindex(slot.shape):
+        is_shared = slot.shared or (bool(index) and index[-1] in slot.param.shared_terms)
+        is_repeated = is_shared and STATE in slot.axes
+        if (is_repeated and index[0]) or (slot.name in (COEF, RATES) and index[0] == index[1]):
             continue
         labels = [one_line(axis[i]) for axis, i in zip(axes, index, strict=True)][is_repeated:]
-        estimate, error = float(value[index]), float(errors[index])
-        title = one_line(name) + (f"[{', '.join(labels)}]" if labels else "")
-        yield Estimate(title, estimate, error, *_interval(estimate, error, low, high))
+        yield index, one_line(slot.name) + (f"[{', '.join(labels)}]" if labels else "")
 
 
 def _axis_labels(model: Model, slot: Slot) -> list[Any]:
     """Return the names along each axis of a parameter."""
     labels: dict[str, Any] = {STATE: model.classes, NEXT_STATE: model.classes}
-    labels[TERM] = ["intercept", *model.roles.covariates]
+    roles = model.roles
+    labels[TERM] = [
+        "intercept",
+        *(roles.covariates if slot.name == COEF else roles.start_covariates),
+    ]
     for part in model.parts:
         if slot.name in map(part.name_of, part.slots(model.k, 0)):
-            lags = [f"lag {i + 1}" for i in range(part.family._terms()[0])]
-            labels[TERM] = ["intercept", *lags, *part.covariates]
-            labels |= {COLUMN: part.columns, SYMBOL: getattr(part.family, "symbols", None)}
+            terms = part.factors()[0]._term_names()
+            terms = [f"{part.columns[t[1]]} lag {t[0]}" if type(t) is tuple else t for t in terms]
+            labels |= {
+                TERM: terms,
+                COLUMN: part.columns,
+                SYMBOL: getattr(part.family, "symbols", None),
+            }
     return [labels.get(axis, range(size)) for axis, size in zip(slot.axes, slot.shape, strict=True)]
 
 

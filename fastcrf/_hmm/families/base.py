@@ -27,6 +27,7 @@ LEAST_SPREAD = 1e-3  # of a column's own: the default floor of a state's standar
 _LARGEST = MAX_SCORE[64]
 
 Tables = tuple[Any, ...]  # a compiled family's parameters, in the form that its kernel takes
+Masks = Mapping[str, Any]  # for each parameter, which entries are learned
 
 
 class Scale(NamedTuple):
@@ -82,16 +83,40 @@ class Factor(NamedTuple):
 
     @property
     def n_terms(self) -> int:
-        return self.lags + len(self.covariates)
+        return self.family._terms()[0] * len(self.columns) + len(self.covariates)
+
+    @property
+    def n_lagged(self) -> int:
+        """How many columns of its block hold earlier values: all those of lag 1, and so on."""
+        return self.lags * len(self.columns)
 
     @property
     def first(self) -> int:
         """Where the parameters of its part begin in θ."""
         return min(slot.first for slot in self.slots.values())
 
-    def params(self, theta: Floats) -> Params:
+    def params(self, theta: NDArray[Any]) -> Params:
         """Return its parameters, by the family's own names."""
         return {name: slot.view(theta, self.copy) for name, slot in self.slots.items()}
+
+    def tie(self, thetas: Floats, scale: Scale) -> None:
+        """Give the states of some starts their mean shared slopes, turned about the centres."""
+        if (slot := self.slots.get("coef")) is not None and (
+            terms := list(slot.param.shared_terms)
+        ):
+            coef = slot.stored(thetas, self.copy)
+            common = coef[..., terms].mean(axis=thetas.ndim - 1, keepdims=True)
+            coef[..., 0] += (coef[..., terms] - common) @ np.append(0, scale.terms.centre)[terms]
+            coef[..., terms] = common
+
+    def hidden_params(self, theta: Floats, k: int | None = None) -> Params:
+        """Return its parameters for the hidden states that it tells apart, or for k of them."""
+        params = self.params(theta)
+        if self.family._memory:
+            params = self.family._in_hidden_states(params)
+        if k is None or (count := k // self.k ** (1 + self.family._memory)) == 1:
+            return params
+        return {name: value.repeat(count, axis=0) for name, value in params.items()}
 
     def write(self, theta: Floats, params: Mapping[str, Floats]) -> None:
         """Put some of its parameters into θ. If one is shared, the first state's counts.
@@ -148,6 +173,7 @@ class Family(abc.ABC):
     _is_linear: ClassVar[bool] = True  # a regression gives its mean, and not a log or a logit
     _starts_alone: ClassVar[bool] = False  # it has a `_start_alone`
     _fits_cohorts: ClassVar[bool] = False  # its scale, starts and kernel take many series at once
+    _memory = 0  # on how many earlier states its density depends
     _is_ordered: ClassVar[bool] = True
     _is_circular: ClassVar[bool] = False
     _kinds: ClassVar[dict[str, type[Family]]] = {}  # every family, by its name in a saved file
@@ -216,6 +242,32 @@ class Family(abc.ABC):
     def _terms(self) -> tuple[int, tuple[Key, ...]]:
         """Return the number of lags, and the covariates."""
         return 0, ()
+
+    def _in_hidden_states(self, params: Params) -> Params:
+        """Return the parameters of a family with `_memory` for each run of states."""
+        return params
+
+    def _regressors(self, X: Floats) -> Floats:
+        """Return the terms that have slopes."""
+        return X[:, 1:]
+
+    def _unpenalised(self, covariates: tuple[Key, ...]) -> tuple[Key, ...]:
+        """Return those of its covariates that must not be collinear."""
+        return covariates
+
+    def _term_names(self) -> list[Any]:
+        return []
+
+    def _hold(self, factor: Factor, theta: Floats, free: Bools) -> None:  # noqa: B027
+        """Mark the coefficients of a regression that are never learned."""
+
+    def _check_mask(self, name: str, mask: Bools) -> str | None:
+        """Say why just these entries of a parameter cannot be fixed, if they cannot."""
+        return None if self._is_built_in else "a family of your own is told only of whole ones"
+
+    def _penalty(self, params: Params) -> float:
+        """Return what a fit subtracts from the log-likelihood."""
+        return 0.0
 
     def _for_columns(self, d: int) -> Family:
         """Return the family that does its work on d columns."""
@@ -292,9 +344,10 @@ class Family(abc.ABC):
         return [(X, weights)]
 
     def _maximise(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
     ) -> Params:
         """Return better parameters. A state with less mass than `least` stays as it is."""
+        fixed = [name for name, mask in free.items() if not mask.any()]
         X = np.concatenate([X for X, _ in statistics])
         posteriors = np.concatenate([weights.T for _, weights in statistics])
         is_idle = posteriors.sum(axis=0) <= least
@@ -320,6 +373,11 @@ class Family(abc.ABC):
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         """Return where a fit keeps parameters, if not anywhere in their domains."""
         return {}
+
+    def _clipped(self, params: Params, scale: Scale) -> Params:
+        """Return the parameters that have limits, within those."""
+        limits = self._limits(params, scale).items()
+        return {n: np.minimum(np.maximum(params[n], a), b) for n, (a, b) in limits if n in params}
 
     def _curvatures(self, statistics: Any) -> list[Floats]:
         """Return the second derivatives on which the Newton steps of a regression rest."""
@@ -376,6 +434,10 @@ class Family(abc.ABC):
         return type(self).__name__
 
 
+def all_free(params: Params) -> Masks:
+    return {name: np.ones(value.shape, bool) for name, value in params.items()}
+
+
 def _frozen(params: Params) -> Params:
     return {name: read_only(value) for name, value in params.items()}
 
@@ -387,21 +449,23 @@ class NumPyUpdate(Update):
         super().__init__(None, 0)
         self._factor, self._family, self._scale = factor, factor.family, scale
         self.met_floor = True  # NumPy families do not say when they meet one, so the fit looks
-        self._fixed, self._least = factor.fixed(fitting.free), fitting.least
+        self._free, self._least = factor.params(fitting.free), fitting.least
+        self._learned = [name for name, mask in self._free.items() if mask.any()]
+
+    def _write(self, theta: Floats, found: Params, old: Params) -> None:
+        names = [name for name in self._learned if name in found]
+        self._factor.write(theta, {n: np.where(self._free[n], found[n], old[n]) for n in names})
 
     def clip_and_log_prior(self, theta: Floats) -> float:
         params = self._factor.params(theta)
-        for name, (low, high) in self._family._limits(params, self._scale).items():
-            if name in params and name not in self._fixed:
-                self._factor.write(theta, {name: np.minimum(np.maximum(params[name], low), high)})
-        return 0
+        self._write(theta, self._family._clipped(params, self._scale), params)
+        return -self._family._penalty(params)
 
     def maximise(self, new: Floats, old: Floats, counts: Any) -> None:
-        factor, fixed = self._factor, self._fixed
-        if len(fixed) < len(factor.slots):
-            params = factor.params(old)
-            found = self._family._maximise(counts, params, fixed, self._scale, self._least)
-            factor.write(new, {name: value for name, value in found.items() if name not in fixed})
+        if self._learned:
+            params = self._factor.params(old)
+            found = self._family._maximise(counts, params, self._free, self._scale, self._least)
+            self._write(new, found, params)
             self.clip_and_log_prior(new)
 
     def curvatures(self, counts: Any) -> list[Floats]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.families.base import Family, Scale
+from fastcrf._hmm.families.base import Family, Masks, Scale
 from fastcrf._hmm.families.scalar import (
     LEAST_SHARE,
     SHARE,
@@ -31,7 +31,7 @@ class Bernoulli(Regression, built_in=True):
 
     Parameters
     ----------
-    covariates, lags, shared
+    covariates, lags, penalty, shared
         As for `Gaussian`. In a regression `coef` replaces `probability`, and gives its logit.
     """
 
@@ -40,7 +40,7 @@ class Bernoulli(Regression, built_in=True):
     def _for_columns(self, d: int) -> Family:
         if not self._n_terms or isinstance(self, Logistic):
             return self
-        return Logistic(covariates=self.covariates, lags=self.lags, shared=self.shared)
+        return self._as(Logistic)
 
     def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         return (x != 0) & (x != 1) & (x == x), "0 or 1"
@@ -64,7 +64,7 @@ class Bernoulli(Regression, built_in=True):
         return np.array([weights @ X[:, 0], weights.sum(axis=1)])
 
     def _maximise(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
     ) -> Params:
         ones, mass = statistics
         return {"probability": self._ratio("probability", ones, mass, params["probability"], least)}

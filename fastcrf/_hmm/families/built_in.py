@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,17 @@ from numpy.typing import ArrayLike
 
 from fastcrf._base.archive import to_json
 from fastcrf._core.arrays import as_floats
-from fastcrf._core.limits import MAX_OBSERVATION, MAX_VALUE
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_VALUE, whole_number
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import STYLES, Hints
+from fastcrf._hmm.data.columns import Key, as_key, as_keys
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families.base import Factor, Family, MStepSettings, Scale
 from fastcrf._hmm.parameters import Domain, Param, Params, Slot, pseudo_counts, shaped
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import DirichletUpdate
 
+MOST_LAGS = 1000
 _PLAIN_NUMBERS = frozenset([float, int, np.float64, np.int64, np.int32])
 
 
@@ -37,6 +39,7 @@ class BuiltIn(Family, built_in=True):
         shared = (self.shared,) if isinstance(self.shared, str) else self.shared
         if not isinstance(shared, Collection):
             raise ValueError(f"shared must be a list of parameter names, not {shared!r:.60}")
+        self._set("shared", shared)
         names = self._parameter_names() if len(shared) else []
         if unknown := [name for name in shared if name not in names]:
             raise ValueError(f"shared names {unknown[0]!r}; the parameters are {names}")
@@ -46,8 +49,37 @@ class BuiltIn(Family, built_in=True):
                 self._set(name, copy.deepcopy(value))
 
     def _parameter_names(self) -> list[str]:
-        names = list(self._params(1, 1))
-        return ["coef", *names[1:]] if any(self._terms()) else names
+        names, (lags, covariates) = list(self._params(1, 1)), self._terms()
+        if not (lags or covariates):
+            return names
+        groups = ["lags"] * bool(lags) + ["covariates"] * bool(vars(self)["covariates"])
+        return ["coef", *names[1:], *groups]
+
+    @property
+    def _ridge(self) -> float:
+        return vars(self).get("penalty", 0.0)
+
+    def _term_names(self) -> list[Any]:
+        """Name the places in `coef`. A pair stands for a lag of one of several columns."""
+        lags = [f"lag {i + 1}" for i in range(self._terms()[0])]
+        return ["intercept", *lags, *vars(self).get("covariates", ())]
+
+    @functools.cached_property
+    def _shared_terms(self) -> tuple[int, ...]:
+        """The places in `coef` of the slopes that all states have in common."""
+        if "coef" in self.shared or not {"lags", "covariates"} & set(self.shared):
+            return ()
+        size = len(self._term_names())
+        middle = size - len(vars(self)["covariates"])
+        groups = {"lags": range(1, middle), "covariates": range(middle, size)}
+        return tuple(i for name, own in groups.items() if name in self.shared for i in own)
+
+    def _penalty(self, params: Params) -> float:
+        if not self._ridge:
+            return 0.0
+        squares = np.square(params["coef"][: 1 if "coef" in self.shared else None, ..., 1:])
+        squares[1:, ..., [i - 1 for i in self._shared_terms]] = 0
+        return self._ridge * float(squares.sum())
 
     def _set(self, name: str, value: Any) -> None:
         """Replace an option by its checked form."""
@@ -79,7 +111,8 @@ class BuiltIn(Family, built_in=True):
     def _param(self, name: str, domain: Domain, *axes: tuple[str, int]) -> dict[str, Param]:
         """Declare a parameter, from the meaning and length of each axis."""
         meanings, shape = zip(*axes, strict=True)
-        return {name: Param(shape, meanings, domain, name in self.shared)}
+        terms = self._shared_terms if name == "coef" else ()
+        return {name: Param(shape, meanings, domain, name in self.shared, False, terms)}
 
     def _ratio(self, name: str, top: Floats, bottom: Floats, old: Floats, least: float) -> Floats:
         """Return a weighted mean from its two sums, for each state or, if it is shared, for all."""
@@ -107,6 +140,9 @@ class BuiltIn(Family, built_in=True):
         X, factor, old = self._alone(X, params, k)
         posteriors = shaped(posteriors, "posteriors", (len(X), k), 0, MAX_VALUE)
         family, scale, free = factor.family, Scale.of(X, factor.n_terms), np.ones(len(old), bool)
+        if factor.n_terms:
+            scale = family._scale(Block(X), factor.n_terms)
+            family._hold(factor, old, free)
         if params is None:
             groups, rng = posteriors.argmax(axis=1), np.random.default_rng(0)
             hints = Hints(k, np.arange(len(X)), groups, rng, STYLES[:1])
@@ -130,6 +166,8 @@ class BuiltIn(Family, built_in=True):
         if X.ndim != 2 or not len(X) or (d := X.shape[1] - lags - len(covariates)) < 1:
             raise ValueError(f"X must have rows of responses, lags and covariates, not {X.shape}")
         family = self._for_columns(d)
+        if family._memory:
+            raise ValueError("with mean_adjusted, a density depends on the earlier states too")
         if d > 1 and not family._is_joint:
             raise ValueError(f"X must have one column of responses, not {d}")
         shaped(X, "X", X.shape, -MAX_OBSERVATION, MAX_OBSERVATION)
@@ -154,6 +192,48 @@ class BuiltIn(Family, built_in=True):
     def _block(self, X: Floats) -> Block:
         """Return the X of a public method as a block."""
         return Block(X)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Regressed(BuiltIn, built_in=True):
+    """A family whose first parameter may be linear in lags and covariates."""
+
+    covariates: Sequence[Key] = ()
+    lags: int = 0
+    penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._set("covariates", as_keys(self.covariates, "covariates"))
+        self._set("lags", whole_number(self.lags, "lags", 0))
+        if self.lags > MOST_LAGS:
+            raise ValueError(f"lags must be at most {MOST_LAGS:,}, not {self.lags:,}")
+        self._set("penalty", shaped(self.penalty, "penalty", (), 0, MAX_VALUE).item())
+        if self.penalty and not (self.lags or self.covariates):
+            raise ValueError("penalty acts on slopes, so it needs lags or covariates")
+        if (offset := vars(self).get("offset")) is not None:
+            self._set("offset", as_key(offset, "offset"))
+        if any(self._terms()) and getattr(self, "_has_prior", False):
+            raise ValueError("a regression has no priors; leave them out")
+        super().__post_init__()
+
+    @functools.cached_property
+    def _offset(self) -> tuple[Key, ...]:
+        return () if (key := vars(self).get("offset")) is None else (key,)
+
+    def _terms(self) -> tuple[int, tuple[Key, ...]]:
+        """An offset is read as one more covariate, but has no coefficient."""
+        return self.lags, (*self.covariates, *self._offset)
+
+    def _regressors(self, X: Floats) -> Floats:
+        return X[:, 1 : 1 + self.lags + len(self.covariates)]
+
+    def _unpenalised(self, covariates: tuple[Key, ...]) -> tuple[Key, ...]:
+        return () if self.penalty else covariates[: len(self.covariates)]
+
+    def _as(self, worker: type[Regressed], **more: Any) -> Regressed:
+        """Return the family of another class that does its work, with the options of both."""
+        names = {f.name for f in dataclasses.fields(worker)} & vars(self).keys()
+        return worker(**{name: getattr(self, name) for name in names} | more)
 
 
 def _kernel_on(X: Floats, factor: Factor, theta: Floats, scale: Scale | None) -> Any:

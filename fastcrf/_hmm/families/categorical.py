@@ -14,11 +14,20 @@ from numpy.typing import ArrayLike, NDArray
 from fastcrf._core.limits import MAX_INDEX, require_memory
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.clusters import Hints, Moves, k_means, nearest_group, some_rows
-from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.data.record import Block, lagged
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
-from fastcrf._hmm.families.base import UNITLESS, Factor, MStepSettings, Scale, StreamInput, Tables
-from fastcrf._hmm.families.built_in import BuiltIn, draw_from_rows, outcomes_update
+from fastcrf._hmm.families.base import (
+    UNITLESS,
+    Factor,
+    Family,
+    MStepSettings,
+    Scale,
+    StreamInput,
+    Tables,
+)
+from fastcrf._hmm.families.built_in import Regressed, draw_from_rows, outcomes_update
+from fastcrf._hmm.families.multinomial_logit import RARE, MultinomialLogit
 from fastcrf._hmm.parameters import OUTCOMES, STATE, SYMBOL, Param, Params
 from fastcrf._kernels.hmm.clusters import Seeding
 from fastcrf._kernels.hmm.updates import logs
@@ -27,8 +36,6 @@ from fastcrf._labels.values import distinct_labels, in_order
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
-RARE = 1e-10  # the probability of an unseen symbol: below that of one seen once in any corpus
-UNSEEN, IMPOSSIBLE = 0, 1  # the two places after the alphabet, in the tables for new data
 _MOST_FEATURES = 32
 _MOST_GROUPED = 127  # symbols; the rarer ones are grouped as if they were one
 _PAIRS = 1 << 18  # from which symbols are grouped
@@ -38,7 +45,7 @@ _PLAIN = frozenset(
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Categorical(BuiltIn, built_in=True):
+class Categorical(Regressed, built_in=True):
     """Symbols, such as words or codes, with the parameter `probabilities`.
 
     Parameters
@@ -48,8 +55,10 @@ class Categorical(BuiltIn, built_in=True):
         the data, sorted.
     emissionprob_prior : float or array_like, optional
         As for `CategoricalHMM`.
-    shared : list of str
-        The parameters that all states have in common.
+    covariates, lags, penalty, shared
+        As for `Gaussian`. In a regression `coef` replaces `probabilities`: a multinomial logit of
+        shape (states, symbols, terms), with the first symbol as the reference. Each lag is a
+        factor, with a term for every symbol but the first.
     """
 
     symbols: Sequence[Any] | None = None
@@ -68,6 +77,15 @@ class Categorical(BuiltIn, built_in=True):
     @property
     def _alphabet(self) -> Sequence[Any]:
         return self.symbols or ()
+
+    @property
+    def _has_prior(self) -> bool:
+        return self.emissionprob_prior is not None
+
+    def _for_columns(self, d: int) -> Family:
+        if not any(self._terms()) or isinstance(self, CategoricalRegression):
+            return self
+        return self._as(CategoricalRegression)
 
     @functools.cached_property
     def _index(self) -> dict[Any, int]:
@@ -96,6 +114,13 @@ class Categorical(BuiltIn, built_in=True):
         assert block.symbols is not None
         places = map(self._index.get, block.symbols, itertools.repeat(-1))
         return block.with_places(np.fromiter(places, np.int32, len(block.symbols)))
+
+    def _with_terms(self, block: Block, offsets: Ints) -> Block:
+        """Return a placed block as its factor reads it; in a regression, that is as numbers."""
+        if block.covariates is None:
+            return block
+        places = block.numbers()
+        return Block(np.hstack([places, lagged(places, self.lags, offsets), block.covariates]))
 
     def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         size = len(self._alphabet)
@@ -183,6 +208,11 @@ class Categorical(BuiltIn, built_in=True):
 
     def _means(self, X: Floats, params: Params, column: int) -> Floats:
         return params["probabilities"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class CategoricalRegression(MultinomialLogit, Categorical, built_in=True):
+    """It does the work of a `Categorical` that has lags or covariates."""
 
 
 def _shares(counts: Floats) -> Params:

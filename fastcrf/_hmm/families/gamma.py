@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,9 +10,9 @@ from numpy.typing import NDArray
 
 from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.families.base import Peak, Scale
+from fastcrf._hmm.families.base import Masks, Peak, Scale
 from fastcrf._hmm.families.built_in import special
-from fastcrf._hmm.families.scalar import LEAST_SHARE, SHARE, Derivatives, Link, Scalar
+from fastcrf._hmm.families.scalar import LEAST_SHARE, LOG, SHARE, Derivatives, Regression
 from fastcrf._hmm.parameters import STATE, Domain, Param, Params
 from fastcrf._kernels.hmm.extrapolation import Kind
 
@@ -22,7 +21,7 @@ _SIZES = Domain(Kind.POSITIVE, 1e-60, 1e60)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Gamma(Scalar, built_in=True):
+class Gamma(Regression, built_in=True):
     """Positive values, with parameters `mean` and `sd`.
 
     Parameters
@@ -30,14 +29,14 @@ class Gamma(Scalar, built_in=True):
     zero_mass : bool
         Add the parameter `zero_mass`, the probability of exactly 0. `mean` and `sd` are then those
         of the other values.
-    shared : list of str
-        The parameters that all states have in common.
+    covariates, lags, penalty, shared
+        As for `Gaussian`. In a regression `coef` replaces `mean`, and gives its log.
     """
 
     zero_mass: bool = False
 
     _domains: ClassVar[dict[str, Domain]] = {"mean": _SIZES, "sd": _SIZES}
-    _link = Link(np.log, np.exp)
+    _link, _is_linear = LOG, False
 
     def __post_init__(self) -> None:
         self._set("zero_mass", flag(self.zero_mass, "zero_mass"))
@@ -84,7 +83,8 @@ class Gamma(Scalar, built_in=True):
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
         mean = shares @ x if x.any() else np.ones(len(mass))
         sd = np.sqrt(np.vecdot(shares, np.square(x - mean[:, None])))
-        start = {"mean": mean, "sd": np.maximum(sd, mean / 100)}
+        start = {"coef": self._flat_coef(mean, X, shares)} if self._n_terms else {"mean": mean}
+        start["sd"] = np.maximum(sd, mean / 100)
         return start | ({"zero_mass": weights @ (x == 0) / mass} if self.zero_mass else {})
 
     def _derivatives(self, x: Floats, *values: Any) -> Derivatives:
@@ -99,21 +99,23 @@ class Gamma(Scalar, built_in=True):
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         """The mass at zero takes a spare place, below the mass of the other values."""
         is_zero = X[:, 0] == 0
-        sums = super()._statistics(X + is_zero[:, None], weights * ~is_zero, params, scale)
+        positive = np.column_stack([X[:, 0] + is_zero, X[:, 1:]])
+        sums = super()._statistics(positive, weights * ~is_zero, params, scale)
         sums[:, 1, 0] = weights @ is_zero
         return sums
 
     def _maximise(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
     ) -> Params:
-        new = super()._maximise(statistics, params, fixed, scale, least)
+        new = super()._maximise(statistics, params, free, scale, least)
         if self.zero_mass:
             zeros, mass = statistics[:, 1, 0], statistics[:, :2, 0].sum(axis=1)
             new["zero_mass"] = self._ratio("zero_mass", zeros, mass, params["zero_mass"], least)
         return new
 
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
-        mean = params["mean"].max() if "sd" in self.shared else params["mean"]
+        mean = self._values(np.append(0, scale.terms.centre)[None], params)[0][:, 0]
+        mean = mean.max() if "sd" in self.shared else mean
         return {
             "mean": (_SIZES.low / _LEAST_VARIATION, _SIZES.high),
             "sd": (np.maximum(_LEAST_VARIATION * mean, _SIZES.low), _SIZES.high),
@@ -122,5 +124,12 @@ class Gamma(Scalar, built_in=True):
 
     def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
         floor = self._limits(params, scale)["sd"][0] + 0 * params["sd"]
-        mean, sd, shares = params["mean"], params["sd"], 1 - params.get("zero_mass", 0 * floor)
-        return [Peak(mean[:, None], sd[:, None], floor[:, None], shares[:, None])]
+        sd, shares = params["sd"], 1 - params.get("zero_mass", 0 * floor)
+        return [
+            Peak(
+                None if self._n_terms else params["mean"][:, None],
+                sd[:, None],
+                floor[:, None],
+                shares[:, None],
+            )
+        ]

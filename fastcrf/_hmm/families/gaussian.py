@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,11 +19,12 @@ from fastcrf._core.limits import (
     MAX_OBSERVATION,
     MAX_VALUE,
     MAX_VARIANCE,
+    flag,
     one_of,
     require_memory,
     whole_number,
 )
-from fastcrf._core.types import Floats, Ints
+from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.clusters import (
     Hints,
     Moves,
@@ -33,7 +34,6 @@ from fastcrf._hmm.clusters import (
     some_rows,
     trimmed,
 )
-from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families import covariances
 from fastcrf._hmm.families.base import (
@@ -48,23 +48,24 @@ from fastcrf._hmm.families.base import (
 )
 from fastcrf._hmm.families.built_in import (
     BuiltIn,
+    Regressed,
     draw_from_rows,
     outcomes_update,
     row_writer,
     special,
 )
 from fastcrf._hmm.families.gaussian_regression import VARIANCES, GaussianRegression
-from fastcrf._hmm.families.scalar import REAL, checked_terms
-from fastcrf._hmm.parameters import COLUMN, MIX, OUTCOMES, STATE, Domain, Param, Params, prior
+from fastcrf._hmm.families.mean_adjusted import MeanAdjusted
+from fastcrf._hmm.families.scalar import REAL
+from fastcrf._hmm.families.vector_autoregression import MATRICES, VectorAutoregression
+from fastcrf._hmm.parameters import COLUMN, MIX, OUTCOMES, STATE, Param, Params, prior
 from fastcrf._kernels.hmm.clusters import Seeding, group_moments
-from fastcrf._kernels.hmm.extrapolation import Kind
 from fastcrf._kernels.hmm.gaussian_updates import GaussianUpdate
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 _COVARIANCE_TYPES = "spherical", "diag", "full", "tied"
-_MATRICES = Domain(Kind.REAL, -MAX_VARIANCE, MAX_VARIANCE)
 _MOST_CLUSTERS = 256  # that the start of a mixture groups into states
 _JITTER = 0.3  # of a mix's deviation
 
@@ -111,7 +112,7 @@ class Normal(BuiltIn, built_in=True):
         each, column = [(STATE, k), *((MIX, n) for n in self._mixes)], (COLUMN, d)
         kind, domain = (
             self.covariance_type,
-            _MATRICES if self._has_matrices and d > 1 else VARIANCES,
+            MATRICES if self._has_matrices and d > 1 else VARIANCES,
         )
         columns = [column] * (2 if self._has_matrices else kind == "diag")
         params = self._param("weights", OUTCOMES, *each) if self._mixes else {}
@@ -120,6 +121,16 @@ class Normal(BuiltIn, built_in=True):
         if kind == "tied" and not self._mixes:
             params["variance"] = params["variance"]._replace(tied=True)
         return params
+
+    def _check_mask(self, name: str, mask: Bools) -> str | None:
+        axes = {"mean": (-1,), "variance": (-1, -2)}.get(name, ())
+        if (
+            self._has_matrices
+            and mask.ndim > 1
+            and (mask.any(axis=axes) > mask.all(axis=axes)).any()
+        ):
+            return "under a full covariance, a mean or a matrix is fixed whole or not at all"
+        return None
 
     def _work(self, d: int) -> int:
         return math.prod(self._mixes) * (8 + d * self._has_matrices) * d
@@ -206,7 +217,7 @@ class Normal(BuiltIn, built_in=True):
     def _units(self, given: Params, scale: Scale) -> Params:
         units, covars = scale.spread, given["variance"]
         if not math.isnan(
-            covars.item(0)
+            np.add.reduce(covars, None)
         ):  # the spread ignores weights, so a start is the better guide
             variances = covariances.diagonals(covars) if self._has_matrices else covars
             width = 1 if self.covariance_type == "spherical" else units.shape[-1]
@@ -308,52 +319,56 @@ def _into_mixes(points: Floats, groups: Ints, n_mix: int, hints: Hints) -> Ints:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Gaussian(Normal, built_in=True):
+class Gaussian(Normal, Regressed, built_in=True):
     """Normal values, with parameters `mean` and `variance`.
 
     Parameters
     ----------
     covariance_type : {"diag", "spherical", "full", "tied"}
         With k states and d > 1 columns, `variance` has shape (k, d), (k,), (k, d, d) or (d, d).
-        A regression of several columns, or their shared mean, needs "diag".
+        With "full" or "tied", a regression of several columns is a vector autoregression: each
+        depends on the earlier values of all. Their shared mean needs "diag".
     covariates : list of column names or numbers
     lags : int
         With either, the mean is linear in the column's own earlier values and in the covariates,
-        and `coef` replaces it: the intercept, then the lags, then the covariates.
+        and `coef` replaces it: the intercept, then the lags, then the covariates. A covariate of
+        strings or categories becomes an indicator for each level but the first.
+    penalty : float
+        A fit subtracts this times the sum of the squared slopes from the log-likelihood.
+    mean_adjusted : bool
+        Hamilton's form: the lags act on deviations from the earlier states' means, and `coef`
+        begins with the state's mean.
     shared : list of str
-        The parameters that all states have in common.
+        The parameters that all states have in common. "lags" and "covariates" name those slopes.
     min_covar, means_prior, means_weight, covars_prior, covars_weight
         As for `GaussianHMM`. Of these, a regression takes only a number for `min_covar`.
     """
 
-    covariates: Sequence[Key] = ()
-    lags: int = 0
+    mean_adjusted: bool = False
 
     _fits_cohorts = True
 
     def __post_init__(self) -> None:
-        checked_terms(self)
-        if (self.lags or self.covariates) and self._has_prior:
-            raise ValueError("a regression has no priors; leave them out")
+        super().__post_init__()
         if (self.lags or self.covariates) and np.size(self.min_covar) != 1:  # type: ignore[arg-type]
             raise ValueError("a regression takes only one number for min_covar")
-        super().__post_init__()
-
-    def _terms(self) -> tuple[int, tuple[Key, ...]]:
-        return self.lags, tuple(self.covariates)
+        self._set("mean_adjusted", flag(self.mean_adjusted, "mean_adjusted"))
+        if self.mean_adjusted and (self.covariates or not self.lags):
+            raise ValueError("mean_adjusted needs lags, and cannot be combined with covariates")
 
     def _for_columns(self, d: int) -> Family:
-        is_regression = self.lags or self.covariates
-        if d > 1 and self.covariance_type != "diag" and (is_regression or "mean" in self.shared):
+        is_regression, kind = self.lags or self.covariates, self.covariance_type
+        shared = [*self.shared, *["variance"] * (kind == "tied")]
+        if d > 1 and is_regression and self._has_matrices and not self.mean_adjusted:
+            return self._as(VectorAutoregression, shared=shared, d=d, is_tied=kind == "tied")
+        if d > 1 and kind != "diag" and (is_regression or "mean" in self.shared):
             raise ValueError(
-                'several columns need covariance_type="diag" for a regression or a shared mean'
+                'several columns need covariance_type="diag" for mean_adjusted or a shared mean, '
+                'and any but "spherical" for a regression'
             )
         if not is_regression:
             return self
-        shared = [*self.shared, *["variance"] * (self.covariance_type == "tied")]
-        return GaussianRegression(
-            covariates=self.covariates, lags=self.lags, shared=shared, min_covar=self.min_covar
-        )
+        return self._as(MeanAdjusted if self.mean_adjusted else GaussianRegression, shared=shared)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 from fastcrf._core.limits import MAX_VARIANCE
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, MStepSettings, Peak, Scale
+from fastcrf._hmm.families.base import Factor, Masks, MStepSettings, NumPyUpdate, Peak, Scale
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Regression
+from fastcrf._hmm.families.vector_autoregression import least_squares
 from fastcrf._hmm.parameters import Domain, Params, prior
 from fastcrf._hmm.regression import RIDGE, Standard
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -46,12 +47,30 @@ class GaussianRegression(Regression, built_in=True):
         terms = Standard.plain(self._n_terms) if scale is None else scale.terms
         free, least, floor = None, 0.0, 0.0
         if fitting is not None and scale is not None:
-            free, least, floor = fitting.free, fitting.least, self._least_spread(scale) ** 2
-            if self.min_covar is not None:
-                floor = prior(self.min_covar, "min_covar", (1,), 0, MAX_VARIANCE).item()
+            free, least, floor = fitting.free, fitting.least, self._limits({}, scale)["variance"][0]
+            is_free = factor.slots["coef"].stored(free, factor.copy)
+            if self.penalty or self._shared_terms or (is_free != is_free[:, :1]).any():
+                return NumPyUpdate(factor, scale, fitting)
         coef, variances = (slot.place(factor.copy) for slot in factor.slots.values())
-        floor = max(floor, VARIANCES.low)
         return RegressionUpdate(free, least, factor.k, coef, variances, *terms, floor, RIDGE)
+
+    def _maximise(
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
+    ) -> Params:
+        """Take the M-step under constraints, from the packed triangles that the kernel counts."""
+        rows, columns = np.tril_indices(size := 2 + self._n_terms)
+        sums = np.empty((statistics.shape[1], size, size))
+        sums[:, rows, columns] = sums[:, columns, rows] = statistics.T
+        return least_squares(self, sums, params, free, scale, least)
+
+    def _curvatures(self, statistics: Any) -> list[Floats]:
+        return []
+
+    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
+        floor = self._least_spread(scale) ** 2
+        if self.min_covar is not None:
+            floor = prior(self.min_covar, "min_covar", (1,), 0, MAX_VARIANCE).item()
+        return {"variance": (max(floor, VARIANCES.low), VARIANCES.high)}
 
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return mean, variance

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from fastcrf._core.limits import MAX_COUNT
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.families.base import Scale
+from fastcrf._hmm.data.columns import Key
+from fastcrf._hmm.families.base import Masks, Scale
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.poisson import LEAST_RATE, not_counts
-from fastcrf._hmm.families.scalar import Derivatives, Link, Scalar
+from fastcrf._hmm.families.scalar import LOG, Derivatives, Regression
 from fastcrf._hmm.parameters import Domain, Params
 from fastcrf._kernels.hmm.extrapolation import Kind
 
@@ -22,20 +23,24 @@ _FITTED_SIZES = 1e-6, 1e6  # beyond the second, its derivatives are lost in roun
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NegativeBinomial(Scalar, built_in=True):
+class NegativeBinomial(Regression, built_in=True):
     """Counts with parameters `mean` and `size`, whose variance is mean + mean² / size.
 
     Parameters
     ----------
-    shared : list of str
-        The parameters that all states have in common.
+    covariates, lags, penalty, shared
+        As for `Gaussian`. In a regression `coef` replaces `mean`, and gives its log.
+    offset : column, optional
+        It is added to that log, as the log of an exposure is.
     """
+
+    offset: Key | None = None
 
     _domains: ClassVar[dict[str, Domain]] = {
         "mean": Domain(Kind.POSITIVE, 1e-100, MAX_COUNT),
         "size": Domain(Kind.POSITIVE, 1e-12, 1e9),
     }
-    _link = Link(np.log, np.exp)
+    _link, _is_linear = LOG, False
 
     def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
         return not_counts(x)
@@ -72,10 +77,10 @@ class NegativeBinomial(Scalar, built_in=True):
         return [size * excess, by_size], information
 
     def _maximise(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
     ) -> Params:
-        statistics[:, 2, 2] = abs(statistics[:, 2, 2])  # far from the optimum it is not concave
-        return super()._maximise(statistics, params, fixed, scale, least)
+        statistics[:, -1, -1] = abs(statistics[:, -1, -1])  # far from the optimum it is not concave
+        return super()._maximise(statistics, params, free, scale, least)
 
     def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
         return {"mean": (LEAST_RATE, MAX_COUNT), "size": _FITTED_SIZES}

@@ -25,8 +25,8 @@ from fastcrf._hmm.families.base import (
     StreamInput,
     Tables,
 )
-from fastcrf._hmm.families.built_in import BuiltIn, row_writer, special
-from fastcrf._hmm.families.scalar import Derivatives, Link, LinkedRegression, checked_terms
+from fastcrf._hmm.families.built_in import Regressed, row_writer, special
+from fastcrf._hmm.families.scalar import Derivatives, Link, LinkedRegression
 from fastcrf._hmm.parameters import COLUMN, STATE, Domain, Param, Params, prior
 from fastcrf._kernels.hmm.clusters import group_moments
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -56,42 +56,32 @@ def _cdf(x: Floats, rates: Floats) -> Floats:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Poisson(BuiltIn, built_in=True):
+class Poisson(Regressed, built_in=True):
     """Counts, with the parameter `rate`.
 
     Parameters
     ----------
-    covariates, lags, shared
+    covariates, lags, penalty, shared
         As for `Gaussian`. In a regression `coef` replaces `rate`, and gives its log.
+    offset : column, optional
+        It is added to that log, as the log of an exposure is.
     lambdas_prior, lambdas_weight
         As for `PoissonHMM`. A regression has no prior.
     """
 
-    covariates: Sequence[Key] = ()
-    lags: int = 0
+    offset: Key | None = None
     lambdas_prior: ArrayLike = 0.0
     lambdas_weight: ArrayLike = 0.0
 
     _is_compiled = _takes_gaps = _fits_cohorts = True
-
-    def __post_init__(self) -> None:
-        checked_terms(self)
-        if (self.lags or self.covariates) and self._has_prior:
-            raise ValueError("a regression has no priors; leave them out")
-        super().__post_init__()
 
     @property
     def _has_prior(self) -> bool:
         options = self.lambdas_prior, self.lambdas_weight
         return not all(isinstance(value, float | int) and value == 0 for value in options)
 
-    def _terms(self) -> tuple[int, tuple[Key, ...]]:
-        return self.lags, tuple(self.covariates)
-
     def _for_columns(self, d: int) -> Family:
-        if not (self.lags or self.covariates):
-            return self
-        return PoissonRegression(covariates=self.covariates, lags=self.lags, shared=self.shared)
+        return self._as(PoissonRegression) if any(self._terms()) else self
 
     def _params(self, k: int, d: int) -> dict[str, Param]:
         return self._param("rate", _RATES, (STATE, k), (COLUMN, d))
@@ -147,7 +137,9 @@ class Poisson(BuiltIn, built_in=True):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PoissonRegression(LinkedRegression, built_in=True):
-    """It does the work of a `Poisson` that has lags or covariates."""
+    """It does the work of a `Poisson` that has a regression, or that gives durations."""
+
+    offset: Key | None = None
 
     _domains: ClassVar[dict[str, Domain]] = {"rate": _RATES}
     _link = Link(np.log, lambda eta: np.exp(np.clip(eta, *_LOG_RATES)))
@@ -160,6 +152,9 @@ class PoissonRegression(LinkedRegression, built_in=True):
 
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return (mean + 0.01,)
+
+    def _limits(self, params: Params, scale: Scale) -> dict[str, tuple[Any, Any]]:
+        return {"rate": (LEAST_RATE, MAX_COUNT)}
 
     def _log_density_by_predictor(self, x: Floats, eta: Floats) -> Floats:
         eta = np.minimum(eta, _LARGEST_PREDICTOR)

@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fastcrf._core.limits import MAX_OBSERVATION, MAX_WEIGHT, whole_number
+from fastcrf._core.limits import MAX_OBSERVATION, MAX_WEIGHT
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import Hints, memberships
-from fastcrf._hmm.data.columns import Key, as_keys
-from fastcrf._hmm.families.base import LEAST_SPREAD, Scale
-from fastcrf._hmm.families.built_in import BuiltIn
+from fastcrf._hmm.data.record import Block
+from fastcrf._hmm.families.base import LEAST_SPREAD, Masks, Scale, all_free
+from fastcrf._hmm.families.built_in import BuiltIn, Regressed
 from fastcrf._hmm.parameters import STATE, TERM, Domain, Param, Params
 from fastcrf._hmm.regression import RUNAWAY, newton_step
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -28,7 +29,6 @@ POSITIVE = Domain(Kind.POSITIVE, 1e-100, 1e100)
 SHARE = Domain(Kind.NON_NEGATIVE, 0, 1)
 LEAST_SHARE = 1e-12  # a probability learned as 0 would make later data impossible
 COEFFICIENTS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT)
-MOST_LAGS = 1000
 _CERTAIN = 1e-5  # a variance, at the covariates' means
 
 # For each parameter, the derivatives of the log density; and the information, by pairs i <= j.
@@ -41,6 +41,7 @@ class Link(NamedTuple):
 
 
 IDENTITY = Link(lambda mean: mean, lambda eta: eta)
+LOG = Link(np.log, lambda eta: np.exp(np.clip(eta, -130, 130)))  # a far covariate overflows nothing
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -74,15 +75,15 @@ class Scalar(BuiltIn, built_in=True):
     def _derivatives(self, x: Floats, *values: Any) -> Derivatives:
         raise NotImplementedError
 
-    @property
+    @functools.cached_property
     def _n_terms(self) -> int:
-        lags, covariates = self._terms()
-        return lags + len(covariates)
+        """How many slopes it has."""
+        return len(self._term_names()) - 1
 
     def _params(self, k: int, d: int) -> dict[str, Param]:
         params: dict[str, Param] = {}
         for name, domain in self._domains.items():
-            if self._n_terms and not params:
+            if any(self._terms()) and not params:
                 params |= self._param("coef", COEFFICIENTS, (STATE, k), (TERM, 1 + self._n_terms))
             else:
                 params |= self._param(name, domain, (STATE, k))
@@ -91,9 +92,20 @@ class Scalar(BuiltIn, built_in=True):
     def _values(self, X: Floats, params: Params) -> list[Floats]:
         """Return the parameters in their declared order, as the formulas take them."""
         values = [value[:, None] for value in params.values()]
-        if (coef := params.get("coef")) is not None:
-            values[0] = self._link.to_mean(_predictors(X, coef))
+        if "coef" in params:
+            values[0] = self._link.to_mean(self._predictors(X, params))
         return values
+
+    def _predictors(self, X: Floats, params: Params) -> Floats:
+        """Return the first parameter on the scale of the link, as (states, rows or 1)."""
+        if (coef := params.get("coef")) is None:
+            return self._link.of_mean(np.maximum(next(iter(params.values())), POSITIVE.low))[
+                :, None
+            ]
+        return coef[:, :1] + coef[:, 1:] @ self._regressors(X).T + self._offsets(X)
+
+    def _offsets(self, X: Floats) -> Any:
+        return 0
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
         with np.errstate(over="ignore", divide="ignore"):
@@ -109,11 +121,19 @@ class Scalar(BuiltIn, built_in=True):
     def _draw(self, X: Floats, states: Any, params: Params, rng: np.random.Generator) -> Any:
         values = [value[states] for value in params.values()]
         if "coef" in params:
-            values[0] = self._link.to_mean(values[0][:, 0] + np.vecdot(values[0][:, 1:], X[:, 1:]))
+            slopes = np.vecdot(values[0][:, 1:], self._regressors(X))
+            values[0] = self._link.to_mean(values[0][:, 0] + slopes + self._offsets(X))
         return self._random(rng, *values)[:, None]
 
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
-        return self._start_from(X, memberships(groups, hints.k), scale)
+        weights = memberships(groups, hints.k)
+        flat = self._start_from(X, weights, scale)
+        if "coef" not in flat or self._link is IDENTITY:
+            return flat
+        # One step from slopes of 0, by which the states may differ.
+        return self._maximise(
+            self._statistics(X, weights, flat, scale), flat, all_free(flat), scale, 0
+        )
 
     def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
         """Return the parameters that match each state's weighted moments."""
@@ -122,15 +142,22 @@ class Scalar(BuiltIn, built_in=True):
         away = x - mean[:, None]
         steps: Floats = np.zeros((len(mean), 1 + self._n_terms))
         if self._n_terms and self._link is IDENTITY:  # least squares
-            design = scale.terms.design(X[:, 1:])
+            design = scale.terms.design(self._regressors(X))
             steps = newton_step((weights * away) @ design.T, weights[:, None] * design @ design.T)
             away -= steps @ design
         variance = np.vecdot(weights, away * away) + (1e-9 * scale.spread[0]) ** 2
         values = list(self._from_moments(mean, variance))
-        if self._n_terms:
-            steps[:, 0] += self._link.of_mean(values[0])
-            values[0] = scale.terms.raw(steps)
+        if any(self._terms()):
+            values[0] = self._flat_coef(values[0], X, weights) + scale.terms.raw(steps)
         return dict(zip(self._params(1, 1), values, strict=True))
+
+    def _flat_coef(self, means: Floats, X: Floats, weights: Floats) -> Floats:
+        """Return coefficients without slopes, under which each state has its mean."""
+        coef, offsets = np.zeros((len(means), 1 + self._n_terms)), self._offsets(X)
+        coef[:, 0] = self._link.of_mean(means)
+        if np.ndim(offsets):
+            coef[:, 0] -= np.log(weights @ np.exp(offsets - offsets.max()) + 1e-300) + offsets.max()
+        return coef
 
     def _derivatives_at(self, X: Floats, params: Params) -> Derivatives:
         return self._derivatives(X[:, 0], *self._values(X, params))
@@ -139,7 +166,7 @@ class Scalar(BuiltIn, built_in=True):
         """Return for each state the mass at [0, 0], the gradient beside it and the information."""
         with np.errstate(over="ignore"):
             scores, information = self._derivatives_at(X, params)
-        design = scale.terms.design(X[:, 1:])
+        design = scale.terms.design(self._regressors(X))
         factors = [design] + [design[:1]] * (len(scores) - 1)
         size = len(design) + len(scores)
         places = [slice(1, 1 + len(design))]
@@ -155,35 +182,32 @@ class Scalar(BuiltIn, built_in=True):
         return sums
 
     def _maximise(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
     ) -> Params:
         gradient, information = statistics[:, 0, 1:], statistics[:, 1:, 1:].copy()
         p, size = 1 + self._n_terms, gradient.shape[1]
         names = list(params)[: 1 + size - p]
         owners = names[:1] * p + names[1:]
         is_shared = np.array([name in self.shared for name in owners])
-        if self.shared:  # the two groups step apart, which still leads uphill
-            gradient = np.where(is_shared, gradient.sum(axis=0), gradient)
-            information = np.where(is_shared, information.sum(axis=0), information)
-            information *= is_shared == is_shared[:, None]
-        moves = ((statistics[:, :1, 0] > least) | is_shared) & [n not in fixed for n in owners]
+        is_shared[list(self._shared_terms)] = True
+        is_free = np.column_stack([free[name] for name in names])
+        moves = ((statistics[:, :1, 0] > least) | is_shared) & is_free
         for name, (low, high) in self._limits(params, scale).items():
             if name in names:
                 at, value = owners.index(name), params[name]
-                moves[:, at] &= np.where(gradient[:, at] > 0, value < high, value > low)
-        is_linear = self._link is IDENTITY
-        slopes = scale.terms.slopes(params["coef"]) if self._n_terms and not is_linear else 0
-        step = newton_step(gradient, information, moves, p * is_linear, slopes)
+                slope = gradient[:, at].sum() if is_shared[at] else gradient[:, at]
+                moves[:, at] &= np.where(slope > 0, value < high, value > low)
+        first, options = params[names[0]], (is_shared, self._ridge, self._link is IDENTITY)
+        step = scale.terms.step(first.reshape(-1, p), gradient, information, moves, *options)
         new = {name: params[name] * np.exp(step[:, p + i]) for i, name in enumerate(names[1:])}
-        first = params[names[0]]
-        if self._n_terms:
-            return new | {"coef": first + scale.terms.raw(step[:, :p])}
+        if "coef" in params:
+            return new | {"coef": first + step[:, :p]}
         return new | {names[0]: self._link.to_mean(self._link.of_mean(first) + step[:, 0])}
 
     def _units(self, given: Params, scale: Scale) -> Params:
         name, domain = next(iter(self._domains.items()))
         spread = scale.spread if self._is_linear and not self._is_circular else np.ones(1)
-        if self._n_terms:
+        if "coef" in given:
             return {"coef": spread * scale.terms.units()}
         return {name: spread} if domain is REAL else {}
 
@@ -193,30 +217,19 @@ class Scalar(BuiltIn, built_in=True):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Regression(Scalar, built_in=True):
-    """A family whose first parameter may be linear in lags and covariates."""
+class Regression(Scalar, Regressed, built_in=True):
+    """A family of one number whose first parameter may be a regression."""
 
-    covariates: Sequence[Key] = ()
-    lags: int = 0
+    def _scale(self, block: Block, n_terms: int) -> Scale:
+        X = block.present_rows()[1]
+        return Scale.of(X[:, : 1 + self._n_terms], self._n_terms)
 
-    def __post_init__(self) -> None:
-        checked_terms(self)
-        super().__post_init__()
-
-    def _terms(self) -> tuple[int, tuple[Key, ...]]:
-        return self.lags, tuple(self.covariates)
+    def _offsets(self, X: Floats) -> Any:
+        return X[:, -1] if X.shape[1] > 1 + self._n_terms else 0
 
     def _least_spread(self, scale: Scale) -> float:
         """Return the floor of a spread. A regression's is lower, as it may explain a trend."""
         return float(scale.spread[0]) * (LEAST_SPREAD**2 if self._n_terms else LEAST_SPREAD)
-
-
-def checked_terms(family: Any) -> None:
-    """Check a family's `lags` and `covariates`, and give them their plain forms."""
-    family._set("covariates", as_keys(family.covariates, "covariates"))
-    family._set("lags", whole_number(family.lags, "lags", 0))
-    if family.lags > MOST_LAGS:
-        raise ValueError(f"lags must be at most {MOST_LAGS:,}, not {family.lags:,}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -236,28 +249,20 @@ class LinkedRegression(Regression, built_in=True):
     def _derivatives_by_predictor(self, x: Floats, eta: Floats) -> Derivatives: ...
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
-        return self._log_density_by_predictor(X[:, 0], _predictors(X, params["coef"]))
-
-    def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
-        """Take one step from slopes of 0, by which the states may differ."""
-        flat = super()._start_from(X, weights, scale)
-        return self._maximise(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
+        return self._log_density_by_predictor(X[:, 0], self._predictors(X, params))
 
     def _derivatives_at(self, X: Floats, params: Params) -> Derivatives:
-        return self._derivatives_by_predictor(X[:, 0], _predictors(X, params["coef"]))
+        return self._derivatives_by_predictor(X[:, 0], self._predictors(X, params))
 
     def _warning(self, params: Params, fixed: Collection[str], scale: Scale) -> str | None:
         if fixed:
             return None
         variances = self._derivatives_at(np.append(0, scale.terms.centre)[None], params)[1][0, 0]
+        if self._offset:  # the offset may make any rate large
+            variances = np.ones(1)
         if scale.terms.largest_slope(params["coef"]) > RUNAWAY or variances.min() < _CERTAIN:
             return "a coefficient grows without limit, as it does where the outcome is certain"
         return None
-
-
-def _predictors(X: Floats, coef: Floats) -> Floats:
-    """Return the (states, rows) intercepts plus the slopes times the lags and covariates."""
-    return coef[:, :1] + coef[:, 1:] @ X[:, 1:].T
 
 
 def _weighted(weights: Floats, terms: Any) -> Floats:

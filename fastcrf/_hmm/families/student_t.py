@@ -26,7 +26,7 @@ class StudentT(Regression, built_in=True):
 
     Parameters
     ----------
-    covariates, lags, shared
+    covariates, lags, penalty, shared
         As for `Gaussian`. In a regression, `coef` replaces `location`.
     """
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.families.base import Peak, Scale
+from fastcrf._hmm.families.base import Masks, Peak, Scale, all_free
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Scalar
 from fastcrf._hmm.parameters import Domain, Params
@@ -63,21 +62,23 @@ class VonMises(Scalar, built_in=True):
 
     def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
         flat: Params = {"mean": np.zeros(len(weights)), "concentration": np.ones(len(weights))}
-        return self._maximise(self._statistics(X, weights, flat, scale), flat, (), scale, 0)
+        return self._maximise(
+            self._statistics(X, weights, flat, scale), flat, all_free(flat), scale, 0
+        )
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         return np.array([weights.sum(axis=1), weights @ np.cos(X[:, 0]), weights @ np.sin(X[:, 0])])
 
     def _maximise(
-        self, statistics: Any, params: Params, fixed: Collection[str], scale: Scale, least: float
+        self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float
     ) -> Params:
         """The mean moves the short way round, and so may leave (−π, π] until the fit ends."""
         mass, total = statistics[0], statistics[1] + 1j * statistics[2]
         mean, old = params["mean"], params["concentration"]
-        if "mean" in self.shared and "mean" not in fixed:
-            mean = mean + wrapped(np.angle((old + 1e-12) @ total) - mean)
-        elif "mean" not in fixed:
-            mean = mean + wrapped(np.angle(total) - mean) * (mass > least)
+        if "mean" in self.shared:
+            mean = mean + wrapped(np.angle((old + 1e-12) @ total) - mean) * free["mean"]
+        else:
+            mean = mean + wrapped(np.angle(total) - mean) * (mass > least) * free["mean"]
         along = (total * np.exp(-1j * mean)).real
         length = self._ratio("concentration", along, mass, _resultant(old), least)
         return {"mean": mean, "concentration": _concentration(length)}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastcrf._chain.chain import chain_of
 from fastcrf._chain.lanes import NewKernel
 from fastcrf._chain.per_thread import per_thread
 from fastcrf._chain.potentials import Potentials
@@ -16,15 +17,15 @@ from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import require_memory
 from fastcrf._core.threads import Team, even_ranges
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.data.record import Data, entered_rows
 from fastcrf._hmm.families.base import Scale, Tables
-from fastcrf._hmm.model import Model
+from fastcrf._hmm.model import Model, summed_to
 from fastcrf._hmm.passes.forward_backward import Codes, ForwardBackward
 from fastcrf._hmm.passes.tabulated import Tabulated
 from fastcrf._hmm.passes.viterbi import n_calls, viterbi
-from fastcrf._hmm.transitions import COEF, Logit, log_tables
 from fastcrf._kernels import engine_for
-from fastcrf._kernels.hmm.updates import logs
+from fastcrf._kernels.hmm.em import Step
+from fastcrf._kernels.hmm.updates import Update, logs
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
@@ -41,21 +42,21 @@ class Expectation(NamedTuple):
     """A log-likelihood and the statistics of the M-step. Those of two partitions add up."""
 
     log_likelihood: float
-    chain: Any = None  # the expected starts, and then the moves from each state
-    moves: Any = None  # what their M-step needs, which with covariates is more than that
-    factors: Sequence[Any] = ()
+    occupancy: Any = None  # the expected number of positions in each state
+    statistics: Sequence[Any] = ()  # for each update of the chain, and then of each factor
 
     def plus(self, other: Expectation) -> Expectation:
         total = self.log_likelihood + other.log_likelihood
-        if self.chain is None or other.chain is None:
+        if self.occupancy is None or other.occupancy is None:
             return Expectation(total)
-        factors = [a + b for a, b in zip(self.factors, other.factors, strict=True)]
-        return Expectation(total, self.chain + other.chain, self.moves + other.moves, factors)
+        sums = [a + b for a, b in zip(self.statistics, other.statistics, strict=True)]
+        return Expectation(total, self.occupancy + other.occupancy, sums)
 
 
 class EStep:
     """Of the model it reads only the structure; each method is given the parameters.
 
+    This class takes a plain chain, and its subclasses the other kinds; see `e_step_for`.
     A fit has `scales`. If it `keeps_buffers`, its passes share their memory.
     """
 
@@ -73,9 +74,9 @@ class EStep:
         self._kernels = {
             i: factor.family._kernel(self.engine, blocks[i])
             for i, factor in enumerate(factors)
-            if factor.family._is_compiled
+            if factor.family._is_compiled and not factor.family._memory
         }
-        self._others = [i for i in range(len(factors)) if i not in self._kernels]
+        self._others = [i for i, factor in enumerate(factors) if not factor.family._is_compiled]
         self._tabulated: Tabulated | None = None
         self._count_rows: list[slice] = []
         if self._others:
@@ -83,7 +84,7 @@ class EStep:
             self._tabulated = Tabulated(*own)
 
     def __reduce__(self) -> tuple[Any, ...]:  # another machine plans for its own build
-        return EStep, (self.model, self.data, Team(1), self.scales)
+        return type(self), (self.model, self.data, Team(1), self.scales)
 
     def __sizeof__(self) -> int:
         return self.data.__sizeof__()
@@ -113,7 +114,11 @@ class EStep:
     @property
     def is_compiled(self) -> bool:
         """Whether a whole pass is one call of a kernel."""
-        return not self._others and self.data.covariates is None and self.passes.is_one_call
+        return not self._others and self.passes.is_one_call
+
+    def step_in_runs(self, chain_updates: list[Update], updates: list[Update]) -> Step | None:
+        """Return a compiled step of EM, for a small fit whose one factor needs hidden states."""
+        return None
 
     # The emissions.
 
@@ -130,6 +135,10 @@ class EStep:
                 makers.append(
                     functools.partial(self.engine.PatternEmissions, tabulated.codes, densities)
                 )
+
+        if not makers:
+            zeros = np.zeros((len(self.data), self.k))
+            makers.append(functools.partial(self.engine.GivenEmissions, zeros))
 
         def make() -> Engine.Emissions:
             kernel = _product(self.engine, [maker() for maker in makers])
@@ -158,6 +167,30 @@ class EStep:
         self.team.map(lambda r: decoder().scores(low + r[0], out[r[0] : r[1]]), ranges)
         return out
 
+    @functools.cached_property
+    def _remembering(self) -> dict[int, tuple[Engine, Callable[..., Engine.Emissions]]]:
+        """The factors that depend on earlier states too, whose kernels are for runs of states."""
+        found = {}
+        for i, factor in enumerate(self.model.factors):
+            if memory := factor.family._memory:
+                engine = engine_for(64, self.k ** (1 + memory))
+                found[i] = engine, factor.family._kernel(engine, self.data.blocks[i])
+        return found
+
+    def hidden_scores(self, point: Point) -> Floats:
+        """Return the log densities of all positions in each hidden state."""
+        if not self._remembering:
+            return self.scores(self.emissions(point))
+        n, k = len(self.data), self.model.n_hidden
+        require_memory(48 * n * k, f"{n:,} positions in {k:,} hidden states", "use fewer lags")
+        found: list[Floats] = []
+        for i, (engine, make) in self._remembering.items():
+            found.append(np.empty((n, len(point.tables[i][-1]))))
+            engine.Decoder(make(*point.tables[i])).scores(0, found[-1])
+        if self._kernels or self._others or self.data.allowed is not None:
+            found.append(self.scores(self.emissions(point)))
+        return functools.reduce(np.add, [own.repeat(k // own.shape[1], axis=1) for own in found])
+
     def new_rows(self, n: int) -> Floats:
         what = f"a table of {n:,} positions and {self.k} states"
         require_memory(8 * int(n) * self.k, what, "pass fewer positions at a time")
@@ -168,38 +201,41 @@ class EStep:
     def _chain(self, theta: Floats) -> tuple[Floats, Floats]:
         return theta[: self.k], theta[self.k : self.k * (1 + self.k)].reshape(self.k, self.k)
 
-    def potentials(self, theta: Floats, make: NewKernel, n_jobs: int | None = 1) -> Potentials:
-        """Return the whole lattice, with a table for each move if they have covariates."""
-        start, tables = map(logs, self._chain(theta))
-        if self.data.covariates is not None:
-            tables = log_tables(self.model.slots[COEF].view(theta), self._entered)
-        offsets = self.data.offsets
-        return Potentials(self.scores(make), tables, start, np.zeros(self.k), offsets, n_jobs)
+    def log_chain(self, theta: Floats) -> tuple[Floats, Floats]:
+        start, table = self._chain(theta)
+        return logs(start), logs(table)
+
+    def potentials(self, point: Point) -> Potentials:
+        """Return the whole lattice, in the hidden states."""
+        (start, table), scores = self.log_chain(point.theta), self.hidden_scores(point)
+        return Potentials(scores, table, start, np.zeros(self.k), self.data.offsets, self.team.size)
+
+    def log_forward(self, point: Point) -> Floats:
+        """Return log P(hidden state, all positions so far)."""
+        return self.potentials(point).messages(forward=True)[0]
+
+    def filtered(self, point: Point) -> Floats:
+        """Return the probability of each state, given the positions so far."""
+        return self.model.own_states(chain_of(self.potentials(point), single=False).filter())
+
+    def predicted(self, point: Point) -> Floats:
+        """Return the probability of each hidden state, given the earlier positions."""
+        potentials, entered = self.potentials(point), entered_rows(self.data.offsets)
+        filtered = chain_of(potentials, single=False).filter()
+        out = np.tile(np.exp(potentials.start), (len(filtered), 1))
+        out[entered] = (filtered[entered - 1, None] @ np.exp(potentials.tables))[:, 0]
+        return out
 
     def log_likelihoods(
         self, point: Point, posteriors: Floats | None = None, last: Floats | None = None
     ) -> Floats:
         """Return each sequence's. It fills the `posteriors` of all positions, or of the `last`."""
-        make = self.emissions(point)
-        if self.data.covariates is None:
-            chain = self._chain(point.theta)
-            return self.passes.run(*chain, make, posteriors=posteriors, last=last)[0]
-        potentials = self.potentials(point.theta, make, self.team.size)
-        if posteriors is None and last is None:
-            return potentials.log_partition()
-        rows = np.zeros_like(potentials.scores) if posteriors is None else posteriors
-        totals = potentials.totals(lambda kernel, log_z: kernel.marginals(log_z, rows))
-        if last is not None:
-            has_rows = np.diff(self.data.offsets) > 0
-            last[has_rows] = rows[self.data.offsets[1:][has_rows] - 1]
-        return totals
+        chain, make = self._chain(point.theta), self.emissions(point)
+        return self.passes.run(*chain, make, posteriors=posteriors, last=last)[0]
 
     def best_paths(self, point: Point) -> Ints:
-        make = self.emissions(point)
-        if self.data.covariates is not None:
-            return self.potentials(point.theta, make, self.team.size).viterbi().path
-        start, table = map(logs, self._chain(point.theta))
-        path, totals = viterbi((start, table), make, self.data.offsets, self.model.work, self.team)
+        chain, make = self.log_chain(point.theta), self.emissions(point)
+        path, totals = viterbi(chain, make, self.data.offsets, self.model.work, self.team)
         self.require_paths(point, totals)
         return path
 
@@ -208,74 +244,50 @@ class EStep:
         if totals.min(initial=0) == -np.inf:
             s, theta = int(totals.argmin()), point.theta.copy()
             self.model.transitions.complete(self.model.slots, theta)
-            start, table = map(logs, self._chain(theta))
-            scores = self.scores(self.emissions(point), *self.data.offsets[s : s + 2])
-            alone = Potentials(scores, table, start, np.zeros(self.k), offsets_of([len(scores)]))
-            raise alone.infeasible(0, s)
+            raise self._one_lattice(point._replace(theta=theta), s).infeasible(0, s)
+
+    def _one_lattice(self, point: Point, s: int) -> Potentials:
+        start, table = self.log_chain(point.theta)
+        scores = self.scores(self.emissions(point), *self.data.offsets[s : s + 2])
+        return Potentials(scores, table, start, np.zeros(self.k), offsets_of([len(scores)]))
 
     # The statistics of a fit.
 
     def expect(self, point: Point, with_pairs: bool) -> Expectation:
         """Take the E-step. Without pairs, the moves are counted only by the state they enter."""
-        k, tabulated, moves, posteriors = self.k, self._tabulated, None, None
-        if tabulated is not None and tabulated.codes is None:
+        k, posteriors = self.k, None
+        if self._tabulated is not None and self._tabulated.codes is None:
             posteriors = self.new_rows(len(self.data))
-        if self.data.covariates is not None:
-            totals, counts, moves = self._expect_varying(point, posteriors)
-        else:
-            totals, counts = self.passes.run(
-                *self._chain(point.theta),
-                self.emissions(point),
-                with_counts=True,
-                with_pairs=with_pairs,
-                posteriors=posteriors,
-            )
+        totals, counts = self.passes.run(
+            *self._chain(point.theta),
+            self.emissions(point),
+            with_counts=True,
+            with_pairs=with_pairs,
+            posteriors=posteriors,
+        )
         if (log_likelihood := self.data.total(totals)) == -np.inf:
             return Expectation(log_likelihood)
-        found = {
-            i: counts[rows] for i, rows in zip(self._kernels, self.count_rows(point), strict=True)
-        }
-        if tabulated is not None:
-            assert self.scales is not None
-            weights = counts[len(counts) - tabulated.n_rows :] if posteriors is None else posteriors
+        assert counts is not None
+        chain = [counts[: 1 + k]] * (1 if self.model.transitions.stationary else 2)
+        factors = self._factor_statistics(point, counts[1 + k :], posteriors, posteriors)
+        return Expectation(log_likelihood, chain[0].sum(axis=0), chain + factors)
+
+    def _factor_statistics(
+        self, point: Point, counts: Any, posteriors: Any, hidden: Any
+    ) -> list[Any]:
+        """Return each factor's, from the kernel's counts and the posteriors of both kinds."""
+        assert self.scales is not None
+        pairs, skipped = zip(self._kernels, self.count_rows(point), strict=True), 1 + self.k
+        found = {i: counts[rows.start - skipped : rows.stop - skipped] for i, rows in pairs}
+        if (tabulated := self._tabulated) is not None:
+            is_merged = tabulated.codes is not None
+            weights = counts[len(counts) - tabulated.n_rows :] if is_merged else posteriors
             own = tabulated.statistics(point.theta, weights, [self.scales[i] for i in self._others])
             found |= zip(self._others, own, strict=True)
-        chain, factors = counts[: 1 + k], [found[i] for i in range(len(found))]
-        return Expectation(log_likelihood, chain, chain if moves is None else moves, factors)
-
-    @functools.cached_property
-    def _firsts(self) -> Ints:
-        """The first position of each sequence that has any."""
-        return self.data.offsets[:-1][np.diff(self.data.offsets) > 0]
-
-    @functools.cached_property
-    def _entered(self) -> Floats:
-        """The covariates of each move."""
-        assert self.data.covariates is not None
-        return np.delete(self.data.covariates, self._firsts, axis=0)
-
-    def _expect_varying(self, point: Point, posteriors: Floats | None) -> tuple[Floats, Any, Any]:
-        """Count as `ForwardBackward.run` does, but on a lattice that is held whole."""
-        make, logit = self.emissions(point), self.model.transitions
-        assert isinstance(logit, Logit)
-        potentials = self.potentials(point.theta, make, self.team.size)
-        rows = np.zeros_like(potentials.scores) if posteriors is None else posteriors
-        pairs = np.zeros_like(potentials.tables)
-
-        def both(kernel: Any, log_z: Floats) -> None:
-            kernel.marginals(log_z, rows)
-            kernel.pairwise_marginals(log_z, pairs)
-
-        totals = potentials.totals(both, 2)
-        if totals.min(initial=0) == -np.inf:
-            return totals, None, None
-        if self.data.weights is not None:
-            weights = self.data.position_weights()[:, None]
-            rows *= weights
-            pairs *= np.delete(weights, self._firsts, axis=0)[..., None]
-        own = self.engine.emission_counts(make(), rows)
-        counts = np.vstack([rows[self._firsts].sum(axis=0), np.einsum("nab->ab", pairs), own])
-        return totals, counts, logit.statistics(self._entered, potentials.tables, pairs)
+        for i, (engine, make) in self._remembering.items():
+            weights = summed_to(hidden, len(point.tables[i][-1]))
+            found[i] = engine.emission_counts(make(*point.tables[i]), weights)
+        return [found[i] for i in range(len(found))]
 
 
 def _product(engine: Engine, kernels: list[Engine.Emissions]) -> Engine.Emissions:

@@ -12,13 +12,14 @@ from fastcrf._core.partitions import Partitions
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._hmm.chains.transitions import PseudoCounts
 from fastcrf._hmm.data.record import Data, Rows
-from fastcrf._hmm.families.base import MStepSettings, Scale
+from fastcrf._hmm.families.base import MStepSettings, NumPyUpdate, Scale
+from fastcrf._hmm.inference import e_step_for
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.passes.e_step import EStep, Point
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
-from fastcrf._hmm.transitions import COEF, Logit, PseudoCounts
 from fastcrf._kernels.hmm.em import EM, Step
 from fastcrf._kernels.hmm.extrapolation import Extrapolation
 from fastcrf._kernels.hmm.updates import Update
@@ -97,11 +98,9 @@ class GeneralStep(Step):
         log_prior = sum([update.clip_and_log_prior(theta) for update in updates])
         found = expect(self._partitions, theta, needs_m_step, problem.learns_moves)
         self._curvatures.pop(row, None)
-        if found.chain is not None:
-            self.occupancies[row], following[:], curvatures = found.chain.sum(axis=0), theta, []
-            # The chain's second update, if it has covariates, reads the moves at each position.
-            statistics = [found.chain, found.moves][: len(problem.chain_updates)]
-            for update, counts in zip(updates, [*statistics, *found.factors], strict=True):
+        if found.occupancy is not None:
+            self.occupancies[row], following[:], curvatures = found.occupancy, theta, []
+            for update, counts in zip(updates, found.statistics, strict=True):
                 update.maximise(following, theta, counts)
                 curvatures += update.curvatures(counts)
             if curvatures:
@@ -132,10 +131,13 @@ class BaumWelch:
         self._partitions, model = partitions, problem.model
         self.resolution = Resolution(model, sample, problem.scales)
         self.is_compiled = partitions.local is not None and partitions.local.is_compiled
+        self.is_compiled &= NumPyUpdate not in map(type, problem.factor_updates)
         if self.is_compiled:
             self._step: Any = _compiled_step(problem, partitions.local)
         else:
-            self._step = GeneralStep(problem, partitions, size.weight)
+            updates, local = (problem.chain_updates, problem.factor_updates), partitions.local
+            self._step = local and local.step_in_runs(*updates)
+            self._step = self._step or GeneralStep(problem, partitions, size.weight)
         extrapolates = problem.accelerates and model.is_built_in
         self.loop = EM(
             self._step, Extrapolation(_described(problem)) if extrapolates else None, tol
@@ -143,7 +145,7 @@ class BaumWelch:
 
     def with_data(self, data: Data) -> BaumWelch:
         """Return the same fit of other data, which is on this machine."""
-        e_step = EStep(self.problem.model, data, Team(1), self.problem.scales, True)
+        e_step = e_step_for(self.problem.model, data, Team(1), self.problem.scales, True)
         size = Size.of(data)
         tol = TOL_PER_POSITION * size.weight
         return BaumWelch(self.problem, Partitions([e_step]), data, size, tol)
@@ -185,12 +187,11 @@ class BaumWelch:
     def log_densities(self, theta: Floats, rows: Rows) -> Floats:
         """Return the log densities of some rows of the sample, whatever their labels."""
         problem, blocks = self.problem, [block.take(rows) for block in self.sample.blocks]
-        for factor, update in zip(problem.model.factors, problem.factor_updates, strict=True):
-            if factor.family._is_compiled:
-                update.load(theta)
-        e_step = EStep(problem.model, Data(blocks, np.array([0, len(blocks[0].values)])), Team(1))
-        point = Point(theta, [update.tables for update in problem.factor_updates])
-        return e_step.scores(e_step.emissions(point))
+        model, pairs = problem.model, zip(problem.model.factors, problem.scales, strict=True)
+        e_step = EStep(model, Data(blocks, np.array([0, len(blocks[0].values)])), Team(1))
+        scores = e_step.hidden_scores(Point(theta, [f.tables(theta, scale) for f, scale in pairs]))
+        # Among the hidden states, those are evenly spaced in which the state has not changed.
+        return scores[:, :: max((model.n_hidden - 1) // max(model.k - 1, 1), 1)]
 
     def merits(self, thetas: Floats, scores: Floats, occupancies: Floats) -> Floats:
         """Return the scores by which runs compare, without what degenerate states have gained."""
@@ -221,14 +222,14 @@ def _compiled_step(problem: Problem, e_step: EStep) -> Step:
 def _described(problem: Problem) -> list[tuple[Any, ...]]:
     """Describe the tables of θ as `Extrapolation` takes them."""
     model, units, tables = problem.model, {}, []
-    if isinstance(model.transitions, Logit):
-        units[COEF, 0] = model.transitions.units.units()
+    for name, terms in model.transitions.regressions.items():
+        units[name, 0] = terms.units()
     for factor, scale in zip(model.factors, problem.scales, strict=True):
         for name, own in factor.family._units(factor.params(model.theta), scale).items():
             units[factor.slots[name].name, factor.copy] = own
     for name, slot in model.slots.items():
         assert slot.domain is not None
-        kind, low, high = slot.domain
+        kind, low, high, _ = slot.domain
         for copy in range(slot.copies):
             sizes = units.get((name, copy))
             columns = slot.row_length if sizes is None else sizes.shape[-1]

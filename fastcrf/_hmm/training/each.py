@@ -23,6 +23,7 @@ from fastcrf._hmm.model import Fit
 from fastcrf._hmm.training.cohort import can_lead, fit_cohort
 from fastcrf._hmm.training.fitting import HMMTraining
 from fastcrf._hmm.training.partitions import TrainingData
+from fastcrf._hmm.training.settling import expected_columns
 
 _NAMED = 5  # series, in a warning that many share
 _COHORT_POSITIONS = 1 << 15  # in the series that one thread fits together
@@ -138,4 +139,4 @@ def _gains_from_threads(hmm: Any, series: dict[Any, tuple[Any, Any]]) -> bool:
     is_compiled = all(part.family._for_columns(1)._is_compiled for part in hmm._parts())
     lengths = [len(x) for x, _ in series.values() if isinstance(x, Sized)]
     is_long = len(series) > 1 and sum(lengths) >= _WORTH_A_THREAD * len(series)
-    return is_compiled and is_long and not hmm.transition_covariates
+    return is_compiled and is_long and not expected_columns(hmm)[1].of_chain

@@ -15,7 +15,6 @@ from fastcrf._hmm.families.base import Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parameters import TERM
 from fastcrf._hmm.regression import Standard
-from fastcrf._hmm.transitions import Logit
 
 _FAR = 10  # standard deviations of most rows
 
@@ -30,12 +29,13 @@ def without_far_rows(model: Model, data: Data, scales: list[Scale]) -> Data | No
     A move cannot be missing, so its far covariates are put at their centres.
     """
     near = data
-    if isinstance(model.transitions, Logit) and (covariates := data.covariates) is not None:
-        units = model.transitions.units
-        if (is_far := _is_far(covariates, units)).any():
-            near = replace(near, covariates=np.where(is_far, units.centre, covariates))
+    if data.covariates is not None:
+        columns = model.transitions.without_far(data.covariates, _is_far)
+        if not np.array_equal(columns, data.covariates, equal_nan=True):
+            near = replace(near, covariates=columns)
     for i, (factor, block) in enumerate(zip(model.factors, data.blocks, strict=True)):
-        if factor.n_terms and (is_far := _is_far(block.values[:, 1:], scales[i].terms)).any():
+        terms = factor.family._regressors(block.values) if factor.n_terms else None
+        if terms is not None and (is_far := _is_far(terms, scales[i].terms)).any():
             blocks, values = near.blocks.copy(), block.values.copy()
             values[is_far.any(axis=1), 0] = np.nan
             blocks[i] = replace(block, values=values)
@@ -47,6 +47,7 @@ def with_one_state_from(model: Model, held: Floats, near: Floats, state: int) ->
     """Return the θ that is `held`, but with one state's coefficients from the `near` rows."""
     theta = held.copy()
     for slot in model.slots.values():
-        for copy in range(slot.copies if TERM in slot.axes and not slot.shared else 0):
+        is_own = not (slot.shared or slot.param.shared_terms)
+        for copy in range(slot.copies if TERM in slot.axes and is_own else 0):
             slot.stored(theta, copy)[state] = slot.stored(near, copy)[state]
     return theta

@@ -138,7 +138,7 @@ class HMMTraining(Training):
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
         record = initial.zeros, initial.fixed, initial.labelled, run.converged, run.history
-        return Fit(initial.model.finished(theta), *record), messages
+        return Fit(initial.model.finished(theta), *record, initial.held), messages
 
     def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Floats, bool]]:
         """Yield each restart's first θ, and whether it comes from the checkpoint."""
@@ -156,7 +156,7 @@ class HMMTraining(Training):
     def _without_far_rows(self, run: Run) -> Floats | None:
         """Return where a run goes on to, if any rows have far covariates and those are left out."""
         model, scales = self.initial.model, self.em.problem.scales
-        if not (model.roles.covariates or any(factor.n_terms for factor in model.factors)):
+        if not (model.roles.of_chain or any(factor.n_terms for factor in model.factors)):
             return None
         if (near := without_far_rows(model, self._data.sample, scales)) is None:
             return None
@@ -171,7 +171,7 @@ def _without_underflow(model: Model, theta: Floats, free: Bools) -> Floats:
     """
     theta = theta.copy()
     for factor in model.factors:
-        if isinstance(factor.family, Categorical):
+        if isinstance(factor.family, Categorical) and not factor.n_terms:
             slot = factor.slots["probabilities"]
             table = slot.stored(theta, factor.copy)
             is_learned = slot.stored(free, factor.copy) & table.any(axis=0)

@@ -16,18 +16,19 @@ from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
+from fastcrf._hmm.chains.transitions import Covariates
 from fastcrf._hmm.data.reading import read
-from fastcrf._hmm.data.record import Data
+from fastcrf._hmm.data.record import Data, Rows, entered_rows, first_rows
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import Labelling
 from fastcrf._hmm.families.base import Family, Scale
 from fastcrf._hmm.families.categorical import Categorical
+from fastcrf._hmm.inference import e_step_for
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parts import Part
 from fastcrf._hmm.passes.e_step import EStep, Expectation, Point
 from fastcrf._hmm.regression import Standard, joined, require_independent, triangle
-from fastcrf._hmm.transitions import Logit
 from fastcrf._labels.values import in_order
 
 Observe = Callable[[Any, Any], tuple[Sequences, Data]]  # reads X and y as a model does
@@ -116,19 +117,39 @@ class TrainingData:
             self.partitions = self.partitions.map(_placed, families)
         self.sample = self._sample()
 
-    def checked_logit(self, parts: list[Part]) -> Logit | None:
-        """Refuse collinear covariates. Returns the transitions, if they have any."""
-        if not self.roles.covariates and not any(part.covariates for part in parts):
-            return None
-        owners = [(part.title, part.covariates) for part in parts for _ in part.factors()[1]]
-        owners.append(("transition_covariates", self.roles.covariates))
+    def checked_covariates(self, parts: list[Part]) -> tuple[Any, ...]:
+        """Refuse collinear covariates. Return those of the start and the moves, and a usual gap."""
+        roles = self.roles
+        if not roles.of_chain and not any(part.covariates for part in parts):
+            return ()
+        owners = [
+            (part.title, part.family._unpenalised(part.covariates))
+            for part in parts
+            for _ in part.factors()[1]
+        ]
         counts = {i: len(keys) for i, (_, keys) in enumerate(owners) if keys}
-        triangles = self.partitions.reduce(_triangles, lambda a, b: list(map(joined, a, b)), counts)
-        for (owner, keys), r in zip(map(owners.__getitem__, counts), triangles, strict=True):
-            terms = require_independent(r, [f"column {key!r}" for key in keys], owner)
-        if self.sample.covariates is None:
-            return None
-        return Logit(terms, Standard.of(self.sample.covariates))
+        owners = [owners[i] for i in counts]
+        owners += [("start_covariates", roles.start_covariates)]
+        owners += [("transition_covariates", roles.covariates)]
+        families = [part.factors()[0] for part in parts for _ in part.factors()[1]]
+        arguments = {i: (families[i], count) for i, count in counts.items()}, roles
+        triangles = self.partitions.reduce(
+            _triangles, lambda a, b: list(map(joined, a, b)), *arguments
+        )
+        means = [
+            require_independent(r, [f"column {key!r}" for key in keys], owner).centre
+            if keys
+            else None
+            for (owner, keys), r in zip(owners, triangles, strict=True)
+        ]
+        found = [
+            None if centre is None else Covariates(centre, Standard.of(terms))
+            for centre, (terms, _) in zip(means[-2:], _chain_terms(self.sample, roles), strict=True)
+        ]
+        if roles.time_column is None:
+            return *found, 1.0
+        time, count = self.partitions.reduce(_time_and_steps, operator.add, len(roles.covariates))
+        return *found, float(time / count) if time else 1.0
 
     def set_model(self, model: Model, scales: list[Scale], team: Team) -> None:
         """Plan the E-step. A cluster's worker holds too many partitions to keep their buffers."""
@@ -161,6 +182,10 @@ def require_paths(partitions: Partitions, theta: Floats) -> None:
 
 
 def _both_outlines(a: Any, b: Any) -> tuple[dict[Any, None], list[Part], Roles]:
+    if (a[2].levels or {}) != (b[2].levels or {}):
+        raise ValueError(
+            "the partitions differ in the levels of a factor; pass its indicators instead"
+        )
     if [part.columns for part in a[1]] != [part.columns for part in b[1]]:
         raise ValueError("the partitions differ in their columns")
     return a[0] | b[0], a[1], a[2]
@@ -172,26 +197,40 @@ def _symbols(data: Data) -> list[dict[Any, None]]:
 
 def _placed(data: Data, families: list[Family]) -> Data:
     blocks = [
-        family._placed(block) if isinstance(family, Categorical) else block
+        family._with_terms(family._placed(block), data.offsets)
+        if isinstance(family, Categorical)
+        else block
         for family, block in zip(families, data.blocks, strict=True)
     ]
     return replace(data, blocks=blocks)
 
 
-def _triangles(data: Data, counts: dict[int, int]) -> list[Floats]:
-    """Return the triangle of the last few columns of some blocks; the transitions come last."""
+def _chain_terms(data: Data, roles: Roles) -> list[tuple[Floats, Floats]]:
+    """Return the covariates of the start and of the moves, each with the weights of its rows."""
+    columns = np.zeros((len(data), 0)) if data.covariates is None else data.covariates
+    firsts, weights = first_rows(data.offsets, 1), data.position_weights()
+    of_start, of_moves = columns[firsts, len(roles.of_steps) :], columns[:, : len(roles.covariates)]
+    used: Rows = slice(None) if roles.time_column is None else entered_rows(data.offsets) - 1
+    return [(of_start, weights[firsts]), (of_moves[used], weights[used])]
+
+
+def _triangles(data: Data, counts: dict[int, tuple[Family, int]], roles: Roles) -> list[Floats]:
+    """Return the triangles of some blocks' last few terms, of the start's and of the moves'."""
     found = [
-        triangle(block.present_rows()[1][:, -counts[i] :])
-        for i, block in enumerate(data.blocks)
-        if i in counts
+        triangle(family._regressors(data.blocks[i].present_rows()[1])[:, -count:])
+        for i, (family, count) in counts.items()
     ]
-    if data.covariates is not None:
-        found.append(triangle(data.covariates, data.position_weights()))
-    return found
+    return found + [triangle(*own) for own in _chain_terms(data, roles)]
+
+
+def _time_and_steps(data: Data, column: int) -> Floats:
+    assert data.covariates is not None
+    entered, times = entered_rows(data.offsets), data.covariates[:, column]
+    return np.array([(times[entered] - times[entered - 1]).sum(), len(entered)])
 
 
 def _planned(data: Data, model: Model, team: Team, scales: list[Scale], keeps: bool) -> EStep:
-    return EStep(model, data, team, scales, keeps)
+    return e_step_for(model, data, team, scales, keeps)
 
 
 def _digest(e_step: EStep) -> int:

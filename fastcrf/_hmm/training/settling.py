@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.arrays import as_floats
+from fastcrf._core.arrays import as_floats, is_ordered
 from fastcrf._core.limits import MAX_LABELS, flag, require_memory, whole_number
+from fastcrf._core.types import Bools
+from fastcrf._hmm.chains.kinds import chain_for
+from fastcrf._hmm.chains.transitions import Covariates, Transitions
 from fastcrf._hmm.data.columns import Key, as_key, as_keys
 from fastcrf._hmm.data.record import Block, Data
-from fastcrf._hmm.data.roles import Roles
+from fastcrf._hmm.data.roles import NO_ROLES, Roles
 from fastcrf._hmm.families.base import Scale
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.model import Fit, Model
@@ -26,7 +29,6 @@ from fastcrf._hmm.parts import (
 )
 from fastcrf._hmm.regression import Standard
 from fastcrf._hmm.training.partitions import TrainingData
-from fastcrf._hmm.transitions import Logit, Stationary, Transitions
 from fastcrf._labels.values import in_order
 
 _REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihood
@@ -34,16 +36,21 @@ _REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihoo
 
 def expected_columns(hmm: Any) -> tuple[list[Part], Roles]:
     """Return the parts and roles by which a fit reads X. A warm start keeps its columns."""
-    ids, covariates = (
-        hmm.sequence_column,
-        as_keys(hmm.transition_covariates, "transition_covariates"),
-    )
-    parts, ids = hmm._parts(), None if ids is None else as_key(ids, "sequence_column")
-    if not (hmm.warm_start and hmm._fitted) or parts[0].prefix:
-        return parts, Roles(ids, covariates)
+    parts, roles, ids, time = hmm._parts(), NO_ROLES, hmm.sequence_column, hmm.time_column
+    of_moves = as_keys(hmm.transition_covariates, "transition_covariates")
+    of_start = as_keys(hmm.start_covariates, "start_covariates")
+    if of_moves or of_start or ids is not None or time is not None:
+        ids = None if ids is None else as_key(ids, "sequence_column")
+        time = None if time is None else as_key(time, "time_column")
+        roles = Roles(ids, of_moves, None, time, of_start)
+    if not (hmm.warm_start and hmm._fitted):
+        return parts, roles
     last = hmm._fitted.model
-    return [parts[0]._replace(columns=last.parts[0].columns)], Roles(
-        ids, covariates, last.roles.names
+    roles = replace(roles, levels=last.roles.levels or {})
+    if parts[0].prefix:
+        return parts, roles
+    return [parts[0]._replace(columns=last.parts[0].columns)], replace(
+        roles, names=last.roles.names
     )
 
 
@@ -68,9 +75,13 @@ def initial_model(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, 
         for keys in groups:
             block, lags = next(blocks), family._terms()[0]
             _require_values(block, keys, lags, data.sample)
-            scales.append(family._scale(block, lags + len(part.covariates)))
+            scales.append(family._scale(block, lags * len(keys) + len(part.covariates)))
         settled.append(settled_by_data(part, block, scales[-1], len(classes)))
-    transitions = _transitions(hmm, data.checked_logit(settled))
+    transitions = _transitions(hmm, classes, data.roles, *data.checked_covariates(settled))
+    exact = () if last is None else getattr(last.model.transitions, "exact", ())
+    if exact and exact != getattr(transitions, "exact", ()):  # as after `sort_states`
+        names = [classes[state] for state in exact]
+        raise ValueError(f"warm_start goes on from exact_states={names}, so pass those")
     fit = _with_values(
         Model.assemble(classes, transitions, data.roles, settled), given, fixed, last
     )
@@ -81,16 +92,18 @@ def initial_model(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, 
 def fit_from_values(hmm: Any) -> Fit:
     """Return the model whose parameters are all in the estimator's `init`."""
     (parts, roles), given = expected_columns(hmm), _given(hmm)
-    classes, terms = _classes(hmm, [], given, None), Standard.plain(len(roles.covariates))
+    roles = replace(roles, levels={})
+    classes = _classes(hmm, [], given, None)
     parts = [settled_by_values(part, given, len(classes), roles) for part in parts]
     require_one_role(parts, roles)
-    transitions = _transitions(hmm, Logit(terms, terms) if roles.covariates else None)
-    model = Model.assemble(classes, transitions, roles, parts)
+    units = [Standard.plain(len(keys)) for keys in (roles.start_covariates, roles.covariates)]
+    at_zero = [Covariates(own.centre, own) if len(own.centre) else None for own in units]
+    model = Model.assemble(classes, _transitions(hmm, classes, roles, *at_zero), roles, parts)
     expected = [*model.names, *(parts[0].names or {}).values()]
     if lacking := [name for name in dict.fromkeys(expected) if name not in given]:
         _require_known(model, given, (), "init")
         raise ValueError(f"{type(hmm).__name__}.from_params needs {' and '.join(lacking)} too")
-    fit = _with_values(model, given, _fixed(hmm), None)
+    fit = _with_values(model, given, _fixed(hmm), None, may_lack=False)
     return replace(fit, model=model.finished(fit.model.theta))
 
 
@@ -110,11 +123,15 @@ def _given(hmm: Any) -> Params:
     return {name: as_floats(value, name) for name, value in init.items()}
 
 
-def _fixed(hmm: Any) -> list[str]:
+def _fixed(hmm: Any) -> dict[str, Any]:
+    """Return the names that stay, each with a mask of its entries, or with None if all stay."""
     names = [hmm.fixed] if isinstance(hmm.fixed, str) else hmm.fixed
     if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"fixed must be a tuple of parameter names, not {names!r:.60}")
-    return sorted(set(names))
+        raise ValueError(
+            f"fixed must be a tuple of parameter names, or a dict of masks, not {names!r:.60}"
+        )
+    masks = names if isinstance(names, Mapping) else {}
+    return {name: masks.get(name) for name in sorted(names)}
 
 
 def _classes(hmm: Any, labels: list[Any], given: Params, last: Model | None) -> list[Any]:
@@ -125,7 +142,9 @@ def _classes(hmm: Any, labels: list[Any], given: Params, last: Model | None) -> 
         telling = [
             n for n in given if given[n].ndim and not str(n).endswith(("covars", "variance"))
         ]
-        sizes = [len(given[n]) for n in sorted(telling, key=lambda n: n not in Transitions.names)]
+        sizes = [
+            len(given[n]) for n in sorted(telling, key=lambda n: n not in ("startprob", "transmat"))
+        ]
     if last is not None:
         if sizes and sizes[0] != last.k:
             raise ValueError(f"warm_start cannot go from {last.k} states to {sizes[0]}")
@@ -145,15 +164,16 @@ def _classes(hmm: Any, labels: list[Any], given: Params, last: Model | None) -> 
     return list(range(k))
 
 
-def _transitions(hmm: Any, logit: Logit | None) -> Transitions:
-    if not flag(hmm.stationary, "stationary"):
-        return logit or Transitions()
-    if logit is not None:
-        raise ValueError(
-            "with transition_covariates there is no one stationary distribution, so leave out "
-            "stationary"
-        )
-    return Stationary()
+def _transitions(hmm: Any, classes: list[Any], roles: Roles, *found: Any) -> Transitions:
+    exact: tuple[int, ...] = ()
+    if type(labels := hmm.exact_states) is not tuple or labels:
+        labels = () if labels is None else labels if is_ordered(labels) else [labels]
+        if unknown := [label for label in labels if label not in classes]:
+            raise ValueError(
+                f"exact_states names {unknown[0]!r:.40}; the states are {classes!r:.200}"
+            )
+        exact = tuple(sorted(set(map(classes.index, labels))))
+    return chain_for(roles, flag(hmm.stationary, "stationary"), hmm.durations, exact, *found)
 
 
 def _require_values(block: Block, keys: Sequence[Key], lags: int, sample: Data) -> None:
@@ -184,8 +204,8 @@ def _with_alphabets(
         seen = list({symbol: None for _ in part.factors()[1] for symbol in next(blocks)})
         family, old = part.family, before.get(part.prefix)
         if isinstance(family, Categorical) and isinstance(old, Categorical):
-            name, alphabet = part.name_of("probabilities"), old._alphabet
-            if name not in fixed:
+            alphabet = old._alphabet
+            if not any(old._terms()) and (name := part.name_of("probabilities")) not in fixed:
                 new = [s for s in seen if family.symbols is None or s in family._index]
                 alphabet, table = _widened(old, given[name], new)
                 given = given | {name: table}
@@ -209,7 +229,7 @@ def _widened(old: Categorical, table: Any, seen: list[Any]) -> tuple[Sequence[An
 def _require_known(model: Model, given: Params, fixed: Collection[str], source: str) -> Params:
     """Refuse unknown names, and leave out the derived ones, so that `params_` may serve as init."""
     known, derived = tuple(model.names), model.transitions.derived
-    unread = {"startprob"}.intersection(derived) if source == "init" else derived
+    unread = {"startprob"}.intersection(derived) if source == "init" else derived.keys()
     given = {name: value for name, value in given.items() if name not in unread}
     for option, names in (source, given), ("fixed", fixed):
         if unknown := [name for name in names if name not in known]:
@@ -217,22 +237,54 @@ def _require_known(model: Model, given: Params, fixed: Collection[str], source: 
     return given
 
 
-def _with_values(model: Model, given: Params, fixed: list[str], last: Fit | None) -> Fit:
+def _with_values(
+    model: Model, given: Params, masks: dict[str, Any], last: Fit | None, may_lack: bool = True
+) -> Fit:
     source = "init" if last is None else "the last fit, which warm_start goes on from,"
-    given = _require_known(model, given, fixed, source)
-    if lacking := [name for name in fixed if name not in given]:
-        raise ValueError(f"fixed names {lacking[0]!r}, so init must give its value")
-    theta = model.theta_with(given)
+    named = given.keys()
     if last is None:
-        return Fit(model.with_theta(theta), model.given_zeros(theta, given), fixed)
+        given = model.transitions.translated(model.slots, given)
+    given = _require_known(model, given, masks, source)
+    if lacking := [name for name in masks if name not in given or name not in named]:
+        raise ValueError(f"fixed names {lacking[0]!r}, so init must give its value")
+    theta = model.theta_with(given, may_lack)
+    fixed, held = _held(model, theta, masks) if masks else ([], None)
+    if last is None:
+        return Fit(model.with_theta(theta), model.given_zeros(theta, given), fixed, held=held)
     # EM cannot raise a probability from 0, though new data may need it. Given zeros stay.
-    zeros = np.zeros(len(theta), bool)
+    zeros, revived = np.zeros(len(theta), bool), theta.copy()
     for name in given:
         slot, old = model.slots[name], last.model.slots[name]
-        if slot.is_distribution and name not in fixed:
-            if slot.shape == old.shape:
-                slot.write(zeros, old.read(last.zeros) & (given[name] == 0))
-            if given[name].min() < _REVIVED:
-                raised = np.maximum(given[name], _REVIVED) * ~slot.read(zeros)
-                slot.write(theta, raised / raised.sum(axis=-1, keepdims=True))
-    return Fit(model.with_theta(theta), zeros, fixed)
+        if slot.keeps_zeros and name not in fixed and slot.shape == old.shape:
+            slot.write(zeros, old.read(last.zeros) & (given[name] == 0))
+    free = model.with_theta(theta).free(zeros if held is None else zeros | held, fixed)
+    for slot in map(model.slots.__getitem__, given):
+        if slot.is_distribution and given[slot.name].min() < _REVIVED:
+            values, is_free = given[slot.name], slot.read(free)
+            raised = np.maximum(values, _REVIVED) * is_free
+            totals = [own.sum(axis=-1, keepdims=True) for own in (values * is_free, raised)]
+            scaled = raised * totals[0] / np.where(totals[1], totals[1], 1)
+            slot.write(revived, np.where(is_free, scaled, values))
+    return Fit(model.with_theta(revived), zeros, fixed, held=held)
+
+
+def _held(model: Model, theta: Any, masks: dict[str, Any]) -> tuple[list[str], Bools | None]:
+    """Return the parameters that stay whole, and the single entries of the others that stay."""
+    fixed, held = [], np.zeros(len(theta), bool)
+    owners = {slot.name: (own, f.family) for f in model.factors for own, slot in f.slots.items()}
+    for name, mask in masks.items():
+        slot, option = model.slots[name], f"fixed[{name!r}]"
+        mask = np.asarray(True if mask is None else mask)
+        if mask.dtype.kind not in "biu" or not (mask == mask.astype(bool)).all():
+            raise ValueError(f"{option} must be a mask of True and False, not {mask!r:.60}")
+        mask = slot.in_shape(mask, option) != 0 if mask.ndim else np.full(slot.shape, bool(mask))
+        if np.isnan(slot.read(theta)[mask]).any():
+            raise ValueError(f"{option} holds an entry that is NaN in init; give it, or free it")
+        if mask.all():
+            fixed.append(name)
+        elif mask.any():
+            slot.require_alike(mask, option)
+            if name in owners and (cause := owners[name][1]._check_mask(owners[name][0], mask)):
+                raise ValueError(f"{option} cannot fix just these entries: {cause}")
+            slot.write(held, mask)
+    return fixed, held if held.any() else None

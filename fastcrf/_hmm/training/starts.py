@@ -19,7 +19,9 @@ from fastcrf._hmm.clusters import (
 )
 from fastcrf._hmm.data.record import Block, Data, Rows
 from fastcrf._hmm.families.base import Factor, Scale
+from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.model import Model
+from fastcrf._hmm.parameters import LOGITS
 from fastcrf._hmm.regression import newton_step
 from fastcrf._hmm.training.baum_welch import BaumWelch, Problem
 from fastcrf._kernels.hmm.clusters import KMeans, Seeding, n_uniforms
@@ -56,8 +58,29 @@ class Starts:
                     left.remove(i)
         if left and not self._has_all_emissions:
             thetas[:, left] = self._from_groups(hints.only(left))
-        model.transitions.start(model.slots, thetas, tables)
-        return np.where(self._is_given, model.theta, thetas)
+        for factor, scale in zip(model.factors, self._em.problem.scales, strict=True):
+            if "coef" in factor.slots:
+                factor.tie(thetas, scale)
+        model.transitions.start(model.slots, thetas, tables, model.theta)
+        return self._with_given(thetas)
+
+    def _with_given(self, thetas: Floats) -> Floats:
+        """Put the given values in. In a distribution, those drawn share what the given leave."""
+        out, model = np.where(self._is_given, self._model.theta, thetas), self._model
+        for slot in model.slots.values() if np.count_nonzero(self._is_given) else ():
+            if slot.domain == LOGITS:  # a given -inf may have made another outcome the reference
+                is_learned = self._is_given | self._em.problem.fitting.free
+                out[..., slot.span][..., ~is_learned[slot.span]] = 0
+            for copy in range(slot.copies * slot.is_distribution):
+                own, is_given = slot.stored(out, copy), slot.stored(self._is_given, copy)
+                if is_given.any() and not is_given.all():
+                    drawn = np.where(is_given, 0, own)
+                    rest = 1 - np.where(is_given, own, 0).sum(axis=-1, keepdims=True)
+                    totals = drawn.sum(axis=-1, keepdims=True)
+                    np.copyto(
+                        own, drawn / np.where(totals, totals, 1) * rest.clip(0), where=~is_given
+                    )
+        return out
 
     def _from_groups(self, hints: Hints) -> Floats:
         """Group some rows into states for each start, and estimate each factor from the groups."""
@@ -70,7 +93,7 @@ class Starts:
             found = points.estimate(_groups(points, known, uniforms[starts], own), own)
             if self.has_some_emissions and not len(hints.rows):
                 # The given values tell the states apart, so the rest must follow their order.
-                so_far = np.where(self._is_given, self._model.theta, found)
+                so_far = self._with_given(found)
                 groups = [self._em.log_densities(theta, rows).argmax(axis=1) for theta in so_far]
                 found = points.estimate(np.array(groups), own)
             thetas[:, starts] = found
@@ -93,7 +116,7 @@ class _Points(NamedTuple):
         present, versions, is_all = [], [], len(rows) == len(em.sample)
         for factor, block in zip(factors, em.sample.blocks, strict=True):
             own, X = (block if is_all else block.take(rows)).present_rows()
-            is_trimmed = factor.family._is_built_in and block.symbols is None
+            is_trimmed = factor.family._is_built_in and not isinstance(factor.family, Categorical)
             present.append(own)
             versions.append(trimmed(X, seedings) if is_trimmed else dict.fromkeys(seedings, X))
         regresses = any(factor.n_terms for factor in factors)
@@ -121,7 +144,7 @@ class _Points(NamedTuple):
 
     def estimate(self, groups: Ints, hints: Hints) -> Floats:
         """Return a θ for each row of groups, with only the emissions filled in."""
-        thetas = np.empty((*groups.shape[:-1], len(self.problem.model.theta)))
+        thetas = np.zeros((*groups.shape[:-1], len(self.problem.model.theta)))
         for factor, scale, own, X in self._blocks():
             factor.write(thetas, factor.family._start(X, groups[..., own], scale, hints))
         return thetas
@@ -227,11 +250,12 @@ def _features(factor: Factor, X: Floats, scale: Scale, are_residuals: bool) -> F
     responses = X[..., : X.shape[-1] - factor.n_terms]
     features = factor.family._features(responses)
     if factor.n_terms and are_residuals:
-        design = scale.terms.design(X[:, 1:])
+        design = scale.terms.design(factor.family._regressors(X))
         slopes = newton_step((design @ features).T, (design @ design.T)[None])
         features = features - (slopes @ design).T
         if not factor.family._is_linear:
-            features = _local_means(features * design.T)
+            products = features[:, :, None] * design.T[:, None]
+            features = _local_means(products.reshape(len(X), -1))
     return (scale if features is responses else Scale.of(features, 0)).standardised(features)
 
 

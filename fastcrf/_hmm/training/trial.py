@@ -40,7 +40,9 @@ def restarts(
     """
     model = em.problem.model
     if not np.count_nonzero(np.isnan(model.theta) & em.problem.fitting.free):
-        yield lambda: model.theta[None].repeat(em.n_series, axis=0)
+        yield lambda: np.where(np.isnan(model.theta), 0, model.theta)[None].repeat(
+            em.n_series, axis=0
+        )
         return
     starts = Starts(em, rng := generator(random_state))
     # Starts of every style are wanted if nothing says yet what the states are.

@@ -32,12 +32,12 @@ def warnings_of(em: BaumWelch, run: Run, model: Model, fixed: Collection[str]) -
                 "outlier, collinear columns, an exact regression or too many states"
             )
             break
-    if model.roles.covariates and (found := model.transitions.warning(model.params, fixed)):
+    if model.roles.of_chain and (found := model.transitions.warning(model.params, fixed)):
         yield found
     least, occupancy = em.size.least_weight / 2, run.occupancy.tolist()
     if unused := [name for name, n in zip(model.classes, occupancy, strict=True) if n < least]:
         yield f"the data all but never visits the states {unused!r:.200}"
-    learns_moves = model.k > 1 and model.transitions.names[-1] not in fixed
+    learns_moves = model.k > 1 and model.transitions.source not in fixed
     if learns_moves and em.size.positions == em.size.sequences:
         yield "every sequence has one position, so no transition was seen"
     learns_emissions = np.count_nonzero(free[model.factors[0].first :])

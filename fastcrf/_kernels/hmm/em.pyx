@@ -204,8 +204,9 @@ cdef class EM:
                 return is_whole and self.step.is_steady(now, reached)
             is_whole &= least - reached.log_posterior < self.tol  # a smaller loss is only noise
             for i in range(self.step.size):  # the last halving stays where it is
-                reached.theta[i] = now.theta[i] + (halving < HALVINGS - 1) * (
-                    reached.theta[i] - now.theta[i]) / 2
+                if reached.theta[i] != now.theta[i]:  # a forbidden move has -inf in both
+                    reached.theta[i] = now.theta[i] + (halving < HALVINGS - 1) * (
+                        reached.theta[i] - now.theta[i]) / 2
         return True
 
     cdef int record(self, double gain) except -1 nogil:

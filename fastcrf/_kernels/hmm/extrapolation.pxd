@@ -28,4 +28,5 @@ cdef class Extrapolation(Scratch):
                             const double* third) noexcept nogil
     cdef void extend(self, Table* table, const double* first, const double* second,
                      const double* third, double s, double* out) noexcept nogil
-    cdef void normalise(self, Table* table, double* values) noexcept nogil
+    cdef void normalise(self, Table* table, double* values, const double* second,
+                        const double* third) noexcept nogil

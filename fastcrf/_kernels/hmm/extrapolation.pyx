@@ -52,7 +52,7 @@ cdef class Extrapolation(Scratch):
             self.n_tables += 1
             self.size += rows * columns
             most = max(most, columns if kind == COLUMNS else rows)
-        self.totals = <double*>self.take(most, sizeof(double))
+        self.totals = <double*>self.take(2 * most, sizeof(double))
 
     cdef void begin(self, Py_ssize_t series) noexcept nogil:
         cdef Py_ssize_t i
@@ -111,16 +111,25 @@ cdef class Extrapolation(Scratch):
                 out[at] = min(max(value_at(table, z, j), table.low), table.high)
                 has_moved = True
         if has_moved and table.kind in (ROWS, COLUMNS):
-            self.normalise(table, out + table.first)
+            self.normalise(table, out + table.first, second + table.first, third + table.first)
 
-    cdef void normalise(self, Table* table, double* values) noexcept nogil:
-        cdef Py_ssize_t i, j, n = table.columns
+    cdef void normalise(self, Table* table, double* values, const double* second,
+                        const double* third) noexcept nogil:
+        """Scale the entries that have moved to the sum that they had, so that fixed ones stay."""
+        cdef Py_ssize_t i, j, at, own, n = table.columns
         cdef bint by_column = table.kind == COLUMNS
-        for i in range(n if by_column else table.rows):
+        for i in range(2 * (n if by_column else table.rows)):
             self.totals[i] = 0
         for i in range(table.rows):
             for j in range(n):
-                self.totals[j if by_column else i] += values[i * n + j]
+                at, own = i * n + j, 2 * (j if by_column else i)
+                if not is_frozen(table, second[at], third[at]):
+                    self.totals[own] += values[at]
+                    self.totals[own + 1] += third[at]
         for i in range(table.rows):
             for j in range(n):
-                values[i * n + j] /= self.totals[j if by_column else i]
+                at, own = i * n + j, 2 * (j if by_column else i)
+                if is_frozen(table, second[at], third[at]) or not self.totals[own]:
+                    values[at] = third[at]
+                else:
+                    values[at] = values[at] / self.totals[own] * self.totals[own + 1]

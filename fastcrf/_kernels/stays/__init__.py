@@ -1,0 +1,1 @@
+"""Chains whose stays are not geometric: in continuous time, or with explicit durations."""
