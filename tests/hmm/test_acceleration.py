@@ -117,7 +117,7 @@ def test_an_update_with_a_structured_table(shape, fixed, cut, monkeypatch, every
         dense = type(hmm.chain(x))(np.log(hmm.emissionprob_.T[x]), np.log(stacked), start)
     pairs, emitted = dense.expected_transitions(), dense.marginals().T @ np.eye(5)[x]
     if cut:
-        monkeypatch.setattr(segments, "LONGEST_WHOLE", 1)
+        monkeypatch.setattr(segments, "MOST_WHOLE_NUMBERS", 1)
     quiet_fit(hmm, x)
     for found, counts in [(hmm.emissionprob_, emitted), (hmm.transmat_, table if fixed else pairs)]:
         assert_allclose(found * counts.sum(axis=1, keepdims=True), counts, atol=1e-8)

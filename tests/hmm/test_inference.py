@@ -28,7 +28,7 @@ def cutting(monkeypatch):
 
     def begin():
         only_in_segments(monkeypatch)
-        monkeypatch.setattr(segments, "LONGEST_WHOLE", 0)
+        monkeypatch.setattr(segments, "MOST_WHOLE_NUMBERS", 0)
         monkeypatch.setattr(segments, "BLOCK", 0)
         monkeypatch.setattr(threads, "WORTH_A_THREAD", 1000)
         monkeypatch.setattr(segments, "LONGEST_CALL", 50_000)

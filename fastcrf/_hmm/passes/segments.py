@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
 
 # Sizes in numbers, which is positions times the padded states.
-LONGEST_WHOLE = 1 << 20  # a longer sequence is cut, which costs it two more recursions
+MOST_WHOLE_NUMBERS = 1 << 20  # a longer sequence is cut, which costs it two more recursions
 BLOCK = 24_576  # three such arrays stay in the second cache
 CALLS_A_WHOLE = 8  # a sequence that is more work is cut too, so that Ctrl-C is seen within it
 SHARES_A_THREAD = 8  # of a cut sequence, so that no thread waits long for a slower one
@@ -39,7 +39,7 @@ def _sizes(width: int) -> tuple[int, int]:
 
 def longest_whole(width: int, work: int) -> int:
     """Return the length beyond which a sequence is cut, for padded rows of this width."""
-    longest = min(LONGEST_WHOLE // width, CALLS_A_WHOLE * max(LONGEST_CALL // work, 1))
+    longest = min(MOST_WHOLE_NUMBERS // width, CALLS_A_WHOLE * max(LONGEST_CALL // work, 1))
     return max(longest, 4 * _sizes(width)[1])
 
 
