@@ -5,7 +5,6 @@
 Without a path it makes up a genome with two GC-rich islands.
 """
 
-import re
 import sys
 
 import numpy as np
@@ -31,11 +30,9 @@ def main(path=None):
     # The transitions are fixed, or the states might learn codons instead of long stretches.
     leave = 1 / MEAN_LENGTH
     chain = {"startprob": [0.5, 0.5], "transmat": [[1 - leave, leave], [leave, 1 - leave]]}
-    hmm = fastcrf.CategoricalHMM(init=chain, fixed=list(chain), n_init=3)
-
-    # A state would learn the gaps of N. Left out here, they count as missing when predicting.
-    known = [re.sub("[^ACGT]+", "", sequence) for sequence in genome.values()]
-    hmm.fit("".join(known), lengths=list(map(len, known)))
+    options = {"symbols": "ACGT", "unseen": "missing"}  # or a state would learn the gaps of N
+    hmm = fastcrf.CategoricalHMM(init=chain, fixed=list(chain), n_init=3, **options)
+    hmm.fit(list(genome.values()))
     gc = hmm.emissionprob_[:, np.isin(hmm.symbols_, ["G", "C"])].sum(axis=1)
 
     for name, sequence in genome.items():

@@ -7,9 +7,10 @@ import itertools
 import numbers
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Self, TypeVar
 
 import numpy as np
@@ -76,6 +77,19 @@ def even_ranges(low: int, high: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(low + (high - low) * i // parts for i in range(parts + 1)))
 
 
+_helper = threading.local()  # on a thread of a team's pool, `team` is that team
+
+
+def check_interrupt() -> None:
+    """Let Ctrl-C end a long job, on any thread.
+
+    On the main thread, Python raises as soon as it runs this function. Another thread learns of it
+    only when its team stops.
+    """
+    if hasattr(_helper, "team") and _helper.team.stopping:
+        raise CancelledError
+
+
 class Team:
     """The calling thread and a pool of other threads, which end with the `with` block."""
 
@@ -95,7 +109,9 @@ class Team:
 
     def _submit(self, call: Callable[[], Result]) -> Future[Result]:
         if self._helpers is None:
-            self._helpers = ThreadPoolExecutor(self.size - 1, "fastcrf")
+            self._helpers = ThreadPoolExecutor(
+                self.size - 1, "fastcrf", setattr, (_helper, "team", weakref.proxy(self))
+            )
         return self._helpers.submit(call)
 
     def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:

@@ -45,7 +45,7 @@ from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
 from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
 from fastcrf._hmm.stream import Stream
-from fastcrf._hmm.training.each import fit_each, named_series
+from fastcrf._hmm.training.each import by_key, fit_each, named_series
 from fastcrf._hmm.training.fitting import fit_hmm
 from fastcrf._hmm.training.partitions import Partition, TrainingData
 from fastcrf._hmm.training.settling import expected_columns, fit_from_values
@@ -119,7 +119,8 @@ class HMM(Estimator, kind="HMM"):
         restarts that cannot win. "baum-welch" takes plain textbook steps, as ``tol=0`` does too.
     unseen : {"rare", "missing", "impossible", "error"}
         What a symbol that no state emits is, when predicting or scoring. The first three give it
-        the probability 1e-10, 1 or 0 in every state.
+        the probability 1e-10, 1 or 0 in every state. With "missing", a fit too takes whatever is
+        not among the given `symbols` for missing.
 
     Examples
     --------
@@ -249,7 +250,7 @@ class HMM(Estimator, kind="HMM"):
 
         Parameters
         ----------
-        X : list or dict of series
+        X : list or dict of series, or the groups of a data frame
             Each is anything that `fit` takes. If one cannot be fitted, the error names it.
         y : list or dict, optional
             For each series, what `fit` takes.
@@ -266,7 +267,7 @@ class HMM(Estimator, kind="HMM"):
         >>> models["south"].sort_states("lambdas").lambdas_.round().tolist()
         [[5.0], [30.0]]
         """
-        series = named_series(X, y)
+        series = named_series(X := by_key(X), by_key(y))
         models = [with_fit(self, fit) for fit in fit_each(self, self._training_data, series)]
         return dict(zip(series, models, strict=True)) if isinstance(X, Mapping) else models
 

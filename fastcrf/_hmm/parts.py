@@ -149,6 +149,11 @@ def with_alphabet(part: Part, seen: Sequence[Any], given: Params) -> Part:
     family = part.family
     assert isinstance(family, Categorical)
     if family.symbols is None:
+        if set("ACGTacgt") <= set(seen) <= set("ACGTNacgtn"):
+            raise ValueError(
+                f"{part.title}: X seems to be DNA whose repeats are in lower case, and the states "
+                'would learn the case. Pass it in upper case, or else symbols="ACGTNacgtn"'
+            )
         axis = -2 if any(family._terms()) else -1
         table = given.get(name := part.name_of("coef" if axis == -2 else "probabilities"))
         width = None if table is None or table.ndim < -axis else table.shape[axis]
@@ -156,7 +161,7 @@ def with_alphabet(part: Part, seen: Sequence[Any], given: Params) -> Part:
     if strays := [symbol for symbol in seen if symbol not in family._index]:
         raise ValueError(
             f"{part.title}: X holds {strays[0]!r:.40}, which is not in the alphabet; add it to "
-            "symbols, or pass None in its place"
+            'symbols, or pass unseen="missing"'
         )
     return part._replace(family=family)
 

@@ -1,11 +1,14 @@
 """`fit_each` gives what a loop of `fit` gives."""
 
+import _thread
 import copy
 import pickle
+import threading
 import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -162,3 +165,38 @@ def test_series_of_one_length_are_fitted_together_to_the_same_end(hmm, d, monkey
         assert [entry["gain"] for entry in found.history_] == [h["gain"] for h in model.history_]
         for name, value in model.params_.items():
             assert_array_equal(found.params_[name], value)
+
+
+@ignore_warnings
+@pytest.mark.parametrize("kind", [PoissonHMM, GaussianHMM])
+def test_a_left_to_right_model_starts_from_each_series_own_data(kind):
+    hmm = kind(init={"startprob": [1, 0, 0], "transmat": [[0.9, 0.1, 0], [0, 0.9, 0.1], [0, 0, 1]]})
+    rng = np.random.default_rng(0)
+    X = [rng.poisson(np.repeat(rng.uniform(1, 20, 3), 40)) for _ in range(12)]
+    for x, found in zip(X, hmm.fit_each(X), strict=True):
+        assert found.score(x) == hmm.fit(x).score(x)
+
+
+@ignore_warnings
+def test_without_a_seed_each_series_has_its_own_start():
+    x = np.random.default_rng(0).normal(size=200)
+    models = GaussianHMM(4, random_state=None, max_iter=2).fit_each([x] * 4)
+    assert len({model.score(x) for model in models}) > 1
+
+
+def test_the_groups_of_a_data_frame_keep_their_keys():
+    columns = {"id": np.repeat(["b", "a"], [60, 73]), "n": np.concatenate(COUNTS[:2])}
+    groups, hmm = pd.DataFrame(columns).groupby("id")["n"], PoissonHMM(2)
+    for X in groups, groups.apply(np.array):
+        assert_array_equal(hmm.fit_each(X)["a"].lambdas_, hmm.fit(COUNTS[1]).lambdas_)
+    of_polars = pl.DataFrame(columns).group_by("id")
+    assert HMM(2, emissions={"n": e.Poisson()}).fit_each(of_polars).keys() == {"a", "b"}
+
+
+@pytest.mark.parametrize("shape", [(2, 20_000), (64, 1000)])
+def test_ctrl_c_ends_the_fits_on_every_thread(shape):
+    X = list(np.random.default_rng(0).normal(size=shape))
+    (timer := threading.Timer(0.2, _thread.interrupt_main)).start()
+    with pytest.raises(KeyboardInterrupt):
+        GaussianHMM(4, tol=-np.inf, max_iter=10**9, n_jobs=2).fit_each(X)
+    timer.join()

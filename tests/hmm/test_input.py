@@ -211,3 +211,22 @@ def test_a_stream_takes_a_row_as_a_series_or_as_a_frame():
 def test_integer_symbols_far_apart_on_both_sides_of_zero():
     symbols = np.array([-(2**40), 2**40])
     assert list(CategoricalHMM().fit(symbols, ["a", "b"]).symbols_) == symbols.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::fastcrf.ConvergenceWarning")
+@pytest.mark.parametrize("n", [300, 30_000])
+def test_a_fit_may_take_other_letters_for_missing(n):
+    dna = "".join(np.random.default_rng(0).choice(list("ACGTN"), n))
+    found = CategoricalHMM(2, symbols="ACGT", unseen="missing", max_iter=5).fit(dna)
+    gaps = [None if letter == "N" else letter for letter in dna]
+    expected = CategoricalHMM(2, symbols="ACGT", max_iter=5).fit(gaps)
+    np.testing.assert_allclose(found.emissionprob_, expected.emissionprob_)
+    with pytest.raises(ValueError, match='unseen="missing"'):
+        CategoricalHMM(2, symbols="ACGT").fit(dna)
+
+
+def test_dna_in_both_cases_is_refused_unless_the_alphabet_is_given():
+    dna = "ACGT" * 30 + "acgt" * 30
+    with pytest.raises(ValueError, match="repeats are in lower case"):
+        CategoricalHMM(2).fit(dna)
+    assert len(CategoricalHMM(1, symbols="ACGTacgt").fit(dna).symbols_) == 8

@@ -19,6 +19,7 @@ from fastcrf._core.errors import ConvergenceWarning, InfeasibleError, warn
 from fastcrf._core.limits import flag
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
+from fastcrf._features.tables import is_pandas
 from fastcrf._hmm.model import Fit
 from fastcrf._hmm.training.cohort import can_lead, fit_cohort
 from fastcrf._hmm.training.fitting import HMMTraining
@@ -34,6 +35,13 @@ Read = Callable[[Any, Any], TrainingData]  # from X and y
 Prepare = Callable[[Any, Any, int | None], HMMTraining]  # from X, y and n_jobs
 
 
+def by_key(X: Any) -> Any:
+    """Turn the groups of a data frame, or a column that holds series, into a dict."""
+    if type(X).__name__.endswith("GroupBy") and isinstance(X, Iterable):
+        return {key[0] if isinstance(key, tuple) and len(key) == 1 else key: x for key, x in X}
+    return dict(X.items()) if is_pandas(X) and X.ndim == 1 and X.index.is_unique else X
+
+
 def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
     """Return each series and its labels, by its key or else its number."""
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype != object:
@@ -44,7 +52,7 @@ def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
     if isinstance(X, str | bytes) or hasattr(X, "columns") or not isinstance(X, Iterable):
         raise ValueError(
             f"X must be a list or dict of series, not {type(X).__name__}; to cut a data frame by "
-            'an id, pass dict(list(X.groupby("id")[columns]))'
+            'an id, pass X.groupby("id")[columns]'
         )
     series = dict(X.items() if isinstance(X, Mapping) else enumerate(copy_if_iterator(X)))
     labels = dict.fromkeys(series)
@@ -59,15 +67,16 @@ def fit_each(hmm: Any, read: Read, series: dict[Any, tuple[Any, Any]]) -> list[F
     """Fit the series, and give each distinct warning once, with the series that it concerns."""
     is_warm = flag(hmm.warm_start, "warm_start")
     # A generator of random numbers, or a progress bar, must serve one series at a time.
-    has_seed = hmm.random_state is None or isinstance(hmm.random_state, numbers.Integral)
-    is_shareable = has_seed and not hmm.verbose
+    has_seed = isinstance(hmm.random_state, numbers.Integral)
+    is_shareable = (has_seed or hmm.random_state is None) and not hmm.verbose
 
     def prepare(x: Any, y: Any, n_jobs: int | None) -> HMMTraining:
         own = with_fit(hmm, hmm._fitted)
         own.n_jobs = n_jobs
         return HMMTraining(own, read(x, y), hmm._fitted if is_warm else None)
 
-    outcomes = _in_cohorts(hmm, read, prepare, series) if is_shareable else {}
+    # A cohort draws once for all its series, as one seed would for each.
+    outcomes = _in_cohorts(hmm, read, prepare, series) if is_shareable and has_seed else {}
     rest = {name: pair for name, pair in series.items() if name not in outcomes}
     outcomes |= _one_by_one(hmm, prepare, rest, is_shareable and _gains_from_threads(hmm, rest))
     concerned = collections.defaultdict(list)

@@ -66,7 +66,7 @@ def initial_model(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, 
     data.set_states(classes)
     parts, given = data.parts, given if last is None else last.model.params
     if any(isinstance(part.family, Categorical) for part in parts):
-        parts, given = _with_alphabets(parts, data.symbols(), given, last, fixed)
+        parts, given = _with_alphabets(parts, data.symbols(), given, last, fixed, hmm.unseen)
     workers = [part.factors() for part in parts]
     data.set_alphabets([family for family, groups in workers for _ in groups])
 
@@ -196,6 +196,7 @@ def _with_alphabets(
     given: Params,
     last: Fit | None,
     fixed: Collection[str],
+    unseen: str,
 ) -> tuple[list[Part], Params]:
     """Settle each alphabet from the symbols in each block. A warm start widens the last one."""
     found, blocks = [], iter(symbols)
@@ -203,6 +204,8 @@ def _with_alphabets(
     for part in parts:
         seen = list({symbol: None for _ in part.factors()[1] for symbol in next(blocks)})
         family, old = part.family, before.get(part.prefix)
+        if isinstance(family, Categorical) and family.symbols and unseen == "missing":
+            seen = [symbol for symbol in seen if symbol in family._index] or seen
         if isinstance(family, Categorical) and isinstance(old, Categorical):
             alphabet = old._alphabet
             if not any(old._terms()) and (name := part.name_of("probabilities")) not in fixed:

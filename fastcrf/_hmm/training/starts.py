@@ -154,7 +154,8 @@ def _groups(points: _Points, known: Ints, uniforms: Floats, hints: Hints) -> Int
     """Return the state of each point in each start."""
     k, rng, n = hints.k, hints.rng, points.n
     if len(hints.rows) and known.min() >= 0:
-        return np.tile(known, (len(hints.styles), 1))
+        series = points.values[0].shape[:-2]  # a cohort has this axis
+        return np.tile(known, (*series, len(hints.styles), 1))
     groups = KMeans(k, known, uniforms).groups(points.features(), [s.seeding for s in hints.styles])
     for i in hints.at_random:
         if rng.random() < 0.5:  # regimes may differ in slope or spread, which no clusters show

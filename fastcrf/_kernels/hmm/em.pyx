@@ -1,7 +1,6 @@
 """The one loop of EM. It needs the GIL only where its step, or a watcher, is in Python."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
 from cpython.time cimport perf_counter
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t
@@ -12,6 +11,8 @@ from fastcrf._kernels.hmm.extrapolation cimport Extrapolation
 from fastcrf._kernels.scratch cimport Scratch
 
 import numpy as np
+
+from fastcrf._core.threads import check_interrupt
 
 cdef int HALVINGS = 60  # of a step that went downhill; a covariate of 1e12 may need 45
 cdef double ROUNDING = 1e-12  # of a log posterior
@@ -131,7 +132,7 @@ cdef class EM:
                 "gain": record.gain}
 
     cdef report(self, watch):
-        PyErr_CheckSignals()
+        check_interrupt()
         if watch is not None and self.now.log_likelihood > -INFINITY:
             entry = self.entry(self.n_records - 1, self.n_updates)
             self.has_ended |= not watch(self.step.thetas[self.now.row], entry, self.has_converged)

@@ -12,8 +12,11 @@
 #
 # Needs phrases/parsing.pxi, hmm/emissions.pxi, chain/logspace.pxi.
 
+from fastcrf._core.threads import check_interrupt
+
 cdef enum:
     PHRASE_BLOCK = 1 << 17  # This many numbers of m are kept at once.
+    BLOCKS_A_CHECK = 64     # Ctrl-C is seen after so many.
 
 cdef double MOST_LOSS = 1e100
 
@@ -81,16 +84,19 @@ cdef class PhrasePass(Scratch):
         return is_safe
 
     cdef bint sweep(self, const real* start, const real* table, Py_ssize_t low, Py_ssize_t high,
-                    double* totals) noexcept nogil:
+                    double* totals) except -1 nogil:
+        cdef bint is_safe
         mode = flush_subnormals()
-        pad(self.start, start, self.k, 0)
-        cdef bint is_safe = self.make_tables(table)
-        while is_safe and low < high:
-            totals[low] = self.cross(low)
-            is_safe, low = totals[low] > -INFINITY, low + 1
-        if is_safe and self.counts:
-            self.count()
-        restore_subnormals(mode)
+        try:
+            pad(self.start, start, self.k, 0)
+            is_safe = self.make_tables(table)
+            while is_safe and low < high:
+                totals[low] = self.cross(low)
+                is_safe, low = totals[low] > -INFINITY, low + 1
+            if is_safe and self.counts:
+                self.count()
+        finally:
+            restore_subnormals(mode)
         return is_safe
 
     cdef bint make_tables(self, const real* moves) noexcept nogil:
@@ -137,7 +143,7 @@ cdef class PhrasePass(Scratch):
         self.losses[p] /= top
         return self.losses[p] < MOST_LOSS
 
-    cdef double cross(self, Py_ssize_t s) noexcept nogil:
+    cdef double cross(self, Py_ssize_t s) except? 1 nogil:
         """Return a sequence's log Z, or -inf if it was not safe; and add to each G.
 
         The forward pass keeps m only between blocks, and the way back makes each block's again.
@@ -160,6 +166,7 @@ cdef class PhrasePass(Scratch):
             log_z += read_phrases(b, k)
             pad(b.m, b.m + size * width, k, 0)
             b.phrases += size
+            self.between_blocks(i)
         b.n = n - n_cuts * size
         if self.counts:
             b.r = self.backward
@@ -178,10 +185,17 @@ cdef class PhrasePass(Scratch):
                 pad(b.m, self.at_cuts + i * width, k, 0)
                 pad(b.r + size * width, b.r, k, 0)
                 read_phrases(b, k)
+                self.between_blocks(i)
             if not count_phrases(self.gradients, b, weight, k) >= least_safe():
                 return -INFINITY
         self.add_posteriors(self.counts, self.start, b.r, weight)
         return log_z + log(total)
+
+    cdef inline int between_blocks(self, Py_ssize_t i) except -1 nogil:
+        if i % BLOCKS_A_CHECK == BLOCKS_A_CHECK - 1:
+            with gil:
+                check_interrupt()
+        return 0
 
     cdef void add_posteriors(self, real* out, const real* m, const real* r,
                              real weight) noexcept nogil:
