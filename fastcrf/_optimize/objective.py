@@ -91,11 +91,6 @@ class Objective(abc.ABC):
     def is_collinear(self) -> bool:
         """Whether frequent features have large means or common factors."""
 
-    @property
-    @abc.abstractmethod
-    def is_extreme(self) -> bool:
-        """Whether features are collinear or heavy-tailed, so that a diagonal misjudges them."""
-
     @abc.abstractmethod
     def hessian(self) -> ExactBlock | None:
         """Make the Hessian of the collinear and heavy-tailed features, unless none or too many."""
@@ -118,7 +113,7 @@ class Objective(abc.ABC):
 
     def penalty(self, weights: Floats) -> float:
         weights = weights[self.n_free :]
-        l2 = self.c2 and self.c2 * float(np.square(weights).sum())
+        l2 = self.c2 and self.c2 * float(np.einsum("i,i", weights, weights, dtype=float))
         return l2 + (self.c1 and self.c1 * float(np.abs(weights).sum()))
 
     def gap(self, squared_slope: float) -> float | None:
