@@ -4,6 +4,8 @@
 #     v_j(b) = Σ_a v_{j-1}(a) c_j(a, b) [continues(a, b)]
 #     p(it stops at j) = Σ_ab v_{j-1}(a) c_j(a, b) [not continues(a, b)]
 # The spans that are open at a position exclude each other, so at most 1 / threshold can matter.
+# Of two that overlap only the likelier is wanted, so a span whose v lies below that of one that
+# began inside it is dropped too: it would lose to that one, or to whatever that one loses to.
 #
 # Needs chain/logspace.pxi.
 
@@ -33,6 +35,7 @@ cdef class SpanFinder(Scratch):
     cdef FoundSpan* open
     cdef double* masses  # v of each open span, over its members; the last row is spare
     cdef double* spare
+    cdef Py_ssize_t* leaders  # of each kind, the likeliest of the open spans looked at so far
     cdef FoundSpan* found
 
     def __init__(self, Transitions transitions, Py_ssize_t longest, table, double threshold):
@@ -50,6 +53,7 @@ cdef class SpanFinder(Scratch):
         self.open = <FoundSpan*>self.take(most, sizeof(FoundSpan))
         self.masses = <double*>self.take((most + 1) * self.n_members, sizeof(double))
         self.spare = self.masses + most * self.n_members
+        self.leaders = <Py_ssize_t*>self.take(self.n_kinds, sizeof(Py_ssize_t))
 
     def __dealloc__(self):
         PyMem_RawFree(self.found)
@@ -79,7 +83,7 @@ cdef class SpanFinder(Scratch):
         return self.close_all(x.m)
 
     cdef int likely(self, Sequence x, Py_ssize_t s, double* log_z) except -1 nogil:
-        """Find every span that reaches the threshold."""
+        """Find every span that reaches the threshold, except some that a likelier one overlaps."""
         cdef Py_ssize_t i, j, kind, n_before
         cdef double stops
         log_z[0] = self.lattice.forward(x)
@@ -94,6 +98,7 @@ cdef class SpanFinder(Scratch):
                 self.keep(i, j, stops)
                 self.open[self.n_open] = self.open[i]
                 self.n_open += self.mass(self.n_open) >= self.least_mass
+            self.drop_dominated()
             for kind in range(self.n_kinds):
                 self.begin(s, j, kind)
                 self.n_open += self.mass(self.n_open) >= self.least_mass
@@ -103,6 +108,22 @@ cdef class SpanFinder(Scratch):
                 with gil:
                     PyErr_CheckSignals()
         return self.close_all(x.m)
+
+    cdef void drop_dominated(self) noexcept nogil:
+        """Clear the v of each open span that a later one of its kind exceeds for every label."""
+        cdef Py_ssize_t span, i, leader, n = self.n_members
+        cdef bint is_below
+        memset(self.leaders, -1, self.n_kinds * sizeof(Py_ssize_t))
+        for span in range(self.n_open - 1, -1, -1):
+            leader = self.leaders[self.open[span].kind]
+            if leader < 0 or self.mass(span) >= self.mass(leader):
+                self.leaders[self.open[span].kind] = span
+                continue
+            is_below = True
+            for i in range(n):
+                is_below &= self.masses[span * n + i] <= self.masses[leader * n + i]
+            if is_below:
+                memset(self.masses + span * n, 0, n * sizeof(double))
 
     cdef inline void reach(self, Sequence x, Py_ssize_t j) noexcept nogil:
         """Make the lattice hold q_j or, at the first position, the marginals."""
