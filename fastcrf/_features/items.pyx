@@ -239,7 +239,7 @@ cdef class Items:
                 self.add_dict(<dict>value, below, depth + 1)
             elif type(value) is list:
                 self.add_list(<list>value, below)
-            else:
+            elif value is not None or self.as_crfsuite:  # None is a struct's absent key
                 self.add_other(value, below, depth)
         return 0
 

@@ -181,7 +181,6 @@ def cyclic():
         ({"a": {"b": np.nan}}, "key 'a:b' is nan"),
         ({"a": -np.inf}, "key 'a' is -inf"),
         ({"a": 10**400}, "key 'a' is"),
-        ({"a": None}, "key 'a' is None"),
         ({"a": 1j}, "key 'a' is 1j"),
         ({"a": [1.0, 2.0]}, "key 'a'"),
         ({"v": np.array([1, np.nan])}, "key 'v' is nan"),

@@ -213,7 +213,7 @@ BAD = [*ITEMS[:1500], {"size": np.nan}]
         (lambda: MaxEnt().predict(ITEMS), "not fitted"),
         (lambda: FITTED.predict(ITEMS[0]), r"\[x\]"),
         (lambda: FITTED.predict(np.ones((2, 2))), "must be items"),
-        (lambda: MEMM().fit([[{"a": None}]], [[0]]), "sequence 0, position 0"),
+        (lambda: MEMM().fit([[{"a": 1j}]], [[0]]), "sequence 0, position 0"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):
