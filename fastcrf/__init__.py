@@ -8,6 +8,7 @@ from fastcrf._chain.potentials import Decoding
 from fastcrf._config import show_config
 from fastcrf._core.errors import ConvergenceWarning, InfeasibleError, NotFittedError
 from fastcrf._features.templates.template import Template
+from fastcrf._features.templates.vectors import Vectors
 from fastcrf._hmm.estimator import HMM
 from fastcrf._hmm.presets import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastcrf._labels.spans import Span
@@ -38,6 +39,7 @@ __all__ = [
     "Span",
     "SpanTagger",
     "Template",
+    "Vectors",
     "__version__",
     "load",
     "show_config",

@@ -9,7 +9,7 @@ Positions whose true label is −100 are left out, and so is a sequence that has
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from fastcrf._core.arrays import copy_if_iterator, is_ordered, locate, offsets_o
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import MAX_LABELS, require_memory
 from fastcrf._core.types import Ints
+from fastcrf._labels.alignment import BadText, Marked, exact_matches, fields_of
 from fastcrf._labels.allowed import IGNORED
 from fastcrf._labels.coding import LabelReader
 from fastcrf._labels.schemes import Scheme, spelling_of
@@ -253,6 +254,8 @@ def span_report(
     Parameters
     ----------
     y_true, y_pred : iterable of lists
+        Of tags; or of spans, as (start, stop, label) or as `SpanTagger.predict` gives them. A true
+        span labelled None marks a stretch in which false spans do not count.
     strict : bool
         Count only well-formed spans, as seqeval's strict mode does. By default, as in conlleval,
         a stray I-X begins one.
@@ -270,6 +273,12 @@ def span_report(
     -------
     Report
     """
+    y_true, y_pred = _rows(y_true, "y_true"), _rows(y_pred, "y_pred")
+    first = next(itertools.chain.from_iterable([*y_true, *y_pred]), None)
+    if scheme != "runs" and isinstance(first, tuple | list | Mapping | np.ndarray):
+        if len(y_true) != len(y_pred):
+            raise ValueError(f"y_true has {len(y_true)} texts but y_pred has {len(y_pred)}")
+        return exact_matches((("", own) for own in _marked(y_true)), _marked(y_pred))
     labels, true, predicted, offsets = coded = _encode(y_true, y_pred, names)
     advice = _advice_for_plain_labels(labels, suffix, outside)
     parsed = Scheme.of(labels, scheme, advice, suffix=suffix, outside=outside)
@@ -280,6 +289,16 @@ def span_report(
     _, i, j = np.intersect1d(wanted[0], found[0], assume_unique=True, return_indices=True)
     right = wanted[2, i][(wanted[:, i] == found[:, j]).all(axis=0)]
     return _report(parsed.names, right, found[2], wanted[2])
+
+
+def _marked(rows: list[list[Any]]) -> list[list[Marked]]:
+    marked = []
+    for number, row in enumerate(rows):
+        try:
+            marked.append(list(map(fields_of, row)))
+        except ValueError as error:
+            raise BadText(number, None, str(error)) from None
+    return marked
 
 
 def _advice_for_plain_labels(labels: list[Any], suffix: bool, outside: Any) -> str:

@@ -75,7 +75,12 @@ def require_no_better_labels(file: CorpusFile, columns: list[Row], labels: set[A
 
 
 def require_several_labels(file: CorpusFile, labels: set[Any], flags: argparse.Namespace) -> None:
-    if len(labels) == 1 and (flags.label_column is None or file.reading.has_pairs):
+    may_be_alone = file.reading.format in ("crfsuite", "tagged")
+    if (
+        len(labels) == 1
+        and not may_be_alone
+        and (flags.label_column is None or file.reading.has_pairs)
+    ):
         raise ValueError(
             f"every label in {file.name} is {next(iter(labels))!r:.40}, so there is nothing to "
             "learn; if the labels are in another column or key, name it with --label-column"

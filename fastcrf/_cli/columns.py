@@ -30,6 +30,8 @@ class Reading:
     declared: tuple[str, ...] = ()  # the names of the columns, in CoNLL-U Plus
     comments: str | list[str] | None = None
     quotes: bool = True
+    scheme: str | None = None  # of the tags, if the model was tuned on their spans
+    threshold: float | None = None
 
     @property
     def names(self) -> tuple[str, ...]:

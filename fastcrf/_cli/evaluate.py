@@ -6,12 +6,14 @@ import sys
 from typing import Any
 
 from fastcrf import metrics
+from fastcrf._cli import mistakes
 from fastcrf._cli.checks import require_true_labels
 from fastcrf._cli.corpus import CorpusFile
 from fastcrf._cli.output import printable
 from fastcrf._cli.predictors import Predictor
 from fastcrf._cli.train import checked_documents
-from fastcrf._labels.alignment import exact_matches
+from fastcrf._labels.alignment import Overlaps, exact_matches
+from fastcrf._labels.mistakes import Mistake
 from fastcrf._labels.schemes import Scheme
 
 _Labellings = list[list[str]]
@@ -19,14 +21,19 @@ _Scores = tuple[str, dict[str, Any]]  # the line of counts, and the object that 
 
 
 def _labellings(
-    predictor: Predictor, flags: argparse.Namespace
+    predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]
 ) -> tuple[_Labellings, _Labellings, int]:
     """Return the true and the predicted labels, and the number of tokens that have none."""
     true, predicted, left_out = _Labellings(), _Labellings(), 0
 
     def collect(file: CorpusFile, batch: list[Any], found: list[Any]) -> None:
         nonlocal left_out
-        for sentence, best in zip(batch, found, strict=True):
+        for sentence, x, best in zip(batch, predictor.inputs, found, strict=True):
+            if flags.errors and x:
+                place, path = file.input.place(sentence.numbers[0]), list(map(str, best[0].path))
+                errors.extend(
+                    mistakes.in_sentence(predictor, x, place, file.labels(sentence), path)
+                )
             both = zip(file.labels(sentence), best[0].path, strict=True)
             pairs = [(label, guess) for label, guess in both if label is not None]
             left_out += len(sentence.rows) - len(pairs)
@@ -65,8 +72,10 @@ def _span_report(
     return metrics.span_report(true, predicted, **how)
 
 
-def _score_tokens(predictor: Predictor, flags: argparse.Namespace) -> _Scores:
-    true, predicted, left_out = _labellings(predictor, flags)
+def _score_tokens(
+    predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]
+) -> _Scores:
+    true, predicted, left_out = _labellings(predictor, flags, errors)
     labels, classes = metrics.label_report(true, predicted), sorted(predictor.expected.classes)
     if not any(labels[label].support for label in classes if label in labels):
         cause = f"the model has none of the labels, such as {true[0][0]!r}"
@@ -89,11 +98,16 @@ def _score_tokens(predictor: Predictor, flags: argparse.Namespace) -> _Scores:
     return f"{len(true):,} sentences, {result['tokens']:,} tokens{note}", result
 
 
-def _score_texts(predictor: Predictor, flags: argparse.Namespace) -> _Scores:
+def _score_texts(predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]) -> _Scores:
     files = [CorpusFile(path, flags, predictor.expected) for path in flags.files]
-    if not (documents := checked_documents(files)):
+    if not (
+        documents := checked_documents(files, Overlaps(flags.overlaps or predictor.model.overlaps))
+    ):
         raise ValueError("there is no text to score")
-    spans = exact_matches((own[:2] for own in documents), predictor.predict(files[0], documents))
+    found = predictor.predict(files[0], [documents])
+    spans = exact_matches((own[:2] for own in documents), found)
+    if flags.errors:
+        errors += mistakes.in_texts(predictor, documents, found)
     if spans.overall.f1 == 1 and all(own.is_predicted for own in documents if own.spans):
         raise ValueError(
             f"the spans of {files[0].name} are this model's own, as tag wrote them; score it on "
@@ -111,11 +125,12 @@ def _as_json(report: Any) -> Any:
 
 
 def run(flags: argparse.Namespace) -> None:
-    predictor = Predictor(flags)
-    counts, result = (_score_texts if predictor.holds == "texts" else _score_tokens)(
-        predictor, flags
-    )
+    predictor, errors = Predictor(flags), list[Mistake]()
+    score = _score_texts if predictor.holds == "texts" else _score_tokens
+    counts, result = score(predictor, flags, errors)
+    errors.sort(key=lambda own: -own.confidence)
     if flags.json:
+        result |= {"errors": [own._asdict() for own in errors]} if flags.errors else {}
         result = {key: _as_json(value) for key, value in result.items()}
         print(printable(json.dumps(result, ensure_ascii=False)))
         return
@@ -128,3 +143,5 @@ def run(flags: argparse.Namespace) -> None:
     shown = metrics.Report({printable(name): scores for name, scores in report.items()})
     shown.overall = report.overall
     print(f"\n{shown}")
+    if errors:
+        print("", *(printable(str(own)) for own in errors), sep="\n")

@@ -15,6 +15,7 @@ from fastcrf._features.templates.compiled import DIALECTS
 from fastcrf._features.tokenizers import TOKENIZERS
 from fastcrf._formats.corpora import FORMATS
 from fastcrf._formats.options import UNITS
+from fastcrf._labels.alignment import OVERLAP_RULES
 from fastcrf._labels.schemes import SCHEMES
 from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._version import __version__
@@ -23,6 +24,10 @@ from fastcrf._version import __version__
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+
+def threshold(text: str) -> float | str:
+    return text if text == "best" else float(text)
 
 
 def _parser() -> _Parser:
@@ -62,24 +67,28 @@ def _parser() -> _Parser:
             how("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
             own.add_argument("--constraints", choices=SCHEMES, help="allow only well-formed spans")
             own.add_argument("--jobs", type=int, metavar="N", help="threads; default: all")
+        if name in ("train", "eval"):
+            own.add_argument("--overlaps", choices=OVERLAP_RULES, help="which of two spans counts")
         if name in ("tag", "eval"):
-            least_help = "in texts, the spans that are at least this probable"
-            own.add_argument("--threshold", type=float, metavar="P", help=least_help)
+            least_help = "the spans that are at least this probable, or best; default: the model's"
+            own.add_argument("--threshold", type=threshold, metavar="P", help=least_help)
         return own.add_argument
 
     add = command("train", train.run, "learn a tagger from labelled files")
     add("files", nargs="+", metavar="file", help="a path, or - for standard input")
     add("-o", "--output", required=True, metavar="MODEL", help="where to save it")
     add("--model", choices=train.MODELS, default="crf", help="default: crf")
-    add("--template", metavar="NAME|FILE", help="words (the default), characters, or a file")
+    add("--template", metavar="NAME|FILE", help="documents (with --c1 or --c2: words), characters")
     add("--dialect", choices=tuple(DIALECTS), help="of that file; by default, the first that fits")
     add("--lexicon", action="append", metavar="NAME=FILE", help="a word list that it reads")
-    add("--vectors", metavar="FILE", help="the word vectors that it reads, as text")
+    add("--vectors", metavar="NAME|PATH", help="a pretrained model, or a text file of word vectors")
     add("--tokenizer", choices=tuple(TOKENIZERS), help="for texts with spans; default: words")
     add("--checkpoint", metavar="FILE", help="save progress there, and go on from it if it exists")
-    add("--validation", metavar="FILE", help="held-out data: stop early on it, and score it")
-    add("--c1", type=float, help="the L1 penalty; default: 0")
-    add("--c2", type=float, help="the L2 penalty; default: 1")
+    add(
+        "--validation", metavar="FILE", help="held-out data: tune or stop early on it, and score it"
+    )
+    add("--c1", type=float, help="the L1 penalty; default: tuned, or with --c2, 0")
+    add("--c2", type=float, help="the L2 penalty; default: tuned, or with --c1, 1")
     add("--algorithm", choices=tuple(SOLVERS))
     add("--min-count", type=int, metavar="N", help="drop rarer attributes")
     add("--all-states", action="store_const", const=True, help="weigh unseen pairs too")
@@ -102,6 +111,7 @@ def _parser() -> _Parser:
     add("--scheme", choices=schemes, default="auto", help="how labels spell spans")
     add("--suffix", action="store_true", help="tags are written PER-B")
     add("--outside", default="O", metavar="LABEL", help="the label of no span; default: O")
+    add("--errors", action="store_true", help="list the mistakes, the most confident first")
     add("--json", action="store_true", help="write the scores and confusion matrix as JSON")
 
     add = command("inspect", describe.run, "show what a model has learned", reads=False)
@@ -153,7 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
-    except (MemoryError, OSError, ValueError) as error:
+    except (ImportError, MemoryError, OSError, ValueError) as error:
         named = isinstance(error, OSError) and error.filename
         _say(f"{error.filename}: {error.strerror}" if named else str(error) or "out of memory")  # type: ignore[union-attr]
         sys.exit(1)

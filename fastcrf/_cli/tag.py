@@ -60,7 +60,9 @@ def _as_columns(
         rows = []
         for j, (row, label) in enumerate(zip(sentence.rows, map(str, path), strict=True)):
             row = reading.relabelled(row, label) if replace else (*row, label)
-            rows.append(row if marginals is None else (*row, f"{marginals[j, index[label]]:.6f}"))
+            if marginals is not None:  # a threshold may spell a span with a tag that is new
+                row = (*row, f"{marginals[j, index[label]] if label in index else 0:.6f}")
+            rows.append(row)
         if replace and reading.format == "tagged" and marginals is None:
             yield from (aside for _, aside in sentence.asides)
             yield " ".join(map("/".join, rows))
@@ -102,8 +104,8 @@ def _lines(
         return
     names = list(map(str, predictor.model.classes_))
     index, outside = {name: i for i, name in enumerate(names)}, spelling_of(names)["outside"]
-    X = (file.inputs(sentence, predictor.expected.n_columns) for sentence in batch)
-    marginals = predictor.model.predict_proba(list(X)) if flags.marginals else [None] * len(batch)
+    X = predictor.inputs
+    marginals = predictor.model.predict_proba(X) if flags.marginals else [None] * len(batch)
     for tagged in map(_Tagged, batch, found, marginals):
         if not flags.jsonl:
             yield from _as_columns(file, tagged, index, outside, flags.replace)

@@ -5,36 +5,36 @@ import os
 import re
 
 from fastcrf._features.templates.compiled import CompiledTemplate
-from fastcrf._features.templates.resources import Resources
 from fastcrf._features.templates.template import BUILT_IN, Template
 from fastcrf._formats.lines import read_lines
-from fastcrf._formats.vectors import read_vectors
+from fastcrf._linear.text.passages import vectors_from, with_vectors
 
 _ONLY_WAPITI = re.compile(r"^[ub*]|%[tmXTM]\[|%x\[(@| |.*, )", re.MULTILINE)
 
 
-def from_flags(options: argparse.Namespace, has_transitions: bool) -> CompiledTemplate:
-    own = _named(options)
+def from_flags(
+    options: argparse.Namespace, default: str, has_transitions: bool
+) -> CompiledTemplate:
+    own = _named(options.template or default, options)
     if has_transitions:
         return own
     return CompiledTemplate(_without_transitions(own.text, own.dialect), own.dialect, own.resources)
 
 
-def _named(options: argparse.Namespace) -> CompiledTemplate:
-    name = options.template or "words"
+def _named(name: str, options: argparse.Namespace) -> CompiledTemplate:
     if name not in BUILT_IN and not os.path.exists(name):
         raise ValueError(f"--template is {', '.join(BUILT_IN)} or a file, and there is no {name}")
+    vectors = None if options.vectors is None else vectors_from(options.vectors, options.encoding)
     if name in BUILT_IN:
-        if options.dialect or options.lexicon or options.vectors:
-            raise ValueError("--dialect, --lexicon and --vectors go with a --template file")
-        return CompiledTemplate(Template(name).text)
+        if options.dialect or options.lexicon:
+            raise ValueError("--dialect and --lexicon go with a --template file")
+        return with_vectors(Template(name).text, "fastcrf", None, vectors)
     text = "\n".join(line for _, line in read_lines(name, "utf-8"))
     lexicons = dict(_lexicon(flag, options.encoding) for flag in options.lexicon or ())
-    vectors = read_vectors(options.vectors, options.encoding) if options.vectors else None
-    resources, errors = Resources.of(lexicons, vectors), {}
+    errors = {}
     for dialect in [options.dialect] if options.dialect else ["fastcrf", "wapiti"]:
         try:
-            return CompiledTemplate(text, dialect, resources)
+            return with_vectors(text, dialect, lexicons, vectors)
         except ValueError as error:
             errors[dialect] = error
     meant = options.dialect or ("wapiti" if _ONLY_WAPITI.search(text) else "fastcrf")

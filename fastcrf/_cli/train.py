@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fastcrf._base.estimator import set_reading
@@ -19,11 +20,14 @@ from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import require_writable
 from fastcrf._core.progress import LINES, say
 from fastcrf._features.templates.template import BUILT_IN, template_of
+from fastcrf._formats.columns import by_document
 from fastcrf._formats.lines import Document, Sentence
 from fastcrf._hmm.presets import CategoricalHMM
-from fastcrf._labels.alignment import BadText, checked_spans
+from fastcrf._labels.alignment import BadText, Overlaps, checked_spans
 from fastcrf._linear.crf import CRF, MEMM
 from fastcrf._linear.span_tagger import SpanTagger
+from fastcrf._linear.text.passages import Passage
+from fastcrf._linear.text.sentences import fit_sentences
 from fastcrf._loading import is_model
 
 MODELS = ("crf", "memm", "maxent", "hmm")
@@ -36,22 +40,25 @@ def _model(options: argparse.Namespace) -> tuple[Any, tuple[int, ...]]:
     """Return the estimator, and the input columns that it reads."""
     given = {name: getattr(options, name) for name in _SHARED + _LINEAR}
     given = {name: value for name, value in given.items() if value is not None}
-    unused = {"hmm": _LINEAR, "maxent": ("constraints",)}.get(options.model, ())
-    if wrong := [name for name in unused if name in given]:
+    unused = {"hmm": (*_LINEAR, "vectors"), "maxent": ("constraints",)}.get(options.model, ())
+    if wrong := [name for name in unused if getattr(options, name) is not None]:
         raise ValueError(f"--model {options.model} takes no --{wrong[0].replace('_', '-')}")
     is_terminal = sys.stderr is not None and sys.stderr.isatty()
     given |= {"n_jobs": options.jobs, "verbose": not options.quiet and (is_terminal or LINES)}
     kind = CRF if options.model == "crf" else MEMM
     if options.format == "crfsuite":
-        if options.model not in ("crf", "memm") or "template" in given:
+        if options.model not in ("crf", "memm") or "template" in given or options.vectors:
             raise ValueError("--format crfsuite brings its own attributes, for a crf or an memm")
         return kind(**given), ()
     if options.model == "hmm":
         return CategoricalHMM(**given), (0,)
     maxent = options.model == "maxent"  # an MEMM that does not look at the label before
-    template = templates.from_flags(options, has_transitions=not maxent)
+    if options.c1 is None and options.c2 is None:
+        given["c2"] = None  # which asks for tuning
+    default = "documents" if given.get("c2", 1) is None else "words"
+    template = templates.from_flags(options, default, has_transitions=not maxent)
     given |= {"template": template_of(template)} | ({"boundaries": False} if maxent else {})
-    return kind(**given), template.columns or (0,)
+    return kind(**given), (0,) if template.reads_documents else template.columns or (0,)
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
@@ -78,18 +85,25 @@ def _show(x: list[Any], labels: list[Any], reading: Reading, options: argparse.N
         counted = [i for i in range(reading.width) if i not in (reading.label, given)]
         place = 1 if options.columns else counted.index(unused[0])
         say(
-            f"Note: the {options.template or 'words'} template leaves column(s) "
+            f"Note: the built-in template leaves column(s) "
             f"{', '.join(map(str, unused))} unused. To use column {unused[0]}, give --template a "
             f"file with a line such as Upos:%x[0,{place}]"
         )
 
 
-def checked_documents(files: list[CorpusFile]) -> list[Document]:
-    documents = [own for file in files for own in file.require("texts")]
-    try:
-        return [x._replace(spans=checked_spans(i, *x[:2])) for i, x in enumerate(documents)]
-    except BadText as error:
-        raise documents[error.args[0]].error(error.args[2]) from None
+def checked_documents(files: list[CorpusFile], overlaps: Overlaps) -> list[Document]:
+    """Read texts, with None for the label that --unknown names."""
+    documents = []
+    for file in files:
+        unknown = file.reading.unknown
+        for own in file.require("texts"):
+            spans = [(a, b, None if str(x) == unknown else x) for a, b, x in own.spans]
+            try:
+                documents.append(own._replace(spans=checked_spans(0, own.text, spans, overlaps)))
+            except BadText as error:
+                raise own.error(error.args[2]) from None
+    overlaps.report()
+    return documents
 
 
 def _fit_texts(
@@ -98,19 +112,25 @@ def _fit_texts(
     """Return the fitted model, what it learned from, and its held-out score."""
     if options.model == "hmm":
         raise ValueError("texts with spans need --model crf, memm or maxent")
-    if options.unknown is not None:
-        raise ValueError("--unknown is for files of tokens; in texts, every span must be marked")
-    documents, others = checked_documents(files), checked_documents(held_out)
+    rule = options.overlaps or "error"
+    documents, others = (checked_documents(own, Overlaps(rule)) for own in (files, held_out))
     texts, spans = [own.text for own in documents], [own.spans for own in documents]
     validation = ([own.text for own in others], [own.spans for own in others]) if held_out else None
-    tagger = SpanTagger(model, tokenizer=options.tokenizer or "words")
+    tagger = SpanTagger(model, tokenizer=options.tokenizer or "words", overlaps=rule)
     try:
         tagger.fit(texts, spans, validation=validation, checkpoint=options.checkpoint)
     except BadText as error:
         raise documents[error.args[0]].error(error.args[2]) from None
-    score = validation and f"span F1: {tagger.score(*validation):.2%}"
     tagger.model_.set_params(n_jobs=None, verbose=False)
+    score = _score("span F1", tagger.validation_score_, tagger.model_, tagger.threshold_)
     return tagger, f"{len(texts):,} texts and {sum(map(len, spans)):,} spans", score
+
+
+def _score(name: str, score: float | None, model: Any, threshold: Any) -> str | None:
+    if score is None:
+        return None
+    cut = "" if threshold == "best" else f", threshold {threshold:g}"
+    return f"{name}: {score:.2%}, with c1 {model.c1:g}, c2 {model.c2:g}{cut}"
 
 
 def _examples(
@@ -122,7 +142,7 @@ def _examples(
         checks.require_few_labels(file, columns)
     if columns and options.columns is None:
         checks.require_words(file, columns, reads)
-    for sentence in filter(lambda sentence: sentence.rows, file.require("tokens")):
+    for sentence in file.require("tokens"):
         seen.update(labels := file.labels(sentence))
         yield file.inputs(sentence, n_columns), labels, sentence
     seen.discard(None)
@@ -141,14 +161,9 @@ def _fit_tokens(
     reads: tuple[int, ...],
 ) -> tuple[Any, str, str | None]:
     """Return the fitted model, what it learned from, and its held-out score."""
-    first, n_columns, validation, score = files[0], 1 + max(reads, default=-1), None, None
-    if options.tokenizer is not None:
-        raise ValueError(f"--tokenizer is for texts with spans, and {first.name} has tokens")
-    for file in files:
-        if not file.reading.is_like(first.reading, n_columns):
-            raise ValueError(f"{file.name} is laid out unlike {first.name}")
+    first, validation, score = files[0], None, None
     for file in held_out:
-        known = list(_examples(file, options, reads, set()))
+        known = [own for own in _examples(file, options, reads, set()) if own[0]]
         validation = [x for x, _, _ in known], [labels for _, labels, _ in known]
     places: list[tuple[CorpusFile, Any]] = []
 
@@ -156,10 +171,10 @@ def _fit_tokens(
         all_labels: set[Any] = set()
         for file in files:
             for x, labels, sentence in _examples(file, options, reads, all_labels):
-                places.append((file, array.array("q", sentence.numbers)))
-                yield x, labels, getattr(sentence, "weight", 1.0)
-        if first.reading.format not in ("crfsuite", "tagged"):
-            checks.require_several_labels(first, all_labels, options)
+                if sentence.rows:
+                    places.append((file, array.array("q", sentence.numbers)))
+                    yield x, labels, getattr(sentence, "weight", 1.0)
+        checks.require_several_labels(first, all_labels, options)
 
     copies = list(itertools.tee(examples(), 4 if options.format == "crfsuite" else 3))
     opening = next(copies.pop(), None)
@@ -174,13 +189,57 @@ def _fit_tokens(
     except BadPlace as error:
         file, numbers = places[error.args[0]]
         raise file.located(error, numbers) from None
-    if opening and n_columns and not options.quiet:
+    if opening and reads and not options.quiet:
         _show(opening[0], opening[1], first.reading, options)
     if validation:
         found = map(itertools.chain.from_iterable, (validation[1], model.predict(validation[0])))
         right = [a == b for a, b in zip(*found, strict=True) if a is not None]
         score = f"token accuracy: {sum(right) / max(len(right), 1):.2%}"
     return model, f"{len(places):,} sentences and {sum(len(x) for _, x in places):,} tokens", score
+
+
+def _fit_documents(
+    model: Any,
+    files: list[CorpusFile],
+    held_out: list[CorpusFile],
+    options: argparse.Namespace,
+    reads: tuple[int, ...],
+) -> tuple[Any, str, str | None]:
+    """Do as `_fit_tokens` does, but keep the documents, on which the penalties are tuned."""
+
+    def read(file: CorpusFile, all_labels: set[Any]) -> Iterator[tuple[Passage, CorpusFile, Any]]:
+        examples, ahead = itertools.tee(_examples(file, options, reads, all_labels))
+        for document in by_document(sentence for _, _, sentence in ahead):
+            X, y, _ = zip(*itertools.islice(examples, len(document)), strict=True)
+            yield Passage.of(X, y), file, array.array("q", [n for x in document for n in x.numbers])
+
+    first, labels = files[0], set[Any]()
+    others = [passage for file in held_out for passage, _, _ in read(file, set())]
+    documents = [own for file in files for own in read(file, labels) if own[0].words]
+    checks.require_several_labels(first, labels, options)
+    passages = [passage for passage, _, _ in documents]
+    set_reading(model, first.reading.to_saved())  # first, so that a checkpoint has it too
+    try:
+        choice, scheme = fit_sentences(model, passages, others, options.checkpoint)
+    except BadPlace as error:
+        _, file, numbers = documents[error.args[0]]
+        raise file.located(error, numbers) from None
+    threshold = None if choice.threshold == "best" else choice.threshold
+    set_reading(model, replace(first.reading, scheme=scheme, threshold=threshold).to_saved())
+    sentences = [x for own in passages for x in own.cut(own.words) if x]
+    if not options.quiet:
+        _show(sentences[0], passages[0].tags[: len(sentences[0])], first.reading, options)
+    score = _score("span F1" if scheme else "token accuracy", choice.score, model, choice.threshold)
+    return model, f"{len(sentences):,} sentences and {sum(map(len, sentences)):,} tokens", score
+
+
+def _require_tokens(files: list[CorpusFile], options: argparse.Namespace, n_columns: int) -> None:
+    first = files[0]
+    for name in filter(vars(options).get, ("tokenizer", "overlaps")):
+        raise ValueError(f"--{name} is for texts with spans, and {first.name} has tokens")
+    for file in files:
+        if not file.reading.is_like(first.reading, n_columns):
+            raise ValueError(f"{file.name} is laid out unlike {first.name}")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -192,7 +251,9 @@ def run(options: argparse.Namespace) -> None:
     if files[0].holds == "texts":
         fitted, data, score = _fit_texts(model, files, held_out, options)
     else:
-        fitted, data, score = _fit_tokens(model, files, held_out, options, reads)
+        _require_tokens(files, options, 1 + max(reads, default=-1))
+        fit = _fit_documents if getattr(model, "c2", 1) is None else _fit_tokens
+        fitted, data, score = fit(model, files, held_out, options, reads)
     model.set_params(n_jobs=None, verbose=False)
     fitted.save(options.output)
     if not options.quiet:

@@ -81,7 +81,7 @@ class Piece:
         self.numbers: list[int] = []
         self.offsets = [0]
         self.items = Items(partial(_is_dense_key, schema.arrays, learns), schema.as_crfsuite)
-        self.tokens = None if schema.template is None else Tokens(schema.template.columns)
+        self.tokens = None if schema.template is None else schema.template.new_tokens()
         self._encoded: Corpus | None = None
         self.matrices: list[Any] = []
         self.matrix_entries = 0

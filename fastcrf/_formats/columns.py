@@ -6,7 +6,7 @@ The head of the file settles the layout, by the rules in docs/files.md. Every la
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fastcrf._formats import header
 from fastcrf._formats.cells import Splitter, choose_separator, is_blank
@@ -15,6 +15,9 @@ from fastcrf._formats.header import Roles, names_of
 from fastcrf._formats.lines import Input, Row, Sentence
 
 DOCSTART = "-DOCSTART-"
+
+_DOCUMENT = re.compile(rf"""[ \t"']*({DOCSTART}|#\s*newdoc\b)""")
+_LONGEST_DOCUMENT = 1000  # sentences, which bounds the memory for a file with a single mark
 
 _ELEMENT = re.compile(r"<[/?]?([^\W\d][\w.:-]*+)( [^<>\t]*+)?/?>\s*")  # alone on its line
 _SEPARATOR_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", ";": "semicolons"}
@@ -210,3 +213,20 @@ def _with_last_asides(sentence: Sentence) -> Sentence:
     last = [(0, line) for before, line in sentence.asides if before == len(sentence.rows)]
     del sentence.asides[len(sentence.asides) - len(last) :]
     return Sentence(asides=last)
+
+
+def by_document(sentences: Iterable[Sentence]) -> Iterator[list[Sentence]]:
+    """Group sentences by the marks that begin documents. Until the first, each stands alone."""
+    document: list[Sentence] = []
+    is_marked = False
+    for sentence in sentences:
+        begins = any(_DOCUMENT.match(line) for _, line in sentence.asides)
+        if document and (begins or len(document) == _LONGEST_DOCUMENT):
+            yield document
+            document = []
+        if is_marked := is_marked or begins:
+            document.append(sentence)
+        else:
+            yield [sentence]
+    if document:
+        yield document

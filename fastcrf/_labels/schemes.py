@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Ints
 
@@ -59,12 +61,18 @@ def spelling_of(labels: Sequence[Any]) -> dict[str, Any]:
     return {"suffix": suffix, "outside": plain[0] if has_other_outside else "O"}
 
 
-def tags_of(spans: Sequence[tuple[int, int, str]], n: int, scheme: str) -> list[str]:
-    """Write spans, which are in order and do not overlap, as the tags of n positions."""
+def tags_of(
+    spans: Sequence[tuple[int, int, str]], n: int, scheme: str, bounds: Collection[int] = ()
+) -> list[str]:
+    """Write spans, which are in order and do not overlap, as the tags of n positions.
+
+    Spans do not count as neighbours across `bounds`, where the tags will be cut into sequences.
+    """
     name = _ALIASES.get(scheme, scheme)
     begin, inside, end, single = list(_LETTERS[name])
-    firsts = {(start, kind) for start, _, kind in spans}
-    stops = {(stop, kind) for _, stop, kind in spans}
+    cuts = set(bounds)
+    firsts = {(start, kind) for start, _, kind in spans if start not in cuts}
+    stops = {(stop, kind) for _, stop, kind in spans if stop not in cuts}
     tags = ["O"] * n
     for start, stop, kind in spans:
         tags[start:stop] = [f"{inside}-{kind}"] * (stop - start)
@@ -200,3 +208,17 @@ class Scheme:
         else:
             kept = np.isin(first, (BEGIN, SINGLE)) & np.isin(last, (END, SINGLE))
         return starts[kept], stops[kept]
+
+
+def spans_in(y: list[list[Any]], scheme: str) -> list[list[tuple[int, int, str]]]:
+    """Read the spans that tags spell. An unknown tag is outside them."""
+    tags = ["O" if tag is None else tag for tag in itertools.chain.from_iterable(y)]
+    index = {tag: i for i, tag in enumerate(dict.fromkeys(tags))}
+    reading, offsets = Scheme.of(list(index), scheme, ""), offsets_of(list(map(len, y)))
+    starts, stops, kinds = reading.spans(np.array([index[tag] for tag in tags], np.int64), offsets)
+    owners = np.searchsorted(offsets, starts, "right") - 1
+    found: list[list[tuple[int, int, str]]] = [[] for _ in y]
+    columns = owners, starts - offsets[owners], stops - offsets[owners], kinds
+    for owner, start, stop, kind in zip(*(own.tolist() for own in columns), strict=True):
+        found[owner].append((start, stop, reading.names[kind]))
+    return found

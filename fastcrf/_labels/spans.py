@@ -1,7 +1,7 @@
 """Spans, each with its exact probability."""
 
 import numbers
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from fastcrf._core.types import Bools, Ints
 from fastcrf._labels.schemes import Scheme
 
 _LEAST_THRESHOLD = 1e-12  # every stretch of a text is a span with some probability
+
+Threshold = float | Literal["best"]
 
 
 class Span(NamedTuple):
@@ -51,12 +53,12 @@ class SpanTable(NamedTuple):
 
 
 def check_threshold(threshold: object) -> float:
-    """Check a threshold. None becomes 0, which asks the engine for the best labelling."""
-    if threshold is None:
+    """Check a threshold. None and "best" become 0, which asks for the best labelling."""
+    if threshold is None or (isinstance(threshold, str) and threshold == "best"):
         return 0.0
     is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
     if not (is_number and 0 <= threshold <= 1):  # type: ignore[operator]
-        raise ValueError(f"threshold must be None or a number from 0 to 1, not {threshold!r:.40}")
+        raise ValueError(f'threshold must be "best" or a number from 0 to 1, not {threshold!r:.40}')
     return max(float(threshold), _LEAST_THRESHOLD)  # type: ignore[arg-type]
 
 

@@ -36,7 +36,7 @@ class CRF(SequenceTagger, kind="CRF"):
     edge_features : list, optional
         Keys, or matrix columns, whose attributes also weigh (previous, next) pairs of labels.
         Key "pos" selects the attribute "pos" and all that start with "pos:".
-    template : Template, "words" or "characters", optional
+    template : Template, "words", "characters" or "documents", optional
         Makes the attributes, so that a sequence is just a list of tokens or of column tuples.
     constraints : str or set of pairs, optional
         A tagging scheme, such as "BIO" or "BIOES", or the only (previous, next) labels that can

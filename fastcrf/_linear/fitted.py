@@ -12,7 +12,7 @@ from fastcrf._base.archive import Arrays, from_json, to_json
 from fastcrf._core.arrays import as_indices, offsets_of
 from fastcrf._core.limits import MAX_INDEX, MAX_LABELS, MAX_WEIGHT, whole_number
 from fastcrf._core.read_only import ReadOnlyList
-from fastcrf._core.types import Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._features.names import Names, Vocabulary
 from fastcrf._features.schema import Schema
 from fastcrf._features.sorting import sorted_order
@@ -37,6 +37,8 @@ class Fit:
     history: list[dict[str, Any]] = field(default_factory=list)
     # A loaded model numbers its attributes for speed. This is the place of each in its file.
     file_rows: Ints | None = None
+    # How much training saw of each attribute, as `to_octaves` rounds it, for `partial_fit`.
+    exposure: Ints | None = None
 
     def rows_of(self, attributes: Ints) -> Ints:
         """Find where attributes, as the model numbers them, stand in what users see."""
@@ -61,6 +63,15 @@ class Fit:
         attributes, labels, values = self.model.layout.state_weights(self.model.weights)
         shape = self.model.schema.size, len(self.model.classes)
         return ReadOnlyWeights.of(values, self.rows_of(attributes), labels, shape)
+
+
+def to_octaves(amounts: Floats) -> Ints:
+    """Round each log2(1 + amount) to a quarter, and return four times that as a byte."""
+    return np.minimum(4 * np.log2(1 + amounts), 255).round().astype(np.uint8)
+
+
+def from_octaves(octaves: Ints) -> Floats:
+    return np.exp2(octaves / 4) - 1
 
 
 def _first_by_name(schema: Schema, attributes: Ints) -> int:
@@ -99,6 +110,8 @@ def dump(fit: Fit, prunes: bool) -> tuple[dict[str, Any], Arrays]:
     schema, k = weights.schema, len(model.classes)
     text, sizes = (Names() if schema.vocabulary is None else schema.vocabulary.names).packed()
     resources: Arrays = {}
+    if fit.exposure is not None:
+        resources["exposure.u8"] = fit.exposure[model.schema.find(schema)]
     document = {
         "classes": to_json(model.classes),
         "columns": schema.n_columns,
@@ -151,7 +164,10 @@ def restore(document: dict[str, Any], arrays: Arrays, form: Form) -> Fit:
     rows = None if schema.vocabulary is None else weights.busiest_first()
     model = LinearModel.from_weights(weights if rows is None else weights.reordered(rows), form)
     fit = document["fit"]
-    return Fit(model, fit["objective"], fit["gap"], fit["converged"], fit["history"], rows)
+    if (exposure := arrays.get("exposure.u8")) is not None:
+        exposure = exposure.reshape(schema.size)[slice(None) if rows is None else rows]
+    record = fit["objective"], fit["gap"], fit["converged"], fit["history"]
+    return Fit(model, *record, rows, exposure)
 
 
 def _restore_schema(document: dict[str, Any], arrays: Arrays) -> Schema:

@@ -12,7 +12,7 @@ from fastcrf._core.limits import non_negative, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
-from fastcrf._linear.fitted import Fit
+from fastcrf._linear.fitted import Fit, to_octaves
 from fastcrf._linear.layout import Form
 from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._linear.training.cluster import ClusterObjective
@@ -140,7 +140,11 @@ class LinearTraining(Training):
         if len(intercept := weights[: self._objective.n_free]):
             intercept -= intercept.mean()  # which changes no probability
         model = self._data.model(weights).compacted()
-        return Fit(model, point.value, point.gap, record.converged, record.history)
+        fit = Fit(model, point.value, point.gap, record.converged, record.history)
+        if model.layout.form is Form.SAMPLE:  # which has no `partial_fit`
+            return fit
+        _, counts, squares, *_ = self._data.statistics
+        return replace(fit, exposure=to_octaves(counts * squares * self._objective.unit))
 
     def is_cut_short(self, record: Progress) -> bool:
         """Tell whether the solver stopped before it converged, in a way that needs a warning."""

@@ -138,7 +138,7 @@ class LinearModel:
     def _encode_tokens(self, sequences: list[Any], first: int) -> Corpus:
         """Encode lists of tokens, which are numbered from `first`."""
         assert self.schema.template is not None
-        tokens = Tokens(self.schema.template.columns)
+        tokens = self.schema.template.new_tokens()
         corpus = self._expand(tokens, tokens.read_all(sequences, first))
         corpus.numbers = range(first, first + len(sequences))
         return corpus

@@ -13,25 +13,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._base.estimator import with_fit
+from fastcrf._base.fitting import run_fit
 from fastcrf._base.routing import PerSequence, joinable
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._core.arrays import read_only
 from fastcrf._core.limits import flag, whole_number
 from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
+from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import numbered
 from fastcrf._features.labelled import Labelled, Restriction
 from fastcrf._features.templates.template import Template, compile_template
 from fastcrf._labels.constraints import check_option, forbidden_by
-from fastcrf._labels.spans import Span, SpanTable, check_threshold
+from fastcrf._labels.spans import Span, SpanTable, Threshold, check_threshold
 from fastcrf._linear.estimator import LogLinear, sample_weights
 from fastcrf._linear.explanation import Explanation, explain
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.model import LinearModel, Result
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import read_training_set
+from fastcrf._linear.update import UpdateTraining, read_update
 
 Allowed = Iterable[Any] | None
 
@@ -77,6 +80,32 @@ class SequenceTagger(LogLinear):
         """
         read = functools.partial(read_training_set, X, y, sample_weights(sample_weight))
         fit_linear(self, read, validation, checkpoint)
+        return self
+
+    def partial_fit(
+        self, X: Iterable[Any], y: Iterable[Any], *, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from more data, without the earlier data. An unfitted model is simply fitted.
+
+        Every attribute and label stays, and new ones are added whatever `min_count` and
+        `all_transitions` say. `c1` and `c2` penalise the distance from the earlier weights, the
+        more so the more often an attribute has been seen. `objective_` is that of this update,
+        which always runs L-BFGS.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        self
+        """
+        if (earlier := self._fitted) is None:
+            return self.fit(X, y, sample_weight=sample_weight)
+        read = functools.partial(read_update, earlier, X, y, sample_weights(sample_weight))
+        with Team(self.n_jobs) as team:
+            run_fit(self, lambda _: UpdateTraining(self, read, team, earlier), None, None)
         return self
 
     def predict(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[list[Any]]:
@@ -151,7 +180,7 @@ class SequenceTagger(LogLinear):
         allowed: Allowed = None,
         suffix: bool = False,
         outside: Any = "O",
-        threshold: float | None = None,
+        threshold: Threshold | None = None,
     ) -> list[list[Span]]:
         """Find the spans of each sequence, with their exact probabilities.
 

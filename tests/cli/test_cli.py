@@ -105,7 +105,7 @@ def test_standard_input_and_a_closed_pipe(run):
         ("eval model a.conllu", "none of the labels"),
         ("train a.txt a.conllu -o m", "laid out unlike"),
         ("train bad.txt -o a.txt", "exists and is no model"),
-        ("train a.txt -o m --template word", "words, characters or a file"),
+        ("train a.txt -o m --template word", "characters, documents or a file"),
         ("inspect model --label X", "not among"),
     ],
 )

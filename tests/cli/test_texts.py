@@ -45,7 +45,7 @@ def test_tokens_with_tags(cli):
 
 
 def test_running_text_is_told_from_columns(cli):
-    cli("train data -o model", data=COLUMNS)
+    cli("train data -o model --c2 1", data=COLUMNS)
     assert cli("tag model new", new="in Oslo in\n").out == "in\tO\nOslo\tB-LOC\nin\tO\n\n"
     assert cli("tag model new", new="a b c\nd e f g\n").out.count("\n") == 9
     assert cli("tag model new", new="So, in Oslo\nNo, not in Oslo\n").out.count("\n") == 9
@@ -60,7 +60,9 @@ def test_running_text_is_told_from_columns(cli):
         ("train spans columns -o out", "columns holds tokens"),
         ("train columns spans -o out", "spans is laid out unlike"),
         ("train spans -o out --model hmm", "need --model crf"),
-        ("train spans -o out --unknown LOC", "--unknown is for files of tokens"),
+        ("train spans -o out --unknown LOC", "no span to learn from"),
+        ("train columns -o out --overlaps longest", "--overlaps is for texts"),
+        ("train columns -o out --vectors no/such/folder", "no folder, and no name on a hub"),
         ("train columns -o out --tokenizer words", "--tokenizer is for texts"),
         ("train columns -o out --lexicon a=b", "go with a --template file"),
         ("train columns -o out --template patterns", "patterns: template line 1, 'u%t[0,0]': %t"),
@@ -72,7 +74,10 @@ def test_running_text_is_told_from_columns(cli):
 )
 def test_mistakes(cli, capsys, line, message):
     cli("train spans -o finder", spans=JSONL, columns=COLUMNS, patterns="u%t[0,0]")
-    cli("train columns -o tagger", bad='\n{"text": "abc", "label": [[0, 2, "A"], [1, 3, "B"]]}')
+    cli(
+        "train columns -o tagger --c2 1",
+        bad='\n{"text": "abc", "label": [[0, 2, "A"], [1, 3, "B"]]}',
+    )
     with pytest.raises(SystemExit):
         cli(line)
     assert message in capsys.readouterr().err

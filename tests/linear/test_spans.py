@@ -197,13 +197,13 @@ def test_held_out_spans_do_not_change_the_tokens():
 @pytest.mark.parametrize(
     ("spans", "message"),
     [
-        ([(0, 4, "A"), (3, 7, "B")], "overlap"),
+        ([(0, 4, "A"), (3, 7, "B")], "overlap; .* set overlaps"),
         ([(0, 2, "A"), (0, 2, 1)], "overlap"),
         ([(3, 8, "A")], "out of range"),
         ([(-1, 2, "A")], "out of range"),
         ([(2, 2, "A")], "empty"),
         ([(0.0, 2, "A")], "integers"),
-        ([(0, 2, None)], "label"),
+        ([(0, 2, 1.5)], "label"),
         ([(0, 2)], "a span is"),
         ((0, 2, "A"), "a span is"),
         (None, "must be a list"),

@@ -105,3 +105,13 @@ def test_a_saved_model_with_lexicons_vectors_or_patterns_opens(name, last_row):
 def test_a_saved_span_tagger_opens():
     ner = fastcrf.load(V1.parent / "v1-later/span-tagger.fastcrf")
     assert ner.predict(["😀 Quito is far"]) == [[(2, 7, "CITY", pytest.approx(0.8455208618))]]
+
+
+@pytest.mark.parametrize("name", ["documents", "plain-vectors", "pretrained", "updated"])
+def test_a_saved_tagger_of_documents_opens(name):
+    if name == "pretrained":
+        pytest.importorskip("tokenizers")
+    folder = V1.with_name("v1-text")
+    question, answers = json.loads((folder / "answers.json").read_text())
+    (found,) = fastcrf.load(folder / f"{name}.fastcrf").predict([question])
+    assert found == [(*span[:3], pytest.approx(span[3])) for span in answers[name]]

@@ -17,6 +17,7 @@ from fastcrf._features.templates.resources import Resources
 from fastcrf._features.templates.tokens import Tokens, names_of
 
 DIALECTS = {"fastcrf": language.parse_line, "wapiti": wapiti.parse_line}
+COMMON = "common"  # the lexicon that a fit on documents fills, and that is empty until then
 
 
 class Read(NamedTuple):
@@ -112,6 +113,8 @@ class CompiledTemplate:
         What the attributes of the B lines begin with.
     columns, width
         The fields of a token that are read, and how many fields it needs.
+    reads_documents
+        Whether the fields after the first are those of `_features/documents.pyx`, and optional.
     read_columns
         What the macros read: those fields, and the marks of lexicons. See `Column`.
     has_regex
@@ -125,17 +128,20 @@ class CompiledTemplate:
             raise ValueError(f'dialect must be "fastcrf" or "wapiti", not {dialect!r:.40}')
         self.text, self.dialect, self.resources = text, dialect, resources or Resources.of()
         lines = language.parse_lines(text, DIALECTS[dialect])
-        self.splits_strings = language.splits_strings(text)
+        self.splits_strings = language.has_directive(text, "@characters")
+        self.reads_documents = language.has_directive(text, "@documents")
         self.edge_marks = (b"b", wapiti.TWIN.encode()) if dialect == "wapiti" else (b"B",)
         plain = next((line for line in lines if line.is_edge and len(line.parts) == 1), None)
         self.plain_line = None if plain is None else str(plain.parts[0])
         lines = [line for line in lines if line is not plain]
         macros = [part for line in lines for part in line.parts if isinstance(part, Macro)]
         self.columns = tuple(sorted({macro.column for macro in macros}))
-        self.width = 1 + max(self.columns, default=0)
+        self.width = 1 if self.reads_documents else 1 + max(self.columns, default=0)
         used = {function for macro in macros for function in macro.functions}
         self.has_regex = any(own.name in ("test", "match", "%t", "%m") for own in used)
         self._functions = {f: _FUNCTIONS[f.name](f) for f in used if f.name in _FUNCTIONS}
+        self._functions |= {f: self._listed(f.argument) for f in used if f.name == "listed"}
+        self.common = frozenset(self.resources.lexicons.get(COMMON, ()))
         self._views: dict[tuple[int, tuple[Function, ...]], int] = {}
         self._make_columns(lines, max((abs(macro.row) for macro in macros), default=0))
         self._compile(lines)
@@ -167,11 +173,18 @@ class CompiledTemplate:
             column.n_vector_cells += place in with_vectors
             column.n_lone_cells += lone_lines[place] > 0
 
-    def _lexicon(self, functions: tuple[Function, ...]) -> Lexicon:
-        if (name := functions[-1].argument) not in self.resources.lexicons:
+    def _entries(self, name: str) -> list[str]:
+        if name not in self.resources.lexicons and not (self.reads_documents and name == COMMON):
             raise ValueError(f"the template reads a lexicon {name!r}, which is not among lexicons")
+        return self.resources.lexicons.get(name, [])
+
+    def _lexicon(self, functions: tuple[Function, ...]) -> Lexicon:
         before = [self._functions[function] for function in functions[:-1]]
-        return Lexicon(self.resources.lexicons[name], before, self.splits_strings)
+        return Lexicon(self._entries(functions[-1].argument), before, self.splits_strings)
+
+    def _listed(self, name: str) -> spelling.Call:
+        entries = frozenset(self._entries(name))
+        return spelling.Call(lambda text: "true" if text in entries else "false")
 
     def _view(self, c: int, functions: tuple[Function, ...]) -> int:
         """Number the view that these functions make of column c, adding it if it is new."""
@@ -203,13 +216,17 @@ class CompiledTemplate:
             else:
                 self.lines.append(parts)
                 is_edge.append(line.is_edge)
-        if vectors and not self.resources.words:
+        if vectors and not self.resources.dimensions:
             raise ValueError("the template has %vector, but no vectors were given")
         self.n_lines, self.is_edge = len(self.lines), np.array(is_edge, bool)
         self.arrays = dict.fromkeys(vectors, self.resources.dimensions)
         self.vectors = list(vectors.values())
         for c, column in enumerate(self.read_columns):
             column.vector_views = sorted({own.view for own in self.vectors if own.column == c})
+
+    def new_tokens(self) -> Tokens:
+        """Make a reader of the fields that this template needs."""
+        return Tokens(self.columns, self.width)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledTemplate, (self.text, self.dialect, self.resources)

@@ -18,12 +18,13 @@ _ARGUMENTS = {  # the group of _MACRO that each function needs
     "test": "regex",
     "match": "regex",
     "lexicon": "name",
+    "listed": "name",
     "vector": None,
 }
 _USAGE = (
     "the macros are %x[row,col], %lower[row,col], %shape[row,col], %prefix[row,col,n], "
-    '%suffix[row,col,n], %test[row,col,"re"], %match[row,col,"re"], %lexicon[row,col,name] and '
-    "%vector[row,col], without spaces"
+    '%suffix[row,col,n], %test[row,col,"re"], %match[row,col,"re"], %lexicon[row,col,name], '
+    "%listed[row,col,name] and %vector[row,col], without spaces"
 )
 
 
@@ -70,8 +71,8 @@ def _split(text: str) -> list[str]:
     return re.split("\r\n?|\n", text.removeprefix("\ufeff"))
 
 
-def splits_strings(text: str) -> bool:
-    return "@characters" in map(str.strip, _split(text))
+def has_directive(text: str, directive: str) -> bool:
+    return directive in map(str.strip, _split(text))
 
 
 def parts_of(
@@ -91,7 +92,7 @@ def parts_of(
 
 
 def parse_line(line: str) -> list[Line]:
-    if line.strip() == "@characters":
+    if line.strip() in ("@characters", "@documents"):
         return []
     if line[0] not in "UB":
         raise ValueError("a line starts with U, B or #")

@@ -15,15 +15,20 @@ from fastcrf._core.arrays import unwrapped
 from fastcrf._core.limits import MAX_ENTRY_CHARACTERS, MAX_VALUE
 from fastcrf._core.types import Floats
 from fastcrf._features.names import Names
+from fastcrf._features.templates.vectors import Vectors
 
 
 class Resources:
     """A template's lexicons and word vectors. `vectors` has a row for each of `words`.
 
+    If there are `prepared` vectors, they look words up themselves, and `vectors` is their table.
+
     Entries and words are kept sorted, since the order in which they came may be that of a text.
     """
 
-    def __init__(self, lexicons: Any, words: list[str], vectors: Floats) -> None:
+    def __init__(
+        self, lexicons: Any, words: list[str], vectors: Floats, prepared: Vectors | None = None
+    ) -> None:
         if not isinstance(lexicons, Mapping) or not all(isinstance(n, str) for n in lexicons):
             raise ValueError(f"lexicons must map names to lists of entries, not {lexicons!r:.60}")
         self.lexicons = {name: _entries(name, lexicons[name]) for name in sorted(lexicons)}
@@ -34,18 +39,30 @@ class Resources:
             raise ValueError(f"the vector of {word!r:.40} must be finite and within ±{MAX_VALUE:g}")
         order = sorted(range(len(words)), key=words.__getitem__)
         self.words = [words[row] for row in order]
-        self.vectors = vectors if self.words == words else vectors[order]
+        self.vectors: NDArray[Any] = vectors if self.words == words else vectors[order]
+        self.prepared = prepared
+        if prepared is not None:
+            self.vectors = prepared.table
 
     @staticmethod
     def of(lexicons: Any = None, vectors: Any = None) -> Resources:
         """Copy the resources from the options of `Template`."""
-        words, table = ([], np.zeros((0, 0))) if vectors is None else _table(vectors)
-        return Resources({} if lexicons is None else lexicons, words, table)
+        lexicons = {} if lexicons is None else lexicons
+        if vectors is None or isinstance(vectors, Vectors):
+            return Resources(lexicons, [], np.zeros((0, 0)), vectors)
+        return Resources(lexicons, *table_of(vectors))
+
+    def with_lexicons(self, lexicons: Any) -> Resources:
+        if self.prepared is not None:
+            return Resources.of(lexicons, self.prepared)
+        return Resources(lexicons, self.words, self.vectors)
 
     def __bool__(self) -> bool:
-        return bool(self.lexicons or self.words)
+        return bool(self.lexicons or self.dimensions)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.prepared is not None:
+            return Resources.of, (self.lexicons, self.prepared)
         return Resources, (self.lexicons, self.words, self.vectors)
 
     @functools.cached_property
@@ -54,17 +71,20 @@ class Resources:
 
     @property
     def dimensions(self) -> int:
-        return int(self.vectors.shape[1])
+        return int(self.vectors.shape[1] if self.prepared is None else self.prepared.dimensions)
 
     def vectors_of(self, words: Names) -> Floats:
         """Look up each word's vector, or else zeros. An expander asks once for each word type."""
+        if self.prepared is not None:
+            return self.prepared.lookup(words.to_strings())
         rows = np.array([self._rows.get(word, -1) for word in words.to_strings()], np.int64)
         found = self.vectors[rows]
         found[rows < 0] = 0
         return found
 
     def _texts(self) -> bytes:
-        return json.dumps({"lexicons": self.lexicons, "words": self.words}).encode()
+        key = {"words": self.words} if self.prepared is None else {"pieces": self.prepared.pieces}
+        return json.dumps({"lexicons": self.lexicons, **key}).encode()
 
     @functools.cached_property
     def checksum(self) -> str:
@@ -73,15 +93,19 @@ class Resources:
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         name = f"template.{self.checksum}"
+        kind = f"f{8 * self.vectors.itemsize}" if self.prepared is None else "u8"
         return {
             f"{name}.texts.u8": np.frombuffer(self._texts(), np.uint8),
-            f"{name}.vectors.f{8 * self.vectors.itemsize}": self.vectors.reshape(-1),
+            f"{name}.vectors.{kind}": self.vectors.reshape(-1),
         }
 
     @staticmethod
     def from_arrays(checksum: str, arrays: Mapping[str, NDArray[Any]]) -> Resources:
         name = f"template.{checksum}"
         texts = json.loads(arrays[f"{name}.texts.u8"].tobytes())
+        if "pieces" in texts:
+            prepared = Vectors(texts["pieces"], arrays[f"{name}.vectors.u8"])
+            return Resources.of(texts["lexicons"], prepared)
         words = list(texts["words"])
         flat = arrays[f"{name}.vectors.f{32 if f'{name}.vectors.f32' in arrays else 64}"]
         return Resources(texts["lexicons"], words, flat.reshape(len(words), -1 if words else 0))
@@ -104,7 +128,8 @@ def _entries(name: str, given: Any) -> list[str]:
     return sorted(entries - {""})
 
 
-def _table(vectors: Any) -> tuple[list[str], Floats]:
+def table_of(vectors: Any) -> tuple[list[str], Floats]:
+    """Check a dict of word vectors, and return its words with a row for each."""
     if not isinstance(vectors, Mapping) or not vectors:
         raise ValueError(f"vectors must map words to arrays, not {vectors!r:.60}")
     words, rows = list(vectors), [np.asarray(row) for row in vectors.values()]

@@ -13,9 +13,9 @@ from fastcrf._features.templates import wapiti
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.templates.expansion import Expander
 from fastcrf._features.templates.resources import Resources
-from fastcrf._features.templates.tokens import Tokens
+from fastcrf._features.templates.vectors import Vectors
 
-BUILT_IN = ("words", "characters")
+BUILT_IN = ("words", "characters", "documents")
 
 
 class Template:
@@ -24,21 +24,24 @@ class Template:
     Each line makes one attribute at each position: the whole line, with its macros filled in. One
     that starts with ``U`` weighs the label there, and one with ``B`` the pair (previous, label).
     A bare ``B`` is the plain transition table. Lines that start with ``#`` are comments. After a
-    line ``@characters``, a str is a sequence of its characters.
+    line ``@characters``, a str is a sequence of its characters. After ``@documents``, `SpanTagger`
+    and the command line describe each word's place in its document in further columns.
 
     Parameters
     ----------
     text : str
-        The lines, or the name of a built-in template: "words" or "characters".
+        The lines, or the name of a built-in template: "words", "characters" or "documents".
         ``%x[row,col]`` is column `col` of the token `row` places away. ``%lower[row,col]``,
         ``%shape[row,col]``, ``%prefix[row,col,n]`` and ``%suffix[row,col,n]`` are functions of it,
         and may be chained, as in ``%lower.suffix[0,0,3]``. ``%test[row,col,"re"]`` tells whether
         a regular expression is found in it, and ``%match[row,col,"re"]`` gives the first match.
     lexicons : dict of lists of str, optional
         Word lists by name, for ``%lexicon[row,col,name]``. That gives B, I or O, by the longest
-        entry that covers the token. An entry may have several words.
-    vectors : dict of arrays, optional
-        Word vectors, for a U line whose only macro is ``%vector[row,col]``. Other words get zeros.
+        entry that covers the token. An entry may have several words. ``%listed[row,col,name]``
+        tells whether the token itself is an entry.
+    vectors : Vectors or dict of arrays, optional
+        Word vectors, for a U line whose only macro is ``%vector[row,col]``. A word that a dict
+        lacks gets zeros.
     dialect : {"fastcrf", "wapiti"}
         With "wapiti", the text is a file of Wapiti's patterns.
 
@@ -59,7 +62,7 @@ class Template:
         text: str,
         *,
         lexicons: Mapping[str, Iterable[str]] | None = None,
-        vectors: Mapping[str, ArrayLike] | None = None,
+        vectors: Vectors | Mapping[str, ArrayLike] | None = None,
         dialect: str = "fastcrf",
     ) -> None:
         if not isinstance(text, str):
@@ -92,7 +95,7 @@ class Template:
             For each token, its attribute for each line but the bare ``B`` and those of vectors.
         """
         compiled, vocabulary = self._compiled, Vocabulary()
-        read = Tokens(compiled.columns)
+        read = compiled.new_tokens()
         offsets = read.read_all([list(copy_if_iterator(tokens))], 0)
         numbers = Expander(compiled, vocabulary, learns=True).encode(read, offsets).attributes
         names = vocabulary.names.to_strings()
@@ -113,7 +116,7 @@ class Template:
         shown = [repr(self.text)]
         if resources.lexicons:
             shown.append(f"lexicons=<{', '.join(resources.lexicons)}>")
-        if resources.words:
+        if resources.dimensions:
             shown.append("vectors=<{} by {}>".format(*resources.vectors.shape))
         if self.dialect != "fastcrf":
             shown.append(f"dialect={self.dialect!r}")
@@ -135,6 +138,7 @@ def compile_template(option: object) -> CompiledTemplate | None:
         option = Template(option)
     if option is not None and not isinstance(option, Template):
         raise ValueError(
-            f'template must be "words", "characters" or a Template(text), not {option!r:.60}'
+            'template must be "words", "characters", "documents" or a Template(text), '
+            f"not {option!r:.60}"
         )
     return None if option is None else option._compiled

@@ -48,15 +48,18 @@ def names_of(texts) -> Names:
 
 @cython.final
 cdef class Tokens(Scratch):
-    """The tokens of some sequences: a list of names for each of the ascending `columns`."""
+    """The tokens of some sequences: a list of names for each of the ascending `columns`.
+
+    A token needs `width` fields, and any later ones that it lacks are empty.
+    """
 
     cdef readonly list fields
     cdef readonly Py_ssize_t count
     cdef tuple columns
     cdef Py_ssize_t width
 
-    def __init__(self, tuple columns):
-        self.columns, self.width = columns, 1 + columns[len(columns) - 1] if columns else 0
+    def __init__(self, tuple columns, Py_ssize_t width):
+        self.columns, self.width = columns, width if columns else 0
         self.fields = [Names() for _ in columns]
 
     def read_all(self, list sequences, Py_ssize_t first) -> Ints:
@@ -74,14 +77,17 @@ cdef class Tokens(Scratch):
 
     cpdef Py_ssize_t read(self, list sequence, Py_ssize_t number) except -1:
         """Add the tokens of a sequence, which errors call by `number`, and return how many."""
-        cdef Py_ssize_t i, j = 0, size = -1
+        cdef Py_ssize_t i, column, j = 0, size = -1
+        cdef bint is_word_enough = self.width == 1 and self.columns[0] == 0
         try:
             while j < len(sequence):
                 if j % WAVE == 0:
                     prefetch_tokens(sequence, j, min(j + WAVE, len(sequence)), self.width)
                 token = sequence[j]
-                if self.width == 1 and isinstance(token, str):
+                if is_word_enough and isinstance(token, str):
                     add_text(<Names>self.fields[0], <PyObject*>token)
+                    for i in range(1, len(self.fields)):
+                        append(<Names>self.fields[i], NULL, 0, b"", 0)
                 else:
                     if type(token) is not tuple and type(token) is not list:
                         token = columns_of(token)
@@ -94,8 +100,11 @@ cdef class Tokens(Scratch):
                         if PySequence_Fast_GET_SIZE(token) < self.width:
                             raise ValueError(f"the template reads column {self.width - 1}, counted "
                                              f"from 0, but the token is {token!r:.60}")
-                        add_text(<Names>self.fields[i],
-                                 PySequence_Fast_GET_ITEM(token, self.columns[i]))
+                        column = self.columns[i]
+                        if column < PySequence_Fast_GET_SIZE(token):
+                            add_text(<Names>self.fields[i], PySequence_Fast_GET_ITEM(token, column))
+                        else:
+                            append(<Names>self.fields[i], NULL, 0, b"", 0)
                 j += 1
         except ValueError as error:
             raise BadPlace(number, j, str(error)) from None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -142,15 +143,18 @@ def read_training_set(
     )
 
 
-def build_training_set(parts: Partitions, structure: Structure, team: Team) -> TrainingSet:
+def build_training_set(
+    parts: Partitions, structure: Structure, team: Team, more_labels: Iterable[Any] = ()
+) -> TrainingSet:
     """Number the attributes and labels of all partitions alike, and choose the weights.
 
-    Each of `parts` is a `Partition`.
+    Each of `parts` is a `Partition`. The model also gets `more_labels`, which they may lack.
     """
     schema, labels, sizes, n_sequences = parts.reduce(Summary.of, Summary.merged)
     if not labels:
         raise ValueError("there is no data to fit: no position has a label and a positive weight")
-    classes, k = in_order(labels), len(labels)
+    classes = in_order(dict.fromkeys(more_labels) | labels)
+    k = len(classes)
     dense = schema.dense_attributes()
     parts = parts.without_empty(sizes).map(_align, schema, classes, structure)
     local_team = None if parts.local is None else team

@@ -1,0 +1,1 @@
+"""Taggers of running text: documents, default features, and the choice of penalties."""
