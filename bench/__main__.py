@@ -12,7 +12,7 @@ from bench.page import publish
 from fastcrf import show_config
 
 SUITES = (
-    *("settings", "penalty_map", "convergence", "crf", "tokens", "spans", "maxent"),
+    *("settings", "penalty_map", "convergence", "crf", "tokens", "spans", "accuracy", "maxent"),
     *("fits", "parts", "hmm", "chains", "structured"),
     *("adapters", "hmm_adapter", "layer", "cluster", "rounds", "memory"),
 )

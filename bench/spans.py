@@ -36,7 +36,7 @@ def texts_with_spans(name: str) -> tuple[list[str], list[list[tuple[int, int, st
 
 @functools.cache
 def entity_finder(tokenizer: str = "words") -> SpanTagger:
-    return SpanTagger(tokenizer=tokenizer).fit(*texts_with_spans(WNUT[0]))
+    return SpanTagger(CRF(), tokenizer=tokenizer).fit(*texts_with_spans(WNUT[0]))
 
 
 def thresholds() -> Iterator[Figure]:
