@@ -32,6 +32,9 @@ from fastcrf._linear.training.training_set import TrainingSet, build_training_se
 from fastcrf._optimize.objective import Evaluation, Loss, evaluate
 
 STIFFNESS = 0.03  # about p (1 − p) at a position of a fitted model
+# That curvature holds only near w₀, and ample new data leads far from there. So n is also
+# multiplied by this power of the earlier data's share in all of the attribute's values.
+_YIELDING = 4
 
 
 def read_update(
@@ -105,8 +108,9 @@ class UpdateTraining(LinearTraining):
         objective = _ShiftedObjective(data, self._objective.c1, self._objective.c2, team)
         objective.centre = old.transfer(data.schema, data.classes, data.layout)
         seen = _exposure(earlier, data.schema)
+        _, counts, squares, *_ = data.statistics
+        seen *= (seen / (seen + counts * squares * objective.unit).clip(1e-30)) ** _YIELDING
         n = data.layout.per_weight(seen, seen.max(initial=0) / len(old.classes))
-        n *= np.isin(data.layout.labels(), find_labels(old.classes, data.classes))
         self._scales = objective.scales = 1 / np.sqrt(1 + STIFFNESS * n)
         self._objective = objective
 

@@ -55,7 +55,7 @@ def test_a_word_is_the_mean_of_its_pieces(folder):
     vectors = Vectors.from_pretrained(folder, dimensions=4)
     oslo, longer, capitals, empty = vectors.lookup(["Oslo", "Osloville", "OSLO", ""])
     mean = vectors.table[[2, 3]].mean(axis=0) - 128
-    assert longer[:4] == pytest.approx(2.5 * mean / np.linalg.norm(mean))
+    assert longer[:4] == pytest.approx(3.25 / 2**0.5 * mean / np.linalg.norm(mean))
     assert capitals[:4] == pytest.approx(oslo[:4])
     assert not empty.any()
     halved = Vectors.from_pretrained(write_model(folder, kind="BF16"), dimensions=4)

@@ -15,7 +15,9 @@ from fastcrf._core.types import Floats
 from fastcrf._features.templates import pretrained
 
 DIMENSIONS = 100
-_LENGTH = 2.5  # of a word's vector, which sets its penalty against that of the other attributes
+# The length of a whole word's vector, which sets its penalty against that of the other attributes.
+# A word of n pieces gets this over √n, as they say less about it.
+_LENGTH = 3.25
 _ZERO = 128  # a table's entries are bytes, and this one stands for 0
 _N_FLAGS = 3
 _LONGEST_WORD = 64  # characters, beyond which pieces say nothing more
@@ -25,9 +27,9 @@ class Vectors:
     """Word vectors from the input table of a pretrained model, whose network is never run.
 
     Make them with `from_pretrained`, for `SpanTagger` or `Template`. A word's vector is the mean of
-    its pieces', scaled to a fixed length, so hardly a word is unknown. A word in capitals is looked
-    up in the case that needs the fewest pieces. Three further entries then tell which case that is,
-    and whether its lower and its title case each take several pieces.
+    its pieces', with a length that depends only on their number, so hardly a word is unknown. A
+    word in capitals is looked up in the case that needs the fewest pieces. Three further entries
+    then tell which case that is, and whether its lower and its title case each take several pieces.
 
     Parameters
     ----------
@@ -101,7 +103,7 @@ class Vectors:
             (longer,) = np.nonzero(counts > place)
             sums[longer] += self.table[ids[firsts[longer] + place]]
         found = (sums - np.float32(_ZERO) * counts[:, None].astype(np.float32)).astype(np.float64)
-        found *= _LENGTH / np.sqrt(np.einsum("ij,ij->i", found, found)).clip(1)[:, None]
+        found *= _LENGTH / np.sqrt(counts * np.einsum("ij,ij->i", found, found)).clip(1)[:, None]
         return np.hstack([found, flags])
 
     def _whole(self, words: list[str]) -> list[list[int]]:

@@ -21,7 +21,7 @@ from fastcrf._formats.vectors import read_vectors
 
 # A copy of the training text without case counts this much. More would cost accuracy on text that
 # has case, since the copy can be learned only by heart.
-CASELESS_WEIGHT = 0.5
+CASELESS_WEIGHT = 0.2
 _COMMON_COUNT = 2  # so that training, too, meets words that are not common
 _LONGEST_COMMON = 100  # characters
 _VECTOR_LINES = "\nUvector-1:%vector[-1,0]\nUvector:%vector[0,0]\nUvector+1:%vector[1,0]\n"

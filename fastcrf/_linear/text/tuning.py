@@ -34,8 +34,9 @@ _THRESHOLDS = np.geomspace(0.005, 0.6, 30)
 # F1 is jagged in the threshold, so a span counts by degrees while its log odds are about this near.
 _SOFTNESS = 0.3
 # Exact probabilities would give the best F1 at a threshold of half of it. Each factor of e away
-# from there must gain this much, so that noise does not choose where the curve is flat.
-_CAUTION = 0.005
+# from there must gain this much, over the root of the number of true spans, so that noise does not
+# choose where the curve is flat.
+_CAUTION = 0.25
 
 
 class Choice(NamedTuple):
@@ -83,7 +84,9 @@ class Judge:
         smooth = np.array(
             [f1(1 / (1 + (against * t / (1 - t)) ** (1 / _SOFTNESS))) for t in _THRESHOLDS]
         )
-        merits = smooth - _CAUTION * abs(np.log(2 * _THRESHOLDS / max(smooth.max(), 0.1)))
+        merits = smooth - _CAUTION / self._n_true**0.5 * abs(
+            np.log(2 * _THRESHOLDS / max(smooth.max(), 0.1))
+        )
         threshold = float(f"{_THRESHOLDS[merits.argmax()]:.2g}")
         return float(merits.max()), threshold, f1(1.0 * (probabilities >= threshold))
 
