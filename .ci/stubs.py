@@ -2,7 +2,10 @@
 
 An argument's type comes from its annotation, from its C type, or from the `hold` call that takes
 its data. A result's type comes from its annotation, or is None if nothing is returned. Whatever
-the source leaves open is Any.
+the source leaves open is Any. An annotation may name Floats, Ints, Bools, Any and the classes that
+its module defines or cimports; the compiler ignores it.
+
+This needs Cython but no compiler. Wheels carry no stubs, since every compiled module is private.
 """
 
 import re

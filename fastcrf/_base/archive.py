@@ -1,4 +1,4 @@
-"""The container of a saved model: a ZIP of one JSON document and raw arrays. See docs/format.md."""
+"""The container of a saved model: a ZIP of one JSON document and raw arrays. See docs/limits.md."""
 
 import contextlib
 import io

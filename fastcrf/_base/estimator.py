@@ -99,7 +99,12 @@ class Estimator(MetadataRouting, abc.ABC):
 
     @property
     def history_(self) -> list[dict[str, Any]]:
-        """A dict for each iteration of the fit; docs/crf.md and docs/hmm.md list the keys."""
+        """A dict for each iteration, with its `iteration`, `algorithm` and `seconds` so far.
+
+        A tagger's also has the `objective`, and the `distance` that is compared with `tol`; these
+        are None where the solver did not measure them. An HMM's has the `log_likelihood`, the
+        `log_posterior`, and the `gain` that is compared with `tol`. Held-out data adds its scores.
+        """
         return ReadOnlyList(map(ReadOnlyDict, self._require_fit().history))
 
     def __repr__(self) -> str:

@@ -19,10 +19,11 @@ class CRF(SequenceTagger, kind="CRF"):
     algorithm : {"auto", "lbfgs", "sdca", "sgd", "perceptron", "pa", "arow", "gis", "iis"}
         The first three reach the same minimum, and "auto" picks the quickest way. "sdca" needs
         a penalty. "sgd" gives a rough model; so do "perceptron", "pa" (passive-aggressive) and
-        "arow", which ignore `c1`, `c2` and `tol`. "gis" and "iis", iterative scaling, creep to
-        the minimum; they need c1 = 0 and values that are not negative.
+        "arow", which run on one thread, ignore `c1`, `c2` and `tol`, and give uncalibrated
+        probabilities. "gis" and "iis", iterative scaling, creep to the minimum; they need c1 = 0
+        and values that are not negative. Partial labels need one of the first three.
     c1, c2 : float
-        The L1 and L2 penalties.
+        The L1 and L2 penalties. With c1 > 0 the model is sparse.
     all_states : bool
         Give a weight to every (attribute, label), not only to pairs seen together.
     all_transitions : bool
@@ -35,7 +36,8 @@ class CRF(SequenceTagger, kind="CRF"):
         whatever its positive `sample_weight`; one that is given twice counts twice.
     edge_features : list, optional
         Keys, or matrix columns, whose attributes also weigh (previous, next) pairs of labels.
-        Key "pos" selects the attribute "pos" and all that start with "pos:".
+        Key "pos" selects the attribute "pos" and all that start with "pos:". Such a table applies
+        to the step into its position; at a first position it weighs the label, with `boundaries`.
     template : Template, "words", "characters" or "documents", optional
         Makes the attributes, so that a sequence is just a list of tokens or of column tuples.
     constraints : str or set of pairs, optional
@@ -46,9 +48,11 @@ class CRF(SequenceTagger, kind="CRF"):
         The most iterations, or passes over the data. By default 2000, with a warning if they run
         out; for a rough model, 10, without one.
     tol : float
-        Stop when the objective is estimated to be within this share of its minimum.
+        Stop when the objective is estimated to be within this share of its minimum. An objective
+        below the mean sample weight counts as that.
     warm_start : bool
-        Start from the last fit's weights, matched by attribute and label.
+        Start from the last fit's weights, matched by attribute and label. The new data decides
+        which weights exist; to keep what was learned, use `partial_fit`.
     random_state : int, numpy.random.Generator or None
         Orders the online solvers' passes. One seed and thread count give identical weights.
     verbose : bool

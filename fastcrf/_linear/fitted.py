@@ -1,4 +1,4 @@
-"""The result of a fit, and its saved form, which is the same on every build (docs/format.md)."""
+"""The result of a fit, and its saved form, which is the same on every build (docs/limits.md)."""
 
 from __future__ import annotations
 

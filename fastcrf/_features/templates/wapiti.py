@@ -1,4 +1,4 @@
-"""Parse Wapiti's patterns into the lines of a template. See docs/wapiti.md."""
+"""Parse Wapiti's patterns into the lines of a template. See docs/switching.md."""
 
 import re
 

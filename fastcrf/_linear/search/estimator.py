@@ -42,6 +42,8 @@ class CRFCV(MetadataRouting):
 
     It finds what scikit-learn's `GridSearchCV` would, but encodes X only once, and starts each fit
     from the optimum of the next stronger penalty. Nothing held out reaches a fold's model.
+    Fits run side by side, one to a thread, so the scores do not depend on `n_jobs`, and all the
+    folds are in memory at once.
 
     Parameters
     ----------

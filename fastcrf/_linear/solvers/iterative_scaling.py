@@ -1,7 +1,8 @@
 """Generalised and improved iterative scaling, for MaxEnt, the MEMM and the CRF alike.
 
 Both maximise a bound on the gain that treats each weight alone, and holds if T is at least the
-total feature count. GIS takes the largest total for every T. IIS keeps the totals apart.
+total feature count. GIS takes the largest total for every T. IIS keeps the totals apart: for
+MaxEnt and the MEMM those of each position and label, and for a CRF the largest of each sequence.
 """
 
 import math

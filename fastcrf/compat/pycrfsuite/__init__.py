@@ -1,4 +1,4 @@
-"""The API of python-crfsuite, on fastcrf. docs/migration.md lists the differences."""
+"""The API of python-crfsuite, on fastcrf. docs/switching.md lists the differences."""
 
 from fastcrf.compat.pycrfsuite._items import ItemSequence
 from fastcrf.compat.pycrfsuite._tagger import Tagger

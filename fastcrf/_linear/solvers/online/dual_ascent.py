@@ -1,9 +1,16 @@
 """Stochastic dual coordinate ascent inside an accelerated proximal-point loop.
 
-Each pass works on the objective plus ½ Σ σ_f (w_f − centre_f)², and then moves the centre to the
-pass's average weights and, with momentum, beyond. The extra term vanishes at the minimum. Until
-then it stands in for a strong L2 penalty, so the duals take long steps whatever c1 and c2 are.
-docs/solver.md derives this.
+At the minimum, w = shrink(observed − expected counts, c1) / 2·c2. Dual ascent keeps marginals μ for
+each batch of a few sentences, and holds w to that equation with the counts taken under μ. It visits
+the batches in random order, and moves μ towards the model's marginals by a Newton step on the dual.
+The duals take up to about nine numbers for each position and label.
+
+Those steps shrink with c2. So each pass works on the objective plus ½ Σ σ_f (w_f − centre_f)², and
+then moves the centre to the pass's average weights and, with momentum, beyond. The extra term
+vanishes at the minimum. Until then the duals see 2·c2 + σ_f where they saw 2·c2, so they take long
+steps whatever the penalties are, and one solver serves pure L1 too.
+
+μ is not kept between fits, so many short warm starts gain less than one long fit.
 """
 
 from __future__ import annotations
