@@ -66,7 +66,7 @@ test-gpu: .venv-test/ready
 
 # The quick tests, and all of the layer's and pipelines', with each dependency and extra at the lowest
 # version that pyproject.toml allows. Those use what their own dependencies have since deprecated.
-FLOORS = $(shell grep -E '^(dependencies|plot|sklearn|torch|spacy|transformers|dask) =' pyproject.toml | \
+FLOORS = $(shell grep -E '^(dependencies|plot|sklearn|torch|spacy|transformers|vectors|dask) =' pyproject.toml | \
 	grep -oE '"[^"]+"' | sed 's/>=/==/')
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest

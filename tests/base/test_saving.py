@@ -104,7 +104,7 @@ def test_odd_labels_are_predicted():
 def test_a_pickle_opens_on_another_build(monkeypatch):
     X, y = toy_corpus(k=5)
     crf = CRF().fit(X, y)
-    monkeypatch.setattr(_kernels, "active", "baseline")
+    monkeypatch.setattr(_kernels, "active", _kernels.SUPPORTED[0])
     assert_allclose(
         pickle.loads(pickle.dumps(crf)).chain(X).marginals(), np.concatenate(crf.predict_proba(X))
     )

@@ -260,7 +260,10 @@ def test_explain_sets_a_mistake_beside_the_true_label():
 
 
 def test_a_threshold_that_thousands_of_overlapping_spans_reach_is_refused():
-    crf = CRF(c2=1e-3).fit([[["w"]] * 300], [["B-X"] + ["I-X"] * 299])
-    x = [["w"]] * 20_000
+    """One span runs to the end, and each place is a little likelier to begin it than the next."""
+    y = [["O"] * i + ["B-X"] + ["I-X"] * (100 - i) for i in [*range(100), *range(50)]]
+    moves = {("O", "O"), ("O", "B-X"), ("B-X", "I-X"), ("I-X", "I-X")}
+    crf = CRF(constraints=moves).fit([[[]] * 101] * len(y), y)
+    x = [[]] * 5000
     with pytest.raises(ValueError, match=r"more than 2,000 spans .* overlap at position"):
         crf.predict_spans([x], threshold=1e-12)

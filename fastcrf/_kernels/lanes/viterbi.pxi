@@ -91,11 +91,13 @@ cdef class LaneSearch(Scratch):
     cdef bint pass_on(self) noexcept nogil:
         """Make each lane's last δ the next lane's guess, and return whether any guess changed."""
         cdef Py_ssize_t b, lane
+        cdef real last
         cdef bint has_changed = False
         for b in range(self.k):
             for lane in range(1, LANES):
-                has_changed |= in_lane(self.guess + b, lane)[0] != in_lane(self.delta + b, lane)[-1]
-                in_lane(self.guess + b, lane)[0] = in_lane(self.delta + b, lane)[-1]
+                last = in_lane(self.delta + b, lane - 1)[0]
+                has_changed |= in_lane(self.guess + b, lane)[0] != last
+                in_lane(self.guess + b, lane)[0] = last
         return has_changed
 
     @cython.final
