@@ -34,25 +34,25 @@ def main() -> None:
     ):
         parser.error("set FASTCRF_DATA to the folder of corpora; see docs/performance.md")
     if arguments.only:
-        if suites != ["settings"] or arguments.docs:
-            parser.error("--only goes with the suite settings, and with no other, nor --docs")
+        if suites != ["settings"]:
+            parser.error("--only goes with the suite settings, and with no other")
         from bench.settings import PARTS
 
         if unknown := set(arguments.only) - PARTS.keys():
             parser.error(f"there is no part {unknown.pop()!r}; there are {', '.join(PARTS)}")
-        runs = {name: PARTS[name] for name in arguments.only}
+        runs = [PARTS[name] for name in arguments.only]
     else:
-        runs = {name: lambda n=name: importlib.import_module(f"bench.{n}").run() for name in suites}
+        runs = [lambda n=name: importlib.import_module(f"bench.{n}").run() for name in suites]
 
     show_config()
-    for name, run in runs.items():
+    for run in runs:
         results: list[Result] = []
         for result in run():
             print(result, file=sys.stderr, flush=True)
             results.append(result)
         print(f"\n{table(results)}", flush=True)
         if arguments.docs:
-            publish(name, results, arguments.docs)
+            publish(results, arguments.docs)
             if curves := [result for result in results if isinstance(result, Curve)]:
                 charts.convergence(curves, arguments.docs / CHARTS[curves[0].corpus])
 

@@ -150,7 +150,7 @@ def rows(corpus: str) -> Iterator[list[str]]:
         "sklearn-crfsuite's tutorial": lambda: tutorial(train),
         "spaCy's blank NER": lambda: blank_spacy(train, dev, language),
         "`SpanTagger()`": lambda: ours(train, dev),
-        f"`SpanTagger(vectors={vectors!r})`": lambda: ours(train, dev, vectors),
+        "The same with vectors": lambda: ours(train, dev, vectors),
     }.items():
         try:
             seconds, predict = once(fit)

@@ -54,7 +54,7 @@ def addresses() -> Row:
 def run() -> Iterator[Row]:
     record = cached("workloads", "chunk", work := WORKLOADS["chunk"])
     peer = estimated_time(work, record), record["objective"]
-    name = "`fit` on `chunk`; the peer is estimated"
+    name = "`fit` on `chunk`, with the peer's time estimated"
     yield fit(name, "chunk", 30, *peer, all_possible_transitions=True)
     for penalty in 0.01, 0.1:
         yield from hundred_iterations(penalty)

@@ -77,8 +77,8 @@ def against_libraries() -> Iterator[Row]:
             for calls in peers.values():
                 np.testing.assert_allclose(np.concatenate(calls[method]()), expected, atol=1e-9)
             *times, one, every = race(*(calls[method] for calls in peers.values()), *ours)
-            best, peer = min(zip(times, peers, strict=True))
-            yield Row(f"`{method}` on `{name}`", peer, best, one, every, targets[name])
+            work, peer = f"`{method}` on `{name}`", "hmmlearn or dynamax"
+            yield Row(work, peer, min(times), one, every, targets[name])
 
 
 def numpy_viterbi(w: Workload) -> np.ndarray:

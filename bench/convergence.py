@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from bench.corpora import TASKS
-from bench.crf import held_out, load, outcome, timed_fits
-from bench.measure import Curve, Figure, Result, Row, once
+from bench.crf import held_out, load
+from bench.estimates import cached, estimated_time
+from bench.measure import Curve, Figure, Result, once
 from bench.peer import CRFsuite
+from bench.workloads import WORKLOADS
 from fastcrf import CRF, ConvergenceWarning
 
 
@@ -37,9 +39,10 @@ def run() -> Iterator[Result]:
     for name in "ner", "chunk":
         (X, y), c1, c2 = load(name), TASKS[name].c1, TASKS[name].c2
         peer_time, peer = once(partial(CRFsuite, X, y, c1, c2))
-        one, every, model = timed_fits(X, y, c1=c1, c2=c2)
-        note = outcome(model, peer.objective)
-        yield Row(f"`fit` on `{name}`", "CRFsuite", peer_time, one, every, 120, note)
+        estimate = estimated_time(WORKLOADS[name], cached("workloads", name, WORKLOADS[name]))
+        work = f"CRFsuite's estimated time on `{name}`, over that of a whole run"
+        yield Figure(work, f"{estimate / peer_time:.2f}")
+        model = CRF(c1=c1, c2=c2, boundaries=False).fit(X, y)
         ours = model.state_weights_.nnz + np.count_nonzero(model.transitions_)
         theirs = f"CRFsuite {peer.iterations[-1]['active_features']:,}, {held_out(name, peer)}"
         measured = f"{ours:,}, {held_out(name, model)} ({theirs})"

@@ -53,10 +53,6 @@ def tagging(name: str, model: CRF, peer: CRFsuite) -> Iterator[Row]:
     X, _ = TASKS[name].load("test")
     ours = [lambda n=n: model.set_params(n_jobs=n).predict(X) for n in (1, None)]
     yield Row(f"`predict` on `{name}`", "CRFsuite", *race(lambda: peer.predict(X), *ours), 6)
-    short = [[x[:10]] for x in X if len(x) >= 10]
-    calls = [lambda side=side: [side.predict(x) for x in short] for side in (peer, model)]
-    theirs, own = (seconds / len(short) for seconds in race(*calls))
-    yield Row(f"one 10-token `{name}` sentence a call", "CRFsuite", theirs, own, own, 2)
 
 
 def corpus(name: str) -> Iterator[Result]:

@@ -15,7 +15,7 @@ import hmmlearn.vhmm
 import numpy as np
 
 from bench.hmm import dna, gauss, peer_of, words
-from bench.measure import Grid, Result, Row, once, race, ratio, threads
+from bench.measure import Figure, Grid, Result, Row, once, race, ratio, threads
 from bench.series import WHOLE_FITS
 from fastcrf.compat.hmmlearn import hmm, vhmm
 
@@ -81,7 +81,7 @@ def decoding(name: str) -> Row:
     return Row(f"stand-in's `predict` on `{name}`", "hmmlearn", *times, 4)
 
 
-def ten_steps() -> Grid:
+def ten_steps() -> Iterator[Result]:
     rng = np.random.default_rng(0)
     symbols, counts = rng.integers(3, size=(200, 1)), rng.multinomial(9, [0.2, 0.3, 0.5], 200)
     numbers, em, bayes = rng.normal(size=(200, 2)), hmmlearn.hmm, hmmlearn.vhmm
@@ -102,15 +102,19 @@ def ten_steps() -> Grid:
         "`predict_proba`": lambda model, X: model.predict_proba(X),
         "`sample`": lambda model, X: model.sample(len(X), rng_of_both),
     }
-    body, rng_of_both = [], np.random.RandomState(0)
+    body, leads, rng_of_both = [], [], np.random.RandomState(0)
     for kind, X, options in cases:
         peer = kind(2, random_state=0, n_iter=5, tol=-np.inf, **options).fit(X)
         pair = peer.set_params(init_params=""), stand_in(peer)
         body.append([f"`{kind.__name__}` {options.get('covariance_type', '')}".strip()])
-        for call in calls.values():
+        for method, call in calls.items():
             theirs, ours = quickest(*(functools.partial(call, m, X[:10]) for m in pair))
             body[-1].append(ratio(theirs / ours))
-    return Grid("The hmmlearn stand-in on ten steps and two states", ["Model", *calls], body)
+            leads.append((theirs / ours, f"{method} of {body[-1][0]}"))
+    yield Grid("The hmmlearn stand-in on ten steps and two states", ["Model", *calls], body)
+    least, median = min(leads), np.median([lead for lead, _ in leads])
+    measured = f"{ratio(median)} hmmlearn in the median; {ratio(least[0])} at worst, for {least[1]}"
+    yield Figure(f"the stand-in's {len(leads)} calls on ten steps", measured)
 
 
 def run() -> Iterator[Result]:
@@ -118,6 +122,5 @@ def run() -> Iterator[Result]:
     for name in "dna", "words", "gauss":
         yield whole_fit(name, 40, n_iter=3)  # each of the peer's takes up to 20 s
     yield whole_fit("sp500", 10)
-    yield whole_fit("sp500", 10, n_iter=1000)
     yield from map(decoding, WORKLOADS)
-    yield ten_steps()
+    yield from ten_steps()

@@ -121,7 +121,7 @@ def ratio(value: float) -> str:
     return f"{value:,.0f}×" if value >= 20 else f"{value:.1f}×"
 
 
-def table(results: list[Result], with_targets: bool = True) -> str:
+def table(results: list[Result]) -> str:
     """Markdown: the races, then the other figures, then the grids."""
     races = [
         [
@@ -140,10 +140,6 @@ def table(results: list[Result], with_targets: bool = True) -> str:
         (["Work", "Peer", "One thread", "All threads", "Target", "Result"], races),
         (["Work", "Measured", "Target"], figures),
     ]
-    for head, body in [] if with_targets else parts:
-        column = head.index("Target")
-        for cells in head, *body:
-            del cells[column]
     tables = [markdown(head, body) for head, body in parts if body]
     grids = [grid for grid in results if isinstance(grid, Grid)]
     tables += [f"{grid.title}\n\n{markdown(grid.head, grid.body)}" for grid in grids]

@@ -17,8 +17,6 @@ from bench.tokens import CHUNK_LINES
 from bench.workloads import grobid_template, read_grobid
 from fastcrf import CRF, SpanTagger, Template
 
-WNUT_DEV = "wnut17/emerging.dev.conll.gz"
-THRESHOLDS = [n / 100 for n in range(1, 51)]
 SHORT = 10  # tokens, as in the other suites' single calls
 WAPITI_ITERATIONS = 25  # a short fit, so the model is denser than a finished one
 
@@ -35,18 +33,8 @@ def texts_with_spans(name: str) -> tuple[list[str], list[list[tuple[int, int, st
 
 
 @functools.cache
-def entity_finder(tokenizer: str = "words") -> SpanTagger:
-    return SpanTagger(CRF(), tokenizer=tokenizer).fit(*texts_with_spans(WNUT[0]))
-
-
-def thresholds() -> Iterator[Figure]:
-    dev, test = texts_with_spans(WNUT_DEV), texts_with_spans(WNUT[1])
-    for tokenizer in "whitespace", "words":  # the first gives the corpus's own tokens
-        ner = entity_finder(tokenizer)
-        best = max(THRESHOLDS, key=lambda p, ner=ner: ner.score(*dev, threshold=p))
-        plain, chosen = (100 * ner.score(*test, threshold=p) for p in (None, best))
-        work = f"WNUT-17 test F1, `{tokenizer}` tokens, threshold chosen on the dev set"
-        yield Figure(work, f"{chosen:.1f} at {best:g}; {plain:.1f} without", "24")
+def entity_finder() -> SpanTagger:
+    return SpanTagger().fit(*texts_with_spans(WNUT[0]))
 
 
 def each_call(call: Callable[[Any], Any], inputs: list[Any]) -> str:
@@ -78,7 +66,8 @@ def single_calls() -> Iterator[Figure]:
     texts = [" ".join(text.split()[:SHORT]) for text in texts_with_spans(WNUT[1])[0]]
     with_spans = [text for text, own in zip(texts, ner.predict(texts), strict=True) if own]
     likely = each_call(functools.partial(ner.predict, threshold=0.1), texts)
-    measured = f"{each_call(ner.predict, with_spans)}; with a threshold, {likely}"
+    best = each_call(functools.partial(ner.predict, threshold="best"), with_spans)
+    measured = f"{best}; with a threshold, {likely}"
     yield Figure(f"one string of {SHORT} words to its spans", measured, "60 µs")
 
 
@@ -130,7 +119,6 @@ def growth() -> Iterator[Figure]:
 
 
 def run() -> Iterator[Result]:
-    yield from thresholds()
     yield from single_calls()
     yield from growth()
     yield wapiti_model()
