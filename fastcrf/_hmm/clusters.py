@@ -36,6 +36,7 @@ class Moves(enum.Enum):
 class Style(NamedTuple):
     moves: Moves
     seeding: Seeding
+    is_reversed: bool = False  # whether the clusters become states from the highest down
 
 
 PERSISTENT_STYLES = Style(Moves.STAYING, Seeding.USUAL), Style(Moves.STAYING, Seeding.RANDOM)

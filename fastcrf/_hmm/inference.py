@@ -67,6 +67,8 @@ def _placed(block: Block, factor: Factor, model: Model, X: Sequences, rule: str)
     is_unseen, size = places < 0, len(family._alphabet)
     if is_unseen[codes[:_SUSPICIOUS]].all() and is_unseen[block.coded.is_used].all():
         _question_symbols(list(block.coded.used().values()), family, X)
+    elif rule != "error" and family._is_dna and set("acgt") <= set(block.coded.used().values()):
+        warn(f"the bases of {X.name} that are in lower case are ignored; pass it in upper case")
     if (
         rule != "rare" and not factor.n_terms
     ):  # the tables have made those within the alphabet rare already

@@ -192,7 +192,7 @@ class Model:
         zeros = np.zeros(len(theta), bool)
         for name in names:
             if (slot := self.slots[name]).keeps_zeros and name not in self.transitions.derived:
-                zeros[slot.span] = theta[slot.span] == 0
+                zeros[slot.span] = slot.forbids(theta[slot.span])
         return zeros
 
     def free(self, held: Bools, fixed: Collection[str]) -> Bools:

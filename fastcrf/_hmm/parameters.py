@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_SCORE, MAX_VALUE, MAX_WEIGHT
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.families import covariances
 from fastcrf._kernels.checks import are_within, worst_total
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -34,6 +34,7 @@ class Domain(NamedTuple):
 
 PROBABILITIES = Domain(Kind.ROWS)  # the last axis sums to 1
 OUTCOMES = Domain(Kind.COLUMNS)  # the same, but stored with the states last, as kernels read it
+SHARE = Domain(Kind.NON_NEGATIVE, 0, 1)  # the probability of one of two outcomes
 GENERATOR = Domain(Kind.NON_NEGATIVE, 0, 1e60)  # rates of moves, whose diagonal is derived
 LOGITS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT, may_forbid=True)  # an intercept of -inf forbids
 
@@ -67,7 +68,7 @@ class Slot:
         self.span = slice(first, first + copies * self.size)
         self.is_transposed = self.domain == OUTCOMES
         self.is_distribution = self.is_transposed or self.domain == PROBABILITIES
-        self.keeps_zeros = self.is_distribution or self.domain == GENERATOR
+        self.keeps_zeros = self.is_distribution or self.domain in (GENERATOR, SHARE)
         self.row_length = self._stored_shape[0 if self.is_transposed else -1] if param.shape else 1
         self.is_symmetric = param.axes.count(COLUMN) == 2 and param.shape[-1] > 1
         shown = list(zip(param.axes, param.shape, strict=True))
@@ -117,6 +118,10 @@ class Slot:
             own, stored = value[:, copy] if self.copies > 1 else value, self.stored(theta, copy)
             is_repeated = self.shared and STATE in self.axes
             stored[...] = (own[:1] if is_repeated else own).reshape(stored.shape)
+
+    def forbids(self, values: Floats) -> Bools:
+        """Return which of its values rule an outcome out. A share of 1 rules out the other."""
+        return (values == 0) | ((values == 1) & (self.domain == SHARE))
 
     def in_shape(self, array: NDArray[Any], name: str) -> NDArray[Any]:
         """Return an array in the slot's shape, if it only lacks axes that say nothing."""

@@ -1,4 +1,4 @@
-"""A fit as a saved model, in the form that docs/format.md describes."""
+"""A fit as a saved model, in the form that docs/limits.md describes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -80,7 +80,7 @@ def restore(
     held = np.zeros(len(zeros), bool)
     held[as_indices(document.get("held", []), "held", len(held))] = True
     outcome = labelled, record["converged"], record["history"], held if held.any() else None
-    return Fit(model, zeros & (model.theta == 0), fixed, *outcome)
+    return Fit(model, zeros & model.given_zeros(model.theta, model.slots), fixed, *outcome)
 
 
 def _saved_covariates(found: Covariates | None) -> list[list[float]] | None:

@@ -200,3 +200,9 @@ def test_ctrl_c_ends_the_fits_on_every_thread(shape):
     with pytest.raises(KeyboardInterrupt):
         GaussianHMM(4, tol=-np.inf, max_iter=10**9, n_jobs=2).fit_each(X)
     timer.join()
+
+
+@pytest.mark.parametrize("X", [np.array(1.0), [np.array(1.0), np.array(2.0)]])
+def test_arrays_of_no_dimensions_are_no_series(X):
+    with pytest.raises(ValueError, match="X must"):
+        GaussianHMM(2).fit_each(X)

@@ -230,3 +230,20 @@ def test_dna_in_both_cases_is_refused_unless_the_alphabet_is_given():
     with pytest.raises(ValueError, match="repeats are in lower case"):
         CategoricalHMM(2).fit(dna)
     assert len(CategoricalHMM(1, symbols="ACGTacgt").fit(dna).symbols_) == 8
+
+
+def test_soft_masked_bases_are_not_dropped_in_silence():
+    hmm, dna = CategoricalHMM(1, symbols="ACGT", unseen="missing"), "ACGT" * 30 + "acgt" * 30
+    with pytest.raises(ValueError, match="repeats are in lower case"):
+        hmm.fit(dna)
+    with pytest.warns(UserWarning, match="lower case are ignored"):
+        hmm.fit(dna.upper()).predict(dna)
+
+
+def test_the_records_of_a_genome_are_never_taken_for_symbols():
+    records = {"chromosome": "ACGGT" * 500, "scaffold": "AC", "empty": ""}
+    hmm = CategoricalHMM(1, symbols="ACGT")
+    assert hmm.fit(records.values()).score(records.values()) == hmm.score(list(records.values()))
+    for model, X in (CategoricalHMM(1), list(records.values())), (hmm, records.items()):
+        with pytest.raises(ValueError, match="may be a sequence of letters"):
+            model.fit(X)

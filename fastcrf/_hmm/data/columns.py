@@ -7,6 +7,7 @@ import itertools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date, timedelta
 from types import MappingProxyType
 from typing import Any, NoReturn
 
@@ -144,6 +145,12 @@ class Columns:
         values = _joined([_as_vector(piece) for piece in self._pieces(key)] or [np.zeros(0)])
         if values.dtype.kind in "biuf":
             return values
+        first = next((entry for entry in values if not is_missing(entry)), None)
+        if isinstance(first, np.datetime64 | np.timedelta64 | date | timedelta):
+            raise ValueError(
+                f"column {self.resolve(key)!r} of {self.X.name} holds dates or durations, which "
+                "have no one unit; pass numbers, such as the days since a fixed date"
+            )
         entries = [np.nan if is_missing(entry) else entry for entry in values.astype(object)]
         is_real = np.array([isinstance(entry, numbers.Real | np.bool_) for entry in entries])
         is_wrong = ~(is_real & (values.dtype.kind == "O"))
@@ -270,7 +277,10 @@ def as_table(X: Any, name: str) -> Any:
         return X
     pieces = tuple(c if hasattr(c, "__array__") else _as_entries(c) for c in X.values())
     if len(set(map(np.shape, pieces))) != 1 or np.ndim(pieces[0]) != 1:
-        raise ValueError(f"the columns of {name} must be flat and equally long")
+        raise ValueError(
+            f"the columns of {name} must be flat and equally long; if its values are sequences, "
+            "pass them as a list"
+        )
     return PlainTable(pieces, list(map(str, X)))
 
 

@@ -17,6 +17,7 @@ from fastcrf._hmm.data.sequences import Several, is_missing, listed
 _WIDEST_ROW = 64  # a longer list is far more likely a sequence
 _FEW_LISTS = 7  # and so are so few lists, as rows would be too little to fit
 _LONG_WORD = 10  # letters; in no language are nearly all words as long
+_LONGEST_SYMBOL = 1000  # letters; one such string is a sequence, whatever short ones lie beside it
 _NEARLY_ALL = 0.9
 _PEEKED = 100  # entries, evenly spread, that stand for a long list of strings
 
@@ -47,7 +48,7 @@ def for_fit(X: Any, y: Any, lengths: Any, weights: Any, alphabet: Alphabet) -> A
     if alphabet is not None and lengths is None:
         if _spells_sequences(X, alphabet):
             return _as_strings(X)
-        if not alphabet:
+        if not alphabet or _are_letters(alphabet):
             _refuse_long_strings(X)
     size = _common_size(X, alphabet)
     if size and lengths is not None:
@@ -109,10 +110,14 @@ def _spells_sequences(X: Any, alphabet: Sequence[Any]) -> bool:
     """Return whether the model emits letters, and X holds strings that are sequences of them."""
     entries = [entry for entry in _peek(X) if not is_missing(entry)]
     longer = [entry for entry in entries if isinstance(entry, str) and len(entry) > 1]
-    if not longer or not alphabet or not all(isinstance(s, str) and len(s) == 1 for s in alphabet):
+    if not longer or not alphabet or not _are_letters(alphabet):
         return False
     # A few words among letters, such as "<unk>", are symbols that the model has not seen.
     return 2 * len(longer) > len(entries) or any(map(set(alphabet).issuperset, longer))
+
+
+def _are_letters(alphabet: Sequence[Any]) -> bool:
+    return all(isinstance(symbol, str) and len(symbol) == 1 for symbol in alphabet)
 
 
 def _as_strings(X: Any) -> Several:
@@ -125,11 +130,12 @@ def _refuse_long_strings(X: Any) -> None:
     """Refuse what look like reads. They may follow their names in pairs, as FASTA is read."""
     entries = [entry[-1] if isinstance(entry, tuple) and entry else entry for entry in _peek(X)]
     long = {s for s in entries if isinstance(s, str | bytes) and len(s) >= _LONG_WORD}
-    if long and len(long) >= _NEARLY_ALL * len(entries):
+    if long and (len(long) >= _NEARLY_ALL * len(entries) or max(map(len, long)) > _LONGEST_SYMBOL):
         raise ValueError(
             "the strings in X are long and seldom repeat, so each may be a sequence of letters or "
             'one symbol. For letters, pass "".join(strings) with lengths=[len(s) for s in '
-            'strings], or name the alphabet, as in symbols="ACGT"; for symbols, pass [X]'
+            'strings], or the strings alone and an alphabet, as in symbols="ACGT"; for symbols, '
+            "pass [X]"
             + ". For letters, decode the bytes first"
             * any(isinstance(s, bytes) for s in long)
         )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections import deque
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +24,8 @@ def is_missing(value: Any) -> bool:
 
 
 def listed(X: Any) -> Any:
-    """Return what a generator yields as a list of copies, and anything else as it is."""
-    return list(map(snapshot, X)) if isinstance(X, Iterator) else X
+    """Return a generator, a dict's view or a deque as a list of copies, and else X itself."""
+    return list(map(snapshot, X)) if isinstance(X, Iterator | ValuesView | ItemsView | deque) else X
 
 
 class Several(list[Any]):

@@ -79,7 +79,7 @@ class Uncertainty:
             value -= sum(f.family._penalty(f.params(at.theta)) for f in model.factors if f.n_terms)
             return value if value > -math.inf else math.nan
 
-        is_free, is_stuck = np.zeros((2, len(model.theta)), bool)
+        is_free, is_stuck, is_open = np.zeros((3, len(model.theta)), bool)
         self.entries, steps = [], []  # the free entries of θ
         with inference.at_model(model, data, n_jobs) as (e_step, point):
             e_step.require_paths(point, e_step.log_likelihoods(point))
@@ -90,12 +90,13 @@ class Uncertainty:
                     size := _step_size(likelihood, top, direction, abs(model.theta[entry]))
                 ) is None:
                     is_stuck |= direction != 0
+                    is_open[entry] = True  # even if it is an intercept, which the slopes move
                 else:
                     is_free |= direction != 0
                     steps.append(size * direction)
             self._steps = np.reshape(steps, (-1, len(model.theta)))
             self._weights, is_flat = _whitened(likelihood, top, self._steps)
-        self._is_unknown = (is_stuck & ~is_free) | is_flat
+        self._is_unknown = (is_stuck & ~is_free) | is_open | is_flat
         if unknown := [n for n in model.names if self._is_unknown[model.slots[n].span].any()]:
             warn(
                 f"some standard errors of {', '.join(unknown)} are NaN: the estimate lies on a "

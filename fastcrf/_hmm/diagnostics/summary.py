@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """What `HMM.summary` gives. It prints as a table.
+    """What `HMM.summary` gives. It prints as a table, without the entries that are fixed at 0.
 
     Attributes
     ----------
@@ -66,6 +66,8 @@ class Summary:
     def __repr__(self) -> str:
         cells = [["", "estimate", "std. error", "2.5%", "97.5%"]]
         for name, estimate, *rest in self.rows:
+            if rest[0] == 0 and estimate in (0, -math.inf):
+                continue
             shown = ["fixed", "", ""] if rest[0] == 0 else [f"{value:.4g}" for value in rest]
             cells.append([name, f"{estimate:.4g}", *shown])
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

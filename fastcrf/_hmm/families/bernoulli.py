@@ -13,14 +13,13 @@ from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.families.base import Family, Masks, Scale
 from fastcrf._hmm.families.scalar import (
     LEAST_SHARE,
-    SHARE,
     Derivatives,
     Link,
     LinkedRegression,
     Regression,
     Scalar,
 )
-from fastcrf._hmm.parameters import Domain, Params
+from fastcrf._hmm.parameters import SHARE, Domain, Params
 
 _LARGEST_LOGIT = 35  # so that neither probability rounds to 0
 

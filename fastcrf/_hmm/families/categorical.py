@@ -109,6 +109,11 @@ class Categorical(Regressed, built_in=True):
             )
         return self._with_alphabet(in_order(seen))
 
+    @property
+    def _is_dna(self) -> bool:
+        """Whether its alphabet is the bases in upper case, which has no place for masked ones."""
+        return set("ACGT") <= self._index.keys() <= set("ACGTN")
+
     def _placed(self, block: Block) -> Block:
         """Return the block with each symbol's place in the alphabet, or -1."""
         assert block.symbols is not None

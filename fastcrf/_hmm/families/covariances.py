@@ -6,6 +6,7 @@ from fastcrf._core.limits import MAX_VARIANCE
 from fastcrf._core.types import Floats
 
 _LEAST_EIGENVALUE = 1e-13  # of a correlation matrix: below it, rounding decides the sign
+_ROUNDED = 1e-10  # of a variance: as much as `floored` may add to keep a matrix sound
 
 
 def diagonals(matrices: Floats) -> Floats:
@@ -58,3 +59,17 @@ def floored(matrix: Floats, floor: Floats) -> Floats:
         matrix[~np.eye(len(floor), dtype=bool)] *= max(1 - share, 0)
         share *= 10
     return matrix
+
+
+def conditional_deviations(matrices: Floats, floors: Floats) -> tuple[Floats, Floats]:
+    """Return each column's deviation given the earlier ones, and the floor that it compares with.
+
+    A matrix meets its floor along a direction, and no one column need then be at its own floor.
+    So the narrowest column of such a matrix is given its deviation for a floor.
+    """
+    deviations = diagonals(np.linalg.cholesky(matrices))
+    units = np.sqrt(floors**2 + _ROUNDED * diagonals(matrices))
+    is_floored = np.linalg.eigvalsh(matrices / outer(units, units))[..., :1] < 1.02
+    ratios = deviations / units
+    is_narrowest = ratios == ratios.min(axis=-1, keepdims=True)
+    return deviations, np.where(is_floored & is_narrowest, deviations, floors)

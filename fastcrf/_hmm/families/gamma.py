@@ -12,8 +12,8 @@ from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.families.base import Masks, Peak, Scale
 from fastcrf._hmm.families.built_in import special
-from fastcrf._hmm.families.scalar import LEAST_SHARE, LOG, SHARE, Derivatives, Regression
-from fastcrf._hmm.parameters import STATE, Domain, Param, Params
+from fastcrf._hmm.families.scalar import LEAST_SHARE, LOG, Derivatives, Regression
+from fastcrf._hmm.parameters import SHARE, STATE, Domain, Param, Params
 from fastcrf._kernels.hmm.extrapolation import Kind
 
 _LEAST_VARIATION = 1e-4  # sd over mean; below it the log density is lost in rounding

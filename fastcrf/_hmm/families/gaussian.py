@@ -275,11 +275,11 @@ class Normal(BuiltIn, built_in=True):
         return params["weights"] if self._mixes else np.ones((k, 1)), means, covars
 
     def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
-        """Under a full covariance, a column's deviation is that given the earlier columns."""
         weights, means, covars = self._components(params)
         d, floors = means.shape[-1], np.sqrt(self._floor(scale, None))
-        if self._has_matrices:  # a floor along a direction may show in any one of its columns
-            deviations, floors = covariances.diagonals(np.linalg.cholesky(covars)), floors * d**0.5
+        if self._has_matrices:  # the states of a cohort's series are stacked
+            floors = floors.reshape(-1, 1, d).repeat(len(means) * d // floors.size, axis=0)
+            deviations, floors = covariances.conditional_deviations(covars, floors)
         else:
             deviations = np.sqrt(covars)
         return [Peak(means[..., i], deviations[..., i], floors[..., i], weights) for i in range(d)]
@@ -411,7 +411,7 @@ class GaussianMixture(Normal, built_in=True):
         if (
             self.n_mix == 1
             or len(hints.rows)
-            or hints.styles[0] == (Moves.NOTHING, Seeding.DISTINCT)
+            or hints.styles[0][:2] == (Moves.NOTHING, Seeding.DISTINCT)
         ):
             return None
         k, rng, seeding = hints.k, hints.rng, hints.styles[0].seeding

@@ -26,7 +26,7 @@ from fastcrf._kernels.hmm.extrapolation import Kind
 
 REAL = Domain(Kind.REAL, -2 * MAX_OBSERVATION, 2 * MAX_OBSERVATION)
 POSITIVE = Domain(Kind.POSITIVE, 1e-100, 1e100)
-SHARE = Domain(Kind.NON_NEGATIVE, 0, 1)
+
 LEAST_SHARE = 1e-12  # a probability learned as 0 would make later data impossible
 COEFFICIENTS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT)
 _CERTAIN = 1e-5  # a variance, at the covariates' means

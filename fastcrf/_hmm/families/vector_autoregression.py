@@ -174,9 +174,9 @@ class VectorAutoregression(Regressed, built_in=True):
         return self._from_sums(_merged(sums, self.d, k), scale)
 
     def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
-        deviations = covariances.diagonals(np.linalg.cholesky(params["variance"]))
-        floors = LEAST_SPREAD**2 * scale.spread * math.sqrt(self.d)
-        return [Peak(None, deviations[:, i, None], floors[i]) for i in range(self.d)]
+        floors = LEAST_SPREAD**2 * scale.spread
+        deviations, floors = covariances.conditional_deviations(params["variance"][:, None], floors)
+        return [Peak(None, deviations[..., i], floors[..., i]) for i in range(self.d)]
 
     def _means(self, X: Floats, params: Params, column: int) -> Floats:
         coef = params["coef"][:, column]

@@ -49,7 +49,7 @@ def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
             "X has two axes, so either may run over the series; pass list(X) for a series in each "
             "row, or list(X.T) for one in each column"
         )
-    if isinstance(X, str | bytes) or hasattr(X, "columns") or not isinstance(X, Iterable):
+    if isinstance(X, str | bytes) or hasattr(X, "columns") or not np.iterable(X):
         raise ValueError(
             f"X must be a list or dict of series, not {type(X).__name__}; to cut a data frame by "
             'an id, pass X.groupby("id")[columns]'
@@ -146,6 +146,6 @@ def _one_by_one(
 def _gains_from_threads(hmm: Any, series: dict[Any, tuple[Any, Any]]) -> bool:
     """Return whether several fits run in compiled code for long enough to share the GIL."""
     is_compiled = all(part.family._for_columns(1)._is_compiled for part in hmm._parts())
-    lengths = [len(x) for x, _ in series.values() if isinstance(x, Sized)]
+    lengths = [len(x) for x, _ in series.values() if isinstance(x, Sized) and np.iterable(x)]
     is_long = len(series) > 1 and sum(lengths) >= _WORTH_A_THREAD * len(series)
     return is_compiled and is_long and not expected_columns(hmm)[1].of_chain

@@ -205,6 +205,11 @@ def _with_alphabets(
         seen = list({symbol: None for _ in part.factors()[1] for symbol in next(blocks)})
         family, old = part.family, before.get(part.prefix)
         if isinstance(family, Categorical) and family.symbols and unseen == "missing":
+            if family._is_dna and set("acgt") <= set(seen):
+                raise ValueError(
+                    f"{part.title}: X seems to be DNA whose repeats are in lower case, and those "
+                    "would count as missing. Pass it in upper case, or put N in their place"
+                )
             seen = [symbol for symbol in seen if symbol in family._index] or seen
         if isinstance(family, Categorical) and isinstance(old, Categorical):
             alphabet = old._alphabet
@@ -259,7 +264,7 @@ def _with_values(
     for name in given:
         slot, old = model.slots[name], last.model.slots[name]
         if slot.keeps_zeros and name not in fixed and slot.shape == old.shape:
-            slot.write(zeros, old.read(last.zeros) & (given[name] == 0))
+            slot.write(zeros, old.read(last.zeros) & slot.forbids(given[name]))
     free = model.with_theta(theta).free(zeros if held is None else zeros | held, fixed)
     for slot in map(model.slots.__getitem__, given):
         if slot.is_distribution and given[slot.name].min() < _REVIVED:

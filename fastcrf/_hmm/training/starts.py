@@ -43,6 +43,20 @@ class Starts:
         n_given = np.count_nonzero(of_emissions)
         self.has_some_emissions, self._has_all_emissions = n_given > 0, n_given == len(of_emissions)
 
+    @property
+    def order_matters(self) -> bool:
+        """Whether forbidden starts or moves set the states apart, and no hint says which is which.
+
+        A disease's marker may rise or fall with its stages, and EM cannot swap two states.
+        """
+        model, allowed = self._model, self._em.sample.allowed
+        chain = model.theta[: model.factors[0].first]
+        if not ((chain == 0) | (chain == -np.inf)).any():
+            return False
+        if allowed is None:
+            return not (self._has_all_emissions or _is_left_to_right(model))
+        return not self._has_all_emissions and len(_unlabelled(allowed.certain(), model.k)) > 1
+
     def draw(self, styles: Sequence[Style], is_first: bool) -> Floats:
         """Return a θ in each style for each series, as (series, styles, parameters)."""
         model, sample, factor = self._model, self._em.sample, self._model.factors[0]
@@ -161,7 +175,21 @@ def _groups(points: _Points, known: Ints, uniforms: Floats, hints: Hints) -> Int
         if rng.random() < 0.5:  # regimes may differ in slope or spread, which no clusters show
             cuts = np.sort(n * rng.random(_RUNS_A_STATE * k))
             groups[..., i, :] = cuts.searchsorted(np.arange(n)) % k
+    for i in (i for i, style in enumerate(hints.styles) if style.is_reversed):
+        states, unlabelled = np.arange(k), _unlabelled(known, k)
+        states[unlabelled] = unlabelled[::-1]
+        groups[..., i, :] = states[groups[..., i, :]]
     return groups
+
+
+def _unlabelled(known: Ints, k: int) -> Ints:
+    """Return the states that no row is known to be in."""
+    return np.setdiff1d(np.arange(k), known)
+
+
+def _is_left_to_right(model: Model) -> bool:
+    table = model.slots["transmat"].view(model.theta)
+    return bool(table[-1, 0] == 0 and np.triu(table, 1).any() and not np.tril(table, -1).any())
 
 
 def _hints(
@@ -169,12 +197,11 @@ def _hints(
 ) -> Hints:
     rows: Ints = np.zeros(0, np.int64)
     states, k, offsets = rows, model.k, data.offsets
-    table = model.slots["transmat"].view(model.theta)
     if data.allowed is not None:
         certain = data.allowed.certain()
         rows = np.flatnonzero(certain >= 0)
         states = certain[rows].astype(np.int64)
-    elif k > 1 and table[-1, 0] == 0 and np.triu(table, 1).any() and not np.tril(table, -1).any():
+    elif _is_left_to_right(model):
         # Left to right: each sequence is cut into one part for each state, at first about equal.
         rows = some_rows(len(data), _ORDERED_SAMPLE, rng)
         s = np.searchsorted(offsets, rows, side="right") - 1

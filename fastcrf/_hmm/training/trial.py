@@ -7,14 +7,14 @@ race of random starts looks for a higher one.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcrf._core.arrays import generator, offsets_of
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.clusters import PERSISTENT_STYLES, RANDOM_STYLES, STYLES
+from fastcrf._hmm.clusters import PERSISTENT_STYLES, RANDOM_STYLES, STYLES, Style
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.training.baum_welch import BaumWelch, Runs
@@ -46,10 +46,12 @@ def restarts(
         return
     starts = Starts(em, rng := generator(random_state))
     # Starts of every style are wanted if nothing says yet what the states are.
-    explores = (
-        em.problem.accelerates and not starts.has_some_emissions and em.sample.allowed is None
-    )
-    styles = STYLES if explores else PERSISTENT_STYLES
+    order_matters = starts.order_matters
+    is_open = order_matters or (not starts.has_some_emissions and em.sample.allowed is None)
+    explores = em.problem.accelerates and is_open
+    styles: Sequence[Style] = STYLES if explores else PERSISTENT_STYLES
+    if order_matters:
+        styles = [own for style in styles for own in (style, style._replace(is_reversed=True))]
     excerpt = (
         excerpt_of(model, em.sample) if explores and model.k > 1 and model.is_built_in else None
     )
