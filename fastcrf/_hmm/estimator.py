@@ -6,7 +6,7 @@ import inspect
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,23 +27,19 @@ from fastcrf._hmm.chains.durations import PREFIX
 from fastcrf._hmm.chains.transitions import COEF, RATES, START_COEF
 from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Key, as_keys
-from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Sequences, shaped_like
 from fastcrf._hmm.diagnostics.errors import Covariance, Uncertainty
 from fastcrf._hmm.diagnostics.forecasts import Forecast, forecast_observations
 from fastcrf._hmm.diagnostics.residuals import residuals
-from fastcrf._hmm.diagnostics.summary import (
-    Summary,
-    comparable_likelihood,
-    named_covariance,
-    summarise,
-)
+from fastcrf._hmm.diagnostics.summary import Summary, named_covariance, summarise
 from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.families.subclass import SubclassFamily, parameter_names
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
 from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
+from fastcrf._hmm.passes.e_step import EStep
+from fastcrf._hmm.resolution import comparable_likelihood
 from fastcrf._hmm.stream import Stream
 from fastcrf._hmm.training.each import by_key, fit_each, named_series
 from fastcrf._hmm.training.fitting import fit_hmm
@@ -319,8 +315,8 @@ class HMM(Estimator, kind="HMM"):
         float
             ``-inf`` if the model cannot produce them.
         """
-        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
-        return data.total(inference.log_likelihoods(self._model, data, self.n_jobs))
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            return passes.log_likelihood()
 
     def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Compute the log-likelihood of each sequence.
@@ -334,7 +330,8 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray of shape (sequences,)
         """
-        return inference.log_likelihoods(self._model, self._observe(X, lengths)[1], self.n_jobs)
+        with self._observe(X, lengths)[1] as passes:
+            return passes.log_likelihoods()
 
     def score_positions(self, X: Any, lengths: ArrayLike | None = None) -> Any:
         """Compute each position's log-likelihood given the earlier ones: an anomaly score.
@@ -350,8 +347,9 @@ class HMM(Estimator, kind="HMM"):
             In the form of X. A sequence's add up to its score; from an impossible one on they are
             ``-inf``.
         """
-        sequences, data = self._observe(X, lengths)
-        return sequences.per_position(inference.position_scores(self._model, data, self.n_jobs))
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            return sequences.per_position(passes.position_scores())
 
     def aic(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
@@ -369,8 +367,8 @@ class HMM(Estimator, kind="HMM"):
         -------
         float
         """
-        data = self._observe(X, lengths, None)[1].weighted(sample_weight)
-        return 2 * self.n_parameters_ - 2 * comparable_likelihood(self._model, data, self.n_jobs)
+        with self._weighted(X, None, lengths, sample_weight) as passes:
+            return 2 * self.n_parameters_ - 2 * comparable_likelihood(passes)
 
     def bic(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
@@ -388,9 +386,9 @@ class HMM(Estimator, kind="HMM"):
         -------
         float
         """
-        data = self._observe(X, lengths, None)[1].weighted(sample_weight)
-        penalty = self.n_parameters_ * math.log(data.sample_size())
-        return penalty - 2 * comparable_likelihood(self._model, data, self.n_jobs)
+        with self._weighted(X, None, lengths, sample_weight) as passes:
+            penalty = self.n_parameters_ * math.log(passes.data.sample_size())
+            return penalty - 2 * comparable_likelihood(passes)
 
     # States.
 
@@ -421,11 +419,9 @@ class HMM(Estimator, kind="HMM"):
         """
         if algorithm not in ("viterbi", "posterior"):
             raise ValueError(f'algorithm must be "viterbi" or "posterior", not {algorithm!r}')
-        sequences, data = self._observe(X, lengths, allowed, "allowed")
-        if algorithm == "viterbi":
-            path = inference.best_paths(self._model, data, self.n_jobs)
-        else:
-            path = inference.posteriors(self._model, data, self.n_jobs).argmax(axis=1)
+        sequences, passes = self._observe(X, lengths, allowed, "allowed")
+        with passes:
+            path = passes.best_paths() if algorithm == "viterbi" else passes.posteriors().argmax(1)
         return joinable(sequences.per_position(self._model.labelled(path)))
 
     def predict_proba(
@@ -442,8 +438,9 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        sequences, data = self._observe(X, lengths, allowed, "allowed")
-        rows = inference.posteriors(self._model, data, self.n_jobs)
+        sequences, passes = self._observe(X, lengths, allowed, "allowed")
+        with passes:
+            rows = passes.posteriors()
         return joinable(sequences.per_position(rows, self._model.classes), self._model.classes)
 
     def predict_nbest(
@@ -463,9 +460,10 @@ class HMM(Estimator, kind="HMM"):
         list of Decoding, or for several sequences a list of such lists
             Best first. `score` is log P(path | X).
         """
-        sequences, data = self._observe(X, lengths, allowed, "allowed")
+        sequences, passes = self._observe(X, lengths, allowed, "allowed")
         forms, model = sequences.each(), self._model
-        potentials = inference.potentials(model, data, self.n_jobs)
+        with passes:
+            potentials = replace(passes.potentials(), n_jobs=self.n_jobs)
         found = potentials.likeliest(
             n, lambda s, path: shaped_like(forms[s], model.labelled(model.own_path(path)))
         )
@@ -483,9 +481,9 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        sequences, data = self._observe(X, lengths)
-        rows = inference.filtered(self._model, data, self.n_jobs)
-        return sequences.per_position(rows, self._model.classes)
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            return sequences.per_position(passes.filtered(), self._model.classes)
 
     def stream(self) -> Stream:
         """Begin filtering live data, under the parameters as they are now.
@@ -510,14 +508,14 @@ class HMM(Estimator, kind="HMM"):
         Chain
             Of all the sequences, stacked. Its labels index `classes_`, and its log Z is log P(X).
         """
-        sequences, data = self._observe(X, lengths)
+        sequences, passes = self._observe(X, lengths)
         if self._model.n_hidden > self._model.k:
             raise ValueError(
                 "with mean_adjusted a score depends on a run of states, so there is no chain"
             )
-        return chain_of(
-            inference.potentials(self._model, data, self.n_jobs), single=sequences.single
-        )
+        with passes:
+            potentials = replace(passes.potentials(), n_jobs=self.n_jobs)
+        return chain_of(potentials, single=sequences.single)
 
     # What comes next.
 
@@ -539,10 +537,11 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
-        sequences, data = self._observe(X, lengths)
+        sequences, passes = self._observe(X, lengths)
         model, steps = self._model, whole_number(steps, "steps", 0)
-        found = simulation.forecasts(model, data, steps, future, self.n_jobs, of_chain=True)
-        shape = len(data.offsets) - 1, steps, model.n_hidden
+        with passes:
+            found = simulation.forecasts(passes, steps, future, of_chain=True)
+        shape = len(found), steps, model.n_hidden
         rows = model.own_states(np.reshape([states for states, _, _ in found], shape))
         return rows[0] if sequences.single else rows
 
@@ -568,11 +567,11 @@ class HMM(Estimator, kind="HMM"):
             first step, which is simulated; the mean of a Gaussian or StudentT is exact even then,
             except in a vector autoregression.
         """
-        sequences, data = self._observe(X, lengths)
-        steps = whole_number(steps, "steps", 1)
-        return forecast_observations(
-            self._model, data, steps, future, sequences.single, self.n_jobs
-        )
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            return forecast_observations(
+                passes, whole_number(steps, "steps", 1), future, sequences.single
+            )
 
     def sample(
         self,
@@ -664,7 +663,8 @@ class HMM(Estimator, kind="HMM"):
         dict
             Like `params_`. What is fixed has 0, and what lies on a boundary NaN, with a warning.
         """
-        return self._uncertainty(self._observe(X, lengths, y)[1].weighted(sample_weight)).errors()
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            return self._uncertainty(passes).errors()
 
     def parameter_covariance(
         self,
@@ -686,8 +686,8 @@ class HMM(Estimator, kind="HMM"):
         Covariance
             With `names` and `matrix`. Of probabilities that sum to 1, the largest is left out.
         """
-        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
-        return named_covariance(self._model, self._uncertainty(data))
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            return named_covariance(self._model, self._uncertainty(passes))
 
     def summary(
         self,
@@ -709,10 +709,9 @@ class HMM(Estimator, kind="HMM"):
         Summary
             It prints as a table, and has `rows`, `mean_stays`, `log_likelihood`, `aic` and `bic`.
         """
-        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
-        n = data.sample_size()
-        likelihood = comparable_likelihood(self._model, data, self.n_jobs)
-        return summarise(self._fit, self._uncertainty(data), likelihood, n)
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            n, likelihood = passes.data.sample_size(), comparable_likelihood(passes)
+            return summarise(self._fit, self._uncertainty(passes), likelihood, n)
 
     def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Any = 0) -> Any:
         """Compute the normal pseudo-residuals of the one-step forecasts.
@@ -732,8 +731,9 @@ class HMM(Estimator, kind="HMM"):
             NaN where a value adds no likelihood. Unordered responses, such as symbols, have none
             and are left out.
         """
-        sequences, data = self._observe(X, lengths)
-        names, rows = residuals(self._model, data, generator(random_state), self.n_jobs)
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            names, rows = residuals(passes, generator(random_state))
         return sequences.per_position(rows, names)
 
     @property
@@ -756,13 +756,19 @@ class HMM(Estimator, kind="HMM"):
 
     def _observe(
         self, X: Any, lengths: ArrayLike | None = None, states: Any = None, name: str = "y"
-    ) -> tuple[Sequences, Data]:
-        return inference.observe(self._model, X, lengths, states, name, self.unseen)
+    ) -> tuple[Sequences, EStep]:
+        """Return the form of X, and the model on it."""
+        sequences, data = inference.observe(self._model, X, lengths, states, name, self.unseen)
+        return sequences, inference.passes_over(self._model, data, self.n_jobs)
 
-    def _uncertainty(self, data: Data) -> Uncertainty:
+    def _weighted(self, X: Any, y: Any, lengths: Any, sample_weight: Any) -> EStep:
+        data = inference.observe(self._model, X, lengths, y, "y", self.unseen)[1]
+        return inference.passes_over(self._model, data.weighted(sample_weight), self.n_jobs)
+
+    def _uncertainty(self, passes: EStep) -> Uncertainty:
         fit, model = self._fit, self._model
         extra = model.transitions.pseudo_counts(model.slots, self, fit.fixed, smoothing=0)
-        return Uncertainty(fit, data, extra["startprob"], self.n_jobs)
+        return Uncertainty(fit, passes, extra["startprob"])
 
     # The emissions. A preset overrides `_family` and `_saved`.
 

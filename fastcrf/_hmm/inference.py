@@ -1,24 +1,20 @@
-"""What a fitted model says of new data: how it reads it, and its likelihoods, states and paths."""
+"""What a fitted model says of new data: how it reads it, and which passes answer for it."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._chain.potentials import Potentials
 from fastcrf._core.errors import warn
 from fastcrf._core.limits import one_of
 from fastcrf._core.threads import Team
-from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.reading import read
-from fastcrf._hmm.data.record import Block, Data, entered_rows
+from fastcrf._hmm.data.record import Block, Data
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import Labelling
 from fastcrf._hmm.families.base import Factor
@@ -26,7 +22,7 @@ from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.families.multinomial_logit import IMPOSSIBLE, UNSEEN
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parts import alphabet_of
-from fastcrf._hmm.passes.e_step import EStep, Point
+from fastcrf._hmm.passes.e_step import EStep
 from fastcrf._hmm.passes.lattice import LatticeEStep
 from fastcrf._hmm.passes.stays import StaysEStep
 
@@ -109,65 +105,6 @@ def e_step_for(model: Model, data: Data, *settings: Any) -> EStep:
     return (EStep if is_plain else LatticeEStep)(model, data, *settings)
 
 
-@contextlib.contextmanager
-def at_model(model: Model, data: Data, n_jobs: int | None) -> Iterator[tuple[EStep, Point]]:
-    with Team(n_jobs, len(data) * model.work) as team:
-        yield e_step_for(model, data, team), Point(model.theta, model.tables)
-
-
-def log_likelihoods(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    """Return the log-likelihood of each sequence, which is -inf if it is impossible."""
-    with at_model(model, data, n_jobs) as (e_step, point):
-        return e_step.log_likelihoods(point)
-
-
-def posteriors(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    """Return the probability of each state at each position."""
-    with at_model(model, data, n_jobs) as (e_step, point):
-        out = e_step.new_rows(len(data))
-        e_step.require_paths(point, e_step.log_likelihoods(point, posteriors=out))
-    return out
-
-
-def last_posteriors(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    """Return the probability of each hidden state at each sequence's end; 0 if it is empty."""
-    last = np.zeros((len(data.offsets) - 1, model.n_hidden))
-    with at_model(model, data, n_jobs) as (e_step, point):
-        e_step.require_paths(point, e_step.log_likelihoods(point, last=last))
-    return last
-
-
-def best_paths(model: Model, data: Data, n_jobs: int | None) -> Ints:
-    with at_model(model, data, n_jobs) as (e_step, point):
-        return e_step.best_paths(point)
-
-
-def log_densities(model: Model, data: Data) -> Floats:
-    """Return the log density of each position in each hidden state."""
-    with at_model(model, data, 1) as (e_step, point):
-        return e_step.hidden_scores(point)
-
-
-def potentials(model: Model, data: Data, n_jobs: int | None) -> Potentials:
-    with at_model(model, data, n_jobs) as (e_step, point):
-        return replace(e_step.potentials(point), n_jobs=n_jobs)
-
-
-def filtered(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    with at_model(model, data, n_jobs) as (e_step, point):
-        return e_step.filtered(point)
-
-
-def predicted(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    with at_model(model, data, n_jobs) as (e_step, point):
-        return e_step.predicted(point)
-
-
-def position_scores(model: Model, data: Data, n_jobs: int | None) -> Floats:
-    """Return each position's log-likelihood given the earlier ones; -inf once it is impossible."""
-    with at_model(model, data, n_jobs) as (e_step, point):
-        so_far = np.logaddexp.reduce(e_step.log_forward(point), axis=1)
-    entered = entered_rows(data.offsets)
-    entered = entered[so_far[entered] > -np.inf]
-    so_far[entered] -= so_far[entered - 1]
-    return so_far
+def passes_over(model: Model, data: Data, n_jobs: int | None) -> EStep:
+    """Return a fitted model on some data, with the threads that it is worth; use it in `with`."""
+    return e_step_for(model, data, Team(n_jobs, len(data) * model.work))

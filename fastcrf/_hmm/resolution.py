@@ -9,6 +9,7 @@ So wherever fits are compared, no density counts for more than 1 over that inter
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastcrf._hmm.data.record import Block, Data, sorted_columns
 from fastcrf._hmm.families.base import LEAST_SPREAD, Factor, Peak, Scale
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parameters import MIX
+from fastcrf._hmm.passes.e_step import EStep
 
 _MOST_ROWS = 1 << 15  # evenly spread, from which the intervals are taken
 _AT_FLOOR = 1.01  # times its default floor: the width of a state that emits a single value
@@ -183,3 +185,16 @@ class CohortResolution(Resolution):
             data = Data([Block(values)], self._data.offsets)
             total[series] = Resolution(self._model, data, [own]).excess(theta[series])
         return total.ravel()
+
+
+def comparable_likelihood(passes: EStep) -> float:
+    """Return the log-likelihood by which fits are compared, without what narrow states gain."""
+    model, data, total, scales = passes.model, passes.data, passes.log_likelihood(), []
+    for factor, block in zip(model.factors, data.blocks, strict=True):
+        is_lacking = block.symbols is not None or np.isnan(block.present_rows()[1]).all(0).any()
+        scales.append(None if is_lacking else factor.family._scale(block, factor.n_terms))
+    excess = Resolution(model, data, scales).excess(model.theta)
+    if total == -math.inf or not excess.any():
+        return total
+    posteriors = type(passes)(model, replace(data, weights=None), passes.team).posteriors()
+    return total - float(data.position_weights() @ posteriors @ excess)

@@ -7,7 +7,6 @@ so are the lags that the past does not reach.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,8 @@ from numpy.typing import NDArray
 
 from fastcrf._chain.chain import chain_of
 from fastcrf._chain.potentials import Potentials
-from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_OBSERVATION, require_memory, whole_number
-from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm import inference
 from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.chains.rates import Rates
 from fastcrf._hmm.chains.transitions import long_run
@@ -30,8 +26,8 @@ from fastcrf._hmm.families.base import Factor
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parameters import Params, shaped
-from fastcrf._hmm.passes.e_step import Point
-from fastcrf._hmm.passes.stays import ScoredStays
+from fastcrf._hmm.passes.e_step import EStep
+from fastcrf._hmm.passes.stays import StaysEStep
 from fastcrf._labels.values import label_array
 
 Future = dict[Key, Floats]  # the covariates of the rows to come
@@ -141,40 +137,26 @@ def next_states(
 
 
 def forecasts(
-    model: Model, data: Data, steps: int, future: Any, n_jobs: int | None, *, of_chain: bool
-) -> Iterator[tuple[Floats, Floats | None, Future]]:
-    """Yield what follows each sequence: the hidden states, any tables, and its `future`."""
+    passes: EStep, steps: int, future: Any, *, of_chain: bool
+) -> list[tuple[Floats, Floats | None, Future]]:
+    """Return what follows each sequence: the hidden states, any tables, and its `future`."""
+    model, data = passes.model, passes.data
     count, has_rows = len(data.offsets) - 1, np.diff(data.offsets) > 0
     futures = futures_of(model, future, steps, count, of_chain=of_chain, begins=not has_rows.all())
-    if isinstance(model.transitions, Durations):
-        states = _after_stays(model, data, futures, steps, n_jobs)
-        yield from zip(states, [None] * count, futures, strict=True)
-        return
-    last = inference.last_posteriors(model, data, n_jobs)
+    if isinstance(passes, StaysEStep):
+        added = [_chain_columns(model, own, steps) for own in futures if model.roles.of_chain]
+        states = passes.forecast(steps, np.vstack(added) if added else None)
+        return list(zip(states, [None] * count, futures, strict=True))
+    last = passes.last_posteriors()
     if data.covariates is None:
         states, tables = next_states(model, last, None, {}, steps)
-        yield from zip(states, [tables[1:]] * count, futures, strict=True)
-        return
+        return list(zip(states, [tables[1:]] * count, futures, strict=True))
+    found: list[tuple[Floats, Floats | None, Future]] = []
     for s, own in enumerate(futures):
         before = data.covariates[data.offsets[s + 1] - 1] if has_rows[s] else None
         states, tables = next_states(model, last[s : s + 1], before, own, steps)
-        yield states[0], tables[1:], own
-
-
-def _after_stays(
-    model: Model, data: Data, futures: list[Future], steps: int, n_jobs: Any
-) -> Floats:
-    """Forecast a chain with durations, as the filter of rows in which everything is missing."""
-    ends, lengths = data.offsets[1:].repeat(steps), np.diff(data.offsets)
-    scores = np.insert(inference.log_densities(model, data), ends, 0, axis=0)
-    columns = data.covariates
-    if columns is not None:
-        added = np.vstack([_chain_columns(model, own, steps) for own in futures])
-        columns = np.insert(columns, ends, added, axis=0)
-    longer = Data(data.blocks, offsets_of(lengths + steps), covariates=columns)
-    with Team(n_jobs, len(longer) * model.work) as team:
-        predicted = ScoredStays(model, longer, team, scores).predicted(Point(model.theta, ()))
-    return predicted[ends + np.arange(len(ends))].reshape(len(lengths), steps, model.k)
+        found.append((states[0], tables[1:], own))
+    return found
 
 
 def _rows_with(factor: Factor, future: Future, n: int) -> Floats:

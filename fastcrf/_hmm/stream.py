@@ -15,7 +15,7 @@ from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.data.named_tuples import as_row
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import StreamInput
-from fastcrf._hmm.inference import log_densities, observe
+from fastcrf._hmm.inference import observe, passes_over
 from fastcrf._hmm.parts import alphabet_of
 from fastcrf._hmm.simulation import futures_of, log_tables, next_states
 from fastcrf._kernels import engine_for
@@ -157,7 +157,7 @@ class Stream:
                 f"this stream follows the id {self._id!s:.40}, but the row has {row_id!s:.40}; "
                 "begin a stream for each sequence"
             )
-        scores, kept = log_densities(model, data)[0], self._following.copy()
+        scores, kept = passes_over(model, data, 1).hidden_scores()[0], self._following.copy()
         columns = np.zeros((1, 0)) if data.covariates is None else data.covariates
         columns, remaining = (
             columns[:, : len(model.roles.of_steps) if self._position else None],

@@ -17,12 +17,11 @@ import numpy as np
 
 from fastcrf._core.errors import warn
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm import inference
 from fastcrf._hmm.chains.transitions import COEF, RATES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
-from fastcrf._hmm.passes.e_step import Point
+from fastcrf._hmm.passes.e_step import EStep
 from fastcrf._hmm.regression import Standard
 
 MOST_PARAMETERS = 1000  # the cost is their square, in passes over the data
@@ -56,9 +55,7 @@ class Uncertainty:
     So is a penalty, without which the estimates would be no maximum.
     """
 
-    def __init__(
-        self, fit: Fit, data: Data, start_prior: Floats | None, n_jobs: int | None
-    ) -> None:
+    def __init__(self, fit: Fit, passes: EStep, start_prior: Floats | None) -> None:
         model = self._model = fit.model
         if fit.n_parameters > MOST_PARAMETERS:
             raise ValueError(f"standard errors are for at most {MOST_PARAMETERS:,} free parameters")
@@ -70,7 +67,8 @@ class Uncertainty:
             try:
                 with np.errstate(all="ignore"):
                     at = self._moved(step)
-                    value = data.total(e_step.log_likelihoods(Point(at.theta, at.tables)))
+                    passes.load(at.theta, at.tables)
+                    value = passes.log_likelihood()
             except ValueError:
                 return math.nan
             if start_prior is not None:
@@ -81,21 +79,19 @@ class Uncertainty:
 
         is_free, is_stuck, is_open = np.zeros((3, len(model.theta)), bool)
         self.entries, steps = [], []  # the free entries of θ
-        with inference.at_model(model, data, n_jobs) as (e_step, point):
-            e_step.require_paths(point, e_step.log_likelihoods(point))
-            top = likelihood(np.zeros(len(model.theta)))
-            for entry, direction in _directions(fit, data):
-                self.entries.append(entry)
-                if (
-                    size := _step_size(likelihood, top, direction, abs(model.theta[entry]))
-                ) is None:
-                    is_stuck |= direction != 0
-                    is_open[entry] = True  # even if it is an intercept, which the slopes move
-                else:
-                    is_free |= direction != 0
-                    steps.append(size * direction)
-            self._steps = np.reshape(steps, (-1, len(model.theta)))
-            self._weights, is_flat = _whitened(likelihood, top, self._steps)
+        passes.require_paths(passes.log_likelihoods())
+        top = likelihood(np.zeros(len(model.theta)))
+        for entry, direction in _directions(fit, passes.data):
+            self.entries.append(entry)
+            size = _step_size(likelihood, top, direction, abs(model.theta[entry]))
+            if size is None:
+                is_stuck |= direction != 0
+                is_open[entry] = True  # even if it is an intercept, which the slopes move
+            else:
+                is_free |= direction != 0
+                steps.append(size * direction)
+        self._steps = np.reshape(steps, (-1, len(model.theta)))
+        self._weights, is_flat = _whitened(likelihood, top, self._steps)
         self._is_unknown = (is_stuck & ~is_free) | is_open | is_flat
         if unknown := [n for n in model.names if self._is_unknown[model.slots[n].span].any()]:
             warn(

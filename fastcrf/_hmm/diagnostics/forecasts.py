@@ -15,10 +15,11 @@ from fastcrf._core.types import Floats
 from fastcrf._hmm import simulation
 from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.data.columns import Key
-from fastcrf._hmm.data.record import Block, Data
+from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.diagnostics.responses import Response, responses_of
 from fastcrf._hmm.families.von_mises import wrapped
 from fastcrf._hmm.model import Model
+from fastcrf._hmm.passes.e_step import EStep
 
 PATHS = 20_000  # that are simulated, where a forecast has no closed form
 _WIDEST = 1e100
@@ -167,9 +168,8 @@ class Forecast:
         return f"<Forecast of {self.columns!r:.200} for {len(self._outlooks)} sequence(s)>"
 
 
-def forecast_observations(
-    model: Model, data: Data, steps: int, future: Any, single: bool, n_jobs: int | None
-) -> Forecast:
+def forecast_observations(passes: EStep, steps: int, future: Any, single: bool) -> Forecast:
+    model, data = passes.model, passes.data
     if len(data.offsets) == 1:
         raise ValueError("X has no sequence to go on from")
     if (
@@ -180,7 +180,7 @@ def forecast_observations(
         raise ValueError(
             "with both durations and lags, observations are forecast for one step only"
         )
-    found = simulation.forecasts(model, data, steps, future, n_jobs, of_chain=False)
+    found = simulation.forecasts(passes, steps, future, of_chain=False)
     outlooks = [
         Outlook(model, states, tables, simulation.rows_after(model, data, s, own, steps))
         for s, (states, tables, own) in enumerate(found)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm import inference, simulation
+from fastcrf._hmm import simulation
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.diagnostics import residuals
 from fastcrf._hmm.diagnostics.responses import Response, responses_of
@@ -27,24 +27,25 @@ _MOST_DOTS = 2000
 
 def decoded(hmm: HMM, X: Any) -> tuple[Ints, int]:
     """Return the numbers of the most probable states, and how many sequences X has."""
-    data = hmm._observe(X)[1]
-    return inference.best_paths(hmm._model, data, hmm.n_jobs), len(data.offsets) - 1
+    with hmm._observe(X)[1] as passes:
+        return passes.best_paths(), len(passes.data.offsets) - 1
 
 
 def marginals(hmm: HMM, X: Any) -> Floats:
-    return inference.posteriors(hmm._model, hmm._observe(X)[1], hmm.n_jobs)
+    with hmm._observe(X)[1] as passes:
+        return passes.posteriors()
 
 
 def series(hmm: HMM, X: Any) -> tuple[list[Key], Floats]:
     """Return the names and values of the responses that are numbers."""
-    model, data = hmm._model, hmm._observe(X)[1]
-    responses = responses_of(model, data.blocks)
+    responses = responses_of(hmm._model, hmm._observe(X)[1].data.blocks)
     numeric = [response for response in responses if response.symbols is None]
     return [r.name for r in numeric], np.transpose([r.values for r in numeric])
 
 
 def densities(hmm: HMM, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
-    model, data = hmm._model, hmm._observe(X)[1]
+    passes = hmm._observe(X)[1]
+    model, data = passes.model, passes.data
     if model.n_hidden > model.k:
         raise ValueError("with mean_adjusted, a state has no density of its own to draw")
     responses = responses_of(model, data.blocks)
@@ -53,7 +54,8 @@ def densities(hmm: HMM, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
     cdf = response.require_cdf("density to draw")
     if not len(rows := np.flatnonzero(~np.isnan(response.values))):
         raise ValueError(f"column {response.name!r} has no value to draw")
-    x, posteriors = response.values[rows], inference.posteriors(model, data, hmm.n_jobs)
+    with passes:
+        x, posteriors = response.values[rows], passes.posteriors()
     edges, is_whole = _edges(x, response)
     grid = edges if is_whole else np.linspace(edges[0], edges[-1], _POINTS + 1)
     if response.varies:
@@ -88,8 +90,8 @@ def _edges(x: Floats, response: Response) -> tuple[Floats, bool]:
 
 
 def quantiles(hmm: HMM, X: Any, column: Key | None, new_axes: NewAxes) -> Drawn:
-    rng = np.random.default_rng(0)
-    names, table = residuals.residuals(hmm._model, hmm._observe(X)[1], rng, hmm.n_jobs)
+    with hmm._observe(X)[1] as passes:
+        names, table = residuals.residuals(passes, np.random.default_rng(0))
     chosen = range(len(names)) if column is None else [_choice(column, names, "column")]
     columns = [np.sort(table[~np.isnan(table[:, i]), i]) for i in chosen]
     if not (n := max(map(len, columns))):
@@ -118,7 +120,7 @@ def transition_curves(hmm: HMM, X: Any, covariate: Key | None, new_axes: NewAxes
     if (of_moves := model.transitions.of_moves) is None:
         raise ValueError("this plot is of an HMM with transition_covariates")
     number = _choice(covariate, model.roles.covariates, "covariate")
-    seen = hmm._observe(X)[1].covariates
+    seen = hmm._observe(X)[1].data.covariates
     if seen is None or not len(seen):
         raise ValueError("X has no value to draw")
     rows = np.tile(of_moves.centre, (_POINTS, 1))

@@ -3,19 +3,16 @@
 import numpy as np
 
 from fastcrf._core.types import Floats
-from fastcrf._hmm import inference
 from fastcrf._hmm.data.columns import Key
-from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.diagnostics.responses import responses_of
 from fastcrf._hmm.families.built_in import special
-from fastcrf._hmm.model import Model
+from fastcrf._hmm.passes.e_step import EStep
 
 _LEAST_TAIL = 2.0**-53  # what a probability near 1 can resolve; residuals end at ±8.2
 
 
-def residuals(
-    model: Model, data: Data, rng: np.random.Generator, n_jobs: int | None
-) -> tuple[list[Key], Floats]:
+def residuals(passes: EStep, rng: np.random.Generator) -> tuple[list[Key], Floats]:
+    model, data = passes.model, passes.data
     if getattr(model.transitions, "exact", ()):
         raise ValueError(
             "with exact_states the time of a row is an outcome too, so there are no residuals"
@@ -24,7 +21,7 @@ def residuals(
     responses = responses_of(model, data.blocks)
     responses = [own for own in responses if own.cdf is not None] or responses
     cdfs = [response.require_cdf("residuals") for response in responses]
-    before = inference.predicted(model, data, n_jobs).T
+    before = passes.predicted().T
     out = np.full((before.shape[1], len(responses)), np.nan)
     for column, response, cdf in zip(out.T, responses, cdfs, strict=True):
         is_present = ~np.isnan(response.values)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._hmm import inference
 from fastcrf._hmm.chains.transitions import COEF, RATES
-from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.diagnostics.errors import Covariance, Uncertainty
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Slot
-from fastcrf._hmm.resolution import Resolution
 from fastcrf._labels.values import one_line
 
 _Z = 1.959963984540054  # the normal quantile at 97.5%
@@ -90,24 +87,6 @@ class Summary:
                 *lines,
             ]
         )
-
-
-def comparable_likelihood(model: Model, data: Data, n_jobs: int | None) -> float:
-    """Return the log-likelihood by which fits are compared; see resolution.py."""
-    total = data.total(inference.log_likelihoods(model, data, n_jobs))
-    scales = []
-    for factor, block in zip(model.factors, data.blocks, strict=True):
-        is_lacking = (
-            block.symbols is not None or np.isnan(block.present_rows()[1]).all(axis=0).any()
-        )
-        scales.append(None if is_lacking else factor.family._scale(block, factor.n_terms))
-    excess = Resolution(model, data, scales).excess(model.theta)
-    if total == -math.inf or not excess.any():
-        return total
-    occupancy = data.position_weights() @ inference.posteriors(
-        model, replace(data, weights=None), n_jobs
-    )
-    return total - float(occupancy @ excess)
 
 
 def summarise(fit: Fit, uncertainty: Uncertainty, log_likelihood: float, n: float) -> Summary:

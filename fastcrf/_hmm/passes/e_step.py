@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,18 +24,10 @@ from fastcrf._hmm.passes.forward_backward import Codes, ForwardBackward
 from fastcrf._hmm.passes.tabulated import Tabulated
 from fastcrf._hmm.passes.viterbi import n_calls, viterbi
 from fastcrf._kernels import engine_for
-from fastcrf._kernels.hmm.em import Step
-from fastcrf._kernels.hmm.updates import Update, logs
+from fastcrf._kernels.hmm.updates import logs
 
 if TYPE_CHECKING:
     from fastcrf._kernels.engine import Engine
-
-
-class Point(NamedTuple):
-    """Parameters, and the same as each compiled factor's kernel takes them."""
-
-    theta: Floats
-    tables: Sequence[Tables]
 
 
 class Expectation(NamedTuple):
@@ -54,10 +46,10 @@ class Expectation(NamedTuple):
 
 
 class EStep:
-    """Of the model it reads only the structure; each method is given the parameters.
+    """A model on some data. It answers for the model's own θ, until a fit `load`s another.
 
-    This class takes a plain chain, and its subclasses the other kinds; see `e_step_for`.
-    A fit has `scales`. If it `keeps_buffers`, its passes share their memory.
+    This class takes a plain chain, and its subclasses the other kinds; see `e_step_for`. A fit has
+    `scales`. If it `keeps_buffers`, its passes share their memory. A `with` block ends its threads.
     """
 
     def __init__(
@@ -70,7 +62,7 @@ class EStep:
     ) -> None:
         self.model, self.data, self.team, self.scales = model, data, team, scales
         self.k, self.engine, self._keeps_buffers = model.k, engine_for(64, model.k), keeps_buffers
-        factors, blocks = model.factors, data.blocks
+        self.theta, factors, blocks = model.theta, model.factors, data.blocks
         self._kernels = {
             i: factor.family._kernel(self.engine, blocks[i])
             for i, factor in enumerate(factors)
@@ -83,6 +75,24 @@ class EStep:
             own = [factors[i] for i in self._others], [blocks[i] for i in self._others]
             self._tabulated = Tabulated(*own)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.team.__exit__(*exception)
+
+    @functools.cached_property
+    def tables(self) -> Sequence[Tables]:
+        """Each compiled factor's parameters, as its kernel takes them."""
+        return self.model.tables
+
+    def load(self, theta: Floats, tables: Sequence[Tables] | None = None) -> None:
+        """Take other parameters. Their tables are by default those of a fit."""
+        if tables is None:
+            pairs = zip(self.model.factors, self.scales or (), strict=True)
+            tables = [factor.tables(theta, scale) for factor, scale in pairs]
+        self.theta, self.tables = theta, tables
+
     def __reduce__(self) -> tuple[Any, ...]:  # another machine plans for its own build
         return type(self), (self.model, self.data, Team(1), self.scales)
 
@@ -93,11 +103,7 @@ class EStep:
     def passes(self) -> ForwardBackward:
         data, sizes = self.data, (self.k, self.model.work, self.team)
         return ForwardBackward(
-            data.offsets,
-            data.weights,
-            *sizes,
-            codes=self._codes(),
-            keeps_buffers=self._keeps_buffers,
+            data.offsets, data.weights, *sizes, self._codes(), self._keeps_buffers
         )
 
     def _codes(self) -> Codes | None:
@@ -116,19 +122,15 @@ class EStep:
         """Whether a whole pass is one call of a kernel."""
         return not self._others and self.passes.is_one_call
 
-    def step_in_runs(self, chain_updates: list[Update], updates: list[Update]) -> Step | None:
-        """Return a compiled step of EM, for a small fit whose one factor needs hidden states."""
-        return None
-
     # The emissions.
 
-    def emissions(self, point: Point) -> NewKernel:
+    def emissions(self) -> NewKernel:
         """Return what makes the kernel of all the factors, restricted to the allowed states."""
         makers: list[NewKernel] = [
-            functools.partial(make, *point.tables[i]) for i, make in self._kernels.items()
+            functools.partial(make, *self.tables[i]) for i, make in self._kernels.items()
         ]
         if (tabulated := self._tabulated) is not None:
-            densities = tabulated.logs(point.theta)
+            densities = tabulated.logs(self.theta)
             if tabulated.codes is None:
                 makers.append(functools.partial(self.engine.GivenEmissions, densities))
             else:
@@ -148,10 +150,10 @@ class EStep:
 
         return make
 
-    def count_rows(self, point: Point) -> list[slice]:
+    def count_rows(self) -> list[slice]:
         """Return the rows of the counts that belong to each compiled factor."""
         if not self._count_rows:
-            sizes = [make(*point.tables[i]).n_counts for i, make in self._kernels.items()]
+            sizes = [make(*self.tables[i]).n_counts for i, make in self._kernels.items()]
             ends = itertools.accumulate(sizes, initial=1 + self.k)
             self._count_rows = list(itertools.starmap(slice, itertools.pairwise(ends)))
         return self._count_rows
@@ -177,18 +179,18 @@ class EStep:
                 found[i] = engine, factor.family._kernel(engine, self.data.blocks[i])
         return found
 
-    def hidden_scores(self, point: Point) -> Floats:
+    def hidden_scores(self) -> Floats:
         """Return the log densities of all positions in each hidden state."""
         if not self._remembering:
-            return self.scores(self.emissions(point))
+            return self.scores(self.emissions())
         n, k = len(self.data), self.model.n_hidden
         require_memory(48 * n * k, f"{n:,} positions in {k:,} hidden states", "use fewer lags")
         found: list[Floats] = []
         for i, (engine, make) in self._remembering.items():
-            found.append(np.empty((n, len(point.tables[i][-1]))))
-            engine.Decoder(make(*point.tables[i])).scores(0, found[-1])
+            found.append(np.empty((n, len(self.tables[i][-1]))))
+            engine.Decoder(make(*self.tables[i])).scores(0, found[-1])
         if self._kernels or self._others or self.data.allowed is not None:
-            found.append(self.scores(self.emissions(point)))
+            found.append(self.scores(self.emissions()))
         return functools.reduce(np.add, [own.repeat(k // own.shape[1], axis=1) for own in found])
 
     def new_rows(self, n: int) -> Floats:
@@ -198,69 +200,90 @@ class EStep:
 
     # Inference.
 
-    def _chain(self, theta: Floats) -> tuple[Floats, Floats]:
-        return theta[: self.k], theta[self.k : self.k * (1 + self.k)].reshape(self.k, self.k)
+    def _chain(self) -> tuple[Floats, Floats]:
+        k = self.k
+        return self.theta[:k], self.theta[k : k * (1 + k)].reshape(k, k)
 
-    def log_chain(self, theta: Floats) -> tuple[Floats, Floats]:
-        start, table = self._chain(theta)
+    def log_chain(self) -> tuple[Floats, Floats]:
+        start, table = self._chain()
         return logs(start), logs(table)
 
-    def potentials(self, point: Point) -> Potentials:
+    def potentials(self) -> Potentials:
         """Return the whole lattice, in the hidden states."""
-        (start, table), scores = self.log_chain(point.theta), self.hidden_scores(point)
+        (start, table), scores = self.log_chain(), self.hidden_scores()
         return Potentials(scores, table, start, np.zeros(self.k), self.data.offsets, self.team.size)
 
-    def log_forward(self, point: Point) -> Floats:
+    def log_forward(self) -> Floats:
         """Return log P(hidden state, all positions so far)."""
-        return self.potentials(point).messages(forward=True)[0]
+        return self.potentials().messages(forward=True)[0]
 
-    def filtered(self, point: Point) -> Floats:
+    def filtered(self) -> Floats:
         """Return the probability of each state, given the positions so far."""
-        return self.model.own_states(chain_of(self.potentials(point), single=False).filter())
+        return self.model.own_states(chain_of(self.potentials(), single=False).filter())
 
-    def predicted(self, point: Point) -> Floats:
+    def predicted(self) -> Floats:
         """Return the probability of each hidden state, given the earlier positions."""
-        potentials, entered = self.potentials(point), entered_rows(self.data.offsets)
+        potentials, entered = self.potentials(), entered_rows(self.data.offsets)
         filtered = chain_of(potentials, single=False).filter()
         out = np.tile(np.exp(potentials.start), (len(filtered), 1))
         out[entered] = (filtered[entered - 1, None] @ np.exp(potentials.tables))[:, 0]
         return out
 
-    def log_likelihoods(
-        self, point: Point, posteriors: Floats | None = None, last: Floats | None = None
-    ) -> Floats:
-        """Return each sequence's. It fills the `posteriors` of all positions, or of the `last`."""
-        chain, make = self._chain(point.theta), self.emissions(point)
-        return self.passes.run(*chain, make, posteriors=posteriors, last=last)[0]
+    def position_scores(self) -> Floats:
+        """Return each position's log-likelihood given the earlier ones; -inf once impossible."""
+        so_far = np.logaddexp.reduce(self.log_forward(), axis=1)
+        entered = entered_rows(self.data.offsets)
+        entered = entered[so_far[entered] > -np.inf]
+        so_far[entered] -= so_far[entered - 1]
+        return so_far
 
-    def best_paths(self, point: Point) -> Ints:
-        chain, make = self.log_chain(point.theta), self.emissions(point)
+    def log_likelihoods(self) -> Floats:
+        """Return the log-likelihood of each sequence, which is -inf if it is impossible."""
+        return self.passes.run(*self._chain(), self.emissions())[0]
+
+    def log_likelihood(self) -> float:
+        return self.data.total(self.log_likelihoods())
+
+    def posteriors(self) -> Floats:
+        """Return the probability of each state at each position. The data has no weights."""
+        out = self.new_rows(len(self.data))
+        self.require_paths(self.passes.run(*self._chain(), self.emissions(), posteriors=out)[0])
+        return out
+
+    def last_posteriors(self) -> Floats:
+        """Return the probability of each hidden state at each sequence's end; 0 if it is empty."""
+        out = np.zeros((len(self.data.offsets) - 1, self.k))
+        self.require_paths(self.passes.run(*self._chain(), self.emissions(), last=out)[0])
+        return out
+
+    def best_paths(self) -> Ints:
+        chain, make = self.log_chain(), self.emissions()
         path, totals = viterbi(chain, make, self.data.offsets, self.model.work, self.team)
-        self.require_paths(point, totals)
+        self.require_paths(totals)
         return path
 
-    def require_paths(self, point: Point, totals: Floats) -> None:
+    def require_paths(self, totals: Floats) -> None:
         """Raise `InfeasibleError` for the first sequence whose total is -inf."""
         if totals.min(initial=0) == -np.inf:
-            s, theta = int(totals.argmin()), point.theta.copy()
-            self.model.transitions.complete(self.model.slots, theta)
-            raise self._one_lattice(point._replace(theta=theta), s).infeasible(0, s)
+            s, self.theta = int(totals.argmin()), self.theta.copy()
+            self.model.transitions.complete(self.model.slots, self.theta)
+            raise self._one_lattice(s).infeasible(0, s)
 
-    def _one_lattice(self, point: Point, s: int) -> Potentials:
-        start, table = self.log_chain(point.theta)
-        scores = self.scores(self.emissions(point), *self.data.offsets[s : s + 2])
+    def _one_lattice(self, s: int) -> Potentials:
+        start, table = self.log_chain()
+        scores = self.scores(self.emissions(), *self.data.offsets[s : s + 2])
         return Potentials(scores, table, start, np.zeros(self.k), offsets_of([len(scores)]))
 
     # The statistics of a fit.
 
-    def expect(self, point: Point, with_pairs: bool) -> Expectation:
+    def expect(self, with_pairs: bool) -> Expectation:
         """Take the E-step. Without pairs, the moves are counted only by the state they enter."""
         k, posteriors = self.k, None
         if self._tabulated is not None and self._tabulated.codes is None:
             posteriors = self.new_rows(len(self.data))
         totals, counts = self.passes.run(
-            *self._chain(point.theta),
-            self.emissions(point),
+            *self._chain(),
+            self.emissions(),
             with_counts=True,
             with_pairs=with_pairs,
             posteriors=posteriors,
@@ -269,24 +292,22 @@ class EStep:
             return Expectation(log_likelihood)
         assert counts is not None
         chain = [counts[: 1 + k]] * (1 if self.model.transitions.stationary else 2)
-        factors = self._factor_statistics(point, counts[1 + k :], posteriors, posteriors)
+        factors = self._factor_statistics(counts[1 + k :], posteriors, posteriors)
         return Expectation(log_likelihood, chain[0].sum(axis=0), chain + factors)
 
-    def _factor_statistics(
-        self, point: Point, counts: Any, posteriors: Any, hidden: Any
-    ) -> list[Any]:
+    def _factor_statistics(self, counts: Any, posteriors: Any, hidden: Any) -> list[Any]:
         """Return each factor's, from the kernel's counts and the posteriors of both kinds."""
         assert self.scales is not None
-        pairs, skipped = zip(self._kernels, self.count_rows(point), strict=True), 1 + self.k
+        pairs, skipped = zip(self._kernels, self.count_rows(), strict=True), 1 + self.k
         found = {i: counts[rows.start - skipped : rows.stop - skipped] for i, rows in pairs}
         if (tabulated := self._tabulated) is not None:
             is_merged = tabulated.codes is not None
             weights = counts[len(counts) - tabulated.n_rows :] if is_merged else posteriors
-            own = tabulated.statistics(point.theta, weights, [self.scales[i] for i in self._others])
+            own = tabulated.statistics(self.theta, weights, [self.scales[i] for i in self._others])
             found |= zip(self._others, own, strict=True)
         for i, (engine, make) in self._remembering.items():
-            weights = summed_to(hidden, len(point.tables[i][-1]))
-            found[i] = engine.emission_counts(make(*point.tables[i]), weights)
+            weights = summed_to(hidden, len(self.tables[i][-1]))
+            found[i] = engine.emission_counts(make(*self.tables[i]), weights)
         return [found[i] for i in range(len(found))]
 
 

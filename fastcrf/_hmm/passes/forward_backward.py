@@ -52,7 +52,6 @@ class ForwardBackward:
         k: int,
         work: int,
         team: Team,
-        *,
         codes: Codes | None = None,
         keeps_buffers: bool = False,
     ) -> None:

@@ -18,7 +18,7 @@ from fastcrf._core.threads import position_work, split
 from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.chains.transitions import Steps
 from fastcrf._hmm.data.record import entered_rows, first_rows
-from fastcrf._hmm.passes.e_step import EStep, Expectation, Point
+from fastcrf._hmm.passes.e_step import EStep, Expectation
 from fastcrf._hmm.passes.forward_backward import ForwardBackward
 from fastcrf._kernels.hmm.em import Step
 from fastcrf._kernels.hmm.mean_adjusted import StepInRuns
@@ -77,17 +77,12 @@ class LatticeEStep(EStep):
 
     @functools.cached_property
     def passes(self) -> ForwardBackward:
-        k = self.model.n_hidden
-        return ForwardBackward(
-            self.data.offsets,
-            self.data.weights,
-            k,
-            position_work(k),
-            self.team,
-            keeps_buffers=self._keeps_buffers,
-        )
+        data, k = self.data, self.model.n_hidden
+        sizes = k, position_work(k), self.team
+        return ForwardBackward(data.offsets, data.weights, *sizes, None, self._keeps_buffers)
 
     def step_in_runs(self, chain_updates: list[Update], updates: list[Update]) -> Step | None:
+        """Return a compiled step of EM, for a small fit whose one factor needs hidden states."""
         model, k = self.model, self.model.n_hidden
         is_simple = len(updates) == 1 and self.data.covariates is None and self.data.allowed is None
         if not (self._remembering and is_simple and self.passes.is_one_call):
@@ -99,55 +94,47 @@ class LatticeEStep(EStep):
 
         return StepInRuns(len(model.theta), model.k, chain_updates, updates[0], in_runs)
 
-    def _log_starts(self, theta: Floats) -> Floats:
-        model = self.model
-        return model.transitions.log_starts(model.slots, theta, self._first_columns)
+    def _log_starts(self) -> Floats:
+        return self.model.transitions.log_starts(self.model.slots, self.theta, self._first_columns)
 
-    def _started_scores(self, point: Point) -> Floats:
+    def _started_scores(self) -> Floats:
         """Return the scores of the hidden states, with each sequence's start in its first row."""
-        scores = self.hidden_scores(point)
-        scores[self._firsts] += self.model.hidden_starts(self._log_starts(point.theta))
+        scores = self.hidden_scores()
+        scores[self._firsts] += self.model.hidden_starts(self._log_starts())
         return scores
 
-    def _lattices(
-        self, point: Point, batches: list[_Batch]
-    ) -> Iterator[tuple[_Batch, Potentials, Floats]]:
+    def _lattices(self, batches: list[_Batch]) -> Iterator[tuple[_Batch, Potentials, Floats]]:
         """Yield each batch, its potentials, and its tables among the model's own states."""
-        model, scores = self.model, self._started_scores(point)
+        model, scores = self.model, self._started_scores()
         ends = np.zeros(model.n_hidden)
         for batch in batches:
-            tables = model.transitions.log_tables(model.slots, point.theta, batch.steps)
+            tables = model.transitions.log_tables(model.slots, self.theta, batch.steps)
             chain = model.hidden_tables(tables), ends, ends
-            yield (
-                batch,
-                Potentials(scores[batch.rows], *chain, batch.offsets, self.team.size),
-                tables,
-            )
+            lattice = Potentials(scores[batch.rows], *chain, batch.offsets, self.team.size)
+            yield batch, lattice, tables
 
-    def potentials(self, point: Point) -> Potentials:
-        return next(self._lattices(point, [self._batch(0, len(self.data.offsets) - 1)]))[1]
+    def potentials(self) -> Potentials:
+        return next(self._lattices([self._batch(0, len(self.data.offsets) - 1)]))[1]
 
-    def predicted(self, point: Point) -> Floats:
-        out = super().predicted(point)
-        out[self._firsts] = np.exp(self.model.hidden_starts(self._log_starts(point.theta)))
+    def predicted(self) -> Floats:
+        out = super().predicted()
+        out[self._firsts] = np.exp(self.model.hidden_starts(self._log_starts()))
         return out
 
-    def _smooth(self, point: Point) -> tuple[Floats, Floats]:
-        """Return the log-likelihoods, and the posteriors of the hidden states."""
+    def _hidden_posteriors(self) -> Floats:
         totals = np.zeros(len(self.data.offsets) - 1)
         rows = np.zeros((len(self.data), self.model.n_hidden))
-        for batch, lattice, _ in self._lattices(point, self._batches):
+        for batch, lattice, _ in self._lattices(self._batches):
             totals[batch.sequences] = _filled(lattice, "marginals", rows[batch.rows])
-        return totals, rows
+        self.require_paths(totals)
+        return rows
 
-    def _count_by_many_tables(self, point: Point) -> tuple[Floats, Floats, Any]:
+    def _count_by_many_tables(self) -> tuple[Floats, Floats, Any]:
         """Return the log-likelihoods, the weighted posteriors, and the statistics of the moves."""
         model, weights, found = self.model, self.data.weights, []
-        totals, rows = (
-            np.zeros(len(self.data.offsets) - 1),
-            np.empty((len(self.data), model.n_hidden)),
-        )
-        for batch, lattice, tables in self._lattices(point, self._batches):
+        totals = np.zeros(len(self.data.offsets) - 1)
+        rows = np.empty((len(self.data), model.n_hidden))
+        for batch, lattice, tables in self._lattices(self._batches):
             pairs, own = np.zeros_like(lattice.tables), rows[batch.rows]
             totals[batch.sequences] = log_z = _filled(lattice, "pairwise_marginals", pairs)
             if log_z.min(initial=0) == -np.inf:
@@ -163,70 +150,63 @@ class LatticeEStep(EStep):
                 by_row = np.repeat(weights[batch.sequences], lengths)[:, None]
                 own *= by_row
                 pairs *= by_row[batch.entered, None]
-            arguments = model.slots, point.theta, batch.steps, tables, model.own_pairs(pairs)
+            arguments = model.slots, self.theta, batch.steps, tables, model.own_pairs(pairs)
             found.append(model.transitions.move_statistics(*arguments))
         return totals, rows, sum(found)
 
-    def _count_by_one_table(self, point: Point) -> tuple[Floats, Floats, Floats]:
+    def _count_by_one_table(self) -> tuple[Floats, Floats, Floats]:
         """Do the same by the plain passes, whose even start the scores undo."""
-        model, scores = self.model, self._started_scores(point)
+        model, scores = self.model, self._started_scores()
         scores[self._firsts] += np.log(k := model.n_hidden)
-        table = np.exp(model.hidden_tables(self.log_chain(point.theta)[1]))
-        make, rows = (
-            functools.partial(self.passes.engine.GivenEmissions, scores),
-            np.empty_like(scores),
-        )
-        passes = self.passes
-        totals, counts = passes.run(
-            np.full(k, 1 / k), table, make, with_counts=True, posteriors=rows
-        )
+        table = np.exp(model.hidden_tables(self.log_chain()[1]))
+        make = functools.partial(self.passes.engine.GivenEmissions, scores)
+        start, rows = np.full(k, 1 / k), np.empty_like(scores)
+        totals, counts = self.passes.run(start, table, make, with_counts=True, posteriors=rows)
         assert counts is not None
         return totals, rows, model.own_pairs(counts[1 : 1 + k])
 
-    def log_likelihoods(
-        self, point: Point, posteriors: Floats | None = None, last: Floats | None = None
-    ) -> Floats:
-        if posteriors is None and last is None:
-            lattices = self._lattices(point, self._batches)
-            return np.concatenate([lattice.log_partition() for _, lattice, _ in lattices])
-        totals, rows = self._smooth(point)
-        if posteriors is not None:
-            posteriors[:] = self.model.own_states(rows)
-        if last is not None:
-            has_rows = np.diff(self.data.offsets) > 0
-            last[has_rows] = rows[self.data.offsets[1:][has_rows] - 1]
-        return totals
+    def log_likelihoods(self) -> Floats:
+        return np.concatenate([own.log_partition() for _, own, _ in self._lattices(self._batches)])
 
-    def best_paths(self, point: Point) -> Ints:
+    def posteriors(self) -> Floats:
+        return self.model.own_states(self._hidden_posteriors())
+
+    def last_posteriors(self) -> Floats:
+        has_rows = np.diff(self.data.offsets) > 0
+        last = np.zeros((len(has_rows), self.model.n_hidden))
+        last[has_rows] = self._hidden_posteriors()[self.data.offsets[1:][has_rows] - 1]
+        return last
+
+    def best_paths(self) -> Ints:
         if len(self._batches) > 1:  # so that an error has the sequence's own number
-            self.require_paths(point, self.log_likelihoods(point))
-        paths = [lattice.viterbi().path for _, lattice, _ in self._lattices(point, self._batches)]
+            self.require_paths(self.log_likelihoods())
+        paths = [lattice.viterbi().path for _, lattice, _ in self._lattices(self._batches)]
         return self.model.own_path(np.concatenate(paths))
 
-    def _one_lattice(self, point: Point, s: int) -> Potentials:
-        return next(self._lattices(point, [self._batch(s, s + 1)]))[1]
+    def _one_lattice(self, s: int) -> Potentials:
+        return next(self._lattices([self._batch(s, s + 1)]))[1]
 
-    def expect(self, point: Point, with_pairs: bool) -> Expectation:
+    def expect(self, with_pairs: bool) -> Expectation:
         varies = self.model.transitions.varies
         count = self._count_by_many_tables if varies else self._count_by_one_table
-        totals, rows, moves = count(point)
+        totals, rows, moves = count()
         if (log_likelihood := self.data.total(totals)) == -np.inf:
             return Expectation(log_likelihood)
         if moves.ndim == 2:  # the update of one table, or of rates, reads the starts first
             starts = np.einsum("nb->b", rows.take(self._firsts, axis=0))
             moves = np.vstack([self.model.own_states(starts), moves])
-        return self._expectation(point, log_likelihood, rows, moves)
+        return self._expectation(log_likelihood, rows, moves)
 
-    def _expectation(self, point: Point, total: float, rows: Floats, moves: Floats) -> Expectation:
+    def _expectation(self, total: float, rows: Floats, moves: Floats) -> Expectation:
         """Gather every update's statistics, from weighted posteriors and those of the moves."""
         model, own, chain = self.model, self.model.own_states(rows), [moves]
         if not model.transitions.stationary:
             firsts = self._first_columns, own.take(self._firsts, axis=0)
-            chain.insert(0, model.transitions.start_statistics(model.slots, point.theta, *firsts))
+            chain.insert(0, model.transitions.start_statistics(model.slots, self.theta, *firsts))
         counts = None
         if self._kernels or (self._tabulated is not None and self._tabulated.codes is not None):
-            counts = self.engine.emission_counts(self.emissions(point)(), own)
-        factors = self._factor_statistics(point, counts, own, rows)
+            counts = self.engine.emission_counts(self.emissions()(), own)
+        factors = self._factor_statistics(counts, own, rows)
         return Expectation(total, np.einsum("nb->b", own), chain + factors)
 
 

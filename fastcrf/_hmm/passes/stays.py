@@ -16,7 +16,7 @@ from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.passes.e_step import Expectation, Point
+from fastcrf._hmm.passes.e_step import Expectation
 from fastcrf._hmm.passes.lattice import LatticeEStep
 from fastcrf._kernels.stays.durations import Stays
 
@@ -32,12 +32,12 @@ class StaysEStep(LatticeEStep):
         return int(np.diff(self.data.offsets).max(initial=1))
 
     def _run(
-        self, point: Point, task: Callable[[Stays, Ints, Floats, slice, Floats], Any]
+        self, task: Callable[[Stays, Ints, Floats, slice, Floats], Any]
     ) -> tuple[Floats, Floats, list[Any]]:
         """Share the sequences among threads. Return their totals, the tables and the results."""
         require_memory(64 * len(self.data) * self.k, "the lattice of stays", "pass fewer positions")
-        tables = self._durations.tables(self.model.slots, point.theta, self._longest)
-        scores, moves = self._started_scores(point), self.log_chain(point.theta)[1]
+        tables = self._durations.tables(self.model.slots, self.theta, self._longest)
+        scores, moves = self._started_scores(), self.log_chain()[1]
         offsets, totals = self.data.offsets, np.zeros(len(self.data.offsets) - 1)
 
         def run(bounds: tuple[int, int]) -> Any:
@@ -46,7 +46,7 @@ class StaysEStep(LatticeEStep):
 
         return totals, tables, self.team.map(run, split(offsets, self.team.size))
 
-    def _count(self, point: Point, weights: Floats | None) -> tuple[Floats, Floats, Floats, Any]:
+    def _count(self, weights: Floats | None) -> tuple[Floats, Floats, Floats, Any]:
         """Return the log-likelihoods, the posteriors, the tables, and the stays and the moves."""
         rows = np.zeros((len(self.data), self.k))
 
@@ -57,70 +57,83 @@ class StaysEStep(LatticeEStep):
             )
             return counts
 
-        totals, tables, shares = self._run(point, task)
+        totals, tables, shares = self._run(task)
         return totals, rows, tables, map(sum, zip(*shares, strict=True))
 
-    def _ahead(self, point: Point) -> tuple[Floats, Floats]:
+    def _ahead(self) -> tuple[Floats, Floats]:
         """Return the log-likelihoods, and log P(state, earlier rows) without the start."""
         out = self.new_rows(len(self.data))
-        return self._run(point, lambda kernel, *own: kernel.sum(*own[:2], out))[0], out
+        return self._run(lambda kernel, *own: kernel.sum(*own[:2], out))[0], out
 
-    def potentials(self, point: Point) -> Potentials:
+    def potentials(self) -> Potentials:
         raise ValueError(
             "with durations the states form no Markov chain, so there is no chain and no "
             "predict_nbest; use predict or predict_proba"
         )
 
-    def log_forward(self, point: Point) -> Floats:
-        return self._ahead(point)[1] + self._started_scores(point)
+    def log_forward(self) -> Floats:
+        return self._ahead()[1] + self._started_scores()
 
-    def filtered(self, point: Point) -> Floats:
-        totals, ahead = self._ahead(point)
-        self.require_paths(point, totals)
-        return _normalised(ahead + self._started_scores(point))
+    def filtered(self) -> Floats:
+        totals, ahead = self._ahead()
+        self.require_paths(totals)
+        return _normalised(ahead + self._started_scores())
 
-    def predicted(self, point: Point) -> Floats:
-        totals, ahead = self._ahead(point)
-        self.require_paths(point, totals)
-        ahead[self._firsts] = self._log_starts(point.theta)
+    def predicted(self) -> Floats:
+        totals, ahead = self._ahead()
+        self.require_paths(totals)
+        ahead[self._firsts] = self._log_starts()
         return _normalised(ahead)
 
-    def log_likelihoods(
-        self, point: Point, posteriors: Floats | None = None, last: Floats | None = None
-    ) -> Floats:
-        if posteriors is None:
-            return self._run(point, lambda kernel, *own: kernel.sum(*own[:2]))[0]
-        totals, posteriors[:], _, _ = self._count(point, None)
-        return totals
+    def log_likelihoods(self) -> Floats:
+        return self._run(lambda kernel, *own: kernel.sum(*own[:2]))[0]
 
-    def best_paths(self, point: Point) -> Ints:
+    def posteriors(self) -> Floats:
+        totals, rows, _, _ = self._count(None)
+        self.require_paths(totals)
+        return rows
+
+    def best_paths(self) -> Ints:
         path = np.empty(len(self.data), np.int64)
-        self.require_paths(
-            point, self._run(point, lambda kernel, *own: kernel.decode(*own[:2], path))[0]
-        )
+        self.require_paths(self._run(lambda kernel, *own: kernel.decode(*own[:2], path))[0])
         return path
 
-    def _one_lattice(self, point: Point, s: int) -> Potentials:
+    def forecast(self, steps: int, columns: Floats | None) -> Floats:
+        """Predict the states of some more rows after each sequence, in which all is missing.
+
+        `columns` are the chain's, for those rows. The result is (sequences, steps, states).
+        """
+        data, lengths = self.data, np.diff(self.data.offsets)
+        ends = data.offsets[1:].repeat(steps)
+        if data.covariates is not None and columns is not None:
+            columns = np.insert(data.covariates, ends, columns, axis=0)
+        longer = Data(data.blocks, offsets_of(lengths + steps), covariates=columns)
+        scores = np.insert(self.hidden_scores(), ends, 0, axis=0)
+        predicted = _ScoredStays(self.model, longer, self.team, scores).predicted()
+        return predicted[ends + np.arange(len(ends))].reshape(len(lengths), steps, self.k)
+
+    def _one_lattice(self, s: int) -> Potentials:
         """Return a lattice that runs out of paths at the same position as the sequence does."""
-        rows, free = self.log_forward(point)[slice(*self.data.offsets[s : s + 2])], np.zeros(self.k)
+        rows, free = self.log_forward()[slice(*self.data.offsets[s : s + 2])], np.zeros(self.k)
         return Potentials(rows, np.zeros((self.k, self.k)), free, free, offsets_of([len(rows)]))
 
-    def expect(self, point: Point, with_pairs: bool) -> Expectation:
-        totals, rows, tables, (stays, moves) = self._count(point, self.data.weights)
+    def expect(self, with_pairs: bool) -> Expectation:
+        totals, rows, tables, (stays, moves) = self._count(self.data.weights)
         if (log_likelihood := self.data.total(totals)) == -np.inf:
             return Expectation(log_likelihood)
-        own = self._durations.stay_statistics(self.model.slots, point.theta, tables, stays)
+        own = self._durations.stay_statistics(self.model.slots, self.theta, tables, stays)
         counts = np.column_stack([rows[self._firsts].sum(axis=0), moves.T, own.reshape(self.k, -1)])
-        return self._expectation(point, log_likelihood, rows, counts)
+        return self._expectation(log_likelihood, rows, counts)
 
 
-class ScoredStays(StaysEStep):
+class _ScoredStays(StaysEStep):
     """The same on log densities that are given, so that the blocks of its data are not read."""
 
     def __init__(self, model: Model, data: Data, team: Team, scores: Floats) -> None:
-        self.model, self.data, self.team, self.k, self._scores = model, data, team, model.k, scores
+        super().__init__(model, data, team)
+        self._scores = scores
 
-    def hidden_scores(self, point: Point) -> Floats:
+    def hidden_scores(self) -> Floats:
         return self._scores.copy()
 
 

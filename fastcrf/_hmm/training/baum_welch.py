@@ -17,7 +17,8 @@ from fastcrf._hmm.data.record import Data, Rows
 from fastcrf._hmm.families.base import MStepSettings, NumPyUpdate, Scale
 from fastcrf._hmm.inference import e_step_for
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.passes.e_step import EStep, Point
+from fastcrf._hmm.passes.e_step import EStep
+from fastcrf._hmm.passes.lattice import LatticeEStep
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
 from fastcrf._kernels.hmm.em import EM, Step
@@ -130,14 +131,15 @@ class BaumWelch:
         self.problem, self.sample, self.size, self.tol = problem, sample, size, tol
         self._partitions, model = partitions, problem.model
         self.resolution = Resolution(model, sample, problem.scales)
-        self.is_compiled = partitions.local is not None and partitions.local.is_compiled
+        local, updates = partitions.local, (problem.chain_updates, problem.factor_updates)
+        self.is_compiled = local is not None and local.is_compiled
         self.is_compiled &= NumPyUpdate not in map(type, problem.factor_updates)
+        step: Any = None
         if self.is_compiled:
-            self._step: Any = _compiled_step(problem, partitions.local)
-        else:
-            updates, local = (problem.chain_updates, problem.factor_updates), partitions.local
-            self._step = local and local.step_in_runs(*updates)
-            self._step = self._step or GeneralStep(problem, partitions, size.weight)
+            step = _compiled_step(problem, local)
+        elif isinstance(local, LatticeEStep):
+            step = local.step_in_runs(*updates)
+        self._step: Any = step or GeneralStep(problem, partitions, size.weight)
         extrapolates = problem.accelerates and model.is_built_in
         self.loop = EM(
             self._step, Extrapolation(_described(problem)) if extrapolates else None, tol
@@ -186,10 +188,11 @@ class BaumWelch:
 
     def log_densities(self, theta: Floats, rows: Rows) -> Floats:
         """Return the log densities of some rows of the sample, whatever their labels."""
-        problem, blocks = self.problem, [block.take(rows) for block in self.sample.blocks]
-        model, pairs = problem.model, zip(problem.model.factors, problem.scales, strict=True)
-        e_step = EStep(model, Data(blocks, np.array([0, len(blocks[0].values)])), Team(1))
-        scores = e_step.hidden_scores(Point(theta, [f.tables(theta, scale) for f, scale in pairs]))
+        model, blocks = self.problem.model, [block.take(rows) for block in self.sample.blocks]
+        data = Data(blocks, np.array([0, len(blocks[0].values)]))
+        e_step = EStep(model, data, Team(1), self.problem.scales)
+        e_step.load(theta)
+        scores = e_step.hidden_scores()
         # Among the hidden states, those are evenly spaced in which the state has not changed.
         return scores[:, :: max((model.n_hidden - 1) // max(model.k - 1, 1), 1)]
 
@@ -210,12 +213,12 @@ class BaumWelch:
 
 
 def _compiled_step(problem: Problem, e_step: EStep) -> Step:
-    point = Point(problem.model.theta, [update.tables for update in problem.factor_updates])
+    e_step.load(problem.model.theta, [update.tables for update in problem.factor_updates])
     # Each update reads its own rows of the counts; those of the chain come first.
-    rows = [0] * len(problem.chain_updates) + [own.start for own in e_step.count_rows(point)]
-    updates, kernel = problem.chain_updates + problem.factor_updates, e_step.emissions(point)()
+    rows = [0] * len(problem.chain_updates) + [own.start for own in e_step.count_rows()]
+    updates, kernel = problem.chain_updates + problem.factor_updates, e_step.emissions()()
     return e_step.passes.compiled_step(
-        len(point.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
+        len(e_step.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
     )
 
 

@@ -20,7 +20,7 @@ from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import MStepSettings
 from fastcrf._hmm.families.categorical import Categorical
-from fastcrf._hmm.inference import UNSEEN_RULES, log_likelihoods, observe
+from fastcrf._hmm.inference import UNSEEN_RULES, observe, passes_over
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.training.baum_welch import TOL_PER_POSITION, BaumWelch, Problem, Run
 from fastcrf._hmm.training.far_rows import with_one_state_from, without_far_rows
@@ -189,7 +189,11 @@ def _n_present(data: Data) -> int:
 
 
 def _log_likelihood(partitions: list[Data], model: Model, n_jobs: int | None) -> float:
-    return sum(float(log_likelihoods(model, data, n_jobs).sum()) for data in partitions)
+    total = 0.0
+    for data in partitions:
+        with passes_over(model, data, n_jobs) as passes:
+            total += passes.log_likelihood()
+    return total
 
 
 def _saved_starts(checkpoint: Checkpoint, model: Model) -> list[Floats]:

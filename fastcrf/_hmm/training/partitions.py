@@ -27,7 +27,7 @@ from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.inference import e_step_for
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parts import Part
-from fastcrf._hmm.passes.e_step import EStep, Expectation, Point
+from fastcrf._hmm.passes.e_step import EStep, Expectation
 from fastcrf._hmm.regression import Standard, joined, require_independent, triangle
 from fastcrf._labels.values import in_order
 
@@ -237,24 +237,25 @@ def _digest(e_step: EStep) -> int:
     return e_step.data.digest()
 
 
-def _point(e_step: EStep, theta: Floats) -> Point:
-    """Return parameters as the E-step of a fit takes them."""
-    pairs = zip(e_step.model.factors, e_step.scales or (), strict=True)
-    return Point(theta, [factor.tables(theta, scale) for factor, scale in pairs])
+def _loaded(e_steps: list[EStep], theta: Floats) -> list[EStep]:
+    e_steps[0].load(theta)
+    for e_step in e_steps[1:]:
+        e_step.load(theta, e_steps[0].tables)
+    return e_steps
 
 
 def _expect(e_steps: list[EStep], theta: Floats, counts: bool, pairs: bool) -> Expectation:
-    point = _point(e_steps[0], theta)
-    if not counts:
-        return Expectation(sum(own.data.total(own.log_likelihoods(point)) for own in e_steps))
-    return functools.reduce(Expectation.plus, [own.expect(point, pairs) for own in e_steps])
+    found = [
+        own.expect(pairs) if counts else Expectation(own.log_likelihood())
+        for own in _loaded(e_steps, theta)
+    ]
+    return functools.reduce(Expectation.plus, found)
 
 
 def _require_paths(e_steps: list[EStep], theta: Floats) -> int:
-    point = _point(e_steps[0], theta)
     try:
-        for e_step in e_steps:
-            e_step.require_paths(point, e_step.log_likelihoods(point))
+        for e_step in _loaded(e_steps, theta):
+            e_step.require_paths(e_step.log_likelihoods())
     except InfeasibleError as error:
         causes = "zeros come from init, or from a Dirichlet prior below 1"
         raise InfeasibleError(f"{error}; {causes}") from None
