@@ -18,14 +18,12 @@ from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import as_indices, generator, offsets_of
 from fastcrf._core.limits import MAX_INDEX, whole_number
-from fastcrf._core.partitions import Partitions
 from fastcrf._core.read_only import ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._hmm import inference, saving, simulation
 from fastcrf._hmm.attributes import AllParameters, Parameter, in_order_of
 from fastcrf._hmm.chains.durations import PREFIX
 from fastcrf._hmm.chains.transitions import COEF, RATES, START_COEF
-from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Key, as_keys
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Sequences, shaped_like
@@ -37,14 +35,13 @@ from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.families.subclass import SubclassFamily, parameter_names
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
-from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
+from fastcrf._hmm.parts import MAX_COLUMNS, Part, parts_of
 from fastcrf._hmm.passes.e_step import EStep
 from fastcrf._hmm.resolution import comparable_likelihood
 from fastcrf._hmm.stream import Stream
 from fastcrf._hmm.training.each import by_key, fit_each, named_series
 from fastcrf._hmm.training.fitting import fit_hmm
-from fastcrf._hmm.training.partitions import Partition, TrainingData
-from fastcrf._hmm.training.settling import expected_columns, fit_from_values
+from fastcrf._hmm.training.settling import fit_from_values, training_data
 
 
 @dataclass(eq=False, repr=False)
@@ -236,7 +233,7 @@ class HMM(Estimator, kind="HMM"):
         -------
         self
         """
-        fit_hmm(self, self._training_data(X, y, lengths, sample_weight), validation, checkpoint)
+        fit_hmm(self, training_data(self, X, y, lengths, sample_weight), validation, checkpoint)
         return self
 
     def fit_each(self, X: Any, y: Any = None) -> Any:
@@ -264,18 +261,8 @@ class HMM(Estimator, kind="HMM"):
         [[5.0], [30.0]]
         """
         series = named_series(X := by_key(X), by_key(y))
-        models = [with_fit(self, fit) for fit in fit_each(self, self._training_data, series)]
+        models = [with_fit(self, fit) for fit in fit_each(self, series)]
         return dict(zip(series, models, strict=True)) if isinstance(X, Mapping) else models
-
-    def _training_data(
-        self, X: Any, y: Any, lengths: Any = None, weights: Any = None
-    ) -> TrainingData:
-        """Read X as one partition in memory; a fit on Dask has many."""
-        parts, roles = expected_columns(self)
-        if lists.may_be_ambiguous(X):
-            known = self._model.parts if self.warm_start and self._fitted else parts
-            X = lists.for_fit(X, y, lengths, weights, alphabet_of(known))
-        return TrainingData(Partitions([Partition.read(X, y, lengths, weights, parts, roles)]))
 
     def sort_states(self, by: str) -> Self:
         """Renumber the states, in place, so that a parameter rises from each to the next.
@@ -635,9 +622,7 @@ class HMM(Estimator, kind="HMM"):
             Where several distributions are stationary, the one that `startprob_` leads to.
         """
         model = self._model
-        return model.transitions.long_run_shares(
-            model.slots, model.theta, model.params["startprob"]
-        )
+        return model.transitions.long_run_shares(model.theta, model.params["startprob"])
 
     # Checking a fit.
 
@@ -758,16 +743,16 @@ class HMM(Estimator, kind="HMM"):
         self, X: Any, lengths: ArrayLike | None = None, states: Any = None, name: str = "y"
     ) -> tuple[Sequences, EStep]:
         """Return the form of X, and the model on it."""
-        sequences, data = inference.observe(self._model, X, lengths, states, name, self.unseen)
+        sequences, data = inference.observe(self._model, X, states, lengths, name, self.unseen)
         return sequences, inference.passes_over(self._model, data, self.n_jobs)
 
     def _weighted(self, X: Any, y: Any, lengths: Any, sample_weight: Any) -> EStep:
-        data = inference.observe(self._model, X, lengths, y, "y", self.unseen)[1]
+        data = inference.observe(self._model, X, y, lengths, "y", self.unseen)[1]
         return inference.passes_over(self._model, data.weighted(sample_weight), self.n_jobs)
 
     def _uncertainty(self, passes: EStep) -> Uncertainty:
         fit, model = self._fit, self._model
-        extra = model.transitions.pseudo_counts(model.slots, self, fit.fixed, smoothing=0)
+        extra = model.transitions.pseudo_counts(self, fit.fixed, smoothing=0)
         return Uncertainty(fit, passes, extra["startprob"])
 
     # The emissions. A preset overrides `_family` and `_saved`.

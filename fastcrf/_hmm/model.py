@@ -59,10 +59,10 @@ class Model:
     ) -> Model:
         """Lay out θ, in at `most` so many numbers: the chain's parameters, then each part's."""
         k, factors, memory = len(classes), [], 0
-        slots = transitions.slots(k)
+        slots = transitions.slots.copy()
         size = max([slot.span.stop for slot in slots.values()])
         for part in parts:
-            (family, groups), own = part.factors(), part.slots(k, size)
+            family, groups, own = part.worker, part.groups, part.slots(k, size)
             for slot in own.values():
                 if slots.setdefault(slot.name, slot) is not slot:
                     raise ValueError("two parameters of the model have the same name; rename one")
@@ -181,7 +181,7 @@ class Model:
     def finished(self, theta: Floats) -> Model:
         """Return the finished model of these parameters, from which it derives the rest."""
         theta = theta.copy()
-        self.transitions.complete(self.slots, theta)
+        self.transitions.complete(theta)
         for factor in self.factors:
             if factor.family._is_circular:
                 factor.write(theta, factor.family._finished(factor.params(theta)))
@@ -200,7 +200,7 @@ class Model:
         free = ~held
         for name in fixed:
             free[self.slots[name].span] = False
-        self.transitions.hold(self.slots, self.theta, free)
+        self.transitions.hold(self.theta, free)
         for factor in self.factors:
             if "coef" in factor.slots:
                 factor.family._hold(factor, self.theta, free)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -195,6 +196,15 @@ class Slot:
             return count - sum(map(int, map(np.count_nonzero, rows)))
         d = self.param.shape[-1] if self.is_symmetric else 1
         return count * (d + 1) // (2 * d)
+
+
+def laid_out(params: Mapping[str, Param]) -> dict[str, Slot]:
+    """Return a slot for each parameter, end to end from the start of θ."""
+    slots, first = {}, 0
+    for name, param in params.items():
+        slots[name] = Slot(name, param, first, keeps_columns=False)
+        first = slots[name].span.stop
+    return slots
 
 
 def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:

@@ -39,22 +39,25 @@ class Part(NamedTuple):
         """Return the model's name for one of the family's parameters."""
         return self.prefix + own if self.names is None else self.names[own]
 
-    def factors(self) -> tuple[Family, list[tuple[Key, ...]]]:
-        """Return the family that does the work, and each group of columns that it models."""
+    @property
+    def worker(self) -> Family:
+        """The family that does the work on this many columns."""
         layouts, d = self.family._layouts, len(self.columns)
         family = layouts.get(d) or self.family._for_columns(d)
         if family is not self.family:  # a cycle would keep a large alphabet until a collection
             layouts[d] = family
-        return family, [self.columns] if family._is_joint else [(key,) for key in self.columns]
+        return family
+
+    @property
+    def groups(self) -> list[tuple[Key, ...]]:
+        """The columns of each of its factors."""
+        return [self.columns] if self.worker._is_joint else [(key,) for key in self.columns]
 
     def slots(self, k: int, first: int) -> dict[str, Slot]:
         """Lay out its parameters in θ, from the entry `first` on, by the family's own names."""
-        layouts, key = (
-            self.family._layouts,
-            (k, first, len(self.columns), self.prefix, self.names is None),
-        )
-        if key not in layouts:
-            (family, groups), slots = self.factors(), {}
+        layouts = self.family._layouts
+        if (key := (k, first, len(self.columns), self.prefix, self.names is None)) not in layouts:
+            family, groups, slots = self.worker, self.groups, {}
             params = family._params(k, len(groups[0]))
             for name, shape in (self.shapes or {}).items():
                 axes = [STATE if axis == 0 and n == k else OTHER for axis, n in enumerate(shape)]
@@ -85,6 +88,11 @@ def parts_of(emissions: Any) -> list[Part]:
             raise ValueError("a key of emissions must name a column")
         parts.append(Part("+".join(map(str, columns)) + ".", family, columns, family._terms()[1]))
     return parts
+
+
+def of_blocks(parts: Sequence[Part]) -> list[Part]:
+    """Return the part that each block of their data belongs to."""
+    return [part for part in parts for _ in part.groups]
 
 
 def alphabet_of(parts: Sequence[Part]) -> Sequence[Any] | None:
@@ -144,28 +152,6 @@ def require_one_role(parts: Sequence[Part], roles: Roles) -> None:
             taken.add(key)
 
 
-def with_alphabet(part: Part, seen: Sequence[Any], given: Params) -> Part:
-    """Settle the alphabet of a part of symbols, from its option, its given table or those seen."""
-    family = part.family
-    assert isinstance(family, Categorical)
-    if family.symbols is None:
-        if set("ACGTacgt") <= set(seen) <= set("ACGTNacgtn"):
-            raise ValueError(
-                f"{part.title}: X seems to be DNA whose repeats are in lower case, and the states "
-                'would learn the case. Pass it in upper case, or else symbols="ACGTNacgtn"'
-            )
-        axis = -2 if any(family._terms()) else -1
-        table = given.get(name := part.name_of("coef" if axis == -2 else "probabilities"))
-        width = None if table is None or table.ndim < -axis else table.shape[axis]
-        family = family._covering(seen, width, name)
-    if strays := [symbol for symbol in seen if symbol not in family._index]:
-        raise ValueError(
-            f"{part.title}: X holds {strays[0]!r:.40}, which is not in the alphabet; add it to "
-            'symbols, or pass unseen="missing"'
-        )
-    return part._replace(family=family)
-
-
 def settled_by_data(part: Part, block: Block, scale: Scale, k: int) -> Part:
     """Settle what else the training data decides. A user's family shows its parameters."""
     if part.family._is_built_in:
@@ -191,8 +177,6 @@ def settled_by_values(part: Part, given: Params, k: int, roles: Roles) -> Part:
         and name not in _OF_CHAIN
         and name.partition(".")[0] not in of_durations
     }
-    if isinstance(part.family, Categorical):
-        part = with_alphabet(part, [], given)
     if not part.family._is_built_in:
         part = part._replace(shapes={name: value.shape for name, value in own.items()})
     if part.columns or not part.family._shows_width:

@@ -165,8 +165,10 @@ def joined(*triangles: Floats) -> Floats:
     return np.asarray(np.linalg.qr(np.vstack([*triangles, np.zeros((width, width))]), mode="r"))
 
 
-def require_independent(r: Floats, names: Sequence[str], owner: str) -> Standard:
-    """Refuse collinear terms, given their triangle, and return their means and deviations."""
+def require_independent(r: Floats, names: Sequence[str], owner: str) -> Floats:
+    """Refuse collinear terms, given their triangle, and return their means."""
+    if not names:
+        return np.zeros(0)
     spreads, sizes = np.hypot.reduce(r[1:, 1:]), np.hypot.reduce(r[:, 1:])
     for i, name in enumerate(names):
         if spreads[i] <= _CONSTANT * sizes[i]:
@@ -180,4 +182,4 @@ def require_independent(r: Floats, names: Sequence[str], owner: str) -> Standard
             raise ValueError(
                 f"{owner}: in every row, {name} is collinear with {' and '.join(others)}; drop one"
             )
-    return Standard(r[0, 1:] / r[0, 0], spreads / abs(r[0, 0]))
+    return r[0, 1:] / r[0, 0]

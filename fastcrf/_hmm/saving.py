@@ -38,7 +38,7 @@ def dump(fit: Fit, emissions: Document) -> tuple[Document, Arrays]:
             "start_terms": _saved_covariates(chain.of_start),
             "levels": to_json(roles.levels or {}),
             "time_column": roles.time_column,
-            "exact_states": list(getattr(chain, "exact", ())),
+            "exact_states": list(chain.exact),
             "durations": to_json(getattr(chain, "family", None)),
             "names": roles.names,
         },
@@ -103,6 +103,7 @@ def _chain(saved: Document, k: int) -> tuple[Transitions, Roles]:
     levels = {key: tuple(distinct_labels(list(own), "levels", MAX_LABELS)) for key, own in factors}
     roles = Roles(ids, as_keys(saved["covariates"], "covariates"), names, time, of_start, levels)
     transitions = chain_for(
+        k,
         roles,
         bool(saved["stationary"]),
         from_json(saved.get("durations")),

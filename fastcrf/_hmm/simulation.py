@@ -80,15 +80,15 @@ def log_tables(model: Model, columns: Floats, entered: Ints, is_recorded: Any = 
                 "the rates depend on the covariates of the last row, which are missing"
             )
     steps = model.transitions.steps(columns, entered, is_recorded)
-    return model.transitions.log_tables(model.slots, model.theta, steps)
+    return model.transitions.log_tables(model.theta, steps)
 
 
 def table_for(model: Model, gap: float, covariates: Floats) -> Floats:
     """Return the table of one step, under the covariates of the moves."""
     if not model.transitions.varies:
         return model.params["transmat"].copy()
-    ends = np.array([[*covariates, 0], [*covariates, gap]], float)
-    return np.exp(log_tables(model, ends, np.array([1]))[0])
+    chain = model.transitions
+    return np.exp(chain.log_tables(model.theta, chain.step(gap, covariates))[0])
 
 
 def transition_matrix(model: Model, gap: Any, covariates: Any) -> Floats:
@@ -96,7 +96,7 @@ def transition_matrix(model: Model, gap: Any, covariates: Any) -> Floats:
     roles, of_moves = model.roles, model.transitions.of_moves
     if covariates is not None and of_moves is None:
         raise ValueError("this model has no transition_covariates, so leave out covariates")
-    terms = np.zeros(0) if of_moves is None else of_moves.centre
+    terms = model.transitions.centre
     if covariates is not None:
         is_row = hasattr(covariates, "keys") and not hasattr(covariates, "columns")
         row = {key: [covariates[key]] for key in covariates.keys()} if is_row else covariates  # noqa: SIM118
@@ -130,7 +130,7 @@ def next_states(
     for step, table in enumerate(tables):
         now = now @ table
         if step == 0 and (is_empty := ~last.any(axis=1)).any():
-            starts = model.transitions.log_starts(model.slots, model.theta, columns[:1])
+            starts = model.transitions.log_starts(model.theta, columns[:1])
             now[is_empty] = np.exp(model.hidden_starts(starts))
         out[step] = now = now / now.sum(axis=1, keepdims=True)
     return out.swapaxes(0, 1), tables
@@ -204,16 +204,16 @@ def simulate(
 
 def _sample_states(model: Model, columns: Floats, offsets: Ints, rng: np.random.Generator) -> Ints:
     """Draw the hidden states. A row that enters an exact state gets the time of the entry."""
-    chain, slots, theta, k = model.transitions, model.slots, model.theta, model.n_hidden
+    chain, theta, k = model.transitions, model.theta, model.n_hidden
     firsts, entered = first_rows(offsets, 1), entered_rows(offsets)
     scores, tables = np.zeros((len(columns), k)), log_tables(model, columns, entered)
-    scores[firsts] = model.hidden_starts(chain.log_starts(slots, theta, columns[firsts]))
+    scores[firsts] = model.hidden_starts(chain.log_starts(theta, columns[firsts]))
     lattice = Potentials(scores, model.hidden_tables(tables), np.zeros(k), np.zeros(k), offsets)
     states = chain_of(lattice, single=False).sample(1, rng)[0]
     if isinstance(chain, Durations):
-        return chain.drawn_out(slots, theta, states, offsets, rng)
+        return chain.drawn_out(theta, states, offsets, rng)
     if isinstance(chain, Rates) and chain.exact:
-        chain.time_entries(slots, theta, model.own_path(states), columns, offsets, rng)
+        chain.time_entries(theta, model.own_path(states), columns, offsets, rng)
     return states
 
 
@@ -272,7 +272,7 @@ def _long_run_mean(model: Model, factor: Factor, row: Floats, state: int) -> Any
     d, table = len(factor.columns), model.params["transmat"]
     intercepts = np.hstack([family._means(X, own, column) for column in range(d)])
     if isinstance(model.transitions, Durations):  # the geometric stays of the same means serve
-        leaving = 1 / model.transitions.mean_stays(model.slots, model.theta)
+        leaving = 1 / model.transitions.mean_stays(model.theta)
         table = table * leaving[:, None] + np.diag(1 - leaving)
     shares, identity = long_run(model.params["startprob"], table), np.eye(model.k)
     if shares[state] < _TRANSIENT:  # then its level is the one that it would hold for ever

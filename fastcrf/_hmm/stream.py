@@ -126,7 +126,7 @@ class Stream:
             roles = replace(model.roles, start_covariates=())
             if isinstance(X, Mapping) or model.parts[0].prefix or model.roles.names:
                 model = replace(model, roles=roles)
-        data = observe(model, X, lengths, unseen=self._hmm.unseen)[1]
+        data = observe(model, X, None, lengths, unseen=self._hmm.unseen)[1]
         if len(data) != 1:
             raise ValueError(f"update takes one observation, not {len(data)}")
         return data
@@ -183,7 +183,7 @@ class Stream:
         """Return the log probabilities of the hidden states at a row with these columns."""
         model = self._hmm._model
         if self._before is None:
-            starts = model.transitions.log_starts(model.slots, model.theta, columns)
+            starts = model.transitions.log_starts(model.theta, columns)
             return model.hidden_starts(starts)[0]
         both = np.vstack([self._before, columns])
         table = model.hidden_tables(log_tables(model, both, np.array([1]), is_recorded.repeat(2)))
@@ -192,13 +192,13 @@ class Stream:
     @functools.cached_property
     def _stays(self) -> Floats:
         model = self._hmm._model
-        return model.transitions.tables(model.slots, model.theta, 1, _FAINTEST)
+        return model.transitions.tables(model.theta, 1, _FAINTEST)
 
     def _next_stays(self, remaining: Floats | None, columns: Floats) -> Floats:
         """Return log P(state, rows left in its stay) at the next row. The last means any more."""
         model, (inner, last, first, only, _) = self._hmm._model, self._stays
         if remaining is None:
-            (starts,) = model.transitions.log_starts(model.slots, model.theta, columns)
+            (starts,) = model.transitions.log_starts(model.theta, columns)
             return starts[:, None] + np.column_stack([first[:, :-1], only[:, -1]])
         entering = np.logaddexp.reduce(remaining[:, :1] + model.log_chain[1])
         out = entering[:, None] + np.column_stack([inner[:, :-1], last[:, -1]])

@@ -206,3 +206,9 @@ def test_ctrl_c_ends_the_fits_on_every_thread(shape):
 def test_arrays_of_no_dimensions_are_no_series(X):
     with pytest.raises(ValueError, match="X must"):
         GaussianHMM(2).fit_each(X)
+
+
+@pytest.mark.parametrize("option", [{"n_init": 0}, {"init": {"mean": 1}}, {"transmat_prior": -1}])
+def test_a_bad_option_is_blamed_on_no_series(option):
+    with pytest.raises(ValueError, match=f"^{next(iter(option))}"):
+        GaussianHMM(2, **option).fit_each(list(np.random.default_rng(0).normal(size=(3, 30))))

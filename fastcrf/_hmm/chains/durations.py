@@ -10,7 +10,7 @@ import numpy as np
 
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Bools, Floats, Ints
-from fastcrf._hmm.chains.transitions import Slots, Transitions
+from fastcrf._hmm.chains.transitions import Transitions
 from fastcrf._hmm.data.record import first_rows
 from fastcrf._hmm.families.base import UNITLESS, Factor, Family, MStepSettings, NumPyUpdate
 from fastcrf._hmm.families.negative_binomial import NegativeBinomial
@@ -55,9 +55,11 @@ class Durations(Transitions):
         assert isinstance(self.family, Scalar)
         return self.family
 
-    def factor(self, slots: Slots) -> Factor:
-        own = {name: slots[PREFIX + name] for name in self._worker._domains}
-        return Factor(self._worker, (), (), slots["startprob"].size, own)
+    @functools.cached_property
+    def factor(self) -> Factor:
+        """The family of the stays, on its slots."""
+        own = {name: self.slots[PREFIX + name] for name in self._worker._domains}
+        return Factor(self._worker, (), (), self.k, own)
 
     def params(self, k: int) -> dict[str, Param]:
         if k < 2:
@@ -70,22 +72,20 @@ class Durations(Transitions):
         if name == "transmat" and (value.diagonal() > 0).any():
             raise ValueError("with durations, the diagonal of transmat must be 0")
 
-    def hold(self, slots: Slots, theta: Floats, free: Bools) -> None:
-        super().hold(slots, theta, free)
-        np.fill_diagonal(slots["transmat"].stored(free), False)
+    def hold(self, theta: Floats, free: Bools) -> None:
+        super().hold(theta, free)
+        np.fill_diagonal(self.slots["transmat"].stored(free), False)
 
-    def mean_stays(self, slots: Slots, theta: Floats) -> Floats:
-        return 1 + next(iter(self.factor(slots).params(theta).values()))
+    def mean_stays(self, theta: Floats) -> Floats:
+        return 1 + next(iter(self.factor.params(theta).values()))
 
-    def long_run_shares(self, slots: Slots, theta: Floats, start: Floats | None = None) -> Floats:
-        times = super().long_run_shares(slots, theta, start) * self.mean_stays(slots, theta)
+    def long_run_shares(self, theta: Floats, start: Floats | None = None) -> Floats:
+        times = super().long_run_shares(theta, start) * self.mean_stays(theta)
         return times / times.sum()
 
-    def log_shares(
-        self, slots: Slots, theta: Floats, longest: int, depth: float = _FADED
-    ) -> Floats:
+    def log_shares(self, theta: Floats, longest: int, depth: float = _FADED) -> Floats:
         """Return log P(stay = d) by state and d − 1, until it is `depth` below the `longest`'s."""
-        factor, more = self.factor(slots), 64
+        factor, more = self.factor, 64
         while True:
             require_memory(200 * factor.k * (longest + more), "a table of stays", "pass fewer rows")
             counts = np.arange(longest + more, dtype=float)[:, None]
@@ -94,9 +94,9 @@ class Durations(Transitions):
                 return found
             more *= 4
 
-    def tables(self, slots: Slots, theta: Floats, longest: int, depth: float = _FADED) -> Floats:
+    def tables(self, theta: Floats, longest: int, depth: float = _FADED) -> Floats:
         """Return the tables of `Stay`, without the start, for sequences of at most this length."""
-        inner, means = self.log_shares(slots, theta, longest, depth), self.mean_stays(slots, theta)
+        inner, means = self.log_shares(theta, longest, depth), self.mean_stays(theta)
         first, only = inner, (last := _tail_sums(inner))
         if self.stationary:  # r rows remain with the probability P(stay ≥ r) / mean
             first = last - np.log(means)[:, None]
@@ -106,7 +106,7 @@ class Durations(Transitions):
         np.cumsum(steepest, axis=1, out=bound[:, 1:])
         return np.array([inner, last, first, only, bound])
 
-    def stay_statistics(self, slots: Slots, theta: Floats, tables: Floats, counts: Floats) -> Any:
+    def stay_statistics(self, theta: Floats, tables: Floats, counts: Floats) -> Any:
         """Return the family's statistics, from the expected stays of each kind.
 
         A stay that is known only to reach some length is shared among all that do.
@@ -118,50 +118,43 @@ class Durations(Transitions):
         if self.stationary:
             # The start and the first stay together are over Σ ν_b mean_b, for the shares ν of the
             # visits. The derivative of that sum's log takes these stays away.
-            n_starts = firsts.sum() * slots["startprob"].view(theta)[:, None]
-            relative = lengths / self.mean_stays(slots, theta)[:, None]
+            n_starts = firsts.sum() * self.slots["startprob"].view(theta)[:, None]
+            relative = lengths / self.mean_stays(theta)[:, None]
             whole, cut = whole - n_starts * np.exp(inner) * (relative - 1), cut + firsts
         else:
             whole = whole + firsts
-        weights, factor = whole + _shared_out(cut, inner, last), self.factor(slots)
+        weights, factor = whole + _shared_out(cut, inner, last), self.factor
         used = np.flatnonzero((abs(weights) > 1e-20 * weights.max()).any(axis=0))
         X = lengths[used, None] - 1
         return factor.family._statistics(X, weights[:, used], factor.params(theta), UNITLESS)
 
     def drawn_out(
-        self, slots: Slots, theta: Floats, visits: Ints, offsets: Ints, rng: np.random.Generator
+        self, theta: Floats, visits: Ints, offsets: Ints, rng: np.random.Generator
     ) -> Ints:
         """Draw a stay for each state that the sequences visit, and return the rows' states."""
-        factor, lengths, firsts = self.factor(slots), np.diff(offsets), first_rows(offsets, 1)
-        stays = (
-            1
-            + factor.family._draw(np.zeros((len(visits), 1)), visits, factor.params(theta), rng)[
-                :, 0
-            ]
-        )
+        factor, lengths, firsts = self.factor, np.diff(offsets), first_rows(offsets, 1)
+        blank, params = np.zeros((len(visits), 1)), factor.params(theta)
+        stays = 1 + factor.family._draw(blank, visits, params, rng)[:, 0]
         if self.stationary:
-            edges = np.exp(self.tables(slots, theta, lengths.max(initial=1))[Stay.FIRST]).cumsum(
-                axis=1
-            )
-            stays[firsts] = [
-                1 + edges[state].searchsorted(rng.random()) for state in visits[firsts]
-            ]
+            shares = np.exp(self.tables(theta, lengths.max(initial=1))[Stay.FIRST])
+            edges = shares.cumsum(axis=1)
+            stays[firsts] = [1 + edges[b].searchsorted(rng.random()) for b in visits[firsts]]
         stays = np.minimum(stays, lengths.repeat(lengths))
         before = np.cumsum(stays) - stays
         before -= before[offsets[:-1].repeat(lengths)]
         return visits.repeat(np.clip(lengths.repeat(lengths) - before, 0, stays))
 
-    def start(self, slots: Slots, thetas: Floats, tables: Floats, given: Floats) -> None:
+    def start(self, thetas: Floats, tables: Floats, given: Floats) -> None:
         """The stays are at first about geometric, as the tables would have them."""
         moves = tables * (1 - np.eye(tables.shape[-1]))
         leaving = moves.sum(axis=2, keepdims=True)
-        super().start(slots, thetas, moves / leaving, given)
-        means, factor = np.clip(1 / leaving.ravel(), *_FIRST_STAYS) - 1, self.factor(slots)
+        super().start(thetas, moves / leaving, given)
+        means, factor = np.clip(1 / leaving.ravel(), *_FIRST_STAYS) - 1, self.factor
         values = self._worker._from_moments(means, means * (1 + means))
         factor.write(thetas, dict(zip(factor.slots, values, strict=True)))
 
-    def moves_update(self, slots: Slots, fitting: MStepSettings, extra: Floats | None) -> Update:
-        return _StaysUpdate(self, slots, fitting, super().moves_update(slots, fitting, extra))
+    def moves_update(self, fitting: MStepSettings, extra: Floats | None) -> Update:
+        return _StaysUpdate(self, fitting, super().moves_update(fitting, extra))
 
 
 def _tail_sums(table: Floats) -> Floats:
@@ -182,23 +175,21 @@ class _StaysUpdate(Update):
     The row holds the starts in that state, the moves into it, and the family's statistics.
     """
 
-    def __init__(
-        self, chain: Durations, slots: Slots, fitting: MStepSettings, moves: Update
-    ) -> None:
+    def __init__(self, chain: Durations, fitting: MStepSettings, moves: Update) -> None:
         super().__init__(None, 0)
-        self._chain, self._slots, self._moves = chain, slots, moves
-        self._stays = NumPyUpdate(chain.factor(slots), UNITLESS, fitting)
+        self._chain, self._moves = chain, moves
+        self._stays = NumPyUpdate(chain.factor, UNITLESS, fitting)
 
     def clip_and_log_prior(self, theta: Floats) -> float:
         log_prior = self._stays.clip_and_log_prior(theta) + self._moves.clip_and_log_prior(theta)
-        self._chain.complete(self._slots, theta)
+        self._chain.complete(theta)
         return log_prior
 
     def maximise(self, new: Floats, old: Floats, counts: Floats) -> None:
-        k, size = len(counts), 1 + len(self._chain.factor(self._slots).slots)
+        k, size = len(counts), 1 + len(self._chain.factor.slots)
         chain, visits = counts[:, : 1 + k].T.copy(), old.copy()
         if self._chain.stationary:  # the moves set the shares of the visits, and not of the time
             chain[0] -= chain[0].sum() * old[:k]
-            visits[:k] = stationary_start(self._slots["transmat"].view(old))
+            visits[:k] = stationary_start(self._chain.slots["transmat"].view(old))
         self._moves.maximise(new, visits, chain)
         self._stays.maximise(new, old, counts[:, 1 + k :].reshape(k, size, size))

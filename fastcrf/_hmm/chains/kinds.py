@@ -1,15 +1,19 @@
 """Which kind of chain some options ask for, and the combinations that have no meaning."""
 
+import functools
 from typing import Any
 
 from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.chains.logit import Logit
 from fastcrf._hmm.chains.rates import Rates
-from fastcrf._hmm.chains.transitions import PLAIN, STATIONARY, Covariates, Transitions
+from fastcrf._hmm.chains.transitions import Covariates, Transitions
 from fastcrf._hmm.data.roles import Roles
+
+_plain = functools.lru_cache(Transitions)  # a small fit would feel the making of its slots
 
 
 def chain_for(
+    k: int,
     roles: Roles,
     stationary: bool,
     durations: Any,
@@ -30,9 +34,9 @@ def chain_for(
         if is_timed or of_moves:
             option = "time_column" if is_timed else "transition_covariates"
             raise ValueError(f"durations cannot be combined with {option}")
-        return Durations(stationary, of_start, family=durations)
+        return Durations(k, stationary, of_start, family=durations)
     if is_timed:
-        return Rates(stationary, of_start, of_moves, exact, usual_gap)
+        return Rates(k, stationary, of_start, of_moves, exact, usual_gap)
     if of_moves or of_start:
-        return (Logit if of_moves else Transitions)(False, of_start, of_moves)
-    return STATIONARY if stationary else PLAIN
+        return (Logit if of_moves else Transitions)(k, False, of_start, of_moves)
+    return _plain(k, stationary)

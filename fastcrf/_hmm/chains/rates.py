@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm import logits
 from fastcrf._hmm.chains.transitions import (
     COEF,
+    PAIRS,
     RATES,
-    Slots,
     Steps,
     Transitions,
     as_intercepts,
@@ -33,7 +33,6 @@ _LEAST_SHARE = 1e-15  # of an event in all the time seen; a rate of 0 would rule
 class Rates(Transitions):
     """A step's table is exp(Q gap). With covariates z of the row left, log Q_ab = coef · (1, z)."""
 
-    exact: tuple[int, ...] = ()  # absorbing states that are entered at the very time of a row
     usual_gap: float = 1.0  # in the training data, by which rates are drawn
 
     varies = True
@@ -43,19 +42,15 @@ class Rates(Transitions):
         return COEF if self.of_moves else RATES
 
     def params(self, k: int) -> dict[str, Param]:
-        own = Param((k, k), (STATE, NEXT_STATE), GENERATOR)
+        own = Param((k, k), PAIRS, GENERATOR)
         if self.of_moves:
             own = Param((k, k, 1 + len(self.of_moves.centre)), (STATE, NEXT_STATE, TERM), LOGITS)
         return {self.source: own} | super().params(k)
 
-    def translated(self, slots: Slots, given: Params) -> Params:
+    def translated(self, given: Params) -> Params:
         """An exact state is never left, whether or not `init` says so."""
-        given, slot, k = (
-            super().translated(slots, given),
-            slots[self.source],
-            slots["startprob"].size,
-        )
-        plain = Slot(RATES, Param((k, k), (STATE, NEXT_STATE), GENERATOR), 0)
+        given, slot, k = super().translated(given), self.slots[self.source], self.k
+        plain = Slot(RATES, Param((k, k), PAIRS, GENERATOR), 0)
         if self.of_moves:
             given = as_intercepts(given, plain, slot, lambda rates: logs(rates + np.eye(k)))
         if not self.exact:
@@ -79,45 +74,42 @@ class Rates(Transitions):
             if np.delete(leaving, state).any():
                 raise ValueError(f"exact_states must be absorbing, but {name}[{state}] leaves one")
 
-    def hold(self, slots: Slots, theta: Floats, free: Bools) -> None:
-        super().hold(slots, theta, free)
-        own = slots[self.source].stored(free)
+    def hold(self, theta: Floats, free: Bools) -> None:
+        super().hold(theta, free)
+        own = self.slots[self.source].stored(free)
         own[np.diag_indices(len(own))] = False
         if self.of_moves:
-            own[slots[COEF].stored(theta)[..., 0] == -np.inf] = False
+            own[self.slots[COEF].stored(theta)[..., 0] == -np.inf] = False
 
-    def rates(self, slots: Slots, theta: Floats, covariates: Floats | None = None) -> Floats:
+    def rates(self, theta: Floats, covariates: Floats | None = None) -> Floats:
         """Return Q, with a diagonal of 0, for each row of covariates or else at their means."""
-        values = slots[self.source].view(theta)
+        values = self.slots[self.source].view(theta)
         if self.of_moves is None:
             return (values * (1 - np.eye(len(values))))[None]
         covariates = self.of_moves.centre[None] if covariates is None else covariates
         predictors = values[..., 0] + np.tensordot(covariates, values[..., 1:], (1, 2))
         return np.exp(np.minimum(predictors, np.log(GENERATOR.high))) * (1 - np.eye(len(values)))
 
-    def complete(self, slots: Slots, theta: Floats) -> None:
-        centre = self.of_moves.centre if self.of_moves else np.zeros(0)
-        unit_step = self.steps(np.array([[*centre, 0], [*centre, 1]], float), np.array([1]))
-        slots["transmat"].write(theta, np.exp(self.log_tables(slots, theta, unit_step)[0]))
+    def complete(self, theta: Floats) -> None:
+        unit_step = self.step(1, self.centre)
+        self.slots["transmat"].write(theta, np.exp(self.log_tables(theta, unit_step)[0]))
         if self.of_moves is None:
-            np.fill_diagonal(
-                slots[RATES].stored(theta), 0 - self.rates(slots, theta)[0].sum(axis=1)
-            )
-        super().complete(slots, theta)
+            np.fill_diagonal(self.slots[RATES].stored(theta), 0 - self.rates(theta)[0].sum(axis=1))
+        super().complete(theta)
 
-    def long_run_shares(self, slots: Slots, theta: Floats, start: Floats | None = None) -> Floats:
-        (rates,) = self.rates(slots, theta)
+    def long_run_shares(self, theta: Floats, start: Floats | None = None) -> Floats:
+        (rates,) = self.rates(theta)
         rates /= rates.sum(axis=1).max() or 1
         table = rates + np.diag(np.maximum(1 - rates.sum(axis=1), 0))
         return stationary_start(table) if start is None else long_run(start, table)
 
-    def mean_stays(self, slots: Slots, theta: Floats) -> Floats:
+    def mean_stays(self, theta: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            return 1 / self.rates(slots, theta)[0].sum(axis=1)
+            return 1 / self.rates(theta)[0].sum(axis=1)
 
     def steps(self, columns: Floats, entered: Ints, is_recorded: Bools | None = None) -> Steps:
         """Without data, as in a forecast, an exact state is entered like any other."""
-        p = len(self.of_moves.centre) if self.of_moves else 0
+        p = len(self.centre)
         covariates, gaps = columns[entered - 1, :p], columns[entered, p] - columns[entered - 1, p]
         recorded = np.ones(len(gaps), bool) if is_recorded is None else is_recorded[entered]
         order = np.lexsort((gaps, *covariates.T))
@@ -130,35 +122,31 @@ class Rates(Transitions):
             covariates[order[is_new]], (groups, gaps, order, recorded.view(np.uint8), exact)
         )
 
-    def _kernel(self, slots: Slots, theta: Floats, steps: Steps) -> Gaps:
-        (groups, gaps, order, recorded, exact), k = steps.gaps, slots["startprob"].size
+    def _kernel(self, theta: Floats, steps: Steps) -> Gaps:
+        (groups, gaps, order, recorded, exact), k = steps.gaps, self.k
         n = len(gaps)
         require_memory(
             32 * n * k * k, f"a table for each of {n:,} steps", "use fewer rows or states"
         )
         is_exact = np.zeros(k, np.uint8)
         is_exact[exact] = True
-        return Gaps(
-            self.rates(slots, theta, steps.covariates), groups, gaps, order, recorded, is_exact
-        )
+        return Gaps(self.rates(theta, steps.covariates), groups, gaps, order, recorded, is_exact)
 
-    def log_tables(self, slots: Slots, theta: Floats, steps: Steps) -> Floats:
-        return self._kernel(slots, theta, steps).log_tables()
+    def log_tables(self, theta: Floats, steps: Steps) -> Floats:
+        return self._kernel(theta, steps).log_tables()
 
     def time_entries(
-        self, slots: Slots, theta: Floats, states: Ints, columns: Floats, offsets: Ints, rng: Any
+        self, theta: Floats, states: Ints, columns: Floats, offsets: Ints, rng: Any
     ) -> None:
         """Draw when each exact state of a sample was entered, and write that as its row's time."""
-        rows, at = entered_rows(offsets), len(self.of_moves.centre) if self.of_moves else 0
+        rows, at = entered_rows(offsets), len(self.centre)
         rows = rows[np.isin(states[rows], self.exact) & (states[rows] != states[rows - 1])]
-        ends, entered = (
-            columns[np.column_stack([rows - 1, rows]).ravel()],
-            1 + 2 * np.arange(len(rows)),
-        )
+        ends = columns[np.column_stack([rows - 1, rows]).ravel()]
+        entered = 1 + 2 * np.arange(len(rows))
 
         def log_entered_by(times: Floats) -> Floats:
             ends[entered, at] = times
-            tables = self.log_tables(slots, theta, self.steps(ends, entered))
+            tables = self.log_tables(theta, self.steps(ends, entered))
             return tables[np.arange(len(rows)), states[rows - 1], states[rows]]
 
         low, high = columns[rows - 1, at], columns[rows, at]
@@ -168,36 +156,31 @@ class Rates(Transitions):
             low, high = np.where(is_late, low, middle), np.where(is_late, middle, high)
         columns[rows, at] = high
 
-    def start(self, slots: Slots, thetas: Floats, tables: Floats, given: Floats) -> None:
-        super().start(slots, thetas, tables, given)
-        own, identity = slots[self.source].stored(thetas), np.eye(tables.shape[-1])
+    def start(self, thetas: Floats, tables: Floats, given: Floats) -> None:
+        super().start(thetas, tables, given)
+        own, identity = self.slots[self.source].stored(thetas), np.eye(tables.shape[-1])
         rates = tables * (1 - identity) / self.usual_gap
         if self.of_moves:
             own[..., 0], own[..., 1:] = np.log(rates + identity), 0
         else:
             own[...] = rates
 
-    def moves_update(self, slots: Slots, fitting: MStepSettings, extra: Floats | None) -> Update:
+    def moves_update(self, fitting: MStepSettings, extra: Floats | None) -> Update:
         if self.of_moves:
-            return logits.LogitUpdate(slots[COEF], self.of_moves.units, fitting)
-        return _RatesUpdate(self, slots, fitting)
+            return logits.LogitUpdate(self.slots[COEF], self.of_moves.units, fitting)
+        return _RatesUpdate(self, fitting)
 
-    def move_statistics(
-        self, slots: Slots, theta: Floats, steps: Steps, tables: Floats, pairs: Floats
-    ) -> Floats:
+    def move_statistics(self, theta: Floats, steps: Steps, tables: Floats, pairs: Floats) -> Floats:
         """With covariates, each rate is a Poisson regression of its jumps on the time at risk."""
-        counts = self._kernel(slots, theta, steps).counts(pairs)
+        counts = self._kernel(theta, steps).counts(pairs)
         if self.of_moves is None:
             return counts.sum(axis=0)
         design, shape = self.of_moves.units.design(steps.covariates), (len(counts), -1)
-        expected = self.rates(slots, theta, steps.covariates) * counts.diagonal(0, 1, 2)[..., None]
+        expected = self.rates(theta, steps.covariates) * counts.diagonal(0, 1, 2)[..., None]
         size = counts.shape[1] ** 2
         expected, counts = expected.reshape(shape[0], size).T, counts.reshape(shape[0], size).T
         information = np.array([design * own @ design.T for own in expected])
         return np.concatenate([information, ((counts - expected) @ design.T)[:, None]], axis=1)
-
-    def reordered(self, order: Ints) -> Transitions:
-        return replace(self, exact=tuple(np.flatnonzero(np.isin(order, self.exact)).tolist()))
 
 
 class _RatesUpdate(Update):
@@ -207,20 +190,20 @@ class _RatesUpdate(Update):
     π_a (v_b − v_a), where (c − Q) v = s / π for any c > 0; so it acts as more jumps and more time.
     """
 
-    def __init__(self, chain: Rates, slots: Slots, fitting: MStepSettings) -> None:
+    def __init__(self, chain: Rates, fitting: MStepSettings) -> None:
         super().__init__(None, 0)
-        self._chain, self._slots, self._fitting = chain, slots, fitting
+        self._chain, self._fitting = chain, fitting
 
     def clip_and_log_prior(self, theta: Floats) -> float:
         if self._chain.stationary:
-            self._slots["startprob"].write(theta, self._chain.long_run_shares(self._slots, theta))
+            self._chain.slots["startprob"].write(theta, self._chain.long_run_shares(theta))
         return 0
 
     def maximise(self, new: Floats, old: Floats, counts: Floats) -> None:
-        slot, k = self._slots[RATES], counts.shape[1]
+        slot, k = self._chain.slots[RATES], counts.shape[1]
         jumps, times = counts[-k:], counts[-k:].diagonal()[:, None]
         if self._chain.stationary:
-            (rates,), shares = self._chain.rates(self._slots, old), old[:k]
+            (rates,), shares = self._chain.rates(old), old[:k]
             system = (rates.max() or 1) - rates + np.diag(rates.sum(axis=1))
             v = np.linalg.lstsq(system, counts[0] / np.where(shares, shares, 1))[0]
             v -= v.min()

@@ -7,8 +7,8 @@ derived from its other parameters. A kind whose moves vary gives a table for eac
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from fastcrf._hmm.parameters import (
     Param,
     Params,
     Slot,
+    laid_out,
     pseudo_counts,
 )
 from fastcrf._hmm.regression import RUNAWAY, Standard
@@ -38,7 +39,8 @@ from fastcrf._kernels.hmm.updates import (
 
 COEF, START_COEF, RATES = "transition_coef", "start_coef", "transition_rates"
 
-Slots = Mapping[str, Slot]
+
+PAIRS = STATE, NEXT_STATE
 PseudoCounts = dict[str, Floats | None]  # of the start and of the moves
 
 
@@ -56,14 +58,6 @@ class Steps(NamedTuple):
     gaps: Any = None  # in continuous time, the rest of what `Gaps` takes
 
 
-@functools.lru_cache
-def _plain_slots(k: int) -> dict[str, Slot]:
-    return {
-        "startprob": Slot("startprob", Param((k,), (STATE,), PROBABILITIES), 0),
-        "transmat": Slot("transmat", Param((k, k), (STATE, NEXT_STATE), PROBABILITIES), k),
-    }
-
-
 @dataclass(frozen=True, eq=False)
 class Transitions:
     """One table of moves, after a start that is free, stationary, or a logit in covariates.
@@ -72,9 +66,11 @@ class Transitions:
     moves, then any time, and then those of the start.
     """
 
+    k: int
     stationary: bool = False
     of_start: Covariates | None = None
     of_moves: Covariates | None = None
+    exact: tuple[int, ...] = ()  # absorbing states that are entered at the very time of a row
 
     varies: ClassVar[bool] = False  # it has a table for each step
 
@@ -95,18 +91,23 @@ class Transitions:
         """Whether its updates are a whole M-step."""
         return not (self.stationary or self.of_start or self.of_moves)
 
+    @property
+    def centre(self) -> Floats:
+        """The means of the moves' covariates, which are the first of the `columns`."""
+        return np.zeros(0) if self.of_moves is None else self.of_moves.centre
+
     def params(self, k: int) -> dict[str, Param]:
         """Declare its parameters, beyond the first two."""
         if self.of_start is None:
             return {}
         return {START_COEF: Param((k, 1 + len(self.of_start.centre)), (STATE, TERM), LOGITS)}
 
-    def slots(self, k: int) -> dict[str, Slot]:
-        slots, first = _plain_slots(k).copy(), k * (1 + k)
-        for name, param in self.params(k).items():
-            slots[name] = Slot(name, param, first, keeps_columns=False)
-            first = slots[name].span.stop
-        return slots
+    @functools.cached_property
+    def slots(self) -> dict[str, Slot]:
+        """Its parameters, with which θ begins."""
+        k = self.k
+        start, moves = Param((k,), (STATE,), PROBABILITIES), Param((k, k), PAIRS, PROBABILITIES)
+        return laid_out({"startprob": start, "transmat": moves} | self.params(k))
 
     @functools.cached_property
     def regressions(self) -> dict[str, Standard]:
@@ -116,114 +117,116 @@ class Transitions:
 
     # Values that a user gives.
 
-    def translated(self, slots: Slots, given: Params) -> Params:
+    def translated(self, given: Params) -> Params:
         """Return `init` with any probabilities that covariates replace turned into intercepts."""
         if self.of_start is None:
             return given
-        return as_intercepts(given, slots["startprob"], slots[START_COEF], logits.of_shares)
+        return as_intercepts(
+            given, self.slots["startprob"], self.slots[START_COEF], logits.of_shares
+        )
 
     def check(self, name: str, value: Floats) -> None:
         """Refuse a value that has the right shape and range, but is still not valid."""
         if name == START_COEF:
             logits.require_references(value[None], name, "the first state")
 
-    def hold(self, slots: Slots, theta: Floats, free: Bools) -> None:
+    def hold(self, theta: Floats, free: Bools) -> None:
         """Mark the entries of θ that are never learned."""
         for name in self.derived:
-            free[slots[name].span] = False
+            free[self.slots[name].span] = False
         if self.of_start:
-            logits.hold(slots[START_COEF].stored(theta)[None], slots[START_COEF].stored(free)[None])
+            logits.hold(
+                self.slots[START_COEF].stored(theta)[None],
+                self.slots[START_COEF].stored(free)[None],
+            )
 
-    def complete(self, slots: Slots, theta: Floats) -> None:
+    def complete(self, theta: Floats) -> None:
         """Write the derived parameters, from those that are learned."""
         if self.stationary:
-            slots["startprob"].write(theta, self.long_run_shares(slots, theta))
+            self.slots["startprob"].write(theta, self.long_run_shares(theta))
         elif self.of_start:
-            at_means = self.log_starts(slots, theta, self.of_start.centre[None])[0]
-            slots["startprob"].write(theta, np.exp(at_means))
+            at_means = self.log_starts(theta, self.of_start.centre[None])[0]
+            self.slots["startprob"].write(theta, np.exp(at_means))
 
     # What it says of the states.
 
-    def long_run_shares(self, slots: Slots, theta: Floats, start: Floats | None = None) -> Floats:
+    def long_run_shares(self, theta: Floats, start: Floats | None = None) -> Floats:
         """Return the share of time in each state: that which a start leads to, or else any."""
-        table = slots["transmat"].view(theta)
+        table = self.slots["transmat"].view(theta)
         return stationary_start(table) if start is None else long_run(start, table)
 
-    def mean_stays(self, slots: Slots, theta: Floats) -> Floats:
+    def mean_stays(self, theta: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            return 1 / np.maximum(1 - slots["transmat"].view(theta).diagonal(), 0)
+            return 1 / np.maximum(1 - self.slots["transmat"].view(theta).diagonal(), 0)
 
-    def log_starts(self, slots: Slots, theta: Floats, columns: Floats) -> Floats:
+    def log_starts(self, theta: Floats, columns: Floats) -> Floats:
         """Return the log probabilities of the first state, for each of some first rows."""
         if self.of_start is None:
-            return logs(slots["startprob"].view(theta))[None].repeat(len(columns), axis=0)
-        coef = slots[START_COEF].view(theta)
+            return logs(self.slots["startprob"].view(theta))[None].repeat(len(columns), axis=0)
+        coef = self.slots[START_COEF].view(theta)
         return logits.log_shares(coef[None], columns[:, 1 - coef.shape[1] :])[:, 0]
 
     def steps(self, columns: Floats, entered: Ints, is_recorded: Bools | None = None) -> Steps:
         """Describe the steps into these rows. Data also says which rows record anything."""
-        return Steps(columns[entered, : len(self.of_moves.centre) if self.of_moves else 0])
+        return Steps(columns[entered, : len(self.centre)])
 
-    def log_tables(self, slots: Slots, theta: Floats, steps: Steps) -> Floats:
+    def step(self, gap: float, covariates: Floats) -> Steps:
+        """Describe one step, under these covariates of the moves."""
+        return self.steps(np.array([[*covariates, 0], [*covariates, gap]], float), np.array([1]))
+
+    def log_tables(self, theta: Floats, steps: Steps) -> Floats:
         """Return log P(next | previous): one table or, if it `varies`, one for each step."""
-        return logs(slots["transmat"].view(theta))
+        return logs(self.slots["transmat"].view(theta))
 
     # Its fit.
 
-    def start(self, slots: Slots, thetas: Floats, tables: Floats, given: Floats) -> None:
+    def start(self, thetas: Floats, tables: Floats, given: Floats) -> None:
         """Write its parameters into each row of θ, from an even start and a table for each."""
         k = tables.shape[-1]
         thetas[..., :k], thetas[..., k : k * (1 + k)] = 1 / k, tables.reshape(-1, k * k)
         if self.of_start:
-            thetas[..., slots[START_COEF].span] = 0
+            thetas[..., self.slots[START_COEF].span] = 0
 
-    def pseudo_counts(
-        self, slots: Slots, hmm: Any, fixed: Collection[str], smoothing: float
-    ) -> PseudoCounts:
+    def pseudo_counts(self, hmm: Any, fixed: Collection[str], smoothing: float) -> PseudoCounts:
         """Read the priors of the start and of the moves from an estimator's options.
 
         One sequence shows one start, and would rule out all the others. So by default the states
         share one more sequence among them, and each move gains the count `smoothing`.
         """
         found = {}
-        for name, extra in ("startprob", 1 / slots["startprob"].size), ("transmat", smoothing):
+        for name, extra in ("startprob", 1 / self.k), ("transmat", smoothing):
             option, source = f"{name}_prior", self.derived.get(name)
             if (value := getattr(hmm, option)) is None:
                 value = 1 if source or name in fixed else 1 + extra
-            found[name] = pseudo_counts(value, option, slots[name])
+            found[name] = pseudo_counts(value, option, self.slots[name])
             if source and found[name] is not None:
                 raise ValueError(f"{name} follows from {source}, so leave out {option}")
         return found
 
-    def updates(self, slots: Slots, fitting: MStepSettings, extra: PseudoCounts) -> list[Update]:
+    def updates(self, fitting: MStepSettings, extra: PseudoCounts) -> list[Update]:
         """Return the M-steps of the start and of the moves; a stationary chain has only one."""
-        moves = self.moves_update(slots, fitting, extra["transmat"])
+        moves = self.moves_update(fitting, extra["transmat"])
         if self.stationary:
             return [moves]
         if self.of_start:
-            return [logits.LogitUpdate(slots[START_COEF], self.of_start.units, fitting), moves]
-        shape = 1, slots["startprob"].size
-        return [DirichletUpdate(*fitting[:2], 0, shape, False, extra["startprob"]), moves]
+            return [logits.LogitUpdate(self.slots[START_COEF], self.of_start.units, fitting), moves]
+        return [DirichletUpdate(*fitting[:2], 0, (1, self.k), False, extra["startprob"]), moves]
 
-    def moves_update(self, slots: Slots, fitting: MStepSettings, extra: Floats | None) -> Update:
-        k = slots["startprob"].size
+    def moves_update(self, fitting: MStepSettings, extra: Floats | None) -> Update:
+        k = self.k
         if self.stationary:
             return StationaryUpdate(fitting.free, fitting.least, k, extra)
         return DirichletUpdate(fitting.free, fitting.least, k, (k, k), False, extra, 1)
 
-    def start_statistics(
-        self, slots: Slots, theta: Floats, columns: Floats, rows: Floats
-    ) -> Floats:
+    def start_statistics(self, theta: Floats, columns: Floats, rows: Floats) -> Floats:
         """Return what the start's update needs, from the first rows and their posteriors."""
         if self.of_start is None:
             return np.einsum("nb->b", rows)[None]
         design = self.of_start.units.design(columns[:, -len(self.of_start.centre) :])
-        shares = self.log_starts(slots, theta, columns)
+        shares = self.log_starts(theta, columns)
         return logits.statistics(design, shares[:, None], rows[:, None])
 
-    def move_statistics(
-        self, slots: Slots, theta: Floats, steps: Steps, tables: Floats, pairs: Floats
-    ) -> Floats:
+    def move_statistics(self, theta: Floats, steps: Steps, tables: Floats, pairs: Floats) -> Floats:
         """Return what the update of varying moves needs, from the posteriors of each step."""
         raise NotImplementedError
 
@@ -244,10 +247,7 @@ class Transitions:
 
     def reordered(self, order: Ints) -> Transitions:
         """Return the same chain for states that are put in this order."""
-        return self
-
-
-PLAIN, STATIONARY = Transitions(), Transitions(stationary=True)
+        return replace(self, exact=tuple(np.flatnonzero(np.isin(order, self.exact)).tolist()))
 
 
 def as_intercepts(given: Params, plain: Slot, coef: Slot, link: Any) -> Params:

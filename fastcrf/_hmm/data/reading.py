@@ -64,8 +64,7 @@ def read(X: Any, lengths: ArrayLike | None, parts: Sequence[Part], roles: Roles)
     covariates = roles.chain_columns(columns) if roles.of_chain else None
     parts, blocks = found_in(parts, columns, roles), []
     for part in parts:
-        family, groups = part.factors()
-        blocks += [_block(columns, family, keys, part.covariates) for keys in groups]
+        blocks += [_block(columns, part.worker, keys, part.covariates) for keys in part.groups]
     return Reading(columns.X, parts, roles, Data(blocks, columns.X.offsets, None, None, covariates))
 
 

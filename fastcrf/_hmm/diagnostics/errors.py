@@ -134,7 +134,7 @@ class Uncertainty:
     def stay_errors(self) -> Floats:
         """Return the errors of the mean stays; NaN where a state's own moves are left open."""
         model = self._model
-        errors = self.error_of(functools.partial(model.transitions.mean_stays, model.slots))
+        errors = self.error_of(model.transitions.mean_stays)
         is_open = model.slots[model.transitions.source].read(self._is_unknown).reshape(model.k, -1)
         return np.where(is_open.any(axis=1) & (errors == 0), np.nan, errors)
 

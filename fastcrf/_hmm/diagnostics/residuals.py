@@ -13,7 +13,7 @@ _LEAST_TAIL = 2.0**-53  # what a probability near 1 can resolve; residuals end a
 
 def residuals(passes: EStep, rng: np.random.Generator) -> tuple[list[Key], Floats]:
     model, data = passes.model, passes.data
-    if getattr(model.transitions, "exact", ()):
+    if model.transitions.exact:
         raise ValueError(
             "with exact_states the time of a row is an outcome too, so there are no residuals"
         )

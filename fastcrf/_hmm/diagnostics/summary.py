@@ -97,7 +97,7 @@ def summarise(fit: Fit, uncertainty: Uncertainty, log_likelihood: float, n: floa
         for index, title in _titles(model, slot):
             estimate, error = float(model.params[name][index]), float(errors[index])
             rows.append(Estimate(title, estimate, error, *_interval(estimate, error, *limits)))
-    stays = model.transitions.mean_stays(model.slots, model.theta).tolist()
+    stays = model.transitions.mean_stays(model.theta).tolist()
     least = float(model.roles.time_column is None)  # a stay has at least one position
     intervals = {}
     for state, stay, error in zip(
@@ -139,7 +139,7 @@ def _axis_labels(model: Model, slot: Slot) -> list[Any]:
     ]
     for part in model.parts:
         if slot.name in map(part.name_of, part.slots(model.k, 0)):
-            terms = part.factors()[0]._term_names()
+            terms = part.worker._term_names()
             terms = [f"{part.columns[t[1]]} lag {t[0]}" if type(t) is tuple else t for t in terms]
             labels |= {
                 TERM: terms,

@@ -19,7 +19,7 @@ from fastcrf._hmm.clusters import STYLES, Hints
 from fastcrf._hmm.data.columns import Key, as_key, as_keys
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families.base import Factor, Family, MStepSettings, Scale
-from fastcrf._hmm.parameters import Domain, Param, Params, Slot, pseudo_counts, shaped
+from fastcrf._hmm.parameters import Domain, Param, Params, laid_out, pseudo_counts, shaped
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import DirichletUpdate
 
@@ -180,11 +180,8 @@ class BuiltIn(Family, built_in=True):
             raise ValueError(f"params must hold {names}, not {list(params)}")
         if k is None:
             k = max(len(np.atleast_1d(params[names[0]])), 1) if params else 1
-        slots, size = {}, 0
-        for name, param in family._params(k, d).items():
-            slots[name] = Slot(name, param, size, keeps_columns=False)
-            size = slots[name].span.stop
-        theta = np.zeros(size)
+        slots = laid_out(family._params(k, d))
+        theta = np.zeros(sum(slot.size for slot in slots.values()))
         for name, value in (params or {}).items():
             slots[name].write(theta, slots[name].checked(value))
         return X, Factor(family, tuple(range(d)), covariates, k, slots), theta

@@ -266,7 +266,7 @@ class EStep:
         """Raise `InfeasibleError` for the first sequence whose total is -inf."""
         if totals.min(initial=0) == -np.inf:
             s, self.theta = int(totals.argmin()), self.theta.copy()
-            self.model.transitions.complete(self.model.slots, self.theta)
+            self.model.transitions.complete(self.theta)
             raise self._one_lattice(s).infeasible(0, s)
 
     def _one_lattice(self, s: int) -> Potentials:

@@ -62,7 +62,7 @@ class LatticeEStep(EStep):
     @functools.cached_property
     def _is_recorded(self) -> Any:
         """Which rows have a response or a label, and so may record the entry to an exact state."""
-        if not getattr(self.model.transitions, "exact", ()):
+        if not self.model.transitions.exact:
             return None
         allowed = self.data.allowed
         return self.data.present() | (allowed is not None and allowed.certain() >= 0)
@@ -95,7 +95,7 @@ class LatticeEStep(EStep):
         return StepInRuns(len(model.theta), model.k, chain_updates, updates[0], in_runs)
 
     def _log_starts(self) -> Floats:
-        return self.model.transitions.log_starts(self.model.slots, self.theta, self._first_columns)
+        return self.model.transitions.log_starts(self.theta, self._first_columns)
 
     def _started_scores(self) -> Floats:
         """Return the scores of the hidden states, with each sequence's start in its first row."""
@@ -108,7 +108,7 @@ class LatticeEStep(EStep):
         model, scores = self.model, self._started_scores()
         ends = np.zeros(model.n_hidden)
         for batch in batches:
-            tables = model.transitions.log_tables(model.slots, self.theta, batch.steps)
+            tables = model.transitions.log_tables(self.theta, batch.steps)
             chain = model.hidden_tables(tables), ends, ends
             lattice = Potentials(scores[batch.rows], *chain, batch.offsets, self.team.size)
             yield batch, lattice, tables
@@ -150,7 +150,7 @@ class LatticeEStep(EStep):
                 by_row = np.repeat(weights[batch.sequences], lengths)[:, None]
                 own *= by_row
                 pairs *= by_row[batch.entered, None]
-            arguments = model.slots, self.theta, batch.steps, tables, model.own_pairs(pairs)
+            arguments = self.theta, batch.steps, tables, model.own_pairs(pairs)
             found.append(model.transitions.move_statistics(*arguments))
         return totals, rows, sum(found)
 
@@ -202,7 +202,7 @@ class LatticeEStep(EStep):
         model, own, chain = self.model, self.model.own_states(rows), [moves]
         if not model.transitions.stationary:
             firsts = self._first_columns, own.take(self._firsts, axis=0)
-            chain.insert(0, model.transitions.start_statistics(model.slots, self.theta, *firsts))
+            chain.insert(0, model.transitions.start_statistics(self.theta, *firsts))
         counts = None
         if self._kernels or (self._tabulated is not None and self._tabulated.codes is not None):
             counts = self.engine.emission_counts(self.emissions()(), own)

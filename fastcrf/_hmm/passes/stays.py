@@ -36,7 +36,7 @@ class StaysEStep(LatticeEStep):
     ) -> tuple[Floats, Floats, list[Any]]:
         """Share the sequences among threads. Return their totals, the tables and the results."""
         require_memory(64 * len(self.data) * self.k, "the lattice of stays", "pass fewer positions")
-        tables = self._durations.tables(self.model.slots, self.theta, self._longest)
+        tables = self._durations.tables(self.theta, self._longest)
         scores, moves = self._started_scores(), self.log_chain()[1]
         offsets, totals = self.data.offsets, np.zeros(len(self.data.offsets) - 1)
 
@@ -121,7 +121,7 @@ class StaysEStep(LatticeEStep):
         totals, rows, tables, (stays, moves) = self._count(self.data.weights)
         if (log_likelihood := self.data.total(totals)) == -np.inf:
             return Expectation(log_likelihood)
-        own = self._durations.stay_statistics(self.model.slots, self.theta, tables, stays)
+        own = self._durations.stay_statistics(self.theta, tables, stays)
         counts = np.column_stack([rows[self._firsts].sum(axis=0), moves.T, own.reshape(self.k, -1)])
         return self._expectation(log_likelihood, rows, counts)
 

@@ -23,7 +23,6 @@ from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
 from fastcrf._kernels.hmm.em import EM, Step
 from fastcrf._kernels.hmm.extrapolation import Extrapolation
-from fastcrf._kernels.hmm.updates import Update
 
 TOL_PER_POSITION = 1e-7
 _FIRST_ROWS = 8  # which are nearly always enough to tell all states apart
@@ -33,16 +32,20 @@ _FEW = 2.5  # positions: a state that holds fewer is most likely one or two outl
 _FEW_CHARGE = 0.1  # for each position of the data, the gain that such a state must bring
 
 
-class Problem(NamedTuple):
+@dataclass
+class Problem:
     """What EM maximises, and how, on whatever data."""
 
     model: Model  # with NaN for the parameters that each restart draws
     scales: list[Scale]
     fitting: MStepSettings
     pseudo_counts: PseudoCounts
-    chain_updates: list[Update]
-    factor_updates: list[Update]
     accelerates: bool
+
+    def __post_init__(self) -> None:
+        pairs = zip(self.model.factors, self.scales, strict=True)
+        self.chain_updates = self.model.transitions.updates(self.fitting, self.pseudo_counts)
+        self.factor_updates = [f.family._update(f, scale, self.fitting) for f, scale in pairs]
 
     @property
     def is_exact(self) -> bool:
@@ -69,7 +72,7 @@ class Runs(NamedTuple):
     def starting_at(thetas: Floats, model: Model) -> Runs:
         thetas, shape = thetas.copy(), thetas.shape[:2]
         for theta in thetas.reshape(-1, len(model.theta)) if model.transitions.derived else ():
-            model.transitions.complete(model.slots, theta)
+            model.transitions.complete(theta)
         occupancies, records = np.zeros((*shape, model.k)), np.zeros((*shape, 2), np.int64)
         return Runs(thetas, np.zeros(shape), occupancies, np.zeros(shape, bool), records)
 

@@ -8,6 +8,7 @@ arithmetic as it would alone.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,14 +48,9 @@ class Cohort(BaumWelch):
     resolution: CohortResolution
 
     def __init__(self, leader: BaumWelch, values: Floats) -> None:
-        problem, offsets = leader.problem, leader.sample.offsets
-        model, fitting, (factor,) = problem.model, problem.fitting, problem.model.factors
-        scales = [factor.family._scale(Block(values), 0)]
-        problem = problem._replace(
-            scales=scales,
-            chain_updates=model.transitions.updates(model.slots, fitting, problem.pseudo_counts),
-            factor_updates=[factor.family._update(factor, scales[0], fitting)],
-        )
+        model, offsets = leader.problem.model, leader.sample.offsets
+        scales = [model.factors[0].family._scale(Block(values), 0)]
+        problem = replace(leader.problem, scales=scales)
         # The kernels see the series end to end, and the plan of the first serves for each.
         stacked = Data([Block(values.reshape(-1, values.shape[-1]))], offsets)
         partitions = Partitions([EStep(model, stacked, Team(1), scales, True)])

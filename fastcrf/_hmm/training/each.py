@@ -7,7 +7,7 @@ import contextlib
 import functools
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -20,19 +20,18 @@ from fastcrf._core.limits import flag
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
 from fastcrf._features.tables import is_pandas
+from fastcrf._hmm.data.reading import read
 from fastcrf._hmm.model import Fit
 from fastcrf._hmm.training.cohort import can_lead, fit_cohort
 from fastcrf._hmm.training.fitting import HMMTraining
-from fastcrf._hmm.training.partitions import TrainingData
-from fastcrf._hmm.training.settling import expected_columns
+from fastcrf._hmm.training.settling import expected_columns, training_data
 
 _NAMED = 5  # series, in a warning that many share
 _COHORT_POSITIONS = 1 << 15  # in the series that one thread fits together
 _WORTH_A_THREAD = 2000  # positions; a shorter series' own fit is mostly Python
 
 Outcome = tuple[Fit, list[str]]  # with the warnings about it
-Read = Callable[[Any, Any], TrainingData]  # from X and y
-Prepare = Callable[[Any, Any, int | None], HMMTraining]  # from X, y and n_jobs
+Series = dict[Any, tuple[Any, Any]]  # X and y, by each series' key or number
 
 
 def by_key(X: Any) -> Any:
@@ -42,7 +41,7 @@ def by_key(X: Any) -> Any:
     return dict(X.items()) if is_pandas(X) and X.ndim == 1 and X.index.is_unique else X
 
 
-def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
+def named_series(X: Any, y: Any) -> Series:
     """Return each series and its labels, by its key or else its number."""
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype != object:
         raise ValueError(
@@ -63,22 +62,16 @@ def named_series(X: Any, y: Any) -> dict[Any, tuple[Any, Any]]:
     return {name: (x, labels[name]) for name, x in series.items()}
 
 
-def fit_each(hmm: Any, read: Read, series: dict[Any, tuple[Any, Any]]) -> list[Fit]:
+def fit_each(hmm: Any, series: Series) -> list[Fit]:
     """Fit the series, and give each distinct warning once, with the series that it concerns."""
-    is_warm = flag(hmm.warm_start, "warm_start")
     # A generator of random numbers, or a progress bar, must serve one series at a time.
     has_seed = isinstance(hmm.random_state, numbers.Integral)
     is_shareable = (has_seed or hmm.random_state is None) and not hmm.verbose
 
-    def prepare(x: Any, y: Any, n_jobs: int | None) -> HMMTraining:
-        own = with_fit(hmm, hmm._fitted)
-        own.n_jobs = n_jobs
-        return HMMTraining(own, read(x, y), hmm._fitted if is_warm else None)
-
     # A cohort draws once for all its series, as one seed would for each.
-    outcomes = _in_cohorts(hmm, read, prepare, series) if is_shareable and has_seed else {}
+    outcomes = _in_cohorts(hmm, series) if is_shareable and has_seed else {}
     rest = {name: pair for name, pair in series.items() if name not in outcomes}
-    outcomes |= _one_by_one(hmm, prepare, rest, is_shareable and _gains_from_threads(hmm, rest))
+    _one_by_one(hmm, rest, outcomes, is_shareable and _gains_from_threads(hmm, rest))
     concerned = collections.defaultdict(list)
     for name in series:
         for message in outcomes[name][1]:
@@ -89,9 +82,13 @@ def fit_each(hmm: Any, read: Read, series: dict[Any, tuple[Any, Any]]) -> list[F
     return [outcomes[name][0] for name in series]
 
 
-def _in_cohorts(
-    hmm: Any, read: Read, prepare: Prepare, series: dict[Any, tuple[Any, Any]]
-) -> dict[Any, Outcome]:
+def _training(hmm: Any, x: Any, y: Any, n_jobs: int | None) -> HMMTraining:
+    own = with_fit(hmm, hmm._fitted)
+    own.n_jobs, last = n_jobs, hmm._fitted if flag(hmm.warm_start, "warm_start") else None
+    return HMMTraining(own, training_data(hmm, x, y), last)
+
+
+def _in_cohorts(hmm: Any, series: Series) -> dict[Any, Outcome]:
     """Fit the series that can go together with others of their type and shape."""
     alike, jobs = collections.defaultdict(list), []
     for name, (x, y) in series.items():
@@ -99,13 +96,10 @@ def _in_cohorts(
             alike[type(x), x.shape].append(name)
     for names in alike.values():
         with contextlib.suppress(ValueError):  # a series' own fit will name its fault
-            if len(names) > 1 and can_lead(leader := prepare(series[names[0]][0], None, 1)):
-                values = (
-                    read([series[name][0] for name in names], None)
-                    .partitions.local.data.blocks[0]
-                    .values
-                )
-                values = values.reshape(len(names), leader.em.size.positions, -1)
+            arrays = [series[name][0] for name in names]
+            if len(names) > 1 and can_lead(leader := _training(hmm, arrays[0], None, 1)):
+                (block,) = read(arrays, None, *expected_columns(hmm)).data.blocks
+                values = block.values.reshape(len(names), len(arrays[0]), -1)
                 whole = np.flatnonzero(~np.isnan(values).any(axis=(1, 2)))
                 size = max(_COHORT_POSITIONS // values.shape[1], 1)
                 for own in (whole[i : i + size] for i in range(0, len(whole), size)):
@@ -116,34 +110,36 @@ def _in_cohorts(
     return {name: outcome for name, outcome in pairs if outcome is not None}
 
 
-def _one_by_one(
-    hmm: Any, prepare: Prepare, series: dict[Any, tuple[Any, Any]], uses_threads: bool
-) -> dict[Any, Outcome]:
-    """Fit each series as `fit` does, and raise the error of the first that fails."""
-    names = list(series)
-    outcomes: dict[Any, Outcome] = {}
-    failures: dict[int, Exception] = {}
+def _one_by_one(hmm: Any, series: Series, outcomes: dict[Any, Outcome], uses_threads: bool) -> None:
+    """Add each series' outcome as `fit` finds it, or raise the error of the first that fails."""
+    failures: dict[Any, Exception] = {}
 
-    def attempt(number: int) -> None:
+    def attempt(name: Any) -> Exception | None:
         try:
-            if not failures:
-                training = prepare(*series[names[number]], n_jobs)
-                progress = functools.partial(Progress, training.max_iter, training.tol, hmm.verbose)
-                outcomes[names[number]] = training.solve(Checkpoint(), progress)
+            training = _training(hmm, *series[name], n_jobs)
+            progress = functools.partial(Progress, training.max_iter, training.tol, hmm.verbose)
+            outcomes[name] = training.solve(Checkpoint(), progress)
         except (ValueError, MemoryError) as error:
-            failures[number] = error
+            failures[name] = error
+        return failures.get(name)
 
     with Team(hmm.n_jobs if uses_threads else 1) as team:
-        n_jobs = hmm.n_jobs if team.size == 1 else max(team.size // len(names), 1)
-        team.map(attempt, range(len(names)))
-    if failures:
-        error = failures[first := min(failures)]
-        kind = type(error) if isinstance(error, InfeasibleError | MemoryError) else ValueError
-        raise kind(f"series {names[first]!r:.60}: {error}") from error
-    return outcomes
+        n_jobs = hmm.n_jobs if team.size == 1 else max(team.size // len(series), 1)
+        team.map(lambda name: failures or attempt(name), list(series))
+    if not failures:
+        return
+    error = failures[first := next(name for name in series if name in failures)]
+    if (
+        len(series) > 1
+        and not outcomes
+        and all(str(attempt(name)) == str(error) for name in series)
+    ):
+        raise error  # all fail alike, so the fault lies in an option and in no one series
+    kind = type(error) if isinstance(error, InfeasibleError | MemoryError) else ValueError
+    raise kind(f"series {first!r:.60}: {error}") from error
 
 
-def _gains_from_threads(hmm: Any, series: dict[Any, tuple[Any, Any]]) -> bool:
+def _gains_from_threads(hmm: Any, series: Series) -> bool:
     """Return whether several fits run in compiled code for long enough to share the GIL."""
     is_compiled = all(part.family._for_columns(1)._is_compiled for part in hmm._parts())
     lengths = [len(x) for x, _ in series.values() if isinstance(x, Sized) and np.iterable(x)]

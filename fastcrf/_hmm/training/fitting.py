@@ -16,11 +16,12 @@ from fastcrf._base.fitting import Training, run_fit
 from fastcrf._core.limits import one_of, whole_number
 from fastcrf._core.progress import Progress, Validate
 from fastcrf._core.threads import Team
-from fastcrf._core.types import Bools, Floats
+from fastcrf._core.types import Floats
+from fastcrf._hmm.alphabets import UNSEEN_RULES, without_underflow
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import MStepSettings
 from fastcrf._hmm.families.categorical import Categorical
-from fastcrf._hmm.inference import UNSEEN_RULES, observe, passes_over
+from fastcrf._hmm.inference import observe, passes_over
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.training.baum_welch import TOL_PER_POSITION, BaumWelch, Problem, Run
 from fastcrf._hmm.training.far_rows import with_one_state_from, without_far_rows
@@ -31,7 +32,6 @@ from fastcrf._hmm.training.warnings import warnings_of
 
 _ALGORITHMS = "auto", "baum-welch"
 _NO_MASS = 1e-10  # of an observation: too little to estimate from
-_LEAST_PROBABILITY = 1e-30  # too little to change any likelihood of the training data
 _SMOOTHING = 1e-3  # what a labelled fit adds to each count, so that the unseen stays possible
 
 
@@ -65,16 +65,9 @@ class HMMTraining(Training):
         fitting = MStepSettings(
             self.initial.free, _NO_MASS * size.weight / size.positions, smoothing
         )
-        extra = model.transitions.pseudo_counts(model.slots, hmm, self.initial.fixed, smoothing)
-        problem = Problem(
-            model,
-            scales,
-            fitting,
-            extra,
-            model.transitions.updates(model.slots, fitting, extra),
-            [f.family._update(f, s, fitting) for f, s in zip(model.factors, scales, strict=True)],
-            accelerates=one_of(hmm.algorithm, "algorithm", _ALGORITHMS) == "auto" and self.tol > 0,
-        )
+        extra = model.transitions.pseudo_counts(hmm, self.initial.fixed, smoothing)
+        is_auto = one_of(hmm.algorithm, "algorithm", _ALGORITHMS) == "auto"
+        problem = Problem(model, scales, fitting, extra, accelerates=is_auto and self.tol > 0)
         self.em = BaumWelch(problem, data.partitions, data.sample, size, self.tol)
 
     def job(self) -> tuple[Any, ...]:
@@ -85,7 +78,8 @@ class HMMTraining(Training):
 
     def validator(self, X: Any, y: Any) -> Validate:
         self._validates, model = True, self.initial.model
-        partitions = self._data.held_out(functools.partial(_read_held_out, model), X, y)
+        # Unseen symbols count as rare, since which of them no state emits is not known yet.
+        partitions = self._data.held_out(functools.partial(observe, model), X, y)
         if not (n := partitions.reduce(_n_present, int.__add__)):
             raise ValueError("there is no data")
         n_jobs = 1 if partitions.local is None else self._hmm.n_jobs
@@ -133,7 +127,7 @@ class HMMTraining(Training):
         """Return the fit that ends with this run, and a warning if its iterations ran out."""
         initial, theta, messages = self.initial, run.theta, []
         if not initial.labelled:
-            theta = _without_underflow(initial.model, theta, self.em.problem.fitting.free)
+            theta = without_underflow(initial.model, theta, self.em.problem.fitting.free)
         if not run.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
@@ -162,26 +156,6 @@ class HMMTraining(Training):
             return None
         em = self.em.with_data(near)
         return em.run(run.theta, Progress(self.max_iter, em.tol)).theta
-
-
-def _without_underflow(model: Model, theta: Floats, free: Bools) -> Floats:
-    """Let every state emit each symbol that occurred, so that new data always has a path.
-
-    EM shrinks the probabilities that it does not need, until rounding makes them 0.
-    """
-    theta = theta.copy()
-    for factor in model.factors:
-        if isinstance(factor.family, Categorical) and not factor.n_terms:
-            slot = factor.slots["probabilities"]
-            table = slot.stored(theta, factor.copy)
-            is_learned = slot.stored(free, factor.copy) & table.any(axis=0)
-            np.maximum(table, _LEAST_PROBABILITY, out=table, where=is_learned)
-    return theta
-
-
-def _read_held_out(model: Model, X: Any, y: Any) -> Any:
-    """Unseen symbols count as rare, since which of them no state emits is not known yet."""
-    return observe(model, X, None, y)
 
 
 def _n_present(data: Data) -> int:

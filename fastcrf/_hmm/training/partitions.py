@@ -16,17 +16,18 @@ from fastcrf._core.errors import InfeasibleError
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
+from fastcrf._hmm.alphabets import placed
 from fastcrf._hmm.chains.transitions import Covariates
 from fastcrf._hmm.data.reading import read
 from fastcrf._hmm.data.record import Data, Rows, entered_rows, first_rows
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import Labelling
-from fastcrf._hmm.families.base import Family, Scale
+from fastcrf._hmm.families.base import Scale
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.inference import e_step_for
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.parts import Part
+from fastcrf._hmm.parts import Part, of_blocks
 from fastcrf._hmm.passes.e_step import EStep, Expectation
 from fastcrf._hmm.regression import Standard, joined, require_independent, triangle
 from fastcrf._labels.values import in_order
@@ -111,10 +112,10 @@ class TrainingData:
         """Return the symbols that occur in each block."""
         return self.partitions.reduce(_symbols, lambda a, b: list(map(operator.or_, a, b)))
 
-    def set_alphabets(self, families: list[Family]) -> None:
-        """Place the symbols of each block in the alphabet of its family, and take the sample."""
-        if any(isinstance(family, Categorical) for family in families):
-            self.partitions = self.partitions.map(_placed, families)
+    def set_alphabets(self, parts: list[Part]) -> None:
+        """Place the symbols of each block in the alphabet of its part, and take the sample."""
+        if any(isinstance(part.family, Categorical) for part in parts):
+            self.partitions = self.partitions.map(placed, parts)
         self.sample = self._sample()
 
     def checked_covariates(self, parts: list[Part]) -> tuple[Any, ...]:
@@ -123,27 +124,19 @@ class TrainingData:
         if not roles.of_chain and not any(part.covariates for part in parts):
             return ()
         owners = [
-            (part.title, part.family._unpenalised(part.covariates))
-            for part in parts
-            for _ in part.factors()[1]
+            (part.title, part.family._unpenalised(part.covariates)) for part in of_blocks(parts)
         ]
-        counts = {i: len(keys) for i, (_, keys) in enumerate(owners) if keys}
-        owners = [owners[i] for i in counts]
         owners += [("start_covariates", roles.start_covariates)]
         owners += [("transition_covariates", roles.covariates)]
-        families = [part.factors()[0] for part in parts for _ in part.factors()[1]]
-        arguments = {i: (families[i], count) for i, count in counts.items()}, roles
         triangles = self.partitions.reduce(
-            _triangles, lambda a, b: list(map(joined, a, b)), *arguments
+            _triangles, lambda a, b: list(map(joined, a, b)), parts, roles
         )
         means = [
-            require_independent(r, [f"column {key!r}" for key in keys], owner).centre
-            if keys
-            else None
+            require_independent(r, [f"column {key!r}" for key in keys], owner)
             for (owner, keys), r in zip(owners, triangles, strict=True)
         ]
         found = [
-            None if centre is None else Covariates(centre, Standard.of(terms))
+            Covariates(centre, Standard.of(terms)) if len(centre) else None
             for centre, (terms, _) in zip(means[-2:], _chain_terms(self.sample, roles), strict=True)
         ]
         if roles.time_column is None:
@@ -195,16 +188,6 @@ def _symbols(data: Data) -> list[dict[Any, None]]:
     return [dict.fromkeys(b.coded.used().values() if b.symbols else ()) for b in data.blocks]
 
 
-def _placed(data: Data, families: list[Family]) -> Data:
-    blocks = [
-        family._with_terms(family._placed(block), data.offsets)
-        if isinstance(family, Categorical)
-        else block
-        for family, block in zip(families, data.blocks, strict=True)
-    ]
-    return replace(data, blocks=blocks)
-
-
 def _chain_terms(data: Data, roles: Roles) -> list[tuple[Floats, Floats]]:
     """Return the covariates of the start and of the moves, each with the weights of its rows."""
     columns = np.zeros((len(data), 0)) if data.covariates is None else data.covariates
@@ -214,12 +197,13 @@ def _chain_terms(data: Data, roles: Roles) -> list[tuple[Floats, Floats]]:
     return [(of_start, weights[firsts]), (of_moves[used], weights[used])]
 
 
-def _triangles(data: Data, counts: dict[int, tuple[Family, int]], roles: Roles) -> list[Floats]:
-    """Return the triangles of some blocks' last few terms, of the start's and of the moves'."""
-    found = [
-        triangle(family._regressors(data.blocks[i].present_rows()[1])[:, -count:])
-        for i, (family, count) in counts.items()
-    ]
+def _triangles(data: Data, parts: list[Part], roles: Roles) -> list[Floats]:
+    """Return the triangles of each block's covariates, of the start's and of the moves'."""
+    found = []
+    for part, block in zip(of_blocks(parts), data.blocks, strict=True):
+        count = len(part.family._unpenalised(part.covariates))
+        terms = part.worker._regressors(block.present_rows()[1])[:, -count:] if count else None
+        found.append(triangle(np.zeros((0, 0)) if terms is None else terms))
     return found + [triangle(*own) for own in _chain_terms(data, roles)]
 
 
@@ -229,8 +213,8 @@ def _time_and_steps(data: Data, column: int) -> Floats:
     return np.array([(times[entered] - times[entered - 1]).sum(), len(entered)])
 
 
-def _planned(data: Data, model: Model, team: Team, scales: list[Scale], keeps: bool) -> EStep:
-    return e_step_for(model, data, team, scales, keeps)
+def _planned(data: Data, model: Model, *settings: Any) -> EStep:
+    return e_step_for(model, data, *settings)
 
 
 def _digest(e_step: EStep) -> int:

@@ -10,9 +10,12 @@ import numpy as np
 
 from fastcrf._core.arrays import as_floats, is_ordered
 from fastcrf._core.limits import MAX_LABELS, flag, require_memory, whole_number
+from fastcrf._core.partitions import Partitions
 from fastcrf._core.types import Bools
+from fastcrf._hmm.alphabets import with_alphabet, with_alphabets
 from fastcrf._hmm.chains.kinds import chain_for
 from fastcrf._hmm.chains.transitions import Covariates, Transitions
+from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Key, as_key, as_keys
 from fastcrf._hmm.data.record import Block, Data
 from fastcrf._hmm.data.roles import NO_ROLES, Roles
@@ -22,14 +25,13 @@ from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
 from fastcrf._hmm.parts import (
     Part,
+    alphabet_of,
     require_one_role,
     settled_by_data,
     settled_by_values,
-    with_alphabet,
 )
 from fastcrf._hmm.regression import Standard
-from fastcrf._hmm.training.partitions import TrainingData
-from fastcrf._labels.values import in_order
+from fastcrf._hmm.training.partitions import Partition, TrainingData
 
 _REVIVED = 1e-10  # enough for EM to raise, and too little to change a likelihood
 
@@ -54,6 +56,17 @@ def expected_columns(hmm: Any) -> tuple[list[Part], Roles]:
     )
 
 
+def training_data(
+    hmm: Any, X: Any, y: Any, lengths: Any = None, weights: Any = None
+) -> TrainingData:
+    """Read X as one partition in memory; a fit on Dask has many."""
+    parts, roles = expected_columns(hmm)
+    if lists.may_be_ambiguous(X):
+        known = hmm._model.parts if hmm.warm_start and hmm._fitted else parts
+        X = lists.for_fit(X, y, lengths, weights, alphabet_of(known))
+    return TrainingData(Partitions([Partition.read(X, y, lengths, weights, parts, roles)]))
+
+
 def initial_model(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, list[Scale]]:
     """Return the model that a fit begins with, and the scale of each of its factors.
 
@@ -66,20 +79,19 @@ def initial_model(hmm: Any, data: TrainingData, last: Fit | None) -> tuple[Fit, 
     data.set_states(classes)
     parts, given = data.parts, given if last is None else last.model.params
     if any(isinstance(part.family, Categorical) for part in parts):
-        parts, given = _with_alphabets(parts, data.symbols(), given, last, fixed, hmm.unseen)
-    workers = [part.factors() for part in parts]
-    data.set_alphabets([family for family, groups in workers for _ in groups])
-
+        parts, given = with_alphabets(parts, data.symbols(), given, last, fixed, hmm.unseen)
+    data.set_alphabets(parts)
     blocks, scales, settled = iter(data.sample.blocks), [], []
-    for part, (family, groups) in zip(parts, workers, strict=True):
-        for keys in groups:
+    for part in parts:
+        family = part.worker
+        for keys in part.groups:
             block, lags = next(blocks), family._terms()[0]
             _require_values(block, keys, lags, data.sample)
             scales.append(family._scale(block, lags * len(keys) + len(part.covariates)))
         settled.append(settled_by_data(part, block, scales[-1], len(classes)))
     transitions = _transitions(hmm, classes, data.roles, *data.checked_covariates(settled))
-    exact = () if last is None else getattr(last.model.transitions, "exact", ())
-    if exact and exact != getattr(transitions, "exact", ()):  # as after `sort_states`
+    exact = () if last is None else last.model.transitions.exact
+    if exact and exact != transitions.exact:  # as after `sort_states`
         names = [classes[state] for state in exact]
         raise ValueError(f"warm_start goes on from exact_states={names}, so pass those")
     fit = _with_values(
@@ -94,6 +106,7 @@ def fit_from_values(hmm: Any) -> Fit:
     (parts, roles), given = expected_columns(hmm), _given(hmm)
     roles = replace(roles, levels={})
     classes = _classes(hmm, [], given, None)
+    parts = [with_alphabet(part, [], given) for part in parts]
     parts = [settled_by_values(part, given, len(classes), roles) for part in parts]
     require_one_role(parts, roles)
     units = [Standard.plain(len(keys)) for keys in (roles.start_covariates, roles.covariates)]
@@ -173,7 +186,8 @@ def _transitions(hmm: Any, classes: list[Any], roles: Roles, *found: Any) -> Tra
                 f"exact_states names {unknown[0]!r:.40}; the states are {classes!r:.200}"
             )
         exact = tuple(sorted(set(map(classes.index, labels))))
-    return chain_for(roles, flag(hmm.stationary, "stationary"), hmm.durations, exact, *found)
+    is_stationary = flag(hmm.stationary, "stationary")
+    return chain_for(len(classes), roles, is_stationary, hmm.durations, exact, *found)
 
 
 def _require_values(block: Block, keys: Sequence[Key], lags: int, sample: Data) -> None:
@@ -188,50 +202,6 @@ def _require_values(block: Block, keys: Sequence[Key], lags: int, sample: Data) 
             raise ValueError("there is no data to fit: every row of X has a missing value")
         key, cause = keys[is_empty.index(True)], " after its lags" * bool(lags)
         raise ValueError(f"column {key!r} of X has no value{cause} to fit; drop it")
-
-
-def _with_alphabets(
-    parts: list[Part],
-    symbols: list[dict[Any, None]],
-    given: Params,
-    last: Fit | None,
-    fixed: Collection[str],
-    unseen: str,
-) -> tuple[list[Part], Params]:
-    """Settle each alphabet from the symbols in each block. A warm start widens the last one."""
-    found, blocks = [], iter(symbols)
-    before = {part.prefix: part.family for part in last.model.parts} if last else {}
-    for part in parts:
-        seen = list({symbol: None for _ in part.factors()[1] for symbol in next(blocks)})
-        family, old = part.family, before.get(part.prefix)
-        if isinstance(family, Categorical) and family.symbols and unseen == "missing":
-            if family._is_dna and set("acgt") <= set(seen):
-                raise ValueError(
-                    f"{part.title}: X seems to be DNA whose repeats are in lower case, and those "
-                    "would count as missing. Pass it in upper case, or put N in their place"
-                )
-            seen = [symbol for symbol in seen if symbol in family._index] or seen
-        if isinstance(family, Categorical) and isinstance(old, Categorical):
-            alphabet = old._alphabet
-            if not any(old._terms()) and (name := part.name_of("probabilities")) not in fixed:
-                new = [s for s in seen if family.symbols is None or s in family._index]
-                alphabet, table = _widened(old, given[name], new)
-                given = given | {name: table}
-            part = part._replace(family=family._with_alphabet(alphabet))
-        found.append(with_alphabet(part, seen, given) if isinstance(family, Categorical) else part)
-    return found, given
-
-
-def _widened(old: Categorical, table: Any, seen: list[Any]) -> tuple[Sequence[Any], Any]:
-    """Return an alphabet that has the symbols seen too, and a table that can emit them all."""
-    union = dict.fromkeys([*old._alphabet, *seen])
-    alphabet = old._alphabet if len(union) == len(old._alphabet) else in_order(union)
-    index = {symbol: i for i, symbol in enumerate(alphabet)}
-    wide = np.zeros((*table.shape[:-1], len(alphabet)))
-    wide[..., [index[symbol] for symbol in old._alphabet]] = table
-    is_needed = np.isin(np.arange(len(alphabet)), [index[symbol] for symbol in seen])
-    wide += (is_needed & ~wide.any(axis=0)) / len(alphabet)
-    return alphabet, wide / wide.sum(axis=-1, keepdims=True)
 
 
 def _require_known(model: Model, given: Params, fixed: Collection[str], source: str) -> Params:
@@ -251,7 +221,7 @@ def _with_values(
     source = "init" if last is None else "the last fit, which warm_start goes on from,"
     named = given.keys()
     if last is None:
-        given = model.transitions.translated(model.slots, given)
+        given = model.transitions.translated(given)
     given = _require_known(model, given, masks, source)
     if lacking := [name for name in masks if name not in given or name not in named]:
         raise ValueError(f"fixed names {lacking[0]!r}, so init must give its value")

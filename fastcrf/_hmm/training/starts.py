@@ -75,7 +75,7 @@ class Starts:
         for factor, scale in zip(model.factors, self._em.problem.scales, strict=True):
             if "coef" in factor.slots:
                 factor.tie(thetas, scale)
-        model.transitions.start(model.slots, thetas, tables, model.theta)
+        model.transitions.start(thetas, tables, model.theta)
         return self._with_given(thetas)
 
     def _with_given(self, thetas: Floats) -> Floats:
