@@ -11,8 +11,6 @@ from fastcrf._core.arrays import read_only
 from fastcrf._core.read_only import ReadOnlyDict
 from fastcrf._core.types import Floats
 from fastcrf._hmm import logits
-from fastcrf._hmm.chains.logit import Logit
-from fastcrf._hmm.chains.transitions import START_COEF
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import NEXT_STATE, STATE, Params
 
@@ -82,15 +80,14 @@ def in_order_of(fit: Fit, by: str) -> Fit:
     if STATE not in model.slots[by].axes or model.slots[by].shared:
         raise ValueError(f"{by} is the same for every state, and so cannot sort them")
     order = np.lexsort(model.params[by].reshape(model.k, -1).T[::-1])
-    theta, zeros = model.theta.copy(), fit.zeros.copy()
-    held = None if fit.held is None else fit.held.copy()
+    theta, zeros, held = model.theta.copy(), fit.zeros.copy(), fit.held.copy()
     for slot in model.slots.values():
         reordered = np.ix_(*(order for axis in slot.axes if axis in (STATE, NEXT_STATE)))
-        for vector in (theta, zeros) if held is None else (theta, zeros, held):
+        for vector in theta, zeros, held:
             slot.write(vector, slot.read(vector)[reordered])
-    for name in model.transitions.regressions:  # a logit's reference may have changed
-        if name == START_COEF or isinstance(model.transitions, Logit):
-            logits.rebase(model.slots[name].stored(theta))
+    for slot in model.transitions.slots.values():
+        if slot.param.reference:  # which may now be another state
+            logits.rebase(slot, theta)
     is_numbered = not fit.labelled and model.classes == list(range(model.k))
     classes = model.classes if is_numbered else [model.classes[state] for state in order]
     model = replace(model, classes=classes, transitions=model.transitions.reordered(order))

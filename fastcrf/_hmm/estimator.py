@@ -53,7 +53,7 @@ class HMM(Estimator, kind="HMM"):
 
     A subclass may instead define ``log_density(self, X, a, b, ...)``, ``estimate(self, X,
     posteriors)`` and optionally ``draw(self, states, rng, a, b, ...)``, and then has the parameters
-    ``a_``, ``b_``.
+    ``a_``, ``b_``. For options of its own, make it a ``@dataclass(kw_only=True, eq=False)``.
 
     Parameters
     ----------
@@ -76,9 +76,11 @@ class HMM(Estimator, kind="HMM"):
         With `time_column`, absorbing states that are entered at the very time of a row, as death
         is. A row without any response or label says that none has been entered yet.
     durations : Poisson or NegativeBinomial, optional
-        The family of each stay less 1. "transmat" then has a diagonal of 0.
+        The family of each stay less 1. "transmat" then has a diagonal of 0. There is no `chain` or
+        `predict_nbest`, and with lags observations are forecast for one step only.
     stationary : bool
-        Start from the stationary distribution of the transitions.
+        Start from the stationary distribution of the transitions. It excludes covariates on the
+        chain, and `exact_states`.
     sequence_column : column, optional
         Ids that cut the table into sequences. The rows of each must lie together.
     startprob_prior, transmat_prior : float or array_like, optional
@@ -94,13 +96,14 @@ class HMM(Estimator, kind="HMM"):
     n_init : int
         Restarts, of which the best is kept.
     max_iter : int
-        The most EM updates in one restart, with a warning if they run out.
+        The most EM updates in one restart, with a warning if they run out. Like `n_iter_` and
+        `history_`, it leaves out rejected extrapolations and the trial of starts.
     tol : float, optional
         Stop when an update gains less than this in log-likelihood, priors included. By default,
         1e-7 for each position.
     warm_start : bool
         Start from the current parameters, not from `init`. A probability that the last fit drove
-        to 0 may rise again.
+        to 0 may rise again. New columns are refused.
     random_state : int, numpy.random.Generator or None
         Draws the starts. One seed and thread count give identical parameters.
     verbose : bool
@@ -110,10 +113,19 @@ class HMM(Estimator, kind="HMM"):
     algorithm : {"auto", "baum-welch"}
         "auto" tries several starts briefly, extrapolates between the steps of EM, and gives up
         restarts that cannot win. "baum-welch" takes plain textbook steps, as ``tol=0`` does too.
+        There is no trial if labels or given emissions say what the states are, or if there are too
+        many parameters for an excerpt to judge. A family of your own takes plain steps.
     unseen : {"rare", "missing", "impossible", "error"}
         What a symbol that no state emits is, when predicting or scoring. The first three give it
         the probability 1e-10, 1 or 0 in every state. With "missing", a fit too takes whatever is
         not among the given `symbols` for missing.
+
+    Notes
+    -----
+    A "transmat" that is sparse, banded or stay-or-jump makes inference cheaper. Zeros stay, so they
+    speed up a fit too; a stay-or-jump table does so only if it is fixed. With times or transition
+    covariates, the tables take up to 48 k² bytes for each position of the longest sequence. A long
+    sequence is several times slower if some state is reached with a probability below 1e-140.
 
     Examples
     --------
@@ -272,6 +284,7 @@ class HMM(Estimator, kind="HMM"):
         by : str
             A name in `params_`. Where a state has several numbers, the first decides, then the
             second, and so on. States that have labels keep them, and `classes_` is reordered.
+            Options such as `exact_states` keep the old numbers.
 
         Returns
         -------
@@ -396,6 +409,7 @@ class HMM(Estimator, kind="HMM"):
         algorithm : {"viterbi", "posterior"}
             The most probable path, or the most probable state at each position. The second has
             the fewest errors on average, but may string together a path that is impossible.
+            Ties go to the lowest state.
         allowed : optional
             Like `fit`'s y: at each position a label, a set of them, or None.
 
@@ -587,7 +601,8 @@ class HMM(Estimator, kind="HMM"):
         X, states : ndarray
             Symbols have shape (n,), and numbers (n, columns). With parts, ids or covariates, X is a
             table that the model can read: a pandas data frame, if the columns have names.
-            Lags before its first row are at their long-run mean; explosive lags are refused.
+            Lags before its first row are at their long-run mean, or for a random walk at 0.
+            Explosive lags are refused.
         """
         if lengths is None:
             offsets = offsets_of([whole_number(n, "n", 0)])
@@ -605,7 +620,8 @@ class HMM(Estimator, kind="HMM"):
         gap : float, optional
             The time between two rows, or without `time_column` their steps; by default 1.
         covariates : dict or row, optional
-            The values of `transition_covariates`; by default, their means in training.
+            The values of `transition_covariates`; by default, their means in training, or 0 after
+            `from_params`.
 
         Returns
         -------
@@ -636,7 +652,8 @@ class HMM(Estimator, kind="HMM"):
     ) -> Params:
         """Compute the standard errors of the parameters, from the observed information.
 
-        With p free parameters this takes about p² passes over the data.
+        With p free parameters, at most 1,000, this takes about p² passes over the data. Of the
+        priors only the start's counts, and so does a regression's `penalty`.
 
         Parameters
         ----------
@@ -701,7 +718,8 @@ class HMM(Estimator, kind="HMM"):
     def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Any = 0) -> Any:
         """Compute the normal pseudo-residuals of the one-step forecasts.
 
-        If the model is right, each column's are independent and standard normal.
+        If the model is right, each column's are independent and standard normal. Angles are
+        counted from −π. A model with `exact_states` has none.
 
         Parameters
         ----------

@@ -7,12 +7,16 @@ the first, or for moves staying. If that is forbidden, the first that is not tak
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcrf._core.limits import require_memory
 from fastcrf._core.types import Bools, Floats, Ints
 from fastcrf._hmm.families.base import MStepSettings
-from fastcrf._hmm.parameters import Slot
+from fastcrf._hmm.parameters import NEXT_STATE, Slot
 from fastcrf._hmm.regression import Standard
 from fastcrf._kernels.hmm.updates import Update, logs
 
@@ -43,24 +47,34 @@ def of_shares(shares: Floats) -> Floats:
     return found.reshape(shares.shape)
 
 
-def require_references(coef: Floats, name: str, usual: str, of_moves: bool = False) -> None:
-    if (abs(coef[references(coef[..., 0], of_moves)]) > 0).any():
+def _regressions(coef: NDArray[Any]) -> NDArray[Any]:
+    """Return a view of some coefficients as (regressions, outcomes, terms)."""
+    return coef.reshape(-1, *coef.shape[-2:])
+
+
+def require_references(slot: Slot, value: Floats) -> None:
+    coef = _regressions(value)
+    if (abs(coef[references(coef[..., 0], NEXT_STATE in slot.axes)]) > 0).any():
         raise ValueError(
-            f"the coefficients of {usual} in {name} must be 0, since that is the reference; where "
-            "it is forbidden, the first that is allowed takes its place"
+            f"the coefficients of {slot.param.reference} in {slot.name} must be 0, since that is "
+            "the reference; where it is forbidden, the first that is allowed takes its place"
         )
 
 
-def rebase(coef: Floats) -> None:
-    """Subtract the references' coefficients from those of the moves, or of the start, in place."""
-    rows = coef.reshape(-1, *coef.shape[-2:])
-    rows -= rows[references(rows[..., 0], coef.ndim == 3)][:, None] * (rows[..., :1] > -np.inf)
+def rebase(slot: Slot, theta: Floats) -> None:
+    """Subtract the references' coefficients from the others', in place."""
+    coef = _regressions(slot.stored(theta))
+    at = references(coef[..., 0], NEXT_STATE in slot.axes)
+    coef -= coef[at][:, None] * (coef[..., :1] > -np.inf)
 
 
-def hold(coef: Floats, free: Bools, of_moves: bool = False) -> None:
-    """Mark the references and the forbidden outcomes as not learned."""
-    free[references(coef[..., 0], of_moves)] = False
-    free[coef[..., 0] == -np.inf] = False
+def hold(slots: Iterable[Slot], theta: Floats, free: Bools) -> None:
+    """Mark the references and the forbidden outcomes of any logits as not learned."""
+    for slot in slots:
+        for copy in range(slot.copies if slot.param.reference else 0):
+            coef, is_free = (_regressions(slot.stored(own, copy)) for own in (theta, free))
+            is_free[references(coef[..., 0], NEXT_STATE in slot.axes)] = False
+            is_free[coef[..., 0] == -np.inf] = False
 
 
 def statistics(design: Floats, shares: Floats, counts: Floats) -> Floats:

@@ -20,7 +20,7 @@ from fastcrf._hmm.chains.transitions import Transitions
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.families.base import Factor, Tables
-from fastcrf._hmm.parameters import LOGITS, SYMBOL, Params, Slot
+from fastcrf._hmm.parameters import Params, Slot
 from fastcrf._hmm.parts import Part
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import label_array
@@ -166,10 +166,8 @@ class Model:
         for name, value in values.items():
             checked = self.slots[name].checked(value, may_lack)
             self.transitions.check(name, checked)
-            if self.slots[name].domain == LOGITS and SYMBOL in self.slots[name].axes:
-                logits.require_references(
-                    checked.reshape(-1, *checked.shape[-2:]), name, "the first symbol"
-                )
+            if self.slots[name].param.reference:
+                logits.require_references(self.slots[name], checked)
             self.slots[name].write(theta, checked)
         return theta
 
@@ -201,9 +199,7 @@ class Model:
         for name in fixed:
             free[self.slots[name].span] = False
         self.transitions.hold(self.theta, free)
-        for factor in self.factors:
-            if "coef" in factor.slots:
-                factor.family._hold(factor, self.theta, free)
+        logits.hold(self.slots.values(), self.theta, free)
         return free
 
     # What prediction needs, made on first use.
@@ -237,17 +233,15 @@ class Fit:
 
     model: Model
     zeros: Bools  # the entries of θ that were given as probabilities of 0
+    held: Bools  # the single entries that masks in `fixed` name
     fixed: Sequence[str]
     labelled: bool = False  # whether `y` named the states, even if by the numbers from 0
     converged: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
-    held: Bools | None = None  # the single entries that masks in `fixed` name
 
     @property
     def free(self) -> Bools:
-        return self.model.free(
-            self.zeros if self.held is None else self.zeros | self.held, self.fixed
-        )
+        return self.model.free(self.zeros | self.held, self.fixed)
 
     @property
     def n_constraints(self) -> int:

@@ -49,6 +49,7 @@ class Param(NamedTuple):
     shared: bool = False  # by all states
     tied: bool = False  # shared, and shown without an axis of states
     shared_terms: tuple[int, ...] = ()  # places on the last axis that are equal in all states
+    reference: str = ""  # of a multinomial logit: the outcome that has zeros, in words
 
 
 class Slot:

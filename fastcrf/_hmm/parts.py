@@ -105,6 +105,11 @@ def alphabet_of(parts: Sequence[Part]) -> Sequence[Any] | None:
     return family._alphabet if is_lone and isinstance(family, Categorical) else None
 
 
+def is_symbols(parts: Sequence[Part], roles: Roles) -> bool:
+    """Return whether a model reads just one column of symbols, so that a tuple is a symbol."""
+    return not roles.keys and alphabet_of(parts) is not None
+
+
 def found_in(parts: Sequence[Part], columns: Columns, roles: Roles) -> list[Part]:
     """Name each part's columns as a table does. A bare family takes all that have no role."""
     found = []

@@ -159,8 +159,10 @@ class GaussianHMM(_Normal, kind="GaussianHMM"):
     means_prior, means_weight : float or array_like
         Each state is taken to have seen `means_weight` more observations at `means_prior`.
     covars_prior, covars_weight : float or array_like, optional
-        `covars_prior` is added to each state's sum of squares, and `covars_weight` − 1 (less d
-        for full and tied), if positive, to its count. By default there is no prior.
+        With p for `covars_prior` and v for `covars_weight`, the covariance of a state that holds N
+        positions is (p + w (mean − m)² + Σ (x − mean)²) / (ν + N), where m and w are the prior of
+        the means. ν is max(v − 1, 0), or for full and tied max(v − d, 0). A number for p fills a
+        whole matrix, so pass ``c * np.eye(d)``. By default there is no prior.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \
 warm_start, random_state, verbose, n_jobs, transition_covariates, stationary, \
 sequence_column, algorithm, unseen, start_covariates, time_column, exact_states, durations
@@ -193,6 +195,12 @@ class GMMHMM(_Normal, kind="GMMHMM"):
     covars_prior, covars_weight : float or array_like, optional
         As in hmmlearn: the shape and scale of an inverse gamma prior, or for full and tied the
         scale matrix and degrees of freedom of an inverse Wishart. By default there is no prior.
+        With p and v for the two, the formula of `GaussianHMM` has these in the place of p and ν:
+
+        - "diag": 2v and 2p + 3.
+        - "spherical": 2v / d and (2p + 2) / d + 1.
+        - "full": p and v + d + 2.
+        - "tied": p and v + d + 1 + `n_mix`.
     min_covar, means_prior, means_weight
         As for `GaussianHMM`.
     n_components, startprob_prior, transmat_prior, init, fixed, n_init, max_iter, tol, \

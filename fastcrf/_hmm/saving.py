@@ -46,7 +46,7 @@ def dump(fit: Fit, emissions: Document) -> tuple[Document, Arrays]:
         "zeros": {
             slot.name: np.flatnonzero(slot.read(fit.zeros)).tolist() for slot in distributions
         },
-        "held": [] if fit.held is None else np.flatnonzero(fit.held).tolist(),
+        "held": np.flatnonzero(fit.held).tolist(),
         "labelled": fit.labelled,
         "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
     }
@@ -79,8 +79,8 @@ def restore(
     labelled = bool(document.get("labelled"))
     held = np.zeros(len(zeros), bool)
     held[as_indices(document.get("held", []), "held", len(held))] = True
-    outcome = labelled, record["converged"], record["history"], held if held.any() else None
-    return Fit(model, zeros & model.given_zeros(model.theta, model.slots), fixed, *outcome)
+    outcome = labelled, record["converged"], record["history"]
+    return Fit(model, zeros & model.given_zeros(model.theta, model.slots), held, fixed, *outcome)
 
 
 def _saved_covariates(found: Covariates | None) -> list[list[float]] | None:

@@ -229,15 +229,10 @@ def sample(model: Model, offsets: Ints, rng: np.random.Generator, future: Any) -
     is_table = model.parts[0].names is None or roles.keys  # a preset gives a plain array
     columns: dict[Key, NDArray[Any]] = {}
     for factor in model.factors:
-        X, params = (
-            _rows_with(factor, covariates, n),
-            factor.hidden_params(model.theta, model.n_hidden),
-        )
-        pieces = []
-        for first, stop in (
-            itertools.pairwise(np.unique(offsets)) if factor.lags and n else [(0, n)]
-        ):
-            if factor.lags and n:
+        X, pieces = _rows_with(factor, covariates, n), []
+        params, has_lags = factor.hidden_params(model.theta, model.n_hidden), factor.lags and n
+        for first, stop in itertools.pairwise(np.unique(offsets) if has_lags else [0, n]):
+            if has_lags:
                 level = _long_run_mean(model, factor, X[first], int(model.own_path(hidden[first])))
                 X[first, len(factor.columns) :][: factor.n_lagged] = np.tile(level, factor.lags)
             pieces.append(simulate(factor, params, X[first:stop], hidden[None, first:stop], rng))

@@ -16,13 +16,14 @@ from fastcrf._hmm.data.named_tuples import as_row
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.families.base import StreamInput
 from fastcrf._hmm.inference import observe, passes_over
-from fastcrf._hmm.parts import alphabet_of
+from fastcrf._hmm.parts import is_symbols
 from fastcrf._hmm.simulation import futures_of, log_tables, next_states
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import label_array
 
 _FAINTEST = 700  # in logs: a stay that is less likely than this is not kept
+_CONNECTED = "_kernel", "_locate", "_stays"  # what a pickle leaves out, and makes again
 
 
 class Stream:
@@ -41,9 +42,7 @@ class Stream:
         self._following = model.hidden_starts(model.log_chain[0][None])[0]
         self._before: Floats | None = None  # the chain's columns in the last row
         self._remaining: Floats | None = None  # with durations, log P(state, rows left in its stay)
-        self._lags = [
-            np.full(factor.n_lagged, np.nan) for factor in model.factors
-        ]  # of the next row
+        self._lags = [np.full(f.n_lagged, np.nan) for f in model.factors]  # of the next row
         self._id: Any = None  # of the sequence, once a row has named it
         self.log_likelihood = 0.0
         self._connect()
@@ -68,17 +67,7 @@ class Stream:
         self._locate, self._columns = short_cut.position, factor.columns
 
     def __getstate__(self) -> dict[str, Any]:
-        names = (
-            "_hmm",
-            "_position",
-            "_following",
-            "_before",
-            "_remaining",
-            "_lags",
-            "_id",
-            "log_likelihood",
-        )
-        return {name: getattr(self, name) for name in names}
+        return {name: value for name, value in vars(self).items() if name not in _CONNECTED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -115,7 +104,7 @@ class Stream:
 
     def _read(self, x: Any) -> Data:
         model = self._hmm._model
-        is_symbol = not model.roles.keys and alphabet_of(model.parts) is not None
+        is_symbol = is_symbols(model.parts, model.roles)
         lengths = [1] if is_symbol else None  # with a length, even a long string is one symbol
         if is_symbol and not (is_pandas(x) or isinstance(x, Mapping)):
             is_wrapped = isinstance(x, np.ndarray | list) and np.size(x) == 1
@@ -148,9 +137,7 @@ class Stream:
     def _read_and_update(self, x: Any) -> Floats | None:
         """Take an observation that no short cut does, with every check."""
         model = self._hmm._model
-        x = as_row(
-            x, model.all_columns, not model.roles.keys and alphabet_of(model.parts) is not None
-        )
+        x = as_row(x, model.all_columns, is_symbols(model.parts, model.roles))
         data, row_id = self._with_lags(self._read(x)), model.roles.id_in(x)
         if row_id is not None and self._id is not None and row_id != self._id:
             raise ValueError(
@@ -159,10 +146,8 @@ class Stream:
             )
         scores, kept = passes_over(model, data, 1).hidden_scores()[0], self._following.copy()
         columns = np.zeros((1, 0)) if data.covariates is None else data.covariates
-        columns, remaining = (
-            columns[:, : len(model.roles.of_steps) if self._position else None],
-            None,
-        )
+        columns = columns[:, : len(model.roles.of_steps) if self._position else None]
+        remaining = None
         if self._has_durations:
             remaining = self._next_stays(self._remaining, columns)
             self._following[:] = np.logaddexp.reduce(remaining, axis=1)

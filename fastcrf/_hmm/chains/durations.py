@@ -68,7 +68,6 @@ class Durations(Transitions):
         return own | super().params(k)
 
     def check(self, name: str, value: Floats) -> None:
-        super().check(name, value)
         if name == "transmat" and (value.diagonal() > 0).any():
             raise ValueError("with durations, the diagonal of transmat must be 0")
 

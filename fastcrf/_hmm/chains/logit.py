@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastcrf._core.types import Bools, Floats
+from fastcrf._core.types import Floats
 from fastcrf._hmm import logits
 from fastcrf._hmm.chains.transitions import COEF, Covariates, Steps, Transitions, as_intercepts
 from fastcrf._hmm.families.base import MStepSettings
@@ -20,20 +20,12 @@ class Logit(Transitions):
 
     def params(self, k: int) -> dict[str, Param]:
         shape = k, k, 1 + len(self.of_moves.centre)
-        return {COEF: Param(shape, (STATE, NEXT_STATE, TERM), LOGITS)} | super().params(k)
+        coef = Param(shape, (STATE, NEXT_STATE, TERM), LOGITS, reference="staying")
+        return {COEF: coef} | super().params(k)
 
     def translated(self, given: Params) -> Params:
         given = super().translated(given)
         return as_intercepts(given, self.slots["transmat"], self.slots[COEF], logits.of_shares)
-
-    def check(self, name: str, value: Floats) -> None:
-        super().check(name, value)
-        if name == COEF:
-            logits.require_references(value, name, "staying", of_moves=True)
-
-    def hold(self, theta: Floats, free: Bools) -> None:
-        super().hold(theta, free)
-        logits.hold(self.slots[COEF].stored(theta), self.slots[COEF].stored(free), of_moves=True)
 
     def complete(self, theta: Floats) -> None:
         (at_means,) = self.log_tables(theta, Steps(self.of_moves.centre[None]))
@@ -45,10 +37,8 @@ class Logit(Transitions):
 
     def start(self, thetas: Floats, tables: Floats, given: Floats) -> None:
         super().start(thetas, tables, given)
-        is_allowed, coef = (
-            self.slots[COEF].view(given)[..., 0] != -np.inf,
-            self.slots[COEF].stored(thetas),
-        )
+        is_allowed = self.slots[COEF].view(given)[..., 0] != -np.inf
+        coef = self.slots[COEF].stored(thetas)
         coef[..., 0], coef[..., 1:] = [logits.of_shares(own * is_allowed) for own in tables], 0
 
     def moves_update(self, fitting: MStepSettings, extra: Floats | None) -> Update:

@@ -66,7 +66,6 @@ class Rates(Transitions):
         return given | {slot.name: values}
 
     def check(self, name: str, value: Floats) -> None:
-        super().check(name, value)
         if name == COEF and (abs(np.diagonal(value)) > 0).any():
             raise ValueError(f"{COEF}[a, a] must be 0, since staying has no rate")
         for state in self.exact if name == self.source else ():

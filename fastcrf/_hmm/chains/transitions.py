@@ -100,7 +100,8 @@ class Transitions:
         """Declare its parameters, beyond the first two."""
         if self.of_start is None:
             return {}
-        return {START_COEF: Param((k, 1 + len(self.of_start.centre)), (STATE, TERM), LOGITS)}
+        shape = k, 1 + len(self.of_start.centre)
+        return {START_COEF: Param(shape, (STATE, TERM), LOGITS, reference="the first state")}
 
     @functools.cached_property
     def slots(self) -> dict[str, Slot]:
@@ -127,18 +128,11 @@ class Transitions:
 
     def check(self, name: str, value: Floats) -> None:
         """Refuse a value that has the right shape and range, but is still not valid."""
-        if name == START_COEF:
-            logits.require_references(value[None], name, "the first state")
 
     def hold(self, theta: Floats, free: Bools) -> None:
         """Mark the entries of θ that are never learned."""
         for name in self.derived:
             free[self.slots[name].span] = False
-        if self.of_start:
-            logits.hold(
-                self.slots[START_COEF].stored(theta)[None],
-                self.slots[START_COEF].stored(free)[None],
-            )
 
     def complete(self, theta: Floats) -> None:
         """Write the derived parameters, from those that are learned."""
@@ -163,8 +157,8 @@ class Transitions:
         """Return the log probabilities of the first state, for each of some first rows."""
         if self.of_start is None:
             return logs(self.slots["startprob"].view(theta))[None].repeat(len(columns), axis=0)
-        coef = self.slots[START_COEF].view(theta)
-        return logits.log_shares(coef[None], columns[:, 1 - coef.shape[1] :])[:, 0]
+        coef, terms = self.slots[START_COEF].view(theta), self.terms_in(columns)[START_COEF]
+        return logits.log_shares(coef[None], terms)[:, 0]
 
     def steps(self, columns: Floats, entered: Ints, is_recorded: Bools | None = None) -> Steps:
         """Describe the steps into these rows. Data also says which rows record anything."""
@@ -222,7 +216,7 @@ class Transitions:
         """Return what the start's update needs, from the first rows and their posteriors."""
         if self.of_start is None:
             return np.einsum("nb->b", rows)[None]
-        design = self.of_start.units.design(columns[:, -len(self.of_start.centre) :])
+        design = self.of_start.units.design(self.terms_in(columns)[START_COEF])
         shares = self.log_starts(theta, columns)
         return logits.statistics(design, shares[:, None], rows[:, None])
 
@@ -230,13 +224,12 @@ class Transitions:
         """Return what the update of varying moves needs, from the posteriors of each step."""
         raise NotImplementedError
 
-    def without_far(self, columns: Floats, is_far: Any) -> Floats:
-        """Return the columns with the covariates that `is_far(terms, units)` at their centres."""
-        near = columns.copy()
-        for name, units in self.regressions.items():
-            own = near[:, : len(units.centre)] if name == COEF else near[:, -len(units.centre) :]
-            own[:] = np.where(is_far(own, units), units.centre, own)
-        return near
+    def terms_in(self, columns: Floats) -> dict[str, Floats]:
+        """Return a view of the covariates of each table of coefficients."""
+        return {
+            name: columns[:, : len(centre)] if name == COEF else columns[:, -len(centre) :]
+            for name, (centre, _) in self.regressions.items()
+        }
 
     def warning(self, params: Params, fixed: Collection[str]) -> str | None:
         """Say what is degenerate about fitted parameters."""

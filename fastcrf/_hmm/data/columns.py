@@ -116,14 +116,14 @@ class Columns:
 
     def _pieces(self, key: Key) -> list[Any]:
         i = self.index(key)
-        return [
-            part.iloc[:, i]
-            if is_pandas(part)
-            else part[:, i]
-            if not self.names or (isinstance(part, np.ndarray) and not part.dtype.names)
-            else part[self.names[i]]
-            for part in self._tables
-        ]
+
+        def column_of(table: Any) -> Any:
+            if is_pandas(table):
+                return table.iloc[:, i]
+            is_plain = isinstance(table, np.ndarray) and not table.dtype.names
+            return table[:, i] if is_plain or not self.names else table[self.names[i]]
+
+        return list(map(column_of, self._tables))
 
     def numbers(self, keys: Sequence[Key]) -> NDArray[Any]:
         """Return columns as (rows, keys), with NaN for what is missing. Integers stay narrow."""

@@ -20,7 +20,7 @@ from fastcrf._hmm.data.sequences import Sequences
 from fastcrf._hmm.data.symbols import read_symbols
 from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.families.categorical import Categorical
-from fastcrf._hmm.parts import Part, alphabet_of, found_in
+from fastcrf._hmm.parts import Part, found_in, is_symbols
 from fastcrf._labels.coding import Coded
 
 _SMALL = 1 << 12
@@ -38,17 +38,13 @@ class Reading(NamedTuple):
 def read(X: Any, lengths: ArrayLike | None, parts: Sequence[Part], roles: Roles) -> Reading:
     if roles.sequence_column is not None and lengths is not None:
         raise ValueError("sequence_column cuts X into sequences already, so leave out lengths")
-    is_symbols = not roles.keys and alphabet_of(parts) is not None  # then a tuple is a symbol
+    are_symbols = is_symbols(parts, roles)
     if type(X) is not np.ndarray:
         named = [*roles.keys, *(key for part in parts for key in part.columns + part.covariates)]
         named = roles.sources(named)
-        X = as_tables(as_table(without_index(X, named), "X"), "X", named, is_symbols)
-    sequences = Sequences.read(X, lengths, list if is_symbols else list | tuple)
-    if (
-        is_symbols
-        and parts[0].columns in ((), (0,), tuple(roles.names or ()))
-        and _is_flat(sequences)
-    ):
+        X = as_tables(as_table(without_index(X, named), "X"), "X", named, are_symbols)
+    sequences = Sequences.read(X, lengths, list if are_symbols else list | tuple)
+    if are_symbols and _is_flat(sequences, parts[0], roles):
         terms = np.zeros((sequences.offsets[-1], 0)) if parts[0].family._terms()[0] else None
         data = Data([_symbol_block(read_symbols(sequences), terms)], sequences.offsets)
         return Reading(
@@ -72,10 +68,8 @@ def _with_factors(
     columns: Columns, parts: Sequence[Part], roles: Roles
 ) -> tuple[list[Part], Roles]:
     """Put indicators in the place of each covariate that is a factor. A fit finds the levels."""
-    levels, own = (
-        roles.levels,
-        [vars(p.family)["covariates"] if p.covariates else () for p in parts],
-    )
+    levels = roles.levels
+    own = [vars(part.family)["covariates"] if part.covariates else () for part in parts]
     if levels is None:
         named = map(columns.resolve, [*roles.covariates, *roles.start_covariates, *sum(own, ())])
         levels = {key: found for key in named if (found := columns.levels_of(key))}
@@ -94,8 +88,10 @@ def _with_factors(
     return parts, replace(roles, covariates=of_moves, start_covariates=of_start, levels=levels)
 
 
-def _is_flat(X: Sequences) -> bool:
+def _is_flat(X: Sequences, part: Part, roles: Roles) -> bool:
     """Return whether the sequences hold symbols themselves, and not rows of them."""
+    if part.columns not in ((), (0,), tuple(roles.names or ())):
+        return False
     first = next(filter(len, X.parts), "")
     if isinstance(first, list):
         return not isinstance(first[0], list)

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastcrf._core.errors import warn
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm.chains.transitions import COEF, RATES
+from fastcrf._hmm.chains.transitions import RATES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
@@ -142,13 +142,10 @@ class Uncertainty:
 def _centres(model: Model, data: Data) -> Floats:
     """Return a vector like θ that has, for each slope, the centre of its term."""
     centres = np.zeros(len(model.theta))
-    for name in model.transitions.regressions:
-        assert data.covariates is not None
-        p = model.slots[name].shape[-1] - 1
-        terms = data.covariates[:, :p] if name == COEF else data.covariates[:, -p:]
-        model.slots[name].stored(centres)[..., 1:] = Standard.of(
-            terms[~np.isnan(terms).any(axis=1)]
-        ).centre
+    of_chain = {} if data.covariates is None else model.transitions.terms_in(data.covariates)
+    for name, terms in of_chain.items():
+        known = terms[~np.isnan(terms).any(axis=1)]
+        model.slots[name].stored(centres)[..., 1:] = Standard.of(known).centre
     for factor, block in zip(model.factors, data.blocks, strict=True):
         if factor.n_terms and not factor.family._memory and len(X := block.present_rows()[1]):
             centre = Standard.of(factor.family._regressors(X)).centre

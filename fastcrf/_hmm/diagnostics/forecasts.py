@@ -73,12 +73,8 @@ class Outlook:
                 )
             return shares
         if response.means is None:
-            simulated = self._simulated
-            return (
-                simulated.mean(axis=0)
-                if len(self.responses) == 1
-                else simulated[..., i].mean(axis=0)
-            )
+            drawn = self._simulated
+            return (drawn if len(self.responses) == 1 else drawn[..., i]).mean(axis=0)
         joint = self._states * response.means.T  # E[x, and the state is b]
         if response.feedback is not None:
             earlier = np.zeros(response.feedback.T.shape)  # E[each lag, and the state is b]
@@ -172,11 +168,8 @@ def forecast_observations(passes: EStep, steps: int, future: Any, single: bool) 
     model, data = passes.model, passes.data
     if len(data.offsets) == 1:
         raise ValueError("X has no sequence to go on from")
-    if (
-        steps > 1
-        and isinstance(model.transitions, Durations)
-        and any(f.lags for f in model.factors)
-    ):
+    has_lags = any(factor.lags for factor in model.factors)
+    if steps > 1 and has_lags and isinstance(model.transitions, Durations):
         raise ValueError(
             "with both durations and lags, observations are forecast for one step only"
         )

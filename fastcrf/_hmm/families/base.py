@@ -52,9 +52,12 @@ UNITLESS = Scale(np.zeros(1), np.ones(1), NO_TERMS)  # of symbols and counts
 class MStepSettings(NamedTuple):
     """What an M-step needs to know of its fit."""
 
-    free: Bools  # which entries of θ are learned
+    free: Any  # a mask of the entries of θ that are learned
     least: float  # the mass below which a state keeps its parameters
     smoothing: float  # what a count of a move or a symbol gains by default
+
+
+NO_FIT = MStepSettings(None, 0, 0)  # for an update that serves only to make its kernel's tables
 
 
 class Peak(NamedTuple):
@@ -136,11 +139,7 @@ class Factor(NamedTuple):
 
     def tables(self, theta: Floats, scale: Scale | None) -> Tables:
         """Return its parameters as its kernel takes them; nothing, if it has no kernel."""
-        if not self.family._is_compiled:
-            return ()
-        update = self.family._update(self, scale, None)
-        update.load(theta)
-        return update.tables
+        return self.family._tables(self, theta, scale) if self.family._is_compiled else ()
 
 
 class Family(abc.ABC):
@@ -160,7 +159,8 @@ class Family(abc.ABC):
     ``n_parameters(self, params)``
         How many are free, if not all the numbers in `params`.
 
-    Its attributes are saved with the model. Define the class before `fastcrf.load`.
+    Its attributes are saved with the model. Define the class before `fastcrf.load`. On Dask, its
+    rows and posteriors travel to the client at each step.
     """
 
     _is_built_in: ClassVar[bool] = False
@@ -171,7 +171,6 @@ class Family(abc.ABC):
     _merges_rows: ClassVar[bool] = True  # it may be given equal rows as one
     _shows_width: ClassVar[bool] = True  # its parameters tell how many columns it has
     _is_linear: ClassVar[bool] = True  # a regression gives its mean, and not a log or a logit
-    _starts_alone: ClassVar[bool] = False  # it has a `_start_alone`
     _fits_cohorts: ClassVar[bool] = False  # its scale, starts and kernel take many series at once
     _memory = 0  # on how many earlier states its density depends
     _is_ordered: ClassVar[bool] = True
@@ -258,9 +257,6 @@ class Family(abc.ABC):
     def _term_names(self) -> list[Any]:
         return []
 
-    def _hold(self, factor: Factor, theta: Floats, free: Bools) -> None:  # noqa: B027
-        """Mark the coefficients of a regression that are never learned."""
-
     def _check_mask(self, name: str, mask: Bools) -> str | None:
         """Say why just these entries of a parameter cannot be fixed, if they cannot."""
         return None if self._is_built_in else "a family of your own is told only of whole ones"
@@ -294,6 +290,12 @@ class Family(abc.ABC):
     def _kernel(self, engine: Engine, block: Block) -> Callable[..., Engine.Emissions]:
         """Return what makes a compiled family's kernel on this block, from its tables."""
         raise NotImplementedError
+
+    def _tables(self, factor: Factor, theta: Floats, scale: Scale | None) -> Tables:
+        """Return a compiled family's parameters as its kernel takes them."""
+        update = self._update(factor, scale, NO_FIT)
+        update.load(theta)
+        return update.tables
 
     def _prediction_tables(self, tables: Tables) -> Tables:
         """Return its tables as they serve for new data."""
@@ -333,10 +335,9 @@ class Family(abc.ABC):
 
     # Its M-step.
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Update:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Update:
         """Return its M-step. A compiled family's also makes its tables, with or without a fit."""
         assert scale is not None
-        assert fitting is not None
         return NumPyUpdate(factor, scale, fitting)
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Any:

@@ -15,10 +15,11 @@ from fastcrf._base.archive import to_json
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_OBSERVATION, MAX_VALUE, whole_number
 from fastcrf._core.types import Floats, Ints
+from fastcrf._hmm import logits
 from fastcrf._hmm.clusters import STYLES, Hints
 from fastcrf._hmm.data.columns import Key, as_key, as_keys
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, Family, MStepSettings, Scale
+from fastcrf._hmm.families.base import NO_FIT, Factor, Family, MStepSettings, Scale
 from fastcrf._hmm.parameters import Domain, Param, Params, laid_out, pseudo_counts, shaped
 from fastcrf._kernels import engine_for
 from fastcrf._kernels.hmm.updates import DirichletUpdate
@@ -142,7 +143,7 @@ class BuiltIn(Family, built_in=True):
         family, scale, free = factor.family, Scale.of(X, factor.n_terms), np.ones(len(old), bool)
         if factor.n_terms:
             scale = family._scale(Block(X), factor.n_terms)
-            family._hold(factor, old, free)
+            logits.hold(factor.slots.values(), old, free)
         if params is None:
             groups, rng = posteriors.argmax(axis=1), np.random.default_rng(0)
             hints = Hints(k, np.arange(len(X)), groups, rng, STYLES[:1])
@@ -243,16 +244,15 @@ def _kernel_on(X: Floats, factor: Factor, theta: Floats, scale: Scale | None) ->
 def outcomes_update(
     factor: Factor,
     name: str,
-    fitting: MStepSettings | None,
+    fitting: MStepSettings,
     prior: tuple[str, ArrayLike],
     **more: Any,
 ) -> DirichletUpdate:
     """Return the M-step of probabilities in each state. `prior` is an option's name and value."""
     slot = factor.slots[name]
-    free, least = (None, 0) if fitting is None else (fitting.free, fitting.least)
-    extra = None if fitting is None else pseudo_counts(prior[1], prior[0], slot)
+    extra = None if fitting is NO_FIT else pseudo_counts(prior[1], prior[0], slot)
     shape = slot.param.shape[1], 1 if slot.shared else factor.k
-    return DirichletUpdate(free, least, slot.place(factor.copy)[0], shape, True, extra, **more)
+    return DirichletUpdate(*fitting[:2], slot.place(factor.copy)[0], shape, True, extra, **more)
 
 
 def draw_from_rows(table: Floats, rows: Ints, rng: np.random.Generator) -> Ints:

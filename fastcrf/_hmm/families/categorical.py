@@ -64,7 +64,7 @@ class Categorical(Regressed, built_in=True):
     symbols: Sequence[Any] | None = None
     emissionprob_prior: ArrayLike | None = None
 
-    _is_compiled = _starts_alone = True
+    _is_compiled = True
     _is_joint = _is_ordered = False
 
     def __post_init__(self) -> None:
@@ -148,6 +148,12 @@ class Categorical(Regressed, built_in=True):
         rows = max(len(self._alphabet), int(places.max(initial=0)) + 1)
         return lambda table, logs: engine.CategoricalEmissions(codes, places, table[:rows], logs)
 
+    def _tables(self, factor: Factor, theta: Floats, scale: Scale | None) -> Tables:
+        """θ holds the table as the kernel reads it, and a large one is slow to copy."""
+        slot = factor.slots["probabilities"]
+        table = np.ascontiguousarray(slot.view(theta, factor.copy).T)
+        return table, None if factor.is_alone else logs(table)  # a product adds logs
+
     def _prediction_tables(self, tables: Tables) -> Tables:
         """Add the two places after the alphabet, and make the symbols that no state emits rare."""
         table = np.vstack([tables[0], np.zeros((2, tables[0].shape[1]))])
@@ -167,19 +173,13 @@ class Categorical(Regressed, built_in=True):
 
         return StreamInput(self._kernel(engine, block)(*tables), position)
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
-        shape, value = (len(self._alphabet), factor.k), self.emissionprob_prior
-        if fitting is not None:
-            what = f"a fit of {factor.k:,} states and {shape[0]:,} symbols"
-            require_memory(
-                100 * shape[0] * factor.k, what, "use fewer states, or merge rare symbols"
-            )
-            value = 1 + fitting.smoothing if value is None else value
-        tables = (
-            np.empty(shape),
-            None if factor.is_alone else np.empty(shape),
-        )  # a product adds logs
-        option: Any = "emissionprob_prior", value
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Any:
+        size, k = len(self._alphabet), factor.k
+        what = f"a fit of {k:,} states and {size:,} symbols"
+        require_memory(100 * size * k, what, "use fewer states, or merge rare symbols")
+        given = self.emissionprob_prior
+        option = "emissionprob_prior", 1 + fitting.smoothing if given is None else given
+        tables = np.empty((size, k)), None if factor.is_alone else np.empty((size, k))
         return outcomes_update(factor, "probabilities", fitting, option, tables=tables)
 
     def _features(self, X: Floats) -> Floats:
@@ -191,7 +191,7 @@ class Categorical(Regressed, built_in=True):
         noise = hints.rng.gamma(2, 0.25, counts.shape)  # or each state would keep its own symbols
         return _shares(counts + counts.mean(axis=1, keepdims=True) * noise)
 
-    def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params:
+    def _start_alone(self, block: Block, scale: Scale, hints: Hints) -> Params | None:
         """Draw each symbol's frequency times noise, and add the counts that the hints give."""
         places, size, k = block.places, len(self._alphabet), hints.k
         assert places is not None

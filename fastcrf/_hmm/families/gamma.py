@@ -123,13 +123,6 @@ class Gamma(Regression, built_in=True):
         }
 
     def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
-        floor = self._limits(params, scale)["sd"][0] + 0 * params["sd"]
-        sd, shares = params["sd"], 1 - params.get("zero_mass", 0 * floor)
-        return [
-            Peak(
-                None if self._n_terms else params["mean"][:, None],
-                sd[:, None],
-                floor[:, None],
-                shares[:, None],
-            )
-        ]
+        sd, centres = params["sd"][:, None], None if self._n_terms else params["mean"][:, None]
+        floor = np.reshape(self._limits(params, scale)["sd"][0], (-1, 1))
+        return [Peak(centres, sd, floor, 1 - np.reshape(params.get("zero_mass", 0), (-1, 1)))]

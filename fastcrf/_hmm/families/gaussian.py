@@ -38,6 +38,7 @@ from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families import covariances
 from fastcrf._hmm.families.base import (
     LEAST_SPREAD,
+    NO_FIT,
     Factor,
     Family,
     MStepSettings,
@@ -110,10 +111,8 @@ class Normal(BuiltIn, built_in=True):
             'use fewer, or covariance_type="diag"; X has a row for each position',
         )
         each, column = [(STATE, k), *((MIX, n) for n in self._mixes)], (COLUMN, d)
-        kind, domain = (
-            self.covariance_type,
-            MATRICES if self._has_matrices and d > 1 else VARIANCES,
-        )
+        kind = self.covariance_type
+        domain = MATRICES if self._has_matrices and d > 1 else VARIANCES
         columns = [column] * (2 if self._has_matrices else kind == "diag")
         params = self._param("weights", OUTCOMES, *each) if self._mixes else {}
         params |= self._param("mean", REAL, *each, column)
@@ -123,13 +122,8 @@ class Normal(BuiltIn, built_in=True):
         return params
 
     def _check_mask(self, name: str, mask: Bools) -> str | None:
-        axes = {"mean": (-1,), "variance": (-1, -2)}.get(name, ())
-        if (
-            self._has_matrices
-            and mask.ndim > 1
-            and (mask.any(axis=axes) > mask.all(axis=axes)).any()
-        ):
-            return "under a full covariance, a mean or a matrix is fixed whole or not at all"
+        if self._has_matrices and name == "mean" and mask.ndim > 1 and np.diff(mask).any():
+            return "under a full covariance, a mean is fixed whole or not at all"
         return None
 
     def _work(self, d: int) -> int:
@@ -146,13 +140,13 @@ class Normal(BuiltIn, built_in=True):
 
     # The M-step, whose formulas stand in gaussian_updates.pyx.
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Any:
         k, d, n_mix = factor.k, len(factor.columns), math.prod(self._mixes)
         mean, variance = factor.slots["mean"], factor.slots["variance"]
         is_full = self._has_matrices and d > 1
-        free, least, floor, priors, weights = None, 0.0, None, None, None
-        if fitting is not None and scale is not None:
-            free, least, floor = fitting.free, fitting.least, self._floor(scale, self.min_covar)
+        floor, priors, weights = None, None, None
+        if fitting is not NO_FIT and scale is not None:
+            floor = self._floor(scale, self.min_covar)
             priors = self._priors(factor) if self._has_prior else None
         if self._mixes:
             option = "weights_prior", vars(self)["weights_prior"]
@@ -160,7 +154,7 @@ class Normal(BuiltIn, built_in=True):
             weights = outcomes_update(factor, "weights", fitting, option, count_step=counts_a_mix)
         sizes, places = (k, n_mix, d, mean.size, variance.size), (mean.place(), variance.place())
         return GaussianUpdate(
-            free, least, sizes, is_full, weights, *places, floor, covariances.floored, priors
+            *fitting[:2], sizes, is_full, weights, *places, floor, covariances.floored, priors
         )
 
     def _floor(self, scale: Scale, min_covar: ArrayLike | None) -> Floats:
@@ -216,9 +210,8 @@ class Normal(BuiltIn, built_in=True):
 
     def _units(self, given: Params, scale: Scale) -> Params:
         units, covars = scale.spread, given["variance"]
-        if not math.isnan(
-            np.add.reduce(covars, None)
-        ):  # the spread ignores weights, so a start is the better guide
+        # The spread ignores weights, so a given start is the better guide.
+        if not math.isnan(np.add.reduce(covars, None)):
             variances = covariances.diagonals(covars) if self._has_matrices else covars
             width = 1 if self.covariance_type == "spherical" else units.shape[-1]
             units = 0 * units + np.sqrt(np.maximum.reduce(variances.reshape(-1, width)))
@@ -334,10 +327,11 @@ class Gaussian(Normal, Regressed, built_in=True):
         and `coef` replaces it: the intercept, then the lags, then the covariates. A covariate of
         strings or categories becomes an indicator for each level but the first.
     penalty : float
-        A fit subtracts this times the sum of the squared slopes from the log-likelihood.
+        A fit subtracts this times the sum of the squared slopes from the log-likelihood. Scores
+        and AIC ignore it.
     mean_adjusted : bool
         Hamilton's form: the lags act on deviations from the earlier states' means, and `coef`
-        begins with the state's mean.
+        begins with the state's mean. With k states it costs k ** (1 + lags) hidden ones.
     shared : list of str
         The parameters that all states have in common. "lags" and "covariates" name those slopes.
     min_covar, means_prior, means_weight, covars_prior, covars_weight
@@ -391,8 +385,6 @@ class GaussianMixture(Normal, built_in=True):
     n_mix: int = 2
     weights_prior: ArrayLike = dataclasses.field(default=1.0, kw_only=True)
 
-    _starts_alone = True
-
     def __post_init__(self) -> None:
         self._set("n_mix", whole_number(self.n_mix, "n_mix", 1))
         super().__post_init__()
@@ -408,11 +400,8 @@ class GaussianMixture(Normal, built_in=True):
 
         One style groups by value instead, since nothing tells a lone pulse by what follows it.
         """
-        if (
-            self.n_mix == 1
-            or len(hints.rows)
-            or hints.styles[0][:2] == (Moves.NOTHING, Seeding.DISTINCT)
-        ):
+        by_value = hints.styles[0][:2] == (Moves.NOTHING, Seeding.DISTINCT)
+        if self.n_mix == 1 or len(hints.rows) or by_value:
             return None
         k, rng, seeding = hints.k, hints.rng, hints.styles[0].seeding
         n = max(min(4 * k * self.n_mix, _MOST_CLUSTERS), 2 * k)  # so that few straddle states

@@ -13,7 +13,15 @@ from numpy.typing import ArrayLike
 from fastcrf._core.limits import MAX_VARIANCE
 from fastcrf._core.types import Floats
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, Masks, MStepSettings, NumPyUpdate, Peak, Scale
+from fastcrf._hmm.families.base import (
+    NO_FIT,
+    Factor,
+    Masks,
+    MStepSettings,
+    NumPyUpdate,
+    Peak,
+    Scale,
+)
 from fastcrf._hmm.families.built_in import special
 from fastcrf._hmm.families.scalar import REAL, Regression
 from fastcrf._hmm.families.vector_autoregression import least_squares
@@ -43,16 +51,22 @@ class GaussianRegression(Regression, built_in=True):
     def _work(self, d: int) -> int:
         return (2 + self._n_terms) ** 2
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
-        terms = Standard.plain(self._n_terms) if scale is None else scale.terms
-        free, least, floor = None, 0.0, 0.0
-        if fitting is not None and scale is not None:
-            free, least, floor = fitting.free, fitting.least, self._limits({}, scale)["variance"][0]
-            is_free = factor.slots["coef"].stored(free, factor.copy)
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Any:
+        if fitting is not NO_FIT and scale is not None:
+            is_free = factor.slots["coef"].stored(fitting.free, factor.copy)
             if self.penalty or self._shared_terms or (is_free != is_free[:, :1]).any():
                 return NumPyUpdate(factor, scale, fitting)
-        coef, variances = (slot.place(factor.copy) for slot in factor.slots.values())
-        return RegressionUpdate(free, least, factor.k, coef, variances, *terms, floor, RIDGE)
+        setting = self._setting(factor, scale)
+        return RegressionUpdate(fitting.free, fitting.least, factor.k, *setting)
+
+    def _setting(
+        self, factor: Factor, scale: Scale | None
+    ) -> tuple[Any, Any, Floats, Floats, float, float]:
+        """Return for a compiled update the places in θ, the terms' units, the floor and a ridge."""
+        terms = Standard.plain(self._n_terms) if scale is None else scale.terms
+        floor = 0 if scale is None else self._limits({}, scale)["variance"][0]
+        coef, variance = (slot.place(factor.copy) for slot in factor.slots.values())
+        return coef, variance, *terms, floor, RIDGE
 
     def _maximise(
         self, statistics: Any, params: Params, free: Masks, scale: Scale, least: float

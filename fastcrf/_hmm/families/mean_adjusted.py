@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm.families.base import Factor, MStepSettings, Scale
+from fastcrf._hmm.families.base import NO_FIT, Factor, MStepSettings, Scale
 from fastcrf._hmm.families.gaussian_regression import GaussianRegression
 from fastcrf._hmm.parameters import Params
-from fastcrf._hmm.regression import RIDGE, Standard
 from fastcrf._kernels.hmm.mean_adjusted import MeanAdjustedUpdate
 
 
@@ -47,24 +46,17 @@ class MeanAdjusted(GaussianRegression, built_in=True):
 
     def _start_from(self, X: Floats, weights: Floats, scale: Scale) -> Params:
         """The states begin at their groups' means, with lags that explain nothing."""
-        shares, coef = (
-            weights / weights.sum(axis=1, keepdims=True),
-            np.zeros((len(weights), 1 + self.lags)),
-        )
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        coef = np.zeros((len(weights), 1 + self.lags))
         coef[:, 0] = shares @ X[:, 0]
         variance = np.vecdot(shares, np.square(X[:, 0] - coef[:, :1]))
         return {"coef": coef, "variance": variance + np.square(scale.spread / 10)}
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
-        k, p, (coef, variance) = factor.k, 1 + self.lags, factor.slots.values()
-        terms = Standard.plain(self.lags) if scale is None else scale.terms
-        free, least, floor, owners = None, 0.0, 0.0, np.full((k, p), -1, np.int64)
-        if fitting is not None and scale is not None:
-            free, least, floor = fitting.free, fitting.least, self._limits({}, scale)["variance"][0]
-            entries = coef.view(np.arange(len(free)), factor.copy)
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Any:
+        owners, free = np.full((factor.k, 1 + self.lags), -1, np.int64), fitting.free
+        if fitting is not NO_FIT:
+            entries = factor.slots["coef"].view(np.arange(len(free)), factor.copy)
             entries[:, list(self._shared_terms)] = entries[0, list(self._shared_terms)]
             owners[free[entries]] = np.unique(entries[free[entries]], return_inverse=True)[1]
-        places = coef.place(factor.copy), variance.place(factor.copy)
-        limits = floor, RIDGE, self.penalty
-        runs, (centre, spread) = _runs(k, self.lags), terms
-        return MeanAdjustedUpdate(free, least, runs, owners, *places, centre, spread, *limits)
+        runs, setting = _runs(factor.k, self.lags), self._setting(factor, scale)
+        return MeanAdjustedUpdate(free, fitting.least, runs, owners, *setting, self.penalty)

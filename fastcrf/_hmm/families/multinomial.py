@@ -6,22 +6,21 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcrf._core.limits import whole_number
-from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import Hints, memberships
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families.base import Factor, Family, MStepSettings, Scale
 from fastcrf._hmm.families.built_in import BuiltIn, outcomes_update, special
-from fastcrf._hmm.families.poisson import not_counts
+from fastcrf._hmm.families.poisson import Counts
 from fastcrf._hmm.parameters import COLUMN, OUTCOMES, STATE, Param, Params
 
 _LEAST_COUNT = 1e-12  # of an outcome, so that one that was never seen stays possible
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Multinomial(BuiltIn, built_in=True):
+class Multinomial(Counts, BuiltIn, built_in=True):
     """Counts in several columns, with the parameter `probabilities`. Totals may differ by row.
 
     Parameters
@@ -49,9 +48,6 @@ class Multinomial(BuiltIn, built_in=True):
             raise ValueError("a Multinomial needs a column for each outcome; give it a tuple")
         return self
 
-    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
-        return not_counts(x)
-
     def _settled(self, block: Block) -> Family:
         totals = block.present_rows()[1].sum(axis=1)
         return dataclasses.replace(self, n_trials=self.n_trials or max(int(np.median(totals)), 1))
@@ -73,8 +69,7 @@ class Multinomial(BuiltIn, built_in=True):
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
         return X.T @ weights.T
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
-        assert fitting is not None
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Any:
         concentration = 1 + max(fitting.smoothing, _LEAST_COUNT)
         return outcomes_update(factor, "probabilities", fitting, ("prior", concentration))
 

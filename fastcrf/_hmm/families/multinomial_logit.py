@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm import logits
 from fastcrf._hmm.clusters import Hints, memberships
 from fastcrf._hmm.data.record import Block
-from fastcrf._hmm.families.base import Factor, Family, Masks, Scale, all_free
+from fastcrf._hmm.families.base import Family, Masks, Scale, all_free
 from fastcrf._hmm.families.built_in import BuiltIn
 from fastcrf._hmm.parameters import LOGITS, STATE, SYMBOL, TERM, Param, Params
 from fastcrf._hmm.regression import RUNAWAY, Standard
@@ -29,7 +29,7 @@ class MultinomialLogit(BuiltIn, built_in=True):
     """
 
     _alphabet: Any
-    _is_compiled = _starts_alone = _is_exact = _is_linear = _is_joint = _is_ordered = False
+    _is_compiled = _is_exact = _is_linear = _is_joint = _is_ordered = False
 
     def _term_names(self) -> list[Any]:
         lags, covariates = self._terms()
@@ -38,7 +38,8 @@ class MultinomialLogit(BuiltIn, built_in=True):
 
     def _params(self, k: int, d: int) -> dict[str, Param]:
         axes = (STATE, k), (SYMBOL, len(self._alphabet)), (TERM, len(self._term_names()))
-        return self._param("coef", LOGITS, *axes)
+        coef = self._param("coef", LOGITS, *axes)["coef"]
+        return {"coef": coef._replace(reference="the first symbol")}
 
     def _regressors(self, X: Floats) -> Floats:
         lags, others = self._terms()[0], np.arange(1, len(self._alphabet))
@@ -49,10 +50,6 @@ class MultinomialLogit(BuiltIn, built_in=True):
         return Scale(
             np.zeros(1), np.ones(1), Standard.of(self._regressors(block.present_rows()[1]))
         )
-
-    def _hold(self, factor: Factor, theta: Floats, free: Bools) -> None:
-        slot = factor.slots["coef"]
-        logits.hold(slot.stored(theta, factor.copy), slot.stored(free, factor.copy))
 
     def _logs(self, X: Floats, params: Params, k: int) -> Floats:
         """A row that follows an unseen symbol is skipped, as one that follows a missing one is."""
@@ -70,7 +67,7 @@ class MultinomialLogit(BuiltIn, built_in=True):
         coef[..., 0] = np.log(counts / counts[:, :1])
         flat = {"coef": coef}
         free = all_free(flat)
-        logits.hold(coef, free["coef"])
+        free["coef"][:, 0] = False  # the reference
         return self._maximise(self._statistics(X, weights, flat, scale), flat, free, scale, 0)
 
     def _statistics(self, X: Floats, weights: Floats, params: Params, scale: Scale) -> Floats:
@@ -91,7 +88,7 @@ class MultinomialLogit(BuiltIn, built_in=True):
         step = scale.terms.step(coef, *derivatives, moves, shared.ravel(), self._ridge)
         return {"coef": coef + step.reshape(coef.shape)}
 
-    _update = Family._update
+    _update, _start_alone = Family._update, Family._start_alone
     _prediction_tables = Family._prediction_tables
 
     def _curvatures(self, statistics: Any) -> list[Floats]:

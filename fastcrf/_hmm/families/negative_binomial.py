@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastcrf._core.limits import MAX_COUNT
-from fastcrf._core.types import Bools, Floats
+from fastcrf._core.types import Floats
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.families.base import Masks, Scale
 from fastcrf._hmm.families.built_in import special
-from fastcrf._hmm.families.poisson import LEAST_RATE, not_counts
+from fastcrf._hmm.families.poisson import LEAST_RATE, Counts
 from fastcrf._hmm.families.scalar import LOG, Derivatives, Regression
 from fastcrf._hmm.parameters import Domain, Params
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -23,7 +22,7 @@ _FITTED_SIZES = 1e-6, 1e6  # beyond the second, its derivatives are lost in roun
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class NegativeBinomial(Regression, built_in=True):
+class NegativeBinomial(Counts, Regression, built_in=True):
     """Counts with parameters `mean` and `size`, whose variance is mean + mean² / size.
 
     Parameters
@@ -41,12 +40,6 @@ class NegativeBinomial(Regression, built_in=True):
         "size": Domain(Kind.POSITIVE, 1e-12, 1e9),
     }
     _link, _is_linear = LOG, False
-
-    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
-        return not_counts(x)
-
-    def _features(self, X: Floats) -> Floats:
-        return np.sqrt(X)
 
     def _log_density(self, x: Floats, *values: Any) -> Floats:
         mean, size = values

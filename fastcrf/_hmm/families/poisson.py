@@ -17,6 +17,7 @@ from fastcrf._hmm.clusters import Hints
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families.base import (
+    NO_FIT,
     UNITLESS,
     Factor,
     Family,
@@ -37,18 +38,22 @@ if TYPE_CHECKING:
 
 LEAST_RATE = 1e-12  # a rate learned as 0 would make every later count impossible
 _RATES = Domain(Kind.NON_NEGATIVE, 0, MAX_COUNT)
-_COUNT_RULE = f"a whole number from 0 to {MAX_COUNT:g}"
 _CONSTANTS_AT_ONCE = 1 << 20  # values; Ctrl-C is seen between calls
 _LOG_RATES = -500, math.log(1e6 * MAX_COUNT)  # so that a covariate far out overflows nothing
 _LARGEST_PREDICTOR = 300  # any count is then as good as impossible, and the score is still valid
 
 
-def not_counts(x: NDArray[Any]) -> tuple[Bools, str]:
-    """Return which values are not counts, and what they must be."""
-    is_wrong = (x < 0) | (x > MAX_COUNT)
-    if x.dtype.kind == "f":
-        is_wrong |= np.floor(x) < x
-    return is_wrong, _COUNT_RULE
+class Counts:
+    """What the families of counts have in common."""
+
+    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
+        is_wrong = (x < 0) | (x > MAX_COUNT)
+        if x.dtype.kind == "f":
+            is_wrong |= np.floor(x) < x
+        return is_wrong, f"a whole number from 0 to {MAX_COUNT:g}"
+
+    def _features(self, X: Floats) -> Floats:
+        return np.sqrt(X)  # which has about the same variance at any rate
 
 
 def _cdf(x: Floats, rates: Floats) -> Floats:
@@ -56,7 +61,7 @@ def _cdf(x: Floats, rates: Floats) -> Floats:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Poisson(Regressed, built_in=True):
+class Poisson(Counts, Regressed, built_in=True):
     """Counts, with the parameter `rate`.
 
     Parameters
@@ -86,9 +91,6 @@ class Poisson(Regressed, built_in=True):
     def _params(self, k: int, d: int) -> dict[str, Param]:
         return self._param("rate", _RATES, (STATE, k), (COLUMN, d))
 
-    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
-        return not_counts(x)
-
     def _work(self, d: int) -> int:
         return 8 * d
 
@@ -108,22 +110,18 @@ class Poisson(Regressed, built_in=True):
         emissions = engine.PoissonEmissions(row, constant, *tables)
         return StreamInput(emissions, row_writer(row[0], 0, MAX_COUNT, are_whole))
 
-    def _features(self, X: Floats) -> Floats:
-        return np.sqrt(X)  # which has about the same variance at any rate
-
     def _start(self, X: Floats, groups: Ints, scale: Scale, hints: Hints) -> Params:
         means, _, counts = group_moments(X, groups, hints.k).reshape(3, -1, X.shape[-1])
         return {"rate": np.minimum(means + 0.5 / (1 + counts), MAX_COUNT)}
 
-    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings | None) -> Any:
+    def _update(self, factor: Factor, scale: Scale | None, fitting: MStepSettings) -> Any:
         slot, priors = factor.slots["rate"], None
-        free, least = (None, 0) if fitting is None else (fitting.free, fitting.least)
-        if fitting is not None and self._has_prior:
+        if fitting is not NO_FIT and self._has_prior:
             names = "lambdas_prior", "lambdas_weight"
             given = [prior(getattr(self, name), name, slot.param.shape) for name in names]
             priors = np.concatenate([*map(slot.stored_prior, given, names)], None)
         k, d = slot.param.shape
-        return PoissonUpdate(free, least, slot.place(), k, d, priors, LEAST_RATE, MAX_COUNT)
+        return PoissonUpdate(*fitting[:2], slot.place(), k, d, priors, LEAST_RATE, MAX_COUNT)
 
     def _draw(self, X: Floats, states: Ints, params: Params, rng: np.random.Generator) -> Ints:
         return rng.poisson(params["rate"][states])
@@ -136,19 +134,13 @@ class Poisson(Regressed, built_in=True):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PoissonRegression(LinkedRegression, built_in=True):
+class PoissonRegression(Counts, LinkedRegression, built_in=True):
     """It does the work of a `Poisson` that has a regression, or that gives durations."""
 
     offset: Key | None = None
 
     _domains: ClassVar[dict[str, Domain]] = {"rate": _RATES}
     _link = Link(np.log, lambda eta: np.exp(np.clip(eta, *_LOG_RATES)))
-
-    def _outside(self, x: NDArray[Any]) -> tuple[Bools, str]:
-        return not_counts(x)
-
-    def _features(self, X: Floats) -> Floats:
-        return np.sqrt(X)
 
     def _from_moments(self, mean: Floats, variance: Floats) -> Sequence[Floats]:
         return (mean + 0.01,)

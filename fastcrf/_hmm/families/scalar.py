@@ -99,9 +99,8 @@ class Scalar(BuiltIn, built_in=True):
     def _predictors(self, X: Floats, params: Params) -> Floats:
         """Return the first parameter on the scale of the link, as (states, rows or 1)."""
         if (coef := params.get("coef")) is None:
-            return self._link.of_mean(np.maximum(next(iter(params.values())), POSITIVE.low))[
-                :, None
-            ]
+            means = np.maximum(next(iter(params.values())), POSITIVE.low)
+            return self._link.of_mean(means)[:, None]
         return coef[:, :1] + coef[:, 1:] @ self._regressors(X).T + self._offsets(X)
 
     def _offsets(self, X: Floats) -> Any:

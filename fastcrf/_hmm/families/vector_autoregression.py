@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._core.limits import MAX_VARIANCE, require_memory
-from fastcrf._core.types import Bools, Floats, Ints
+from fastcrf._core.types import Floats, Ints
 from fastcrf._hmm.clusters import Hints, Moves, memberships, some_rows
 from fastcrf._hmm.data.record import Block
 from fastcrf._hmm.families import covariances
@@ -71,8 +71,6 @@ class VectorAutoregression(Regressed, built_in=True):
     is_tied: bool = False
     min_covar: ArrayLike | None = None
 
-    _starts_alone = True
-
     def _term_names(self) -> list[Any]:
         earlier = [(lag + 1, column) for lag in range(self.lags) for column in range(self.d)]
         return ["intercept", *earlier, *self.covariates]
@@ -83,11 +81,6 @@ class VectorAutoregression(Regressed, built_in=True):
         variance = self._param("variance", MATRICES, (STATE, k), column, column)["variance"]
         coef = self._param("coef", COEFFICIENTS, (STATE, k), column, (TERM, p))
         return coef | {"variance": variance._replace(tied=self.is_tied)}
-
-    def _check_mask(self, name: str, mask: Bools) -> str | None:
-        if name == "variance" and (mask.any(axis=(-1, -2)) > mask.all(axis=(-1, -2))).any():
-            return "a covariance matrix is fixed whole or not at all"
-        return None
 
     def _work(self, d: int) -> int:
         return d * (d + len(self._term_names()))

@@ -30,7 +30,10 @@ def without_far_rows(model: Model, data: Data, scales: list[Scale]) -> Data | No
     """
     near = data
     if data.covariates is not None:
-        columns = model.transitions.without_far(data.covariates, _is_far)
+        columns = data.covariates.copy()
+        for name, own in model.transitions.terms_in(columns).items():
+            units = model.transitions.regressions[name]
+            own[:] = np.where(_is_far(own, units), units.centre, own)
         if not np.array_equal(columns, data.covariates, equal_nan=True):
             near = replace(near, covariates=columns)
     for i, (factor, block) in enumerate(zip(model.factors, data.blocks, strict=True)):

@@ -131,8 +131,15 @@ class HMMTraining(Training):
         if not run.converged:
             cause = f"the fit had not converged after max_iter={self.max_iter} iterations"
             messages.append(f"{cause}; raise max_iter or tol")
-        record = initial.zeros, initial.fixed, initial.labelled, run.converged, run.history
-        return Fit(initial.model.finished(theta), *record, initial.held), messages
+        record = (
+            initial.zeros,
+            initial.held,
+            initial.fixed,
+            initial.labelled,
+            run.converged,
+            run.history,
+        )
+        return Fit(initial.model.finished(theta), *record), messages
 
     def _starts(self, checkpoint: Checkpoint) -> Iterator[tuple[Floats, bool]]:
         """Yield each restart's first θ, and whether it comes from the checkpoint."""

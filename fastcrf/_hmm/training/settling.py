@@ -51,9 +51,8 @@ def expected_columns(hmm: Any) -> tuple[list[Part], Roles]:
     roles = replace(roles, levels=last.roles.levels or {})
     if parts[0].prefix:
         return parts, roles
-    return [parts[0]._replace(columns=last.parts[0].columns)], replace(
-        roles, names=last.roles.names
-    )
+    part = parts[0]._replace(columns=last.parts[0].columns)
+    return [part], replace(roles, names=last.roles.names)
 
 
 def training_data(
@@ -152,12 +151,9 @@ def _classes(hmm: Any, labels: list[Any], given: Params, last: Model | None) -> 
     if hmm.n_components is not None:
         sizes = [whole_number(hmm.n_components, "n_components", 1)]
     else:  # a covariance may be tied, and then has no axis of states
-        telling = [
-            n for n in given if given[n].ndim and not str(n).endswith(("covars", "variance"))
-        ]
-        sizes = [
-            len(given[n]) for n in sorted(telling, key=lambda n: n not in ("startprob", "transmat"))
-        ]
+        telling = [n for n in given if not str(n).endswith(("covars", "variance"))]
+        telling.sort(key=lambda n: n not in ("startprob", "transmat"))
+        sizes = [len(given[n]) for n in telling if given[n].ndim]
     if last is not None:
         if sizes and sizes[0] != last.k:
             raise ValueError(f"warm_start cannot go from {last.k} states to {sizes[0]}")
@@ -226,16 +222,16 @@ def _with_values(
     if lacking := [name for name in masks if name not in given or name not in named]:
         raise ValueError(f"fixed names {lacking[0]!r}, so init must give its value")
     theta = model.theta_with(given, may_lack)
-    fixed, held = _held(model, theta, masks) if masks else ([], None)
+    fixed, held = _held(model, theta, masks)
     if last is None:
-        return Fit(model.with_theta(theta), model.given_zeros(theta, given), fixed, held=held)
+        return Fit(model.with_theta(theta), model.given_zeros(theta, given), held, fixed)
     # EM cannot raise a probability from 0, though new data may need it. Given zeros stay.
     zeros, revived = np.zeros(len(theta), bool), theta.copy()
     for name in given:
         slot, old = model.slots[name], last.model.slots[name]
         if slot.keeps_zeros and name not in fixed and slot.shape == old.shape:
             slot.write(zeros, old.read(last.zeros) & slot.forbids(given[name]))
-    free = model.with_theta(theta).free(zeros if held is None else zeros | held, fixed)
+    free = model.with_theta(theta).free(zeros | held, fixed)
     for slot in map(model.slots.__getitem__, given):
         if slot.is_distribution and given[slot.name].min() < _REVIVED:
             values, is_free = given[slot.name], slot.read(free)
@@ -243,13 +239,12 @@ def _with_values(
             totals = [own.sum(axis=-1, keepdims=True) for own in (values * is_free, raised)]
             scaled = raised * totals[0] / np.where(totals[1], totals[1], 1)
             slot.write(revived, np.where(is_free, scaled, values))
-    return Fit(model.with_theta(revived), zeros, fixed, held=held)
+    return Fit(model.with_theta(revived), zeros, held, fixed)
 
 
-def _held(model: Model, theta: Any, masks: dict[str, Any]) -> tuple[list[str], Bools | None]:
+def _held(model: Model, theta: Any, masks: dict[str, Any]) -> tuple[list[str], Bools]:
     """Return the parameters that stay whole, and the single entries of the others that stay."""
     fixed, held = [], np.zeros(len(theta), bool)
-    owners = {slot.name: (own, f.family) for f in model.factors for own, slot in f.slots.items()}
     for name, mask in masks.items():
         slot, option = model.slots[name], f"fixed[{name!r}]"
         mask = np.asarray(True if mask is None else mask)
@@ -262,7 +257,10 @@ def _held(model: Model, theta: Any, masks: dict[str, Any]) -> tuple[list[str], B
             fixed.append(name)
         elif mask.any():
             slot.require_alike(mask, option)
+            if slot.is_symmetric and (mask.any(axis=(-1, -2)) > mask.all(axis=(-1, -2))).any():
+                raise ValueError(f"{option} must fix a covariance matrix whole or not at all")
+            owners = {s.name: (own, f.family) for f in model.factors for own, s in f.slots.items()}
             if name in owners and (cause := owners[name][1]._check_mask(owners[name][0], mask)):
                 raise ValueError(f"{option} cannot fix just these entries: {cause}")
             slot.write(held, mask)
-    return fixed, held if held.any() else None
+    return fixed, held

@@ -63,7 +63,7 @@ class Starts:
         thetas = np.empty((self._em.n_series, len(styles), len(model.theta)))
         hints = _hints(model, sample, styles, is_first, self._rng)
         tables, left = _tables(sample, hints), list(range(len(styles)))
-        if factor.is_alone and factor.family._starts_alone and not self.has_some_emissions:
+        if factor.is_alone and not self.has_some_emissions:
             block, scale = sample.blocks[0], self._em.problem.scales[0]
             for i in left.copy():
                 if (own := factor.family._start_alone(block, scale, hints.only([i]))) is not None:
@@ -260,10 +260,8 @@ def rare_rows(block: Block, rows: Ints) -> Ints:
     """
     seen = block.take(rows).present_rows()[1]
     high = np.fmax.reduce(seen, initial=-np.inf)
-    is_lacking, is_constant = (
-        high == -np.inf,
-        not (np.fmin.reduce(seen, initial=np.inf) < high).any(),
-    )
+    is_lacking = high == -np.inf
+    is_constant = not (np.fmin.reduce(seen, initial=np.inf) < high).any()
     if not (is_constant or is_lacking.any()):
         return rows[:0]
     values, is_present, found = block.numbers(), block.present(), []

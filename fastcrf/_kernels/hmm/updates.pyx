@@ -32,8 +32,11 @@ cdef class Update(Scratch):
 
     def maximise(self, double[::1] new, const double[::1] old, counts):
         """Overwrite the parameters in `new`, a copy of `old`. `counts` has a column a state."""
-        cdef const double[:, ::1] rows = np.ascontiguousarray(counts)
-        self.step(&new[0], &old[0], Counts(&rows[0, 0], rows.shape[1], rows.shape[1]))
+        if counts.strides[1] != sizeof(double):  # padded rows serve as they are
+            counts = np.ascontiguousarray(counts)
+        cdef const double[:, :] rows = counts
+        cdef Py_ssize_t width = rows.strides[0] // <Py_ssize_t>sizeof(double)
+        self.step(&new[0], &old[0], Counts(&rows[0, 0], width, rows.shape[1]))
 
     def curvatures(self, counts):
         """Return the second derivatives on which its Newton steps rest, if it takes any."""
