@@ -5,6 +5,7 @@
 Without a path it makes up a genome with two GC-rich islands.
 """
 
+import itertools
 import sys
 
 import numpy as np
@@ -37,8 +38,8 @@ def main(path=None):
 
     for name, sequence in genome.items():
         states = hmm.predict(sequence)
-        starts = np.flatnonzero(np.diff(states, prepend=-1))
-        for start, stop in zip(starts, [*starts[1:], len(states)], strict=True):
+        edges = np.flatnonzero(np.diff(states, prepend=-1, append=-1))
+        for start, stop in itertools.pairwise(edges):
             print(name, start, stop, f"GC={gc[states[start]]:.0%}", sep="\t")
 
 

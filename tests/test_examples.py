@@ -57,7 +57,7 @@ def test_spans_from_a_file(run, name):
 def test_genome(run):
     rows = [line.split("\t") for line in run("genome").splitlines()]
     assert [int(row[2]) for row in rows] == pytest.approx([30e3, 35e3, 75e3, 83e3, 103e3], abs=300)
-    Path("own.fa").write_text(f">one\n{'aatn' * 500}{'GCGA' * 500}\n>two\n{'CGGC' * 100}\n")
+    Path("own.fa").write_text(f">one\n{'aatn' * 500}{'GCGA' * 500}\n>empty\n>two\n{'CGGC' * 100}\n")
     rows = [line.split("\t")[:3] for line in run("genome", "own.fa").splitlines()]
     assert rows == [["one", "0", "2000"], ["one", "2000", "4000"], ["two", "0", "400"]]
 
