@@ -6,7 +6,7 @@ import inspect
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,37 +18,30 @@ from fastcrf._base.routing import joinable
 from fastcrf._chain.chain import Chain, chain_of
 from fastcrf._core.arrays import as_indices, generator, offsets_of
 from fastcrf._core.limits import MAX_INDEX, whole_number
-from fastcrf._core.partitions import Partitions
 from fastcrf._core.read_only import ReadOnlyList
 from fastcrf._core.types import Floats
 from fastcrf._hmm import inference, saving, simulation
 from fastcrf._hmm.attributes import AllParameters, Parameter, in_order_of
 from fastcrf._hmm.chains.durations import PREFIX
 from fastcrf._hmm.chains.transitions import COEF, RATES, START_COEF
-from fastcrf._hmm.data import lists
 from fastcrf._hmm.data.columns import Key, as_keys
-from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.data.sequences import Sequences, shaped_like
 from fastcrf._hmm.diagnostics.errors import Covariance, Uncertainty
 from fastcrf._hmm.diagnostics.forecasts import Forecast, forecast_observations
 from fastcrf._hmm.diagnostics.residuals import residuals
-from fastcrf._hmm.diagnostics.summary import (
-    Summary,
-    comparable_likelihood,
-    named_covariance,
-    summarise,
-)
+from fastcrf._hmm.diagnostics.summary import Summary, named_covariance, summarise
 from fastcrf._hmm.families.base import Family
 from fastcrf._hmm.families.subclass import SubclassFamily, parameter_names
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
-from fastcrf._hmm.parts import MAX_COLUMNS, Part, alphabet_of, parts_of
+from fastcrf._hmm.parts import MAX_COLUMNS, Part, parts_of
+from fastcrf._hmm.passes.e_step import EStep
+from fastcrf._hmm.resolution import comparable_likelihood
 from fastcrf._hmm.stream import Stream
 from fastcrf._hmm.training.each import by_key, fit_each, named_series
 from fastcrf._hmm.training.fitting import fit_hmm
-from fastcrf._hmm.training.partitions import Partition, TrainingData
-from fastcrf._hmm.training.settling import expected_columns, fit_from_values
+from fastcrf._hmm.training.settling import fit_from_values, training_data
 
 
 @dataclass(eq=False, repr=False)
@@ -60,7 +53,7 @@ class HMM(Estimator, kind="HMM"):
 
     A subclass may instead define ``log_density(self, X, a, b, ...)``, ``estimate(self, X,
     posteriors)`` and optionally ``draw(self, states, rng, a, b, ...)``, and then has the parameters
-    ``a_``, ``b_``.
+    ``a_``, ``b_``. For options of its own, make it a ``@dataclass(kw_only=True, eq=False)``.
 
     Parameters
     ----------
@@ -83,9 +76,11 @@ class HMM(Estimator, kind="HMM"):
         With `time_column`, absorbing states that are entered at the very time of a row, as death
         is. A row without any response or label says that none has been entered yet.
     durations : Poisson or NegativeBinomial, optional
-        The family of each stay less 1. "transmat" then has a diagonal of 0.
+        The family of each stay less 1. "transmat" then has a diagonal of 0. There is no `chain` or
+        `predict_nbest`, and with lags observations are forecast for one step only.
     stationary : bool
-        Start from the stationary distribution of the transitions.
+        Start from the stationary distribution of the transitions. It excludes covariates on the
+        chain, and `exact_states`.
     sequence_column : column, optional
         Ids that cut the table into sequences. The rows of each must lie together.
     startprob_prior, transmat_prior : float or array_like, optional
@@ -101,13 +96,14 @@ class HMM(Estimator, kind="HMM"):
     n_init : int
         Restarts, of which the best is kept.
     max_iter : int
-        The most EM updates in one restart, with a warning if they run out.
+        The most EM updates in one restart, with a warning if they run out. Like `n_iter_` and
+        `history_`, it leaves out rejected extrapolations and the trial of starts.
     tol : float, optional
         Stop when an update gains less than this in log-likelihood, priors included. By default,
         1e-7 for each position.
     warm_start : bool
         Start from the current parameters, not from `init`. A probability that the last fit drove
-        to 0 may rise again.
+        to 0 may rise again. New columns are refused.
     random_state : int, numpy.random.Generator or None
         Draws the starts. One seed and thread count give identical parameters.
     verbose : bool
@@ -117,10 +113,19 @@ class HMM(Estimator, kind="HMM"):
     algorithm : {"auto", "baum-welch"}
         "auto" tries several starts briefly, extrapolates between the steps of EM, and gives up
         restarts that cannot win. "baum-welch" takes plain textbook steps, as ``tol=0`` does too.
+        There is no trial if labels or given emissions say what the states are, or if there are too
+        many parameters for an excerpt to judge. A family of your own takes plain steps.
     unseen : {"rare", "missing", "impossible", "error"}
         What a symbol that no state emits is, when predicting or scoring. The first three give it
         the probability 1e-10, 1 or 0 in every state. With "missing", a fit too takes whatever is
         not among the given `symbols` for missing.
+
+    Notes
+    -----
+    A "transmat" that is sparse, banded or stay-or-jump makes inference cheaper. Zeros stay, so they
+    speed up a fit too; a stay-or-jump table does so only if it is fixed. With times or transition
+    covariates, the tables take up to 48 k² bytes for each position of the longest sequence. A long
+    sequence is several times slower if some state is reached with a probability below 1e-140.
 
     Examples
     --------
@@ -240,7 +245,7 @@ class HMM(Estimator, kind="HMM"):
         -------
         self
         """
-        fit_hmm(self, self._training_data(X, y, lengths, sample_weight), validation, checkpoint)
+        fit_hmm(self, training_data(self, X, y, lengths, sample_weight), validation, checkpoint)
         return self
 
     def fit_each(self, X: Any, y: Any = None) -> Any:
@@ -268,18 +273,8 @@ class HMM(Estimator, kind="HMM"):
         [[5.0], [30.0]]
         """
         series = named_series(X := by_key(X), by_key(y))
-        models = [with_fit(self, fit) for fit in fit_each(self, self._training_data, series)]
+        models = [with_fit(self, fit) for fit in fit_each(self, series)]
         return dict(zip(series, models, strict=True)) if isinstance(X, Mapping) else models
-
-    def _training_data(
-        self, X: Any, y: Any, lengths: Any = None, weights: Any = None
-    ) -> TrainingData:
-        """Read X as one partition in memory; a fit on Dask has many."""
-        parts, roles = expected_columns(self)
-        if lists.may_be_ambiguous(X):
-            known = self._model.parts if self.warm_start and self._fitted else parts
-            X = lists.for_fit(X, y, lengths, weights, alphabet_of(known))
-        return TrainingData(Partitions([Partition.read(X, y, lengths, weights, parts, roles)]))
 
     def sort_states(self, by: str) -> Self:
         """Renumber the states, in place, so that a parameter rises from each to the next.
@@ -289,6 +284,7 @@ class HMM(Estimator, kind="HMM"):
         by : str
             A name in `params_`. Where a state has several numbers, the first decides, then the
             second, and so on. States that have labels keep them, and `classes_` is reordered.
+            Options such as `exact_states` keep the old numbers.
 
         Returns
         -------
@@ -319,8 +315,8 @@ class HMM(Estimator, kind="HMM"):
         float
             ``-inf`` if the model cannot produce them.
         """
-        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
-        return data.total(inference.log_likelihoods(self._model, data, self.n_jobs))
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            return passes.log_likelihood()
 
     def score_sequences(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Compute the log-likelihood of each sequence.
@@ -334,7 +330,8 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray of shape (sequences,)
         """
-        return inference.log_likelihoods(self._model, self._observe(X, lengths)[1], self.n_jobs)
+        with self._observe(X, lengths)[1] as passes:
+            return passes.log_likelihoods()
 
     def score_positions(self, X: Any, lengths: ArrayLike | None = None) -> Any:
         """Compute each position's log-likelihood given the earlier ones: an anomaly score.
@@ -350,8 +347,9 @@ class HMM(Estimator, kind="HMM"):
             In the form of X. A sequence's add up to its score; from an impossible one on they are
             ``-inf``.
         """
-        sequences, data = self._observe(X, lengths)
-        return sequences.per_position(inference.position_scores(self._model, data, self.n_jobs))
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            return sequences.per_position(passes.position_scores())
 
     def aic(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
@@ -369,8 +367,8 @@ class HMM(Estimator, kind="HMM"):
         -------
         float
         """
-        data = self._observe(X, lengths, None)[1].weighted(sample_weight)
-        return 2 * self.n_parameters_ - 2 * comparable_likelihood(self._model, data, self.n_jobs)
+        with self._weighted(X, None, lengths, sample_weight) as passes:
+            return 2 * self.n_parameters_ - 2 * comparable_likelihood(passes)
 
     def bic(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
@@ -388,9 +386,9 @@ class HMM(Estimator, kind="HMM"):
         -------
         float
         """
-        data = self._observe(X, lengths, None)[1].weighted(sample_weight)
-        penalty = self.n_parameters_ * math.log(data.sample_size())
-        return penalty - 2 * comparable_likelihood(self._model, data, self.n_jobs)
+        with self._weighted(X, None, lengths, sample_weight) as passes:
+            penalty = self.n_parameters_ * math.log(passes.data.sample_size())
+            return penalty - 2 * comparable_likelihood(passes)
 
     # States.
 
@@ -411,6 +409,7 @@ class HMM(Estimator, kind="HMM"):
         algorithm : {"viterbi", "posterior"}
             The most probable path, or the most probable state at each position. The second has
             the fewest errors on average, but may string together a path that is impossible.
+            Ties go to the lowest state.
         allowed : optional
             Like `fit`'s y: at each position a label, a set of them, or None.
 
@@ -421,11 +420,9 @@ class HMM(Estimator, kind="HMM"):
         """
         if algorithm not in ("viterbi", "posterior"):
             raise ValueError(f'algorithm must be "viterbi" or "posterior", not {algorithm!r}')
-        sequences, data = self._observe(X, lengths, allowed, "allowed")
-        if algorithm == "viterbi":
-            path = inference.best_paths(self._model, data, self.n_jobs)
-        else:
-            path = inference.posteriors(self._model, data, self.n_jobs).argmax(axis=1)
+        sequences, passes = self._observe(X, lengths, allowed, "allowed")
+        with passes:
+            path = passes.best_paths() if algorithm == "viterbi" else passes.posteriors().argmax(1)
         return joinable(sequences.per_position(self._model.labelled(path)))
 
     def predict_proba(
@@ -442,8 +439,9 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        sequences, data = self._observe(X, lengths, allowed, "allowed")
-        rows = inference.posteriors(self._model, data, self.n_jobs)
+        sequences, passes = self._observe(X, lengths, allowed, "allowed")
+        with passes:
+            rows = passes.posteriors()
         return joinable(sequences.per_position(rows, self._model.classes), self._model.classes)
 
     def predict_nbest(
@@ -463,9 +461,10 @@ class HMM(Estimator, kind="HMM"):
         list of Decoding, or for several sequences a list of such lists
             Best first. `score` is log P(path | X).
         """
-        sequences, data = self._observe(X, lengths, allowed, "allowed")
+        sequences, passes = self._observe(X, lengths, allowed, "allowed")
         forms, model = sequences.each(), self._model
-        potentials = inference.potentials(model, data, self.n_jobs)
+        with passes:
+            potentials = replace(passes.potentials(), n_jobs=self.n_jobs)
         found = potentials.likeliest(
             n, lambda s, path: shaped_like(forms[s], model.labelled(model.own_path(path)))
         )
@@ -483,9 +482,9 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray or DataFrame of shape (positions, states), or a list of them
         """
-        sequences, data = self._observe(X, lengths)
-        rows = inference.filtered(self._model, data, self.n_jobs)
-        return sequences.per_position(rows, self._model.classes)
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            return sequences.per_position(passes.filtered(), self._model.classes)
 
     def stream(self) -> Stream:
         """Begin filtering live data, under the parameters as they are now.
@@ -510,14 +509,14 @@ class HMM(Estimator, kind="HMM"):
         Chain
             Of all the sequences, stacked. Its labels index `classes_`, and its log Z is log P(X).
         """
-        sequences, data = self._observe(X, lengths)
+        sequences, passes = self._observe(X, lengths)
         if self._model.n_hidden > self._model.k:
             raise ValueError(
                 "with mean_adjusted a score depends on a run of states, so there is no chain"
             )
-        return chain_of(
-            inference.potentials(self._model, data, self.n_jobs), single=sequences.single
-        )
+        with passes:
+            potentials = replace(passes.potentials(), n_jobs=self.n_jobs)
+        return chain_of(potentials, single=sequences.single)
 
     # What comes next.
 
@@ -539,10 +538,11 @@ class HMM(Estimator, kind="HMM"):
         -------
         ndarray of shape (steps, states), or for several sequences (sequences, steps, states)
         """
-        sequences, data = self._observe(X, lengths)
+        sequences, passes = self._observe(X, lengths)
         model, steps = self._model, whole_number(steps, "steps", 0)
-        found = simulation.forecasts(model, data, steps, future, self.n_jobs, of_chain=True)
-        shape = len(data.offsets) - 1, steps, model.n_hidden
+        with passes:
+            found = simulation.forecasts(passes, steps, future, of_chain=True)
+        shape = len(found), steps, model.n_hidden
         rows = model.own_states(np.reshape([states for states, _, _ in found], shape))
         return rows[0] if sequences.single else rows
 
@@ -568,11 +568,11 @@ class HMM(Estimator, kind="HMM"):
             first step, which is simulated; the mean of a Gaussian or StudentT is exact even then,
             except in a vector autoregression.
         """
-        sequences, data = self._observe(X, lengths)
-        steps = whole_number(steps, "steps", 1)
-        return forecast_observations(
-            self._model, data, steps, future, sequences.single, self.n_jobs
-        )
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            return forecast_observations(
+                passes, whole_number(steps, "steps", 1), future, sequences.single
+            )
 
     def sample(
         self,
@@ -601,7 +601,8 @@ class HMM(Estimator, kind="HMM"):
         X, states : ndarray
             Symbols have shape (n,), and numbers (n, columns). With parts, ids or covariates, X is a
             table that the model can read: a pandas data frame, if the columns have names.
-            Lags before its first row are at their long-run mean; explosive lags are refused.
+            Lags before its first row are at their long-run mean, or for a random walk at 0.
+            Explosive lags are refused.
         """
         if lengths is None:
             offsets = offsets_of([whole_number(n, "n", 0)])
@@ -619,7 +620,8 @@ class HMM(Estimator, kind="HMM"):
         gap : float, optional
             The time between two rows, or without `time_column` their steps; by default 1.
         covariates : dict or row, optional
-            The values of `transition_covariates`; by default, their means in training.
+            The values of `transition_covariates`; by default, their means in training, or 0 after
+            `from_params`.
 
         Returns
         -------
@@ -636,9 +638,7 @@ class HMM(Estimator, kind="HMM"):
             Where several distributions are stationary, the one that `startprob_` leads to.
         """
         model = self._model
-        return model.transitions.long_run_shares(
-            model.slots, model.theta, model.params["startprob"]
-        )
+        return model.transitions.long_run_shares(model.theta, model.params["startprob"])
 
     # Checking a fit.
 
@@ -652,7 +652,8 @@ class HMM(Estimator, kind="HMM"):
     ) -> Params:
         """Compute the standard errors of the parameters, from the observed information.
 
-        With p free parameters this takes about p² passes over the data.
+        With p free parameters, at most 1,000, this takes about p² passes over the data. Of the
+        priors only the start's counts, and so does a regression's `penalty`.
 
         Parameters
         ----------
@@ -664,7 +665,8 @@ class HMM(Estimator, kind="HMM"):
         dict
             Like `params_`. What is fixed has 0, and what lies on a boundary NaN, with a warning.
         """
-        return self._uncertainty(self._observe(X, lengths, y)[1].weighted(sample_weight)).errors()
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            return self._uncertainty(passes).errors()
 
     def parameter_covariance(
         self,
@@ -686,8 +688,8 @@ class HMM(Estimator, kind="HMM"):
         Covariance
             With `names` and `matrix`. Of probabilities that sum to 1, the largest is left out.
         """
-        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
-        return named_covariance(self._model, self._uncertainty(data))
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            return named_covariance(self._model, self._uncertainty(passes))
 
     def summary(
         self,
@@ -709,15 +711,15 @@ class HMM(Estimator, kind="HMM"):
         Summary
             It prints as a table, and has `rows`, `mean_stays`, `log_likelihood`, `aic` and `bic`.
         """
-        data = self._observe(X, lengths, y)[1].weighted(sample_weight)
-        n = data.sample_size()
-        likelihood = comparable_likelihood(self._model, data, self.n_jobs)
-        return summarise(self._fit, self._uncertainty(data), likelihood, n)
+        with self._weighted(X, y, lengths, sample_weight) as passes:
+            n, likelihood = passes.data.sample_size(), comparable_likelihood(passes)
+            return summarise(self._fit, self._uncertainty(passes), likelihood, n)
 
     def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Any = 0) -> Any:
         """Compute the normal pseudo-residuals of the one-step forecasts.
 
-        If the model is right, each column's are independent and standard normal.
+        If the model is right, each column's are independent and standard normal. Angles are
+        counted from −π. A model with `exact_states` has none.
 
         Parameters
         ----------
@@ -732,8 +734,9 @@ class HMM(Estimator, kind="HMM"):
             NaN where a value adds no likelihood. Unordered responses, such as symbols, have none
             and are left out.
         """
-        sequences, data = self._observe(X, lengths)
-        names, rows = residuals(self._model, data, generator(random_state), self.n_jobs)
+        sequences, passes = self._observe(X, lengths)
+        with passes:
+            names, rows = residuals(passes, generator(random_state))
         return sequences.per_position(rows, names)
 
     @property
@@ -756,13 +759,19 @@ class HMM(Estimator, kind="HMM"):
 
     def _observe(
         self, X: Any, lengths: ArrayLike | None = None, states: Any = None, name: str = "y"
-    ) -> tuple[Sequences, Data]:
-        return inference.observe(self._model, X, lengths, states, name, self.unseen)
+    ) -> tuple[Sequences, EStep]:
+        """Return the form of X, and the model on it."""
+        sequences, data = inference.observe(self._model, X, states, lengths, name, self.unseen)
+        return sequences, inference.passes_over(self._model, data, self.n_jobs)
 
-    def _uncertainty(self, data: Data) -> Uncertainty:
+    def _weighted(self, X: Any, y: Any, lengths: Any, sample_weight: Any) -> EStep:
+        data = inference.observe(self._model, X, y, lengths, "y", self.unseen)[1]
+        return inference.passes_over(self._model, data.weighted(sample_weight), self.n_jobs)
+
+    def _uncertainty(self, passes: EStep) -> Uncertainty:
         fit, model = self._fit, self._model
-        extra = model.transitions.pseudo_counts(model.slots, self, fit.fixed, smoothing=0)
-        return Uncertainty(fit, data, extra["startprob"], self.n_jobs)
+        extra = model.transitions.pseudo_counts(self, fit.fixed, smoothing=0)
+        return Uncertainty(fit, passes, extra["startprob"])
 
     # The emissions. A preset overrides `_family` and `_saved`.
 

@@ -20,7 +20,7 @@ from fastcrf._hmm.chains.transitions import Transitions
 from fastcrf._hmm.data.columns import Key
 from fastcrf._hmm.data.roles import Roles
 from fastcrf._hmm.families.base import Factor, Tables
-from fastcrf._hmm.parameters import LOGITS, SYMBOL, Params, Slot
+from fastcrf._hmm.parameters import Params, Slot
 from fastcrf._hmm.parts import Part
 from fastcrf._kernels.hmm.updates import logs
 from fastcrf._labels.values import label_array
@@ -59,10 +59,10 @@ class Model:
     ) -> Model:
         """Lay out θ, in at `most` so many numbers: the chain's parameters, then each part's."""
         k, factors, memory = len(classes), [], 0
-        slots = transitions.slots(k)
+        slots = transitions.slots.copy()
         size = max([slot.span.stop for slot in slots.values()])
         for part in parts:
-            (family, groups), own = part.factors(), part.slots(k, size)
+            family, groups, own = part.worker, part.groups, part.slots(k, size)
             for slot in own.values():
                 if slots.setdefault(slot.name, slot) is not slot:
                     raise ValueError("two parameters of the model have the same name; rename one")
@@ -166,10 +166,8 @@ class Model:
         for name, value in values.items():
             checked = self.slots[name].checked(value, may_lack)
             self.transitions.check(name, checked)
-            if self.slots[name].domain == LOGITS and SYMBOL in self.slots[name].axes:
-                logits.require_references(
-                    checked.reshape(-1, *checked.shape[-2:]), name, "the first symbol"
-                )
+            if self.slots[name].param.reference:
+                logits.require_references(self.slots[name], checked)
             self.slots[name].write(theta, checked)
         return theta
 
@@ -181,7 +179,7 @@ class Model:
     def finished(self, theta: Floats) -> Model:
         """Return the finished model of these parameters, from which it derives the rest."""
         theta = theta.copy()
-        self.transitions.complete(self.slots, theta)
+        self.transitions.complete(theta)
         for factor in self.factors:
             if factor.family._is_circular:
                 factor.write(theta, factor.family._finished(factor.params(theta)))
@@ -192,7 +190,7 @@ class Model:
         zeros = np.zeros(len(theta), bool)
         for name in names:
             if (slot := self.slots[name]).keeps_zeros and name not in self.transitions.derived:
-                zeros[slot.span] = theta[slot.span] == 0
+                zeros[slot.span] = slot.forbids(theta[slot.span])
         return zeros
 
     def free(self, held: Bools, fixed: Collection[str]) -> Bools:
@@ -200,10 +198,8 @@ class Model:
         free = ~held
         for name in fixed:
             free[self.slots[name].span] = False
-        self.transitions.hold(self.slots, self.theta, free)
-        for factor in self.factors:
-            if "coef" in factor.slots:
-                factor.family._hold(factor, self.theta, free)
+        self.transitions.hold(self.theta, free)
+        logits.hold(self.slots.values(), self.theta, free)
         return free
 
     # What prediction needs, made on first use.
@@ -237,17 +233,15 @@ class Fit:
 
     model: Model
     zeros: Bools  # the entries of θ that were given as probabilities of 0
+    held: Bools  # the single entries that masks in `fixed` name
     fixed: Sequence[str]
     labelled: bool = False  # whether `y` named the states, even if by the numbers from 0
     converged: bool = False
     history: list[dict[str, Any]] = field(default_factory=list)
-    held: Bools | None = None  # the single entries that masks in `fixed` name
 
     @property
     def free(self) -> Bools:
-        return self.model.free(
-            self.zeros if self.held is None else self.zeros | self.held, self.fixed
-        )
+        return self.model.free(self.zeros | self.held, self.fixed)
 
     @property
     def n_constraints(self) -> int:

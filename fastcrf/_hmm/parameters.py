@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastcrf._core.arrays import as_floats
 from fastcrf._core.limits import MAX_SCORE, MAX_VALUE, MAX_WEIGHT
-from fastcrf._core.types import Floats
+from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.families import covariances
 from fastcrf._kernels.checks import are_within, worst_total
 from fastcrf._kernels.hmm.extrapolation import Kind
@@ -34,6 +35,7 @@ class Domain(NamedTuple):
 
 PROBABILITIES = Domain(Kind.ROWS)  # the last axis sums to 1
 OUTCOMES = Domain(Kind.COLUMNS)  # the same, but stored with the states last, as kernels read it
+SHARE = Domain(Kind.NON_NEGATIVE, 0, 1)  # the probability of one of two outcomes
 GENERATOR = Domain(Kind.NON_NEGATIVE, 0, 1e60)  # rates of moves, whose diagonal is derived
 LOGITS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT, may_forbid=True)  # an intercept of -inf forbids
 
@@ -47,6 +49,7 @@ class Param(NamedTuple):
     shared: bool = False  # by all states
     tied: bool = False  # shared, and shown without an axis of states
     shared_terms: tuple[int, ...] = ()  # places on the last axis that are equal in all states
+    reference: str = ""  # of a multinomial logit: the outcome that has zeros, in words
 
 
 class Slot:
@@ -67,7 +70,7 @@ class Slot:
         self.span = slice(first, first + copies * self.size)
         self.is_transposed = self.domain == OUTCOMES
         self.is_distribution = self.is_transposed or self.domain == PROBABILITIES
-        self.keeps_zeros = self.is_distribution or self.domain == GENERATOR
+        self.keeps_zeros = self.is_distribution or self.domain in (GENERATOR, SHARE)
         self.row_length = self._stored_shape[0 if self.is_transposed else -1] if param.shape else 1
         self.is_symmetric = param.axes.count(COLUMN) == 2 and param.shape[-1] > 1
         shown = list(zip(param.axes, param.shape, strict=True))
@@ -117,6 +120,10 @@ class Slot:
             own, stored = value[:, copy] if self.copies > 1 else value, self.stored(theta, copy)
             is_repeated = self.shared and STATE in self.axes
             stored[...] = (own[:1] if is_repeated else own).reshape(stored.shape)
+
+    def forbids(self, values: Floats) -> Bools:
+        """Return which of its values rule an outcome out. A share of 1 rules out the other."""
+        return (values == 0) | ((values == 1) & (self.domain == SHARE))
 
     def in_shape(self, array: NDArray[Any], name: str) -> NDArray[Any]:
         """Return an array in the slot's shape, if it only lacks axes that say nothing."""
@@ -190,6 +197,15 @@ class Slot:
             return count - sum(map(int, map(np.count_nonzero, rows)))
         d = self.param.shape[-1] if self.is_symmetric else 1
         return count * (d + 1) // (2 * d)
+
+
+def laid_out(params: Mapping[str, Param]) -> dict[str, Slot]:
+    """Return a slot for each parameter, end to end from the start of θ."""
+    slots, first = {}, 0
+    for name, param in params.items():
+        slots[name] = Slot(name, param, first, keeps_columns=False)
+        first = slots[name].span.stop
+    return slots
 
 
 def shaped(value: ArrayLike, name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:

@@ -1,4 +1,4 @@
-"""A fit as a saved model, in the form that docs/format.md describes."""
+"""A fit as a saved model, in the form that docs/limits.md describes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +38,7 @@ def dump(fit: Fit, emissions: Document) -> tuple[Document, Arrays]:
             "start_terms": _saved_covariates(chain.of_start),
             "levels": to_json(roles.levels or {}),
             "time_column": roles.time_column,
-            "exact_states": list(getattr(chain, "exact", ())),
+            "exact_states": list(chain.exact),
             "durations": to_json(getattr(chain, "family", None)),
             "names": roles.names,
         },
@@ -46,7 +46,7 @@ def dump(fit: Fit, emissions: Document) -> tuple[Document, Arrays]:
         "zeros": {
             slot.name: np.flatnonzero(slot.read(fit.zeros)).tolist() for slot in distributions
         },
-        "held": [] if fit.held is None else np.flatnonzero(fit.held).tolist(),
+        "held": np.flatnonzero(fit.held).tolist(),
         "labelled": fit.labelled,
         "fit": {"fixed": fit.fixed, "converged": fit.converged, "history": fit.history},
     }
@@ -79,8 +79,8 @@ def restore(
     labelled = bool(document.get("labelled"))
     held = np.zeros(len(zeros), bool)
     held[as_indices(document.get("held", []), "held", len(held))] = True
-    outcome = labelled, record["converged"], record["history"], held if held.any() else None
-    return Fit(model, zeros & (model.theta == 0), fixed, *outcome)
+    outcome = labelled, record["converged"], record["history"]
+    return Fit(model, zeros & model.given_zeros(model.theta, model.slots), held, fixed, *outcome)
 
 
 def _saved_covariates(found: Covariates | None) -> list[list[float]] | None:
@@ -103,6 +103,7 @@ def _chain(saved: Document, k: int) -> tuple[Transitions, Roles]:
     levels = {key: tuple(distinct_labels(list(own), "levels", MAX_LABELS)) for key, own in factors}
     roles = Roles(ids, as_keys(saved["covariates"], "covariates"), names, time, of_start, levels)
     transitions = chain_for(
+        k,
         roles,
         bool(saved["stationary"]),
         from_json(saved.get("durations")),

@@ -7,7 +7,6 @@ so are the lags that the past does not reach.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,8 @@ from numpy.typing import NDArray
 
 from fastcrf._chain.chain import chain_of
 from fastcrf._chain.potentials import Potentials
-from fastcrf._core.arrays import offsets_of
 from fastcrf._core.limits import MAX_OBSERVATION, require_memory, whole_number
-from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats, Ints
-from fastcrf._hmm import inference
 from fastcrf._hmm.chains.durations import Durations
 from fastcrf._hmm.chains.rates import Rates
 from fastcrf._hmm.chains.transitions import long_run
@@ -30,8 +26,8 @@ from fastcrf._hmm.families.base import Factor
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.model import Model
 from fastcrf._hmm.parameters import Params, shaped
-from fastcrf._hmm.passes.e_step import Point
-from fastcrf._hmm.passes.stays import ScoredStays
+from fastcrf._hmm.passes.e_step import EStep
+from fastcrf._hmm.passes.stays import StaysEStep
 from fastcrf._labels.values import label_array
 
 Future = dict[Key, Floats]  # the covariates of the rows to come
@@ -84,15 +80,15 @@ def log_tables(model: Model, columns: Floats, entered: Ints, is_recorded: Any = 
                 "the rates depend on the covariates of the last row, which are missing"
             )
     steps = model.transitions.steps(columns, entered, is_recorded)
-    return model.transitions.log_tables(model.slots, model.theta, steps)
+    return model.transitions.log_tables(model.theta, steps)
 
 
 def table_for(model: Model, gap: float, covariates: Floats) -> Floats:
     """Return the table of one step, under the covariates of the moves."""
     if not model.transitions.varies:
         return model.params["transmat"].copy()
-    ends = np.array([[*covariates, 0], [*covariates, gap]], float)
-    return np.exp(log_tables(model, ends, np.array([1]))[0])
+    chain = model.transitions
+    return np.exp(chain.log_tables(model.theta, chain.step(gap, covariates))[0])
 
 
 def transition_matrix(model: Model, gap: Any, covariates: Any) -> Floats:
@@ -100,7 +96,7 @@ def transition_matrix(model: Model, gap: Any, covariates: Any) -> Floats:
     roles, of_moves = model.roles, model.transitions.of_moves
     if covariates is not None and of_moves is None:
         raise ValueError("this model has no transition_covariates, so leave out covariates")
-    terms = np.zeros(0) if of_moves is None else of_moves.centre
+    terms = model.transitions.centre
     if covariates is not None:
         is_row = hasattr(covariates, "keys") and not hasattr(covariates, "columns")
         row = {key: [covariates[key]] for key in covariates.keys()} if is_row else covariates  # noqa: SIM118
@@ -134,47 +130,33 @@ def next_states(
     for step, table in enumerate(tables):
         now = now @ table
         if step == 0 and (is_empty := ~last.any(axis=1)).any():
-            starts = model.transitions.log_starts(model.slots, model.theta, columns[:1])
+            starts = model.transitions.log_starts(model.theta, columns[:1])
             now[is_empty] = np.exp(model.hidden_starts(starts))
         out[step] = now = now / now.sum(axis=1, keepdims=True)
     return out.swapaxes(0, 1), tables
 
 
 def forecasts(
-    model: Model, data: Data, steps: int, future: Any, n_jobs: int | None, *, of_chain: bool
-) -> Iterator[tuple[Floats, Floats | None, Future]]:
-    """Yield what follows each sequence: the hidden states, any tables, and its `future`."""
+    passes: EStep, steps: int, future: Any, *, of_chain: bool
+) -> list[tuple[Floats, Floats | None, Future]]:
+    """Return what follows each sequence: the hidden states, any tables, and its `future`."""
+    model, data = passes.model, passes.data
     count, has_rows = len(data.offsets) - 1, np.diff(data.offsets) > 0
     futures = futures_of(model, future, steps, count, of_chain=of_chain, begins=not has_rows.all())
-    if isinstance(model.transitions, Durations):
-        states = _after_stays(model, data, futures, steps, n_jobs)
-        yield from zip(states, [None] * count, futures, strict=True)
-        return
-    last = inference.last_posteriors(model, data, n_jobs)
+    if isinstance(passes, StaysEStep):
+        added = [_chain_columns(model, own, steps) for own in futures if model.roles.of_chain]
+        states = passes.forecast(steps, np.vstack(added) if added else None)
+        return list(zip(states, [None] * count, futures, strict=True))
+    last = passes.last_posteriors()
     if data.covariates is None:
         states, tables = next_states(model, last, None, {}, steps)
-        yield from zip(states, [tables[1:]] * count, futures, strict=True)
-        return
+        return list(zip(states, [tables[1:]] * count, futures, strict=True))
+    found: list[tuple[Floats, Floats | None, Future]] = []
     for s, own in enumerate(futures):
         before = data.covariates[data.offsets[s + 1] - 1] if has_rows[s] else None
         states, tables = next_states(model, last[s : s + 1], before, own, steps)
-        yield states[0], tables[1:], own
-
-
-def _after_stays(
-    model: Model, data: Data, futures: list[Future], steps: int, n_jobs: Any
-) -> Floats:
-    """Forecast a chain with durations, as the filter of rows in which everything is missing."""
-    ends, lengths = data.offsets[1:].repeat(steps), np.diff(data.offsets)
-    scores = np.insert(inference.log_densities(model, data), ends, 0, axis=0)
-    columns = data.covariates
-    if columns is not None:
-        added = np.vstack([_chain_columns(model, own, steps) for own in futures])
-        columns = np.insert(columns, ends, added, axis=0)
-    longer = Data(data.blocks, offsets_of(lengths + steps), covariates=columns)
-    with Team(n_jobs, len(longer) * model.work) as team:
-        predicted = ScoredStays(model, longer, team, scores).predicted(Point(model.theta, ()))
-    return predicted[ends + np.arange(len(ends))].reshape(len(lengths), steps, model.k)
+        found.append((states[0], tables[1:], own))
+    return found
 
 
 def _rows_with(factor: Factor, future: Future, n: int) -> Floats:
@@ -222,16 +204,16 @@ def simulate(
 
 def _sample_states(model: Model, columns: Floats, offsets: Ints, rng: np.random.Generator) -> Ints:
     """Draw the hidden states. A row that enters an exact state gets the time of the entry."""
-    chain, slots, theta, k = model.transitions, model.slots, model.theta, model.n_hidden
+    chain, theta, k = model.transitions, model.theta, model.n_hidden
     firsts, entered = first_rows(offsets, 1), entered_rows(offsets)
     scores, tables = np.zeros((len(columns), k)), log_tables(model, columns, entered)
-    scores[firsts] = model.hidden_starts(chain.log_starts(slots, theta, columns[firsts]))
+    scores[firsts] = model.hidden_starts(chain.log_starts(theta, columns[firsts]))
     lattice = Potentials(scores, model.hidden_tables(tables), np.zeros(k), np.zeros(k), offsets)
     states = chain_of(lattice, single=False).sample(1, rng)[0]
     if isinstance(chain, Durations):
-        return chain.drawn_out(slots, theta, states, offsets, rng)
+        return chain.drawn_out(theta, states, offsets, rng)
     if isinstance(chain, Rates) and chain.exact:
-        chain.time_entries(slots, theta, model.own_path(states), columns, offsets, rng)
+        chain.time_entries(theta, model.own_path(states), columns, offsets, rng)
     return states
 
 
@@ -247,15 +229,10 @@ def sample(model: Model, offsets: Ints, rng: np.random.Generator, future: Any) -
     is_table = model.parts[0].names is None or roles.keys  # a preset gives a plain array
     columns: dict[Key, NDArray[Any]] = {}
     for factor in model.factors:
-        X, params = (
-            _rows_with(factor, covariates, n),
-            factor.hidden_params(model.theta, model.n_hidden),
-        )
-        pieces = []
-        for first, stop in (
-            itertools.pairwise(np.unique(offsets)) if factor.lags and n else [(0, n)]
-        ):
-            if factor.lags and n:
+        X, pieces = _rows_with(factor, covariates, n), []
+        params, has_lags = factor.hidden_params(model.theta, model.n_hidden), factor.lags and n
+        for first, stop in itertools.pairwise(np.unique(offsets) if has_lags else [0, n]):
+            if has_lags:
                 level = _long_run_mean(model, factor, X[first], int(model.own_path(hidden[first])))
                 X[first, len(factor.columns) :][: factor.n_lagged] = np.tile(level, factor.lags)
             pieces.append(simulate(factor, params, X[first:stop], hidden[None, first:stop], rng))
@@ -290,7 +267,7 @@ def _long_run_mean(model: Model, factor: Factor, row: Floats, state: int) -> Any
     d, table = len(factor.columns), model.params["transmat"]
     intercepts = np.hstack([family._means(X, own, column) for column in range(d)])
     if isinstance(model.transitions, Durations):  # the geometric stays of the same means serve
-        leaving = 1 / model.transitions.mean_stays(model.slots, model.theta)
+        leaving = 1 / model.transitions.mean_stays(model.theta)
         table = table * leaving[:, None] + np.diag(1 - leaving)
     shares, identity = long_run(model.params["startprob"], table), np.eye(model.k)
     if shares[state] < _TRANSIENT:  # then its level is the one that it would hold for ever

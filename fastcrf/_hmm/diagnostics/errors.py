@@ -17,12 +17,11 @@ import numpy as np
 
 from fastcrf._core.errors import warn
 from fastcrf._core.types import Bools, Floats
-from fastcrf._hmm import inference
-from fastcrf._hmm.chains.transitions import COEF, RATES
+from fastcrf._hmm.chains.transitions import RATES
 from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import Params
-from fastcrf._hmm.passes.e_step import Point
+from fastcrf._hmm.passes.e_step import EStep
 from fastcrf._hmm.regression import Standard
 
 MOST_PARAMETERS = 1000  # the cost is their square, in passes over the data
@@ -56,9 +55,7 @@ class Uncertainty:
     So is a penalty, without which the estimates would be no maximum.
     """
 
-    def __init__(
-        self, fit: Fit, data: Data, start_prior: Floats | None, n_jobs: int | None
-    ) -> None:
+    def __init__(self, fit: Fit, passes: EStep, start_prior: Floats | None) -> None:
         model = self._model = fit.model
         if fit.n_parameters > MOST_PARAMETERS:
             raise ValueError(f"standard errors are for at most {MOST_PARAMETERS:,} free parameters")
@@ -70,7 +67,8 @@ class Uncertainty:
             try:
                 with np.errstate(all="ignore"):
                     at = self._moved(step)
-                    value = data.total(e_step.log_likelihoods(Point(at.theta, at.tables)))
+                    passes.load(at.theta, at.tables)
+                    value = passes.log_likelihood()
             except ValueError:
                 return math.nan
             if start_prior is not None:
@@ -79,23 +77,22 @@ class Uncertainty:
             value -= sum(f.family._penalty(f.params(at.theta)) for f in model.factors if f.n_terms)
             return value if value > -math.inf else math.nan
 
-        is_free, is_stuck = np.zeros((2, len(model.theta)), bool)
+        is_free, is_stuck, is_open = np.zeros((3, len(model.theta)), bool)
         self.entries, steps = [], []  # the free entries of θ
-        with inference.at_model(model, data, n_jobs) as (e_step, point):
-            e_step.require_paths(point, e_step.log_likelihoods(point))
-            top = likelihood(np.zeros(len(model.theta)))
-            for entry, direction in _directions(fit, data):
-                self.entries.append(entry)
-                if (
-                    size := _step_size(likelihood, top, direction, abs(model.theta[entry]))
-                ) is None:
-                    is_stuck |= direction != 0
-                else:
-                    is_free |= direction != 0
-                    steps.append(size * direction)
-            self._steps = np.reshape(steps, (-1, len(model.theta)))
-            self._weights, is_flat = _whitened(likelihood, top, self._steps)
-        self._is_unknown = (is_stuck & ~is_free) | is_flat
+        passes.require_paths(passes.log_likelihoods())
+        top = likelihood(np.zeros(len(model.theta)))
+        for entry, direction in _directions(fit, passes.data):
+            self.entries.append(entry)
+            size = _step_size(likelihood, top, direction, abs(model.theta[entry]))
+            if size is None:
+                is_stuck |= direction != 0
+                is_open[entry] = True  # even if it is an intercept, which the slopes move
+            else:
+                is_free |= direction != 0
+                steps.append(size * direction)
+        self._steps = np.reshape(steps, (-1, len(model.theta)))
+        self._weights, is_flat = _whitened(likelihood, top, self._steps)
+        self._is_unknown = (is_stuck & ~is_free) | is_open | is_flat
         if unknown := [n for n in model.names if self._is_unknown[model.slots[n].span].any()]:
             warn(
                 f"some standard errors of {', '.join(unknown)} are NaN: the estimate lies on a "
@@ -137,7 +134,7 @@ class Uncertainty:
     def stay_errors(self) -> Floats:
         """Return the errors of the mean stays; NaN where a state's own moves are left open."""
         model = self._model
-        errors = self.error_of(functools.partial(model.transitions.mean_stays, model.slots))
+        errors = self.error_of(model.transitions.mean_stays)
         is_open = model.slots[model.transitions.source].read(self._is_unknown).reshape(model.k, -1)
         return np.where(is_open.any(axis=1) & (errors == 0), np.nan, errors)
 
@@ -145,13 +142,10 @@ class Uncertainty:
 def _centres(model: Model, data: Data) -> Floats:
     """Return a vector like θ that has, for each slope, the centre of its term."""
     centres = np.zeros(len(model.theta))
-    for name in model.transitions.regressions:
-        assert data.covariates is not None
-        p = model.slots[name].shape[-1] - 1
-        terms = data.covariates[:, :p] if name == COEF else data.covariates[:, -p:]
-        model.slots[name].stored(centres)[..., 1:] = Standard.of(
-            terms[~np.isnan(terms).any(axis=1)]
-        ).centre
+    of_chain = {} if data.covariates is None else model.transitions.terms_in(data.covariates)
+    for name, terms in of_chain.items():
+        known = terms[~np.isnan(terms).any(axis=1)]
+        model.slots[name].stored(centres)[..., 1:] = Standard.of(known).centre
     for factor, block in zip(model.factors, data.blocks, strict=True):
         if factor.n_terms and not factor.family._memory and len(X := block.present_rows()[1]):
             centre = Standard.of(factor.family._regressors(X)).centre

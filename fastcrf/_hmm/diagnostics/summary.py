@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcrf._hmm import inference
 from fastcrf._hmm.chains.transitions import COEF, RATES
-from fastcrf._hmm.data.record import Data
 from fastcrf._hmm.diagnostics.errors import Covariance, Uncertainty
 from fastcrf._hmm.model import Fit, Model
 from fastcrf._hmm.parameters import COLUMN, NEXT_STATE, STATE, SYMBOL, TERM, Slot
-from fastcrf._hmm.resolution import Resolution
 from fastcrf._labels.values import one_line
 
 _Z = 1.959963984540054  # the normal quantile at 97.5%
@@ -33,7 +30,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """What `HMM.summary` gives. It prints as a table.
+    """What `HMM.summary` gives. It prints as a table, without the entries that are fixed at 0.
 
     Attributes
     ----------
@@ -66,6 +63,8 @@ class Summary:
     def __repr__(self) -> str:
         cells = [["", "estimate", "std. error", "2.5%", "97.5%"]]
         for name, estimate, *rest in self.rows:
+            if rest[0] == 0 and estimate in (0, -math.inf):
+                continue
             shown = ["fixed", "", ""] if rest[0] == 0 else [f"{value:.4g}" for value in rest]
             cells.append([name, f"{estimate:.4g}", *shown])
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -90,24 +89,6 @@ class Summary:
         )
 
 
-def comparable_likelihood(model: Model, data: Data, n_jobs: int | None) -> float:
-    """Return the log-likelihood by which fits are compared; see resolution.py."""
-    total = data.total(inference.log_likelihoods(model, data, n_jobs))
-    scales = []
-    for factor, block in zip(model.factors, data.blocks, strict=True):
-        is_lacking = (
-            block.symbols is not None or np.isnan(block.present_rows()[1]).all(axis=0).any()
-        )
-        scales.append(None if is_lacking else factor.family._scale(block, factor.n_terms))
-    excess = Resolution(model, data, scales).excess(model.theta)
-    if total == -math.inf or not excess.any():
-        return total
-    occupancy = data.position_weights() @ inference.posteriors(
-        model, replace(data, weights=None), n_jobs
-    )
-    return total - float(occupancy @ excess)
-
-
 def summarise(fit: Fit, uncertainty: Uncertainty, log_likelihood: float, n: float) -> Summary:
     model, rows = fit.model, []
     for name, errors in uncertainty.errors().items():
@@ -116,7 +97,7 @@ def summarise(fit: Fit, uncertainty: Uncertainty, log_likelihood: float, n: floa
         for index, title in _titles(model, slot):
             estimate, error = float(model.params[name][index]), float(errors[index])
             rows.append(Estimate(title, estimate, error, *_interval(estimate, error, *limits)))
-    stays = model.transitions.mean_stays(model.slots, model.theta).tolist()
+    stays = model.transitions.mean_stays(model.theta).tolist()
     least = float(model.roles.time_column is None)  # a stay has at least one position
     intervals = {}
     for state, stay, error in zip(
@@ -158,7 +139,7 @@ def _axis_labels(model: Model, slot: Slot) -> list[Any]:
     ]
     for part in model.parts:
         if slot.name in map(part.name_of, part.slots(model.k, 0)):
-            terms = part.factors()[0]._term_names()
+            terms = part.worker._term_names()
             terms = [f"{part.columns[t[1]]} lag {t[0]}" if type(t) is tuple else t for t in terms]
             labels |= {
                 TERM: terms,

@@ -12,8 +12,8 @@ from fastcrf._core.limits import flag
 from fastcrf._core.types import Bools, Floats
 from fastcrf._hmm.families.base import Masks, Peak, Scale
 from fastcrf._hmm.families.built_in import special
-from fastcrf._hmm.families.scalar import LEAST_SHARE, LOG, SHARE, Derivatives, Regression
-from fastcrf._hmm.parameters import STATE, Domain, Param, Params
+from fastcrf._hmm.families.scalar import LEAST_SHARE, LOG, Derivatives, Regression
+from fastcrf._hmm.parameters import SHARE, STATE, Domain, Param, Params
 from fastcrf._kernels.hmm.extrapolation import Kind
 
 _LEAST_VARIATION = 1e-4  # sd over mean; below it the log density is lost in rounding
@@ -123,13 +123,6 @@ class Gamma(Regression, built_in=True):
         }
 
     def _peaks(self, params: Params, scale: Scale) -> list[Peak]:
-        floor = self._limits(params, scale)["sd"][0] + 0 * params["sd"]
-        sd, shares = params["sd"], 1 - params.get("zero_mass", 0 * floor)
-        return [
-            Peak(
-                None if self._n_terms else params["mean"][:, None],
-                sd[:, None],
-                floor[:, None],
-                shares[:, None],
-            )
-        ]
+        sd, centres = params["sd"][:, None], None if self._n_terms else params["mean"][:, None]
+        floor = np.reshape(self._limits(params, scale)["sd"][0], (-1, 1))
+        return [Peak(centres, sd, floor, 1 - np.reshape(params.get("zero_mass", 0), (-1, 1)))]

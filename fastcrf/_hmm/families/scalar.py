@@ -26,7 +26,7 @@ from fastcrf._kernels.hmm.extrapolation import Kind
 
 REAL = Domain(Kind.REAL, -2 * MAX_OBSERVATION, 2 * MAX_OBSERVATION)
 POSITIVE = Domain(Kind.POSITIVE, 1e-100, 1e100)
-SHARE = Domain(Kind.NON_NEGATIVE, 0, 1)
+
 LEAST_SHARE = 1e-12  # a probability learned as 0 would make later data impossible
 COEFFICIENTS = Domain(Kind.REAL, -MAX_WEIGHT, MAX_WEIGHT)
 _CERTAIN = 1e-5  # a variance, at the covariates' means
@@ -99,9 +99,8 @@ class Scalar(BuiltIn, built_in=True):
     def _predictors(self, X: Floats, params: Params) -> Floats:
         """Return the first parameter on the scale of the link, as (states, rows or 1)."""
         if (coef := params.get("coef")) is None:
-            return self._link.of_mean(np.maximum(next(iter(params.values())), POSITIVE.low))[
-                :, None
-            ]
+            means = np.maximum(next(iter(params.values())), POSITIVE.low)
+            return self._link.of_mean(means)[:, None]
         return coef[:, :1] + coef[:, 1:] @ self._regressors(X).T + self._offsets(X)
 
     def _offsets(self, X: Floats) -> Any:

@@ -17,12 +17,12 @@ from fastcrf._hmm.data.record import Data, Rows
 from fastcrf._hmm.families.base import MStepSettings, NumPyUpdate, Scale
 from fastcrf._hmm.inference import e_step_for
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.passes.e_step import EStep, Point
+from fastcrf._hmm.passes.e_step import EStep
+from fastcrf._hmm.passes.lattice import LatticeEStep
 from fastcrf._hmm.resolution import Resolution
 from fastcrf._hmm.training.partitions import Size, expect, require_paths
 from fastcrf._kernels.hmm.em import EM, Step
 from fastcrf._kernels.hmm.extrapolation import Extrapolation
-from fastcrf._kernels.hmm.updates import Update
 
 TOL_PER_POSITION = 1e-7
 _FIRST_ROWS = 8  # which are nearly always enough to tell all states apart
@@ -32,16 +32,20 @@ _FEW = 2.5  # positions: a state that holds fewer is most likely one or two outl
 _FEW_CHARGE = 0.1  # for each position of the data, the gain that such a state must bring
 
 
-class Problem(NamedTuple):
+@dataclass
+class Problem:
     """What EM maximises, and how, on whatever data."""
 
     model: Model  # with NaN for the parameters that each restart draws
     scales: list[Scale]
     fitting: MStepSettings
     pseudo_counts: PseudoCounts
-    chain_updates: list[Update]
-    factor_updates: list[Update]
     accelerates: bool
+
+    def __post_init__(self) -> None:
+        pairs = zip(self.model.factors, self.scales, strict=True)
+        self.chain_updates = self.model.transitions.updates(self.fitting, self.pseudo_counts)
+        self.factor_updates = [f.family._update(f, scale, self.fitting) for f, scale in pairs]
 
     @property
     def is_exact(self) -> bool:
@@ -68,7 +72,7 @@ class Runs(NamedTuple):
     def starting_at(thetas: Floats, model: Model) -> Runs:
         thetas, shape = thetas.copy(), thetas.shape[:2]
         for theta in thetas.reshape(-1, len(model.theta)) if model.transitions.derived else ():
-            model.transitions.complete(model.slots, theta)
+            model.transitions.complete(theta)
         occupancies, records = np.zeros((*shape, model.k)), np.zeros((*shape, 2), np.int64)
         return Runs(thetas, np.zeros(shape), occupancies, np.zeros(shape, bool), records)
 
@@ -130,14 +134,15 @@ class BaumWelch:
         self.problem, self.sample, self.size, self.tol = problem, sample, size, tol
         self._partitions, model = partitions, problem.model
         self.resolution = Resolution(model, sample, problem.scales)
-        self.is_compiled = partitions.local is not None and partitions.local.is_compiled
+        local, updates = partitions.local, (problem.chain_updates, problem.factor_updates)
+        self.is_compiled = local is not None and local.is_compiled
         self.is_compiled &= NumPyUpdate not in map(type, problem.factor_updates)
+        step: Any = None
         if self.is_compiled:
-            self._step: Any = _compiled_step(problem, partitions.local)
-        else:
-            updates, local = (problem.chain_updates, problem.factor_updates), partitions.local
-            self._step = local and local.step_in_runs(*updates)
-            self._step = self._step or GeneralStep(problem, partitions, size.weight)
+            step = _compiled_step(problem, local)
+        elif isinstance(local, LatticeEStep):
+            step = local.step_in_runs(*updates)
+        self._step: Any = step or GeneralStep(problem, partitions, size.weight)
         extrapolates = problem.accelerates and model.is_built_in
         self.loop = EM(
             self._step, Extrapolation(_described(problem)) if extrapolates else None, tol
@@ -186,10 +191,11 @@ class BaumWelch:
 
     def log_densities(self, theta: Floats, rows: Rows) -> Floats:
         """Return the log densities of some rows of the sample, whatever their labels."""
-        problem, blocks = self.problem, [block.take(rows) for block in self.sample.blocks]
-        model, pairs = problem.model, zip(problem.model.factors, problem.scales, strict=True)
-        e_step = EStep(model, Data(blocks, np.array([0, len(blocks[0].values)])), Team(1))
-        scores = e_step.hidden_scores(Point(theta, [f.tables(theta, scale) for f, scale in pairs]))
+        model, blocks = self.problem.model, [block.take(rows) for block in self.sample.blocks]
+        data = Data(blocks, np.array([0, len(blocks[0].values)]))
+        e_step = EStep(model, data, Team(1), self.problem.scales)
+        e_step.load(theta)
+        scores = e_step.hidden_scores()
         # Among the hidden states, those are evenly spaced in which the state has not changed.
         return scores[:, :: max((model.n_hidden - 1) // max(model.k - 1, 1), 1)]
 
@@ -210,12 +216,12 @@ class BaumWelch:
 
 
 def _compiled_step(problem: Problem, e_step: EStep) -> Step:
-    point = Point(problem.model.theta, [update.tables for update in problem.factor_updates])
+    e_step.load(problem.model.theta, [update.tables for update in problem.factor_updates])
     # Each update reads its own rows of the counts; those of the chain come first.
-    rows = [0] * len(problem.chain_updates) + [own.start for own in e_step.count_rows(point)]
-    updates, kernel = problem.chain_updates + problem.factor_updates, e_step.emissions(point)()
+    rows = [0] * len(problem.chain_updates) + [own.start for own in e_step.count_rows()]
+    updates, kernel = problem.chain_updates + problem.factor_updates, e_step.emissions()()
     return e_step.passes.compiled_step(
-        len(point.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
+        len(e_step.theta), problem.is_exact, kernel, updates, rows, problem.learns_moves
     )
 
 
