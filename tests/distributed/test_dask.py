@@ -232,6 +232,7 @@ def test_a_worker_may_die_mid_fit(client, model, X, monkeypatch):
         return note(self, *arguments)
 
     monkeypatch.setattr(Progress, "note", note_and_kill)
+    monkeypatch.setattr(Progress, "is_watched", True)  # or an HMM's loop would not call back
     remote = fastcrf.dask.fit(model, bag_of(X, y), client)
     assert victims
     if X is SERIES:
@@ -250,7 +251,7 @@ def test_a_worker_may_die_mid_fit(client, model, X, monkeypatch):
         (CRF(), bag_of([[{}]]), "not a pair"),
         (
             CRF(),
-            bag_of([*X[:26], [{"a": None}]], [*Y[:26], ["L0"]]),
+            bag_of([*X[:26], [{"a": object()}]], [*Y[:26], ["L0"]]),
             "partition 2, sequence 1, position 0",
         ),
         (CRF(), bag_of(X[:25] + ARRAYS[25:], Y), "differ in their kind"),
