@@ -26,7 +26,7 @@ def made_up():
 
 def main(path=None):
     records = fastcrf.io.read_fasta(path) if path else [("made-up", made_up())]
-    genome = {name: sequence.upper() for name, sequence in records}
+    genome = dict(records)
 
     # The transitions are fixed, or the states might learn codons instead of long stretches.
     leave = 1 / MEAN_LENGTH

@@ -32,7 +32,7 @@ def with_alphabet(part: Part, seen: Sequence[Any], given: Params) -> Part:
         if set("ACGTacgt") <= set(seen) <= set("ACGTNacgtn"):
             raise ValueError(
                 f"{part.title}: X seems to be DNA whose repeats are in lower case, and the states "
-                'would learn the case. Pass it in upper case, or else symbols="ACGTNacgtn"'
+                'would learn the case. Pass symbols="ACGT" to ignore it, or else "ACGTNacgtn"'
             )
         axis = -2 if any(family._terms()) else -1
         table = given.get(name := part.name_of("coef" if axis == -2 else "probabilities"))
@@ -61,16 +61,12 @@ def with_alphabets(
         seen = list({symbol: None for _ in part.groups for symbol in next(blocks)})
         family, old = part.family, before.get(part.prefix)
         if isinstance(family, Categorical) and family.symbols and unseen == "missing":
-            if family._is_dna and set("acgt") <= set(seen):
-                raise ValueError(
-                    f"{part.title}: X seems to be DNA whose repeats are in lower case, and those "
-                    "would count as missing. Pass it in upper case, or put N in their place"
-                )
             seen = [symbol for symbol in seen if symbol in family._index] or seen
         if isinstance(family, Categorical) and isinstance(old, Categorical):
             alphabet = old._alphabet
             if not any(old._terms()) and (name := part.name_of("probabilities")) not in fixed:
                 new = [s for s in seen if family.symbols is None or s in family._index]
+                new = [alphabet[old._index[s]] if s in old._index else s for s in new]
                 alphabet, table = _widened(old, given[name], new)
                 given = given | {name: table}
             part = part._replace(family=family._with_alphabet(alphabet))
@@ -123,8 +119,6 @@ def placed_for_model(block: Block, factor: Factor, model: Model, X: Sequences, r
     is_unseen, size = places < 0, len(family._alphabet)
     if is_unseen[codes[:_SUSPICIOUS]].all() and is_unseen[block.coded.is_used].all():
         _question_symbols(list(block.coded.used().values()), family, X)
-    elif rule != "error" and family._is_dna and set("acgt") <= set(block.coded.used().values()):
-        warn(f"the bases of {X.name} that are in lower case are ignored; pass it in upper case")
     # The tables have made those within the alphabet rare already.
     if rule != "rare" and not factor.n_terms:
         is_unseen |= factor.params(model.theta)["probabilities"].sum(axis=0)[places] == 0

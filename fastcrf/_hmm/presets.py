@@ -72,7 +72,8 @@ class CategoricalHMM(Preset, kind="CategoricalHMM"):
     ----------
     symbols : sequence, optional
         The alphabet, in the order of the emissions' columns. By default, the symbols in the
-        data, sorted; or, where emissions are given for integers, 0, 1, 2 and so on.
+        data, sorted; or, where emissions are given for integers, 0, 1, 2 and so on. An alphabet of
+        the bases ACGT, with or without N, reads them in lower case too.
     emissionprob_prior : float or array_like, optional
         Dirichlet concentrations. By default 1, which is no smoothing; with `y`, 1.001, so that a
         symbol may later take a label that it never had.

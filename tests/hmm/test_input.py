@@ -232,12 +232,13 @@ def test_dna_in_both_cases_is_refused_unless_the_alphabet_is_given():
     assert len(CategoricalHMM(1, symbols="ACGTacgt").fit(dna).symbols_) == 8
 
 
-def test_soft_masked_bases_are_not_dropped_in_silence():
-    hmm, dna = CategoricalHMM(1, symbols="ACGT", unseen="missing"), "ACGT" * 30 + "acgt" * 30
-    with pytest.raises(ValueError, match="repeats are in lower case"):
-        hmm.fit(dna)
-    with pytest.warns(UserWarning, match="lower case are ignored"):
-        hmm.fit(dna.upper()).predict(dna)
+def test_a_model_of_bases_reads_soft_masked_ones_as_the_same():
+    masked = "AACGT" * 30 + "accgt" * 30 + "Nn"
+    options = {"symbols": "ACGT", "unseen": "missing"}
+    hmm, plain = (CategoricalHMM(2, **options).fit(dna) for dna in (masked, masked.upper()))
+    assert hmm.score(masked) == pytest.approx(plain.score(masked.upper()))
+    assert hmm.stream().update("c").tolist() == hmm.stream().update("C").tolist()
+    assert hmm.set_params(warm_start=True).fit(masked).symbols_ == plain.symbols_
 
 
 def test_the_records_of_a_genome_are_never_taken_for_symbols():

@@ -89,7 +89,11 @@ class Categorical(Regressed, built_in=True):
 
     @functools.cached_property
     def _index(self) -> dict[Any, int]:
-        return {symbol: i for i, symbol in enumerate(self._alphabet)}
+        """Each symbol's place. Genomes mark repeats by lower case, and mean the same bases."""
+        index = {symbol: i for i, symbol in enumerate(self._alphabet)}
+        if set("ACGT") <= index.keys() <= set("ACGTN"):
+            index |= {base.lower(): i for base, i in index.items()}
+        return index
 
     def _with_alphabet(self, symbols: Sequence[Any]) -> Categorical:
         """Return a copy with an alphabet that is known to be valid."""
@@ -108,11 +112,6 @@ class Categorical(Regressed, built_in=True):
                 f"are not all integers from 0 to {width - 1}; name the columns with symbols="
             )
         return self._with_alphabet(in_order(seen))
-
-    @property
-    def _is_dna(self) -> bool:
-        """Whether its alphabet is the bases in upper case, which has no place for masked ones."""
-        return set("ACGT") <= self._index.keys() <= set("ACGTN")
 
     def _placed(self, block: Block) -> Block:
         """Return the block with each symbol's place in the alphabet, or -1."""
@@ -165,8 +164,8 @@ class Categorical(Regressed, built_in=True):
         size = len(self._alphabet)
         codes = np.arange(size + 1, dtype=np.int32)
         block = Block(codes[:, None], False, None, np.where(codes < size, codes, np.int32(-1)))
-        is_seen = (tables[0] != RARE).any(axis=1)
-        positions = dict(itertools.compress(self._index.items(), is_seen)) | {None: size}
+        is_seen = (tables[0] != RARE).any(axis=1).tolist()
+        positions = {symbol: i for symbol, i in self._index.items() if is_seen[i]} | {None: size}
 
         def position(x: Any) -> int | None:
             return positions.get(x) if type(x) in _PLAIN else None
