@@ -109,8 +109,8 @@ class LinearTraining(Training):
         self, checkpoint: Checkpoint, progress: Callable[[], Progress]
     ) -> tuple[Fit, list[str]]:
         """Minimise from the checkpoint or the last fit. Return the new fit and any warnings."""
-        data, last = self._data, checkpoint.fit or self._last
-        start = last.model.transfer(data.schema, data.classes, data.layout) if last else None
+        last = checkpoint.fit or self._last
+        start = last and self._objective.variables_at(self._data.weights_of(last.model))
         with progress() as record:
             if checkpoint.fit:
                 record.must_beat(start)
@@ -143,8 +143,7 @@ class LinearTraining(Training):
         fit = Fit(model, point.value, point.gap, record.converged, record.history)
         if model.layout.form is Form.SAMPLE:  # which has no `partial_fit`
             return fit
-        _, counts, squares, *_ = self._data.statistics
-        return replace(fit, exposure=to_octaves(counts * squares * self._objective.unit))
+        return replace(fit, exposure=to_octaves(self._objective.exposure()))
 
     def is_cut_short(self, record: Progress) -> bool:
         """Tell whether the solver stopped before it converged, in a way that needs a warning."""

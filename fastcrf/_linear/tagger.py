@@ -13,14 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._base.estimator import with_fit
-from fastcrf._base.fitting import run_fit
 from fastcrf._base.routing import PerSequence, joinable
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._core.arrays import read_only
 from fastcrf._core.limits import flag, whole_number
 from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
-from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import numbered
@@ -34,7 +32,7 @@ from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.model import LinearModel, Result
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import read_training_set
-from fastcrf._linear.update import UpdateTraining, read_update
+from fastcrf._linear.update import update
 
 Allowed = Iterable[Any] | None
 
@@ -89,8 +87,8 @@ class SequenceTagger(LogLinear):
 
         Every attribute and label stays, and new ones are added whatever `min_count` and
         `all_transitions` say. `c1` and `c2` penalise the distance from the earlier weights, the
-        more so the more often an attribute has been seen. `objective_` is that of this update,
-        which always runs L-BFGS.
+        more so the more often an attribute has been seen. `objective_` is that of this update.
+        It runs L-BFGS, unless `c1` is 0 and `algorithm` is "auto" or "sdca".
 
         Parameters
         ----------
@@ -103,9 +101,7 @@ class SequenceTagger(LogLinear):
         """
         if (earlier := self._fitted) is None:
             return self.fit(X, y, sample_weight=sample_weight)
-        read = functools.partial(read_update, earlier, X, y, sample_weights(sample_weight))
-        with Team(self.n_jobs) as team:
-            run_fit(self, lambda _: UpdateTraining(self, read, team, earlier), None, None)
+        update(self, earlier, X, y, sample_weights(sample_weight))
         return self
 
     def predict(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[list[Any]]:

@@ -8,12 +8,14 @@ the attributes of the new data; the others keep their weights.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastcrf._base.estimator import with_fit
+from fastcrf._base.fitting import run_fit
 from fastcrf._core.partitions import Partitions
 from fastcrf._core.progress import Progress
 from fastcrf._core.threads import Team
@@ -24,7 +26,7 @@ from fastcrf._linear.fitted import Fit, from_octaves, to_octaves
 from fastcrf._linear.fitting import LinearTraining, Read
 from fastcrf._linear.layout import Layout
 from fastcrf._linear.model import LinearModel
-from fastcrf._linear.training.examples import Examples, Partition
+from fastcrf._linear.training.examples import Partition
 from fastcrf._linear.training.loss import ThreadedLoss
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
@@ -35,6 +37,17 @@ STIFFNESS = 0.03  # about p (1 − p) at a position of a fitted model
 # That curvature holds only near w₀, and ample new data leads far from there. So n is also
 # multiplied by this power of the earlier data's share in all of the attribute's values.
 _YIELDING = 4
+
+
+def update(
+    estimator: Any, earlier: Fit, X: Any, y: Any, weights: Floats | None, start: Fit | None = None
+) -> None:
+    """Give an estimator the update of an `earlier` fit. The solver may `start` from a rough one."""
+    read = functools.partial(read_update, earlier, X, y, weights)
+    with Team(estimator.n_jobs) as team:
+        run_fit(
+            estimator, lambda _: UpdateTraining(estimator, read, team, start, earlier), None, None
+        )
 
 
 def read_update(
@@ -55,10 +68,7 @@ def read_update(
     labels = find_labels(old.classes, data.classes)[labels][attributes >= 0]
     seen, bits = data.statistics.seen.copy(), (1 << labels % 16).astype(np.uint16)
     np.bitwise_or.at(seen, (attributes[attributes >= 0], labels // 16), bits)
-    features = replace(data.features, statistics=data.statistics._replace(seen=seen))
-    parts = data.parts.map(Examples.with_features, features)
-    parts.local.build_design(team)
-    return replace(data, features=features, parts=parts)
+    return data.with_pairs(seen, team)
 
 
 class _ShiftedLoss(ThreadedLoss):
@@ -67,8 +77,8 @@ class _ShiftedLoss(ThreadedLoss):
         self._u = u
 
     def __call__(self, curvature: Floats | None) -> float:
-        centre, scales = self._objective.centre, self._objective.scales
-        self._weights[:] = centre + scales * self._u
+        scales = self._objective.scales
+        self._weights[:] = self._objective.origin + scales * self._u
         loss = super().__call__(curvature)
         self.parts[:, : len(scales)] *= scales
         if curvature is not None:
@@ -79,44 +89,55 @@ class _ShiftedLoss(ThreadedLoss):
 class _ShiftedObjective(LinearObjective):
     """The objective as a function of u. It offers no blocks, which are in terms of the weights."""
 
-    centre: Floats
+    origin: Floats
     scales: Floats
     is_collinear = False
     _hessian_weights = None
 
+    def __init__(self, data: TrainingSet, c1: float, c2: float, team: Team, earlier: Fit) -> None:
+        super().__init__(data, c1, c2, team)
+        seen = _exposure(earlier, data.schema)
+        seen *= (seen / (seen + self.exposure()).clip(1e-30)) ** _YIELDING
+        n = data.layout.per_weight(seen, seen.max(initial=0) / len(earlier.model.classes))
+        self.origin, self.scales = data.weights_of(earlier.model), 1 / np.sqrt(1 + STIFFNESS * n)
+
+    def weights_at(self, variables: Floats) -> Floats:
+        return np.add(self.origin, self.scales * variables, out=self.zeros())
+
+    def variables_at(self, weights: Floats) -> Floats:
+        return np.divide(weights - self.origin, self.scales, out=self.zeros())
+
     def loss(self, weights: Floats, bits: int) -> Loss:
         return _ShiftedLoss(self, weights, bits)
 
-    def value(self, weights: Floats) -> float:
-        shifted = self.data.layout.padded(weights)
-        shifted[:] = self.centre + self.scales * shifted
-        return super().value(shifted) - self.penalty(shifted) + self.penalty(weights)
-
     def squares(self) -> Floats:
         return (super().squares() * self.scales**2).clip(1e-30).astype(np.float32)
+
+    def usual_diagonal(self) -> Floats:
+        return super().usual_diagonal() * self.scales**2 + 2 * self.c2 * (1 - self.scales**2)
 
     def small_hessian(self) -> None:
         return None
 
 
 class UpdateTraining(LinearTraining):
-    """One update of an `earlier` fit. It runs L-BFGS, since that needs only gradients."""
+    """One update of an `earlier` fit, which may start from the `last` try at that update."""
 
-    def __init__(self, estimator: Any, read: Read, team: Team, earlier: Fit) -> None:
-        super().__init__(with_fit(estimator, None).set_params(algorithm="lbfgs"), read, team, None)
-        data, old, self._earlier = self._data, earlier.model, earlier
-        objective = _ShiftedObjective(data, self._objective.c1, self._objective.c2, team)
-        objective.centre = old.transfer(data.schema, data.classes, data.layout)
-        seen = _exposure(earlier, data.schema)
-        _, counts, squares, *_ = data.statistics
-        seen *= (seen / (seen + counts * squares * objective.unit).clip(1e-30)) ** _YIELDING
-        n = data.layout.per_weight(seen, seen.max(initial=0) / len(old.classes))
-        self._scales = objective.scales = 1 / np.sqrt(1 + STIFFNESS * n)
-        self._objective = objective
+    _objective: _ShiftedObjective
+
+    def __init__(
+        self, estimator: Any, read: Read, team: Team, last: Fit | None, earlier: Fit
+    ) -> None:
+        # The online kernels apply L1 around 0, and only L-BFGS can apply it around w₀.
+        is_online = estimator.algorithm in ("auto", "sdca") and not estimator.c1
+        estimator = with_fit(estimator, None).set_params(algorithm="auto" if is_online else "lbfgs")
+        super().__init__(estimator, read, team, last)
+        penalties, self._earlier = (self._objective.c1, self._objective.c2), earlier
+        self._objective = _ShiftedObjective(self._data, *penalties, team, earlier)
 
     def finish(self, weights: Floats, point: Evaluation | None, record: Progress) -> Fit:
         point = point or evaluate(self._objective, weights)
-        weights *= self._scales
+        weights *= self._objective.scales
         change = super().finish(weights, point, record)
         model = _sum(self._earlier.model, change.model)
         seen = _exposure(self._earlier, model.schema) + _exposure(change, model.schema)

@@ -257,3 +257,36 @@ def test_min_count_keeps_a_rare_word_out_of_the_model():
     assert b"ada" in file.getvalue()
     assert b"zed" not in file.getvalue()
     assert b"secret" not in file.getvalue()
+
+
+@pytest.mark.parametrize(("c2", "tol"), [(1, 1e-4), (0.01, 1e-4), (0.1, 1e-7)])
+@pytest.mark.parametrize("edges", ["", "B1:%shape[0,0]"])
+def test_a_large_update_runs_dual_ascent_to_the_minimum_that_lbfgs_finds(c2, tol, edges):
+    template = Template(Template("words").text + edges)
+    old = SpanTagger(CRF(template=template, c2=c2, tol=tol)).fit(*DEV)
+    texts, spans = sentences(600, 3)
+    spans = [[(a, b, kind.replace("LOC", "ORG")) for a, b, kind in own] for own in spans]
+    exact = reloaded(old)
+    exact.model_.set_params(algorithm="lbfgs", tol=1e-9)
+    quick, exact = (own.partial_fit(texts, spans).model_ for own in (old, exact))
+    assert (quick.history_[0]["algorithm"], exact.history_[0]["algorithm"]) == ("sdca", "lbfgs")
+    assert quick.converged_
+    assert quick.objective_ == pytest.approx(exact.objective_, rel=2 * tol)
+    assert np.allclose(quick.transitions_, exact.transitions_, atol=0.1)
+
+
+@pytest.mark.parametrize("n_texts", [3, 5, 10, 15])
+def test_a_few_long_texts_are_enough_to_tune(n_texts):
+    texts, spans = [], []
+    for number in range(n_texts):
+        lines, marked = sentences(100, number)
+        starts = np.cumsum([0] + [len(line) + 1 for line in lines])
+        texts.append(" ".join(lines))
+        spans.append(
+            [
+                (at + a, at + b, kind)
+                for at, own in zip(starts, marked, strict=False)
+                for a, b, kind in own
+            ]
+        )
+    assert SpanTagger().fit(texts, spans).validation_score_ > 0.7

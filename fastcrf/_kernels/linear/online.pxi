@@ -1,7 +1,7 @@
 # Solvers that step after each batch, a short run of segments. Each batch keeps duals: the residuals
 # r = μ − observed under some marginals μ. With p the model's marginals and d = p − μ, a step is
 #     r ← r + γ d        w_f ← w_f − γ rate_f Δ_f,    Δ_f = Σ_j x_jf d_j
-#     γ = H / (H + caution Σ_f rate_f ‖Δ_f‖²),    H = Σ |d| max(|d| / ((p + μ) / 2), log μ / p)
+#     γ = H / (H + damping Σ_f rate_f ‖Δ_f‖²),    H = Σ |d| max(|d| / ((p + μ) / 2), log μ / p)
 # H stands for the curvature of the entropy along d, so that γ is a Newton step on the dual. Its
 # logarithm lengthens the step where the model has become certain, and the duals lag far behind.
 # Stochastic gradient descent is the same with duals that stay 0.
@@ -24,8 +24,8 @@ cdef class OnlineSteps(SegmentResiduals):
     cdef real* duals            # a padded row per position; NULL if they stay 0
     cdef real* table_duals      # per entry of `tables`
     cdef double* distances      # per batch, H at its last visit
-    cdef real* echoes           # per batch, a vector that sketches d at its last visit
-    cdef double* cautions       # per batch, a factor on the damping
+    cdef real* last_direction   # per batch, a vector that sketches d at its last visit
+    cdef double* damping        # per batch, the factor that shortens its steps
     cdef profile rates
     cdef profile roots          # ±√rate
     cdef real* marginals
@@ -42,8 +42,8 @@ cdef class OnlineSteps(SegmentResiduals):
         self.duals = <real*>self.hold(batches.duals, sizeof(real))
         self.table_duals = <real*>self.hold(batches.table_duals, sizeof(real))
         self.distances = <double*>self.hold(batches.distances, sizeof(double))
-        self.echoes = <real*>self.hold(batches.echoes, sizeof(real))
-        self.cautions = <double*>self.hold(batches.cautions, sizeof(double))
+        self.last_direction = <real*>self.hold(batches.last_direction, sizeof(real))
+        self.damping = <double*>self.hold(batches.damping, sizeof(double))
         self.rates, self.roots = self.profile_of(rates.steps), self.profile_of(rates.roots)
         self.thresholds = self.profile_of(rates.thresholds)
         self.marginals = <real*>self.take(batches.longest * self.width, sizeof(real))
@@ -68,7 +68,7 @@ cdef class OnlineSteps(SegmentResiduals):
                 self.distances[batch] = distance = self.find_direction(batch, share)
                 gamma = 0
                 if distance > 0:
-                    gamma = distance / (distance + self.caution(batch) * self.response(batch))
+                    gamma = distance / (distance + self.damp(batch) * self.response(batch))
                 self.move_duals(batch, gamma)
                 self.move_weights(batch, gamma)
             restore_subnormals(mode)
@@ -155,23 +155,23 @@ cdef class OnlineSteps(SegmentResiduals):
         cdef double r = sum_lanes(products) / all_squares if duals and all_squares > 0 else 0
         return sum_lanes(total) * max(1 - r * r, 1.0 / m)
 
-    cdef double caution(self, Py_ssize_t batch) noexcept nogil:
-        """Grows while each d undoes the one before, which shows that the steps overshoot."""
+    cdef double damp(self, Py_ssize_t batch) noexcept nogil:
+        """Revise and return the damping. It grows while each d undoes the one before."""
         if not self.duals:
             return 1
         cdef Py_ssize_t m = self.start_of(batch + 1) - self.start_of(batch)
-        cdef vec* last = <vec*>self.echoes + batch
-        cdef vec sign, echo = splat(0)
+        cdef vec* last = <vec*>self.last_direction + batch
+        cdef vec sign, sketch = splat(0)
         cdef size_t v
         for v in range(vectors(m * self.width)):
             sign = splat(<int>(v * v * 40503 >> 14 & 2) - 1)  # as good as random
-            echo = mul_add(sign, (<vec*>self.direction)[v], echo)
-        cdef double agreement, size = sum_lanes(mul_add(echo, echo, mul(last[0], last[0])))
+            sketch = mul_add(sign, (<vec*>self.direction)[v], sketch)
+        cdef double agreement, size = sum_lanes(mul_add(sketch, sketch, mul(last[0], last[0])))
         if size > 0:
-            agreement = 2 * sum_lanes(mul(echo, last[0])) / size
-            self.cautions[batch] = min(max(self.cautions[batch] * exp(-0.3 * agreement), 1), 8)
-        last[0] = echo
-        return self.cautions[batch]
+            agreement = 2 * sum_lanes(mul(sketch, last[0])) / size
+            self.damping[batch] = min(max(self.damping[batch] * exp(-0.3 * agreement), 1), 8)
+        last[0] = sketch
+        return self.damping[batch]
 
     cdef double response(self, Py_ssize_t batch) noexcept nogil:
         """Σ_f rate_f ‖Δ_f‖²: exact for the tables and dense rows, and sketched for the rest.

@@ -23,8 +23,8 @@ cdef class SegmentResiduals(Likelihood):
         Likelihood.__init__(self, design, weights, gold, sample_weights, batches.candidates)
         cdef Py_ssize_t width = self.width
         self.is_cut = <uint8_t*>self.hold(batches.is_cut, sizeof(uint8_t))
-        self.old_messages = <real*>self.hold(batches.heard, sizeof(real))
-        self.new_messages = <real*>self.hold(batches.said, sizeof(real))
+        self.old_messages = <real*>self.hold(batches.incoming_messages, sizeof(real))
+        self.new_messages = <real*>self.hold(batches.outgoing_messages, sizeof(real))
         self.incoming = <real*>self.take(2 * BLOCK_SEQUENCES * width, sizeof(real))
         self.outer = <real*>self.take(2 * width, sizeof(real))
         memcpy(self.outer, self.transitions.start, width * sizeof(real))

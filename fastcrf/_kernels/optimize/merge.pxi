@@ -69,21 +69,21 @@ def merge(Sweep sweep, real[:, ::1] replicas, real[::1] base, real[::1] average,
 
 
 def recentre(Sweep sweep, real[:, ::1] replicas, real[::1] base, const real[::1] average,
-             real[::1] result, real[::1] centre, const real[::1] shape, real c1, real ridge,
-             real strength, real next_strength, real momentum) -> tuple[float, float]:
+             real[::1] result, real[::1] centre, const real[::1] shape, const real[::1] ridges,
+             real c1, real strength, real next_strength, real momentum) -> tuple[float, float]:
     """Take a pass's result, and move the centre to it and, with momentum, beyond.
 
-    With σ = strength · shape, base = (σ centre − counts(duals)) / (σ + ridge) stays true. Returns
+    With σ = strength · shape, (σ + ridge) base − σ centre stays what the duals made it. Returns
     Σ σ (result − centre)², and Σ σ (result − centre) (result − the last result).
     """
     cdef Py_ssize_t r
-    cdef vec sigma, stiffness, old, new, pull, weights, change, slope
+    cdef vec sigma, ridge, stiffness, old, new, pull, weights, change, slope
     cdef vec squares = splat(0), fall = splat(0)
     with nogil:
         mode = flush_subnormals()
         while sweep.advance():
-            sigma = mul(sweep.numbers(shape), splat(strength))
-            stiffness = add(sigma, splat(ridge))
+            sigma, ridge = mul(sweep.numbers(shape), splat(strength)), sweep.numbers(ridges)
+            stiffness = add(sigma, ridge)
             new = shrink(sweep.read(&average[0]), divide(splat(c1), stiffness))
             old, change = sweep.read(&centre[0]), sub(new, sweep.read(&result[0]))
             pull = sub(mul(stiffness, sweep.read(&base[0])), mul(sigma, old))
@@ -93,7 +93,7 @@ def recentre(Sweep sweep, real[:, ::1] replicas, real[::1] base, const real[::1]
             new = mul_add(splat(momentum), change, new)
             sweep.write(&centre[0], new)
             sigma = mul(sweep.numbers(shape), splat(next_strength))
-            weights = divide(mul_add(sigma, new, pull), add(sigma, splat(ridge)))
+            weights = divide(mul_add(sigma, new, pull), add(sigma, ridge))
             sweep.write(&base[0], weights)
             for r in range(replicas.shape[0]):
                 sweep.write(&replicas[r, 0], weights)

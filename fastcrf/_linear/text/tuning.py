@@ -21,7 +21,7 @@ from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._linear.text.passages import Examples
 from fastcrf._linear.training.training_set import read_training_set
-from fastcrf._linear.update import UpdateTraining, read_update
+from fastcrf._linear.update import UpdateTraining, read_update, update
 
 USUAL_PENALTIES = 0.0, 0.1  # (c1, c2), where there is too little data to choose them
 # Each starts from the fit of the one before.
@@ -94,7 +94,8 @@ class Judge:
 def held_out_part(examples: Examples) -> Bools:
     """Flag a fifth of the sequences, with their copies, in blocks from all over the data."""
     originals = np.cumsum(~np.array(examples.is_copy, bool)) - 1
-    blocks = originals * _BLOCKS // (originals.max(initial=0) + 1)
+    n = originals.max(initial=0) + 1
+    blocks = originals * min(_BLOCKS, n) // n
     return blocks % _FOLDS == _FOLDS // 2
 
 
@@ -103,19 +104,20 @@ def search(
 ) -> tuple[Choice, Fit]:
     """Fit each pair of penalties roughly, or update `earlier` with it, and return the best."""
     solver = SOLVERS.get(model.algorithm) if isinstance(model.algorithm, str) else None
+    takes_l1 = solver and solver.takes_l1 and earlier is None  # an update is slow under L1
     tol = max(non_negative(model.tol, "tol"), _SEARCH_TOL)
     results, last = [], None
     with Team(model.n_jobs) as team:
         given = examples.X, examples.y, weights, model._structure(), team
         data = read_training_set(*given) if earlier is None else read_update(earlier, *given)
         for c1, c2 in _PENALTIES:
-            if c1 and not (solver and solver.takes_l1):
+            if c1 and not takes_l1:
                 continue
             trial = with_fit(model, None).set_params(c1=c1, c2=c2, tol=tol)
             if earlier is None:
                 training = LinearTraining(trial, lambda *_: data, team, last)
             else:
-                training = UpdateTraining(trial, lambda *_: data, team, earlier)
+                training = UpdateTraining(trial, lambda *_: data, team, last, earlier)
             quiet = Progress(training.max_iter, tol, False, None, None)
             last, _ = training.solve(Checkpoint(), lambda quiet=quiet: quiet)  # type: ignore[misc]
             merit, threshold, score = judge(with_fit(trial, last))
@@ -156,7 +158,7 @@ def fit_tuned(
         choice = Choice(*penalties, usual if threshold is None else threshold)
     model.set_params(c1=choice.c1, c2=choice.c2)
     if earlier is not None:
-        model.partial_fit(examples.X, examples.y, sample_weight=examples.weights)
+        update(model, earlier, examples.X, examples.y, examples.weights, start)
     else:
         is_tuned = start is not None
         stopping = None if is_tuned or held_out is None else (X, y)

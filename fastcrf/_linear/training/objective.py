@@ -34,6 +34,9 @@ class LinearObjective(Objective):
     """
 
     is_local = True
+    # In an update, the model's weights are origin + scales ⊙ the variables. See update.py.
+    origin: Floats | None = None
+    scales: Floats | None = None
 
     def __init__(self, data: TrainingSet, c1: float, c2: float, team: Team) -> None:
         self.data, self.c1, self.c2, self.team = data, c1, c2, team
@@ -62,9 +65,19 @@ class LinearObjective(Objective):
     def _longest_sequence(self) -> int:
         return self.data.local.design.longest
 
+    def weights_at(self, variables: Floats) -> Floats:
+        """Convert the variables that a solver sees to the model's weights."""
+        return variables
+
+    def variables_at(self, weights: Floats) -> Floats:
+        """Undo `weights_at`."""
+        return weights
+
     def narrowed(self, kept: Bools) -> LinearObjective:
-        """Copy the objective, holding the state weights of all other attributes to 0."""
-        return LinearObjective(self.data.narrowed(kept, self.team), self.c1, self.c2, self.team)
+        """Copy the objective, with state weights for only these and the dense attributes."""
+        kept[self.data.features.dense] = True
+        data = self.data.with_pairs(self.data.statistics.seen * kept[:, None], self.team)
+        return LinearObjective(data, self.c1, self.c2, self.team)
 
     @contextlib.contextmanager
     def keeping_residuals(self) -> Iterator[Floats]:
@@ -100,22 +113,23 @@ class LinearObjective(Objective):
         return ThreadedLoss(self, weights, bits)
 
     def value(self, weights: Floats) -> float:
-        examples = self.data.local
-        loss = self.over_examples(lambda _, *ends: examples.likelihood(weights).loss(*ends))
+        examples, own = self.data.local, self.weights_at(weights)
+        loss = self.over_examples(lambda _, *ends: examples.likelihood(own).loss(*ends))
         return loss + self.penalty(weights)
 
     def squares(self) -> Floats:
         squares = np.clip(self.data.statistics.squares * self.unit, 1e-30, 1e38)
         return self.data.layout.per_weight(squares.astype(np.float32))
 
+    def exposure(self) -> Floats:
+        """Sum the squares of each attribute's values, at the mean sample weight."""
+        return self.data.statistics.counts * self.data.statistics.squares * self.unit
+
     def usual_diagonal(self) -> Floats:
         """Guess the Hessian's diagonal near the minimum, without a pass over the data."""
-        data = self.data
-        totals = np.append(
-            data.statistics.counts * data.statistics.squares, data.n_positions / data.layout.k
-        )
-        diagonal = np.clip(2 * self.c2 + USUAL_VARIANCE * self.unit * totals, 1e-30, 1e38)
-        return data.layout.per_weight(diagonal[:-1].astype(np.float32), diagonal[-1])
+        totals = np.append(self.exposure(), self.unit * self.data.n_positions / self.data.layout.k)
+        diagonal = np.clip(2 * self.c2 + USUAL_VARIANCE * totals, 1e-30, 1e38)
+        return self.data.layout.per_weight(diagonal[:-1].astype(np.float32), diagonal[-1])
 
     def rescale(self, squares: Floats, curvature: Floats) -> None:
         if len(places := self.hidden_curvature) and len(self._heavy_tailed):

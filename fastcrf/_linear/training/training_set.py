@@ -70,10 +70,9 @@ class TrainingSet:
         dense = self.features.dense
         return CollinearitySample.of(self.parts, self.statistics, dense, self.n_positions)
 
-    def narrowed(self, kept: Bools, team: Team) -> TrainingSet:
-        """Copy a local training set, with state weights for only these and the dense attributes."""
-        kept[self.features.dense] = True
-        statistics = self.statistics._replace(seen=self.statistics.seen * kept[:, None])
+    def with_pairs(self, seen: Ints, team: Team) -> TrainingSet:
+        """Copy a local training set, with state weights for these (attribute, label) bits."""
+        statistics = self.statistics._replace(seen=seen)
         features = replace(self.features, statistics=statistics)
         parts = self.parts.map(Examples.with_features, features)
         parts.local.build_design(team)
@@ -81,6 +80,10 @@ class TrainingSet:
 
     def model(self, weights: Floats) -> LinearModel:
         return LinearModel(self.schema, self.classes, self.layout, weights)
+
+    def weights_of(self, model: LinearModel) -> Floats:
+        """Lay out another model's weights for this set, matching them by name."""
+        return model.transfer(self.schema, self.classes, self.layout)
 
     def digest(self) -> int:
         """Compute a checksum of the data, by which a checkpoint recognises its job."""

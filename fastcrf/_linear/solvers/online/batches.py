@@ -93,15 +93,15 @@ class Batches:
         dense = examples.corpus.dense  # reading it takes half as long in float32
         self.dense = None if dense is None else dense.astype(dtype, copy=False)
         n_messages = 2 * len(self.offsets) if len(cuts) else 0
-        # At each cut, a segment reads its neighbours' messages from `heard`, and writes its own.
-        self.heard, self.said = (aligned_zeros(n_messages * width, dtype) for _ in range(2))
-        self.said.reshape(-1, width)[:, : layout.k] = 1 / layout.k
+        self.incoming_messages = aligned_zeros(n_messages * width, dtype)
+        self.outgoing_messages = aligned_zeros(n_messages * width, dtype)
+        self.outgoing_messages.reshape(-1, width)[:, : layout.k] = 1 / layout.k
         self.pass_messages()
         self.has_cut = np.logical_or.reduceat(self.is_cut[:-1] | self.is_cut[1:], firsts)
         self.distances = np.zeros(self.count)  # each batch's H at its last visit
-        # For each batch, `echoes` sketches its last direction, and `cautions` scales its damping.
-        self.echoes = aligned_zeros(self.count * engine_for(bits, layout.k).padded(1), dtype)
-        self.cautions = np.ones(self.count)
+        lanes = engine_for(bits, layout.k).padded(1)
+        self.last_direction = aligned_zeros(self.count * lanes, dtype)  # sketched, for each batch
+        self.damping = np.ones(self.count)
         self._needs = np.zeros(self.count)  # a running mean of √H, relative to all batches'
         # The visits owed to each batch. The golden ratio spreads their first values evenly.
         self._credit = np.arange(self.count) * 0.618 % 1
@@ -125,7 +125,7 @@ class Batches:
 
     def pass_messages(self) -> None:
         """Deliver the messages across the cuts, between rounds only, so that results repeat."""
-        np.copyto(self.heard, self.said)
+        np.copyto(self.incoming_messages, self.outgoing_messages)
 
     def draw(self, rng: np.random.Generator, n_threads: int) -> list[Ints]:
         """Draw the batches that each thread visits in a pass. No batch goes to two threads.

@@ -28,6 +28,9 @@ class Duals:
         weights = (σ centre − counts(duals)) / (σ + 2·c2), read through the L1 threshold.
 
     Where L1 leaves most of many weights at 0, only the attributes of a working set have weights.
+
+    In an update, L2 pulls towards the earlier weights and not towards 0. The methods then take and
+    give the objective's own variables, but the passes still step the model's weights.
     """
 
     def __init__(self, objective: LinearObjective, bits: int) -> None:
@@ -47,16 +50,16 @@ class Duals:
     def begin(self, start: Floats | None, strength: float, share: float) -> None:
         """Put the centre at `start`, and the duals at the gold labels."""
         self._set_up(start, strength, share)
-        if start is not None:
+        if start is not None or self._whole.origin is not None:
             self._executor.adopt(0)
             self._restore()
 
     def resume(self, start: Floats, strength: float) -> bool:
         """Put the duals at the marginals of `start` instead, and tell whether that is better."""
         self._set_up(start, strength, 1)
-        replicas, (_, ridge, c1) = self._replicas, self._stiffness
-        stiffness = replicas.per_weight(strength * replicas.rates.shape + ridge)
-        replicas.rates.set(self._stiffness)
+        replicas, rates, c1 = self._replicas, self._replicas.rates, self._stiffness.c1
+        rates.set(self._stiffness)
+        stiffness = replicas.per_weight(strength * rates.shape + rates.ridges)
         replicas.assign(self._centre + np.sign(self._centre) * c1 / stiffness)
         self._executor.adopt(1)
         self._restore()
@@ -64,8 +67,7 @@ class Duals:
         # to gain, it overshot, and duals of 0 are the better guess.
         step = np.sign(replicas.weights) * np.maximum(abs(replicas.weights) - c1 / stiffness, 0)
         promise = float((stiffness * np.square(step - self._centre)).sum()) / 2
-        loss = self.value() - replicas.objective.penalty(self._result)
-        return promise < loss
+        return promise < self.value() - self._whole.penalty(start)
 
     def _set_up(self, start: Floats | None, strength: float, share: float) -> None:
         whole = self._whole
@@ -75,7 +77,11 @@ class Duals:
             self._kept = slopes > whole.c1
             if start is not None:
                 self._kept |= whole.data.layout.in_use(start)
-        self._lay_out(whole.data.layout, start, start)
+        self._start_from(start)
+
+    def _start_from(self, variables: Floats | None) -> None:
+        weights = self._whole.origin if variables is None else self._whole.weights_at(variables)
+        self._lay_out(self._whole.data.layout, weights, weights)
 
     def _lay_out(self, layout: Layout, result: Floats | None, centre: Floats | None) -> None:
         """Allocate weights for the working set, and copy the result and the centre into them."""
@@ -88,10 +94,14 @@ class Duals:
 
     def _restore(self) -> None:
         """Compute the weights afresh from the centre and the duals."""
-        replicas, (strength, ridge, _) = self._replicas, self._stiffness
-        replicas.rates.set(self._stiffness)
-        sigma = strength * replicas.rates.shape
-        replicas.assign(self._centre * replicas.per_weight(sigma / (sigma + ridge)))
+        replicas, rates = self._replicas, self._replicas.rates
+        rates.set(self._stiffness)
+        sigma = self._stiffness.strength * rates.shape
+        share = replicas.per_weight(sigma / (sigma + rates.ridges))
+        weights = share * self._centre
+        if self._whole.origin is not None:
+            weights += (1 - share) * replicas.layout.copy(self._whole.origin, replicas.zeros())
+        replicas.assign(weights)
         replicas.replay()
 
     def _change_to(self, kept: Bools | None) -> None:
@@ -103,7 +113,7 @@ class Duals:
     def sweep(self, rng: np.random.Generator, share: float) -> float:
         """Make a pass, and return ΣH, which is about twice the duality gap."""
         if self._examined is not None:
-            self._lay_out(self._whole.data.layout, self._examined, self._examined)
+            self._start_from(self._examined)
             self._restore()
             self._examined = None
         elif self._executor.has_lost_duals:
@@ -131,21 +141,23 @@ class Duals:
 
     def recentre(self, strength: float, momentum: float) -> tuple[float, float]:
         """Take that pass's result, and move the centre. merge.pxi says what this returns."""
-        earlier, ridge, c1 = self._stiffness
-        self._stiffness = Stiffness(strength, ridge, c1)
-        vectors = self._result, self._centre, self._replicas.rates.shape
-        return self._replicas.recentre(*vectors, c1, ridge, earlier, strength, momentum)
+        earlier, rates = self._stiffness, self._replicas.rates
+        self._stiffness = earlier._replace(strength=strength)
+        vectors = self._result, self._centre, rates.shape, rates.ridges
+        return self._replicas.recentre(*vectors, earlier.c1, earlier.strength, strength, momentum)
 
     def value(self) -> float:
         """Compute the objective of the last pass's result, in float64."""
-        return self._replicas.objective.value(self._replicas.layout.padded(self._result))
+        objective = self._replicas.objective
+        return objective.value(objective.variables_at(self._replicas.layout.padded(self._result)))
 
     def weights(self) -> Floats:
         """Return the last pass's result, in the layout of the whole objective."""
         if self._examined is not None:
             return self._examined
         layout = self._whole.data.layout
-        return self._replicas.layout.copy_to(layout, self._result, layout.zeros())
+        weights = self._replicas.layout.copy_to(layout, self._result, layout.zeros())
+        return self._whole.variables_at(weights)
 
     def examine(self, share: float) -> tuple[Evaluation, float] | None:
         """Evaluate the result exactly, and measure what a gradient step could gain from it.

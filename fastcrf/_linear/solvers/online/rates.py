@@ -21,7 +21,8 @@ COLLISIONS = 3  # occurrences for each thread in a round, from which they correc
 class Stiffness(NamedTuple):
     """The numbers that set the online rates.
 
-    Weight f has the rate 1 / (strength · shape_f + ridge), and the threshold c1 · rate.
+    Weight f has the rate 1 / (strength · shape_f + ridge_f), and the threshold c1 · rate.
+    Its ridge_f is `ridge`, or in an update that over the square of its scale.
     """
 
     strength: float
@@ -45,8 +46,21 @@ class Rates:
     of which stands for all further pairs. online.pxi explains those that it reads.
     """
 
-    def __init__(self, features: FeatureSet, sizes: Sizes, bits: int, has_l1: bool) -> None:
+    def __init__(
+        self,
+        features: FeatureSet,
+        sizes: Sizes,
+        bits: int,
+        has_l1: bool,
+        scales: Floats | None = None,
+    ) -> None:
         counts, squares = (p.astype(f"float{bits}") for p in _counts_and_squares(features, sizes))
+        self._scales = np.ones(1, counts.dtype)
+        if scales is not None:  # which differ even among the rare pairs
+            parts = features.layout.rows(scales)[:, 0], features.layout.pairs(scales), [1]
+            self._scales = np.concatenate(parts, dtype=counts.dtype)
+            rare = 0, len(self._scales) - len(counts)
+            counts, squares = np.pad(counts, rare, "edge"), np.pad(squares, rare, "edge")
         self.shape = squares * counts**COUNT_POWER  # σ, for a strength of 1
         # From 0 to 1: how surely several threads meet the feature within one round.
         shared = -np.expm1((RARE - counts) / (COLLISIONS * sizes.n_threads * sizes.n_rounds))
@@ -61,7 +75,8 @@ class Rates:
         if stiffness == self.stiffness:
             return
         strength, ridge, c1 = self.stiffness = stiffness
-        rates = 1 / (strength * self.shape + ridge)
+        self.ridges = ridge / self._scales**2
+        rates = 1 / (strength * self.shape + self.ridges)
         np.multiply(rates, self.gains, out=self.steps)
         np.multiply(np.sqrt(self.steps), self._signs, out=self.roots)
         if self.thresholds is not None:

@@ -47,7 +47,7 @@ class Replicas:
         objective.require_vectors((4 + executor.n_copies) * bits / 64)
 
         sizes = Sizes(data.n_positions, data.n_sequences, executor.n_threads, executor.n_rounds)
-        self.rates = Rates(data.features, sizes, bits, has_l1)
+        self.rates = Rates(data.features, sizes, bits, has_l1, objective.scales)
         rows, pairs = layout.most_frequent(data.statistics.counts >= FREQUENT * executor.n_rounds)
         pairs += layout.n_rows
         self._frequent = [(0, rows), (layout.n_rows, pairs)]
