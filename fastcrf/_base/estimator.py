@@ -16,7 +16,63 @@ from fastcrf._core.files import PathOrFile
 from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
 
 
-class Estimator(MetadataRouting, abc.ABC):
+class Configurable(MetadataRouting):
+    """An object whose options are its constructor's arguments. An option may itself have some."""
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        parameters = inspect.signature(cls).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the options.
+
+        Parameters
+        ----------
+        deep : bool
+            Include those of an option that is an estimator, under names such as ``model__c2``.
+
+        Returns
+        -------
+        dict
+        """
+        params = {name: getattr(self, name) for name in self._defaults()}
+        for name, part in list(params.items()):
+            if deep and isinstance(part, Configurable):
+                params |= {f"{name}__{key}": value for key, value in part.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options, which take effect at the next `fit`.
+
+        Parameters
+        ----------
+        **params
+            Any that `get_params` gives.
+
+        Returns
+        -------
+        self
+        """
+        known = self._defaults()
+        own = {name: value for name, value in params.items() if "__" not in name}
+        if unknown := {name.partition("__")[0] for name in params} - known.keys():
+            kind = type(self).__name__
+            raise ValueError(f"{kind} has no option {min(unknown)!r}; it has {', '.join(known)}")
+        vars(self).update(own)
+        for key in sorted(params.keys() - own.keys()):
+            name, _, inner = key.partition("__")
+            self._part(name).set_params(**{inner: params[key]})
+        return self
+
+    def _part(self, name: str) -> Configurable:
+        """Get the option whose own options are to be set."""
+        if not isinstance(part := getattr(self, name), Configurable):
+            raise ValueError(f"{name} is {part!r:.40}, which has no options to set")
+        return part
+
+
+class Estimator(Configurable, abc.ABC):
     """The base of all estimators. Constructors only store options, and `fit` sets `_fitted`."""
 
     _kinds: ClassVar[dict[str, type[Estimator]]] = {}  # by the name in a saved file
@@ -37,44 +93,6 @@ class Estimator(MetadataRouting, abc.ABC):
     @abc.abstractmethod
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
         """Check the state that `_dump` gave, and make it this estimator's fit."""
-
-    @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        parameters = inspect.signature(cls).parameters.values()
-        return {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Get the options.
-
-        Parameters
-        ----------
-        deep : bool
-            Ignored; scikit-learn passes it.
-
-        Returns
-        -------
-        dict
-        """
-        return {name: getattr(self, name) for name in self._defaults()}
-
-    def set_params(self, **params: Any) -> Self:
-        """Set options, which take effect at the next `fit`.
-
-        Parameters
-        ----------
-        **params
-            Any of the constructor's arguments.
-
-        Returns
-        -------
-        self
-        """
-        if unknown := params.keys() - self._defaults().keys():
-            known = ", ".join(self._defaults())
-            kind = type(self).__name__
-            raise ValueError(f"{kind} has no option {min(unknown)!r}; it has {known}")
-        vars(self).update(params)
-        return self
 
     def save(self, path: PathOrFile) -> None:
         """Write the fitted model, for `fastcrf.load`. The file holds no pickle.
@@ -108,7 +126,7 @@ class Estimator(MetadataRouting, abc.ABC):
         return ReadOnlyList(map(ReadOnlyDict, self._require_fit().history))
 
     def __repr__(self) -> str:
-        shown = {name: repr(value) for name, value in self.get_params().items()}
+        shown = {name: repr(value) for name, value in self.get_params(deep=False).items()}
         changed = [
             f"{name}={shown[name]}"
             for name, default in self._defaults().items()

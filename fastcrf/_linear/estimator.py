@@ -74,8 +74,7 @@ class LogLinear(Estimator):
         return [(self.attributes_[column.row[i]], float(column.data[i])) for i in best]
 
     def _explain(self, x: Any, y: Any = None) -> list[Explanation]:
-        (corpus,) = self._model.over_pieces(lambda corpus: corpus, numbered([x]), 1)
-        return explain(self._fit, corpus, y)
+        return explain(self._fit, self._model.encode_by_name(numbered([x])), y)
 
     @property
     def attributes_(self) -> list[Any]:

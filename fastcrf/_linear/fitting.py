@@ -110,7 +110,7 @@ class LinearTraining(Training):
     ) -> tuple[Fit, list[str]]:
         """Minimise from the checkpoint or the last fit. Return the new fit and any warnings."""
         last = checkpoint.fit or self._last
-        start = last and self._objective.variables_at(self._data.weights_of(last.model))
+        start = self._objective.variables_at(self._data.weights_of(last.model)) if last else None
         with progress() as record:
             if checkpoint.fit:
                 record.must_beat(start)

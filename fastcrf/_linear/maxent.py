@@ -149,8 +149,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         samples = Samples(X, _given(y), sample_weights(sample_weight), model.schema)
         labelled = Labelled(samples.items(), samples.labels())
         with samples.naming():
-            found = list(model.over_pieces(model.decode, labelled, self.n_jobs))
-        path = np.concatenate([np.zeros(0, np.int64), *found])
+            path, _ = model.decode_all(labelled, self.n_jobs)
         return labelled.coded().allowed(model.classes).accuracy(path, samples.kept_weights())
 
     def explain(self, x: Any, y: Any = None) -> Explanation:

@@ -187,6 +187,12 @@ class LinearModel:
         self._infer(self.layout.engine.Tagger.decode, corpus, path)
         return path
 
+    def decode_all(self, sequences: Sequences, n_jobs: int | None) -> tuple[Ints, Ints]:
+        """Find the best labels of all the sequences, stacked, and the length of each sequence."""
+        pieces = self.over_pieces(lambda c: (self.decode(c), np.diff(c.offsets)), sequences, n_jobs)
+        paths, lengths = zip(*pieces, [np.zeros(0, np.int64)] * 2, strict=True)
+        return np.concatenate(paths), np.concatenate(lengths)
+
     def labels(self, corpus: Corpus) -> list[list[Any]]:
         return self._infer(self.layout.engine.Tagger.labels, corpus, self.classes)
 

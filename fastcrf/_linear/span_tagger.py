@@ -2,45 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from fastcrf._base.archive import Arrays, from_json, to_json
-from fastcrf._base.estimator import Estimator, construct, describe, fit_of, restore, with_fit
+from fastcrf._base.archive import Arrays
+from fastcrf._base.estimator import Configurable, Estimator, with_fit
 from fastcrf._base.routing import joinable
-from fastcrf._core.arrays import is_ordered, unwrapped
-from fastcrf._core.errors import BadPlace
 from fastcrf._core.files import PathOrFile
 from fastcrf._core.read_only import ReadOnlyList
-from fastcrf._features.templates.template import compile_template, template_of
 from fastcrf._features.templates.vectors import Vectors
-from fastcrf._features.tokenizers import inner_cuts_at, tokenizer_for
-from fastcrf._labels.alignment import Aligner, BadText, Overlaps, checked_spans, exact_matches
-from fastcrf._labels.constraints import check_option
+from fastcrf._features.tokenizers import tokenizer_for
+from fastcrf._labels.alignment import BadText, Overlaps, exact_matches
 from fastcrf._labels.spans import Span, Threshold, check_threshold
 from fastcrf._linear.crf import CRF
 from fastcrf._linear.estimator import sample_weights
 from fastcrf._linear.search.estimator import CRFCV
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._linear.text.finder import Finder, Pair, Reader, line_rule
-from fastcrf._linear.text.passages import (
-    Examples,
-    Passage,
-    vectors_from,
-    with_common_words,
-    with_vectors,
-)
-from fastcrf._linear.text.tuning import fit_tuned
-
-_BATCH_CHARACTERS = 1 << 20  # tokenized at once
-_SPANS_TO_RETUNE = 1000  # a smaller update says less about the threshold than the first fit did
+from fastcrf._linear.text.finder import Finder
+from fastcrf._linear.text.learning import Learner
+from fastcrf._linear.text.reader import Pair, checked_pairs, checked_texts
 
 _Validation = tuple[Iterable[str], Iterable[Iterable[Any]]]
 
@@ -115,7 +100,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         -------
         self
         """
-        return self._learn(None, texts, spans, sample_weight, validation, checkpoint)
+        return self._learn(texts, spans, sample_weight, validation, checkpoint, updates=False)
 
     def partial_fit(
         self,
@@ -138,127 +123,30 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         -------
         self
         """
-        return self._learn(self._fitted, texts, spans, sample_weight, validation, None)
+        return self._learn(texts, spans, sample_weight, validation, None, updates=True)
 
     def _learn(
         self,
-        earlier: Finder | None,
-        texts: Any,
-        spans: Any,
+        texts: Iterable[str],
+        spans: Iterable[Iterable[Any]],
         sample_weight: ArrayLike | None,
-        validation: Any,
-        checkpoint: Any,
+        validation: _Validation | None,
+        checkpoint: str | os.PathLike[str] | None,
+        updates: bool,
     ) -> Self:
-        """Fit, or update an `earlier` fit. That is replaced in one step, and never changed."""
+        """Check the input, and replace the fit in one step."""
         check_threshold(self.threshold)
-        model = (
-            self._unfitted() if earlier is None else with_fit(earlier.model, fit_of(earlier.model))
-        )
-        pairs = list(_pairs(texts, spans, overlaps := Overlaps(self.overlaps)))
-        scheme, held_pairs = str(model.constraints), self._held_out(validation)
-        reader = self._reader(pairs, scheme, earlier)
-        aligner = Aligner(scheme)
-        aligner.labels |= {str(label): label for label in (earlier.labels if earlier else ())}
-        passages = reader.tagged(pairs, aligner)
-        aligner.require_learnable()
-        overlaps.report()
-
-        weights = sample_weights(sample_weight)
+        pairs = list(checked_pairs(texts, spans, overlaps := Overlaps(self.overlaps)))
+        held_pairs, weights = self._held_out(validation), sample_weights(sample_weight)
         if weights is not None and len(weights) != len(pairs):
             raise ValueError(f"sample_weight has {len(weights)} entries for {len(pairs)} texts")
-        if earlier is None:
-            counted = passages if weights is None else itertools.compress(passages, weights)
-            self._complete_template(model, counted)
-        template = compile_template(model.template)
-        assert template is not None
-        examples, held_out = Examples.of(passages, template, weights, model.min_count), None
-        if held_pairs is not None:
-            held_out = Examples.of(reader.tagged(held_pairs, Aligner(scheme)), template)
-
-        usual, score = earlier.threshold if earlier else "best", None
-        threshold = usual if self.threshold is None else self.threshold
-        is_tuned = self._tagger().c2 is None and not isinstance(self.model, CRFCV)
-        if earlier and held_out is None and sum(len(own) for _, own in pairs) < _SPANS_TO_RETUNE:
-            is_tuned = False
-        try:
-            if is_tuned:
-                last = fit_of(earlier.model) if earlier else None
-                *_, threshold, score = fit_tuned(
-                    model, examples, held_out, scheme, self.threshold, checkpoint, last, usual
-                )
-            else:
-                model = self._fit_as_given(model, examples, held_out, checkpoint, earlier)
-        except BadPlace as error:
-            raise BadText(examples.located(error).args[0], None, error.args[2]) from None
-        finder = Finder(model, reader, list(aligner.labels.values()), threshold, score)
+        overlaps.report()
+        learner = Learner(self.model, self.tokenizer, self.vectors, self.threshold, self._fitted)
+        finder = learner.learn(pairs, weights, held_pairs, checkpoint, updates)
         if held_pairs:
-            found = with_fit(self, finder).predict([text for text, _ in held_pairs])
-            finder.score = exact_matches(held_pairs, found).overall.f1
+            finder.score = with_fit(self, finder).score(*zip(*held_pairs, strict=True))
         self._fitted = finder
         return self
-
-    def _fit_as_given(
-        self,
-        model: SequenceTagger,
-        examples: Examples,
-        held_out: Examples | None,
-        checkpoint: Any,
-        earlier: Finder | None,
-    ) -> SequenceTagger:
-        X, y, weights = examples[:3]
-        if earlier is not None:
-            return model.partial_fit(X, y, sample_weight=weights)
-        if not isinstance(self.model, CRFCV):
-            validation = held_out and (held_out.X, held_out.y)
-            return model.fit(
-                X, y, sample_weight=weights, validation=validation, checkpoint=checkpoint
-            )
-        if checkpoint is not None:
-            raise ValueError("a CRFCV takes no checkpoint")
-        return replace(self.model, estimator=model).fit(X, y, sample_weight=weights).best_estimator_
-
-    def _tagger(self) -> SequenceTagger:
-        """Get the tagger of tokens that the options describe."""
-        given = self.model.estimator if isinstance(self.model, CRFCV) else self.model
-        if given is None:
-            return CRF(template="documents", c2=None)  # type: ignore[arg-type]
-        if not isinstance(given, SequenceTagger):
-            raise ValueError(f"model must be a CRF, an MEMM or a CRFCV, not {given!r:.60}")
-        return given
-
-    def _unfitted(self) -> SequenceTagger:
-        given = self._tagger()
-        if not isinstance(given.constraints, str | None):
-            raise ValueError('the model\'s constraints must name a scheme, such as "BIO"')
-        last = given if self._fitted is None else self._fitted.model
-        model = with_fit(given, last._fitted if given.warm_start else None)
-        model.template = "words" if given.template is None else given.template
-        model.constraints = check_option("BIO" if given.constraints is None else given.constraints)
-        return model
-
-    def _complete_template(self, model: SequenceTagger, passages: Iterable[Passage]) -> None:
-        """Give the model's template the vectors, and the common words, if it is to have them."""
-        given = template = compile_template(model.template)
-        assert template is not None
-        if self.vectors is not None:
-            lexicons, vectors = template.resources.lexicons, vectors_from(self.vectors)
-            template = with_vectors(template.text, template.dialect, lexicons, vectors)
-        if (template := with_common_words(template, passages, model.min_count)) is not given:
-            model.template = template_of(template)
-
-    def _reader(self, pairs: list[Pair], scheme: str, earlier: Finder | None) -> Reader:
-        """Learn from the spans where words are cut, and what a line break means."""
-        tokenizer = self.tokenizer if earlier is None else earlier.reader.tokenizer
-        edges = (
-            (text, [i for span in own if span[2] is not None for i in span[:2]])
-            for text, own in pairs
-        )
-        inner_cuts = inner_cuts_at(edges) if tokenizer == "words" else []
-        lines = line_rule(pairs, scheme)
-        if earlier is None:
-            return Reader(tokenizer, inner_cuts, lines)
-        inner_cuts = sorted({*inner_cuts, *earlier.reader.inner_cuts})
-        return Reader(tokenizer, inner_cuts, lines if lines == "spaces" else earlier.reader.lines)
 
     def _held_out(self, validation: Any) -> list[Pair] | None:
         if validation is None:
@@ -266,7 +154,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         if not isinstance(validation, tuple | list) or len(validation) != 2:
             raise ValueError("validation must be a pair (texts, spans)")
         try:
-            return list(_pairs(validation[0], validation[1], Overlaps(self.overlaps)))
+            return list(checked_pairs(validation[0], validation[1], Overlaps(self.overlaps)))
         except BadText as error:
             raise ValueError(f"in the validation data, {error}") from None
 
@@ -299,12 +187,10 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         least = check_threshold(finder.threshold if threshold is None else threshold)
         overlaps = Overlaps(self.overlaps)
         if known is None:
-            pairs: Iterable[Pair] = ((text, []) for text in _texts(texts))
+            pairs: Iterable[Pair] = ((text, []) for text in checked_texts(texts))
         else:
-            pairs = _pairs(texts, known, overlaps)
-        found: list[list[Span]] = []
-        for batch in _batches(pairs):
-            found += finder.spans(batch, len(found), least)
+            pairs = checked_pairs(texts, known, overlaps, "known")
+        found = list(finder.spans(pairs, least))
         overlaps.report()
         return joinable(found)
 
@@ -320,11 +206,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         list of float
             It falls with a text's length, so compare texts of a similar size.
         """
-        finder: Finder = self._require_fit()
-        logs: list[float] = []
-        for batch in _batches((text, []) for text in _texts(texts)):
-            logs += finder.log_confidences(batch, len(logs))
-        return list(map(math.exp, logs))
+        return self._require_fit().confidences((text, []) for text in checked_texts(texts))
 
     def tokenize(self, text: str) -> list[tuple[int, int]]:
         """Show how a text is cut, which for "words" depends on the spans that were fitted.
@@ -364,7 +246,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         -------
         float
         """
-        pairs = list(_pairs(texts, spans, Overlaps(self.overlaps)))
+        pairs = list(checked_pairs(texts, spans, Overlaps(self.overlaps)))
         if not pairs:
             raise ValueError("there is no text to score")
         found = self.predict([text for text, _ in pairs], threshold)
@@ -390,40 +272,10 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         """F1 on `validation`, or else on the texts that tuning held out; None without either."""
         return self._require_fit().score
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Get the options.
-
-        Parameters
-        ----------
-        deep : bool
-            Include those of a given `model`, under names such as ``model__c2``.
-
-        Returns
-        -------
-        dict
-        """
-        params = super().get_params()
-        if deep and isinstance(self.model, SequenceTagger | CRFCV):
-            params |= {f"model__{name}": v for name, v in self.model.get_params().items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set options, which take effect at the next `fit`.
-
-        Parameters
-        ----------
-        **params
-            Any of the constructor's, or the model's under names such as ``model__c2``.
-
-        Returns
-        -------
-        self
-        """
-        own = {name: value for name, value in params.items() if not name.startswith("model__")}
-        super().set_params(**own)
-        if inner := {name.removeprefix("model__"): params[name] for name in params.keys() - own}:
-            self.model = (CRF() if self.model is None else self.model).set_params(**inner)
-        return self
+    def _part(self, name: str) -> Configurable:
+        if name == "model" and self.model is None:
+            self.model = CRF()
+        return super()._part(name)
 
     def _metadata(self, method: str) -> list[str]:
         return [name for name in super()._metadata(method) if name not in ("texts", "spans")]
@@ -447,64 +299,7 @@ class SpanTagger(Estimator, kind="SpanTagger"):
         Estimator.save(saved, path)
 
     def _dump(self) -> tuple[dict[str, Any], Arrays]:
-        finder: Finder = self._require_fit()
-        (document, arrays), reader = finder.model._dump(), finder.reader
-        cuts = reader.inner_cuts
-        return {
-            **document,
-            "tagger": describe(finder.model, arrays),
-            # Under one key, so that a release that knows no inner cuts refuses the file.
-            "tokenizer": ["words", *cuts] if cuts else to_json(reader.tokenizer),
-            "lines": reader.lines,
-            "span_labels": finder.labels,
-            "threshold": finder.threshold,
-            "validation_score": finder.score,
-        }, arrays
+        return self._require_fit().dump()
 
     def _restore(self, document: dict[str, Any], arrays: Arrays) -> None:
-        model = construct(document["tagger"], arrays)
-        if not isinstance(model, SequenceTagger) or document["template"] is None:
-            raise ValueError("its tagger is not a CRF or an MEMM with a template")
-        restore(model, document, arrays)
-        labels, score = list(document["span_labels"]), document.get("validation_score")
-        if not all(isinstance(label, str | int) for label in labels):
-            raise ValueError("its labels are damaged")
-        saved = from_json(document["tokenizer"])
-        tokenizer, *inner_cuts = saved if isinstance(saved, list) else [saved]
-        reader = Reader(tokenizer, inner_cuts, document.get("lines", "spaces"))
-        threshold = document.get("threshold", "best")
-        self._fitted = Finder(model, reader, labels, threshold, score and float(score))
-
-
-def _texts(texts: Any) -> Iterator[str]:
-    if type(texts) is not list and not is_ordered(texts):
-        raise ValueError(
-            f"texts must be a list of strings, not {texts!r:.40}; for one, pass [text]"
-        )
-    for number, text in enumerate(unwrapped(texts)):
-        if not isinstance(text, str):
-            raise BadText(number, None, f"it must be a str, not {text!r:.40}")
-        yield str.__str__(text)
-
-
-def _batches(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    batch, size = [], 0
-    for pair in pairs:
-        batch.append(pair)
-        if (size := size + len(pair[0]) + 1) >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _pairs(texts: Any, spans: Any, overlaps: Overlaps) -> Iterator[Pair]:
-    if not is_ordered(spans):
-        raise ValueError(f"spans must hold a list for each text, not {spans!r:.40}")
-    missing: Any = object()
-    pairs = itertools.zip_longest(_texts(texts), unwrapped(spans), fillvalue=missing)
-    for number, (text, own) in enumerate(pairs):
-        if text is missing or own is missing:
-            shorter = "texts" if text is missing else "spans"
-            raise ValueError(f"texts and spans differ in length: {shorter} has only {number}")
-        yield text, checked_spans(number, text, own, overlaps)
+        self._fitted = Finder.restored(document, arrays)

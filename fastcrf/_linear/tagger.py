@@ -27,7 +27,7 @@ from fastcrf._features.templates.template import Template, compile_template
 from fastcrf._labels.constraints import check_option, forbidden_by
 from fastcrf._labels.spans import Span, SpanTable, Threshold, check_threshold
 from fastcrf._linear.estimator import LogLinear, sample_weights
-from fastcrf._linear.explanation import Explanation, explain
+from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.model import LinearModel, Result
 from fastcrf._linear.training.structure import Structure
@@ -252,7 +252,7 @@ class SequenceTagger(LogLinear):
         is_wrapped = type(x) is list and len(x) == 1 and type(x[0]) is list
         if template and is_wrapped and len(x[0]) > template.width:
             raise ValueError("explain takes one sequence, not a list of them")
-        return explain(self._fit, self._model.encode_by_name(numbered([x])), y)
+        return self._explain(x, y)
 
     def chain(self, X: Iterable[Any]) -> Chain:
         """Score the sequences, for any kind of inference.
@@ -288,12 +288,7 @@ class SequenceTagger(LogLinear):
         """
         model, counts = self._model, sample_weights(sample_weight)
         labelled = Labelled(X, y, counts)
-        pieces = list(
-            model.over_pieces(
-                lambda c: (model.decode(c), np.diff(c.offsets)), labelled, self.n_jobs
-            )
-        )
-        path, lengths = map(np.concatenate, zip(*pieces, [np.zeros(0, int)] * 2, strict=True))
+        path, lengths = model.decode_all(labelled, self.n_jobs)
         weights = None if counts is None else np.repeat(counts[counts > 0], lengths)
         return labelled.coded().allowed(model.classes).accuracy(path, weights)
 

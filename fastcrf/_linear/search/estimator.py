@@ -7,14 +7,13 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Sized
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcrf._base.estimator import dask_token
-from fastcrf._base.routing import MetadataRouting
+from fastcrf._base.estimator import Configurable, dask_token
 from fastcrf._core.arrays import is_ordered, offsets_of
 from fastcrf._core.errors import ConvergenceWarning, NotFittedError, warn
 from fastcrf._core.limits import non_negative
@@ -37,7 +36,7 @@ Scoring = str | Callable[[Any, Any, Any], float]
 
 
 @dataclass(eq=False)
-class CRFCV(MetadataRouting):
+class CRFCV(Configurable):
     """Choose a CRF's penalties by cross-validation, and refit it with the best.
 
     It finds what scikit-learn's `GridSearchCV` would, but encodes X only once, and starts each fit
@@ -208,10 +207,7 @@ class CRFCV(MetadataRouting):
         if not isinstance(self.scoring_, str):
             return float(self.scoring_(best, X, y))
         model, labelled = best._model, Labelled(X, y)
-        pieces = model.over_pieces(
-            lambda corpus: (model.decode(corpus), np.diff(corpus.offsets)), labelled, best.n_jobs
-        )
-        path, lengths = map(np.concatenate, zip(*pieces, [np.zeros(0, int)] * 2, strict=True))
+        path, lengths = model.decode_all(labelled, best.n_jobs)
         score = PathScore(self.scoring_, model.classes, labelled.coded(), offsets_of(lengths), None)
         return score(path)
 
@@ -219,44 +215,6 @@ class CRFCV(MetadataRouting):
     def classes_(self) -> list[Any]:
         """The labels of `best_estimator_`."""
         return self._best.classes_
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Get the options.
-
-        Parameters
-        ----------
-        deep : bool
-            Include the estimator's, under names such as ``estimator__min_count``.
-
-        Returns
-        -------
-        dict
-        """
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
-        if deep and isinstance(self.estimator, SequenceTagger):
-            params |= {f"estimator__{name}": v for name, v in self.estimator.get_params().items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set options, which take effect at the next `fit`.
-
-        Parameters
-        ----------
-        **params
-            Any that `get_params` gives.
-
-        Returns
-        -------
-        self
-        """
-        own = {name: v for name, v in params.items() if not name.startswith("estimator__")}
-        known = self.get_params(deep=False)
-        if unknown := own.keys() - known.keys():
-            raise ValueError(f"CRFCV has no option {min(unknown)!r}; it has {', '.join(known)}")
-        vars(self).update(own)
-        if inner := {n.removeprefix("estimator__"): params[n] for n in params.keys() - own.keys()}:
-            self.estimator.set_params(**inner)
-        return self
 
     def __dask_tokenize__(self) -> Any:
         return dask_token(self, (self.get_params(), vars(self).get("best_estimator_")))

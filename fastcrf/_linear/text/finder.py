@@ -1,89 +1,27 @@
-"""A fitted `SpanTagger`: how it cuts texts into sequences, and how it finds their spans."""
+"""A fitted `SpanTagger`: how it finds the spans of texts, and how it is saved."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
-import re
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
-from fastcrf._base.estimator import fit_of
+from fastcrf._base.archive import Arrays, from_json, to_json
+from fastcrf._base.estimator import construct, describe, fit_of, restore
 from fastcrf._core.errors import BadPlace
-from fastcrf._features.documents import gaps_of
-from fastcrf._features.tokenizers import tokenizer_for
-from fastcrf._labels.alignment import Aligner, BadText, Marked
+from fastcrf._labels.alignment import BadText, Marked
 from fastcrf._labels.schemes import tags_of
 from fastcrf._labels.spans import Span, Threshold, check_threshold, without_overlaps
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._linear.text.passages import Passage
+from fastcrf._linear.text.reader import Cut, Pair, Reader
 
-Pair = tuple[str, list[Marked]]  # a text and its spans
-
-LINE_RULES = ("sentences", "fields", "spaces")
-
-_SENTENCE_END = re.compile(r"[.!?…。！？؟।][\s\"'”’»)\]]*$")
-_LAST_CHARACTERS = 8  # of a line, which hold any such end
-
-
-def line_rule(pairs: list[Pair], scheme: str) -> str:
-    """Learn what line breaks are in some training texts.
-
-    They are "spaces" if a span crosses one. Otherwise no span may, and lines that look like
-    "sentences" are labelled one by one. Lines that are "fields", as in an address or a form, stay
-    one sequence, because their order says much.
-    """
-    n_lines = n_sentences = 0
-    for text, spans in pairs:
-        lines = [line.rstrip() for line in text.splitlines() if line.strip()][:-1]
-        if lines and any(
-            label is not None and len(text[start:stop].splitlines()) > 1
-            for start, stop, label in spans
-        ):
-            return "spaces"
-        n_lines += len(lines)
-        n_sentences += sum(bool(_SENTENCE_END.search(own[-_LAST_CHARACTERS:])) for own in lines)
-    can_bar = scheme not in ("IOB1", "IOE1", "IOE2")  # which have no tag that always begins a span
-    return "fields" if can_bar and 2 * n_sentences < n_lines else "sentences"
-
-
-class Cut(NamedTuple):
-    """A text as a passage, with the offsets of its words."""
-
-    passage: Passage
-    starts: list[int]
-    stops: list[int]
-
-
-class Reader:
-    """A tokenizer, with one of `LINE_RULES`."""
-
-    def __init__(self, tokenizer: Any, inner_cuts: list[str], lines: str) -> None:
-        if lines not in LINE_RULES:
-            raise ValueError(f"its rule for lines is {lines!r:.40}; upgrade fastcrf")
-        self.tokenizer, self.inner_cuts, self.lines = tokenizer, inner_cuts, lines
-        self.split = tokenizer_for(tokenizer, inner_cuts)
-
-    def cut(self, text: str) -> Cut:
-        words, starts, stops = self.split(text)
-        gaps, firsts = gaps_of(text, starts, stops)
-        bounds = [*firsts, len(words)] if self.lines == "sentences" else [0, len(words)]
-        return Cut(Passage(words, gaps, bounds, []), starts, stops)
-
-    def tagged(self, pairs: Iterable[Pair], aligner: Aligner) -> list[Passage]:
-        passages = []
-        for number, (text, spans) in enumerate(pairs):
-            passage, starts, stops = self.cut(text)
-            tags = aligner.tags(number, text, spans, starts, stops, passage.bounds)
-            passages.append(passage._replace(tags=tags))
-        return passages
+_BATCH_CHARACTERS = 1 << 20  # tokenized at once
 
 
 class Finder:
-    """A fitted tagger of tokens, with what turns texts into its input and its output into spans.
-
-    The methods take texts with their known spans, which errors number from `first`.
-    """
+    """A fitted tagger of tokens, with what turns texts into its input and its output into spans."""
 
     def __init__(
         self,
@@ -103,50 +41,53 @@ class Finder:
         self._template, self._tags = linear.schema.template, linear.classes
         self._openers = frozenset(itertools.compress(self._tags, ~table.continues.any(axis=0)))
 
-    def spans(self, pairs: list[Pair], first: int, threshold: float) -> list[list[Span]]:
-        cuts, by_token = self._run(
-            lambda X, allowed: self.model._spans(X, allowed, self.table, threshold), pairs, first
-        )
-        found, results = [], iter(by_token)
-        for (passage, starts, stops), (_, known) in zip(cuts, pairs, strict=True):
+    def spans(self, pairs: Iterable[Pair], threshold: float) -> Iterator[list[Span]]:
+        """Find the spans of each text, given those that are known."""
+
+        def find(X: Any, allowed: Any) -> list[list[Span]]:
+            return self.model._spans(X, allowed, self.table, threshold)
+
+        for (passage, starts, stops), known, by_token in self._run(find, pairs):
             spans = [
                 Span(starts[at + a], stops[at + b - 1], label, probability)
-                for at in passage.bounds[:-1]
-                for a, b, label, probability in next(results)
+                for at, own in zip(passage.bounds, by_token, strict=False)
+                for a, b, label, probability in own
             ]
             if known:  # which come first, and so win even where the tokens or tags cannot hold them
                 given = [Span(*span, 1.0) for span in known if span[2] is not None]
                 spans = without_overlaps(given + spans)
-            found.append(spans)
-        return found
+            yield spans
 
-    def log_confidences(self, pairs: list[Pair], first: int) -> list[float]:
-        cuts, best = self._run(
-            lambda X, allowed: self.model.predict_nbest(X, 1, allowed=allowed), pairs, first
-        )
-        results = iter(best)
-        return [sum(next(results)[0].score for _ in cut.passage.bounds[1:]) for cut in cuts]
+    def confidences(self, pairs: Iterable[Pair]) -> list[float]:
+        results = self._run(lambda X, held: self.model.predict_nbest(X, 1, allowed=held), pairs)
+        return [math.exp(sum(best.score for (best,) in own)) for _, _, own in results]
 
     def _run(
-        self, task: Callable[[Any, Any], list[Any]], pairs: list[Pair], first: int
-    ) -> tuple[list[Cut], list[Any]]:
-        """Cut the texts, and call task(X, allowed) on all their sequences."""
-        cuts, X, allowed = [], [], list[Any]()
-        for text, known in pairs:
-            cuts.append(cut := self.reader.cut(text))
-            X += (own := cut.passage.sequences(self._template))
-            is_held = known or (
-                self.reader.lines == "fields" and cut.passage.gaps.count("line") > 1
-            )
-            allowed += (
-                cut.passage.cut(self._allowed(cut, known)) if is_held and own else [None] * len(own)
-            )
-        try:
-            return cuts, task(X, allowed if any(allowed) else None)
-        except BadPlace as error:
-            ends = list(itertools.accumulate(len(cut.passage.bounds) - 1 for cut in cuts))
-            number = bisect.bisect_right(ends, error.args[0])
-            raise BadText(first + number, pairs[number][0], error.args[2]) from None
+        self, task: Callable[[Any, Any], list[Any]], pairs: Iterable[Pair]
+    ) -> Iterator[tuple[Cut, list[Marked], list[Any]]]:
+        """Cut the texts, and call task(X, allowed) on the sequences of a batch at a time.
+
+        For each text this yields its cut, its known spans and the results of its sequences.
+        """
+        n_done, is_barred = 0, self.reader.lines == "fields"
+        for batch in _batches(pairs):
+            cuts, X, allowed, bounds = [], [], list[Any](), [0]
+            for text, known in batch:
+                cuts.append(cut := self.reader.cut(text))
+                X += (own := cut.passage.sequences(self._template))
+                bounds.append(len(X))
+                if own and (known or (is_barred and cut.passage.gaps.count("line") > 1)):
+                    allowed += cut.passage.cut(self._allowed(cut, known))
+                else:
+                    allowed += [None] * len(own)
+            try:
+                results = task(X, allowed if any(allowed) else None)
+            except BadPlace as error:
+                number = bisect.bisect_right(bounds, error.args[0]) - 1
+                raise BadText(n_done + number, batch[number][0], error.args[2]) from None
+            for i, (_, known) in enumerate(batch):
+                yield cuts[i], known, results[bounds[i] : bounds[i + 1]]
+            n_done += len(batch)
 
     def _allowed(self, cut: Cut, known: list[Marked]) -> list[Any]:
         """List the tags that each word may have, given line breaks and the known spans."""
@@ -157,10 +98,8 @@ class Finder:
         ]
         runs, done = [], 0
         for start, stop, label in known:
-            low, high = (
-                max(bisect.bisect_right(stops, start), done),
-                bisect.bisect_left(starts, stop),
-            )
+            low = max(bisect.bisect_right(stops, start), done)
+            high = bisect.bisect_left(starts, stop)
             if label is not None and low < high:
                 runs.append((low, high, str(label)))
                 done = high
@@ -169,17 +108,54 @@ class Finder:
             line = bisect.bisect_right(passage.bounds, low)
             if high <= passage.bounds[line] and set(tags[low:high]).issubset(self._tags):
                 allowed[low:high] = tags[low:high]
-                self._part_from(
-                    allowed, low - 1, self.table.continues[:, self._tags.index(tags[low])]
-                )
-                self._part_from(
-                    allowed, high, self.table.continues[self._tags.index(tags[high - 1])]
-                )
+                first, last = self._tags.index(tags[low]), self._tags.index(tags[high - 1])
+                self._separate(allowed, low - 1, self.table.continues[:, first])
+                self._separate(allowed, high, self.table.continues[last])
             elif "O" in self._tags:  # the model cannot spell it, but must find nothing else there
                 allowed[low:high] = ["O"] * (high - low)
         return allowed
 
-    def _part_from(self, allowed: list[Any], j: int, would_join: Any) -> None:
+    def _separate(self, allowed: list[Any], j: int, would_join: Any) -> None:
         """Keep word j, if it is free, from the tags that would join it to a known span."""
         if 0 <= j < len(allowed) and allowed[j] is None and not would_join.all():
             allowed[j] = frozenset(itertools.compress(self._tags, ~would_join))
+
+    def dump(self) -> tuple[dict[str, Any], Arrays]:
+        (document, arrays), reader = self.model._dump(), self.reader
+        cuts = reader.inner_cuts
+        return {
+            **document,
+            "tagger": describe(self.model, arrays),
+            # Under one key, so that a release that knows no inner cuts refuses the file.
+            "tokenizer": ["words", *cuts] if cuts else to_json(reader.tokenizer),
+            "lines": reader.lines,
+            "span_labels": self.labels,
+            "threshold": self.threshold,
+            "validation_score": self.score,
+        }, arrays
+
+    @staticmethod
+    def restored(document: dict[str, Any], arrays: Arrays) -> Finder:
+        model = construct(document["tagger"], arrays)
+        if not isinstance(model, SequenceTagger) or document["template"] is None:
+            raise ValueError("its tagger is not a CRF or an MEMM with a template")
+        restore(model, document, arrays)
+        labels, score = list(document["span_labels"]), document.get("validation_score")
+        if not all(isinstance(label, str | int) for label in labels):
+            raise ValueError("its labels are damaged")
+        saved = from_json(document["tokenizer"])
+        tokenizer, *inner_cuts = saved if isinstance(saved, list) else [saved]
+        reader = Reader(tokenizer, inner_cuts, document.get("lines", "spaces"))
+        threshold = document.get("threshold", "best")
+        return Finder(model, reader, labels, threshold, score and float(score))
+
+
+def _batches(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+    batch, size = [], 0
+    for pair in pairs:
+        batch.append(pair)
+        if (size := size + len(pair[0]) + 1) >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

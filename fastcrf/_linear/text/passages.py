@@ -16,8 +16,10 @@ from fastcrf._core.types import Floats
 from fastcrf._features.documents import described
 from fastcrf._features.templates.compiled import COMMON, CompiledTemplate
 from fastcrf._features.templates.resources import Resources, table_of
+from fastcrf._features.templates.template import compile_template, template_of
 from fastcrf._features.templates.vectors import Vectors, reduced
 from fastcrf._formats.vectors import read_vectors
+from fastcrf._linear.tagger import SequenceTagger
 
 # A copy of the training text without case counts this much. More would cost accuracy on text that
 # has case, since the copy can be learned only by heart.
@@ -92,13 +94,38 @@ class Examples(NamedTuple):
         X, y, counts, places, is_copy = ([row[i] for row in rows] for i in range(5))
         return Examples(X, y, np.array(counts, np.float64), places, is_copy)
 
+    def fit(self, model: SequenceTagger, held_out: Examples | None, checkpoint: Any) -> None:
+        """Fit a model on these sequences, stopping early on any that are held out."""
+        validation = held_out and (held_out.X, held_out.y)
+        model.fit(
+            self.X, self.y, sample_weight=self.weights, validation=validation, checkpoint=checkpoint
+        )
+
     def located(self, error: BadPlace) -> BadPlace:
         """Restate an error in one of these sequences as an error in its passage."""
         number, first = self.places[error.args[0]]
         return BadPlace(number, first + error.args[1], error.args[2])
 
 
-def with_common_words(
+def completed_template(
+    model: SequenceTagger,
+    passages: list[Passage],
+    weights: Floats | None = None,
+    vectors: Any = None,
+) -> CompiledTemplate:
+    """Give a model's template these vectors, and the common words if it lacks them. Return it."""
+    given = template = compile_template(model.template)
+    assert template is not None
+    if vectors is not None:
+        lexicons = template.resources.lexicons
+        template = with_vectors(template.text, template.dialect, lexicons, vectors_from(vectors))
+    counted = passages if weights is None else itertools.compress(passages, weights)
+    if (template := _with_common_words(template, counted, model.min_count)) is not given:
+        model.template = template_of(template)
+    return template
+
+
+def _with_common_words(
     template: CompiledTemplate, passages: Iterable[Passage], min_count: int
 ) -> CompiledTemplate:
     """List, for a template that reads documents, the words that recur without a capital."""

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from fastcrf._core.errors import BadPlace
-from fastcrf._features.templates.template import compile_template, template_of
 from fastcrf._labels.schemes import SCHEMES, spans_in, tags_of
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._linear.text.passages import Examples, Passage, with_common_words
+from fastcrf._linear.text.passages import Examples, Passage, completed_template
 from fastcrf._linear.text.tuning import Choice, fit_tuned
 
 _SAMPLE = 2000  # sentences, from which the scheme is told
@@ -38,9 +37,7 @@ def fit_sentences(
 
     An error gives the number of the passage, and the position in that.
     """
-    template = compile_template(model.template)
-    assert template is not None
-    model.template = template_of(template := with_common_words(template, passages, model.min_count))
+    template = completed_template(model, passages)
     examples = Examples.of(passages, template, min_count=model.min_count)
     others = Examples.of(held_out, template) if held_out else None
     scheme = scheme_of(examples.y + (others.y if others else []))

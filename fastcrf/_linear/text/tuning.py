@@ -159,17 +159,11 @@ def fit_tuned(
     model.set_params(c1=choice.c1, c2=choice.c2)
     if earlier is not None:
         update(model, earlier, examples.X, examples.y, examples.weights, start)
+    elif start is None:
+        examples.fit(model, held_out, checkpoint)
     else:
-        is_tuned = start is not None
-        stopping = None if is_tuned or held_out is None else (X, y)
-        final = with_fit(model, start).set_params(warm_start=True) if is_tuned else model
-        final.fit(
-            examples.X,
-            examples.y,
-            sample_weight=examples.weights,
-            validation=stopping,
-            checkpoint=checkpoint,
-        )
+        final = with_fit(model, start).set_params(warm_start=True)
+        examples.fit(final, None, checkpoint)
         model._fitted = final._fitted
     if held_out is None:
         return choice
