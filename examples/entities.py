@@ -1,4 +1,4 @@
-"""Find places and dates in raw text, and choose how eager to be.
+"""Find places and dates in raw text, with a tagger that tunes itself.
 
     python examples/entities.py [texts with spans: JSON Lines, a BRAT folder or inline XML]
 
@@ -44,15 +44,14 @@ def main(path=None):
     parts = pairs[2 * tenth :], pairs[:tenth], pairs[tenth : 2 * tenth]
     train, dev, test = (tuple(zip(*part, strict=True)) for part in parts)
 
-    ner = fastcrf.SpanTagger(fastcrf.CRF(c1=0.1, c2=0.1)).fit(*train)
-    # Rare names are seldom in the best labelling, so a threshold often finds more of them.
-    threshold = max([None, 0.3, 0.2, 0.1, 0.05], key=lambda p: ner.score(*dev, threshold=p))
-    print(f"Test F1: {ner.score(*test, threshold=threshold):.2f}, with threshold={threshold}")
+    # The dev set chooses the penalties, and how probable a span must be.
+    ner = fastcrf.SpanTagger().fit(*train, validation=dev)
+    print(f"Test F1: {ner.score(*test):.2f}, with threshold={ner.threshold_}")
     ner.save("entities.fastcrf")
 
     text = test[0][0] if path else "We fly to San Juan on 9 June."
     print(text)
-    for span in ner.predict([text], threshold=threshold)[0]:
+    for span in ner.predict([text])[0]:
         print(f"  {span.label}: {text[span.start : span.stop]} ({span.probability:.0%})")
 
 

@@ -12,8 +12,6 @@ from fastcrf._base.archive import Arrays
 from fastcrf._base.estimator import Estimator
 from fastcrf._core.arrays import as_weights
 from fastcrf._core.limits import MAX_SAMPLE_WEIGHT, flag, whole_number
-from fastcrf._core.partitions import Partitions
-from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.encoding import numbered
 from fastcrf._linear import fitted
@@ -22,8 +20,6 @@ from fastcrf._linear.fitted import Fit
 from fastcrf._linear.layout import Form
 from fastcrf._linear.model import LinearModel
 from fastcrf._linear.training.structure import Structure
-from fastcrf._linear.training.training_set import TrainingSet
-from fastcrf._linear.training.validation import Validation
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -103,10 +99,6 @@ class LogLinear(Estimator):
     @property
     def _model(self) -> LinearModel:
         return self._require_fit().model
-
-    def _validation(self, X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
-        """Encode the held-out data with the training set's attributes and labels."""
-        return Validation(Partitions([(X, y)]), data, team)
 
     def _structure(self) -> Structure:
         """Check and collect the options that decide which weights exist."""

@@ -19,6 +19,7 @@ from fastcrf._linear.training.cluster import ClusterObjective
 from fastcrf._linear.training.objective import LinearObjective
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import TrainingSet
+from fastcrf._linear.training.validation import Validation
 from fastcrf._optimize.objective import Evaluation, Solution, evaluate
 
 _ROUGH_PASSES = 10
@@ -29,12 +30,12 @@ HoldOut = Callable[[Any, Any, TrainingSet, Team], Validate]
 
 
 def fit_linear(
-    estimator: Any, read: Read, validation: Any, checkpoint: Any, hold_out: HoldOut | None = None
+    estimator: Any, read: Read, validation: Any, checkpoint: Any, hold_out: HoldOut = Validation.of
 ) -> None:
     """Fit a CRF, an MEMM or a MaxEnt model in place.
 
     `read` builds the training set, and is called only after the options are checked. `hold_out`
-    reads the validation pair, if the estimator's own `_validation` cannot.
+    reads the validation pair.
     """
     if validation is not None and not (
         isinstance(validation, tuple | list) and len(validation) == 2
@@ -61,10 +62,9 @@ class LinearTraining(Training):
         read: Read,
         team: Team,
         last: Fit | None,
-        hold_out: HoldOut | None = None,
+        hold_out: HoldOut = Validation.of,
     ) -> None:
-        self._hold_out: HoldOut = hold_out or estimator._validation
-        self._estimator, self._team, self._last = estimator, team, last
+        self._estimator, self._team, self._last, self._hold_out = estimator, team, last, hold_out
         c1, c2 = non_negative(estimator.c1, "c1"), non_negative(estimator.c2, "c2")
         self.tol = non_negative(estimator.tol, "tol")
         self._name = name = estimator.algorithm

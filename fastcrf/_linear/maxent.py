@@ -98,7 +98,7 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
                 data.local.sample_weights = weights
             return data
 
-        fit_linear(self, read, validation, checkpoint)
+        fit_linear(self, read, validation, checkpoint, _hold_out)
         self._column_names = names
         return self
 
@@ -223,11 +223,6 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
             pieces = self._model.over_pieces(task, numbered(samples.items()), self.n_jobs)
             return np.concatenate([none, *pieces])
 
-    def _validation(self, X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
-        samples = Samples(X, _given(y), schema=data.schema)
-        with samples.naming():
-            return super()._validation(samples.items(), samples.labels(), data, team)
-
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags
 
@@ -235,6 +230,12 @@ class MaxEnt(LogLinear, kind="MaxEnt"):
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         tags.input_tags.two_d_array = tags.input_tags.sparse = tags.input_tags.dict = True
         return tags
+
+
+def _hold_out(X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
+    samples = Samples(X, _given(y), schema=data.schema)
+    with samples.naming():
+        return Validation.of(samples.items(), samples.labels(), data, team)
 
 
 def _require_columns(X: Any, names: list[str] | None) -> None:

@@ -339,8 +339,8 @@ class SequenceTagger(LogLinear):
         ):
             return done
         if allowed is not None:
-            held = Restriction(allowed, model.classes)
-            task, sequences = held.before(task), held.counting(sequences)
+            restriction = Restriction(allowed, model.classes)
+            task, sequences = restriction.before(task), restriction.counting(sequences)
         return model.over_pieces(task, sequences, self.n_jobs, holds_tables)
 
     def _structure(self) -> Structure:

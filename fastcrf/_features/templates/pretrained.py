@@ -30,7 +30,7 @@ def _library(name: str) -> Any:
         ) from error
 
 
-class Cutter:
+class PieceTokenizer:
     """A tokenizer, built from its JSON, that gives each word's pieces and nothing else."""
 
     def __init__(self, text: str) -> None:
@@ -98,7 +98,7 @@ def read(given: Any) -> tuple[str, Floats]:
     is_hub_name = isinstance(given, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
     is_file_name = name.endswith((".txt", ".vec", ".gz", ".bin"))
     if not os.path.isdir(name) and (is_file_name or not is_hub_name):
-        raise ValueError(f"the vectors {name!r:.100} are no folder, and no name on a hub")
+        raise ValueError(f"the vectors {name!r:.100} are no file, no folder, and no name on a hub")
     if (pieces := _find(name, "tokenizer.json")) is None:
         raise ValueError(f"{name} has no tokenizer.json, so its words cannot be cut into pieces")
     weights = _find(name, "model.safetensors")
@@ -110,6 +110,6 @@ def read(given: Any) -> tuple[str, Floats]:
     if table is None or table.ndim != 2 or not table.size:
         raise ValueError(f"{name} has no embedding table of words in model.safetensors")
     text = pieces.read_text("utf-8")
-    if (n := Cutter(text).n_ids) > len(table):
+    if (n := PieceTokenizer(text).n_ids) > len(table):
         raise ValueError(f"{name} has {n:,} pieces, but only {len(table):,} embeddings")
     return text, table[:n]

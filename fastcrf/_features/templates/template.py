@@ -68,7 +68,7 @@ class Template:
         if not isinstance(text, str):
             raise ValueError(f"a template is made from its text, a str, not {text!r:.60}")
         if text in BUILT_IN:
-            text = (importlib.resources.files(__package__) / f"{text}.template").read_text("utf-8")
+            text = _built_in(text)
         if re.fullmatch(r"[^%\n]*[./\\][^%\n]*", text):
             raise ValueError(f"{text!r:.60} looks like a path; pass the text of the file")
         self._compiled = CompiledTemplate(text, dialect, Resources.of(lexicons, vectors))
@@ -113,7 +113,8 @@ class Template:
 
     def __repr__(self) -> str:
         resources = self._compiled.resources
-        shown = [repr(self.text)]
+        names = {_built_in(name): name for name in BUILT_IN}
+        shown = [repr(names.get(self.text, self.text))]
         if resources.lexicons:
             shown.append(f"lexicons=<{', '.join(resources.lexicons)}>")
         if resources.dimensions:
@@ -124,6 +125,10 @@ class Template:
 
     def __deepcopy__(self, memo: Any) -> "Template":
         return self  # it never changes, and scikit-learn's clone would copy the vectors
+
+
+def _built_in(name: str) -> str:
+    return (importlib.resources.files(__package__) / f"{name}.template").read_text("utf-8")
 
 
 def template_of(compiled: CompiledTemplate) -> Template:

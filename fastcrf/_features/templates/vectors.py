@@ -46,8 +46,8 @@ class Vectors:
 
     def __init__(self, pieces: str | list[str], table: NDArray[np.uint8]) -> None:
         self.pieces = pieces
-        self._cutter = pretrained.Cutter(pieces) if isinstance(pieces, str) else None
-        n_rows = len(pieces) if self._cutter is None else self._cutter.n_ids
+        self._tokenizer = pretrained.PieceTokenizer(pieces) if isinstance(pieces, str) else None
+        n_rows = len(pieces) if self._tokenizer is None else self._tokenizer.n_ids
         self.table = table.reshape(n_rows, -1)
         self.dimensions = self.table.shape[1] + _N_FLAGS
 
@@ -86,7 +86,7 @@ class Vectors:
         in_capitals = [i for i, word in enumerate(forms) if word.isupper()]
         for spell in str.lower, str.title:
             forms += [spell(forms[i]) for i in in_capitals]
-        pieces = (self._cutter or self._whole)(forms)
+        pieces = (self._tokenizer or self._whole)(forms)
         ids = np.fromiter(itertools.chain.from_iterable(pieces), np.int64)
         counts = np.fromiter(map(len, pieces), np.int64)
         n, m = len(words), len(in_capitals)

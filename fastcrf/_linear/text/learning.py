@@ -15,7 +15,7 @@ from fastcrf._linear.crf import CRF
 from fastcrf._linear.search.estimator import CRFCV
 from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._linear.text.finder import Finder
-from fastcrf._linear.text.passages import Examples, completed_template
+from fastcrf._linear.text.passages import TaggedSequences, completed_template
 from fastcrf._linear.text.reader import Pair, Reader
 from fastcrf._linear.text.tuning import fit_tuned
 
@@ -52,9 +52,9 @@ class Learner:
         passages = reader.tagged(pairs, aligner)
         aligner.require_learnable()
         template = completed_template(model, passages, weights, None if earlier else self.vectors)
-        examples, held_out = Examples.of(passages, template, weights, model.min_count), None
+        examples, held_out = TaggedSequences.of(passages, template, weights, model.min_count), None
         if held_pairs is not None:
-            held_out = Examples.of(reader.tagged(held_pairs, Aligner(scheme)), template)
+            held_out = TaggedSequences.of(reader.tagged(held_pairs, Aligner(scheme)), template)
 
         usual, score = earlier.threshold if earlier else "best", None
         threshold = usual if self.threshold is None else self.threshold

@@ -57,7 +57,7 @@ class Passage(NamedTuple):
         return self.cut(described(self.words, self.gaps, template.common, len(self.bounds) == 2))
 
 
-class Examples(NamedTuple):
+class TaggedSequences(NamedTuple):
     """Labelled sequences, and where in their passages they come from."""
 
     X: list[list[Any]]
@@ -72,7 +72,7 @@ class Examples(NamedTuple):
         template: CompiledTemplate,
         weights: Floats | None = None,
         min_count: int | None = None,
-    ) -> Examples:
+    ) -> TaggedSequences:
         """List the sequences that have a label. Each may be followed by its copy without case.
 
         Copies are for training, which gives its `min_count`. They would let an attribute that
@@ -92,9 +92,9 @@ class Examples(NamedTuple):
                     if copy != x:
                         rows.append((copy, tags, weight * CASELESS_WEIGHT, (number, first), True))
         X, y, counts, places, is_copy = ([row[i] for row in rows] for i in range(5))
-        return Examples(X, y, np.array(counts, np.float64), places, is_copy)
+        return TaggedSequences(X, y, np.array(counts, np.float64), places, is_copy)
 
-    def fit(self, model: SequenceTagger, held_out: Examples | None, checkpoint: Any) -> None:
+    def fit(self, model: SequenceTagger, held_out: TaggedSequences | None, checkpoint: Any) -> None:
         """Fit a model on these sequences, stopping early on any that are held out."""
         validation = held_out and (held_out.X, held_out.y)
         model.fit(

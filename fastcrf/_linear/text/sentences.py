@@ -7,7 +7,7 @@ from typing import Any
 from fastcrf._core.errors import BadPlace
 from fastcrf._labels.schemes import SCHEMES, spans_in, tags_of
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._linear.text.passages import Examples, Passage, completed_template
+from fastcrf._linear.text.passages import Passage, TaggedSequences, completed_template
 from fastcrf._linear.text.tuning import Choice, fit_tuned
 
 _SAMPLE = 2000  # sentences, from which the scheme is told
@@ -38,8 +38,8 @@ def fit_sentences(
     An error gives the number of the passage, and the position in that.
     """
     template = completed_template(model, passages)
-    examples = Examples.of(passages, template, min_count=model.min_count)
-    others = Examples.of(held_out, template) if held_out else None
+    examples = TaggedSequences.of(passages, template, min_count=model.min_count)
+    others = TaggedSequences.of(held_out, template) if held_out else None
     scheme = scheme_of(examples.y + (others.y if others else []))
     try:
         return fit_tuned(model, examples, others, scheme, checkpoint=checkpoint), scheme

@@ -19,7 +19,7 @@ from fastcrf._linear.fitted import Fit
 from fastcrf._linear.fitting import LinearTraining
 from fastcrf._linear.solvers.table import SOLVERS
 from fastcrf._linear.tagger import SequenceTagger
-from fastcrf._linear.text.passages import Examples
+from fastcrf._linear.text.passages import TaggedSequences
 from fastcrf._linear.training.training_set import read_training_set
 from fastcrf._linear.update import UpdateTraining, read_update, update
 
@@ -91,7 +91,7 @@ class Judge:
         return float(merits.max()), threshold, f1(1.0 * (probabilities >= threshold))
 
 
-def held_out_part(examples: Examples) -> Bools:
+def held_out_part(examples: TaggedSequences) -> Bools:
     """Flag a fifth of the sequences, with their copies, in blocks from all over the data."""
     originals = np.cumsum(~np.array(examples.is_copy, bool)) - 1
     n = originals.max(initial=0) + 1
@@ -100,7 +100,11 @@ def held_out_part(examples: Examples) -> Bools:
 
 
 def search(
-    model: SequenceTagger, examples: Examples, weights: Floats, judge: Judge, earlier: Fit | None
+    model: SequenceTagger,
+    examples: TaggedSequences,
+    weights: Floats,
+    judge: Judge,
+    earlier: Fit | None,
 ) -> tuple[Choice, Fit]:
     """Fit each pair of penalties roughly, or update `earlier` with it, and return the best."""
     solver = SOLVERS.get(model.algorithm) if isinstance(model.algorithm, str) else None
@@ -128,8 +132,8 @@ def search(
 
 def fit_tuned(
     model: SequenceTagger,
-    examples: Examples,
-    held_out: Examples | None,
+    examples: TaggedSequences,
+    held_out: TaggedSequences | None,
     scheme: str | None,
     threshold: Threshold | None = None,
     checkpoint: Any = None,

@@ -45,7 +45,6 @@ class TrainingSet:
     parts: Partitions  # of `Examples`
     n_sequences: int
     n_positions: int
-    is_partial: bool = False  # whether some label is unknown, or one of a set
 
     @property
     def layout(self) -> Layout:
@@ -59,6 +58,11 @@ class TrainingSet:
     def local(self) -> Examples:
         """The examples, if they are one partition in this process; otherwise None."""
         return self.parts.local
+
+    @functools.cached_property
+    def is_partial(self) -> bool:
+        """Whether some label is unknown, or one of a set."""
+        return self.parts.reduce(operator.attrgetter("labels.is_partial"), operator.or_)
 
     @functools.cached_property
     def sample_weights(self) -> WeightSummary:
@@ -87,10 +91,8 @@ class TrainingSet:
 
     def digest(self) -> int:
         """Compute a checksum of the data, by which a checkpoint recognises its job."""
-        counts, sums = self.statistics.counts, self.statistics.sums
-        if self.parts.local is not None:
-            return digest(counts, sums, self.local.gold, self.local.sample_weights)
-        return digest(counts, sums, self.parts.reduce(_digest, operator.add))
+        labels = self.parts.reduce(_digest, operator.add)
+        return digest(self.statistics.counts, self.statistics.sums, labels)
 
 
 class WeightSummary(NamedTuple):
@@ -161,7 +163,7 @@ def build_training_set(
     dense = schema.dense_attributes()
     parts = parts.without_empty(sizes).map(_align, schema, classes, structure)
     local_team = None if parts.local is None else team
-    statistics, is_partial = parts.reduce(_survey, _join_surveys, dense, schema.size, local_team)
+    statistics = parts.reduce(_statistics, Statistics.joined, dense, schema.size, local_team)
     kept, edges = select_attributes(schema, statistics, structure, k)
     if schema.vocabulary is not None and not kept.all():
         schema, renumbered = schema.keeping(kept)
@@ -176,7 +178,7 @@ def build_training_set(
     parts = parts.map(Examples.with_features, features)
     if parts.local is not None:
         parts.local.build_design(team)
-    return TrainingSet(schema, classes, features, parts, n_sequences, sum(sizes), is_partial)
+    return TrainingSet(schema, classes, features, parts, n_sequences, sum(sizes))
 
 
 def _align(part: Partition, schema: Schema, classes: list[Any], structure: Structure) -> Examples:
@@ -189,14 +191,8 @@ def _align(part: Partition, schema: Schema, classes: list[Any], structure: Struc
     return Examples(corpus, labels, part.weights)
 
 
-def _survey(part: Examples, dense: Ints, size: int, team: Team | None) -> tuple[Statistics, bool]:
-    return Statistics.of(part.corpus, part.labels, dense, size, team), part.labels.is_partial
-
-
-def _join_surveys(
-    a: tuple[Statistics, bool], b: tuple[Statistics, bool]
-) -> tuple[Statistics, bool]:
-    return a[0].joined(b[0]), a[1] or b[1]
+def _statistics(part: Examples, dense: Ints, size: int, team: Team | None) -> Statistics:
+    return Statistics.of(part.corpus, part.labels, dense, size, team)
 
 
 def _seen_transitions(part: Examples, unseen: Bools, dense: Ints, edges: Ints) -> Bools:
@@ -205,5 +201,4 @@ def _seen_transitions(part: Examples, unseen: Bools, dense: Ints, edges: Ints) -
 
 
 def _digest(part: Examples) -> int:
-    weights = [] if (part.sample_weights == 1).all() else [part.sample_weights]
-    return digest(part.sequence_offsets, part.gold, *weights)
+    return digest(part.sequence_offsets, part.gold, part.sample_weights)

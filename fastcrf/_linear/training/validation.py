@@ -81,6 +81,10 @@ class Validation:
             raise ValueError("no position has a label that occurs in training")
         self._parts, self._sizes = parts.without_empty(known), (sum(counted), sum(known))
 
+    @staticmethod
+    def of(X: Any, y: Any, data: TrainingSet, team: Team) -> Validation:
+        return Validation(Partitions([(X, y)]), data, team)
+
     def __call__(self, weights: Floats) -> tuple[float, float]:
         """Compute the mean of −log p(s_j = its label | x) over known labels, and the accuracy."""
         sums = self._parts.total(_scores, np.add, self._layout.unpadded(weights), self._team)
