@@ -67,7 +67,7 @@ def test_without_validation_the_last_fit_has_all_the_texts():
 
 def test_what_is_given_is_not_tuned():
     few = SpanTagger().fit(*sentences(20))
-    assert (few.threshold_, few.validation_score_, few.model_.c2) == ("best", None, 0.1)
+    assert (few.threshold_, few.validation_score_, few.model_.c2) == (0.25, None, 0.1)
     given = SpanTagger(CRF(c2=7)).fit(*TRAIN, validation=DEV)
     assert (given.threshold_, given.model_.c2, given.model_.template) == ("best", 7, "words")
     assert reloaded(SpanTagger(threshold=0.9).fit(*TRAIN)).threshold_ == 0.9
