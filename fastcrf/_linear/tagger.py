@@ -118,12 +118,10 @@ class SequenceTagger(LogLinear):
         -------
         list of lists of labels
         """
-        model, labellings = self._model, []
-        if allowed is None and (alone := model.encode_alone(X)):
+        model = self._model
+        if allowed is None and (alone := model.encode_alone(X)):  # a quarter quicker than `_map`
             return PerSequence(model.labels(alone))
-        for some in self._map_pieces(model.labels, X, allowed):
-            labellings += some
-        return joinable(labellings)
+        return joinable(self._map(model.labels, X, allowed))
 
     def predict_proba(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[Floats]:
         """Compute the probability of each label at each position.
@@ -144,8 +142,7 @@ class SequenceTagger(LogLinear):
             rows = model.marginals(corpus)
             return [rows[first:stop] for first, stop in itertools.pairwise(corpus.offsets.tolist())]
 
-        pieces = self._map_pieces(per_sequence, X, allowed)
-        return joinable([rows for some in pieces for rows in some], model.classes)
+        return joinable(self._map(per_sequence, X, allowed), model.classes)
 
     def predict_nbest(
         self, X: Iterable[Any], n: int, *, allowed: Allowed = None
@@ -165,8 +162,7 @@ class SequenceTagger(LogLinear):
             Best first. `path` is a list of labels, and `score` the log of its probability.
         """
         search = functools.partial(self._model.nbest, n=whole_number(n, "n", 1))
-        pieces = self._map_pieces(search, X, allowed, holds_tables=True)
-        return [best for some in pieces for best in some]
+        return self._map(search, X, allowed, holds_tables=True)
 
     def predict_spans(
         self,
@@ -207,10 +203,7 @@ class SequenceTagger(LogLinear):
         self, X: Iterable[Any], allowed: Allowed, table: SpanTable, threshold: float
     ) -> list[list[Span]]:
         model = self._model
-        if allowed is None and (alone := model.encode_alone(X)):
-            return model.spans(alone, table, threshold)
-        find = functools.partial(model.spans, table=table, threshold=threshold)
-        return [spans for some in self._map_pieces(find, X, allowed) for spans in some]
+        return self._map(lambda corpus: model.spans(corpus, table, threshold), X, allowed)
 
     def with_constraints(self, constraints: str | Collection[tuple[Any, Any]] | None) -> Self:
         """Copy the fitted model, with other constraints and the same weights.
@@ -319,29 +312,29 @@ class SequenceTagger(LogLinear):
         tables = np.concatenate([layout.tables(weights), layout.starts(weights)[:, None]], axis=1)
         return ReadOnlyDict(zip(self._fit.edge_attributes, read_only(tables[1:]), strict=True))
 
-    def _map_pieces(
+    def _map(
         self,
-        task: Callable[[Corpus], Result],
+        task: Callable[[Corpus], list[Result]],
         X: Iterable[Any],
         allowed: Allowed,
         holds_tables: bool = False,
-    ) -> Iterable[Result]:
-        """Encode X in pieces, and give the task's result for each piece in order.
+    ) -> list[Result]:
+        """Encode X in pieces, and list the results that the task gives for their sequences.
 
         A task that `holds_tables` keeps a transition table for every edge, and so gets smaller
         pieces.
         """
         model, sequences = self._model, numbered(X)
-        if (
-            allowed is None
-            and not holds_tables
-            and (done := model.over_tokens(task, X, self.n_jobs))
-        ):
-            return done
+        pieces: Iterable[list[Result]] | None = None
         if allowed is not None:
             restriction = Restriction(allowed, model.classes)
             task, sequences = restriction.before(task), restriction.counting(sequences)
-        return model.over_pieces(task, sequences, self.n_jobs, holds_tables)
+        elif alone := model.encode_alone(X):
+            return task(alone)
+        elif not holds_tables:
+            pieces = model.over_tokens(task, X, self.n_jobs)
+        pieces = pieces or model.over_pieces(task, sequences, self.n_jobs, holds_tables)
+        return list(itertools.chain.from_iterable(pieces))
 
     def _structure(self) -> Structure:
         keys = () if self.edge_features is None else self.edge_features

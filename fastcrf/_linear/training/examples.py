@@ -84,8 +84,8 @@ class Examples:
         other.corpus = replace(self.corpus, attributes=numbers[self.corpus.attributes])
         return other
 
-    def with_features(self, features: FeatureSet) -> Examples:
-        """Copy the examples, for a model with these weights."""
+    def with_features(self, features: FeatureSet, team: Team | None = None) -> Examples:
+        """Copy the examples, for a model with these weights. A `team` builds their design now."""
         other = copy.copy(self)  # which leaves out the design
         other.features = features
         # Given the label before it, each position of a local model is a problem of its own.
@@ -97,16 +97,14 @@ class Examples:
                 other.corpus = replace(self.corpus, allowed=allowed)
             other.sample_weights = np.repeat(self.sample_weights, np.diff(self.offsets))
             other.offsets = np.arange(len(self.gold) + 1)
+        if team is not None:
+            other.design = other._design(team)
         return other
 
     @functools.cached_property
     def design(self) -> Design:
         """The corpus as addresses in the weight vector, built on first use."""
         return self._design(Team(1))
-
-    def build_design(self, team: Team) -> None:
-        """Build the design now, on threads, for examples that stay in this process."""
-        self.design = self._design(team)
 
     def _design(self, team: Team) -> Design:
         gold = self.gold if self._are_positions else None

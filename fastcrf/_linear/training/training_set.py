@@ -78,8 +78,7 @@ class TrainingSet:
         """Copy a local training set, with state weights for these (attribute, label) bits."""
         statistics = self.statistics._replace(seen=seen)
         features = replace(self.features, statistics=statistics)
-        parts = self.parts.map(Examples.with_features, features)
-        parts.local.build_design(team)
+        parts = self.parts.map(Examples.with_features, features, team)
         return replace(self, features=features, parts=parts)
 
     def model(self, weights: Floats) -> LinearModel:
@@ -175,9 +174,7 @@ def build_training_set(
     forbidden = forbidden_by(structure.constraints, classes)
     head = head_pattern(tables, structure, forbidden)
     features = FeatureSet(k, statistics, dense, edges, head, structure.form, forbidden)
-    parts = parts.map(Examples.with_features, features)
-    if parts.local is not None:
-        parts.local.build_design(team)
+    parts = parts.map(Examples.with_features, features, local_team)
     return TrainingSet(schema, classes, features, parts, n_sequences, sum(sizes))
 
 

@@ -69,8 +69,7 @@ def _training_set(
     tables = (tables | (steps > 0).reshape(-1, k)) & (steps >= least).reshape(-1, k)
     head = head_pattern(tables, structure, None)
     features = FeatureSet(k, statistics, none, none, head, Form.SEQUENCE, None)
-    examples = Examples(corpus, known).with_features(features)
-    examples.build_design(team)
+    examples = Examples(corpus, known).with_features(features, team)
     parts = Partitions([examples])
     return TrainingSet(schema, classes, features, parts, len(corpus.offsets) - 1, len(gold))
 
