@@ -290,3 +290,19 @@ def test_a_few_long_texts_are_enough_to_tune(n_texts):
             ]
         )
     assert SpanTagger().fit(texts, spans).validation_score_ > 0.7
+
+
+def test_an_update_keeps_the_common_words_even_if_there_were_none():
+    old = reloaded(SpanTagger().fit(["Ask Ada"], [[(4, 7, "PER")]]))
+    template = old.model_.template
+    assert old.partial_fit(*sentences(20)).model_.template == template
+
+
+def test_nested_options():
+    own = SpanTagger(CRFCV(CRF(template=Template("words"))))
+    assert own.set_params(model__estimator__tol=0.5).get_params()["model__estimator__tol"] == 0.5
+    assert "Template('words')" in repr(own)
+    with pytest.raises(ValueError, match="tokenizer is 'words', which has no options"):
+        own.set_params(tokenizer__c2=1)
+    with pytest.raises(ValueError, match="CRFCV has no option 'c3'"):
+        own.set_params(model__c3=1)
