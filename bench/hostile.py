@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import svd
 from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
@@ -132,7 +133,10 @@ def newton(
         spread = (features - means[:, None]) * np.sqrt(p)[:, :, None]
         half = np.vstack([spread.reshape(-1, len(w)), np.diag(np.sqrt(diagonal))])
         norms = np.linalg.norm(half, axis=0) + 1e-9
-        inverse = np.linalg.pinv(np.linalg.qr(half / norms, "r"), 1e-13) / norms[:, None]
+        # NumPy's SVD, by divide and conquer, fails to converge on a few of these.
+        _, sizes, axes = svd(np.linalg.qr(half / norms, "r"), lapack_driver="gesvd")
+        is_kept = sizes > 1e-13 * sizes[0]
+        inverse = axes[is_kept].T / sizes[is_kept] / norms[:, None]
         step, now = inverse @ (gradient @ inverse), objective(features, c1, c2, w, mu)
         trials = (w - length * step for length in 0.5 ** np.arange(60))
         lower = next((v for v in trials if objective(features, c1, c2, v, mu) < now), None)
