@@ -13,14 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcrf._base.estimator import with_fit
-from fastcrf._base.fitting import run_fit
 from fastcrf._base.routing import PerSequence, joinable
 from fastcrf._chain.chain import Chain
 from fastcrf._chain.potentials import Decoding
 from fastcrf._core.arrays import read_only
 from fastcrf._core.limits import flag, whole_number
 from fastcrf._core.read_only import ReadOnlyDict, ReadOnlyList
-from fastcrf._core.threads import Team
 from fastcrf._core.types import Floats
 from fastcrf._features.corpus import Corpus
 from fastcrf._features.encoding import numbered
@@ -29,12 +27,12 @@ from fastcrf._features.templates.template import Template, compile_template
 from fastcrf._labels.constraints import check_option, forbidden_by
 from fastcrf._labels.spans import Span, SpanTable, Threshold, check_threshold
 from fastcrf._linear.estimator import LogLinear, sample_weights
-from fastcrf._linear.explanation import Explanation, explain
+from fastcrf._linear.explanation import Explanation
 from fastcrf._linear.fitting import fit_linear
 from fastcrf._linear.model import LinearModel, Result
 from fastcrf._linear.training.structure import Structure
 from fastcrf._linear.training.training_set import read_training_set
-from fastcrf._linear.update import UpdateTraining, read_update
+from fastcrf._linear.update import update
 
 Allowed = Iterable[Any] | None
 
@@ -89,8 +87,8 @@ class SequenceTagger(LogLinear):
 
         Every attribute and label stays, and new ones are added whatever `min_count` and
         `all_transitions` say. `c1` and `c2` penalise the distance from the earlier weights, the
-        more so the more often an attribute has been seen. `objective_` is that of this update,
-        which always runs L-BFGS.
+        more so the more often an attribute has been seen. `objective_` is that of this update.
+        It runs L-BFGS, unless `c1` is 0 and `algorithm` is "auto" or "sdca".
 
         Parameters
         ----------
@@ -103,9 +101,7 @@ class SequenceTagger(LogLinear):
         """
         if (earlier := self._fitted) is None:
             return self.fit(X, y, sample_weight=sample_weight)
-        read = functools.partial(read_update, earlier, X, y, sample_weights(sample_weight))
-        with Team(self.n_jobs) as team:
-            run_fit(self, lambda _: UpdateTraining(self, read, team, earlier), None, None)
+        update(self, earlier, X, y, sample_weights(sample_weight))
         return self
 
     def predict(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[list[Any]]:
@@ -122,12 +118,10 @@ class SequenceTagger(LogLinear):
         -------
         list of lists of labels
         """
-        model, labellings = self._model, []
-        if allowed is None and (alone := model.encode_alone(X)):
+        model = self._model
+        if allowed is None and (alone := model.encode_alone(X)):  # a quarter quicker than `_map`
             return PerSequence(model.labels(alone))
-        for some in self._map_pieces(model.labels, X, allowed):
-            labellings += some
-        return joinable(labellings)
+        return joinable(self._map(model.labels, X, allowed))
 
     def predict_proba(self, X: Iterable[Any], *, allowed: Allowed = None) -> list[Floats]:
         """Compute the probability of each label at each position.
@@ -148,8 +142,7 @@ class SequenceTagger(LogLinear):
             rows = model.marginals(corpus)
             return [rows[first:stop] for first, stop in itertools.pairwise(corpus.offsets.tolist())]
 
-        pieces = self._map_pieces(per_sequence, X, allowed)
-        return joinable([rows for some in pieces for rows in some], model.classes)
+        return joinable(self._map(per_sequence, X, allowed), model.classes)
 
     def predict_nbest(
         self, X: Iterable[Any], n: int, *, allowed: Allowed = None
@@ -169,8 +162,7 @@ class SequenceTagger(LogLinear):
             Best first. `path` is a list of labels, and `score` the log of its probability.
         """
         search = functools.partial(self._model.nbest, n=whole_number(n, "n", 1))
-        pieces = self._map_pieces(search, X, allowed, holds_tables=True)
-        return [best for some in pieces for best in some]
+        return self._map(search, X, allowed, holds_tables=True)
 
     def predict_spans(
         self,
@@ -211,10 +203,7 @@ class SequenceTagger(LogLinear):
         self, X: Iterable[Any], allowed: Allowed, table: SpanTable, threshold: float
     ) -> list[list[Span]]:
         model = self._model
-        if allowed is None and (alone := model.encode_alone(X)):
-            return model.spans(alone, table, threshold)
-        find = functools.partial(model.spans, table=table, threshold=threshold)
-        return [spans for some in self._map_pieces(find, X, allowed) for spans in some]
+        return self._map(lambda corpus: model.spans(corpus, table, threshold), X, allowed)
 
     def with_constraints(self, constraints: str | Collection[tuple[Any, Any]] | None) -> Self:
         """Copy the fitted model, with other constraints and the same weights.
@@ -256,7 +245,7 @@ class SequenceTagger(LogLinear):
         is_wrapped = type(x) is list and len(x) == 1 and type(x[0]) is list
         if template and is_wrapped and len(x[0]) > template.width:
             raise ValueError("explain takes one sequence, not a list of them")
-        return explain(self._fit, self._model.encode_by_name(numbered([x])), y)
+        return self._explain(x, y)
 
     def chain(self, X: Iterable[Any]) -> Chain:
         """Score the sequences, for any kind of inference.
@@ -292,12 +281,7 @@ class SequenceTagger(LogLinear):
         """
         model, counts = self._model, sample_weights(sample_weight)
         labelled = Labelled(X, y, counts)
-        pieces = list(
-            model.over_pieces(
-                lambda c: (model.decode(c), np.diff(c.offsets)), labelled, self.n_jobs
-            )
-        )
-        path, lengths = map(np.concatenate, zip(*pieces, [np.zeros(0, int)] * 2, strict=True))
+        path, lengths = model.decode_all(labelled, self.n_jobs)
         weights = None if counts is None else np.repeat(counts[counts > 0], lengths)
         return labelled.coded().allowed(model.classes).accuracy(path, weights)
 
@@ -328,29 +312,29 @@ class SequenceTagger(LogLinear):
         tables = np.concatenate([layout.tables(weights), layout.starts(weights)[:, None]], axis=1)
         return ReadOnlyDict(zip(self._fit.edge_attributes, read_only(tables[1:]), strict=True))
 
-    def _map_pieces(
+    def _map(
         self,
-        task: Callable[[Corpus], Result],
+        task: Callable[[Corpus], list[Result]],
         X: Iterable[Any],
         allowed: Allowed,
         holds_tables: bool = False,
-    ) -> Iterable[Result]:
-        """Encode X in pieces, and give the task's result for each piece in order.
+    ) -> list[Result]:
+        """Encode X in pieces, and list the results that the task gives for their sequences.
 
         A task that `holds_tables` keeps a transition table for every edge, and so gets smaller
         pieces.
         """
         model, sequences = self._model, numbered(X)
-        if (
-            allowed is None
-            and not holds_tables
-            and (done := model.over_tokens(task, X, self.n_jobs))
-        ):
-            return done
+        pieces: Iterable[list[Result]] | None = None
         if allowed is not None:
-            held = Restriction(allowed, model.classes)
-            task, sequences = held.before(task), held.counting(sequences)
-        return model.over_pieces(task, sequences, self.n_jobs, holds_tables)
+            restriction = Restriction(allowed, model.classes)
+            task, sequences = restriction.before(task), restriction.counting(sequences)
+        elif alone := model.encode_alone(X):
+            return task(alone)
+        elif not holds_tables:
+            pieces = model.over_tokens(task, X, self.n_jobs)
+        pieces = pieces or model.over_pieces(task, sequences, self.n_jobs, holds_tables)
+        return list(itertools.chain.from_iterable(pieces))
 
     def _structure(self) -> Structure:
         keys = () if self.edge_features is None else self.edge_features
