@@ -10,6 +10,7 @@ from fastcrf._core.limits import FASTA_GZIP_ALLOWANCE, one_of, whole_number
 from fastcrf._formats import corpora, crfsuite_data, fasta, tagged
 from fastcrf._formats.columns import Table
 from fastcrf._formats.conllu import ConlluTable
+from fastcrf._formats.header import Roles
 from fastcrf._formats.lines import Input, Sentence
 from fastcrf._formats.options import Options
 from fastcrf._formats.streams import Source
@@ -53,7 +54,7 @@ def read_columns(
         repeat them.
     sentence_column : int, optional
         A column of sentence ids: a sentence begins where it has a new value, and only there. By
-        default it is the one that a header names so, if any.
+        default it is one of ids or of whole sentences, if the file has a header.
     comments : str or list of str, optional
         What comment lines begin with, or "" if there are none. By default a line that begins with
         # is a comment if it is not shaped like the rows.
@@ -73,11 +74,12 @@ def read_columns(
         remedy = "use read_spans or read_jsonl, or if it does have columns, give separator="
         raise ValueError(f"{file.name} has the format {found}; {remedy}")
     table = Table(file)
-    if sentence_column is not None and table.width:
-        if whole_number(sentence_column, "sentence_column", 0) >= table.width:
-            raise ValueError(f"sentence_column must be below {table.width}, the number of columns")
-        table.chosen = table.chosen._replace(sentence=sentence_column)
-    yield from _rows(table)
+    token, label, sentence = table.roles
+    if sentence_column is None:
+        sentence_column = sentence if table.header else None
+    elif whole_number(sentence_column, "sentence_column", 0) >= table.width > 0:
+        raise ValueError(f"sentence_column must be below {table.width}, the number of columns")
+    yield from _rows(table.sentences(Roles(token, -1 if label is None else label, sentence_column)))
 
 
 def read_conllu(
@@ -96,7 +98,8 @@ def read_conllu(
         A sentence, with the columns of each word: FORM is column 1, UPOS 3 and XPOS 4, unless a
         ``# global.columns`` line declares others.
     """
-    yield from _rows(ConlluTable(Input(source, Options(encoding, skip, quotes=quotes))))
+    table = ConlluTable(Input(source, Options(encoding, skip, quotes=quotes)))
+    yield from _rows(table.sentences(table.roles))
 
 
 def read_crfsuite(
@@ -121,8 +124,8 @@ def read_crfsuite(
         A sequence, as `fit` takes it in X, y and `sample_weight`.
     """
     file = Input(source, Options(encoding, skip, comments=comments))
-    for instance in crfsuite_data.read_instances(file):
-        yield instance.items, instance.labels, instance.weight
+    for own in crfsuite_data.read_sentences(file):
+        yield own.items, list(map(crfsuite_data.label_of, own.rows)), own.weight
 
 
 def read_tagged(
@@ -166,7 +169,7 @@ def read_jsonl(
     Yields
     ------
     list of (token, tag)
-        A tag is a string or an integer, as in the file.
+        A tag is a string or an integer, as in the file. Parquet from Hugging Face gives names.
     """
     file = Input(source, Options(encoding, key=key, text_key=text_key))
     found = corpora.format_of(file)
@@ -184,6 +187,7 @@ def read_spans(
     text_key: str | None = None,
     record: str | None = None,
     label_attribute: str | Sequence[str] | None = None,
+    offset_keys: Sequence[str] | None = None,
 ) -> Iterator[tuple[str, list[tuple[int, int, Any]]]]:
     """Read texts with spans of characters, as annotation tools export them.
 
@@ -199,14 +203,16 @@ def read_spans(
         default it is the one under which the spans fit the words, and an error if both do.
     key : str, optional
         Where the spans are: a record's key, spaCy's span group, Label Studio's ``from_name``, or
-        WebAnno's layer or feature.
+        WebAnno's layer, feature or ``layer:feature``.
     text_key : str, optional
         The key of a record's text.
     record : str, optional
         The name of the XML elements that are the texts.
     label_attribute : str or list of str, optional
         In XML, the attributes that refine an element's name, so that ``<title level="a">`` has the
-        label "title:a". In a record, the key of a span's label.
+        label "title:a". In a record, the key of a span's label, or its position in a list, as "3".
+    offset_keys : pair of str, optional
+        The keys or positions of a span's start and stop, as in ``("from", "to")``.
 
     Yields
     ------
@@ -222,6 +228,7 @@ def read_spans(
         offsets=offsets,
         record=record,
         label_attribute=label_attribute,
+        offset_keys=offset_keys,
     )
     file = Input(path, options)
     found = corpora.format_of(file) if format is None else one_of(format, "format", choices)

@@ -9,8 +9,9 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from fastcrf._formats import conllu
-from fastcrf._formats.header import Roles
+from fastcrf._formats import conllu, crfsuite_data
+from fastcrf._formats.columns import Table
+from fastcrf._formats.header import Roles, is_id, names_of
 from fastcrf._formats.lines import Row
 
 _PAIRS = ("feats", "deps", "misc")  # where CoNLL-U's _ is a value, not a gap
@@ -51,6 +52,8 @@ class Reading:
         return self.key is not None and self.format != "jsonl"
 
     def label_of(self, row: Row) -> str:
+        if self.format == "crfsuite":
+            return crfsuite_data.label_of(row)
         if not self.has_pairs:
             return row[self.label or 0]
         pairs = dict(pair.partition("=")[::2] for pair in row[self.label or 0].split("|"))
@@ -82,34 +85,40 @@ class Reading:
         raise ValueError("the model's note of its columns is damaged")
 
 
-def _number(text: str, name: str, shape: Reading) -> int:
-    if text.lower() in shape.names:
-        return shape.names.index(text.lower())
-    if re.fullmatch("-?[0-9]{1,9}", text) and -shape.width <= int(text) < shape.width:
-        return int(text) % shape.width
-    named = f" ({' '.join(shape.names):.200})" if shape.names else ""
-    raise ValueError(f"{name} has columns 0 to {shape.width - 1}{named}, not {text!r}")
-
-
 def choose(
-    name: str,
+    table: Table,
     shape: Reading,
     options: argparse.Namespace,
-    labelled: bool,
     trained: Reading | None,
-    roles: Roles,
+    reads_words: bool,
 ) -> Reading:
     """Choose each column by the flags, or else as in training, or else by the file's own roles."""
-    names, width = shape.names, shape.width
-    label, key, columns, sentence = None, None, [], None
+    name, labelled, width = table.file.name, table.file.options.labelled, table.width
+    declared = conllu.declared_columns(table.file.head) if table.names else ()
+    shape, names, roles = replace(shape, width=width, declared=declared), table.names, table.roles
+    headings = names or names_of(table.header or ())
+    if trained is not None and reads_words and not names and _has_other_ids(table, trained):
+        trained = None
+    if trained is not None:
+        roles = Roles(sentence=None if roles.sentence in trained.columns else roles.sentence)
+    elif names or not reads_words:
+        roles = roles._replace(token=0)
+
+    def number(text: str) -> int:
+        if re.fullmatch("-?[0-9]{1,9}", text) and -width <= int(text) < width:
+            return int(text) % width
+        if text.lower() in headings:
+            return headings.index(text.lower())
+        named = f" ({' '.join(headings):.200})" if headings else ""
+        raise ValueError(f"{name} has columns 0 to {width - 1}{named}, not {text!r}")
+
+    label, key = None, None
     if (text := options.label_column) is not None:
-        # A declared name may itself have a colon.
-        text, _, key = (text, "", "") if text.lower() in names else text.partition(":")
-        label = _number(text, name, shape)
-    if options.columns is not None:
-        columns = [_number(text, name, shape) for text in options.columns.split(",")]
-    if options.sentence_column is not None:
-        sentence = _number(options.sentence_column, name, shape)
+        # A column's name may itself have a colon.
+        text, _, key = (text, "", "") if text.lower() in headings else text.partition(":")
+        label = number(text)
+    columns = [] if options.columns is None else list(map(number, options.columns.split(",")))
+    sentence = None if options.sentence_column is None else number(options.sentence_column)
     if trained is None and label is None:
         label = names.index("upos") if "upos" in names else roles.label
     elif trained is not None:
@@ -157,3 +166,13 @@ def _places(trained: Reading, shape: Reading, lacks_label: bool) -> dict[Any, An
     if shape.width == trained.width:
         return {i: i for i in known if i < shape.width}
     return {trained.sentence: trained.sentence} if shape.width > trained.width else {}
+
+
+def _has_other_ids(table: Table, trained: Reading) -> bool:
+    """Tell whether a file has gained or lost ids before its words, against the training file."""
+    token = table.roles.token or 0
+    if trained.sentence == 0 and table.width == trained.width - 1:
+        return not (token or all(is_id(row[0]) for row in table.sample if row[0]))
+    if table.width > trained.width:
+        return token > 0 and trained.columns[0] in (0, token)
+    return table.header is not None and trained.columns[0] == 0 < token

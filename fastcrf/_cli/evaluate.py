@@ -42,9 +42,8 @@ def _labellings(
                 predicted.append([sys.intern(str(label)) for _, label in pairs])
 
     for path in flags.files:
-        done, (file, columns) = len(true), predictor.run(path, collect, labelled=True)
-        if flags.label_column is None:
-            require_true_labels(file, columns, predictor.expected, true[done:] == predicted[done:])
+        done, file = len(true), predictor.run(path, collect, labelled=True)
+        require_true_labels(file, predictor.expected, true[done:] == predicted[done:])
     return true, predicted, left_out
 
 
@@ -100,19 +99,15 @@ def _score_tokens(
 
 def _score_texts(predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]) -> _Scores:
     files = [CorpusFile(path, flags, predictor.expected) for path in flags.files]
-    if not (
-        documents := checked_documents(files, Overlaps(flags.overlaps or predictor.model.overlaps))
-    ):
+    documents = checked_documents(files, Overlaps(flags.overlaps or predictor.model.overlaps))
+    if not documents:
         raise ValueError("there is no text to score")
     found = predictor.predict(files[0], [documents])
     spans = exact_matches((own[:2] for own in documents), found)
     if flags.errors:
         errors += mistakes.in_texts(predictor, documents, found)
-    if spans.overall.f1 == 1 and all(own.is_predicted for own in documents if own.spans):
-        raise ValueError(
-            f"the spans of {files[0].name} are this model's own, as tag wrote them; score it on "
-            'true spans, or if somebody has checked these, remove their "probability"'
-        )
+    for file in files:
+        require_true_labels(file, predictor.expected, spans.overall.f1 == 1)
     result = {"texts": len(documents), "span_f1": spans.overall.f1, "spans": spans}
     return f"{len(documents):,} texts, {spans.overall.support:,} spans", result
 

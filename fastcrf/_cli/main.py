@@ -32,6 +32,10 @@ def threshold(text: str) -> float | str:
     return text if text == "best" else float(text)
 
 
+def separator(text: str) -> str:
+    return text.replace(r"\t", "\t")
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="fastcrf", description="Train, run and score sequence taggers.")
     parser.add_argument("--version", action="version", version=f"fastcrf {__version__}")
@@ -44,26 +48,21 @@ def _parser() -> _Parser:
             own.add_argument("model", help="from train or save, or another tool's")
         if reads:
             how = own.add_argument_group("reading files").add_argument
-            how(
-                "--format",
-                choices=(*FORMATS, "text"),
-                help="by default, the file or the model tells",
-            )
+            how("--format", choices=(*FORMATS, "text"), help="by default, the file tells")
             how("--encoding", default="utf-8", help="default: utf-8")
-            how("--separator", metavar="CHARACTER", help="by default, the first lines tell")
+            how("--separator", type=separator, help="one character; by default, the file tells")
             how("--skip", type=int, default=0, metavar="N", help="first lines to pass over")
             comments_help = "how comment lines begin, once for each way; '' if there are none"
             how("--comments", action="append", metavar="PREFIX", help=comments_help)
-            how("--no-quotes", action="store_true", help="a quote is data, never a spreadsheet's")
-            how("--no-header", action="store_true", help="every row is a token, never column names")
+            how("--no-quotes", dest="quotes", action="store_false", help="a quote is always data")
+            how("--no-header", dest="header", action="store_false", help="every row is a token")
             how("--offsets", choices=UNITS, help="what spans count; by default, the words tell")
             how("--record", metavar="NAME", help="the XML elements that are the texts")
-            refining_help = (
-                "an XML attribute that refines labels, or the JSON key of a span's label"
-            )
+            refining_help = "an XML attribute that refines labels, or the key of a span's label"
             how("--label-attribute", action="append", metavar="NAME", help=refining_help)
+            how("--offset-keys", nargs=2, metavar="KEY", help="of a span's start and stop, in JSON")
             how("--columns", metavar="A,B", help="what the model sees, or a JSON key of the text")
-            label_help = "from 0, a CoNLL-U name, misc:KEY or a JSON key; default: last, or upos"
+            label_help = "from 0, a column's name, misc:KEY or a JSON key; default: last, or upos"
             how("--label-column", metavar="COLUMN", help=label_help)
             how("--sentence-column", metavar="COLUMN", help="a sentence begins where it changes")
             how("--unknown", metavar="LABEL", help="a label that means not known; in CoNLL-U, _")
@@ -86,9 +85,7 @@ def _parser() -> _Parser:
     add("--vectors", metavar="NAME|PATH", help="a pretrained model, or a text file of word vectors")
     add("--tokenizer", choices=tuple(TOKENIZERS), help="for texts with spans; default: words")
     add("--checkpoint", metavar="FILE", help="save progress there, and go on from it if it exists")
-    add(
-        "--validation", metavar="FILE", help="held-out data: tune or stop early on it, and score it"
-    )
+    add("--validation", metavar="FILE", help="held-out data, to tune or stop early, and to score")
     add("--c1", type=float, help="the L1 penalty; default: tuned, or with --c2, 0")
     add("--c2", type=float, help="the L2 penalty; default: tuned, or with --c1, 1")
     add("--algorithm", choices=tuple(SOLVERS))

@@ -7,14 +7,18 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fastcrf._cli.columns import Reading
+from fastcrf._formats import corpora
 from fastcrf._formats.cells import is_blank
 from fastcrf._formats.columns import DOCSTART, Table
 from fastcrf._formats.comments import may_be_comment
-from fastcrf._formats.lines import Document, Input, Sentence
+from fastcrf._formats.header import has_usual_names
+from fastcrf._formats.lines import HEAD_LINES, Document, Input, Sentence, most
 
 _USUAL_WIDTH = 3  # of a file of columns: word, part of speech and tag
 _MANY_ROWS = 20
 _UNFINISHED = re.compile(r"\s*(<[?!\w]|#FORMAT|[\[{]\s*$|[\[{].*[\[{,]\s*$)")  # XML, indented JSON
+_ROW = re.compile(rf"{DOCSTART}|\S+(\t\S+)+$|\S+( \S+){{0,3}}[ ,;][BI]-[A-Z_]+$")  # of a token
+_TABLES = (".csv", ".tsv", ".conll", ".iob", ".bio", ".vert", ".vrt")
 _RECORD = re.compile(r'\{\s*"|\[\s*["{]')
 
 
@@ -26,11 +30,6 @@ class Expected(NamedTuple):
     n_columns: int = 1
     characters: bool = False  # whether each character is a token
     reads_words: bool = True  # and not the columns as the file counts them, ids included
-
-
-def most(answers: Iterable[bool]) -> bool:
-    answers = list(answers)
-    return 2 * sum(answers) > len(answers)
 
 
 def _shows_columns(table: Table, flags: argparse.Namespace, expected: Expected) -> bool:
@@ -81,14 +80,18 @@ def is_enough(file: Input, flags: argparse.Namespace, expected: Expected, head: 
     return _shows_columns(Table(file, head), flags, expected)
 
 
-def settle_format(file: Input, found: str, flags: argparse.Namespace, expected: Expected) -> str:
-    """Return "text", or the format of tokens that the file has. Refuse one that may have either."""
-    trained = expected.trained or Reading("", _USUAL_WIDTH)
+def format_of(file: Input, flags: argparse.Namespace, expected: Expected) -> str:
+    """Return a file's format, which for `tag` may be "text". Refuse one that may have two."""
+    found, trained = corpora.format_of(file), expected.trained or Reading("", _USUAL_WIDTH)
+    if file.options.labelled or found not in ("columns", "conllu", "tagged"):
+        return found
+    if trained.format == "spans":
+        return "text"
     widths = [len(x.split()) for x in file.head if x.strip() and not may_be_comment(x)]
     if found == "tagged" and trained.format == "columns" and len(set(widths)) == 1:
         found = "columns"  # whose cells may all hold slashes
-    if trained.format == "spans" or found != "columns":
-        return "text" if trained.format == "spans" else found
+    if found != "columns":
+        return found
     table = Table(file)
     are_long = most(n > (trained.width if trained.format == "columns" else 1) for n in widths)
     are_uneven = max(Counter(widths).values(), default=0) <= max(1, len(widths) // 2)
@@ -103,12 +106,28 @@ def settle_format(file: Input, found: str, flags: argparse.Namespace, expected: 
     return found
 
 
-def read_text(file: Input, expected: Expected) -> tuple[str, Iterable[Any]]:
+def _texts(file: Input, is_told: bool) -> Iterator[Document]:
+    """Yield each line as a text. Unless a flag says so, refuse a table or the rows of tokens."""
+    for i, (number, line) in enumerate(file.lines()):
+        is_heading = i == 0 and (
+            "\t" in line.strip() or has_usual_names(tuple(re.split("[,;]", line)))
+        )
+        is_row = i < HEAD_LINES and _ROW.match(line)
+        if not is_told and (is_heading or is_row or file.suffix in _TABLES):
+            raise file.error(
+                number,
+                "it seems to be a row of columns, and this model reads texts; give it a text on "
+                "each line or JSON Lines, or if each line is a text, use --format text",
+            )
+        yield Document(line, [], file.place(number))
+
+
+def read_text(file: Input, expected: Expected, is_told: bool) -> tuple[str, Iterable[Any]]:
     """Read each line as a text, or as a sentence of its words or its characters."""
     if file.options.labelled:
         raise ValueError("--format text has no labels, and is only for tag")
     if expected.trained is not None and expected.trained.format == "spans":
-        return "texts", (Document(line, [], file.place(number)) for number, line in file.lines())
+        return "texts", _texts(file, is_told)
 
     def sentence(number: int, line: str) -> Sentence:
         if line.startswith(file.options.comments or ()):

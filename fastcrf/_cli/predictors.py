@@ -12,7 +12,6 @@ from fastcrf._cli.plain_text import Expected
 from fastcrf._core.errors import BadPlace
 from fastcrf._core.limits import whole_number
 from fastcrf._formats.columns import by_document
-from fastcrf._formats.lines import Row
 from fastcrf._hmm.presets import CategoricalHMM
 from fastcrf._labels.alignment import BadText
 from fastcrf._linear.span_tagger import SpanTagger
@@ -57,11 +56,8 @@ class Predictor:
                 raise ValueError("--constraints is for a crf or an memm")
             self.model = self.model.with_constraints(flags.constraints)
 
-    def run(self, path: str, take: Take, labelled: bool) -> tuple[CorpusFile, list[Row]]:
-        """Hand `take` each batch of a file: when it is full, and before waiting for a pipe.
-
-        Return the file, and if it is labelled, the columns of its first rows.
-        """
+    def run(self, path: str, take: Take, labelled: bool) -> CorpusFile:
+        """Hand `take` each batch of a file: when it is full, and before waiting for a pipe."""
         groups: list[list[Any]] = []
         size = 0
 
@@ -72,7 +68,6 @@ class Predictor:
             groups, size = [], 0
 
         file = CorpusFile(path, self._flags, self.expected, None if labelled else flush)
-        columns = file.first_columns() if labelled else []
         items = file.require(self.holds)
         units: Iterable[list[Any]] = by_document(items) if self._documents else ([x] for x in items)
         for group in units:
@@ -83,7 +78,7 @@ class Predictor:
             if size >= self._room:
                 flush()
         flush()
-        return file, columns
+        return file
 
     def predict(self, file: CorpusFile, groups: list[list[Any]]) -> list[Any]:
         """Find the spans of each text, or the best labellings of each sentence of each document."""
@@ -104,7 +99,8 @@ class Predictor:
         except BadText as error:
             raise batch[error.args[0]].error(error.args[2]) from None
         except BadPlace as error:
-            raise file.located(error, batch[error.args[0]].numbers) from None
+            sentence, position, cause = error.args
+            raise file.input.error(batch[sentence].numbers[position], cause) from None
 
 
 def _expected(model: Any, flags: argparse.Namespace) -> Expected:

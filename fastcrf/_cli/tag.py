@@ -4,6 +4,7 @@ import argparse
 import codecs
 import contextlib
 import functools
+import html
 import json
 import math
 import sys
@@ -62,7 +63,8 @@ def _as_columns(
             row = reading.relabelled(row, label) if replace else (*row, label)
             if marginals is not None:  # a threshold may spell a span with a tag that is new
                 row = (*row, f"{marginals[j, index[label]] if label in index else 0:.6f}")
-            rows.append(row)
+            is_vertical = file.table is not None and file.table.is_vertical
+            rows.append(tuple(html.escape(x, quote=False) for x in row) if is_vertical else row)
         if replace and reading.format == "tagged" and marginals is None:
             yield from (aside for _, aside in sentence.asides)
             yield " ".join(map("/".join, rows))
@@ -75,9 +77,11 @@ def _as_columns(
         yield from [*map(join, rows[done:]), ""]
 
 
-def _sentence_as_json(tagged: _Tagged, names: list[str]) -> str:
+def _sentence_as_json(file: CorpusFile, tagged: _Tagged, names: list[str]) -> str:
     sentence, best, marginals = tagged
     entry: dict[str, Any] = {"tokens": sentence.rows, "labels": list(best[0].path)}
+    if not sentence.items:  # the rows may begin with ids, so `train` could not tell the words
+        entry["words"] = file.inputs(sentence, 1)
     if marginals is not None:
         entry["marginals"] = [dict(zip(names, row, strict=True)) for row in marginals.tolist()]
     if best[0].score is not None:
@@ -110,7 +114,7 @@ def _lines(
         if not flags.jsonl:
             yield from _as_columns(file, tagged, index, outside, flags.replace)
         elif tagged.sentence.rows or not tagged.sentence.asides:
-            yield _sentence_as_json(tagged, names)
+            yield _sentence_as_json(file, tagged, names)
 
 
 def run(flags: argparse.Namespace) -> None:

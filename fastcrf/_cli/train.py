@@ -6,7 +6,7 @@ import itertools
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from fastcrf._core.files import require_writable
 from fastcrf._core.progress import LINES, say
 from fastcrf._features.templates.template import BUILT_IN, template_of
 from fastcrf._formats.columns import by_document
-from fastcrf._formats.lines import Document, Sentence
+from fastcrf._formats.lines import Document
 from fastcrf._hmm.presets import CategoricalHMM
 from fastcrf._labels.alignment import BadText, Overlaps, checked_spans
 from fastcrf._linear.crf import CRF, MEMM
@@ -75,9 +75,9 @@ def _check_outputs(options: argparse.Namespace) -> None:
     require_writable(output)
 
 
-def _show(x: list[Any], labels: list[Any], reading: Reading, options: argparse.Namespace) -> None:
-    """Show the first sentence as the model saw it, and the columns that it did not see."""
-    say(f"Read tokens {x[:4]!r:.70} with labels {labels[:4]!r:.50}")
+def _show(first: Passage, reading: Reading, options: argparse.Namespace) -> None:
+    """Show the first tokens as the model saw them, and the columns that it did not see."""
+    say(f"Read tokens {first.words[:4]!r:.70} with labels {first.tags[:4]!r:.50}")
     has_own_columns = reading.format == "columns" or options.columns is not None
     is_built_in = options.model != "hmm" and options.template in (None, *BUILT_IN)
     if has_own_columns and is_built_in and (unused := reading.columns[1:]):
@@ -133,24 +133,42 @@ def _score(name: str, score: float | None, model: Any, threshold: Any) -> str | 
     return f"{name}: {score:.2%}, with c1 {model.c1:g}, c2 {model.c2:g}{cut}"
 
 
-def _examples(
-    file: CorpusFile, options: argparse.Namespace, reads: tuple[int, ...], all_labels: set[Any]
-) -> Iterator[tuple[Any, Any, Sentence]]:
-    """Yield each input with its labels and its sentence, and check the file on the way."""
-    n_columns, columns, seen = 1 + max(reads, default=-1), file.first_columns(), set[Any]()
-    if columns and options.label_column is None:
-        checks.require_few_labels(file, columns)
-    if columns and options.columns is None:
-        checks.require_words(file, columns, reads)
-    for sentence in file.require("tokens"):
-        seen.update(labels := file.labels(sentence))
-        yield file.inputs(sentence, n_columns), labels, sentence
-    seen.discard(None)
-    if options.label_column is None:
-        checks.require_no_better_labels(file, columns, seen)
-    if columns and seen == {"_"}:
-        checks.require_several_labels(file, seen, options)
-    all_labels |= seen
+class _Corpus:
+    """Labelled files of tokens as passages, which are checked and counted as they are read."""
+
+    def __init__(self, files: list[CorpusFile], reads: tuple[int, ...], has_documents: bool):
+        self._files, self._reads, self._has_documents = files, reads, has_documents
+        self.places: list[tuple[CorpusFile, Any]] = []  # of each passage, with its tokens' lines
+        self.weights: list[float] = []
+        self.labels: set[Any] = set()
+        self.n_sentences = 0
+
+    def __iter__(self) -> Iterator[Passage]:
+        for file in self._files:
+            options, labels = file.input.options, set[Any]()
+            if file.sample and options.key is None:
+                checks.require_few_labels(file)
+            if file.sample and options.text_key is None:
+                checks.require_words(file, self._reads)
+            for passage in self._passages(file):
+                labels.update(passage.tags)
+                yield passage
+            labels.discard(None)
+            if options.key is None:
+                checks.require_no_other_labels(file, labels)
+            if file.sample and labels == {"_"}:
+                checks.require_several_labels(file, labels)
+            self.labels |= labels
+
+    def _passages(self, file: CorpusFile) -> Iterator[Passage]:
+        sentences, n_columns = file.require("tokens"), 1 + max(self._reads, default=-1)
+        for document in by_document(sentences) if self._has_documents else zip(sentences):
+            if numbers := array.array("q", [n for own in document for n in own.numbers]):
+                self.places.append((file, numbers))
+                self.weights.append(document[0].weight)
+                self.n_sentences += sum(bool(own.rows) for own in document)
+                X = [file.inputs(own, n_columns) for own in document]
+                yield Passage.of(X, map(file.labels, document))
 
 
 def _fit_tokens(
@@ -161,76 +179,56 @@ def _fit_tokens(
     reads: tuple[int, ...],
 ) -> tuple[Any, str, str | None]:
     """Return the fitted model, what it learned from, and its held-out score."""
-    first, validation, score = files[0], None, None
-    for file in held_out:
-        known = [own for own in _examples(file, options, reads, set()) if own[0]]
-        validation = [x for x, _, _ in known], [labels for _, labels, _ in known]
-    places: list[tuple[CorpusFile, Any]] = []
+    tunes, reading = getattr(model, "c2", 1) is None, files[0].reading
+    others, corpus = list(_Corpus(held_out, reads, tunes)), _Corpus(files, reads, tunes)
 
-    def examples() -> Iterator[tuple[Any, Any, float]]:
-        all_labels: set[Any] = set()
-        for file in files:
-            for x, labels, sentence in _examples(file, options, reads, all_labels):
-                if sentence.rows:
-                    places.append((file, array.array("q", sentence.numbers)))
-                    yield x, labels, getattr(sentence, "weight", 1.0)
-        checks.require_several_labels(first, all_labels, options)
+    def checked() -> Iterator[Passage]:
+        yield from corpus
+        checks.require_several_labels(files[0], corpus.labels)
 
-    copies = list(itertools.tee(examples(), 4 if options.format == "crfsuite" else 3))
-    opening = next(copies.pop(), None)
-    weights = [weight for _, _, weight in copies[2]] if options.format == "crfsuite" else None
-    X: Any = (x for x, _, _ in copies[0])
-    y: Any = (labels for _, labels, _ in copies[1])
-    if options.model == "hmm":
-        X, y = list(X), list(y)
-    set_reading(model, first.reading.to_saved())  # first, so that a checkpoint has it too
+    opening = list(itertools.islice(rest := checked(), 1))
+    passages = itertools.chain(opening, rest)
+    set_reading(model, reading.to_saved())  # first, so that a checkpoint has it too
     try:
-        model.fit(X, y, sample_weight=weights, validation=validation, checkpoint=options.checkpoint)
+        if tunes:
+            choice, scheme = fit_sentences(model, list(passages), others, options.checkpoint)
+            threshold = None if choice.threshold == "best" else choice.threshold
+            set_reading(model, replace(reading, scheme=scheme, threshold=threshold).to_saved())
+            name = "span F1" if scheme else "token accuracy"
+            score = _score(name, choice.score, model, choice.threshold)
+        else:
+            score = _fit_as_given(model, passages, others, corpus.weights, options)
     except BadPlace as error:
-        file, numbers = places[error.args[0]]
-        raise file.located(error, numbers) from None
-    if opening and reads and not options.quiet:
-        _show(opening[0], opening[1], first.reading, options)
-    if validation:
-        found = map(itertools.chain.from_iterable, (validation[1], model.predict(validation[0])))
-        right = [a == b for a, b in zip(*found, strict=True) if a is not None]
-        score = f"token accuracy: {sum(right) / max(len(right), 1):.2%}"
-    return model, f"{len(places):,} sentences and {sum(len(x) for _, x in places):,} tokens", score
+        (file, numbers), position, cause = corpus.places[error.args[0]], *error.args[1:]
+        raise file.input.error(numbers[position], cause) from None
+    if reads and not options.quiet:
+        _show(opening[0], reading, options)
+    n_tokens = sum(len(numbers) for _, numbers in corpus.places)
+    return model, f"{corpus.n_sentences:,} sentences and {n_tokens:,} tokens", score
 
 
-def _fit_documents(
+def _fit_as_given(
     model: Any,
-    files: list[CorpusFile],
-    held_out: list[CorpusFile],
+    sentences: Iterable[Passage],
+    held_out: list[Passage],
+    weights: list[float],
     options: argparse.Namespace,
-    reads: tuple[int, ...],
-) -> tuple[Any, str, str | None]:
-    """Do as `_fit_tokens` does, but keep the documents, on which the penalties are tuned."""
-
-    def read(file: CorpusFile, all_labels: set[Any]) -> Iterator[tuple[Passage, CorpusFile, Any]]:
-        examples, ahead = itertools.tee(_examples(file, options, reads, all_labels))
-        for document in by_document(sentence for _, _, sentence in ahead):
-            X, y, _ = zip(*itertools.islice(examples, len(document)), strict=True)
-            yield Passage.of(X, y), file, array.array("q", [n for x in document for n in x.numbers])
-
-    first, labels = files[0], set[Any]()
-    others = [passage for file in held_out for passage, _, _ in read(file, set())]
-    documents = [own for file in files for own in read(file, labels) if own[0].words]
-    checks.require_several_labels(first, labels, options)
-    passages = [passage for passage, _, _ in documents]
-    set_reading(model, first.reading.to_saved())  # first, so that a checkpoint has it too
-    try:
-        choice, scheme = fit_sentences(model, passages, others, options.checkpoint)
-    except BadPlace as error:
-        _, file, numbers = documents[error.args[0]]
-        raise file.located(error, numbers) from None
-    threshold = None if choice.threshold == "best" else choice.threshold
-    set_reading(model, replace(first.reading, scheme=scheme, threshold=threshold).to_saved())
-    sentences = [x for own in passages for x in own.cut(own.words) if x]
-    if not options.quiet:
-        _show(sentences[0], passages[0].tags[: len(sentences[0])], first.reading, options)
-    score = _score("span F1" if scheme else "token accuracy", choice.score, model, choice.threshold)
-    return model, f"{len(sentences):,} sentences and {sum(map(len, sentences)):,} tokens", score
+) -> str | None:
+    """Fit without tuning, and return the held-out score. `weights` grow as sentences are read."""
+    inputs, outputs = itertools.tee(sentences)
+    X: Any = (own.words for own in inputs)
+    y: Any = (own.tags for own in outputs)
+    if options.model == "hmm" or options.format == "crfsuite":
+        X, y = list(X), list(y)
+    words, tags = [own.words for own in held_out], [own.tags for own in held_out]
+    how = {"sample_weight": weights} if options.format == "crfsuite" else {}
+    validation = (words, tags) if options.validation else None
+    model.fit(X, y, validation=validation, checkpoint=options.checkpoint, **how)
+    if not held_out:
+        return None
+    found = map(itertools.chain.from_iterable, (tags, model.predict(words)))
+    right = [a == b for a, b in zip(*found, strict=True) if a is not None]
+    return f"token accuracy: {sum(right) / max(len(right), 1):.2%}"
 
 
 def _require_tokens(files: list[CorpusFile], options: argparse.Namespace, n_columns: int) -> None:
@@ -252,8 +250,7 @@ def run(options: argparse.Namespace) -> None:
         fitted, data, score = _fit_texts(model, files, held_out, options)
     else:
         _require_tokens(files, options, 1 + max(reads, default=-1))
-        fit = _fit_documents if getattr(model, "c2", 1) is None else _fit_tokens
-        fitted, data, score = fit(model, files, held_out, options, reads)
+        fitted, data, score = _fit_tokens(model, files, held_out, options, reads)
     model.set_params(n_jobs=None, verbose=False)
     fitted.save(options.output)
     if not options.quiet:

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import itertools
 import re
-from collections import Counter
+import statistics
 
 from fastcrf._formats.lines import Row
 
@@ -14,6 +14,7 @@ _NEEDLESS = re.compile(
 )  # quotes, around a plain cell
 _CALL_FOR_QUOTES = frozenset('",;')
 _SPECIAL = re.compile('[",;]')
+_CARE = {" ": '[\t"]', "\t": '[ ",;]'}  # by separator, what keeps a line from being simply split
 _SEPARATING_COMMA = re.compile(r"(?<![0-9]),|,(?![0-9])|;")  # and not the one in 3,000
 
 # What a spreadsheet would compute. An apostrophe before it makes it text, and so does one more
@@ -31,7 +32,7 @@ def is_blank(line: str) -> bool:
 
 
 class Splitter:
-    """Splits lines like those of `sample`, and raises `csv.Error` for wrong quotes.
+    """Splits lines like those of `sample`. `fault` says what is wrong with the last one's quotes.
 
     Where the rows make a grid, as a spreadsheet's do, an empty cell keeps its place unless its
     whole column is empty. Elsewhere a run of separators is one.
@@ -44,6 +45,7 @@ class Splitter:
         self._is_csv = quotes and (separator not in "\t " or quotes_all)
         # Otherwise, between tabs, just the cells that call for quotes may have them.
         self._unquotes = quotes and separator == "\t" and not quotes_all
+        self._needs_care = re.compile(_CARE.get(separator, "[ \"']"))
         self._bare: set[str] = set()  # the characters that went without quotes there
         self._unquoted: set[frozenset[str]] = set()  # what called for the quotes that were removed
         self._note_bare("\t".join(x for x in sample if not x.startswith("# ")).split("\t"))
@@ -98,20 +100,19 @@ class Splitter:
         row = self._placed(cells)
         return row if len(row) == self.width and any(row) else tuple(filter(None, cells))
 
-    def split(self, line: str) -> Row:
-        cells = self._cells(line)
-        return self._row(cells) if "" in cells else tuple(cells)
-
     def cells_of(self, line: str) -> Row:
-        """Split a line that may be no token, and so may have any quotes."""
-        with contextlib.suppress(csv.Error):
-            return self.split(line)
-        return (line,)
+        """Split a line. One with wrong quotes stays whole, as it may be no token."""
+        self.fault, cells = "", line.split(self.separator)
+        try:
+            cells = self._cells(line) if self._needs_care.search(line) else cells
+        except csv.Error as error:
+            self.fault = str(error)
+            return (line,)
+        return self._row(cells) if "" in cells else tuple(cells)
 
 
 def _commonest(counts: list[int]) -> int:
-    tally = Counter(counts)
-    return max(tally, key=lambda count: (tally[count], count), default=0)
+    return max(statistics.multimode(counts), default=0)
 
 
 def choose_separator(sample: list[str], is_csv: bool, quotes: bool) -> str:

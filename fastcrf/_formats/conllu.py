@@ -1,11 +1,10 @@
 """CoNLL-U, with any further columns, and CoNLL-U Plus, whose first line names its columns."""
 
-import csv
 import itertools
 import os
 import re
 
-from fastcrf._formats.columns import Table
+from fastcrf._formats.columns import ASIDE, Table
 from fastcrf._formats.comments import NUMBER, may_be_comment
 from fastcrf._formats.header import Roles
 from fastcrf._formats.lines import Input, Row
@@ -47,28 +46,23 @@ class ConlluTable(Table):
         declared = declared_columns(file.head)
         self.names = declared or COLUMNS
         self.width = len(declared) or max(self.width, len(COLUMNS))
-        self.roles = Roles(0)
-        self.chosen = Roles(self.names.index("form") if "form" in self.names else None)
+        self.roles = Roles(self.names.index("form") if "form" in self.names else 0)
         self._id = self.names.index("id") if "id" in self.names else None
+        self._may_be_aside = re.compile("(?![0-9]+$)" if self._id == 0 else "")
 
-    def _begins_anew(self, line: str, row: Row) -> bool:
-        return not row[0].isdigit() and super()._begins_anew(line, row)
+    def _examined(self, number: int, line: str, row: Row, is_between: bool) -> Row:
+        if may_be_comment(row[0]) and (self._id == 0 or _DECLARATION.match(line)):
+            return ASIDE
+        return super()._examined(number, line, row, is_between)
 
-    def _is_aside(self, line: str, row: Row, is_between: bool) -> bool:
-        if self._id == 0 and len(row) == self.width and row[0].isascii() and row[0].isdigit():
-            return False
-        is_comment = may_be_comment(row[0]) and (self._id == 0 or _DECLARATION.match(line))
-        if is_comment or super()._is_aside(line, row, is_between):
-            return True
-        if self._id is None:
-            return False
-        if len(row) < len(self.names) or not NUMBER.fullmatch(row[self._id]):
-            cause = f"a CoNLL-U row is a number and {len(self.names) - 1} more columns"
-            raise ValueError(f"{cause}, not {row!r:.60}; for other files, use --format columns")
-        return not row[self._id].isdigit()
-
-    def _checked(self, line: str, row: Row, fault: csv.Error | None, first_line: int) -> Row:
-        may_differ = self.names == COLUMNS and (self.chosen.label or 0) < len(COLUMNS)
+    def _checked(self, number: int, line: str, row: Row) -> Row:
+        if self._id is not None:
+            if len(row) < len(self.names) or not NUMBER.fullmatch(row[self._id]):
+                cause = f"a CoNLL-U row is a number and {len(self.names) - 1} more columns"
+                raise ValueError(f"{cause}, not {row!r:.60}; for other files, use --format columns")
+            if not row[self._id].isdigit():
+                return ASIDE
+        may_differ = self.names == COLUMNS and (self.roles.label or 0) < len(COLUMNS)
         if may_differ and _is_word(row) and all(row[2 : len(COLUMNS)]):
             return row
-        return super()._checked(line, row, fault, first_line)
+        return super()._checked(number, line, row)

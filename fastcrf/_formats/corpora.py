@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastcrf._formats import conllu, crfsuite_data, records, tagged
@@ -15,8 +15,8 @@ class Format(NamedTuple):
     """How the files of a format are recognised, and read."""
 
     fits: Callable[[Input], bool]
-    read: Callable[[Input], Iterable[Any]]
-    holds: str  # "tokens" as `Sentence`s, "texts" as `Document`s, or "records" of either
+    read: Callable[[Input], Any]
+    holds: str  # "tokens" as a `Table` or `Sentence`s, "texts" as `Document`s, or "records"
     options: tuple[str, ...] = ()  # those that it takes, of the ones that choose what is read
 
 
@@ -24,7 +24,8 @@ def _is_docbin(file: Input) -> bool:
     return file.suffix == ".spacy" or file.start.startswith(b"x\x9c")  # as zlib's data begins
 
 
-_KEYS = ("key", "text_key", "label_attribute")
+_KEYS = ("key", "text_key", "label_attribute", "offset_keys")
+_COLUMNS = ("key", "text_key", "separator", "sentence_column")
 
 # A file has the first format that fits it.
 FORMATS = {
@@ -36,10 +37,10 @@ FORMATS = {
     "xml": Format(inline_xml.is_xml, inline_xml.read, "texts", ("record", "label_attribute")),
     "jsonl": Format(records.is_json, records.read_json, "records", _KEYS),
     "webanno": Format(webanno.is_webanno, webanno.read, "texts", ("key",)),
-    "conllu": Format(conllu.is_conllu, conllu.ConlluTable, "tokens"),
+    "conllu": Format(conllu.is_conllu, conllu.ConlluTable, "tokens", _COLUMNS),
     "tagged": Format(tagged.is_tagged, tagged.read_sentences, "tokens"),
-    "columns": Format(lambda file: True, Table, "tokens"),
-    "crfsuite": Format(lambda file: False, crfsuite_data.read_instances, "tokens"),
+    "columns": Format(lambda file: True, Table, "tokens", _COLUMNS),
+    "crfsuite": Format(lambda file: False, crfsuite_data.read_sentences, "tokens"),
 }
 
 # Files that are no corpus as they stand, by their first bytes.
@@ -54,23 +55,35 @@ _UNREAD = {
     rb"__label__": "in fastText's format, which labels whole texts and not their tokens",
     rb"[0-9]+\|t\|": "in PubTator's format; convert it to BRAT or JSON Lines",
 }
+# And those that would pass for columns, by their first lines.
+_NO_COLUMNS = {
+    r"<START(:[\w-]+)?> \S": "in OpenNLP's format; write each span as in <person>Ann</person>",
+    r"\A(\s*+\S+_[^\s_]++(?!\S)){2,}+\s*\Z": "written as word_TAG; write it as word/TAG",
+    r"\A.*(annotation_id\W+annotator|annotator\W+annotation_id)\b": (
+        "Label Studio's CSV; export the project as JSON"
+    ),
+}
 
 
 def format_of(file: Input) -> str:
-    if not FORMATS["brat"].fits(file):
-        for pattern, what in _UNREAD.items():
-            if re.match(pattern, file.start):
-                raise ValueError(f"{file.name} is {what}")
-    return next(name for name, own in FORMATS.items() if own.fits(file))
+    for pattern, what in () if FORMATS["brat"].fits(file) else _UNREAD.items():
+        if re.match(pattern, file.start):
+            raise ValueError(f"{file.name} is {what}")
+    found = next(name for name, own in FORMATS.items() if own.fits(file))
+    if found == "columns" and file.options.labelled and file.options.separator is None:
+        for words, what in _NO_COLUMNS.items():
+            if re.search(words, "\n".join(file.head)):
+                raise ValueError(f"{file.name} is {what}; or if it has columns, name the separator")
+    return found
 
 
-def read(file: Input, name: str, wanted: str | None = None) -> tuple[str, Iterable[Any]]:
+def read(file: Input, name: str, wanted: str | None = None) -> tuple[str, Any]:
     """Return what a file holds, "tokens" or "texts", and its sentences or documents.
 
     Records are read as `wanted`, or else as the first of them shows.
     """
     own = FORMATS[name]
-    for option in "record", *_KEYS:
+    for option in "record", *_KEYS, *_COLUMNS:
         if getattr(file.options, option) is not None and option not in own.options:
             raise ValueError(f"{file.name} has the format {name}, which takes no {option}")
     found = own.read(file)

@@ -2,51 +2,46 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from fastcrf._core.limits import MAX_SAMPLE_WEIGHT, MAX_VALUE
-from fastcrf._formats.lines import Input, Sentence
+from fastcrf._formats.lines import Input, Row, Sentence
 
 _NAME = re.compile(r"(?:[^\\:]+|\\[\\:]?)*+")
 _ESCAPE = re.compile(r"\\([\\:])")
 
 
-@dataclass
-class Instance(Sentence):
-    """Its `rows` are the fields as written."""
-
-    items: list[dict[str, float]] = field(default_factory=list)
-    labels: list[str] = field(default_factory=list)
-    weight: float = 1.0
-
-
-def read_instances(file: Input) -> Iterator[Instance]:
-    instance, comments = Instance(), file.options.comments
+def read_sentences(file: Input) -> Iterator[Sentence]:
+    """Yield each sequence with its `items`. Its `rows` are the fields as written."""
+    sentence, comments = Sentence(), file.options.comments or ()
     for number, line in file.lines():
-        if not line.strip(" \t"):
-            if instance.rows:
-                yield instance
-                instance = Instance()
-            continue
-        if comments and line.startswith(comments):
-            instance.asides.append((len(instance.rows), line))
-            continue
+        label, *fields = line.split("\t")
         try:
-            _add(instance, number, line)
+            if not line.strip(" \t"):
+                if sentence.rows:
+                    yield sentence
+                    sentence = Sentence()
+            elif line.startswith(comments):
+                sentence.asides.append((len(sentence.rows), line))
+            elif label.startswith("@weight:"):
+                sentence.weight = _number(label, label.partition(":")[2], 0, MAX_SAMPLE_WEIGHT)
+                sentence.asides.append((len(sentence.rows), line))
+            elif " " in label.strip() and not fields:
+                raise ValueError("it has spaces but no tab; only tabs may follow a label")
+            else:
+                sentence.items.append(_item(fields))
+                sentence.rows.append((label, *filter(None, fields)))
+                sentence.numbers.append(number)
         except ValueError as error:
             raise file.error(number, str(error)) from None
-    if instance.rows:
-        yield instance
+    if sentence.rows:
+        yield sentence
 
 
-def _add(instance: Instance, number: int, line: str) -> None:
-    label, *fields = line.split("\t")
-    if label.startswith("@weight:"):
-        instance.weight = _number(label, label.removeprefix("@weight:"), 0, MAX_SAMPLE_WEIGHT)
-        instance.asides.append((len(instance.rows), line))
-        return
-    if " " in label.strip() and not fields:
-        raise ValueError("it has spaces but no tab; only tabs part a label from its attributes")
+def label_of(row: Row) -> str:
+    return _ESCAPE.sub(r"\1", row[0])
+
+
+def _item(fields: list[str]) -> dict[str, float]:
     item: dict[str, float] = {}
     for text in filter(None, fields):
         name, _, value = text.partition(":")
@@ -55,10 +50,7 @@ def _add(instance: Instance, number: int, line: str) -> None:
             name, value = _ESCAPE.sub(r"\1", text[:end]), text[end + 1 :]
         amount = _number(text, value, -MAX_VALUE, MAX_VALUE) if value else 1.0
         item[name] = item.get(name, 0) + amount
-    instance.rows.append((label, *filter(None, fields)))
-    instance.numbers.append(number)
-    instance.items.append(item)
-    instance.labels.append(_ESCAPE.sub(r"\1", label))
+    return item
 
 
 def _number(text: str, value: str, least: float, most: float) -> float:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastcrf._formats.comments import are_span_tags, is_span_tag
-from fastcrf._formats.lines import Row
+from fastcrf._formats.lines import Row, most
 
-LABEL_NAMES = ("label", "labels", "tag", "tags", "ner", "ner_tag", "ner_tags", "entity")
+LABEL_NAMES = "label", "labels", "tag", "tags", "ner", "ner_tag", "ner_tags", "entity"
 
-_LABEL = re.compile("|".join(LABEL_NAMES))
+_LABEL = re.compile("|".join(LABEL_NAMES) + "|ne-coarse-lit")  # the last is HIPE's
 _TOKEN = re.compile("words?|tokens?|form|text")
 _SENTENCE = re.compile(r"sent(ence)?[ _.-]*(ids?|idx|index|no|num|number|#)?")
 _USUAL = re.compile(
@@ -89,9 +89,15 @@ def _counts_tokens(column: Sequence[str]) -> bool:
     return bool(steps) and counts_up and int(column[0]) <= 1
 
 
-def roles_with_ids(named: Roles, rows: list[Row], n_blocks: int, labelled: bool) -> Roles:
+def _quotes_sentences(column: Row, words: Row) -> bool:
+    """Tell whether a column holds the text of each word's sentence, as in text,word,tag."""
+    are_parts = (a in b and a != b for a, b in zip(words, column, strict=True) if b)
+    return most(are_parts) and len(_runs(column)) <= _NEW_WORDS * len(words)
+
+
+def roles_of(names: Row | None, rows: list[Row], n_blocks: int, labelled: bool) -> Roles:
     """Complete a header's roles. Ids stand before the words, and count up or come in runs."""
-    columns, token, ids = list(zip(*rows, strict=True)), 0, None
+    named, columns, token, ids = named_roles(names or ()), list(zip(*rows, strict=True)), 0, None
     while token < (len(columns) - 1 - labelled if named.token is None or not rows else named.token):
         runs = _runs(columns[token])
         if 0 < len(set(runs)) == len(runs) < len(rows) and all(map(is_id, runs)):
@@ -101,6 +107,8 @@ def roles_with_ids(named: Roles, rows: list[Row], n_blocks: int, labelled: bool)
         token += 1
     if named.token is not None:
         token = named.token
+        texts = (i for i, own in enumerate(columns) if _quotes_sentences(own, columns[token]))
+        ids = next((i for i in texts if i != named.label), ids)
     elif ids is not None and len(_runs(columns[token])) <= _NEW_WORDS * len(rows):
         token, ids = int(_counts_tokens(columns[0])), None  # no words follow, so those are data
     # Where blank rows cut finer than the ids do, the ids are those of documents.
@@ -117,13 +125,13 @@ class LoneRows:
     """Finds a header of other names, as in another language: no other row has its label."""
 
     def __init__(self, column: int) -> None:
-        self._column, self._counts = column, Counter[str]()
+        self.column, self._counts = column, Counter[str]()
         self._lone: dict[str, tuple[int, Row]] = {}  # by label, the first line and its row
         self.shared: set[str] = set()  # the labels of unlike rows, which need not be observed
 
     def observe(self, number: int, row: Row) -> None:
         if len(self._lone) < _MANY_LABELS:
-            self._counts[label := row[self._column]] += 1
+            self._counts[label := row[self.column]] += 1
             if self._lone.setdefault(label, (number, row))[1] != row:
                 self.shared.add(label)
 
@@ -140,7 +148,7 @@ class LoneRows:
         return None
 
     def _seems_names(self, row: Row, n_rows: int) -> bool:
-        label, counts = row[self._column], self._counts
+        label, counts = row[self.column], self._counts
         others, is_first = counts.keys() - {label}, label == next(iter(counts))
         is_mark = row[0].startswith(("<", "[")) or row[0] == label  # such as <s>, or BOS BOS
         if is_mark or is_span_tag(label) or not label[:1].isalnum():

@@ -5,7 +5,7 @@ import functools
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ class Sentence:
     rows: list[Row] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)  # the line of each row
     asides: list[tuple[int, str]] = field(default_factory=list)  # (rows before it, other line)
+    items: list[dict[str, float]] = field(default_factory=list)  # CRFsuite's attributes
+    weight: float = 1.0
 
 
 class Document(NamedTuple):
@@ -40,10 +42,14 @@ class Document(NamedTuple):
     spans: list[Any]
     place: str
     identifier: Any = None  # what a tagged copy keeps as "id"
-    is_predicted: bool = False  # whether its spans have the probabilities that `tag` writes
 
     def error(self, cause: str) -> ValueError:
         return ValueError(f"{self.place}: {cause}")
+
+
+def most(answers: Iterable[bool]) -> bool:
+    answers = list(answers)
+    return 2 * sum(answers) > len(answers)
 
 
 def not_text(encoding: str) -> str:
@@ -57,6 +63,7 @@ class Input:
     """
 
     is_enough: Callable[[list[str]], bool] | None = None
+    is_predicted = False  # whether its records have proved to be such as `tag` writes
 
     def __init__(
         self,
@@ -88,6 +95,11 @@ class Input:
 
     def error(self, number: int, cause: str) -> ValueError:
         return ValueError(f"{self.place(number)}: {cause}")
+
+    def undecodable(self, number: int) -> ValueError:
+        if self.encoding != "utf-16" and self.start[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            return self.error(number, "it is UTF-16; pass --encoding utf-16 or encoding='utf-16'")
+        return self.error(number, not_text(self.options.encoding))
 
     def binary(self, peeks: bool = False) -> io.BufferedReader:
         chunks = self._chunks
@@ -147,7 +159,7 @@ class Input:
                 elif len(self.titles) < min(number, HEAD_LINES):
                     self.titles.append(line)
         except UnicodeError:
-            raise self.error(max(number, 1), not_text(self.options.encoding)) from None
+            raise self.undecodable(max(number, 1)) from None
         self.last_line = ended
 
 

@@ -23,6 +23,8 @@ class Options:
     offsets: str | None = None
     record: str | None = None
     label_attribute: Any = None  # None, or else names, which become a tuple
+    offset_keys: Any = None  # likewise, of a span's start and stop
+    sentence_column: int | str | None = None
     labelled: bool = True  # False for a file that is to be tagged
 
     def __post_init__(self) -> None:
@@ -40,6 +42,9 @@ class Options:
         self.quotes, self.header = flag(self.quotes, "quotes"), flag(self.header, "header")
         self.comments = _strings(self.comments, "comments")
         self.label_attribute = _strings(self.label_attribute, "label_attribute")
+        self.offset_keys = _strings(self.offset_keys, "offset_keys")
+        if self.offset_keys is not None and len(self.offset_keys) != 2:
+            raise ValueError(f"offset_keys must be two keys, not {self.offset_keys!r:.40}")
 
 
 def _strings(value: Any, name: str) -> tuple[str, ...] | None:

@@ -20,6 +20,7 @@ Records = Iterator[tuple[int, Fields]]
 TEXT_KEYS = ("text", "data", "sentence", "content")
 TOKEN_KEYS = ("tokens", "words")
 TAG_KEYS = ("ner_tags", "tags", "labels")
+TEXT_FLAG, KEY_FLAG = "--columns or text_key=", "--label-column or key="
 
 _JSON = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:|\s*\[[\s\[]*+"(?:[^"\\\n]|\\.)*+",')
 
@@ -30,7 +31,14 @@ def first_of(fields: Fields, keys: tuple[str, ...]) -> str | None:
 
 def lacks(fields: Fields, keys: tuple[str, ...], flag: str) -> str:
     found = f"it has no key {' or '.join(map(repr, keys))}, only {list(fields)!r:.100}"
-    return f"{found}; name one with {flag}" if flag else found
+    return f"{found}; if one of those holds the same, name it with {flag}"
+
+
+def value_of(fields: Fields, keys: tuple[str, ...], flag: str) -> Any:
+    """Return the value of the first of these keys that a record has."""
+    if (key := first_of(fields, keys)) is None:
+        raise ValueError(lacks(fields, keys, flag))
+    return fields[key]
 
 
 def is_json(file: Input) -> bool:
@@ -41,29 +49,25 @@ def is_json(file: Input) -> bool:
 
 def _values(file: Input) -> Iterator[tuple[int, Any]]:
     """Parse a value on each line, or else, if the first line has no whole value, one in all."""
-    lines, is_first = file.lines(), True
-    for number, text in lines:
-        if not text.strip():
-            continue
+    lines = file.lines()
+    for i, (number, text) in enumerate(own for own in lines if own[1].strip()):
         try:
             try:
-                value = json.loads(text)
+                yield number, json.loads(text)
             except json.JSONDecodeError:
-                if not is_first:
+                if i > 0:
                     raise
                 whole = io.StringIO()
                 for _, line in itertools.chain([(number, text)], lines):
                     if whole.write(f"{line}\n") and whole.tell() > MAX_DOCUMENT:
                         raise ValueError(f"it is over {MAX_DOCUMENT:,} characters") from None
-                value = json.loads(whole.getvalue().rstrip())
+                yield number, json.loads(whole.getvalue().rstrip())
         except json.JSONDecodeError as error:
             cause = f"it is not JSON: {error.msg.removesuffix(' at')} at character {error.colno}"
             raise file.error(number + error.lineno - 1, cause) from None
         except (ValueError, RecursionError) as error:
             cause = "it nests too deep" if isinstance(error, RecursionError) else str(error)
             raise file.error(number, cause) from None
-        yield number, value
-        is_first = False
 
 
 def _fields(value: Any) -> Any:
@@ -73,12 +77,12 @@ def _fields(value: Any) -> Any:
 
 
 def _array(value: Any, keys: tuple[str, ...]) -> list[Any] | None:
-    """Find the records in an array, or in an object that has no text and wraps one such array."""
+    """Find the records in an array, or in an object that has no words and wraps one such array."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
-    if any(isinstance(value.get(key), str) or key in TOKEN_KEYS for key in value.keys() & keys):
-        return None
     firsts = {key: _fields(own[0]) for key, own in value.items() if own and isinstance(own, list)}
+    if any(isinstance(firsts.get(key, value.get(key)), str) for key in keys):
+        return None
     found = [key for key, own in firsts.items() if isinstance(own, dict) and first_of(own, keys)]
     return value[found[0]] if len(found) == 1 else None
 
@@ -110,6 +114,18 @@ def _library(name: str, file: Input, kind: str) -> Iterator[tuple[Any, bytes]]:
         raise ValueError(f"{file.name} cannot be read as {kind}: {error}") from None
 
 
+def _named(value: Any, feature: Any) -> Any:
+    """Drop nulls, and give class numbers the names that Hugging Face's features have for them."""
+    while isinstance(feature, list) or (feature and "_type" in feature and "feature" in feature):
+        feature = feature[0] if isinstance(feature, list) else feature["feature"]
+    if isinstance(value, dict):
+        return {k: _named(v, feature.get(k, {})) for k, v in value.items() if v is not None}
+    if isinstance(value, list):
+        return [_named(own, feature) for own in value]
+    is_class = type(value) is int and 0 <= value < len(feature.get("names", ()))
+    return feature["names"][value] if is_class else value
+
+
 def read_parquet(file: Input) -> Records:
     """Read the rows of a table. A null is a key that the record lacks."""
     with _library("pyarrow.parquet", file, "Parquet") as (parquet, data):
@@ -117,10 +133,11 @@ def read_parquet(file: Input) -> Records:
         groups = [table.metadata.row_group(i) for i in range(table.num_row_groups)]
         n_values = sum(own.column(i).num_values for own in groups for i in range(own.num_columns))
         require_modest(n_values + sum(own.total_byte_size for own in groups), len(data))
+        notes = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        features = notes.get("info", {}).get("features") or {}
         for batch in table.iter_batches(batch_size=64):
             require_modest(n_bytes := n_bytes + batch.nbytes, len(data))  # of repeated values
-            for row in batch.to_pylist():
-                yield next(count), {key: own for key, own in row.items() if own is not None}
+            yield from ((next(count), _named(row, features)) for row in batch.to_pylist())
 
 
 def _listed(spans: Any) -> list[Fields]:
@@ -132,11 +149,19 @@ def read_docbin(file: Input) -> Records:
     with _library("spacy", file, "spaCy's DocBin") as (spacy, data):
         most = MAX_EXPANSION * len(data) + GZIP_ALLOWANCE
         require_modest(len(zlib.decompressobj().decompress(data, most + 1)), len(data))
-        documents = spacy.tokens.DocBin().from_bytes(data).get_docs(spacy.vocab.Vocab())
-        for number, own in enumerate(documents, 1):
+        docbin, vocabulary = spacy.tokens.DocBin().from_bytes(data), spacy.vocab.Vocab()
+        has_entities = any(own.ents for own in docbin.get_docs(vocabulary))
+        for number, own in enumerate(docbin.get_docs(vocabulary), 1):
             fields = {"text": own.text, "spans": {k: _listed(v) for k, v in own.spans.items()}}
-            has_entities = own.has_annotation("ENT_IOB")
             yield number, fields | ({"ents": _listed(own.ents)} if has_entities else {})
+
+
+def _list_of(fields: Fields, keys: tuple[str, ...], flag: str, *kinds: type) -> list[Any]:
+    values = value_of(fields, keys, flag)
+    if not isinstance(values, list) or not set(map(type, values)) <= set(kinds):
+        what = "strings or integers" if int in kinds else "strings"
+        raise ValueError(f"{first_of(fields, keys)!r} must be a list of {what}, not {values!r:.60}")
+    return values
 
 
 def read_sentences(file: Input, records: Records) -> Iterator[Sentence]:
@@ -144,18 +169,16 @@ def read_sentences(file: Input, records: Records) -> Iterator[Sentence]:
     options = file.options
     token_keys = TOKEN_KEYS if options.text_key is None else (options.text_key,)
     tag_keys = TAG_KEYS if options.key is None else (options.key,)
+    remedy = f"{TEXT_FLAG}; io.read_spans reads texts with spans"
     for number, fields in records:
-        if (token_key := first_of(fields, token_keys)) is None:
-            remedy = "; io.read_spans reads texts with spans" if "text" in fields else ""
-            raise file.error(number, lacks(fields, token_keys, "--columns or text_key=") + remedy)
-        if (tag_key := first_of(fields, tag_keys)) is None and options.labelled:
-            raise file.error(number, lacks(fields, tag_keys, "--label-column or key="))
-        columns = [fields[key] for key in (token_key, tag_key) if key is not None]
-        for key, column in zip((token_key, tag_key), columns, strict=False):
-            kinds = {str, int} if key == tag_key else {str}
-            if not isinstance(column, list) or not set(map(type, column)) <= kinds:
-                name = "strings or integers" if key == tag_key else "strings"
-                raise file.error(number, f"{key!r} must be a list of {name}, not {column!r:.60}")
-        if len(columns[0]) != len(columns[-1]):
-            raise file.error(number, f"it has {len(columns[0])} tokens, but {len(columns[1])} tags")
+        if "words" in fields and str(fields.get("tokens"))[:2] == "[[":  # whole rows, from `tag`
+            file.is_predicted, fields = True, fields | {"tokens": fields["words"]}
+        try:
+            columns = [_list_of(fields, token_keys, remedy, str)]
+            if options.labelled or first_of(fields, tag_keys):
+                columns.append(_list_of(fields, tag_keys, KEY_FLAG, str, int))
+            if len(columns[0]) != len(columns[-1]):
+                raise ValueError(f"it has {len(columns[0])} tokens, but {len(columns[1])} tags")
+        except ValueError as error:
+            raise file.error(number, str(error)) from None
         yield Sentence(list(zip(*columns, strict=True)), [number] * len(columns[0]))

@@ -251,3 +251,175 @@ def test_brat_with_tabs_between_all_fields(tmp_path):
     (tmp_path / "a.txt").write_text("To Oslo")
     (tmp_path / "a.ann").write_text("T1\tLOC\t3\t7\tOslo\n")
     assert list(io.read_spans(tmp_path)) == OSLO
+
+
+def test_a_citation_does_not_hide_the_body_of_a_tei_file():
+    body = (
+        "<div><head>Trips</head><p>To <placeName>Oslo</placeName>, says <bibl>Ek</bibl>.</p>"
+        '<p>No more</p><p><s><w>To</w> <name type="place"><w>Lima</w></name></s></p></div>'
+    )
+    back = f"<back><listBibl><head>References</head>{BIBL}</listBibl></back>"
+    header = "<teiHeader><title>Cited</title></teiHeader>"
+    found = read_markup(f"<TEI>{header}<text><body>{body}</body>{back}</text></TEI>")
+    assert [text for text, _ in found[:4]] == ["Trips", "To Oslo, says Ek.", "No more", "To Lima"]
+    *spans, cited = covered(found)
+    assert spans == [[], [("Oslo", "placeName"), ("Ek", "bibl")], [], [("Lima", "name:place")]]
+    assert cited[0] == ("Ek", "author")
+
+
+def test_each_author_is_a_text_and_a_type_refines_a_name():
+    name = '<persName><forename type="first">Ann</forename> <surname>Ek</surname></persName>'
+    authors = f"<analytic>{f'<author>{name}</author>' * 2}</analytic>"
+    found = read_markup(f"<TEI><teiHeader><biblStruct>{authors}</biblStruct></teiHeader></TEI>")
+    assert covered(found) == [[("Ann", "forename:first"), ("Ek", "surname")]] * 2
+
+
+def webanno(layers, *cells):
+    row = "\t".join(["1-1", "0-4", "Oslo", *cells])
+    return "\n".join(["#FORMAT=WebAnno TSV 3.3", *layers, "", "", "#Text=Oslo", f"{row}\t"])
+
+
+POS = "#T_SP=de.tudarmstadt.ukp.dkpro.core.api.lexmorph.type.pos.POS|PosValue|coarseValue"
+NAMES = "#T_SP=de.tudarmstadt.ukp.dkpro.core.api.ner.type.NamedEntity|identifier|value"
+CHAIN = "#T_CH=webanno.custom.CorefLink|referenceType|referenceRelation"
+
+
+@pytest.mark.parametrize(
+    ("layers", "cells", "key"),
+    [
+        (["#T_SP=webanno.custom.Entity|comment|kind"], ["check", "LOC"], None),
+        ([POS, NAMES], ["NNP", "PROPN", "Q585", "LOC"], None),
+        ([POS, "#T_SP=webanno.custom.Span|label"], ["NNP", "*", "LOC"], None),
+        ([CHAIN, NAMES], ["nam[1]", "*->1-1", "*", "LOC"], None),
+        (["#T_SP=webanno.custom.Entity|case|kind"], ["nom", "LOC"], "kind"),
+        (["#T_SP=custom.A|label", "#T_SP=custom.B|label"], ["x", "LOC"], "B:label"),
+        ([POS], ["LOC", "PROPN"], "PosValue"),
+    ],
+)
+def test_webanno_gives_the_one_column_of_entities_or_asks(layers, cells, key):
+    assert read_markup(webanno(layers, *cells), key=key) == [("Oslo", [(0, 4, "LOC")])]
+    if key:
+        with pytest.raises(ValueError, match=f"{key}.*key="):
+            read_markup(webanno(layers, *cells))
+
+
+def test_a_chain_is_no_span_layer():
+    with pytest.raises(ValueError, match="chains and relations are not read"):
+        read_markup(webanno([CHAIN], "nam[1]", "*->1-1"))
+
+
+@pytest.mark.parametrize(
+    ("span", "options"),
+    [
+        ({"start": 3, "end": 7, "entity": "Oslo", "entity_type": "LOC"}, {}),
+        ({"start": 3, "end": 7, "entity": "Oslo", "tag": "LOC"}, {}),
+        ({"start": 3, "end": 7, "entity": "Oslo", "class": "LOC"}, {"label_attribute": "class"}),
+        ([3, 7, "Oslo", "LOC"], {"label_attribute": "3"}),
+        ({"from": 3, "to": 7, "label": "LOC"}, {"offset_keys": ("from", "to")}),
+        (["LOC", 3, 7], {"offset_keys": ("1", "2"), "label_attribute": "0"}),
+    ],
+)
+def test_the_parts_of_a_span_are_found_or_asked_for(span, options):
+    record = {"text": "To Oslo", "entities": [span]}
+    assert read(record, **options) == OSLO
+    if options:
+        with pytest.raises(ValueError, match=f"{next(iter(options))}="):
+            read(record)
+
+
+def test_a_label_may_now_and_then_be_its_own_text():
+    record = {"text": "DNA in Oslo", "spans": [[0, 3, "DNA", "Q7430"], [7, 11, "LOC", "Q585"]]}
+    assert covered(read(record)) == [[("DNA", "DNA"), ("Oslo", "LOC")]]
+
+
+def test_a_span_that_prodigy_rejected_is_not_learned():
+    spans = [(0, 2, "reject"), (3, 7, "accept")]
+    spans = [{"start": a, "end": b, "label": "LOC", "answer": answer} for a, b, answer in spans]
+    assert read({"text": "To Oslo", "spans": spans, "answer": "accept"}) == OSLO
+
+
+def region(to_name="text", from_name="ner", number=None, **value):
+    value = {"start": 3, "end": 7, **(value or {"labels": ["LOC"]})}
+    return {"id": number, "from_name": from_name, "to_name": to_name, "value": value}
+
+
+def test_the_spans_of_a_task_stay_with_their_own_text():
+    data = {"text": "To Oslo", "title": "By Anna"}
+    title = region("title", "who", labels=["PER"])
+    for results in [region(), title], [title]:
+        tasks = [{"data": data, "annotations": [{"result": results}]}]
+        with pytest.raises(ValueError, match=r"several texts.*text_key="):
+            read(tasks)
+        assert read(tasks, text_key="title") == [("By Anna", [(3, 7, "PER")])]
+    tasks = [{"data": data, "annotations": [{"result": [region("a"), {**title, "to_name": "b"}]}]}]
+    with pytest.raises(ValueError, match="from_name"):
+        read(tasks, text_key="text")
+    assert read(tasks, text_key="text", key="ner") == OSLO
+
+
+def test_the_spans_of_a_taxonomy():
+    city = region(from_name="kind", number="r", taxonomy=[["Place", "City"]])
+    expected = [("To Oslo", [(3, 7, "Place/City")])]
+    assert read([task({"result": [city]})]) == expected
+    assert read([{"text": "To Oslo", "kind": [city["value"]]}], key="kind") == expected
+    both = [task({"result": [region(number="r"), city]})]
+    assert (read(both), read(both, key="kind")) == (OSLO, expected)
+
+
+@pytest.mark.parametrize(
+    "undone",
+    [
+        {"data": {"text": "To Lima"}},
+        {"data": {"text": "To Lima"}, "predictions": [{"result": [region()]}]},
+        {"data": {"text": "To Lima"}, "completions": [{"result": [], "skipped": True}]},
+        {"text": "To Lima", "id": 2, "annotator": None, "annotation_id": None},
+    ],
+)
+def test_a_task_that_nobody_annotated_is_counted_and_left_out(undone):
+    with pytest.warns(UserWarning, match=r"1 task\(s\)"):
+        assert read([undone, {**RECORD, "annotation_id": 1}]) == OSLO
+    with pytest.raises(ValueError, match=r"no task .* has an annotation"):
+        read([undone])
+
+
+def test_completions_and_on_request_predictions():
+    data, done = {"text": "To Oslo"}, [{"result": [region()]}]
+    assert read([{"data": data, "completions": done}]) == OSLO
+    tasks = [{"data": data, "annotations": [], "predictions": done}]
+    with pytest.raises(ValueError, match=r"'predictions'.*key="):
+        read(tasks)
+    assert read(tasks, key="predictions") == OSLO
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        lambda names: {"feature": names, "_type": "Sequence"},
+        lambda names: {"feature": names, "length": -1, "_type": "List"},
+        lambda names: [names],
+    ],
+)
+def test_hugging_face_names_its_classes(feature):
+    arrow, out = pytest.importorskip("pyarrow"), BytesIO()
+    names = {"names": ["O", "LOC"], "_type": "ClassLabel"}
+    number = {"dtype": "int64", "_type": "Value"}
+    spans = feature({"start": number, "end": number, "label": names})
+    notes = {"info": {"features": {"id": number, "ner_tags": feature(names), "spans": spans}}}
+    row = {"id": 1, "tokens": ["To", "Oslo"], "ner_tags": [0, 1], "text": "To Oslo"}
+    row["spans"] = [{"start": 3, "end": 7, "label": 1}]
+    table = arrow.Table.from_pylist([row], metadata={"huggingface": json.dumps(notes)})
+    pytest.importorskip("pyarrow.parquet").write_table(table, out)
+    assert list(io.read_jsonl(BytesIO(out.getvalue()))) == [[("To", "O"), ("Oslo", "LOC")]]
+    assert list(io.read_spans(BytesIO(out.getvalue()))) == OSLO
+
+
+def test_a_docbin_with_only_a_span_group():
+    spacy = pytest.importorskip("spacy")
+    document = spacy.blank("en")("To Oslo")
+    document.ents, document.spans["sc"] = [], [document.char_span(3, 7, "LOC")]
+    assert list(io.read_spans(BytesIO(spacy.tokens.DocBin(docs=[document]).to_bytes()))) == OSLO
+
+
+def test_a_wrapper_may_be_called_tokens():
+    file = StringIO(json.dumps({"tokens": [{"tokens": ["a"], "tags": ["O"]}] * 2}))
+    assert list(io.read_jsonl(file)) == [[("a", "O")]] * 2

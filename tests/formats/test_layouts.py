@@ -321,3 +321,30 @@ def test_another_kind_of_file_is_refused_by_its_name(data, name):
 def test_a_table_whose_text_is_all_quoted(separator):
     text = '"word"|"tag"\n"New York"|"B-LOC"\n"is"|"O"\n'.replace("|", separator)
     assert read(text) == [[("New York", "B-LOC"), ("is", "O")]]
+
+
+@pytest.mark.parametrize("top", ["", '<?xml version="1.0"?>\n', "<!-- #vrt word pos -->\n"])
+@pytest.mark.parametrize("name", ["s", "sentence", "u"])
+def test_a_vertical_file_keeps_its_sentences_whole_and_its_entities_as_text(name, top):
+    sentence = f"<{name}>\n<ne>\nAT&amp;T\tN\n</ne>\n&lt;\tSYM\nR&D\tN\n</{name}>\n"
+    rows = [("AT&T", "N"), ("<", "SYM"), ("R&D", "N")]
+    assert read(f"{top}<doc>\n<p>\n{sentence * 2}</p>\n</doc>\n") == [rows] * 2
+    assert read("&amp;\tO\n") == [[("&amp;", "O")]]
+
+
+def test_a_column_of_whole_sentences_separates_them():
+    text = "text,word,tag\nTo Oslo,To,O\nTo Oslo,Oslo,B-X\nHi you,Hi,O\nHi you,you,O\n"
+    assert words(read(text), 1) == [["To", "Oslo"], ["Hi", "you"]]
+    assert len(read("word,text,tag\nTo,to,O\nOslo,Oslo,B-X\nis,his,O\n")) == 1
+
+
+def test_notes_may_be_sparse_and_a_blank_label_is_not_taken_for_unknown():
+    text = "word,tag,notes\nTo,O,\nOslo,B-X,sure\nnow,O,\n"
+    assert words(read(text), 2) == [["", "sure", ""]]
+    with pytest.raises(ValueError, match=r"line 2: .*means no span, write O; and only if"):
+        read("word,tag\nTo,\nOslo,B-X\n")
+
+
+def test_utf16_is_named():
+    with pytest.raises(ValueError, match="--encoding utf-16"):
+        list(io.read_columns(BytesIO("a\tO\n".encode("utf-16"))))

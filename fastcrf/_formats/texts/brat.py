@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fastcrf._core.errors import warn
-from fastcrf._formats.lines import BAD_BYTES, Document, Input, not_text
+from fastcrf._formats.lines import BAD_BYTES, Document, Input
 from fastcrf._formats.options import UNITS, Options
-from fastcrf._formats.texts.offsets import converter, is_quoted
-from fastcrf._labels.alignment import Marked
+from fastcrf._formats.texts.offsets import converter, require_quoted
+from fastcrf._labels.alignment import Marked, checked_span
 
 _RANGE = "[0-9]{1,12}[ \t][0-9]{1,12}"
 _ENTITY = re.compile(rf"T\S*\t(\S+)[ \t]({_RANGE}(?:;{_RANGE})*+)(?:\t(.*))?", re.DOTALL)
 _LIKE_AN_ENTITY = re.compile(rf"[^#\s]++\s++\S++\s++{_RANGE}")
-
-_Entity = tuple[int, str, list[tuple[int, int]], str | None]  # line, label, ranges, quoted text
 
 
 def is_brat(path: str) -> bool:
@@ -50,14 +48,15 @@ def read(file: Input) -> Iterator[Document]:
     files = files_of(path)
     found = [(stem, own) for stem, own in files if own.lower() == suffix]
     if not found:
-        raise ValueError(f"{path} has no {suffix} file, as BRAT's format would")
+        remedy = "for another format, name the files, as in folder/*.spacy"
+        raise ValueError(f"{path} has no {suffix} file, as BRAT's folders do; {remedy}")
     texts = {stem: stem + own for stem, own in files if own.lower() == ".txt"}
     for stem, own in found:
         options = Options(file.options.encoding, offsets=file.options.offsets)
         saved, notes = Input(texts.pop(stem, f"{stem}.txt"), options), Input(stem + own, options)
         text = saved.whole().decode(saved.encoding, "fastcrf.mark")
         if (at := text.find(BAD_BYTES)) >= 0:
-            raise saved.error(1 + text.count("\n", 0, at), not_text(saved.encoding))
+            raise saved.undecodable(1 + text.count("\n", 0, at))
         text, spans = _located(notes, text) if file.options.labelled else (text, [])
         yield Document(text, spans, notes.name, os.path.basename(stem))
     if texts:  # which nobody has annotated, so they are no examples of a text without spans
@@ -65,46 +64,38 @@ def read(file: Input) -> Iterator[Document]:
         warn(f"{len(texts):,} text(s) with no .ann file were left out, such as {example}")
 
 
-def _entities(notes: Input) -> Iterator[_Entity]:
-    """Read the T lines, and pass over relations, events, attributes and notes."""
-    for number, line in notes.lines():
-        line = line.lstrip(" \t\ufeff")
-        if match := _ENTITY.fullmatch(line):
-            pairs = (part.split() for part in match[2].split(";"))
-            yield number, match[1], [(int(a), int(b)) for a, b in pairs], match[3]
-        elif line.startswith("T") or _LIKE_AN_ENTITY.match(line):
-            cause = f"{line!r:.60} is not an id, a tab, a label with offsets, a tab and the text"
-            raise notes.error(number, cause)
-
-
 def _located(notes: Input, saved: str) -> tuple[str, list[Marked]]:
     """Find the reading of the text, and of the offsets, under which every entity quotes rightly.
 
     The text may have been saved again with a BOM or CRLF since it was annotated.
     """
-    written, bare, errors = list(_entities(notes)), saved.removeprefix("\ufeff"), []
+    lines, bare, errors = list(notes.lines()), saved.removeprefix("\ufeff"), []
     units = UNITS if notes.options.offsets is None else (notes.options.offsets,)
     for unit, text in itertools.product(units, (saved, bare, bare.replace("\r\n", "\n"))):
-        convert = converter(text, unit)
-        try:
-            return text, [span for own in written for span in _spans(notes, own, text, convert)]
-        except ValueError as error:
-            errors.append(error)
-    raise errors[0]
+        convert, spans = converter(text, unit), []
+        for number, line in lines:
+            try:
+                spans += _spans(line.lstrip(" \t\ufeff"), text, convert)
+            except ValueError as error:
+                errors.append((number, str(error)))
+                break
+        else:
+            return text, spans
+    raise notes.error(*max(errors, key=lambda own: own[0]))  # of the reading that got furthest
 
 
-def _spans(notes: Input, entity: _Entity, text: str, convert: Callable[[int], int]) -> list[Marked]:
-    """Check an entity, and join its parts: BRAT cuts a span at each line end."""
-    number, label, written, quoted = entity
-    ranges = [(convert(start), convert(stop)) for start, stop in written]
-    if not all(0 <= start < stop <= len(text) for start, stop in ranges):
-        cause = f"its offsets are reversed or out of range; the text has {len(text)} characters"
-        raise notes.error(number, cause)
-    found = " ".join(text[start:stop] for start, stop in ranges)
-    if quoted is not None and not is_quoted(found, quoted):
-        raise notes.error(number, f"the text at its offsets is {found!r:.40}, not {quoted!r:.40}")
+def _spans(line: str, text: str, convert: Callable[[int], int]) -> list[Marked]:
+    """Read a T line, and join its parts: BRAT cuts a span at each line end."""
+    if (entity := _ENTITY.fullmatch(line)) is None:
+        if line.startswith("T") or _LIKE_AN_ENTITY.match(line):
+            cause = "is not an id, a tab, a label with offsets, a tab and the text"
+            raise ValueError(f"{line!r:.60} {cause}")
+        return []  # it is a relation, an event, an attribute or a note
+    ranges = (map(convert, map(int, part.split())) for part in entity[2].split(";"))
+    parts = [checked_span(text, (*offsets, entity[1])) for offsets in ranges]
+    require_quoted(" ".join(text[start:stop] for start, stop, _ in parts), entity[3])
     spans: list[Marked] = []
-    for start, stop in sorted(ranges):
+    for start, stop, label in sorted(parts):
         if spans and not text[spans[-1][1] : start].strip():
             start, stop = spans[-1][0], max(stop, spans.pop()[1])
         spans.append((start, stop, label))

@@ -3,11 +3,12 @@
 import contextlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from fastcrf._core.limits import MAX_NESTING
+from fastcrf._formats import vertical
 from fastcrf._formats.lines import Document, Input, not_text
 
 _CLOSED = re.compile(r"<([^\W\d][\w.:-]*+)[^<>]*+>[^<]*+</\1>")
@@ -17,11 +18,13 @@ _LINE = "the line"  # an attribute that no file can have
 _BREAKS = ("br", "lb", "pb")
 _HEADINGS = ("title", "head", "header", "teiHeader", "meta", "metadata", "info", "description")
 _TEI_RECORDS = ("bibl", "affiliation")
+_TEI_TEXTS = (*_TEI_RECORDS, "author", "p", "s", "l", "ab", "head", "item")
+_TEI_PLAIN = ("hi", "w", "pc", "c")  # typography and tokens, which are no spans
 
 
 def is_xml(file: Input) -> bool:
     if file.opening.startswith(b"<" if file.suffix == ".xml" else b"<?xml"):
-        return file.suffix != ".vrt"  # which has a token on each line
+        return not vertical.has_rows(file)
     first = next(filter(None, map(str.strip, file.head)), " ")
     may_be_xml = file.suffix == ".xml" or first[0] + first[-1] == "<>"
     return may_be_xml and any(map(_CLOSED.search, file.head))
@@ -32,6 +35,8 @@ def read(file: Input) -> Iterator[Document]:
     root, refining, has_spans, first_line = _parse(file), file.options.label_attribute, False, 0
     is_tei = any(own.tag.lower() in ("tei", "listbibl") for own in root.iter())
     is_tei = is_tei or any(own.tag in _TEI_RECORDS and len(own) for own in root)
+    if is_tei and refining is None:
+        refining = ("type", "level", "unit")
     for record in _records(file, root, is_tei):
         marked = _marked(record, out := io.StringIO(), is_tei)
         text, spans = out.getvalue().strip(), []
@@ -81,33 +86,45 @@ def _marked(
     marked, is_bare = [], not _has_own_text(parent)
     for child in parent:
         start, inner = out.tell(), _marked(child, out, is_tei)
-        # TEI's outer elements only group the inner ones, and its <hi> is typography.
-        if child.tag not in _BREAKS and not (is_tei and (inner or child.tag == "hi")):
+        # TEI's outer elements only group the inner ones.
+        if child.tag not in _BREAKS and not (is_tei and (inner or child.tag in _TEI_PLAIN)):
             marked.append((start, out.tell(), child, is_bare))
         marked += inner
         out.write(child.tail or "")
     return marked
 
 
-def _within(parent: Element, *closed: str) -> Iterator[Element]:
-    """Yield the elements in one, but none inside those that have one of these names."""
+def _outermost(parent: Element, fits: Callable[[Element], bool]) -> Iterator[Element]:
     for child in parent:
-        yield child
-        yield from _within(child, *closed) if child.tag not in closed else ()
+        yield from [child] if fits(child) else _outermost(child, fits)
+
+
+def _is_tei_text(element: Element) -> bool:
+    """Tell whether an element is a text, and not one that only groups texts."""
+    if element.tag in _TEI_RECORDS:
+        return True
+    if _has_own_text(element):
+        return element.tag != "listBibl"
+    return element.tag in _TEI_TEXTS and not any(own.tag in _TEI_TEXTS for own in element)
+
+
+def _tei_records(root: Element) -> list[Element]:
+    """The header describes the file, unless there is nothing else, as in some of GROBID's."""
+    found = [own for own in _outermost(root, _is_tei_text) if "".join(own.itertext()).strip()]
+    about = {own for header in root.iter("teiHeader") for own in header.iter()}
+    about.update(root.iterfind(".//listBibl/head"))
+    body = [own for own in found if own not in about]
+    return body or [own for own in found if own.tag in (*_TEI_RECORDS, "author")]
 
 
 def _records(file: Input, root: Element, is_tei: bool) -> list[Element]:
     """Find the elements that are the texts, by the rules in docs/files.md."""
     if (name := file.options.record) is not None:
-        if found := [own for own in _within(root, name) if own.tag == name]:
+        if found := list(_outermost(root, lambda own: own.tag == name)):
             return found
         raise ValueError(f"{file.name} has no element <{name}>")
-    # TEI's header describes the file, unless there is nothing else, as in some of GROBID's.
-    for closed in ((*_TEI_RECORDS, "teiHeader"), _TEI_RECORDS) if is_tei else ():
-        if found := [own for own in _within(root, *closed) if own.tag in _TEI_RECORDS]:
-            return found
-        if any(_has_own_text(own) for own in _within(root, *closed)):
-            break
+    if is_tei and not _has_own_text(root) and (found := _tei_records(root)):
+        return found
     level = list(root)
     share_a_line = any("\n" not in (own.tail or "") for own in level[:-1])
     are_spans = len({own.tag for own in level}) > 1 and (share_a_line or not any(map(len, level)))
@@ -121,9 +138,9 @@ def _records(file: Input, root: Element, is_tei: bool) -> list[Element]:
             level = below
             continue
         # Elements that have both words and spans, and fill the texts, may be texts themselves.
-        mixed = [x for own in level for x in _within(own) if len(x) and _has_own_text(x)]
+        mixed = [x for own in level for x in own.iterfind(".//*") if len(x) and _has_own_text(x)]
         sizes = [sum(len(x) for own in group for x in own.itertext()) for group in (mixed, level)]
-        if len(mixed) > 1 and 2 * sizes[0] > sizes[1] and not is_tei:
+        if len(mixed) > 1 and 2 * sizes[0] > sizes[1]:
             cause = f"each <{level[0].tag:.40}> may be a text, or each <{mixed[0].tag:.40}>"
             raise file.error(_line(level[0]), f"{cause}; name one with --record or record=")
         break

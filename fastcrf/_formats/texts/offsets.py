@@ -5,6 +5,7 @@ converted, each of its spans is (start, stop, label, the text that it quotes or 
 """
 
 import bisect
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -31,33 +32,25 @@ def converter(text: str, unit: str | None) -> Callable[[int], int]:
     return convert if middles else int
 
 
-def is_quoted(found: str, quoted: str) -> bool:
+def require_quoted(found: str, quoted: str | None) -> None:
     """Compare texts but for white space. Label Studio quotes a line break as backslash-n."""
+    if quoted is None or found == quoted:
+        return
     spellings = quoted, quoted.replace("\\n", "\n")
-    return found == quoted or any("".join(found.split()) == "".join(x.split()) for x in spellings)
+    if all("".join(found.split()) != "".join(own.split()) for own in spellings):
+        raise ValueError(
+            f"the text at a span's offsets is {found!r:.40}, not {quoted!r:.40}; "
+            "offsets must all count code points or all UTF-16 units, and not bytes"
+        )
 
 
 def in_code_points(documents: Iterator[Document], unit: str | None) -> Iterator[Document]:
     """Convert a file's documents. From the first that depends on the unit, they wait for it."""
-    held: list[Document] = []
-    votes = Counter(dict.fromkeys(UNITS, 0))
     for document in documents:
-        held.append(document)
+        held = [document]
         if unit is None and _depends_on_unit(document):
-            votes.update(_sole_fits(document))
-            unit = _winner(votes, _ENOUGH)
-        elif unit is None and len(held) == 1:
-            yield _converted(held.pop(), None)
-        if unit is not None:
-            yield from (_converted(own, unit) for own in held)
-            held = []
-    if held and (unit := _winner(votes, 1)) is None:
-        raise held[0].error(
-            "its offsets may count code points or UTF-16 units, which differ after an emoji; "
-            'say which with --offsets or offsets=, as "code-points" (Python) or "utf-16" '
-            "(doccano, and other tools in a browser)"
-        )
-    yield from (_converted(own, unit) for own in held)
+            unit, held = _unit_of(itertools.chain([document], documents))
+        yield from (_converted(own, unit) for own in held)
 
 
 def _depends_on_unit(document: Document) -> bool:
@@ -65,9 +58,22 @@ def _depends_on_unit(document: Document) -> bool:
     return first is not None and any(span[1] > first.start() for span in document.spans)
 
 
-def _winner(votes: Counter[str], least: int) -> str | None:
-    (best, most), (_, fewest) = votes.most_common()
-    return best if most >= max(_MARGIN * fewest, least) else None
+def _unit_of(documents: Iterator[Document]) -> tuple[str, list[Document]]:
+    """Read on until the spans fit the words under one unit. Return it, and what was read."""
+    votes, held = Counter(dict.fromkeys(UNITS, 0)), []
+    for document in documents:
+        held.append(document)
+        votes.update(_sole_fits(document) if _depends_on_unit(document) else ())
+        (best, most), (_, fewest) = votes.most_common()
+        if most >= max(_MARGIN * fewest, _ENOUGH):
+            break
+    if most < max(_MARGIN * fewest, 1):
+        raise held[0].error(
+            "its offsets may count code points or UTF-16 units, which differ after an emoji; "
+            'say which with --offsets or offsets=, as "code-points" (Python) or "utf-16" '
+            "(doccano, and other tools in a browser)"
+        )
+    return best, held
 
 
 def _sole_fits(document: Document) -> Iterator[str]:
@@ -93,14 +99,10 @@ def _converted(document: Document, unit: str | None) -> Document:
     text, convert, spans = document.text, converter(document.text, unit), []
     try:
         for start, stop, label, quoted in document.spans:
-            if unit and min(start, stop) >= 0 > min(convert(start), convert(stop)):
+            if min(start, stop) >= 0 > min(convert(start), convert(stop)):
                 raise ValueError("in UTF-16 units, one of its spans cuts a character in two")
             spans.append(span := checked_span(text, (convert(start), convert(stop), label)))
-            if quoted is not None and not is_quoted(found := text[span[0] : span[1]], quoted):
-                raise ValueError(
-                    f"the span from {start} to {stop} is {found!r:.40}, not {quoted!r:.40}; "
-                    "offsets must all count code points or all UTF-16 units, and not bytes"
-                )
+            require_quoted(text[span[0] : span[1]], quoted)
     except ValueError as error:
         raise document.error(str(error)) from None
     return document._replace(spans=spans)

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastcrf._formats.lines import Document, Input
+from fastcrf._formats.records import KEY_FLAG
 from fastcrf._formats.texts.offsets import converter
 
 _ROW = re.compile(r"[0-9]+-[0-9]+(\.[0-9]+)?\t([0-9]{1,12})-([0-9]{1,12})\t(.*)")
 _ANNOTATION = re.compile(r"((?:\\.|[^\\|\[])++)(\[[0-9]+\])?")  # a label, and the span's number
+_NO_ENTITIES = re.compile(  # the built-in layers of words, and features that hold free text
+    r"^(POS|Lemma|Stem|MorphologicalFeatures|SurfaceForm|Token|Sentence|SofaChangeAnnotation)\b"
+    r"|(?i::(comments?|notes?|remarks?|identifier)$)"
+)
 _WIDEST_GAP = 100  # spaces between two tokens
 
 
@@ -23,14 +28,26 @@ def _unescaped(text: str) -> str:
 
 def _label_column(file: Input) -> tuple[int, str]:
     """Find the column of the labels, counted from the token's, and the name of their layer."""
-    layers = [line[6:].strip().split("|") for line in file.head if line.startswith("#T_SP=")]
-    columns = [(own[0].rpartition(".")[2], name) for own in layers for name in own[1:] or [""]]
-    key, columns = file.options.key, columns or [("span", "")]
-    wanted = [own for own in columns if (key or columns[0][0]) in own]
-    if not wanted:
-        raise ValueError(f"{file.name} has no layer or feature {key!r}, only {columns!r:.200}")
-    best = max(wanted, key=lambda own: (own[1] == "value", own[1].endswith("Value")))
-    return 1 + columns.index(best), best[0]
+    layers = [x.strip().split("|") for x in file.head if x.startswith(("#T_SP", "#T_CH", "#T_RL"))]
+    columns = [(own[0], feature) for own in layers for feature in own[1:] or [""]]
+    key, names, wanted = file.options.key, {}, []
+    for i, (kind, feature) in enumerate(columns, 1):
+        if kind.startswith("#T_SP"):
+            layer = re.split("[.=]", kind)[-1]
+            names[i] = f"{layer}:{feature}".rstrip(":")
+            if key in (layer, feature, names[i]) if key else not _NO_ENTITIES.search(names[i]):
+                wanted.append(i)
+    usual = [i for i in wanted if names[i] == "NamedEntity:value"]
+    if len({columns[i - 1][0] for i in wanted}) == 1:
+        usual = [i for i in wanted if names[i].endswith((":value", "Value", ":label"))]
+    if len(wanted := usual or wanted) == 1:
+        return wanted[0], names[wanted[0]].partition(":")[0]
+    if not (columns or key) or not file.options.labelled:
+        return 1, "span"
+    if not names:
+        raise ValueError(f"{file.name} has no span layer; chains and relations are not read")
+    choices = ", ".join(names.values())
+    raise ValueError(f"the labels of {file.name} may be {choices:.200}; name one with {KEY_FLAG}")
 
 
 def read(file: Input) -> Iterator[Document]:
