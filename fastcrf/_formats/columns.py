@@ -29,6 +29,7 @@ class Table:
     """The lines of a file as sentences. `head` stands in for the file's own, while that grows."""
 
     names: Row = ()  # of the columns, if the format has any
+    _id: int | None = None  # the column that has a whole number just in the rows of words
 
     def __init__(self, file: Input, head: list[str] | None = None) -> None:
         self.file, options = file, file.options
@@ -38,9 +39,7 @@ class Table:
         self._elements = vertical.Elements(lines)
         marks = ("#",) if options.comments is None else options.comments
         marked = [line for line in lines if line.removeprefix('"').startswith(marks)]
-        others = {x for x in lines if not (self.is_vertical and ELEMENT.fullmatch(x))}.difference(
-            marked
-        )
+        others = {x for x in lines if not (self.is_vertical and ELEMENT.fullmatch(x))} - {*marked}
         sample = [line for line in lines if line in others] or marked
         # One row alone cannot show that commas split it, but rows of the token # can bear it out.
         shown = sample + marked if len(sample) == 1 and " " not in sample[0] else sample
@@ -53,10 +52,8 @@ class Table:
         self.n_blocks = sum(not blank for blank, _ in itertools.groupby(map(is_blank, head)))
         self.roles = header.roles_of(self.header, self.sample, self.n_blocks, options.labelled)
         self._comments = Comments(self.splitter, self.sample, marked, "".join(lines[:1]))
-        # Only a row whose first cell matches can be a comment, an element or a document's mark.
-        self._may_be_aside = re.compile(
-            "|".join(re.escape(own[0]) for own in ("<", DOCSTART, *MARKS, *marks))
-        )
+        # Only a row that begins with one of these can be a comment, an element or a document.
+        self._marks = {own[0] for own in ("<", DOCSTART, *MARKS, *marks)}
 
     def _find_header(self, lines: list[str]) -> None:
         """Set `header` and `sample`, and note the rows that are passed over wherever they come."""
@@ -103,21 +100,23 @@ class Table:
     def sentences(self, roles: Roles, may_be_blank: bool = False) -> Iterator[Sentence]:
         """Read the file with its columns in these roles. With `may_be_blank`, a label may be."""
         file, (_, label, at) = self.file, roles
-        self.roles, self._may_be_blank, self._n_rows = roles, may_be_blank, 0
+        self.roles, self._may_be_blank = roles, may_be_blank
         may_have_header = file.options.header and self.width > 1 and not self.names
         lone = header.LoneRows(label) if may_have_header and label is not None else None
-        sentence, group = Sentence(), None
+        sentence, group, n_rows, splitter = Sentence(), None, 0, self.splitter
         for number, line in file.lines():
-            row = self.splitter.cells_of(line)
+            row = splitter.cells_of(line)
             if not row:
                 if (sentence.rows or sentence.asides) and (at is None or not sentence.rows):
                     yield sentence
                     sentence = Sentence()
                 continue
-            is_whole = len(row) == self.width and "" not in row and not self.splitter.fault
-            if not is_whole or self._may_be_aside.match(row[0]) or row[-1] in self._endings:
+            is_whole = len(row) == self.width and "" not in row and not splitter.fault
+            is_word = is_whole and (self._id is None or row[self._id].isdigit())
+            if not is_word or row[0][0] in self._marks or row[-1] in self._endings:
                 try:
-                    row = self._examined(number, line, row, at is not None or not sentence.rows)
+                    first_line = 0 if n_rows else number
+                    row = self._examined(line, row, first_line, at is not None or not sentence.rows)
                 except ValueError as error:
                     raise file.error(number, str(error)) from None
                 if row is _BREAK and sentence.rows:
@@ -137,16 +136,16 @@ class Table:
                     yield finished
             sentence.rows.append(row)
             sentence.numbers.append(number)
-            self._n_rows += 1
+            n_rows += 1
         if sentence.rows or sentence.asides:
             yield sentence
-        if lone is not None and (found := lone.refusal(self._n_rows)):
+        if lone is not None and (found := lone.refusal(n_rows)):
             raise file.error(*found)
 
-    def _examined(self, number: int, line: str, row: Row, is_between: bool) -> Row:
+    def _examined(self, line: str, row: Row, first_line: int, is_between: bool) -> Row:
         """Return the row of an unusual line, or what stands for a line that is none.
 
-        `is_between` says that no sentence is open.
+        `first_line` is 0 once there are rows, and `is_between` says that no sentence is open.
         """
         if (self.is_vertical or len(row) < self.width) and (tag := ELEMENT.fullmatch(line)):
             return _BREAK if self._elements.ends_sentence(tag) else ASIDE
@@ -166,9 +165,9 @@ class Table:
             is_comment = row[0].startswith(MARKS) and self._comments.judge(line, row, is_between)
         if is_comment or row[0].startswith(DOCSTART):
             return ASIDE
-        return self._checked(number, line, row)
+        return self._checked(line, row, first_line)
 
-    def _checked(self, number: int, line: str, row: Row) -> Row:
+    def _checked(self, line: str, row: Row, first_line: int) -> Row:
         """Refuse a row that has wrong quotes, another width, or an empty cell that is needed."""
         if fault := self.splitter.fault:
             remedy = "a cell cannot span lines; if quotes are data, use --no-quotes or quotes=False"
@@ -176,8 +175,8 @@ class Table:
         self.width = width = self.width or len(row)
         if len(row) == width - 1 and line[0] == self.separator and not self._is_indented:
             row = (" " if line.startswith("  ") else "", *row)  # the token is a space, or nothing
-        skip = f"; if it is a title, pass over it with --skip {number} or skip={number}"
-        skip = "" if self._n_rows else skip
+        skip = f"; if it is a title, pass over it with --skip {first_line} or skip={first_line}"
+        skip = skip if first_line else ""
         if len(row) != width:
             between = _SEPARATOR_NAMES.get(self.separator, repr(self.separator))
             cause = f"{row!r:.60} has {len(row)} column(s), but others have {width}"

@@ -48,14 +48,13 @@ class ConlluTable(Table):
         self.width = len(declared) or max(self.width, len(COLUMNS))
         self.roles = Roles(self.names.index("form") if "form" in self.names else 0)
         self._id = self.names.index("id") if "id" in self.names else None
-        self._may_be_aside = re.compile("(?![0-9]+$)" if self._id == 0 else "")
 
-    def _examined(self, number: int, line: str, row: Row, is_between: bool) -> Row:
+    def _examined(self, line: str, row: Row, first_line: int, is_between: bool) -> Row:
         if may_be_comment(row[0]) and (self._id == 0 or _DECLARATION.match(line)):
             return ASIDE
-        return super()._examined(number, line, row, is_between)
+        return super()._examined(line, row, first_line, is_between)
 
-    def _checked(self, number: int, line: str, row: Row) -> Row:
+    def _checked(self, line: str, row: Row, first_line: int) -> Row:
         if self._id is not None:
             if len(row) < len(self.names) or not NUMBER.fullmatch(row[self._id]):
                 cause = f"a CoNLL-U row is a number and {len(self.names) - 1} more columns"
@@ -65,4 +64,4 @@ class ConlluTable(Table):
         may_differ = self.names == COLUMNS and (self.roles.label or 0) < len(COLUMNS)
         if may_differ and _is_word(row) and all(row[2 : len(COLUMNS)]):
             return row
-        return super()._checked(number, line, row)
+        return super()._checked(line, row, first_line)

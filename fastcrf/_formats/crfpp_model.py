@@ -19,7 +19,7 @@ from fastcrf._labels.values import distinct_labels
 
 MAGIC = b"version:", "\ufeffversion:".encode()
 
-_WHOLE_WEIGHT = re.compile(r"[\r\n]\Z|\.[0-9]{16}\Z")  # CRF++ writes 16 decimals
+_WHOLE_WEIGHT = re.compile(r"\A\Z|\.[0-9]{16}\Z")  # CRF++ writes 16 decimals
 
 
 def is_binary(head: bytes) -> bool:

@@ -3,6 +3,7 @@
 A chromosome may be one line, so the file is read in blocks.
 """
 
+import io
 import re
 from collections.abc import Iterator
 
@@ -18,7 +19,8 @@ _LIKE_A_SEQUENCE = re.compile(r"(?m)^[ \t]*+([ACGTUNacgtun][ACGTUNacgtun \t]*+|[
 
 def _pieces(file: Input) -> Iterator[tuple[int, str, bool]]:
     """Yield each marked line, and the text between them, with its line and whether it is marked."""
-    text, number, before = file.text(None), 1, "\n"
+    text = io.TextIOWrapper(file.binary(), file.encoding, "fastcrf.mark")
+    number, before = 1, "\n"
     while block := text.read(_BLOCK):
         block = before + block  # a space, unless the block begins a line
         if _MARKED.match(block, block.rfind("\n") + 1):
@@ -37,7 +39,7 @@ def _letters(file: Input, number: int, lines: str) -> str:
         return letters.decode("ascii")
     if stray := _STRAY.search(lines):
         causes = {mark: f"{mark} must begin its line" for mark in ">;#"}
-        causes[BAD_BYTES] = not_text(file.encoding)
+        causes[BAD_BYTES] = not_text(file.options.encoding)
         cause = causes.get(stray[0], f"{stray[0]!r} cannot be in a sequence")
     elif re.search("[A-Za-z]", lines) and (stray := re.search("[0-9]", lines)):
         cause = "it has numbers among its letters; if they count positions, as GenBank's do, "
@@ -51,7 +53,7 @@ def read_records(file: Input) -> Iterator[tuple[str, str]]:
     name, sequence, title = None, "", 0
     for number, piece, is_marked in _pieces(file):
         if (is_marked or name is None) and BAD_BYTES in piece:
-            raise file.error(number, not_text(file.encoding))
+            raise file.undecodable(number)
         if is_marked and len(piece) > MAX_LINE_CHARACTERS:
             raise file.error(number, f"it is over {MAX_LINE_CHARACTERS:,} characters")
         if is_marked and piece[0] == ">":

@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ Row = tuple[str, ...]
 
 HEAD_LINES = 100  # from which the layout is told; comments do not count
 _LONGEST_HEAD = 10_000  # lines, if nearly all of them are comments
+_LINE_END = re.compile("\r{1,3}\n|\r")  # CR CR LF is CRLF that was written as text on Windows
 
 # Decoding runs ahead of the lines, so it marks bad bytes, and the line that has them is refused.
 BAD_BYTES = "\0"
@@ -78,10 +80,11 @@ class Input:
         is_text = not self.is_path and isinstance(source.read(0), str)  # type: ignore[union-attr]
         self.name, self.options = name_of(source), options
         self.suffix = os.path.splitext(self.name.lower().removesuffix(".gz"))[1]
-        self.encoding = "utf-8" if is_text else codecs.lookup(options.encoding).name
+        encoding = "utf-8" if is_text else codecs.lookup(options.encoding).name
+        self.encoding = "utf-8-sig" if encoding == "utf-8" else encoding
         self.unit = "line"  # what a place counts
         self.titles: list[str] = []  # the first lines that `skip` passed over
-        self.last_line = ""  # with its end, once all are read
+        self.last_line = ""  # if it has no line end, once all are read
         self._chunks = self._named(gunzipped(chunks_of(source, on_wait), allowance))
 
     def _named(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -101,11 +104,14 @@ class Input:
             return self.error(number, "it is UTF-16; pass --encoding utf-16 or encoding='utf-16'")
         return self.error(number, not_text(self.options.encoding))
 
-    def binary(self, peeks: bool = False) -> io.BufferedReader:
+    def _read(self, peeks: bool) -> Iterator[bytes]:
         chunks = self._chunks
         if peeks:
             self._chunks, chunks = itertools.tee(chunks)
-        return io.BufferedReader(Stream(chunks))
+        return chunks
+
+    def binary(self, peeks: bool = False) -> io.BufferedReader:
+        return io.BufferedReader(Stream(self._read(peeks)))
 
     def whole(self) -> bytes:
         """Read all the bytes, for a format that cannot be read a line at a time."""
@@ -113,9 +119,17 @@ class Input:
             raise ValueError(f"{self.name} is over {MAX_DOCUMENT:,} bytes; split it")
         return data
 
-    def text(self, newline: str | None, peeks: bool = False) -> io.TextIOWrapper:
-        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        return io.TextIOWrapper(self.binary(peeks), encoding, "fastcrf.mark", newline)
+    def blocks(self, peeks: bool = False) -> Iterator[str]:
+        """Yield the text as it arrives, with LF for every kind of line end."""
+        held = ""
+        try:
+            for block in codecs.iterdecode(self._read(peeks), self.encoding, "fastcrf.mark"):
+                block = held + block
+                held = block[-3:][len(block[-3:].rstrip("\r")) :]  # an LF may yet follow these
+                yield _LINE_END.sub("\n", block.removesuffix(held)) if "\r" in block else block
+        except UnicodeError:  # UTF-16 without its BOM
+            raise self.undecodable(1) from None
+        yield "\n" * len(held)
 
     @functools.cached_property
     def start(self) -> bytes:
@@ -143,37 +157,32 @@ class Input:
         """Yield each line after those that `skip` passes over, with its number from 1."""
         is_markup = self.opening.startswith((b"[", b"{", b"<"))  # which may be all on one line
         longest = MAX_DOCUMENT if is_markup else MAX_LINE_CHARACTERS
-        read = functools.partial(self.text("", peeks).readline, longest + 3)
-        number, skip, ended = 0, self.options.skip, ""
-        try:
-            for number, ended in enumerate(_with_single_ends(iter(read, "")), 1):
-                line = ended.rstrip("\r\n")
+        first, skip = 1, self.options.skip
+        for lines in self._split(peeks, longest):
+            if max(map(len, lines)) > longest:
+                raise self.error(first, f"it is over {longest:,} characters")
+            for number, line in enumerate(lines, first):
                 if BAD_BYTES in line:
-                    raise UnicodeError
-                if len(line) > longest:
-                    raise self.error(number, f"it is over {longest:,} characters")
+                    raise self.undecodable(number)
                 if line[:1] == "\ufeff" and (number == 1 or line[1:2].strip()):
                     line = line[1:]  # each of several joined files may have brought its BOM
                 if number > skip:
                     yield number, line
                 elif len(self.titles) < min(number, HEAD_LINES):
                     self.titles.append(line)
-        except UnicodeError:
-            raise self.undecodable(max(number, 1)) from None
-        self.last_line = ended
+            first += len(lines)
 
-
-def _with_single_ends(lines: Iterator[str]) -> Iterator[str]:
-    """Take CR CR LF, which is CRLF written as text on Windows, for one end and not for two."""
-    is_after_cr, n_held = False, 0
-    for line in lines:
-        if is_after_cr and line in ("\r", "\r\n"):
-            is_after_cr, n_held = (True, n_held + 1) if line == "\r" else (False, 0)
-            continue
-        if n_held:
-            yield from itertools.repeat("\r", n_held)
-        is_after_cr, n_held = line[-1] == "\r", 0
-        yield line
+    def _split(self, peeks: bool, longest: int) -> Iterator[list[str]]:
+        """Yield the lines that end in each block. One that grows too long is not awaited."""
+        unended = ""
+        for block in self.blocks(peeks):
+            first, *lines = block.split("\n")
+            unended += first
+            if lines or len(unended) > longest:
+                yield [unended, *lines[:-1]]
+                unended = lines[-1]
+        self.last_line = unended
+        yield from [[unended]] if unended else []
 
 
 def read_lines(source: Source, encoding: str) -> Iterator[tuple[int, str]]:

@@ -54,7 +54,7 @@ def read(file: Input) -> Iterator[Document]:
     for stem, own in found:
         options = Options(file.options.encoding, offsets=file.options.offsets)
         saved, notes = Input(texts.pop(stem, f"{stem}.txt"), options), Input(stem + own, options)
-        text = saved.whole().decode(saved.encoding, "fastcrf.mark")
+        text = saved.whole().decode(saved.encoding.removesuffix("-sig"), "fastcrf.mark")
         if (at := text.find(BAD_BYTES)) >= 0:
             raise saved.undecodable(1 + text.count("\n", 0, at))
         text, spans = _located(notes, text) if file.options.labelled else (text, [])

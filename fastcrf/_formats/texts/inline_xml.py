@@ -199,7 +199,7 @@ def _parse(file: Input) -> Element:
     except (expat.ExpatError, LookupError, ValueError) as error:
         cause = str(error).partition(": line ")[0]
         if encoding is None:
-            cause += f"; perhaps {not_text(file.encoding)}"
+            cause += f"; perhaps {not_text(file.options.encoding)}"
         elif "invalid token" in cause:
             cause += "; in text, write & as &amp; and < as &lt;"
         raise file.error(parser.CurrentLineNumber, f"its XML cannot be read: {cause}") from None
