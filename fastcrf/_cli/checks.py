@@ -10,7 +10,7 @@ from typing import Any
 from fastcrf._cli.corpus import CorpusFile
 from fastcrf._cli.plain_text import Expected
 from fastcrf._formats.comments import are_span_tags
-from fastcrf._formats.header import is_id, named_roles
+from fastcrf._formats.header import LABEL_NAMES, is_id
 from fastcrf._formats.lines import most
 
 _FEW_LABELS = 50
@@ -62,7 +62,7 @@ def require_no_other_labels(file: CorpusFile, labels: set[Any]) -> None:
     `labels` are those of the whole file, as a long one may begin with no span at all.
     """
     label, has_tags = file.reading.label, any(map(_SPAN_TAG.fullmatch, labels))
-    if has_tags and named_roles(file.header).label is not None:
+    if has_tags and sum(name.lower() in LABEL_NAMES for name in file.header) == 1:
         return
     for i, values in enumerate(map(set, file.sample)):
         tags = values - {"O", "_", "-"}  # a part of speech such as B or S alone is no span tag

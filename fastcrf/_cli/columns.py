@@ -147,7 +147,7 @@ def choose(
     if sentence is None and roles.sentence not in (label, *(columns if options.columns else ())):
         sentence = roles.sentence
     if not columns or (labelled and label is None):
-        raise ValueError(f"{name} has too few columns for tokens and labels")
+        raise ValueError(f"{name} has too few columns for tokens and labels; each row needs both")
     if labelled and label in columns:
         raise ValueError(f"column {label} is both the label and an input; set --columns")
     if shape.unknown is None and names and shape.name_of(label) not in _PAIRS:

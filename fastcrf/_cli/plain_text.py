@@ -17,7 +17,9 @@ from fastcrf._formats.lines import HEAD_LINES, Document, Input, Sentence, most
 _USUAL_WIDTH = 3  # of a file of columns: word, part of speech and tag
 _MANY_ROWS = 20
 _UNFINISHED = re.compile(r"\s*(<[?!\w]|#FORMAT|[\[{]\s*$|[\[{].*[\[{,]\s*$)")  # XML, indented JSON
-_ROW = re.compile(rf"{DOCSTART}|\S+(\t\S+)+$|\S+( \S+){{0,3}}[ ,;][BI]-[A-Z_]+$")  # of a token
+_TAG = "[BI]-[A-Z_]+|NOUN|PROPN|VERB|ADP|DET|ADJ|PRON|PUNCT|NNP?S?|VB[DZ]?|DT|JJ"
+_ROW = re.compile(rf"{DOCSTART}|\S+(\t\S+)+$|\S+( \S+){{0,3}}[ ,;]({_TAG})$")  # of a token
+_HEADING = re.compile(r'[^\t]+\t+\S|"?[^\W\d]\w*"?([,;]"?[^\W\d]\w*"?)+$')
 _TABLES = (".csv", ".tsv", ".conll", ".iob", ".bio", ".vert", ".vrt")
 _RECORD = re.compile(r'\{\s*"|\[\s*["{]')
 
@@ -109,11 +111,9 @@ def format_of(file: Input, flags: argparse.Namespace, expected: Expected) -> str
 def _texts(file: Input, is_told: bool) -> Iterator[Document]:
     """Yield each line as a text. Unless a flag says so, refuse a table or the rows of tokens."""
     for i, (number, line) in enumerate(file.lines()):
-        is_heading = i == 0 and (
-            "\t" in line.strip() or has_usual_names(tuple(re.split("[,;]", line)))
-        )
-        is_row = i < HEAD_LINES and _ROW.match(line)
-        if not is_told and (is_heading or is_row or file.suffix in _TABLES):
+        is_table = i == 0 and (file.suffix in _TABLES or _HEADING.match(line))
+        is_row = i < HEAD_LINES and (_ROW.match(line) or has_usual_names((*line.split(","),)))
+        if not is_told and (is_table or is_row):
             raise file.error(
                 number,
                 "it seems to be a row of columns, and this model reads texts; give it a text on "

@@ -35,10 +35,10 @@ class Splitter:
     """Splits lines like those of `sample`. `fault` says what is wrong with the last one's quotes.
 
     Where the rows make a grid, as a spreadsheet's do, an empty cell keeps its place unless its
-    whole column is empty. Elsewhere a run of separators is one.
+    whole column is empty. Elsewhere a run of separators is one. Rows are padded to any `size`.
     """
 
-    def __init__(self, separator: str, sample: list[str], quotes: bool) -> None:
+    def __init__(self, separator: str, sample: list[str], quotes: bool, size: int = 0) -> None:
         self.separator, self.is_spreadsheet = separator, separator in ",;"
         n_needless = sum(map(bool, map(_NEEDLESS.search, sample)))
         quotes_all = n_needless > len(sample) / 4 + 0.5  # and not just one word, as in "so"
@@ -54,7 +54,8 @@ class Splitter:
             with contextlib.suppress(csv.Error):  # it is reported when the line's turn comes
                 grid.append(self._cells(line))
         grid = [cells for cells in grid if any(cells)]
-        size = _commonest([len(cells) for cells in grid])
+        grid = [cells + [""] * (size - len(cells)) for cells in grid]
+        self._size, size = size, _commonest([len(cells) for cells in grid])
         alike = [cells for cells in grid if len(cells) == size]
         is_grid = separator != " " and len(alike) >= 0.8 * sum(len(cells) > 1 for cells in grid)
         self._filled = {i for cells in alike for i, cell in enumerate(cells) if cell and is_grid}
@@ -108,6 +109,8 @@ class Splitter:
         except csv.Error as error:
             self.fault = str(error)
             return (line,)
+        if len(cells) < self._size:
+            cells += [""] * (self._size - len(cells))
         return self._row(cells) if "" in cells else tuple(cells)
 
 

@@ -45,7 +45,11 @@ class Table:
         shown = sample + marked if len(sample) == 1 and " " not in sample[0] else sample
         is_csv = file.suffix == ".csv"
         self.separator = options.separator or choose_separator(shown, is_csv, options.quotes)
-        self.splitter = Splitter(self.separator, sample, options.quotes)
+        size = 0
+        for mark in options.separator or "\t,;" if options.header and sample else "":
+            if header.ends_in_notes(names := tuple(sample[0].split(mark))):
+                self.separator, size = mark, len(names)  # rows may end after their label
+        self.splitter = Splitter(self.separator, sample, options.quotes, size)
         self.width = self.splitter.width
         self._is_indented = most(line.startswith(self.separator) for line in sample)
         self._find_header([x for x in head if x in others or is_blank(x)])
@@ -83,7 +87,7 @@ class Table:
     def _is_title(self, row: Row, following: Row, rows: list[Row]) -> bool:
         """Tell whether a line at the top of the file is no row, and does not end in a label."""
         labels = {own[-1] for own in rows if own != row and not header.has_usual_names(own)}
-        if not labels or row[-1] in labels or is_span_tag(row[-1]) or self.is_header(row):
+        if not labels or row[-1] in labels - {""} or is_span_tag(row[-1]) or self.is_header(row):
             return False
         if self.is_header(following):
             return True
@@ -193,11 +197,14 @@ class Table:
                 "--label-column; if empty means no span, write O; and only if it means that "
                 "nobody has labelled the token, pass --unknown ''"
             )
-        # Where a header or a flag shows what the columns are, a gap cannot be a shifted row.
-        is_named = not self.names and (self.header or label not in (None, -1, width - 1))
+        # A gap may be a shifted row, which matters only if the label is simply the last cell.
+        is_named = self.header or self.file.options.key or label not in (-1, width - 1)
+        may_have_gaps = is_named and not self.names
         spared = {sentence, (token or 0) + (token == sentence), label and label % width}
-        for column in (i for i, cell in enumerate(row) if not (cell or is_named or i in spared)):
-            remedy = "if it holds sentence ids, name it with --sentence-column"
+        for column in (
+            i for i, cell in enumerate(row) if not (cell or may_have_gaps or i in spared)
+        ):
+            remedy = "name any sentence ids with --sentence-column, or else use --label-column"
             raise ValueError(f"column {column} is empty; {remedy}{skip}")
         return row
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 from fastcrf._formats.comments import are_span_tags, is_span_tag
 from fastcrf._formats.lines import Row, most
 
-LABEL_NAMES = "label", "labels", "tag", "tags", "ner", "ner_tag", "ner_tags", "entity"
+# The last of these is HIPE's.
+LABEL_NAMES = "label labels tag tags ner ner_tag ner_tags entity ne-coarse-lit".split()  # noqa: SIM905
 
-_LABEL = re.compile("|".join(LABEL_NAMES) + "|ne-coarse-lit")  # the last is HIPE's
+_LABEL = re.compile("|".join(LABEL_NAMES))
 _TOKEN = re.compile("words?|tokens?|form|text")
 _SENTENCE = re.compile(r"sent(ence)?[ _.-]*(ids?|idx|index|no|num|number|#)?")
 _USUAL = re.compile(
@@ -62,6 +63,13 @@ def has_usual_names(row: Row) -> bool:
     return len(row) > 1 and all(row[:2]) and all(map(_USUAL.fullmatch, names))
 
 
+def ends_in_notes(row: Row) -> bool:
+    """Tell whether a row is such as word,tag,notes."""
+    token, label, _ = named_roles(row)
+    is_named = token is not None and label is not None and not is_span_tag(row[-1])
+    return is_named and not _USUAL.fullmatch(names_of(row)[-1]) and label != len(row) - 1
+
+
 def is_unlike_data(row: Row, rows: list[Row]) -> bool:
     """Tell whether the label that a row would have is that of none of the other rows."""
     token, label, _ = named_roles(row)
@@ -100,7 +108,9 @@ def roles_of(names: Row | None, rows: list[Row], n_blocks: int, labelled: bool) 
     named, columns, token, ids = named_roles(names or ()), list(zip(*rows, strict=True)), 0, None
     while token < (len(columns) - 1 - labelled if named.token is None or not rows else named.token):
         runs = _runs(columns[token])
-        if 0 < len(set(runs)) == len(runs) < len(rows) and all(map(is_id, runs)):
+        are_ids = 0 < len(set(runs)) == len(runs) < len(rows) and all(map(is_id, runs))
+        are_texts = most(" " in own for own in runs) and _quotes_sentences(*columns[token:][:2])
+        if are_ids or are_texts:
             ids = token
         elif not _counts_tokens(columns[token]):
             break

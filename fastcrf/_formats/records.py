@@ -20,6 +20,7 @@ Records = Iterator[tuple[int, Fields]]
 TEXT_KEYS = ("text", "data", "sentence", "content")
 TOKEN_KEYS = ("tokens", "words")
 TAG_KEYS = ("ner_tags", "tags", "labels")
+SPAN_KEYS = ("spans", "entities", "label", "labels", "ents", "annotations")
 TEXT_FLAG, KEY_FLAG = "--columns or text_key=", "--label-column or key="
 
 _JSON = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:|\s*\[[\s\[]*+"(?:[^"\\\n]|\\.)*+",')

@@ -13,7 +13,8 @@ SPANS = '{"text": "To Oslo", "spans": [[3, 7, "LOC"]]}\n' * 4
 @pytest.mark.parametrize("nested", ["B-LOC", "B-PER"])
 def test_germeval_has_two_columns_of_names(cli, refusal, nested):
     text = f"#\tsource\t[2009]\n1\tFC\tB-ORG\tO\n2\tBern\tI-ORG\t{nested}\n3\tist\tO\tO\n\n" * 3
-    assert "--label-column 2 or --label-column 3" in refusal("train a -o m", a=text)
+    for header in "id\tword\ttag\tner\n", "":
+        assert "--label-column 2 or --label-column 3" in refusal("train a -o m", a=header + text)
     cli("train a -o m --label-column 2")
     assert fastcrf.load("m").classes_ == ["B-ORG", "I-ORG", "O"]
 
@@ -30,12 +31,14 @@ def test_hipe(cli):
 
 def test_a_column_of_texts_or_of_sparse_notes(cli, refusal):
     rows = "".join(f"To {x},To,O\nTo {x},{x},B-LOC\n" for x in ("Oslo", "Lima", "Bern"))
-    said = cli("train a -o m", a=f"text,word,tag\n{rows}").err
-    assert "['To', 'Oslo']" in said
-    assert "3 sentences" in said
+    for header in "text,word,tag\n", "":
+        said = cli("train a -o m", a=header + rows).err
+        assert "['To', 'Oslo']" in said
+        assert "3 sentences" in said
     notes = "To,O,\nOslo,B-LOC,sure\n,,\n" * 3
     assert "--label-column" in refusal("train a -o m", a=notes)
-    for text, flags in (notes, "--label-column 1"), (f"word,tag,notes\n{notes}", ""):
+    named = f"word,tag,notes\n{notes}"
+    for text, flags in (notes, "--label-column 1"), (named, ""), (named.replace(",\n", "\n"), ""):
         cli(f"train a -o m {flags}", a=text)
         assert "span F1            100.00%" in cli("eval m a").out
 
@@ -45,7 +48,9 @@ def test_a_column_of_texts_or_of_sparse_notes(cli, refusal):
     [
         ("b", "id,text\n1,To Oslo\n"),
         ("b.csv", "number,review\n1,To Oslo\n"),
+        ("b", "review,stars\nTo Oslo,5\n"),
         ("b", "To O\nOslo B-LOC\n"),
+        ("b", "To ADP\nOslo PROPN\n"),
         ("b", "To\tADP\nOslo\tPROPN\n"),
         ("b", "# text = To\n1\tTo" + "\t_" * 8 + "\n"),
     ],
@@ -66,6 +71,7 @@ POINT = {"label": ["LOC"], "points": [{"start": 3, "end": 6, "text": "Oslo"}]}
         ([{"id": 0, "paragraphs": [{"raw": "Oslo", "sentences": [SENTENCE]}]}], "spacy convert"),
         ({"content": "To Oslo", "annotation": [POINT], "extras": None}, "Dataturks"),
         ([{"tokens": ["Oslo"], "entities": [{"type": "LOC", "start": 0, "end": 1}]}], "SpERT"),
+        ({"text": "To Oslo", "tokens": ["To", "Oslo"], "entities": [[0, 1, "X"]]}, "SpERT"),
         ('"annotation_id","annotator","label","text"\n1,1,"[]","Hi"\n', "Label Studio's CSV"),
         ("The_DT dog_NN barks_VBZ ._.\nIt_PRP is_VBZ\n", "word/TAG"),
         ("It is .\nTo <START:location> Oslo <END> now .\n", "OpenNLP"),

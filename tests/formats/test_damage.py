@@ -47,6 +47,11 @@ CORPORA = [
     b'{"start": 0, "end": 1, "labels": ["X"]}}]}]}]',
     b"#FORMAT=WebAnno TSV 3.3\n#T_SP=a.B|value\n\n1-1\t0-2\tab\tX[1]|Y\n1-1.1\t0-1\ta\t*\n",
     b'<TEI><teiHeader/><listBibl><bibl><title level="a">a<lb/>b</title></bibl></listBibl></TEI>',
+    b'<TEI><text><p>a <name type="x"><w>b</w></name></p><author><n>c</n></author></text></TEI>',
+    b'<?xml version="1.0"?>\n<u>\n<ne>\na&amp;\tB-X\n</ne>\nb\tO\n</u>\n',
+    b"text,word,tag,notes\na b,a,O\na b,b,B-X,c\n",
+    b'[{"data": {"text": "a b", "t": "c"}, "completions": [{"result": [{"id": 1, "to_name": '
+    b'"text", "value": {"start": 0, "end": 1, "taxonomy": [["X", "Y"]]}}]}]}]',
 ]
 WAPITI = (
     b'#mdl#1#3\n#rdr#2/0/0\n16:u:%M[@1,0,".*$"],\n1:*,\n#qrk#2\n1:N,\n1:V,\n'

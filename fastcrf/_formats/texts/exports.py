@@ -5,6 +5,7 @@ from typing import Any
 from fastcrf._formats.options import Options
 from fastcrf._formats.records import (
     KEY_FLAG,
+    SPAN_KEYS,
     TEXT_FLAG,
     TEXT_KEYS,
     TOKEN_KEYS,
@@ -13,20 +14,21 @@ from fastcrf._formats.records import (
     value_of,
 )
 
+COUNTS_TOKENS = "its spans count tokens, as SpERT's do; write a list of tags beside the tokens"
 _EXAMPLE = '{"text": "To Oslo", "spans": [[3, 7, "LOC"]]}'
 _ANNOTATIONS = ("annotations", "completions")  # the second is the name before Label Studio 1.0
 
 
-def _require_known(fields: Fields) -> None:
+def _require_known(fields: Fields, key: str | None) -> None:
     """Refuse by name the layouts that no choice of keys can read."""
     has_text = isinstance(fields.get(first_of(fields, TEXT_KEYS) or ""), str)
     if "paragraphs" in fields and not has_text:
         raise ValueError("it is in spaCy 2's JSON format; make a .spacy file with spacy convert")
     if "content" in fields and "'points': [" in str(fields.get("annotation")):
         raise ValueError(f"it is Dataturks' JSON; add 1 to each end, and write it as {_EXAMPLE}")
-    if first_of(fields, TOKEN_KEYS) and first_of(fields, ("entities", "spans")) and not has_text:
-        remedy = 'write it as {"tokens": ["To", "Oslo"], "tags": ["O", "B-LOC"]}'
-        raise ValueError(f"its spans count tokens, as SpERT's do, and it has no text; {remedy}")
+    has_spans = first_of(fields, ("entities", "spans", key or "ner"))
+    if first_of(fields, TOKEN_KEYS) and has_spans and not has_text:
+        raise ValueError(COUNTS_TOKENS)
 
 
 def flattened(fields: Fields, options: Options) -> Fields | None:
@@ -34,7 +36,7 @@ def flattened(fields: Fields, options: Options) -> Fields | None:
     if isinstance(fields.get("data"), dict) and not isinstance(fields.get("text"), str):
         return _task(fields, options)
     if options.text_key not in fields and options.labelled:
-        _require_known(fields)
+        _require_known(fields, options.key)
     if options.labelled and fields.get("annotation_id", 0) in (None, ""):  # in JSON-MIN
         return None
     if not isinstance(groups := fields.get("spans"), dict) or "start" in groups:
@@ -58,8 +60,9 @@ def _task(task: Fields, options: Options) -> Fields | None:
     keys = keys if options.text_key is None else (options.text_key,)
     flat = {"id": task.get("id"), options.text_key or "text": value_of(data, keys, TEXT_FLAG)}
     source = first_of(task, (key,) if key in (*_ANNOTATIONS, "predictions") else _ANNOTATIONS)
-    if not options.labelled or (source is None and first_of(task, (key or "spans", "entities"))):
-        return task | flat
+    has_spans = any(isinstance((data | task).get(own), list) for own in (key, *SPAN_KEYS))
+    if not options.labelled or (source is None and has_spans):  # it is no task after all
+        return data | task | flat
     try:
         listed = task.get(source or "") or []
         done = [own for own in listed if not (own.get("was_cancelled") or own.get("skipped"))]

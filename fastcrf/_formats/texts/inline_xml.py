@@ -179,12 +179,12 @@ def _parse(file: Input) -> Element:
         if (depth := depth + 1) > MAX_NESTING + is_wrapped:
             raise ValueError(f"its elements nest more than {MAX_NESTING} deep")
         named = {name.lower(): value for name, value in attributes.items()}
-        builder.start(tag, named | {_LINE: str(parser.CurrentLineNumber)})
+        builder.start(tag.removeprefix("tei:"), named | {_LINE: str(parser.CurrentLineNumber)})
 
     def end(tag: str) -> None:
         nonlocal depth
         depth -= 1
-        builder.end(tag)
+        builder.end(tag.removeprefix("tei:"))
 
     def refuse_entity(*_: object) -> None:
         raise ValueError("entities of its own are not read")

@@ -1,5 +1,7 @@
 """Records of texts with spans, as doccano, Prodigy, spaCy and Label Studio spell them."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +10,7 @@ from fastcrf._formats.lines import Document, Input
 from fastcrf._formats.options import Options
 from fastcrf._formats.records import (
     KEY_FLAG,
+    SPAN_KEYS,
     TAG_KEYS,
     TEXT_FLAG,
     TEXT_KEYS,
@@ -18,10 +21,9 @@ from fastcrf._formats.records import (
     lacks,
     value_of,
 )
-from fastcrf._formats.texts.exports import flattened
+from fastcrf._formats.texts.exports import COUNTS_TOKENS, flattened
 from fastcrf._formats.texts.offsets import in_code_points
 
-_SPAN_KEYS = ("spans", "entities", "label", "labels", "ents", "annotations")
 # The keys of a span that is a list are its positions.
 _STARTS = ("start_char", "start", "start_offset", "begin", "0")
 _STOPS = ("end_char", "end", "end_offset", "stop", "1")
@@ -33,6 +35,7 @@ _OTHER_KEYS = (*TOKEN_KEYS, "sents", "sentences", "meta", "metadata")  # whose o
 _DEEPEST = 5  # to which a record is searched for spans that would be lost
 _LABEL_FLAG = "--label-attribute or label_attribute="
 _OFFSETS_FLAG = "--offset-keys or offset_keys="
+_WITHIN_A_WORD = re.compile(r"\w\w")
 _REJECTED = ("reject", "ignore")  # Prodigy's verdicts, on a text or on a span
 
 
@@ -60,8 +63,8 @@ def read(file: Input, records: Records) -> Iterator[Document]:
 def _as_written(file: Input, records: Records) -> Iterator[Document]:
     """Read the records, and at the end refuse a file that shows that the keys were misread."""
     options, n_left_out, has_key, doubt = file.options, 0, False, None
-    n_spans, copies = 0, []  # the places of the labels that repeat their span's text
-    keys = _SPAN_KEYS if options.key is None else (options.key,)
+    n_spans, signs = 0, defaultdict[str, list[int]](list)  # the places where each sign showed
+    keys = SPAN_KEYS if options.key is None else (options.key,)
     for number, record in records:
         if options.labelled and record.get("answer") in _REJECTED:
             continue
@@ -79,21 +82,36 @@ def _as_written(file: Input, records: Records) -> Iterator[Document]:
         elif doubt is None:
             doubt = file.error(number, lacks(fields, keys, KEY_FLAG))
         n_spans += len(spans)
-        copies += [number for a, b, x, _ in spans if str(x) in text and len(str(x)) == b - a]
+        for sign in filter(None, (_misreading(own, text, fields, options) for own in spans)):
+            signs[sign].append(number)
         if entries:
             are_scored = all(isinstance(own, dict) and "probability" in own for own in entries)
             file.is_predicted = are_scored and (file.is_predicted or n_spans == len(spans))
         yield Document(text, spans, file.place(number), fields.get("id"))
     if options.labelled and doubt is not None and not has_key:
         raise doubt
-    if 2 * len(copies) > n_spans and options.label_attribute is None:
-        remedy = f"name the label's key, or its position from 0 in a list, with {_LABEL_FLAG}"
-        raise file.error(copies[0], f"its labels only repeat the text of their spans; {remedy}")
+    for sign, places in signs.items():
+        if 2 * len(places) > n_spans:
+            raise file.error(places[0], sign)
     if n_left_out and not has_key:
         remedy = f"to learn a model's spans, name 'predictions' with {KEY_FLAG}"
         raise ValueError(f"no task of {file.name} has an annotation; {remedy}")
     if n_left_out:  # they are no examples of a text without spans
         warn(f"{n_left_out:,} task(s) of {file.name} have no annotation, and were left out")
+
+
+def _misreading(span: Any, text: str, fields: Fields, options: Options) -> str | None:
+    """Say what is wrong with a file in which most spans are like this one, if anything is."""
+    start, stop, label, _ = span
+    if options.label_attribute is None and str(label) in text and len(str(label)) == stop - start:
+        remedy = f"name the label's key, or its position from 0 in a list, with {_LABEL_FLAG}"
+        return f"its labels only repeat the text of their spans; {remedy}"
+    tokens = fields.get(first_of(fields, TOKEN_KEYS) or "")
+    if options.offsets is not None or not isinstance(tokens, list) or stop > len(tokens):
+        return None
+    if " " in text and any(_WITHIN_A_WORD.match(text[i - 1 : i + 1]) for i in (start, stop)):
+        return f"{COUNTS_TOKENS}, or if they count characters, pass --offsets or offsets="
+    return None
 
 
 def _text(fields: Fields, options: Options) -> str:
@@ -119,7 +137,7 @@ def _entries(fields: Fields, keys: tuple[str, ...]) -> list[Any]:
         raise ValueError(f"{cause}, or remove the record if nobody has annotated it")
     if not isinstance(entries, list):
         raise ValueError(f"{found[0]!r} must be a list of spans, not {entries!r:.60}")
-    for key, value in fields.items() if keys == _SPAN_KEYS and not entries else ():
+    for key, value in fields.items() if keys == SPAN_KEYS and not entries else ():
         if key not in _OTHER_KEYS and _holds_spans(value):
             raise ValueError(f"{key!r:.40} seems to hold spans; name it with {KEY_FLAG}")
     return entries
