@@ -20,33 +20,6 @@ _Labellings = list[list[str]]
 _Scores = tuple[str, dict[str, Any]]  # the line of counts, and the object that --json writes
 
 
-def _labellings(
-    predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]
-) -> tuple[_Labellings, _Labellings, int]:
-    """Return the true and the predicted labels, and the number of tokens that have none."""
-    true, predicted, left_out = _Labellings(), _Labellings(), 0
-
-    def collect(file: CorpusFile, batch: list[Any], found: list[Any]) -> None:
-        nonlocal left_out
-        for sentence, x, best in zip(batch, predictor.inputs, found, strict=True):
-            if flags.errors and x:
-                place, path = file.input.place(sentence.numbers[0]), list(map(str, best[0].path))
-                errors.extend(
-                    mistakes.in_sentence(predictor, x, place, file.labels(sentence), path)
-                )
-            both = zip(file.labels(sentence), best[0].path, strict=True)
-            pairs = [(label, guess) for label, guess in both if label is not None]
-            left_out += len(sentence.rows) - len(pairs)
-            if pairs:
-                true.append([sys.intern(label) for label, _ in pairs])
-                predicted.append([sys.intern(str(label)) for _, label in pairs])
-
-    for path in flags.files:
-        done, file = len(true), predictor.run(path, collect, labelled=True)
-        require_true_labels(file, predictor.expected, true[done:] == predicted[done:])
-    return true, predicted, left_out
-
-
 def _with_kinds(labels: list[str]) -> list[str]:
     """Give each bare I the kind of the span that it continues, or else a kind of its own."""
     named = ["O"]
@@ -74,7 +47,24 @@ def _span_report(
 def _score_tokens(
     predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]
 ) -> _Scores:
-    true, predicted, left_out = _labellings(predictor, flags, errors)
+    true, predicted, left_out = _Labellings(), _Labellings(), 0
+
+    def collect(file: CorpusFile, batch: list[Any], found: list[Any]) -> None:
+        nonlocal left_out
+        for sentence, x, best in zip(batch, predictor.inputs, found, strict=True):
+            labels, path = file.labels(sentence), list(map(str, best[0].path))
+            if flags.errors and x:
+                place = file.input.place(sentence.numbers[0])
+                errors.extend(mistakes.in_sentence(predictor, x, place, labels, path))
+            known = [j for j, label in enumerate(labels) if label is not None]
+            left_out += len(labels) - len(known)
+            if known:
+                true.append([sys.intern(labels[j]) for j in known])
+                predicted.append([sys.intern(path[j]) for j in known])
+
+    for path in flags.files:
+        done, file = len(true), predictor.run(path, collect, labelled=True)
+        require_true_labels(file, predictor.expected, true[done:] == predicted[done:])
     labels, classes = metrics.label_report(true, predicted), sorted(predictor.expected.classes)
     if not any(labels[label].support for label in classes if label in labels):
         cause = f"the model has none of the labels, such as {true[0][0]!r}"

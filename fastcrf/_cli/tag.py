@@ -63,8 +63,9 @@ def _as_columns(
             row = reading.relabelled(row, label) if replace else (*row, label)
             if marginals is not None:  # a threshold may spell a span with a tag that is new
                 row = (*row, f"{marginals[j, index[label]] if label in index else 0:.6f}")
-            is_vertical = file.table is not None and file.table.is_vertical
-            rows.append(tuple(html.escape(x, quote=False) for x in row) if is_vertical else row)
+            if file.table and file.table.is_vertical:
+                row = tuple(html.escape(cell, quote=False) for cell in row)
+            rows.append(row)
         if replace and reading.format == "tagged" and marginals is None:
             yield from (aside for _, aside in sentence.asides)
             yield " ".join(map("/".join, rows))

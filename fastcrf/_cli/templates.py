@@ -6,7 +6,8 @@ import re
 
 from fastcrf._features.templates.compiled import CompiledTemplate
 from fastcrf._features.templates.template import BUILT_IN, Template
-from fastcrf._formats.lines import read_lines
+from fastcrf._formats.lines import Input
+from fastcrf._formats.options import Options
 from fastcrf._linear.text.passages import vectors_from, with_vectors
 
 _ONLY_WAPITI = re.compile(r"^[ub*]|%[tmXTM]\[|%x\[(@| |.*, )", re.MULTILINE)
@@ -29,7 +30,7 @@ def _named(name: str, options: argparse.Namespace) -> CompiledTemplate:
         if options.dialect or options.lexicon:
             raise ValueError("--dialect and --lexicon go with a --template file")
         return with_vectors(Template(name).text, "fastcrf", None, vectors)
-    text = "\n".join(line for _, line in read_lines(name, "utf-8"))
+    text = "\n".join(line for _, line in Input(name, Options()).lines())
     lexicons = dict(_lexicon(flag, options.encoding) for flag in options.lexicon or ())
     errors = {}
     for dialect in [options.dialect] if options.dialect else ["fastcrf", "wapiti"]:
@@ -45,7 +46,7 @@ def _lexicon(flag: str, encoding: str) -> tuple[str, list[str]]:
     name, _, path = flag.partition("=")
     if not path:
         raise ValueError(f"--lexicon takes NAME=FILE, not {flag!r}")
-    return name, [line for _, line in read_lines(path, encoding)]
+    return name, [line for _, line in Input(path, Options(encoding)).lines()]
 
 
 def _without_transitions(text: str, dialect: str) -> str:

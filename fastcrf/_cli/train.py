@@ -140,17 +140,17 @@ class _Corpus:
         self._files, self._reads, self._has_documents = files, reads, has_documents
         self.places: list[tuple[CorpusFile, Any]] = []  # of each passage, with its tokens' lines
         self.weights: list[float] = []
-        self.labels: set[Any] = set()
         self.n_sentences = 0
 
-    def __iter__(self) -> Iterator[Passage]:
+    def passages(self, is_learned: bool = False) -> Iterator[Passage]:
+        all_labels: set[Any] = set()
         for file in self._files:
             options, labels = file.input.options, set[Any]()
             if file.sample and options.key is None:
                 checks.require_few_labels(file)
             if file.sample and options.text_key is None:
                 checks.require_words(file, self._reads)
-            for passage in self._passages(file):
+            for passage in self._read(file):
                 labels.update(passage.tags)
                 yield passage
             labels.discard(None)
@@ -158,9 +158,11 @@ class _Corpus:
                 checks.require_no_other_labels(file, labels)
             if file.sample and labels == {"_"}:
                 checks.require_several_labels(file, labels)
-            self.labels |= labels
+            all_labels |= labels
+        if is_learned:
+            checks.require_several_labels(self._files[0], all_labels)
 
-    def _passages(self, file: CorpusFile) -> Iterator[Passage]:
+    def _read(self, file: CorpusFile) -> Iterator[Passage]:
         sentences, n_columns = file.require("tokens"), 1 + max(self._reads, default=-1)
         for document in by_document(sentences) if self._has_documents else zip(sentences):
             if numbers := array.array("q", [n for own in document for n in own.numbers]):
@@ -180,13 +182,13 @@ def _fit_tokens(
 ) -> tuple[Any, str, str | None]:
     """Return the fitted model, what it learned from, and its held-out score."""
     tunes, reading = getattr(model, "c2", 1) is None, files[0].reading
-    others, corpus = list(_Corpus(held_out, reads, tunes)), _Corpus(files, reads, tunes)
-
-    def checked() -> Iterator[Passage]:
-        yield from corpus
-        checks.require_several_labels(files[0], corpus.labels)
-
-    opening = list(itertools.islice(rest := checked(), 1))
+    for name in filter(vars(options).get, ("tokenizer", "overlaps")):
+        raise ValueError(f"--{name} is for texts with spans, and {files[0].name} has tokens")
+    for file in files:
+        if not file.reading.is_like(reading, 1 + max(reads, default=-1)):
+            raise ValueError(f"{file.name} is laid out unlike {files[0].name}")
+    others, corpus = list(_Corpus(held_out, reads, tunes).passages()), _Corpus(files, reads, tunes)
+    opening = list(itertools.islice(rest := corpus.passages(is_learned=True), 1))
     passages = itertools.chain(opening, rest)
     set_reading(model, reading.to_saved())  # first, so that a checkpoint has it too
     try:
@@ -231,15 +233,6 @@ def _fit_as_given(
     return f"token accuracy: {sum(right) / max(len(right), 1):.2%}"
 
 
-def _require_tokens(files: list[CorpusFile], options: argparse.Namespace, n_columns: int) -> None:
-    first = files[0]
-    for name in filter(vars(options).get, ("tokenizer", "overlaps")):
-        raise ValueError(f"--{name} is for texts with spans, and {first.name} has tokens")
-    for file in files:
-        if not file.reading.is_like(first.reading, n_columns):
-            raise ValueError(f"{file.name} is laid out unlike {first.name}")
-
-
 def run(options: argparse.Namespace) -> None:
     _check_outputs(options)
     (model, reads), started = _model(options), time.perf_counter()
@@ -249,7 +242,6 @@ def run(options: argparse.Namespace) -> None:
     if files[0].holds == "texts":
         fitted, data, score = _fit_texts(model, files, held_out, options)
     else:
-        _require_tokens(files, options, 1 + max(reads, default=-1))
         fitted, data, score = _fit_tokens(model, files, held_out, options, reads)
     model.set_params(n_jobs=None, verbose=False)
     fitted.save(options.output)

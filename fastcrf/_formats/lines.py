@@ -183,7 +183,3 @@ class Input:
                 unended = lines[-1]
         self.last_line = unended
         yield from [[unended]] if unended else []
-
-
-def read_lines(source: Source, encoding: str) -> Iterator[tuple[int, str]]:
-    return Input(source, Options(encoding)).lines()

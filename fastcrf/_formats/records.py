@@ -8,7 +8,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastcrf._core.limits import GZIP_ALLOWANCE, MAX_DOCUMENT, MAX_EXPANSION
 from fastcrf._formats.lines import Input, Sentence
@@ -17,29 +17,38 @@ from fastcrf._formats.streams import require_modest
 Fields = dict[str, Any]
 Records = Iterator[tuple[int, Fields]]
 
-TEXT_KEYS = ("text", "data", "sentence", "content")
-TOKEN_KEYS = ("tokens", "words")
-TAG_KEYS = ("ner_tags", "tags", "labels")
-SPAN_KEYS = ("spans", "entities", "label", "labels", "ents", "annotations")
 TEXT_FLAG, KEY_FLAG = "--columns or text_key=", "--label-column or key="
 
 _JSON = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:|\s*\[[\s\[]*+"(?:[^"\\\n]|\\.)*+",')
 
 
-def first_of(fields: Fields, keys: tuple[str, ...]) -> str | None:
-    return next(filter(fields.__contains__, keys), None)
+class Part(NamedTuple):
+    """A part of a record: the keys that it may have, and the flag that names another."""
+
+    keys: tuple[str, ...]
+    flag: str = KEY_FLAG
+
+    def named(self, *keys: str | None) -> "Part":
+        """Return the part under the keys that the user gave, if any."""
+        return Part(tuple(filter(None, keys)), self.flag) if any(keys) else self
+
+    def key_in(self, fields: Fields) -> str:
+        return next(filter(fields.__contains__, self.keys), "")
+
+    def absence(self, fields: Fields) -> str:
+        found = f"it has no key {' or '.join(map(repr, self.keys))}, only {list(fields)!r:.100}"
+        return f"{found}; if one of those holds the same, name it with {self.flag}"
+
+    def of(self, fields: Fields) -> Any:
+        if not (key := self.key_in(fields)):
+            raise ValueError(self.absence(fields))
+        return fields[key]
 
 
-def lacks(fields: Fields, keys: tuple[str, ...], flag: str) -> str:
-    found = f"it has no key {' or '.join(map(repr, keys))}, only {list(fields)!r:.100}"
-    return f"{found}; if one of those holds the same, name it with {flag}"
-
-
-def value_of(fields: Fields, keys: tuple[str, ...], flag: str) -> Any:
-    """Return the value of the first of these keys that a record has."""
-    if (key := first_of(fields, keys)) is None:
-        raise ValueError(lacks(fields, keys, flag))
-    return fields[key]
+TEXT = Part(("text", "data", "sentence", "content"), f"{TEXT_FLAG}; io.read_jsonl reads tokens")
+TOKENS = Part(("tokens", "words"), f"{TEXT_FLAG}; io.read_spans reads texts with spans")
+TAGS = Part(("ner_tags", "tags", "labels"))
+SPANS = Part(("spans", "entities", "label", "labels", "ents", "annotations"))
 
 
 def is_json(file: Input) -> bool:
@@ -84,12 +93,12 @@ def _array(value: Any, keys: tuple[str, ...]) -> list[Any] | None:
     firsts = {key: _fields(own[0]) for key, own in value.items() if own and isinstance(own, list)}
     if any(isinstance(firsts.get(key, value.get(key)), str) for key in keys):
         return None
-    found = [key for key, own in firsts.items() if isinstance(own, dict) and first_of(own, keys)]
+    found = [key for key, own in firsts.items() if isinstance(own, dict) and own.keys() & keys]
     return value[found[0]] if len(found) == 1 else None
 
 
 def read_json(file: Input) -> Records:
-    keys, count = (*TEXT_KEYS, *TOKEN_KEYS, file.options.text_key or ""), itertools.count(1)
+    keys, count = (*TEXT.keys, *TOKENS.keys, file.options.text_key or ""), itertools.count(1)
     for number, value in _values(file):
         array = _array(value := _fields(value), keys)
         file.unit = file.unit if array is None else "record"
@@ -157,27 +166,23 @@ def read_docbin(file: Input) -> Records:
             yield number, fields | ({"ents": _listed(own.ents)} if has_entities else {})
 
 
-def _list_of(fields: Fields, keys: tuple[str, ...], flag: str, *kinds: type) -> list[Any]:
-    values = value_of(fields, keys, flag)
-    if not isinstance(values, list) or not set(map(type, values)) <= set(kinds):
+def _list_of(part: Part, fields: Fields, *kinds: type) -> list[Any]:
+    if not isinstance(values := part.of(fields), list) or not set(map(type, values)) <= set(kinds):
         what = "strings or integers" if int in kinds else "strings"
-        raise ValueError(f"{first_of(fields, keys)!r} must be a list of {what}, not {values!r:.60}")
+        raise ValueError(f"{part.key_in(fields)!r} must be a list of {what}, not {values!r:.60}")
     return values
 
 
 def read_sentences(file: Input, records: Records) -> Iterator[Sentence]:
     """Read records of tokens with their tags."""
-    options = file.options
-    token_keys = TOKEN_KEYS if options.text_key is None else (options.text_key,)
-    tag_keys = TAG_KEYS if options.key is None else (options.key,)
-    remedy = f"{TEXT_FLAG}; io.read_spans reads texts with spans"
+    tokens, tags = TOKENS.named(file.options.text_key), TAGS.named(file.options.key)
     for number, fields in records:
         if "words" in fields and str(fields.get("tokens"))[:2] == "[[":  # whole rows, from `tag`
             file.is_predicted, fields = True, fields | {"tokens": fields["words"]}
         try:
-            columns = [_list_of(fields, token_keys, remedy, str)]
-            if options.labelled or first_of(fields, tag_keys):
-                columns.append(_list_of(fields, tag_keys, KEY_FLAG, str, int))
+            columns = [_list_of(tokens, fields, str)]
+            if file.options.labelled or tags.key_in(fields):
+                columns.append(_list_of(tags, fields, str, int))
             if len(columns[0]) != len(columns[-1]):
                 raise ValueError(f"it has {len(columns[0])} tokens, but {len(columns[1])} tags")
         except ValueError as error:

@@ -3,31 +3,21 @@
 from typing import Any
 
 from fastcrf._formats.options import Options
-from fastcrf._formats.records import (
-    KEY_FLAG,
-    SPAN_KEYS,
-    TEXT_FLAG,
-    TEXT_KEYS,
-    TOKEN_KEYS,
-    Fields,
-    first_of,
-    value_of,
-)
+from fastcrf._formats.records import KEY_FLAG, SPANS, TEXT, TEXT_FLAG, TOKENS, Fields, Part
 
 COUNTS_TOKENS = "its spans count tokens, as SpERT's do; write a list of tags beside the tokens"
 _EXAMPLE = '{"text": "To Oslo", "spans": [[3, 7, "LOC"]]}'
-_ANNOTATIONS = ("annotations", "completions")  # the second is the name before Label Studio 1.0
+_ANNOTATIONS = Part(("annotations", "completions"))  # the second is from before Label Studio 1.0
 
 
 def _require_known(fields: Fields, key: str | None) -> None:
     """Refuse by name the layouts that no choice of keys can read."""
-    has_text = isinstance(fields.get(first_of(fields, TEXT_KEYS) or ""), str)
+    has_text = isinstance(fields.get(TEXT.key_in(fields)), str)
     if "paragraphs" in fields and not has_text:
         raise ValueError("it is in spaCy 2's JSON format; make a .spacy file with spacy convert")
     if "content" in fields and "'points': [" in str(fields.get("annotation")):
         raise ValueError(f"it is Dataturks' JSON; add 1 to each end, and write it as {_EXAMPLE}")
-    has_spans = first_of(fields, ("entities", "spans", key or "ner"))
-    if first_of(fields, TOKEN_KEYS) and has_spans and not has_text:
+    if TOKENS.key_in(fields) and fields.keys() & {"entities", "spans", key} and not has_text:
         raise ValueError(COUNTS_TOKENS)
 
 
@@ -56,18 +46,17 @@ def flattened(fields: Fields, options: Options) -> Fields | None:
 def _task(task: Fields, options: Options) -> Fields | None:
     """Flatten a task of Label Studio, whose users name its texts as they like."""
     data, key = task["data"], options.key
-    keys = tuple(data) if len(data) == 1 else TEXT_KEYS
-    keys = keys if options.text_key is None else (options.text_key,)
-    flat = {"id": task.get("id"), options.text_key or "text": value_of(data, keys, TEXT_FLAG)}
-    source = first_of(task, (key,) if key in (*_ANNOTATIONS, "predictions") else _ANNOTATIONS)
-    has_spans = any(isinstance((data | task).get(own), list) for own in (key, *SPAN_KEYS))
-    if not options.labelled or (source is None and has_spans):  # it is no task after all
+    text = TEXT.named(options.text_key or (next(iter(data)) if len(data) == 1 else None))
+    flat = {"id": task.get("id"), options.text_key or "text": text.of(data)}
+    source, name = (key, None) if key in (*_ANNOTATIONS.keys, "predictions") else ("", key)
+    source = source or _ANNOTATIONS.key_in(task)
+    has_spans = any(isinstance((data | task).get(own), list) for own in (key, *SPANS.keys))
+    if not options.labelled or (not source and has_spans):  # it is no task after all
         return data | task | flat
     try:
-        listed = task.get(source or "") or []
+        listed = task.get(source) or []
         done = [own for own in listed if not (own.get("was_cancelled") or own.get("skipped"))]
-        others = data.keys() - {first_of(data, keys)}
-        name = None if key == source else key
+        others = data.keys() - {text.key_in(data)}
         versions = [
             _regions(own["result"], name, others, options.text_key is not None)
             for own in [own for own in done if own.get("ground_truth")] or done

@@ -8,33 +8,21 @@ from typing import Any
 from fastcrf._core.errors import warn
 from fastcrf._formats.lines import Document, Input
 from fastcrf._formats.options import Options
-from fastcrf._formats.records import (
-    KEY_FLAG,
-    SPAN_KEYS,
-    TAG_KEYS,
-    TEXT_FLAG,
-    TEXT_KEYS,
-    TOKEN_KEYS,
-    Fields,
-    Records,
-    first_of,
-    lacks,
-    value_of,
-)
+from fastcrf._formats.records import KEY_FLAG, SPANS, TAGS, TEXT, TOKENS, Fields, Part, Records
 from fastcrf._formats.texts.exports import COUNTS_TOKENS, flattened
 from fastcrf._formats.texts.offsets import in_code_points
 
 # The keys of a span that is a list are its positions.
-_STARTS = ("start_char", "start", "start_offset", "begin", "0")
-_STOPS = ("end_char", "end", "end_offset", "stop", "1")
-_LABELS = (
-    *("label", "labels", "type", "entity_type", "entity_group"),
-    *("tag_name", "tag", "taxonomy", "entity", "2"),
-)
-_OTHER_KEYS = (*TOKEN_KEYS, "sents", "sentences", "meta", "metadata")  # whose offsets mark no spans
-_DEEPEST = 5  # to which a record is searched for spans that would be lost
-_LABEL_FLAG = "--label-attribute or label_attribute="
 _OFFSETS_FLAG = "--offset-keys or offset_keys="
+_START = Part(("start_char", "start", "start_offset", "begin", "0"), _OFFSETS_FLAG)
+_STOP = _START.named("end_char", "end", "end_offset", "stop", "1")
+_RARER_LABELS = ("tag_name", "tag", "taxonomy", "entity", "2")
+_LABEL = Part(
+    ("label", "labels", "type", "entity_type", "entity_group", *_RARER_LABELS),
+    "--label-attribute or label_attribute=",
+)
+_OTHER_KEYS = (*TOKENS.keys, "sents", "sentences", "meta", "metadata")  # with offsets, but no spans
+_DEEPEST = 5  # to which a record is searched for spans that would be lost
 _WITHIN_A_WORD = re.compile(r"\w\w")
 _REJECTED = ("reject", "ignore")  # Prodigy's verdicts, on a text or on a span
 
@@ -43,17 +31,13 @@ def has_text(fields: Fields, options: Options) -> bool:
     """Tell a text with spans from tokens with tags, which may have a text too."""
     if options.text_key is not None:
         return isinstance(fields.get(options.text_key, fields.get("data")), str | dict)
-    if isinstance(fields.get(first_of(fields, TEXT_KEYS) or "", []), list):
-        return "paragraphs" in fields or _has_spans(fields, options)
-    tokens = fields.get(first_of(fields, TOKEN_KEYS) or "")
-    are_words = isinstance(tokens, list) and all(isinstance(token, str) for token in tokens)
-    return not are_words or _has_spans(fields, options)
-
-
-def _has_spans(fields: Fields, options: Options) -> bool:
+    tokens = fields.get(TOKENS.key_in(fields))
+    has_words = isinstance(tokens, list) and all(isinstance(token, str) for token in tokens)
+    if not (has_words or isinstance(fields.get(TEXT.key_in(fields), []), list)):
+        return True
     if options.key is not None:
         return _holds_spans(fields.get(options.key))
-    return ("spans" in fields or "entities" in fields) and not first_of(fields, TAG_KEYS)
+    return bool(fields.keys() & {"spans", "entities", "paragraphs"}) and not TAGS.key_in(fields)
 
 
 def read(file: Input, records: Records) -> Iterator[Document]:
@@ -64,7 +48,7 @@ def _as_written(file: Input, records: Records) -> Iterator[Document]:
     """Read the records, and at the end refuse a file that shows that the keys were misread."""
     options, n_left_out, has_key, doubt = file.options, 0, False, None
     n_spans, signs = 0, defaultdict[str, list[int]](list)  # the places where each sign showed
-    keys = SPAN_KEYS if options.key is None else (options.key,)
+    words, marks = TEXT.named(options.text_key), SPANS.named(options.key)
     for number, record in records:
         if options.labelled and record.get("answer") in _REJECTED:
             continue
@@ -72,15 +56,16 @@ def _as_written(file: Input, records: Records) -> Iterator[Document]:
             if (fields := flattened(record, options)) is None:
                 n_left_out += 1
                 continue
-            text = _text(fields, options)
-            entries = _entries(fields, keys) if options.labelled else []
+            if not isinstance(text := words.of(fields), str):
+                raise ValueError(f"{words.key_in(fields)!r} must be a string, not {text!r:.60}")
+            entries = _entries(fields, marks.keys) if options.labelled else []
             spans = [span for entry in entries for span in _spans(entry, options)]
         except ValueError as error:
             raise file.error(number, str(error)) from None
-        if first_of(fields, keys):
+        if marks.key_in(fields):
             has_key = True
         elif doubt is None:
-            doubt = file.error(number, lacks(fields, keys, KEY_FLAG))
+            doubt = file.error(number, marks.absence(fields))
         n_spans += len(spans)
         for sign in filter(None, (_misreading(own, text, fields, options) for own in spans)):
             signs[sign].append(number)
@@ -103,23 +88,15 @@ def _as_written(file: Input, records: Records) -> Iterator[Document]:
 def _misreading(span: Any, text: str, fields: Fields, options: Options) -> str | None:
     """Say what is wrong with a file in which most spans are like this one, if anything is."""
     start, stop, label, _ = span
-    if options.label_attribute is None and str(label) in text and len(str(label)) == stop - start:
-        remedy = f"name the label's key, or its position from 0 in a list, with {_LABEL_FLAG}"
+    if options.label_attribute is None and len(str(label)) == stop - start and str(label) in text:
+        remedy = f"name the label's key, or its position from 0 in a list, with {_LABEL.flag}"
         return f"its labels only repeat the text of their spans; {remedy}"
-    tokens = fields.get(first_of(fields, TOKEN_KEYS) or "")
+    tokens = fields.get(TOKENS.key_in(fields))
     if options.offsets is not None or not isinstance(tokens, list) or stop > len(tokens):
         return None
     if " " in text and any(_WITHIN_A_WORD.match(text[i - 1 : i + 1]) for i in (start, stop)):
         return f"{COUNTS_TOKENS}, or if they count characters, pass --offsets or offsets="
     return None
-
-
-def _text(fields: Fields, options: Options) -> str:
-    keys = TEXT_KEYS if options.text_key is None else (options.text_key,)
-    remedy = "; io.read_jsonl reads tokens with tags" if first_of(fields, TOKEN_KEYS) else ""
-    if not isinstance(text := value_of(fields, keys, TEXT_FLAG + remedy), str):
-        raise ValueError(f"{first_of(fields, keys)!r} must be a string, not {text!r:.60}")
-    return text
 
 
 def _entries(fields: Fields, keys: tuple[str, ...]) -> list[Any]:
@@ -137,7 +114,7 @@ def _entries(fields: Fields, keys: tuple[str, ...]) -> list[Any]:
         raise ValueError(f"{cause}, or remove the record if nobody has annotated it")
     if not isinstance(entries, list):
         raise ValueError(f"{found[0]!r} must be a list of spans, not {entries!r:.60}")
-    for key, value in fields.items() if keys == SPAN_KEYS and not entries else ():
+    for key, value in fields.items() if keys == SPANS.keys and not entries else ():
         if key not in _OTHER_KEYS and _holds_spans(value):
             raise ValueError(f"{key!r:.40} seems to hold spans; name it with {KEY_FLAG}")
     return entries
@@ -152,8 +129,8 @@ def _holds_spans(value: Any, depth: int = 0) -> bool:
     if type(value) not in (dict, list) or depth > _DEEPEST:
         return False
     if isinstance(value, dict):
-        if "span" in value or (first_of(value, _STARTS[:-1]) and first_of(value, _STOPS[:-1])):
-            return depth > 0 or first_of(value, _LABELS) is not None
+        if "span" in value or (_START.key_in(value) not in ("", "0") and _STOP.key_in(value)):
+            return depth > 0 or bool(_LABEL.key_in(value))
         value = list(value.values())
     elif 3 <= len(value) <= 4 and depth:
         n_numbers = sum(type(x) in (int, float) or (type(x) is str and x.isdigit()) for x in value)
@@ -174,12 +151,12 @@ def _spans(entry: Any, options: Options) -> list[tuple[int, int, Any, Any]]:
         return []
     if isinstance(pair := fields.get("span"), list) and len(pair) == 2:
         fields = {"start": pair[0], "end": pair[1]} | fields
-    keys = [(key,) for key in options.offset_keys or ()] or [_STARTS, _STOPS]
-    start, stop = (value_of(fields, own, _OFFSETS_FLAG) for own in keys)
+    keys = options.offset_keys or (None, None)
+    start, stop = _START.named(keys[0]).of(fields), _STOP.named(keys[1]).of(fields)
     if not all(type(x) is int or (type(x) is float and x.is_integer()) for x in (start, stop)):
         remedy = f"if they stand elsewhere, name their keys or positions with {_OFFSETS_FLAG}"
         raise ValueError(f"the offsets of {entry!r:.60} must be integers; {remedy}")
-    label = value_of(fields, options.label_attribute or _LABELS, _LABEL_FLAG)
+    label = _LABEL.named(*options.label_attribute or ()).of(fields)
     labels = label if isinstance(label, list) and label else [label]
     labels = ["/".join(map(str, x)) if isinstance(x, list) else x for x in labels]  # a taxonomy's
     quoted = fields["text"] if isinstance(fields.get("text"), str) else None
