@@ -46,8 +46,8 @@ class Table:
         is_csv = file.suffix == ".csv"
         self.separator = options.separator or choose_separator(shown, is_csv, options.quotes)
         size = 0
-        for mark in options.separator or "\t,;" if options.header and sample else "":
-            if header.ends_in_notes(names := tuple(sample[0].split(mark))):
+        for line, mark in itertools.product(sample[:_MOST_TITLES], options.separator or "\t,;"):
+            if options.header and header.ends_in_notes(names := tuple(line.split(mark))):
                 self.separator, size = mark, len(names)  # rows may end after their label
         self.splitter = Splitter(self.separator, sample, options.quotes, size)
         self.width = self.splitter.width
@@ -55,7 +55,8 @@ class Table:
         self._find_header([x for x in head if x in others or is_blank(x)])
         self.n_blocks = sum(not blank for blank, _ in itertools.groupby(map(is_blank, head)))
         self.roles = header.roles_of(self.header, self.sample, self.n_blocks, options.labelled)
-        self._comments = Comments(self.splitter, self.sample, marked, "".join(lines[:1]))
+        at = -1 if self.roles.label is None else self.roles.label
+        self._comments = Comments(self.splitter, self.sample, marked, "".join(lines[:1]), at)
         # Only a row that begins with one of these can be a comment, an element or a document.
         self._marks = {own[0] for own in ("<", DOCSTART, *MARKS, *marks)}
 
@@ -64,8 +65,8 @@ class Table:
         rows, may_have_header = self.splitter.rows, self.file.options.header
         top = list(map(self.splitter.cells_of, lines[: 3 * _MOST_TITLES]))
         titles: list[Row] = []
-        for row, following in itertools.pairwise(top if may_have_header else ()):
-            if row and (len(titles) == _MOST_TITLES or not self._is_title(row, following, rows)):
+        for i, row in enumerate(top[:-1] if may_have_header else ()):
+            if row and (len(titles) == _MOST_TITLES or not self._is_title(row, top[i + 1 :], rows)):
                 break
             titles += [row] * bool(row)
         skipped = map(self.splitter.cells_of, self.file.titles)
@@ -84,12 +85,14 @@ class Table:
         is_usual = len(row) == self.width and header.has_usual_names(row)
         return is_usual and header.is_unlike_data(row, self.splitter.rows)
 
-    def _is_title(self, row: Row, following: Row, rows: list[Row]) -> bool:
+    def _is_title(self, row: Row, below: list[Row], rows: list[Row]) -> bool:
         """Tell whether a line at the top of the file is no row, and does not end in a label."""
         labels = {own[-1] for own in rows if own != row and not header.has_usual_names(own)}
         if not labels or row[-1] in labels - {""} or is_span_tag(row[-1]) or self.is_header(row):
             return False
-        if self.is_header(following):
+        following = below[0]
+        is_short = (len(row) < self.width or not row[-1]) and not any(map(is_span_tag, row))
+        if any(map(self.is_header, below if is_short else [following])):
             return True
         if len(row) == self.width and (self.width == 1 or any(row[1:])):
             return not following and are_span_tags(labels)

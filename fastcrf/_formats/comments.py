@@ -29,12 +29,15 @@ def may_be_comment(line: str) -> bool:
 
 
 class Comments:
-    """Judges the lines that begin with a mark. `marked` are those of the head, `rows` the rest."""
+    """Judges the lines that begin with a mark. `marked` are those of the head, `rows` the rest.
+
+    `at` is the column of the labels.
+    """
 
     def __init__(
-        self, splitter: Splitter, rows: list[Row], marked: list[str], first_line: str
+        self, splitter: Splitter, rows: list[Row], marked: list[str], first_line: str, at: int
     ) -> None:
-        self._splitter, self._labels = splitter, {row[-1] for row in rows}
+        self._splitter, self._at, self._labels = splitter, at, {row[at] for row in rows}
         are_numbered = len(rows) > 1 and all(NUMBER.fullmatch(row[0]) for row in rows)
         self._are_regular = (are_numbered and splitter.width > 2) or are_span_tags(self._labels)
         others = [x for x in set(map(splitter.cells_of, marked)) if x and x[-1] not in self._labels]
@@ -45,7 +48,8 @@ class Comments:
 
     def judge(self, line: str, row: Row, is_between: bool) -> bool:
         """Tell whether a line is a comment. `is_between` says that no sentence is open."""
-        label, width = row[-1], self._splitter.width
+        width = self._splitter.width
+        label = row[self._at if len(row) == width else -1]
         if _SETTING.match(line):
             return True
         if len(row) != width and not is_between:

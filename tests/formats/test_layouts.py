@@ -340,7 +340,7 @@ def test_a_column_of_whole_sentences_separates_them():
 
 def test_notes_may_be_sparse_and_a_blank_label_is_not_taken_for_unknown():
     text = "word,tag,notes\nTo,O,\nOslo,B-X,sure\nnow,O,\n"
-    for title in "", "My corpus,,\n,,\n":
+    for title in "", "My corpus,,\n,,\n", "Source,news\nYear,2024\n", "# Made: today\n":
         assert words(read(title + text), 2) == [["", "sure", ""]]
     with pytest.raises(ValueError, match=r"line 2: .*means no span, write O; and only if"):
         read("word,tag\nTo,\nOslo,B-X\n")
