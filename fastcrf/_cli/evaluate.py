@@ -20,34 +20,6 @@ _Labellings = list[list[str]]
 _Scores = tuple[str, dict[str, Any]]  # the line of counts, and the object that --json writes
 
 
-def _labellings(
-    predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]
-) -> tuple[_Labellings, _Labellings, int]:
-    """Return the true and the predicted labels, and the number of tokens that have none."""
-    true, predicted, left_out = _Labellings(), _Labellings(), 0
-
-    def collect(file: CorpusFile, batch: list[Any], found: list[Any]) -> None:
-        nonlocal left_out
-        for sentence, x, best in zip(batch, predictor.inputs, found, strict=True):
-            if flags.errors and x:
-                place, path = file.input.place(sentence.numbers[0]), list(map(str, best[0].path))
-                errors.extend(
-                    mistakes.in_sentence(predictor, x, place, file.labels(sentence), path)
-                )
-            both = zip(file.labels(sentence), best[0].path, strict=True)
-            pairs = [(label, guess) for label, guess in both if label is not None]
-            left_out += len(sentence.rows) - len(pairs)
-            if pairs:
-                true.append([sys.intern(label) for label, _ in pairs])
-                predicted.append([sys.intern(str(label)) for _, label in pairs])
-
-    for path in flags.files:
-        done, (file, columns) = len(true), predictor.run(path, collect, labelled=True)
-        if flags.label_column is None:
-            require_true_labels(file, columns, predictor.expected, true[done:] == predicted[done:])
-    return true, predicted, left_out
-
-
 def _with_kinds(labels: list[str]) -> list[str]:
     """Give each bare I the kind of the span that it continues, or else a kind of its own."""
     named = ["O"]
@@ -75,7 +47,24 @@ def _span_report(
 def _score_tokens(
     predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]
 ) -> _Scores:
-    true, predicted, left_out = _labellings(predictor, flags, errors)
+    true, predicted, left_out = _Labellings(), _Labellings(), 0
+
+    def collect(file: CorpusFile, batch: list[Any], found: list[Any]) -> None:
+        nonlocal left_out
+        for sentence, x, best in zip(batch, predictor.inputs, found, strict=True):
+            labels, path = file.labels(sentence), list(map(str, best[0].path))
+            if flags.errors and x:
+                place = file.input.place(sentence.numbers[0])
+                errors.extend(mistakes.in_sentence(predictor, x, place, labels, path))
+            known = [j for j, label in enumerate(labels) if label is not None]
+            left_out += len(labels) - len(known)
+            if known:
+                true.append([sys.intern(labels[j]) for j in known])
+                predicted.append([sys.intern(path[j]) for j in known])
+
+    for path in flags.files:
+        done, file = len(true), predictor.run(path, collect, labelled=True)
+        require_true_labels(file, predictor.expected, true[done:] == predicted[done:])
     labels, classes = metrics.label_report(true, predicted), sorted(predictor.expected.classes)
     if not any(labels[label].support for label in classes if label in labels):
         cause = f"the model has none of the labels, such as {true[0][0]!r}"
@@ -100,19 +89,15 @@ def _score_tokens(
 
 def _score_texts(predictor: Predictor, flags: argparse.Namespace, errors: list[Mistake]) -> _Scores:
     files = [CorpusFile(path, flags, predictor.expected) for path in flags.files]
-    if not (
-        documents := checked_documents(files, Overlaps(flags.overlaps or predictor.model.overlaps))
-    ):
+    documents = checked_documents(files, Overlaps(flags.overlaps or predictor.model.overlaps))
+    if not documents:
         raise ValueError("there is no text to score")
     found = predictor.predict(files[0], [documents])
     spans = exact_matches((own[:2] for own in documents), found)
     if flags.errors:
         errors += mistakes.in_texts(predictor, documents, found)
-    if spans.overall.f1 == 1 and all(own.is_predicted for own in documents if own.spans):
-        raise ValueError(
-            f"the spans of {files[0].name} are this model's own, as tag wrote them; score it on "
-            'true spans, or if somebody has checked these, remove their "probability"'
-        )
+    for file in files:
+        require_true_labels(file, predictor.expected, spans.overall.f1 == 1)
     result = {"texts": len(documents), "span_f1": spans.overall.f1, "spans": spans}
     return f"{len(documents):,} texts, {spans.overall.support:,} spans", result
 
