@@ -17,9 +17,8 @@ from fastcrf._linear.tagger import SequenceTagger
 from fastcrf._linear.text.finder import Finder
 from fastcrf._linear.text.passages import TaggedSequences, completed_template
 from fastcrf._linear.text.reader import Pair, Reader
-from fastcrf._linear.text.tuning import fit_tuned
+from fastcrf._linear.text.tuning import USUAL_THRESHOLD, fit_tuned
 
-_USUAL_THRESHOLD = 0.25  # where there is too little data to tune, the best labelling misses most
 _SPANS_TO_RETUNE = 1000  # a smaller update says less about the threshold than the first fit did
 
 
@@ -58,7 +57,7 @@ class Learner:
             held_out = TaggedSequences.of(reader.tagged(held_pairs, Aligner(scheme)), template)
 
         is_tuned = self._given().c2 is None and not isinstance(self.model, CRFCV)
-        usual: Threshold = _USUAL_THRESHOLD if is_tuned else "best"
+        usual: Threshold = USUAL_THRESHOLD if is_tuned else "best"
         usual = earlier.threshold if earlier else usual
         threshold, score = usual if self.threshold is None else self.threshold, None
         if earlier and held_out is None and sum(len(own) for _, own in pairs) < _SPANS_TO_RETUNE:

@@ -24,6 +24,7 @@ from fastcrf._linear.training.training_set import read_training_set
 from fastcrf._linear.update import UpdateTraining, read_update, update
 
 USUAL_PENALTIES = 0.0, 0.1  # (c1, c2), where there is too little data to choose them
+USUAL_THRESHOLD = 0.25  # likewise; with so little data, the best labelling misses most spans
 # Each starts from the fit of the one before.
 _PENALTIES = [(0.0, 3.0), (0.0, 1.0), (0.0, 0.3), USUAL_PENALTIES, (0.1, 0.1)]
 _SEARCH_TOL = 3e-3  # a closer fit would change no choice
@@ -138,7 +139,7 @@ def fit_tuned(
     threshold: Threshold | None = None,
     checkpoint: Any = None,
     earlier: Fit | None = None,
-    usual: Threshold = "best",
+    usual: Threshold = USUAL_THRESHOLD,
 ) -> Choice:
     """Choose the penalties, and fit the model on all the examples, or update it from `earlier`.
 
@@ -159,6 +160,7 @@ def fit_tuned(
         choice, start = search(model, examples, weights, judge, earlier)
     else:
         penalties = USUAL_PENALTIES if earlier is None else (model.c1, model.c2)
+        usual = usual if scheme else "best"  # plain labels have no spans
         choice = Choice(*penalties, usual if threshold is None else threshold)
     model.set_params(c1=choice.c1, c2=choice.c2)
     if earlier is not None:
