@@ -328,7 +328,7 @@ def test_silent_nonsense_is_pointed_out():
     genome = "".join(letters.sample(5000, 0)[0])
     for call, message in [
         (lambda: GaussianHMM(2).fit(np.arange(30), lengths=[1] * 30), "no transition"),
-        (lambda: letters.predict(genome.lower()), "no symbol"),
+        (lambda: letters.predict("XYZ" * 20), "no symbol"),
         (
             lambda: CategoricalHMM(2, init={"emissionprob": np.full((2, 5), 0.2)}, tol=1).fit(
                 genome
