@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import signal
 
@@ -15,6 +16,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("quick")
+
+DEVICE = "cpu"
+if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+    DEVICE = "cuda"
+else:  # Triton reads this when it is first imported, which Transformers may do
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_configure():

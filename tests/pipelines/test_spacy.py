@@ -182,7 +182,7 @@ def test_errors_go_to_the_pipelines_handler(path):
     nlp, errors = pipeline(path, threshold=2.0), []
     nlp.set_error_handler(lambda name, component, docs, error: errors.append((name, str(error))))
     assert list(nlp.pipe(NEW)) == []
-    assert errors == [("fastcrf", "threshold must be None or a number from 0 to 1, not 2.0")]
+    assert errors == [("fastcrf", 'threshold must be "best" or a number from 0 to 1, not 2.0')]
 
 
 def test_the_manual(tmp_path, monkeypatch):

@@ -1,16 +1,12 @@
 import importlib.util
-import os
 import warnings
 
 import pytest
 
-DEVICE = "cpu"
+from tests.conftest import DEVICE
+
 if importlib.util.find_spec("torch") is None:
     collect_ignore_glob = ["test_*.py"]
-elif importlib.import_module("torch").cuda.is_available():
-    DEVICE = "cuda"
-else:
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported
 
 
 @pytest.fixture(

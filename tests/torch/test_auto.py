@@ -10,7 +10,7 @@ import torch
 import fastcrf._torch
 from fastcrf._torch import choice, cpu
 from fastcrf.torch import CRF
-from tests.torch.conftest import DEVICE
+from tests.conftest import DEVICE
 
 pytestmark = pytest.mark.unchecked
 
