@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -85,7 +86,9 @@ class Input:
         self.unit = "line"  # what a place counts
         self.titles: list[str] = []  # the first lines that `skip` passed over
         self.last_line = ""  # if it has no line end, once all are read
-        self._chunks = self._named(gunzipped(chunks_of(source, on_wait), allowance))
+        chunks = chunks_of(source, on_wait)
+        weakref.finalize(self, chunks.close)  # an error leaves it half read, with its file open
+        self._chunks = self._named(gunzipped(chunks, allowance))
 
     def _named(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         try:

@@ -7,7 +7,7 @@ import itertools
 import os
 import select
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import IO, Any
 
 from fastcrf._core.limits import GZIP_ALLOWANCE, MAX_EXPANSION
@@ -39,7 +39,7 @@ class Stream(io.RawIOBase):
         return size
 
 
-def chunks_of(source: Any, on_wait: Callable[[], None] | None = None) -> Iterator[bytes]:
+def chunks_of(source: Any, on_wait: Callable[[], None] | None = None) -> Generator[bytes]:
     """Read a file, and call `on_wait` before any read that may block. Text comes as UTF-8."""
     with contextlib.ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
