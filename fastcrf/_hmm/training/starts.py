@@ -21,7 +21,7 @@ from fastcrf._hmm.data.record import Block, Data, Rows
 from fastcrf._hmm.families.base import Factor, Scale
 from fastcrf._hmm.families.categorical import Categorical
 from fastcrf._hmm.model import Model
-from fastcrf._hmm.parameters import LOGITS
+from fastcrf._hmm.parameters import LOGITS, STATE
 from fastcrf._hmm.regression import newton_step
 from fastcrf._hmm.training.baum_welch import BaumWelch, Problem
 from fastcrf._kernels.hmm.clusters import KMeans, Seeding, n_uniforms
@@ -53,9 +53,11 @@ class Starts:
         chain = model.theta[: model.factors[0].first]
         if not ((chain == 0) | (chain == -np.inf)).any():
             return False
+        if self._has_all_emissions or _are_told_apart(model):
+            return False
         if allowed is None:
-            return not (self._has_all_emissions or _is_left_to_right(model))
-        return not self._has_all_emissions and len(_unlabelled(allowed.certain(), model.k)) > 1
+            return not _is_left_to_right(model)
+        return len(_unlabelled(allowed.certain(), model.k)) > 1
 
     def draw(self, styles: Sequence[Style], is_first: bool) -> Floats:
         """Return a θ in each style for each series, as (series, styles, parameters)."""
@@ -185,6 +187,16 @@ def _groups(points: _Points, known: Ints, uniforms: Floats, hints: Hints) -> Int
 def _unlabelled(known: Ints, k: int) -> Ints:
     """Return the states that no row is known to be in."""
     return np.setdiff1d(np.arange(k), known)
+
+
+def _are_told_apart(model: Model) -> bool:
+    """Tell whether what is given of the emissions differs between every two states."""
+    given = [np.zeros((model.k, 1))]
+    for factor in model.factors:
+        for slot in factor.slots.values():
+            if slot.param.axes[:1] == (STATE,):
+                given.append(slot.view(model.theta, factor.copy).reshape(model.k, -1))
+    return len(np.unique(np.nan_to_num(np.hstack(given), nan=np.inf), axis=0)) == model.k
 
 
 def _is_left_to_right(model: Model) -> bool:
