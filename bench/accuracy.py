@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import fastcrf
 from bench.corpora import read_sentences, spans, word_features
-from bench.measure import Grid, Result, duration, once
+from bench.measure import Grid, Result
 
 ENGLISH, MULTILINGUAL = "google-bert/bert-base-cased", "google-bert/bert-base-multilingual-cased"
 PARTS = "train", "dev", "test"
@@ -153,14 +153,14 @@ def rows(corpus: str) -> Iterator[list[str]]:
         "The same with vectors": lambda: ours(train, dev, vectors),
     }.items():
         try:
-            seconds, predict = once(fit)
+            predict = fit()
         except ImportError as error:
-            yield [corpus, name, "", "", "", f"not run: {error}"]
+            yield [corpus, name, "", "", f"not run: {error}"]
             continue
         scores = [f"{f1(predict, test, spell):.1f}" for spell in (str, str.lower, str.upper)]
-        yield [corpus, name, *scores, duration(seconds)]
+        yield [corpus, name, *scores]
 
 
 def run() -> Iterator[Result]:
-    head = ["Corpus", "Tagger", "Test F1", "In lower case", "In capitals", "Training"]
+    head = ["Corpus", "Tagger", "Test F1", "In lower case", "In capitals"]
     yield Grid("Accuracy on named entities", head, [row for own in CORPORA for row in rows(own)])

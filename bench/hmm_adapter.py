@@ -76,7 +76,9 @@ def decoding(name: str) -> Row:
     start, X, lengths = WORKLOADS[name]()
     peer = peer_of(start, "log")
     model = stand_in(peer)
-    np.testing.assert_array_equal(model.predict(X, lengths), peer.predict(X, lengths))
+    # A genome's repeats give paths that tie but for rounding, so their scores are compared.
+    scores = (start.score(X, own.predict(X, lengths), lengths) for own in (model, peer))
+    np.testing.assert_allclose(*scores, rtol=1e-12)
     times = against(lambda: peer.predict(X, lengths), lambda: model.predict(X, lengths))
     return Row(f"stand-in's `predict` on `{name}`", "hmmlearn", *times, 4)
 
