@@ -88,8 +88,9 @@ def test_a_saved_l1_model_holds_only_what_it_uses(name, tmp_path):
         assert len(loaded.attributes_) < len(model.attributes_)
     least, everything = model.objective_, model.attributes_
     with warnings.catch_warnings(action="ignore", category=fastcrf.ConvergenceWarning):
-        loaded.set_params(warm_start=True, max_iter=1).fit(X, y)
-        model.set_params(max_iter=1).fit(X, y, checkpoint=tmp_path / "checkpoint")
+        one_step = {"algorithm": "lbfgs", "max_iter": 1}  # a stochastic pass may rise a little
+        loaded.set_params(warm_start=True, **one_step).fit(X, y)
+        model.set_params(**one_step).fit(X, y, checkpoint=tmp_path / "checkpoint")
     for resumed in loaded, model:
         assert resumed.attributes_ == everything
         assert resumed.objective_ <= least * (1 + 1e-12)

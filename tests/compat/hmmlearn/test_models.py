@@ -38,7 +38,9 @@ def assert_answer_alike(model, peer, X, lengths):
 def share_densities(model, peer, X):
     """Repeated counts make paths tie, and then the last bit of the densities picks among them."""
     densities = (m._compute_log_likelihood(X) for m in (model, peer))
-    assert_same(*densities, "densities", tolerance=1e-13)
+    # The peer's multinomial is SciPy's, whose last digit differs between versions.
+    is_multinomial = type(peer).__name__ == "MultinomialHMM"
+    assert_same(*densities, "densities", tolerance=1e-12 if is_multinomial else 1e-13)
     peer._compute_log_likelihood = model._compute_log_likelihood
 
 
