@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import warnings
 
@@ -25,6 +26,5 @@ def backend(request):
             pytest.importorskip("triton")
             # The interpreter computes in NumPy, which warns where a GPU just gives NaN or inf.
             warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton|numpy")
-        torch.set_default_device(None if DEVICE == "cpu" else DEVICE)
-        yield request.param
-        torch.set_default_device(None)
+        with contextlib.nullcontext() if DEVICE == "cpu" else torch.device(DEVICE):
+            yield request.param
